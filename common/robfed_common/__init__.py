@@ -1,0 +1,1 @@
+"""What coordinator and clients share: configuration, messages, problems and rules."""

@@ -1,0 +1,37 @@
+"""Names for the arrays that pass between modules."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Vector: TypeAlias = NDArray[np.floating[Any]]
+Matrix: TypeAlias = NDArray[np.floating[Any]]
+Indices: TypeAlias = NDArray[np.integer[Any]]
+Arrays: TypeAlias = dict[str, NDArray[Any]]
+
+# A dense matrix or a SciPy CSR array. Not spelled out, so that dense clients never import SciPy.
+Features: TypeAlias = Any
+
+# Squares of anything smaller can be summed in float64 without overflow.
+LARGEST_VALUE = 1e100
+
+
+def is_usable(vector: Vector) -> bool:
+    """Whether every entry is finite and under `LARGEST_VALUE` in size."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        # One dot product settles all but the rare vector whose squares overflow its own type.
+        if float(vector @ vector) < LARGEST_VALUE:
+            return True
+        return float(np.abs(vector).max()) < LARGEST_VALUE
+
+
+def norm(vector: Vector) -> float:
+    """The Euclidean norm, safe from float32 overflow."""
+    wide = vector.astype(np.float64, copy=False)
+    return float(np.sqrt(wide @ wide))
+
+
+def sigmoid(values: Vector) -> Vector:
+    result: Vector = 0.5 * (1 + np.tanh(0.5 * values))
+    return result

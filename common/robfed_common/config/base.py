@@ -1,0 +1,37 @@
+"""The base of every settings class, and the value types that they share."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+
+
+class Settings(BaseModel):
+    """Immutable, refuses unknown keys, and builds its validator only when first used."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+
+def resolve(path: Path, info: ValidationInfo) -> Path:
+    """A relative path counts from the folder of the file that names it."""
+    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    return (folder / path.expanduser()).resolve()
+
+
+def _name_to_table(value: Any) -> Any:
+    return {"kind": value} if isinstance(value, str) else value
+
+
+FilePath = Annotated[Path, AfterValidator(resolve)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, lt=1)]
+Reference = Annotated[str, Field(pattern=r"^.+:\w+$")]
+
+# A client's name is also a folder, a certificate subject and a container.
+ClientName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,49}$")]
+
+# Lets `rule = "krum"` stand for `rule = { kind = "krum" }`.
+NameOrTable = BeforeValidator(_name_to_table)
