@@ -1,0 +1,141 @@
+"""What a site tells the coordinator about its rows, so that a schema can be agreed."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from robfed_common.data import limits
+from robfed_common.data.records import Categorical, Column, Records
+from robfed_common.data.spelling import column_key, in_order, quote
+from robfed_common.errors import InputError, ProtocolError
+
+
+@dataclass(frozen=True)
+class ColumnProfile:
+    """`present` counts the cells that are not missing; at 0, `is_number` means nothing.
+
+    `mean` and `deviation` are over those cells. `categories` has the commonest first.
+    """
+
+    name: str
+    is_number: bool
+    present: int
+    mean: float
+    deviation: float
+    categories: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Profile:
+    """A ready-made matrix has a `width` and no `columns`; a table has `columns` and width 0.
+
+    Only training rows are counted, so a class seen only in other rows has a count of 0.
+    """
+
+    rows: int
+    validation_rows: int
+    classes: tuple[str, ...]
+    class_counts: tuple[int, ...]
+    width: int
+    columns: tuple[ColumnProfile, ...]
+
+
+def describe(
+    train: Records, validation: Records | None = None, held_out: Records | None = None
+) -> Profile:
+    if train.labels is None:
+        raise InputError(f"{train.origin} has no labels. Name their column in data.label.")
+    counts = dict(zip(train.labels.values, train.labels.counts().tolist(), strict=True))
+    classes = in_order(
+        value
+        for records in (train, validation, held_out)
+        if records is not None and records.labels is not None
+        for value in records.labels.seen()
+    )
+    table = train.features if isinstance(train.features, dict) else None
+    profile = Profile(
+        rows=len(train),
+        validation_rows=0 if validation is None else len(validation),
+        classes=classes,
+        class_counts=tuple(counts.get(name, 0) for name in classes),
+        width=int(np.shape(train.features)[1]) if table is None else 0,
+        columns=tuple(_describe_column(name, column) for name, column in (table or {}).items()),
+    )
+    try:
+        check_profile(profile)
+    except ProtocolError as error:
+        # Better to hear it here than to be excluded by the coordinator as a liar.
+        raise InputError(f"{train.origin} cannot be used: {error}.") from error
+    return profile
+
+
+def is_identifier(column: Categorical) -> bool:
+    """Whether nearly every row has a value of its own, as with names or record numbers."""
+    counts = column.counts()
+    return bool(np.count_nonzero(counts) >= max(30, 0.9 * counts.sum()))
+
+
+def _describe_column(name: str, column: Column) -> ColumnProfile:
+    if isinstance(column, Categorical):
+        # Identifiers teach a model nothing, and listing them would send people's names away.
+        categories = () if is_identifier(column) else tuple(column.seen())
+        return ColumnProfile(name, False, int(column.counts().sum()), 0.0, 0.0, categories)
+    values = column[~np.isnan(column)]
+    if not len(values):
+        return ColumnProfile(name, True, 0, 0.0, 0.0, ())
+    return ColumnProfile(name, True, len(values), float(values.mean()), float(values.std()), ())
+
+
+def check_profile(profile: Profile) -> None:
+    """Raises `ProtocolError` unless real rows within the limits could have given this profile."""
+    _check_range("the number of rows", profile.rows, 1, limits.MAX_ROWS)
+    _check_range("the number of validation rows", profile.validation_rows, 0, limits.MAX_ROWS)
+    _check_range("the number of classes", len(profile.classes), 1, limits.MAX_CLASSES)
+    _check_range("the matrix's width", profile.width, 0, limits.MAX_WIDTH)
+    _check_range("the number of columns", len(profile.columns), 0, limits.MAX_COLUMNS)
+    if bool(profile.width) == bool(profile.columns):
+        raise ProtocolError("there must be either a matrix or columns")
+
+    _check_names("class", profile.classes)
+    if len(profile.class_counts) != len(profile.classes):
+        raise ProtocolError("the classes and their counts differ in length")
+    if min(profile.class_counts) < 0 or sum(profile.class_counts) != profile.rows:
+        raise ProtocolError("the class counts do not add up to the rows")
+
+    categories = sum(len(column.categories) for column in profile.columns)
+    _check_range("the number of categories", categories, 0, limits.MAX_SITE_CATEGORIES)
+    _check_lengths("column", (column.name for column in profile.columns))
+    _check_names("column", [column_key(column.name) for column in profile.columns])
+    for column in profile.columns:
+        _check_column(column, profile.rows)
+
+
+def _check_column(column: ColumnProfile, rows: int) -> None:
+    name = quote(column.name)
+    largest = limits.MAX_MAGNITUDE
+    most = 0 if column.is_number else min(column.present, limits.MAX_CATEGORIES)
+    _check_range(f"the number of cells in {name}", column.present, 0, rows)
+    _check_range(f"the mean of {name}", column.mean, -largest, largest)
+    _check_range(f"the deviation of {name}", column.deviation, 0, largest)
+    _check_range(f"the number of categories in {name}", len(column.categories), 0, most)
+    _check_names("category", column.categories)
+
+
+def _check_range(what: str, value: float, least: float, most: float) -> None:
+    if not least <= value <= most:  # NaN fails too
+        raise ProtocolError(f"{what} is {value:,}, outside {least:,} to {most:,}")
+
+
+def _check_lengths(what: str, names: Iterable[str]) -> None:
+    for name in names:
+        _check_range(f"the length of a {what}'s name", len(name), 1, limits.MAX_NAME_LENGTH)
+
+
+def _check_names(what: str, names: Sequence[str]) -> None:
+    _check_lengths(what, names)
+    if len(set(names)) < len(names):
+        raise ProtocolError(f"a {what} is listed twice")
+    # NumPy's text arrays drop a final NUL, which would turn two classes of a saved model into one.
+    if any("\0" in name for name in names):
+        raise ProtocolError(f"a {what}'s name holds a NUL character")

@@ -1,0 +1,234 @@
+"""Rows as a file has them, before any schema is agreed."""
+
+import json
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+from zipfile import BadZipFile
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robfed_common.arrays import Arrays, Features, Indices
+from robfed_common.data.spelling import column_key, listing, quote
+from robfed_common.errors import InputError
+
+FORMAT = 1
+MANIFEST = "robfed_records"
+MISSING = -1
+
+# What NumPy raises on an archive that is cut short, altered or of another kind.
+DAMAGE = (BadZipFile, EOFError, LookupError, NotImplementedError, TypeError, ValueError, zlib.error)
+
+
+@dataclass(frozen=True, eq=False)
+class Categorical:
+    """`codes` holds each row's index into `values`, or -1 where the cell is missing."""
+
+    codes: NDArray[np.int32]
+    values: tuple[str, ...]
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def __getitem__(self, indices: Indices) -> "Categorical":
+        return Categorical(self.codes[indices], self.values)
+
+    def counts(self) -> NDArray[np.intp]:
+        """How many rows hold each of `values`."""
+        return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
+
+    def seen(self) -> list[str]:
+        """The values that some row holds, the commonest first."""
+        ranked = sorted(zip((-self.counts()).tolist(), self.values, strict=True))
+        return [value for count, value in ranked if count]
+
+    def recoded(self, places: Sequence[int]) -> NDArray[np.int32]:
+        """The codes, with `places[i]` for `values[i]`. Missing stays missing."""
+        return np.array([*places, MISSING], dtype=np.int32)[self.codes]
+
+    def renamed(self, names: Sequence[str | None]) -> "Categorical":
+        """With `names[i]` for `values[i]`. Equal names merge, and None becomes missing."""
+        values = tuple(sorted({name for name in names if name is not None}))
+        places = {value: place for place, value in enumerate(values)}
+        codes = self.recoded([MISSING if name is None else places[name] for name in names])
+        return Categorical(codes, values)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Categorical"]) -> "Categorical":
+        values = tuple(dict.fromkeys(value for part in parts for value in part.values))
+        places = {value: place for place, value in enumerate(values)}
+        codes = [part.recoded([places[value] for value in part.values]) for part in parts]
+        return Categorical(np.concatenate(codes), values)
+
+
+Column: TypeAlias = NDArray[np.float64] | Categorical
+
+
+def is_present(column: Column) -> NDArray[np.bool_]:
+    return column.codes >= 0 if isinstance(column, Categorical) else ~np.isnan(column)
+
+
+@dataclass(frozen=True, eq=False)
+class Records:
+    """`features` is a ready-made matrix (dense or CSR), used as it is, or named columns.
+
+    `numbers` are the row numbers that people see in their own file, and `origin` is that file's
+    name, for messages.
+    """
+
+    features: Features | dict[str, Column]
+    labels: Categorical | None
+    numbers: NDArray[np.int64]
+    origin: str = "the data"
+
+    def __len__(self) -> int:
+        return len(self.numbers)
+
+    def take(self, indices: Indices) -> "Records":
+        if isinstance(self.features, dict):
+            features = {name: column[indices] for name, column in self.features.items()}
+        else:
+            features = self.features[indices]
+        labels = None if self.labels is None else self.labels[indices]
+        return Records(features, labels, self.numbers[indices], self.origin)
+
+    @staticmethod
+    def concatenate(parts: Sequence["Records"]) -> "Records":
+        """One after the other. Columns match by name; there are labels if every part has them."""
+        labels = [part.labels for part in parts if part.labels is not None]
+        return Records(
+            _join_features(parts),
+            Categorical.concatenate(labels) if len(labels) == len(parts) else None,
+            np.concatenate([part.numbers for part in parts]),
+            " and ".join(dict.fromkeys(part.origin for part in parts)),
+        )
+
+    def save(self, path: Path) -> None:
+        """An uncompressed npz archive. Text is in a JSON manifest, so nothing is pickled."""
+        arrays: Arrays = {"numbers": self.numbers}
+        manifest: dict[str, Any] = {"format": FORMAT, "origin": self.origin}
+        if self.labels is not None:
+            arrays["labels"], manifest["labels"] = self.labels.codes, self.labels.values
+        if isinstance(self.features, dict):
+            manifest["columns"] = dict.fromkeys(self.features)
+            for place, (name, column) in enumerate(self.features.items()):
+                if isinstance(column, Categorical):
+                    manifest["columns"][name], column = column.values, column.codes
+                arrays[f"column_{place}"] = column
+        elif isinstance(self.features, np.ndarray):
+            arrays["matrix"] = self.features
+        else:
+            manifest["sparse"] = [int(size) for size in self.features.shape]
+            arrays |= {part: getattr(self.features, part) for part in _CSR_PARTS}
+        arrays[MANIFEST] = np.frombuffer(json.dumps(manifest).encode(), dtype=np.uint8)
+        with Path(path).open("wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)
+
+    @staticmethod
+    def load(path: Path) -> "Records":
+        try:
+            with Path(path).open("rb") as file, np.load(file, allow_pickle=False) as archive:
+                manifest = json.loads(archive[MANIFEST].tobytes())
+                if manifest["format"] != FORMAT:
+                    raise InputError(
+                        f"{path} has format {manifest['format']!r}, and this version of robfed "
+                        f"reads format {FORMAT}. Write it again with this version."
+                    )
+                return _unpack(manifest, archive)
+        except OSError as error:
+            raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+        except (*DAMAGE, AttributeError) as error:
+            raise InputError(
+                f"{path} is damaged or is not a file of robfed's records. Write it again."
+            ) from error
+
+
+_CSR_PARTS = ("data", "indices", "indptr")
+
+
+def _unpack(manifest: dict[str, Any], archive: Any) -> Records:
+    numbers = archive["numbers"].astype(np.int64, casting="safe")
+
+    def column(key: str, values: list[str] | None) -> Any:
+        array = archive[key]
+        if array.shape != numbers.shape or array.ndim != 1:
+            raise ValueError(f"{key} has the wrong shape")
+        if values is None:
+            return array.astype(np.float64, casting="safe", copy=False)
+        if array.dtype.kind != "i" or ((array < MISSING) | (array >= len(values))).any():
+            raise ValueError(f"{key} has codes out of range")
+        return Categorical(array.astype(np.int32, copy=False), tuple(map(str, values)))
+
+    features: Any
+    if "columns" in manifest:
+        named = enumerate(manifest["columns"].items())
+        features = {name: column(f"column_{place}", values) for place, (name, values) in named}
+    else:
+        if "sparse" in manifest:
+            from scipy.sparse import csr_array
+
+            parts = tuple(archive[part] for part in _CSR_PARTS)
+            features = csr_array(parts, shape=tuple(manifest["sparse"]))
+            features.check_format()
+        else:
+            features = archive["matrix"]
+        if features.shape[:-1] != numbers.shape or features.dtype.kind not in "biuf":
+            raise ValueError("the matrix has the wrong shape or type")
+    labels = column("labels", list(manifest["labels"])) if "labels" in manifest else None
+    return Records(features, labels, numbers, str(manifest["origin"]))
+
+
+def _join_features(parts: Sequence[Records]) -> Any:
+    first = parts[0]
+    for part in parts:
+        if _layout(part) != _layout(first):
+            raise InputError(f"{first.origin} has {_show(first)}; {part.origin} has {_show(part)}.")
+    blocks: list[Any] = [part.features for part in parts]
+    if isinstance(first.features, dict):
+        keyed = [{column_key(name): column for name, column in block.items()} for block in blocks]
+        return {
+            name: _join_column(name, [block[column_key(name)] for block in keyed])
+            for name in first.features
+        }
+    if all(isinstance(block, np.ndarray) for block in blocks):
+        return np.concatenate(blocks)
+    from scipy.sparse import csr_array, vstack
+
+    return vstack([csr_array(block) for block in blocks], format="csr")
+
+
+def _layout(records: Records) -> set[str] | int:
+    if isinstance(records.features, dict):
+        return set(map(column_key, records.features))
+    return int(records.features.shape[1])
+
+
+def _show(records: Records) -> str:
+    if isinstance(records.features, dict):
+        return f"the columns {listing(records.features)}"
+    return f"a matrix {records.features.shape[1]} wide"
+
+
+def _join_column(name: str, parts: list[Column]) -> Column:
+    # A part in which the column is wholly missing takes the kind of the others.
+    kinds = {isinstance(part, Categorical) for part in parts if is_present(part).any()}
+    if len(kinds) > 1:
+        raise InputError(
+            f"Column {quote(name)} holds numbers in one file and words in another. "
+            "List it in data.categorical, or list the words in data.missing."
+        )
+    if True in kinds:
+        return Categorical.concatenate(
+            [
+                part
+                if isinstance(part, Categorical)
+                else Categorical(np.full(len(part), MISSING, dtype=np.int32), ())
+                for part in parts
+            ]
+        )
+    return np.concatenate(
+        [np.full(len(part), np.nan) if isinstance(part, Categorical) else part for part in parts]
+    )

@@ -1,0 +1,223 @@
+"""The agreed meaning of columns and labels, which turns every site's records into like rows."""
+
+import logging
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+from pydantic import Field, model_validator
+
+from robfed_common.arrays import Features, Matrix, Vector
+from robfed_common.config.base import Settings
+from robfed_common.config.tables import Name, Number, Scale
+from robfed_common.data import limits
+from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present
+from robfed_common.data.rows import Rows
+from robfed_common.data.spelling import column_key, likeness, listing, quote
+from robfed_common.errors import InputError
+
+log = logging.getLogger("robfed")
+
+# Past both of these, a dense one-hot matrix would be out of proportion to the table.
+_DENSE_CELLS = 2**24
+_DENSE_FEATURES_PER_COLUMN = 8
+
+# Rows filled at a time: a block this size stays in the cache while its columns are written.
+_BLOCK = 4096
+
+
+class NumberColumn(Settings):
+    """One feature: (cell − mean) / deviation, with `fill` for a missing cell."""
+
+    kind: Literal["number"] = "number"
+    name: Name
+    mean: Number
+    deviation: Scale
+    fill: Number
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    def standardise(self, cells: NDArray[np.float64]) -> NDArray[np.float64]:
+        return (np.where(np.isnan(cells), self.fill, cells) - self.mean) / self.deviation
+
+
+class CategoryColumn(Settings):
+    """A 0/1 feature for each category. A missing cell or an unseen category is all zeros."""
+
+    kind: Literal["category"] = "category"
+    name: Name
+    categories: Annotated[tuple[Name, ...], Field(max_length=limits.MAX_WIDTH)]
+
+    @property
+    def width(self) -> int:
+        return len(self.categories)
+
+
+SchemaColumn = Annotated[NumberColumn | CategoryColumn, Field(discriminator="kind")]
+
+
+class Schema(Settings):
+    """Has `columns` for a table, or a `matrix_width` for a ready-made matrix."""
+
+    classes: Annotated[tuple[Name, ...], Field(min_length=2, max_length=limits.MAX_CLASSES)]
+    columns: Annotated[tuple[SchemaColumn, ...], Field(max_length=limits.MAX_COLUMNS)] = ()
+    matrix_width: Annotated[int, Field(ge=0)] = 0
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.columns and self.matrix_width:
+            raise ValueError("a schema has columns or a matrix width, not both")
+        if not 1 <= self.width <= limits.MAX_WIDTH:
+            raise ValueError(f"{self.width:,} features is outside 1 to {limits.MAX_WIDTH:,}")
+        if self.width * len(self.classes) > limits.MAX_WEIGHTS:
+            raise ValueError(
+                f"{self.width:,} features by {len(self.classes):,} classes is over the limit of "
+                f"{limits.MAX_WEIGHTS:,} weights"
+            )
+        lists = [self.classes, tuple(column_key(column.name) for column in self.columns)]
+        lists += [column.categories for column in self.columns if column.kind == "category"]
+        if any(len(set(names)) < len(names) for names in lists):
+            raise ValueError("a class, a column or a category is listed twice")
+        return self
+
+    @property
+    def width(self) -> int:
+        return self.matrix_width + sum(column.width for column in self.columns)
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        names = [f"x{place}" for place in range(self.matrix_width)]
+        for column in self.columns:
+            if column.kind == "number":
+                names.append(column.name)
+            else:
+                names += [f"{column.name}={category}" for category in column.categories]
+        return tuple(names)
+
+    def encode(self, records: Records, dtype: DTypeLike = np.float64) -> Rows:
+        labels = self.encode_labels(records)
+        return Rows(self.encode_features(records, dtype), labels)
+
+    def encode_labels(self, records: Records) -> NDArray[np.intp]:
+        """Each row's index into `classes`."""
+        if records.labels is None:
+            raise InputError(f"{records.origin} has no labels. Name their column in data.label.")
+        labels = _match(records.labels, self.classes, f"{records.origin}: label")
+        if (labels == MISSING).any():
+            row = int(labels.argmin())
+            where, code = f"{records.origin}, row {records.numbers[row]}", records.labels.codes[row]
+            if code == MISSING:
+                raise InputError(f"{where} has no label. Fill it in or remove the row.")
+            raise InputError(
+                f"{where}: the label {quote(records.labels.values[code])} is not one of the "
+                f"classes {listing(self.classes)}. Map it in data.labels, or list every class in "
+                "data.classes."
+            )
+        return labels.astype(np.intp)
+
+    def encode_features(self, records: Records, dtype: DTypeLike = np.float64) -> Features:
+        """(rows, width): dense, unless given as CSR or large and almost all one-hot zeros."""
+        if not self.columns:
+            return self._matrix(records).astype(dtype, copy=False)
+        cells = self._cells(records)
+        rows, width = len(records), self.width
+        if rows * width > _DENSE_CELLS and width > _DENSE_FEATURES_PER_COLUMN * len(cells):
+            return self._sparse(cells, rows, dtype)
+        return self._dense(cells, rows, dtype)
+
+    def unscale(self, coef: Matrix, intercept: Vector) -> tuple[Matrix, Vector]:
+        """(k, width), (k,) -> the same linear model, over numbers as the file has them."""
+        means, deviations = np.zeros(self.width), np.ones(self.width)
+        for column, start in zip(self.columns, self._starts(), strict=True):
+            if column.kind == "number":
+                means[start], deviations[start] = column.mean, column.deviation
+        raw = coef / deviations
+        return raw, intercept - raw @ means
+
+    def _starts(self) -> list[int]:
+        """The place of each column's first feature."""
+        ends = np.cumsum([0, *(column.width for column in self.columns)])
+        return [int(end) for end in ends[:-1]]
+
+    def _matrix(self, records: Records) -> Features:
+        if isinstance(records.features, dict):
+            found = "named columns"
+        elif records.features.shape[1] != self.width:
+            found = f"{records.features.shape[1]} features"
+        else:
+            return records.features
+        raise InputError(f"{records.origin} has {found}; the model takes a matrix of {self.width}.")
+
+    def _cells(self, records: Records) -> list[NDArray[Any]]:
+        """For each column, its numbers or its indices into the agreed categories."""
+        if not isinstance(records.features, dict):
+            raise InputError(f"{records.origin} is a matrix, and the model takes named columns.")
+        found = {column_key(name): cells for name, cells in records.features.items()}
+        if absent := [c.name for c in self.columns if column_key(c.name) not in found]:
+            raise InputError(f"{records.origin} lacks the columns {listing(absent)}.")
+        return [_fit(c, found[column_key(c.name)], records.origin) for c in self.columns]
+
+    def _dense(self, cells: list[NDArray[Any]], rows: int, dtype: DTypeLike) -> Features:
+        matrix = np.zeros((rows, self.width), dtype=dtype)
+        layout = list(zip(self.columns, self._starts(), cells, strict=True))
+        for first in range(0, rows, _BLOCK):
+            block = matrix[first : first + _BLOCK]
+            for column, start, whole in layout:
+                part = whole[first : first + _BLOCK]
+                if column.kind == "number":
+                    block[:, start] = column.standardise(part)
+                else:
+                    known = np.flatnonzero(part != MISSING)
+                    block[known, start + part[known]] = 1
+        return matrix
+
+    def _sparse(self, cells: list[NDArray[Any]], rows: int, dtype: DTypeLike) -> Features:
+        from scipy.sparse import csr_array
+
+        # One entry a cell. Those of missing categories are zeros, and are dropped at the end.
+        values = np.empty((rows, len(cells)), dtype=dtype)
+        places = np.empty((rows, len(cells)), dtype=np.int32)
+        for at, (column, start) in enumerate(zip(self.columns, self._starts(), strict=True)):
+            if column.kind == "number":
+                values[:, at], places[:, at] = column.standardise(cells[at]), start
+            else:
+                known = cells[at] != MISSING
+                values[:, at], places[:, at] = known, np.where(known, start + cells[at], 0)
+        bounds = np.arange(rows + 1, dtype=np.int32) * len(cells)
+        matrix = csr_array((values.ravel(), places.ravel(), bounds), shape=(rows, self.width))
+        matrix.eliminate_zeros()
+        return matrix
+
+
+def _fit(column: NumberColumn | CategoryColumn, cells: Column, origin: str) -> NDArray[Any]:
+    where = f"{origin}, column {quote(column.name)}"
+    if column.kind == "number" and not isinstance(cells, Categorical):
+        return cells
+    if column.kind == "category" and isinstance(cells, Categorical):
+        codes = _match(cells, column.categories, f"{where}: category")
+        unseen = cells[np.flatnonzero(codes == MISSING)].seen()
+        if unseen and column.categories:
+            log.warning("%s: the model does not know %s; taken as missing.", where, listing(unseen))
+        return codes
+    if not is_present(cells).any():
+        return np.full(len(cells), np.nan if column.kind == "number" else MISSING)
+    if column.kind == "number":
+        raise InputError(f"{where} holds words, not numbers. List the words in data.missing.")
+    raise InputError(f"{where} holds numbers, not categories. List it in data.categorical.")
+
+
+def _match(cells: Categorical, agreed: Sequence[str], what: str) -> NDArray[np.int32]:
+    """Indices into `agreed`, or -1. A value that is like exactly one of them is taken for it."""
+    places = {value: place for place, value in enumerate(agreed)}
+    similar: dict[str, list[str]] = {}
+    if strangers := [value for value in cells.seen() if value not in places]:
+        for value in agreed:
+            similar.setdefault(likeness(value), []).append(value)
+    for value in strangers:
+        if len(matches := similar.get(likeness(value), [])) == 1:
+            log.warning("%s %s is taken as %s.", what, quote(value), quote(matches[0]))
+            places[value] = places[matches[0]]
+    return cells.recoded([places.get(value, MISSING) for value in cells.values])
