@@ -28,7 +28,6 @@ NonNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1)]
 Natural = Annotated[int, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, lt=1)]
-Reference = Annotated[str, Field(pattern=r"^.+:\w+$")]
 
 # A client's name is also a folder, a certificate subject and a container.
 ClientName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,49}$")]

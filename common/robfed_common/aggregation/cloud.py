@@ -1,0 +1,148 @@
+"""The clients' vectors as a cloud of points that is never copied whole.
+
+Steps and distance-based rules work on the small Gram matrix and on mixing coefficients. The long
+vectors are read twice: once for the Gram matrix and once for the final weighted sum.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from robfed_common.arrays import Matrix, Vector
+
+Vectors: TypeAlias = Sequence[Vector] | Matrix
+
+BLOCK_ENTRIES = 2**16  # a float64 block stays in a core's cache
+
+# Points this close, relative to their squared length, lose too many digits in the Gram matrix.
+NEARLY_COINCIDENT = 1e-5
+
+
+class Combined(NamedTuple):
+    """A rule's result, and each client's share in it where the rule can tell."""
+
+    vector: Vector
+    shares: Vector | None
+
+
+class Replies:
+    """The n long vectors, read a block of columns at a time."""
+
+    def __init__(self, vectors: Vectors) -> None:
+        self.vectors = vectors
+        self.size = len(vectors[0])
+        self.dtype = vectors[0].dtype
+
+    def blocks(self, dtype: DTypeLike) -> Iterator[tuple[slice, Matrix]]:
+        """Each block is scratch space, overwritten by the next."""
+        count = len(self.vectors)
+        width = max(BLOCK_ENTRIES // count, 1024)
+        scratch = np.empty(count * min(width, self.size), dtype)
+        for start in range(0, self.size, width):
+            columns = slice(start, min(start + width, self.size))
+            flat = scratch[: count * (columns.stop - start)]
+            block = flat.reshape(count, -1)
+            if isinstance(self.vectors, np.ndarray):
+                block[:] = self.vectors[:, columns]
+            else:
+                np.concatenate([vector[columns] for vector in self.vectors], out=flat)
+            yield columns, block
+
+    @cached_property
+    def gram(self) -> Matrix:
+        # In float32, one reply of 3e38 would turn every distance into inf or NaN.
+        return np.asarray(sum(block @ block.T for _, block in self.blocks(np.float64)))
+
+    def weighted_sum(self, shares: Vector) -> Vector:
+        factors = shares.astype(self.dtype)
+        if isinstance(self.vectors, np.ndarray):
+            return factors @ self.vectors
+        total = np.empty(self.size, self.dtype)
+        for columns, block in self.blocks(self.dtype):
+            np.matmul(factors, block, out=total[columns])
+        return total
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """The points `mixing @ replies`, with `weights` that sum to one. No mixing: the replies."""
+
+    replies: Replies
+    weights: Vector
+    mixing: Matrix | None = None
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def mix(self, mixing: Matrix, weights: Vector | None = None) -> Cloud:
+        """The cloud of the points `mixing @ self`."""
+        return replace(
+            self,
+            mixing=mixing if self.mixing is None else mixing @ self.mixing,
+            weights=self.weights if weights is None else weights / weights.sum(),
+        )
+
+    def with_point(self, point: Vector) -> Cloud:
+        """This cloud and, last, one more point of no weight."""
+        mixing = None
+        if self.mixing is not None:
+            mixing = np.pad(self.mixing, (0, 1))
+            mixing[-1, -1] = 1
+        return Cloud(Replies([*self.replies.vectors, point]), np.append(self.weights, 0), mixing)
+
+    def blocks(self, dtype: DTypeLike) -> Iterator[tuple[slice, Matrix]]:
+        mixing = None if self.mixing is None else self.mixing.astype(dtype)
+        for columns, block in self.replies.blocks(dtype):
+            yield columns, block if mixing is None else mixing @ block
+
+    @cached_property
+    def gram(self) -> Matrix:
+        if self.mixing is None:
+            return self.replies.gram
+        return self.mixing @ self.replies.gram @ self.mixing.T
+
+    @cached_property
+    def centred_gram(self) -> Matrix:
+        """The Gram matrix about the point whose median distance to the others is least."""
+        gram = self.gram
+        spreads = np.sort(_squared_distances(gram), axis=1)[:, len(self) // 2]
+        centre = int(spreads.argmin())
+        if spreads[centre] >= NEARLY_COINCIDENT * gram[centre, centre] or self._repeats(centre):
+            return gram - gram[centre] - gram[:, [centre]] + gram[centre, centre]
+        shifted = (block - block[centre] for _, block in self.blocks(np.float64))
+        return np.asarray(sum(block @ block.T for block in shifted))
+
+    @cached_property
+    def squared_distances(self) -> Matrix:
+        return _squared_distances(self.centred_gram)
+
+    def squared_distances_to(self, coefficients: Vector) -> Vector:
+        """From each point to `coefficients @ points`. The coefficients sum to one."""
+        products = self.centred_gram @ coefficients
+        squares = self.centred_gram.diagonal() - 2 * products + coefficients @ products
+        return np.asarray(np.maximum(squares, 0))
+
+    def shares(self, coefficients: Vector) -> Vector:
+        """Coefficients of the points as coefficients of the replies."""
+        return coefficients if self.mixing is None else coefficients @ self.mixing
+
+    def combine(self, coefficients: Vector) -> Combined:
+        shares = self.shares(coefficients)
+        return Combined(self.replies.weighted_sum(shares), shares)
+
+    def _repeats(self, point: int) -> bool:
+        """Whether most points are the very same mix as this one, as is common after NNM."""
+        if self.mixing is None:
+            return False
+        return 2 * int((self.mixing == self.mixing[point]).all(axis=1).sum()) > len(self)
+
+
+def _squared_distances(gram: Matrix) -> Matrix:
+    squares = gram.diagonal()
+    return np.asarray(np.maximum(squares[:, None] + squares - 2 * gram, 0))

@@ -1,0 +1,29 @@
+"""A cap on client weights, which rest on what clients say about themselves."""
+
+import numpy as np
+
+from robfed_common.arrays import Vector
+
+
+def cap_weights(weights: Vector, max_byzantine: int) -> Vector:
+    """Lowers the largest weights until any f clients hold at most midway between f/n and a half.
+
+    The result sums to one.
+    """
+    count = len(weights)
+    weights = weights / weights.sum()
+    allowed = (max_byzantine / count + 0.5) / 2
+    if 2 * max_byzantine >= count:
+        return np.full(count, 1 / count)
+    descending = np.sort(weights)[::-1]
+    if descending[:max_byzantine].sum() <= allowed:
+        return weights
+    # With the k largest cut to one ceiling, the f largest hold exactly their allowance at this one.
+    cut = np.arange(1, count)
+    rest = descending[::-1].cumsum()[::-1][1:]
+    rest_of_top = np.maximum(rest - descending[max_byzantine:].sum(), 0)
+    slopes = np.minimum(cut, max_byzantine) - allowed * cut
+    ceilings = (allowed * rest - rest_of_top) / np.where(slopes > 0, slopes, np.inf)
+    fits = ceilings >= descending[1:] * (1 - 1e-12)
+    capped = np.minimum(weights, ceilings[fits.argmax()])
+    return np.asarray(capped / capped.sum())

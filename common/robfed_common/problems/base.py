@@ -1,0 +1,110 @@
+"""The interface between a learning problem and the algorithms.
+
+A problem holds no rows. The same object serves a client's shard, the coordinator's reference rows
+and an attacker's pooled rows.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from robfed_common.arrays import Features, Matrix, Vector, norm
+from robfed_common.data.rows import Rows
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the federation has agreed on by the time that a problem is built."""
+
+    features: int
+    classes: int
+    dtype: np.dtype[np.floating[Any]]
+    seed: int = 0
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+class Evaluation(Protocol):
+    """An objective at one point. The built-in ones compute each part only when it is read."""
+
+    @property
+    def loss(self) -> float: ...
+    @property
+    def model_gradient(self) -> Vector: ...
+    @property
+    def outer_gradient(self) -> Vector | None: ...
+
+
+class Value(NamedTuple):
+    """A loss and its gradients. Leave `outer_gradient` out where the loss does not depend on x."""
+
+    loss: float
+    model_gradient: Vector
+    outer_gradient: Vector | None = None
+
+
+class Problem(ABC):
+    """Minimise `upper` over the outer variable x, where the model y minimises `lower`.
+
+    Both are flat vectors. A single-level problem defines `initial_model` and `lower` alone.
+    """
+
+    private_outer: bool = False
+    """Whether each client keeps an x of its own, which is never sent."""
+
+    convexity: float | None = None
+    """A c with `lower` c-strongly convex and `upper` convex in the model. It allows the audit."""
+
+    @abstractmethod
+    def initial_model(self) -> Vector: ...
+
+    def initial_outer(self, rows: int) -> Vector:
+        """`rows` counts the client's training rows when x is private, and everyone's when not."""
+        return np.zeros(0)
+
+    @abstractmethod
+    def lower(self, outer: Vector, model: Vector, train: Rows) -> Evaluation: ...
+
+    def upper(self, outer: Vector, model: Vector, validation: Rows) -> Evaluation:
+        raise NotImplementedError
+
+    def predict(self, model: Vector, features: Features) -> Matrix | None:
+        """(rows, classes) probabilities, or None when the problem is not a classifier."""
+        return None
+
+    @property
+    def is_bilevel(self) -> bool:
+        return type(self).upper is not Problem.upper
+
+    def outer_step_scale(self, train: Rows) -> float:
+        """A factor on steps of a private x."""
+        return 1.0
+
+    def hessian(self, outer: Vector, model: Vector, train: Rows) -> Callable[[Vector], Vector]:
+        """Multiplies by the Hessian of `lower` in the model. By default, central differences."""
+
+        def product(direction: Vector) -> Vector:
+            ahead, behind, gap = self._either_side(outer, model, direction, train)
+            return (ahead.model_gradient - behind.model_gradient) / gap
+
+        return product
+
+    def mixed_product(self, outer: Vector, model: Vector, direction: Vector, train: Rows) -> Vector:
+        """How the gradient of `lower` in x changes as the model moves along `direction`."""
+        ahead, behind, gap = self._either_side(outer, model, direction, train)
+        return (outer_gradient(ahead, outer) - outer_gradient(behind, outer)) / gap
+
+    def _either_side(
+        self, outer: Vector, model: Vector, direction: Vector, train: Rows
+    ) -> tuple[Evaluation, Evaluation, float]:
+        precision = float(np.finfo(model.dtype).eps) ** (1 / 3)
+        step = precision * (1 + norm(model)) / (norm(direction) or 1)
+        ahead, behind = (self.lower(outer, model + s * direction, train) for s in (step, -step))
+        return ahead, behind, 2 * step
+
+
+def outer_gradient(evaluation: Evaluation, outer: Vector) -> Vector:
+    gradient = evaluation.outer_gradient
+    return np.zeros_like(outer) if gradient is None else gradient

@@ -1,0 +1,25 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def data_folder():
+    folder = os.environ.get("ROBFED_DATA")
+    if folder and Path(folder).is_dir():
+        return Path(folder).resolve()
+    stop = pytest.fail if os.environ.get("CI") else pytest.skip
+    return stop("ROBFED_DATA does not name a folder of data sets")
+
+
+@pytest.fixture(scope="session")
+def vectors(data_folder):
+    """Inputs and outputs computed with other libraries, by file name."""
+    folder = data_folder.parent / "vectors"
+    return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
