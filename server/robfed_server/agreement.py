@@ -1,15 +1,15 @@
 """One schema from the sites' profiles, of which up to `max_byzantine` may be lies."""
 
 from collections import Counter
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-import numpy as np
 from pydantic import ValidationError
 
 from robfed_common.config.tables import TableSettings
 from robfed_common.data.limits import MAX_MAGNITUDE
+from robfed_common.data.pooling import pooled_moments, union_under_quota
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.data.schema import CategoryColumn, NumberColumn, Schema
 from robfed_common.data.spelling import alike, column_key, in_order, listing, quote
@@ -137,7 +137,7 @@ class _Talks:
             allowed, why = set(self.settings.classes), "which data.classes does not list"
         else:
             trusted = self.reference.classes if self.reference else ()
-            allowed, _ = _union(held, trusted, self.max_byzantine, CLASS_QUOTA)
+            allowed, _ = union_under_quota(held, trusted, self.max_byzantine, CLASS_QUOTA)
             why = "over its quota of classes that few others have"
         refused = {site: [c for c in held[site] if c not in allowed] for site in held}
         self._exclude(
@@ -191,7 +191,7 @@ class _Talks:
 
         held = {site: pairs(self._columns[site]) for site in self.sites}
         trusted = pairs(self._reference_columns)
-        allowed, over_quota = _union(held, trusted, self.max_byzantine, CATEGORY_QUOTA)
+        allowed, over_quota = union_under_quota(held, trusted, self.max_byzantine, CATEGORY_QUOTA)
         self.warnings += [
             f"{site} has {count:,} categories over its quota; they count as missing. "
             "To keep them, list them in data.categories."
@@ -207,7 +207,7 @@ class _Talks:
             if groups := alike(categories):
                 self.warnings.append(
                     f"Column {quote(name)} has {listing(groups[0])} as separate categories. "
-                    "If they are one, spell them alike, or list one of them in data.categories."
+                    "If they are one, spell them alike, or fix the list in data.categories."
                 )
         return columns
 
@@ -236,7 +236,7 @@ class _Talks:
                 f"Too few sites have values in column {quote(name)} to outvote a liar, who could "
                 "mute it. Fix its scale in data.scales."
             )
-        return _combine(reports, liars)
+        return pooled_moments(reports, liars)
 
     def _reports(self, name: str) -> dict[str, ColumnProfile]:
         """What the sites that have any value in this column say of it."""
@@ -251,42 +251,6 @@ class _Talks:
             shown = "; ".join(f"{site} {why}" for site, why in list(self.misfits.items())[:8])
             fitting = f" Those that fit: {listing(self.sites)}." if self.sites else ""
             raise InputError(f"The sites' data do not fit together: {shown}.{fitting} {remedy}")
-
-
-def _combine(reports: Sequence[ColumnProfile], liars: int) -> tuple[float, float]:
-    """The mean and deviation over all sites: exact with no liars, else within the honest range."""
-    means = np.array([report.mean for report in reports])
-    variances = np.array([report.deviation for report in reports]) ** 2
-    if not liars:
-        counts = [report.present for report in reports]
-        mean = np.average(means, weights=counts)
-        variance = np.average(variances + (means - mean) ** 2, weights=counts)
-    elif len(reports) > 2 * liars:
-        mean = np.sort(means)[liars:-liars].mean()
-        variance = np.sort(variances + (means - mean) ** 2)[liars:-liars].mean()
-    else:
-        # The widest claim wins: a liar can then shrink this feature, but not make it explode.
-        mean = np.median(means)
-        variance = (variances + (means - mean) ** 2).max()
-    return float(np.clip(mean, -MAX_MAGNITUDE, MAX_MAGNITUDE)), float(np.sqrt(variance))
-
-
-def _union(
-    held: Mapping[str, Sequence[Item]], trusted: Collection[Item], liars: int, least_quota: int
-) -> tuple[set[Item], dict[str, int]]:
-    """Everything within quota, and how many items each site lost.
-
-    An item is free if more sites than `liars` hold it. For the others the quota is twice what
-    the (liars + 1)-th richest site brings, which is no more than some honest site does.
-    """
-    holders = Counter(item for items in held.values() for item in items)
-    allowed = {*trusted, *(item for item, count in holders.items() if count > liars)}
-    rare = {site: [item for item in items if item not in allowed] for site, items in held.items()}
-    sizes = sorted(map(len, rare.values()), reverse=True)
-    quota = max(least_quota, 2 * sizes[liars] if liars < len(sizes) else 0)
-    for items in rare.values():
-        allowed.update(items[:quota])
-    return allowed, {site: len(items) - quota for site, items in rare.items() if len(items) > quota}
 
 
 def _commonest(items: Iterable[Item]) -> Item:

@@ -53,14 +53,17 @@ def describe(
         if records is not None and records.labels is not None
         for value in records.labels.seen()
     )
-    table = train.features if isinstance(train.features, dict) else None
+    if isinstance(train.features, dict):
+        width, table = 0, train.features
+    else:
+        width, table = int(train.features.shape[1]), {}
     profile = Profile(
         rows=len(train),
         validation_rows=0 if validation is None else len(validation),
         classes=classes,
         class_counts=tuple(counts.get(name, 0) for name in classes),
-        width=int(np.shape(train.features)[1]) if table is None else 0,
-        columns=tuple(_describe_column(name, column) for name, column in (table or {}).items()),
+        width=width,
+        columns=tuple(_describe_column(name, column) for name, column in table.items()),
     )
     try:
         check_profile(profile)

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f"))
+_INVISIBLE = dict.fromkeys(map(ord, "\0\x1a\ufeff\u200b\u200e\u200f"))
 _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 # An exponent counts only after a point: "1E5" is as likely a code as a number.
 _WHOLE = re.compile(r"[+-]?\d+(\.0*|\.\d+[eE][+-]?\d{1,2}|,00?)", re.ASCII)

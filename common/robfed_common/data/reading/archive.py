@@ -1,0 +1,81 @@
+"""Records from an npz archive: a matrix with labels, an array for each column, or saved records."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from robfed_common.arrays import Arrays
+from robfed_common.config.tables import TableSettings
+from robfed_common.data.limits import MAX_CELLS
+from robfed_common.data.reading.interpret import interpret
+from robfed_common.data.reading.labels import drop_unlabelled, read_labels
+from robfed_common.data.reading.matrix import matrix_records
+from robfed_common.data.reading.memory import records_from
+from robfed_common.data.reading.table import Table, as_cells, check_size, counted
+from robfed_common.data.records import DAMAGE, MANIFEST, Records
+from robfed_common.data.schema import Schema
+from robfed_common.data.spelling import column_key, listing
+from robfed_common.errors import InputError
+
+_LABEL_NAMES = ("y", "labels", "label", "target")
+
+
+def read_archive(path: Path, settings: TableSettings, schema: Schema | None) -> Records:
+    arrays = _load(path)
+    if arrays is None:
+        return Records.load(path)
+    ignored = set(map(column_key, settings.ignore))
+    arrays = {name: array for name, array in arrays.items() if column_key(name) not in ignored}
+    if all(array.ndim == 1 for array in arrays.values()):
+        return interpret(_table(path, arrays, settings), settings, schema)
+
+    wanted = (column_key(settings.label),) if settings.label else _LABEL_NAMES
+    label = next((name for name in arrays if column_key(name) in wanted), None)
+    matrices = [array for name, array in arrays.items() if array.ndim > 1 and name != label]
+    if len(matrices) != 1 or (label is None and schema is None):
+        raise InputError(
+            f"{path} holds {listing(arrays)}, and should hold one matrix and its labels, as from "
+            "numpy.savez(file, X=X, y=y). See data.label and data.ignore."
+        )
+    if schema is None:
+        records = matrix_records(str(path), matrices[0])
+    else:
+        records = records_from(matrices[0], schema, settings, origin=str(path))
+    if label is None:
+        return records
+    if arrays[label].shape not in {(len(records),), (len(records), 1)}:
+        raise InputError(
+            f"{path}: {label!r} has the shape {arrays[label].shape}, and should have one label for "
+            f"each of the {len(records):,} rows."
+        )
+    table = Table(str(path), [], records.numbers)
+    labels = read_labels(table, label, as_cells(arrays[label].ravel()), settings, schema)
+    records = replace(records, labels=labels)
+    return records if schema else drop_unlabelled(records)
+
+
+def _load(path: Path) -> Arrays | None:
+    """None for an archive that `Records.save` wrote."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            if MANIFEST in archive:
+                return None
+            if archive.zip and sum(part.file_size for part in archive.zip.filelist) > 8 * MAX_CELLS:
+                raise InputError(f"{path} is over the limit of {MAX_CELLS:,} cells.")
+            return {name: np.asarray(array) for name, array in archive.items()}
+    except (*DAMAGE, MemoryError) as error:
+        raise InputError(
+            f"{path} is damaged, or holds Python objects, which are never unpickled. "
+            "Save arrays of numbers or of strings (array.astype(str)) with numpy.savez."
+        ) from error
+
+
+def _table(path: Path, arrays: Arrays, settings: TableSettings) -> Table:
+    lengths = {len(array) for array in arrays.values()}
+    if len(lengths) != 1:
+        raise InputError(f"{path} should hold a matrix and labels, or columns of one length.")
+    [rows] = lengths
+    check_size(str(path), rows, len(arrays))
+    columns = [(name, as_cells(array, settings.decimal)) for name, array in arrays.items()]
+    return Table(str(path), columns, counted(rows))

@@ -1,0 +1,107 @@
+"""Rows from CSV, TSV and their kin."""
+
+import csv
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from robfed_common.config.tables import TableSettings
+from robfed_common.data.reading.database import connect, literal
+from robfed_common.data.reading.table import Row
+from robfed_common.errors import InputError
+
+log = logging.getLogger("robfed")
+
+_SAMPLE_BYTES = 2**18
+_SAMPLE_LINES = 200
+
+# What spreadsheets and databases export. Rarer code pages would only win by accident.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+_ENCODINGS += ["cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949"]
+
+
+@contextmanager
+def delimited_rows(path: Path, settings: TableSettings) -> Iterator[tuple[Iterator[Row], str]]:
+    """The rows, blank ones included, and the delimiter."""
+    encoding = settings.encoding or _encoding(path)
+    try:
+        with path.open(encoding=encoding) as file:
+            head = list(islice(file, _SAMPLE_LINES))
+            head[:1] = [line.removeprefix("\ufeff") for line in head[:1]]
+            delimiter = settings.delimiter or _delimiter(path, head[settings.skip_rows :])
+            lines: Iterable[str] = chain(head, file)
+            # A strict reader refuses padding after a closing quote.
+            padding = re.compile(rf'(?<=") +(?={re.escape(delimiter)}|$)')
+            if any(map(padding.search, head)):
+                lines = (padding.sub("", line) for line in lines)
+            yield _split(path, lines, delimiter), delimiter
+    except UnicodeError as error:
+        raise InputError(
+            f"{path} is not {encoding} text throughout. Set data.encoding, or save it as UTF-8."
+        ) from error
+
+
+def _encoding(path: Path) -> str:
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(_telling_bytes(path), cp_isolation=_ENCODINGS, threshold=1.0).best()
+    if match is None:
+        raise InputError(f"{path} is not text in a common encoding. If it is, set data.encoding.")
+    if not match.encoding.startswith("utf"):
+        log.warning(
+            "%s is read as %s. If its accents come out wrong, set data.encoding.",
+            path,
+            match.encoding,
+        )
+    return match.encoding
+
+
+def _telling_bytes(path: Path) -> bytes:
+    """The first stretch that is not plain ASCII, which reads alike in every encoding."""
+    with path.open("rb") as file:
+        while stretch := file.read(_SAMPLE_BYTES):
+            if b"\0" in stretch[:4]:
+                return stretch  # wide characters, which a cut after a line feed would split
+            stretch += file.readline(_SAMPLE_BYTES)
+            if not stretch.isascii():
+                return stretch
+    return b""
+
+
+def _delimiter(path: Path, lines: list[str]) -> str:
+    import duckdb
+
+    # Only the delimiter is taken from the sniffer: it would skip any rows that puzzle it.
+    query = """
+        SELECT Delimiter FROM sniff_csv(
+            ?, quote = '"', comment = '', header = false, all_varchar = true, ignore_errors = true
+        )
+    """
+    with TemporaryDirectory() as folder, connect() as database:
+        sample = Path(folder, "sample.csv")
+        sample.write_text("".join(filter(str.strip, lines)), encoding="utf-8")
+        try:
+            [(delimiter,)] = database.execute(query, [literal(sample)]).fetchall()
+        except duckdb.Error as error:
+            raise InputError(
+                f"{path}: cannot tell what separates its cells. Set data.delimiter."
+            ) from error
+    return str(delimiter)
+
+
+def _split(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+    # The standard reader keeps blank lines, so rows are numbered as a spreadsheet numbers them.
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
+    number = 0
+    try:
+        for number, cells in enumerate(reader, start=1):
+            yield number, cells
+    except csv.Error as error:
+        raise InputError(
+            f"{path}, row {number + 1}: a quote is left open or stands inside a cell ({error}). "
+            f"Write an inner quote twice, or set data.delimiter if it is not {delimiter!r}."
+        ) from error

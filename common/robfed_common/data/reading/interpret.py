@@ -1,0 +1,143 @@
+"""From a table of raw cells to records: which column is the label, and which are features."""
+
+from collections.abc import Collection
+from difflib import get_close_matches
+
+import numpy as np
+
+from robfed_common.config.tables import TableSettings
+from robfed_common.data.limits import MAX_NAME_LENGTH, MAX_SITE_CATEGORIES
+from robfed_common.data.reading.features import FeatureReader
+from robfed_common.data.reading.labels import drop_unlabelled, read_labels
+from robfed_common.data.reading.numbers import proven_mark
+from robfed_common.data.reading.table import Cells, Table, Text
+from robfed_common.data.records import Categorical, Column, Records
+from robfed_common.data.schema import NumberColumn, Schema
+from robfed_common.data.spelling import column_key, listing, quote, tidy
+from robfed_common.errors import InputError
+
+# Each column's name and cells, under its key.
+_Columns = dict[str, tuple[str, Cells]]
+
+
+def interpret(table: Table, settings: TableSettings, schema: Schema | None) -> Records:
+    """Empties `table.columns`, so that each column's text is freed once it has been read."""
+    if not len(table.numbers):
+        raise InputError(f"{table.origin} has a header and no rows.")
+    columns = _by_key(table, settings, schema)
+    table.columns.clear()
+    categorical = settings.categorical_keys.union(
+        column_key(column.name)
+        for column in (schema.columns if schema else ())
+        if column.kind == "category"
+    )
+    marks = frozenset(
+        mark
+        for key, (_, cells) in columns.items()
+        if key not in categorical and isinstance(cells, Text) and (mark := proven_mark(cells))
+    )
+    reader = FeatureReader(table, settings, marks)
+    if schema is None:
+        return _training_records(reader, columns)
+    return _known_records(reader, columns, schema)
+
+
+def _by_key(table: Table, settings: TableSettings, schema: Schema | None) -> _Columns:
+    ignored = set(map(column_key, settings.ignore))
+    columns: _Columns = {}
+    for name, cells in table.columns:
+        key = column_key(name)
+        if key in ignored:
+            continue
+        if key in columns:
+            raise InputError(
+                f"{table.origin} has two columns named {quote(name)}. Rename one, or set "
+                "data.skip_rows if the header is further down."
+            )
+        if not 1 <= len(key) <= MAX_NAME_LENGTH:
+            raise InputError(
+                f"{table.place(name)}: a name must have 1 to {MAX_NAME_LENGTH} characters."
+            )
+        columns[key] = tidy(name), cells
+    if schema is None:
+        _check_named_columns(table, settings)
+    return columns
+
+
+def _check_named_columns(table: Table, settings: TableSettings) -> None:
+    names = [name for name, _ in table.columns]
+    if len(names) < 2:
+        raise InputError(
+            f"{table.origin} has only one column, and needs features and a label. "
+            "If its cells were not told apart, set data.delimiter."
+        )
+    label = [settings.label] if settings.label else []
+    _require(table, names, label, "data.label")
+    _require(table, names, settings.categorical, "data.categorical")
+    # A column to ignore need not be at every site, but a near miss is a slip of the pen.
+    keys = set(map(column_key, names))
+    spare = keys.difference(map(column_key, (*settings.ignore, *label)))
+    slips = [n for n in settings.ignore if get_close_matches(column_key(n), spare, cutoff=0.85)]
+    _require(table, names, slips, "data.ignore")
+
+
+def _require(table: Table, names: list[str], wanted: Collection[str], source: str) -> None:
+    found = {column_key(name): name for name in names}
+    if absent := [name for name in wanted if column_key(name) not in found]:
+        close = get_close_matches(column_key(absent[0]), found, n=1)
+        hint = (
+            f"Is {quote(found[close[0]])} meant?" if close else "See data.columns and data.header."
+        )
+        raise InputError(
+            f"{table.origin} has no column {listing(absent)}, which {source} names. "
+            f"It has {listing(names, 20)}. {hint}"
+        )
+
+
+def _training_records(reader: FeatureReader, columns: _Columns) -> Records:
+    table, settings = reader.table, reader.settings
+    if len(columns) < 2:
+        raise InputError(f"{table.origin} has no features left. Check data.ignore.")
+    label = column_key(settings.label) if settings.label else list(columns)[-1]
+    labels = read_labels(table, *columns.pop(label), settings, None)
+    features: dict[str, Column] = {}
+    for key in list(columns):
+        name, cells = columns.pop(key)
+        features[name] = reader.discover(name, cells)
+    sizes = {n: len(c.values) for n, c in features.items() if isinstance(c, Categorical)}
+    if sum(sizes.values()) > MAX_SITE_CATEGORIES:
+        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)
+        raise InputError(
+            f"{table.origin} is over the limit of {MAX_SITE_CATEGORIES:,} categories in all. "
+            f"List some of {listing(largest)} in data.ignore."
+        )
+    return drop_unlabelled(Records(features, labels, table.numbers, table.origin))
+
+
+def _known_records(reader: FeatureReader, columns: _Columns, schema: Schema) -> Records:
+    table, settings = reader.table, reader.settings
+    agreed = list(schema.columns) or _matrix_columns(table, columns, settings, schema.width)
+    _require(table, [name for name, _ in columns.values()], [c.name for c in agreed], "the model")
+    features = {c.name: reader.follow(c, *columns.pop(column_key(c.name))) for c in agreed}
+    label = column_key(settings.label) if settings.label else next(reversed(columns), "")
+    labels = read_labels(table, *columns[label], settings, schema) if label in columns else None
+    if schema.columns:
+        return Records(features, labels, table.numbers, table.origin)
+    matrix = np.column_stack([np.asarray(column) for column in features.values()])
+    if np.isnan(matrix).any():
+        row, place = np.argwhere(np.isnan(matrix))[0]
+        raise InputError(
+            f"{table.place(agreed[place].name, row)} is empty; this model fills no gaps."
+        )
+    return Records(matrix, labels, table.numbers, table.origin)
+
+
+def _matrix_columns(
+    table: Table, columns: _Columns, settings: TableSettings, width: int
+) -> list[NumberColumn]:
+    """A model of a ready-made matrix knows no names, so it takes the columns in their order."""
+    label = column_key(settings.label or "")
+    names = [name for key, (name, _) in columns.items() if key != label]
+    if len(names) not in ((width,) if label else (width, width + 1)):
+        raise InputError(f"{table.origin} has {len(names)} columns, and the model takes {width}.")
+    return [NumberColumn(name=name, mean=0, deviation=1, fill=0) for name in names[:width]]

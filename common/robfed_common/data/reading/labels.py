@@ -1,0 +1,58 @@
+"""The label column: its spellings, its mapping to classes, and rows that lack it."""
+
+import logging
+
+import numpy as np
+
+from robfed_common.config.tables import TableSettings
+from robfed_common.data.limits import MAX_CLASSES, MAX_ROWS
+from robfed_common.data.profile import is_identifier
+from robfed_common.data.reading.categories import check_lengths, read_categories
+from robfed_common.data.reading.numbers import GAPS
+from robfed_common.data.reading.table import Cells, Table
+from robfed_common.data.records import MISSING, Categorical, Records
+from robfed_common.data.schema import Schema
+from robfed_common.errors import InputError
+
+log = logging.getLogger("robfed")
+
+_REMEDY = "Name the column of classes in data.label; by default it is the last."
+
+
+def read_labels(
+    table: Table, name: str, cells: Cells, settings: TableSettings, schema: Schema | None
+) -> Categorical:
+    """With `schema` nothing is refused here, since a prediction has no use for the labels."""
+    named = {*settings.labels, *(settings.classes or ()), *(schema.classes if schema else ())}
+    gaps = (GAPS | set(settings.missing)) - named
+    labels = read_categories(
+        cells, gaps, MAX_ROWS if schema else MAX_CLASSES + len(settings.labels)
+    )
+    if labels is not None:
+        labels = labels.renamed([settings.labels.get(value, value) for value in labels.values])
+        if schema:
+            return labels
+    if labels is None or len(labels.values) > MAX_CLASSES:
+        raise InputError(
+            f"{table.place(name)} is over the limit of {MAX_CLASSES:,} classes. {_REMEDY}"
+        )
+    if not labels.values:
+        raise InputError(f"{table.place(name)} holds no labels. {_REMEDY}")
+    if is_identifier(labels) and not settings.classes:
+        raise InputError(f"{table.place(name)} has a new label in nearly every row. {_REMEDY}")
+    check_lengths(table, name, labels, _REMEDY)
+    return labels
+
+
+def drop_unlabelled(records: Records) -> Records:
+    assert records.labels is not None
+    lacking = records.labels.codes == MISSING
+    if not lacking.any():
+        return records
+    log.warning(
+        "%s: rows with no label are left out: %d, the first being row %d.",
+        records.origin,
+        lacking.sum(),
+        records.numbers[lacking][0],
+    )
+    return records.take(np.flatnonzero(~lacking))

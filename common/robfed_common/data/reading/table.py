@@ -1,0 +1,94 @@
+"""Named columns of raw cells: what every format is read into."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, time
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robfed_common.data.limits import MAX_CELLS, MAX_COLUMNS, MAX_ROWS
+from robfed_common.data.spelling import quote
+from robfed_common.errors import InputError
+
+# A row's number as a spreadsheet shows it, and its cells.
+Row: TypeAlias = tuple[int, list[str]]
+
+_BLOCK = 4096
+
+
+@dataclass
+class Text:
+    """A column of text, kept as blocks with a line for each cell.
+
+    That takes about the file's own size, where a string for each cell would take eight times more.
+    """
+
+    blocks: list[str] = field(default_factory=list)
+
+    def extend(self, cells: Sequence[str]) -> None:
+        block = "\n".join(cells)
+        if block.count("\n") >= len(cells):
+            block = "\n".join(cell.replace("\n", " ") for cell in cells)
+        self.blocks.append(block)
+
+    def __iter__(self) -> Iterator[str]:
+        for block in self.blocks:
+            yield from block.split("\n")
+
+
+Cells: TypeAlias = Text | NDArray[np.number[Any]]
+
+
+@dataclass(frozen=True)
+class Table:
+    """`delimiter` is None where the source had real numbers, which we wrote out ourselves."""
+
+    origin: str
+    columns: list[tuple[str, Cells]]
+    numbers: NDArray[np.int64]
+    delimiter: str | None = None
+
+    def place(self, name: str, index: int | None = None) -> str:
+        """Where a column or one of its cells is, for a message."""
+        row = "" if index is None else f", row {self.numbers[index]}"
+        return f"{self.origin}, column {quote(name)}{row}"
+
+
+def counted(rows: int) -> NDArray[np.int64]:
+    """Row numbers for a source that has no lines."""
+    return np.arange(1, rows + 1, dtype=np.int64)
+
+
+def check_size(origin: str, rows: int, columns: int) -> None:
+    for what, size, limit in (
+        ("rows", rows, MAX_ROWS),
+        ("columns", columns, MAX_COLUMNS),
+        ("cells", rows * columns, MAX_CELLS),
+    ):
+        if size > limit:
+            raise InputError(f"{origin} is over the limit of {limit:,} {what}. Use a part of it.")
+
+
+def as_text(value: object, decimal: str | None = None) -> str:
+    """A typed cell, as a text file would have it."""
+    if value is None:
+        return ""
+    if isinstance(value, float | np.floating):
+        return str(value).removesuffix(".0").replace(".", decimal or ".")
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, datetime) and value == datetime.combine(value, time()):
+        return str(value.date())
+    return str(value)
+
+
+def as_cells(values: NDArray[Any] | Iterable[object], decimal: str | None = None) -> Cells:
+    if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
+        return values
+    cells = [as_text(value, decimal) for value in values]
+    text = Text()
+    for first in range(0, len(cells), _BLOCK):
+        text.extend(cells[first : first + _BLOCK])
+    return text
