@@ -248,7 +248,7 @@ class _Talks:
         self.misfits |= {site: reason for site, reason in reasons.items() if reason}
         self.sites = {site: p for site, p in self.sites.items() if site not in self.misfits}
         if len(self.misfits) > self.max_byzantine or not self.sites:
-            shown = "; ".join(f"{site} {why}" for site, why in list(self.misfits.items())[:8])
+            shown = "; ".join(f"{site} {why}" for site, why in sorted(self.misfits.items())[:8])
             fitting = f" Those that fit: {listing(self.sites)}." if self.sites else ""
             raise InputError(f"The sites' data do not fit together: {shown}.{fitting} {remedy}")
 

@@ -8,11 +8,15 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING
 
 from robfed_common.config.tables import TableSettings
 from robfed_common.data.reading.database import connect, literal
 from robfed_common.data.reading.table import Row
 from robfed_common.errors import InputError
+
+if TYPE_CHECKING:
+    from charset_normalizer import CharsetMatch
 
 log = logging.getLogger("robfed")
 
@@ -48,16 +52,24 @@ def delimited_rows(path: Path, settings: TableSettings) -> Iterator[tuple[Iterat
 def _encoding(path: Path) -> str:
     from charset_normalizer import from_bytes
 
-    match = from_bytes(_telling_bytes(path), cp_isolation=_ENCODINGS, threshold=1.0).best()
+    # A table has too little prose for the ranking by language to outweigh what is common.
+    matches = from_bytes(_telling_bytes(path), cp_isolation=_ENCODINGS, threshold=10)
+    match = min(matches, key=_rarity, default=None)
     if match is None:
         raise InputError(f"{path} is not text in a common encoding. If it is, set data.encoding.")
-    if not match.encoding.startswith("utf"):
+    # These read the sample alike, but may differ on the rest of the file.
+    name = min(match.could_be_from_charset, key=_ENCODINGS.index)
+    if not name.startswith("utf"):
         log.warning(
-            "%s is read as %s. If its accents come out wrong, set data.encoding.",
-            path,
-            match.encoding,
+            "%s is read as %s. If its accents come out wrong, set data.encoding.", path, name
         )
-    return match.encoding
+    return name
+
+
+def _rarity(match: "CharsetMatch") -> tuple[bool, bool]:
+    """Valid UTF-8 comes first, however odd its text; then tidy Western text; then the rest."""
+    fitting = () if "\0" in str(match)[:4] else match.could_be_from_charset
+    return "utf_8" not in fitting, "cp1252" not in fitting or match.chaos > 0.2
 
 
 def _telling_bytes(path: Path) -> bytes:
@@ -78,7 +90,8 @@ def _delimiter(path: Path, lines: list[str]) -> str:
     # Only the delimiter is taken from the sniffer: it would skip any rows that puzzle it.
     query = """
         SELECT Delimiter FROM sniff_csv(
-            ?, quote = '"', comment = '', header = false, all_varchar = true, ignore_errors = true
+            ?, comment = '', header = false, all_varchar = true, null_padding = true,
+            ignore_errors = true
         )
     """
     with TemporaryDirectory() as folder, connect() as database:

@@ -9,7 +9,7 @@ from itertools import chain, islice
 import numpy as np
 
 from robfed_common.config.tables import TableSettings
-from robfed_common.data.reading.header import find_start
+from robfed_common.data.reading.header import find_start, usual_width
 from robfed_common.data.reading.names import numbered
 from robfed_common.data.reading.table import Cells, Row, Table, Text, check_size
 from robfed_common.data.schema import Schema
@@ -41,6 +41,11 @@ def gather(
         raise InputError(f"{origin} has no rows.")
     if delimiter and settings.delimiter is None:
         _check_delimiter(origin, head, delimiter)
+    if delimiter and schema is None and usual_width([cells for _, cells in head]) == 1:
+        raise InputError(
+            f"{origin} has only one column, and needs features and a label. "
+            "If its cells were not told apart, set data.delimiter."
+        )
     names, start = find_start(origin, head, settings, schema)
 
     texts = [Text() for _ in names]
@@ -60,9 +65,11 @@ def gather(
 
 def _check_delimiter(origin: str, head: list[Row], delimiter: str) -> None:
     """`1,5;2,5` splits evenly at commas too, and would then pass for categories."""
-    lines = ["".join(map(str.strip, cells)) for _, cells in head[len(head) // 2 :]]
+    rows = [cells for _, cells in head]
+    width = usual_width(rows)
+    lines = ["".join(map(str.strip, cells)) for cells in rows if len(cells) == width]
     for other in ";\t":
-        if other != delimiter and all(re.search(rf"\d{other}[-\d]", line) for line in lines):
+        if other != delimiter and all(other in line for line in lines):
             raise InputError(
                 f"{origin}: cells could be separated by {delimiter!r} or by {other!r}. "
                 "Set data.delimiter."

@@ -21,7 +21,7 @@ def find_start(
 ) -> tuple[list[str], int]:
     """The columns' names, and the index in `head` of the first row of data."""
     rows = [[tidy(cell) for cell in cells] for _, cells in head]
-    width = _usual_width(rows)
+    width = _filled_width(rows)
     header = None if settings.header is False else _row_of_known_names(rows, settings, schema)
     if header is not None:
         return _trimmed(rows[header]), header + 1
@@ -40,8 +40,10 @@ def find_start(
     if is_header and not settings.columns:
         return _trimmed(rows[first]), first + 1
 
-    if width not in map(len, layouts(width, settings, schema)) or not (settings.columns or schema):
-        width = min(width, max(len(_trimmed(row)) for row in rows))  # delimiters that end each row
+    # An empty last cell in every row is a closing delimiter, unless a column is expected there.
+    whole = usual_width(rows)
+    if (settings.columns or schema) and whole in map(len, layouts(whole, settings, schema)):
+        width = whole
     names = names_by_position(origin, width, settings, schema)
     if is_header:
         return names, first + 1
@@ -52,9 +54,13 @@ def find_start(
     return names, first
 
 
-def _usual_width(rows: Sequence[list[str]]) -> int:
+def usual_width(rows: Sequence[list[str]]) -> int:
     lengths = Counter(map(len, rows))
     return max(lengths, key=lambda length: (lengths[length] * length, length))
+
+
+def _filled_width(rows: Sequence[list[str]]) -> int:
+    return min(usual_width(rows), max(1, *(len(_trimmed(row)) for row in rows)))
 
 
 def _trimmed(row: list[str]) -> list[str]:
@@ -65,18 +71,17 @@ def _row_of_known_names(
     rows: Sequence[list[str]], settings: TableSettings, schema: Schema | None
 ) -> int | None:
     """The first row with the most of the names that we expect, if it has over half of them."""
-    expected = settings.columns or [
-        *(column.name for column in (schema.columns if schema else ())),
-        *([] if schema else [*settings.ignore, *filter(None, [settings.label])]),
-    ]
+    features = [column.name for column in schema.columns] if schema else []
+    required = [*filter(None, [settings.label]), *settings.categorical, *settings.categories]
+    expected = features or settings.columns or required
     # A number in a cell says nothing, even if a column is called that.
     keys = {column_key(name) for name in expected if not looks_numeric(name)}
     found = [len(keys.intersection(cell.casefold() for cell in row)) for row in rows]
     if 2 * max(found) <= len(keys):
-        numbers = {column_key(name) for name in expected}
-        return 0 if numbers and numbers <= {cell.casefold() for cell in rows[0]} else None
+        every = set(map(column_key, expected))
+        return 0 if len(every) > 1 and every <= {cell.casefold() for cell in rows[0]} else None
     # Of the rows that tie, a title that mentions a name is narrower than the header.
-    width = _usual_width(rows)
+    width = _filled_width(rows)
     best = [at for at, count in enumerate(found) if count == max(found)]
     return next((at for at in best if not _is_title(rows[at], width)), best[0])
 
@@ -85,7 +90,7 @@ def _is_title(row: list[str], width: int) -> bool:
     filled = [cell for cell in row if cell]
     if not filled:
         return True
-    sparse = 2 * len(filled) <= width or len(row) < width - 1
+    sparse = 2 * len(filled) <= width or len(row) < width
     return sparse and not looks_numeric(filled[0])
 
 

@@ -66,11 +66,6 @@ def _by_key(table: Table, settings: TableSettings, schema: Schema | None) -> _Co
 
 def _check_named_columns(table: Table, settings: TableSettings) -> None:
     names = [name for name, _ in table.columns]
-    if len(names) < 2:
-        raise InputError(
-            f"{table.origin} has only one column, and needs features and a label. "
-            "If its cells were not told apart, set data.delimiter."
-        )
     label = [settings.label] if settings.label else []
     _require(table, names, label, "data.label")
     _require(table, names, settings.categorical, "data.categorical")
@@ -97,7 +92,7 @@ def _require(table: Table, names: list[str], wanted: Collection[str], source: st
 def _training_records(reader: FeatureReader, columns: _Columns) -> Records:
     table, settings = reader.table, reader.settings
     if len(columns) < 2:
-        raise InputError(f"{table.origin} has no features left. Check data.ignore.")
+        raise InputError(f"{table.origin} needs a feature and a label. Check data.ignore.")
     label = column_key(settings.label) if settings.label else list(columns)[-1]
     labels = read_labels(table, *columns.pop(label), settings, None)
     features: dict[str, Column] = {}

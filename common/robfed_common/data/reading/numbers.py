@@ -4,9 +4,11 @@ import re
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from math import nan
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import Field, TypeAdapter
 
 from robfed_common.config.tables import TableSettings
 from robfed_common.data.reading.table import Text
@@ -20,6 +22,9 @@ GAPS = frozenset(
 _NUMBER_GAPS = frozenset({"-", "--", "–", "—", ".", "None", "na", "n.a.", "N.A.", "NAN", "Null"})
 
 OTHER_MARK = {".": ",", ",": "."}
+
+# Pydantic's parser is over twice as fast as `float`, and rounds alike.
+_FLOATS: TypeAdapter[list[float]] = TypeAdapter(Annotated[list[float], Field(fail_fast=True)])
 
 _UNIT = "[$€£¥₹%]"
 _DRESSED = re.compile(
@@ -126,12 +131,12 @@ def parse_numbers(
 
 
 def _plain(block: str, mark: str, as_nan: dict[str, str]) -> NDArray[np.float64] | None:
-    """The quick way, for bare numbers and gaps. `float` would take 1_2 for 12."""
+    """The quick way, for bare numbers and gaps. Left to itself, it would take 1_2 for 12."""
     if OTHER_MARK[mark] in block or "_" in block:
         return None
     cells = block.replace(",", ".").split("\n")
     try:
-        return np.fromiter(map(float, map(as_nan.get, cells, cells)), np.float64, len(cells))
+        return np.fromiter(_FLOATS.validate_python(list(map(as_nan.get, cells, cells))), np.float64)
     except ValueError:
         return None
 

@@ -87,7 +87,7 @@ def as_text(value: object, decimal: str | None = None) -> str:
 def as_cells(values: NDArray[Any] | Iterable[object], decimal: str | None = None) -> Cells:
     if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
         return values
-    cells = [as_text(value, decimal) for value in values]
+    cells = [value if type(value) is str else as_text(value, decimal) for value in values]
     text = Text()
     for first in range(0, len(cells), _BLOCK):
         text.extend(cells[first : first + _BLOCK])

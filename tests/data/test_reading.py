@@ -1,0 +1,243 @@
+import logging
+
+import duckdb
+import numpy as np
+import openpyxl
+import pytest
+
+from robfed_common.config.tables import TableSettings
+from robfed_common.data.profile import describe
+from robfed_common.data.reading import read_table
+from robfed_common.data.records import Categorical
+from robfed_common.errors import InputError
+from robfed_server.agreement import agree
+
+CLEAN = "dose,city,sick\n1234.5,Zürich,1\n,Málaga,0\n-0.25,Zürich,1\n"
+EXPECTED = {"dose": [1234.5, None, -0.25], "city": ["Zürich", "Málaga", "Zürich"]}, ["1", "0", "1"]
+NAMES = {"columns": ["dose", "city", "sick"]}
+
+
+def cells(column):
+    if isinstance(column, Categorical):
+        return [column.values[code] if code >= 0 else None for code in column.codes]
+    return [None if np.isnan(value) else value for value in column]
+
+
+def content(records):
+    features = {name.lower(): cells(column) for name, column in records.features.items()}
+    return features, records.labels and cells(records.labels)
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, schema=None, name="site [1].csv", **settings):
+        path = tmp_path / name
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return read_table(path, TableSettings(**settings), schema=schema)
+
+    return read
+
+
+def schema_of(records):
+    return agree({"site": describe(records)}, TableSettings(), 0).schema
+
+
+SAME = {
+    "byte-order mark": (CLEAN.encode("utf-8-sig"), {}),
+    "windows": (CLEAN.replace("\n", "\r\n").encode("cp1252"), {}),
+    "utf-16 tabs": (CLEAN.replace(",", "\t").encode("utf-16"), {}),
+    "named encoding": (CLEAN.encode("cp850"), {"encoding": "cp850"}),
+    "german": (CLEAN.replace(",", ";").replace("1234.5", "1.234,5").replace("0.25", "0,25"), {}),
+    "accountant": (CLEAN.replace("1234.5", '"$1,234.50"').replace("-0.25", "($0.25)"), {}),
+    "padding": (CLEAN.replace("Málaga", '"Málaga"').replace(",", " , "), {}),
+    "spaces": (CLEAN.replace("\n,", "\nNA,").replace(",", "  "), {"delimiter": " "}),
+    "titles": ("Doses, by city\nExported:,,\n\n" + CLEAN, {}),
+    "wide title": ("a,b,c\n" + CLEAN, {"skip_rows": 1}),
+    "total": (CLEAN + "Total,,2\n", {}),
+    "closing delimiters": (CLEAN.replace("\n", ",\n") + ",,,\n", {}),
+    "index": (",dose,city,sick\n0,1234.5,Zürich,1\n1,,Málaga,0\n2,-0.25,Zürich,1\n", {}),
+    "question mark": (CLEAN.replace("\n,", "\n?,"), {}),
+    "own marker": (CLEAN.replace("\n,", "\n-999.00,"), {"missing": [-999]}),
+    "labels with a point": (CLEAN.replace(",1\n", ",1.0\n", 1), {}),
+    "mapped labels": (CLEAN.replace(",1\n", ",4\n", 1), {"labels": {"4": 1}}),
+    "unlabelled row": (CLEAN + "7,Bern,\n", {}),
+    "no header": (CLEAN.partition("\n")[2], NAMES),
+    "title and no header": ("|junk\n" + CLEAN.partition("\n")[2], NAMES),
+    "names and a header": (CLEAN, NAMES),
+    "replaced header": (CLEAN.replace("dose,city,sick", "a,b,c"), NAMES | {"header": True}),
+    "order and case": (
+        "SICK,City,id,Dose\n1,Zürich,7,1234.5\n0,Málaga,8,\n1,Zürich,9,-.25",
+        {"label": "sick", "ignore": ["ID"]},
+    ),
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_other_forms_give_the_clean_result(read, form):
+    text, settings = SAME[form]
+    assert content(read(text, **settings)) == EXPECTED
+
+
+def test_rows_are_numbered_as_in_a_spreadsheet(read):
+    records = read('Title\n\nx,note,y\n1,a,p\n\n2,"two\nlines",q\n,,\n3,a,p\n')
+    assert records.numbers.tolist() == [4, 6, 8]
+
+
+def test_accents_far_down_a_file_decide_its_encoding(read):
+    text = "x,city,y\n" + f"1,{'Bern' * 50},a\n" * 2000 + "2,Zürich,b\n"
+    assert cells(read(text.encode("cp1252")).features["city"])[-1] == "Zürich"
+
+
+def test_valid_utf8_is_not_taken_for_another_encoding(read):
+    text = "x,city,y\n1,Duë Fôgö-Tiçnümö,a\n2,São Paulo,b\n3,£3,a\n"
+    assert cells(read(text).features["city"]) == ["Duë Fôgö-Tiçnümö", "São Paulo", "£3"]
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "expected"),
+    [
+        ("x,y\n1.234,a\n2.500,b", {}, [1.234, 2.5]),
+        ("x;z;y\n1.234;0,5;a\n2.500;1;b", {}, [1234, 2500]),
+        ("x;z;y\n1,234;0,5;a\n2,500;1;b", {}, [1.234, 2.5]),
+        ("x;y\n1,234;a\n2,500;b", {"decimal": "."}, [1234, 2500]),
+        ("x;y\n1,234;a\n1,000,000;b", {"delimiter": ";"}, [1234, 1e6]),
+        ("x;y\n1\u00a0234,5;a\n−2e-1;b", {}, [1234.5, -0.2]),
+        ("x,y\n50%,a\n2.5 %,b", {}, [0.5, 0.025]),
+        ("x,y\n1_2,a\n3_4,b", {"header": True}, ["1_2", "3_4"]),
+        ("x,y\n01,a\n1.0,b", {"categorical": ["x"]}, ["01", "1"]),
+        ("x,y\nNA,a\nEU,b", {"categories": {"x": ["NA", "EU"]}}, ["NA", "EU"]),
+        ("x,y\n?,a\n,b", {"header": True}, [None, None]),
+    ],
+)
+def test_how_a_column_writes_its_values(read, text, settings, expected):
+    assert cells(read(text, **settings).features["x"]) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "rows"),
+    [
+        ("1,2,3,a\n4,5,6,b\n7,8,9,a", ["column_1", "column_2", "column_3"], 3),
+        ("0,1,2\n.5,.2,1\n.1,.3,0", ["0", "1"], 2),
+        ("age,2020,bmi,y\n4,5,6,b\n7,8,9,a", ["age", "2020", "bmi"], 2),
+        ("colour,y\nred,a\nred,b\nblue,a\nred,a", ["colour"], 4),
+        ("red,a\nred,b\nblue,a", ["column_1"], 3),
+    ],
+)
+def test_header_or_not(read, text, names, rows):
+    records = read(text)
+    assert (list(records.features), len(records)) == (names, rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "message"),
+    [
+        ("x,y\n1,a\n2,b\nabout 3,a", {}, r"csv, column 'x', row 4: 'about 3'.*data\.missing"),
+        ("x;y\n7;a\n1,234;b", {}, r"'x', row 3: in '1,234'.*data\.decimal"),
+        ("x;y\n7;a\n1.234;b", {}, r"'x', row 3: in '1.234'.*data\.decimal"),
+        ("x;y\n1.5;a\n2,5;b", {}, r"'x', row 3: '2,5'.*data\.decimal"),
+        ("x,y\n5%,a\n6,b", {}, "row 3.*units"),
+        ("x,y\n1,a\ninf,b", {}, "row 3: 'inf'"),
+        ("1,5;2,5;a\n3,5;4,2;b\n1,5;2,5;a", {}, r"data\.delimiter"),
+        ("x y\n1 a\n2 b", {}, r"only one column.*data\.delimiter"),
+        ("x,z,y\n1,2,a\n3,b\n4,5,a", {}, "row 3 has 2 cells"),
+        ("x,z,y\n1,2,a\n3,4,5,b\n4,5,a", {}, "row 3 has 4 cells"),
+        ('x,z,y\n1,2,a\n3,4,"b\n4,5,a', {}, "row 3: a quote"),
+        ("x,X,y\n1,2,a", {}, "two columns named 'X'"),
+        ("1,two,3,a\n4,5,6,b\n7,8,9,a", {}, r"row 1 could be.*data\.header"),
+        ("400,410,y\n" + "1,2,a\n3,4,b\n" * 10, {}, r"row 1 could be.*data\.header"),
+        (CLEAN.replace("dose,city,sick", "a,b,c"), NAMES, r"looks like a header.*data\.header"),
+        ("1,2\n3,4", NAMES, r"2 columns.*data\.columns"),
+        (CLEAN, {"label": "sik"}, "Is 'sick' meant"),
+        (CLEAN, {"ignore": ["citty"]}, "Is 'city' meant"),
+        (CLEAN.encode("cp1252"), {"encoding": "utf-8"}, r"data\.encoding"),
+        ("", {}, "no rows"),
+        ("x,y\n", {"label": "y"}, "no rows"),
+        ("x,y\n" + "".join(f"1,{k}.5\n" for k in range(1001)), {}, "1,000 classes"),
+        ("x,y\n" + "".join(f"p{k},a\n" for k in range(10_001)), {}, "10,000 categories"),
+        ("x,y\n" + "a" * 501 + ",1", {}, "row 2.*500 characters"),
+        ("1," * 50_001, {"delimiter": ","}, "50,000 columns"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+def test_what_is_doubtful_is_refused_with_its_place_and_remedy(read, text, settings, message):
+    with pytest.raises(InputError, match=message):
+        read(text, **settings)
+
+
+def test_identifiers_and_dates_are_warned_of(read, caplog):
+    rows = [f"{k + 7},p{k},2024-01-0{k % 9 + 1},{k * k % 17},{k % 2}\n" for k in range(40)]
+    with caplog.at_level(logging.WARNING, "robfed"):
+        read("no,name,day,x,y\n" + "".join(rows))
+    assert [message.split("'")[1] for message in caplog.messages] == ["no", "name", "day"]
+
+
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        ("note,CITY,dose\nhello,Zürich,2", None),
+        ("sick,city,dose\n0,Zürich,2", ["0"]),
+        ("2,Zürich", None),
+        ("2,Zürich,1", ["1"]),
+    ],
+)
+def test_rows_for_a_known_model(read, text, label):
+    records = read(text, schema_of(read(CLEAN)), **({"label": "sick"} if "note" in text else {}))
+    assert content(records) == ({"dose": [2], "city": ["Zürich"]}, label)
+
+
+def test_a_known_model_decides_kinds_and_keeps_unlabelled_rows(read):
+    schema = schema_of(read("ward,y\nA,0\nB,1\nA,0\nB,1"))
+    assert content(read("ward,y\n7,\n8,1", schema)) == ({"ward": ["7", "8"]}, [None, "1"])
+
+
+def test_a_file_with_no_header_may_lack_a_label_that_stood_in_the_middle(read):
+    settings = {"label": "column_2", "ignore": ["column_1"]}
+    schema = schema_of(read("901,M,1,2\n902,B,3,4\n903,M,5,6", **settings))
+    for text in ("904,B,7,8", "904,7,8", "7,8"):
+        assert content(read(text, schema, **settings))[0] == {"column_3": [7], "column_4": [8]}
+
+
+def test_a_workbook(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "site.XLSX"
+    rows = [[], ["Doses"], ["dose", "city", "sick"], [1234.5, "Zürich", 1], ["NA", "Málaga", "0"]]
+    for row in [*rows, [], ["-0.25", "Zürich", 1.0]]:
+        book.active.append([None, *row])
+    book.create_sheet("notes").append(["Exported on Monday"])
+    book.save(path)
+    records = read_table(path, TableSettings())
+    assert (content(records), records.numbers.tolist()) == (EXPECTED, [4, 5, 7])
+
+    book["notes"].append([1, 2])
+    book.save(path)
+    with pytest.raises(InputError, match=r"data\.sheet"):
+        read_table(path, TableSettings())
+    assert content(read_table(path, TableSettings(sheet="sheet"))) == EXPECTED
+
+
+def test_parquet_at_a_path_that_looks_like_sql_and_a_pattern(tmp_path):
+    rows = "VALUES (1234.5, 'Zürich', 1), (NULL, 'Málaga', 0), (-0.25, 'Zürich', 1)"
+    duckdb.sql(f"FROM ({rows}) t(dose, city, sick)").write_parquet(str(tmp_path / "plain"))
+    (tmp_path / "year=1").mkdir()
+    path = (tmp_path / "plain").rename(tmp_path / "year=1" / "it's [1]*.parquet")
+    assert content(read_table(path, TableSettings())) == EXPECTED
+
+
+def test_npz_as_columns_and_as_a_matrix(tmp_path):
+    path = tmp_path / "site.npz"
+    np.savez(path, dose=[1234.5, np.nan, -0.25], city=EXPECTED[0]["city"], sick=[1.0, 0.0, 1.0])
+    assert content(read_table(path, TableSettings())) == EXPECTED
+
+    np.savez(path, y=["b", "a"], X=np.arange(8).reshape(2, 2, 2))
+    records = read_table(path, TableSettings())
+    assert records.features.tolist() == [[0, 1, 2, 3], [4, 5, 6, 7]]
+    assert cells(records.labels) == ["b", "a"]
+
+    np.savez(path, X=np.eye(2), y=np.array([{}, {}]))
+    with pytest.raises(InputError, match="never unpickled"):
+        read_table(path, TableSettings())
+
+
+@pytest.mark.parametrize("name", ["a.xlsx", "a.parquet", "a.npz", "a.csv", "a.pkl"])
+def test_a_file_that_is_not_what_its_name_says_is_refused(read, name):
+    with pytest.raises(InputError, match=name):
+        read(np.random.default_rng(0).bytes(2000), name=name)
