@@ -200,9 +200,10 @@ class _Talks:
         found: dict[str, list[str]] = {key: [] for key in keys}
         for key, category in allowed:
             found[key].append(category)
+        lists: dict[str, Sequence[str]] = {**fixed, **found}
         columns = {}
         for name in names:
-            categories = in_order({**fixed, **found}[column_key(name)])
+            categories = in_order(lists[column_key(name)])
             columns[name] = CategoryColumn(name=name, categories=categories)
             if groups := alike(categories):
                 self.warnings.append(

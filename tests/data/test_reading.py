@@ -53,6 +53,7 @@ SAME = {
     "spaces": (CLEAN.replace("\n,", "\nNA,").replace(",", "  "), {"delimiter": " "}),
     "titles": ("Doses, by city\nExported:,,\n\n" + CLEAN, {}),
     "wide title": ("a,b,c\n" + CLEAN, {"skip_rows": 1}),
+    "units": (CLEAN.replace("sick\n", "sick\n[mg/m2],,-\n"), {}),
     "total": (CLEAN + "Total,,2\n", {}),
     "closing delimiters": (CLEAN.replace("\n", ",\n") + ",,,\n", {}),
     "index": (",dose,city,sick\n0,1234.5,Zürich,1\n1,,Málaga,0\n2,-0.25,Zürich,1\n", {}),
@@ -135,6 +136,7 @@ def test_header_or_not(read, text, names, rows):
         ("x;y\n7;a\n1,234;b", {}, r"'x', row 3: in '1,234'.*data\.decimal"),
         ("x;y\n7;a\n1.234;b", {}, r"'x', row 3: in '1.234'.*data\.decimal"),
         ("x;y\n1.5;a\n2,5;b", {}, r"'x', row 3: '2,5'.*data\.decimal"),
+        ("x;y\n1,5;a\n2,5;b", {"decimal": "."}, r"'x', row 2: '1,5'.*data\.decimal"),
         ("x,y\n5%,a\n6,b", {}, "row 3.*units"),
         ("x,y\n1,a\ninf,b", {}, "row 3: 'inf'"),
         ("1,5;2,5;a\n3,5;4,2;b\n1,5;2,5;a", {}, r"data\.delimiter"),
@@ -169,6 +171,17 @@ def test_identifiers_and_dates_are_warned_of(read, caplog):
     with caplog.at_level(logging.WARNING, "robfed"):
         read("no,name,day,x,y\n" + "".join(rows))
     assert [message.split("'")[1] for message in caplog.messages] == ["no", "name", "day"]
+
+
+def test_a_doubtful_last_column_is_not_taken_as_the_label_in_silence(read, caplog):
+    with caplog.at_level(logging.WARNING, "robfed"):
+        read("outcome,ward\n1,a\n0,b")
+    assert "'ward' is taken as the label" in caplog.text
+
+
+def test_a_wide_file_with_decimal_commas(read):
+    text = ";".join(f"gene {k}" for k in range(900)) + ";y\n" + ("0,25;" * 900 + "a\n") * 3
+    assert content(read(text))[0] == {f"gene {k}": [0.25] * 3 for k in range(900)}
 
 
 @pytest.mark.parametrize(

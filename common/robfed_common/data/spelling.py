@@ -32,7 +32,8 @@ def spell(value: object) -> str:
 
 def likeness(text: str) -> str:
     """Equal for spellings that probably mean one thing, such as `>50K`, `>50k` and `>50K.`."""
-    return re.sub(r"(?<=[^\W\d])[ _-](?=\w)", "", text.casefold()).rstrip(".")
+    plain = unicodedata.normalize("NFKC", text).casefold()
+    return re.sub(r"(?<=[^\W\d])[ _-](?=\w)", "", plain).rstrip(".")
 
 
 def alike(values: Iterable[str]) -> list[list[str]]:

@@ -94,9 +94,11 @@ def _delimiter(path: Path, lines: list[str]) -> str:
             ignore_errors = true
         )
     """
+    filled = list(filter(str.strip, lines))
+    enough = max(4, _SAMPLE_BYTES // max(map(len, filled), default=1))
     with TemporaryDirectory() as folder, connect() as database:
         sample = Path(folder, "sample.csv")
-        sample.write_text("".join(filter(str.strip, lines)), encoding="utf-8")
+        sample.write_text("".join(filled[:enough]), encoding="utf-8")
         try:
             [(delimiter,)] = database.execute(query, [literal(sample)]).fetchall()
         except duckdb.Error as error:

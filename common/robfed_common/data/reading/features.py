@@ -17,6 +17,7 @@ from robfed_common.data.reading.numbers import (
     GAPS,
     OTHER_MARK,
     Numbers,
+    looks_numeric,
     number_gaps,
     parse_number,
     parse_numbers,
@@ -173,8 +174,8 @@ class FeatureReader:
 
 def _is_numeric(numbers: Numbers) -> bool:
     """Whether any words are strays: rarer than the numbers, or a few among many different ones."""
-    if not numbers.words:
-        return True
+    if all(map(looks_numeric, numbers.words)):
+        return True  # no words, or only numbers with the other decimal mark
     values = numbers.values[~np.isnan(numbers.values)]
     return len(values) >= numbers.word_count or len(np.unique(values)) > 2 * len(numbers.words)
 

@@ -19,7 +19,9 @@ from robfed_common.errors import InputError
 log = logging.getLogger("robfed")
 
 _HEAD_ROWS = 100
+_WIDE = 1000  # columns, past which a few rows tell as much as many narrow ones
 _BLOCK_CELLS = 2**14  # few enough to stay in the cache while rows are turned into columns
+_UNIT = re.compile(r"[-–—]*|[(\[](\D+\d?)[)\]]")
 _TOTAL = re.compile(
     r"((grand |sub)?totals?|totale|totaal|sum|summe|gesamt|合计|合計|итого) ?:?", re.I
 )
@@ -35,10 +37,10 @@ def gather(
     skip = settings.skip_rows or 0
     filled = (row for row in rows if row[0] > skip and any(map(str.strip, row[1])))
     head = list(islice(filled, 1))
-    check_size(origin, 0, len(head[0][1]) if head else 0)
-    head += islice(filled, _HEAD_ROWS)
     if not head:
         raise InputError(f"{origin} has no rows.")
+    check_size(origin, 0, len(head[0][1]))
+    head += islice(filled, _HEAD_ROWS if len(head[0][1]) < _WIDE else _HEAD_ROWS // 20)
     if delimiter and settings.delimiter is None:
         _check_delimiter(origin, head, delimiter)
     if delimiter and schema is None and usual_width([cells for _, cells in head]) == 1:
@@ -47,6 +49,10 @@ def gather(
             "If its cells were not told apart, set data.delimiter."
         )
     names, start = find_start(origin, head, settings, schema)
+
+    if 0 < start < len(head) and all(map(_UNIT.fullmatch, map(tidy, head[start][1]))):
+        log.warning("%s, row %d is skipped as a row of units.", origin, head[start][0])
+        start += 1
 
     texts = [Text() for _ in names]
     numbers = array("q")

@@ -1,5 +1,6 @@
 """From a table of raw cells to records: which column is the label, and which are features."""
 
+import logging
 from collections.abc import Collection
 from difflib import get_close_matches
 
@@ -15,6 +16,11 @@ from robfed_common.data.records import Categorical, Column, Records
 from robfed_common.data.schema import NumberColumn, Schema
 from robfed_common.data.spelling import column_key, listing, quote, tidy
 from robfed_common.errors import InputError
+
+log = logging.getLogger("robfed")
+
+_LABEL_NAMES = frozenset({"class", "diagnosis", "label", "outcome", "target", "y"})
+_USUAL_CLASSES = 10
 
 # Each column's name and cells, under its key.
 _Columns = dict[str, tuple[str, Cells]]
@@ -79,7 +85,7 @@ def _check_named_columns(table: Table, settings: TableSettings) -> None:
 def _require(table: Table, names: list[str], wanted: Collection[str], source: str) -> None:
     found = {column_key(name): name for name in names}
     if absent := [name for name in wanted if column_key(name) not in found]:
-        close = get_close_matches(column_key(absent[0]), found, n=1)
+        close = get_close_matches(column_key(absent[0]), found, n=1, cutoff=0.75)
         hint = (
             f"Is {quote(found[close[0]])} meant?" if close else "See data.columns and data.header."
         )
@@ -94,7 +100,10 @@ def _training_records(reader: FeatureReader, columns: _Columns) -> Records:
     if len(columns) < 2:
         raise InputError(f"{table.origin} needs a feature and a label. Check data.ignore.")
     label = column_key(settings.label) if settings.label else list(columns)[-1]
-    labels = read_labels(table, *columns.pop(label), settings, None)
+    name, cells = columns.pop(label)
+    labels = read_labels(table, name, cells, settings, None)
+    if settings.label is None:
+        _announce_label(table, name, labels, columns)
     features: dict[str, Column] = {}
     for key in list(columns):
         name, cells = columns.pop(key)
@@ -107,6 +116,18 @@ def _training_records(reader: FeatureReader, columns: _Columns) -> Records:
             f"List some of {listing(largest)} in data.ignore."
         )
     return drop_unlabelled(Records(features, labels, table.numbers, table.origin))
+
+
+def _announce_label(table: Table, name: str, labels: Categorical, others: _Columns) -> None:
+    """Says which column was taken by default, and loudly if it is a doubtful choice."""
+    rival = column_key(name) not in _LABEL_NAMES and not _LABEL_NAMES.isdisjoint(others)
+    doubtful = rival or not 2 <= len(labels.values) <= _USUAL_CLASSES
+    log.log(
+        logging.WARNING if doubtful else logging.INFO,
+        "%s is taken as the label (%s), being the last. To choose another, set data.label.",
+        table.place(name),
+        listing(labels.values, 3),
+    )
 
 
 def _known_records(reader: FeatureReader, columns: _Columns, schema: Schema) -> Records:
