@@ -20,7 +20,7 @@ MANIFEST = "robfed_records"
 MISSING = -1
 
 # What NumPy raises on an archive that is cut short, altered or of another kind.
-DAMAGE = (BadZipFile, EOFError, LookupError, NotImplementedError, TypeError, ValueError, zlib.error)
+DAMAGE = (BadZipFile, EOFError, LookupError, RuntimeError, TypeError, ValueError, zlib.error)
 
 
 @dataclass(frozen=True, eq=False)

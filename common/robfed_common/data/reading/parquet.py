@@ -33,7 +33,7 @@ def read_parquet(path: Path) -> Table:
                     for field, array in zip(batch, arrays.values(), strict=True)
                     if not field[0].startswith("__index_level_")  # pandas' row labels
                 ]
-    except duckdb.Error as error:
+    except (duckdb.Error, RuntimeError, UnicodeError) as error:  # the last two: garbled text
         raise InputError(f"{path} is damaged or is not a Parquet file. Export it again.") from error
     return Table(str(path), columns, counted(rows))
 
