@@ -23,3 +23,9 @@ class DivergedError(RunError):
 
 class ProtocolError(RobfedError):
     """The other side sent something that the protocol does not allow."""
+
+
+class StagedCrashError(RobfedError):
+    """The `crash` fault."""
+
+    exit_status = 70

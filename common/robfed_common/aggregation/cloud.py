@@ -77,8 +77,17 @@ class Cloud:
     weights: Vector
     mixing: Matrix | None = None
 
+    @classmethod
+    def of(cls, vectors: Vectors, weights: Vector | None = None) -> Cloud:
+        weights = np.ones(len(vectors)) if weights is None else weights
+        return cls(Replies(vectors), weights / weights.sum())
+
     def __len__(self) -> int:
         return len(self.weights)
+
+    @property
+    def is_uniform(self) -> bool:
+        return bool((self.weights == self.weights[0]).all())
 
     def mix(self, mixing: Matrix, weights: Vector | None = None) -> Cloud:
         """The cloud of the points `mixing @ self`."""
@@ -114,7 +123,7 @@ class Cloud:
         spreads = np.sort(_squared_distances(gram), axis=1)[:, len(self) // 2]
         centre = int(spreads.argmin())
         if spreads[centre] >= NEARLY_COINCIDENT * gram[centre, centre] or self._repeats(centre):
-            return gram - gram[centre] - gram[:, [centre]] + gram[centre, centre]
+            return np.asarray(gram - gram[centre] - gram[:, [centre]] + gram[centre, centre])
         shifted = (block - block[centre] for _, block in self.blocks(np.float64))
         return np.asarray(sum(block @ block.T for block in shifted))
 

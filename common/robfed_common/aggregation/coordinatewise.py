@@ -19,7 +19,6 @@ def median(cloud: Cloud) -> Combined:
 
 def _average(cloud: Cloud, trim: int, *, median: bool) -> Combined:
     count, dtype = len(cloud), cloud.replies.dtype
-    uniform = bool((cloud.weights == cloud.weights[0]).all())
     factors = np.full(count - 2 * trim, 1 / (count - 2 * trim), dtype)
 
     def votes(columns: Matrix) -> Matrix:
@@ -40,7 +39,7 @@ def _average(cloud: Cloud, trim: int, *, median: bool) -> Combined:
         columns = block.T.copy()
         if span.start == 0:
             sample = columns[:: max(len(columns) // SAMPLED_COORDINATES, 1)].copy()
-        if uniform:
+        if cloud.is_uniform:
             columns.sort(axis=1)
             vector[span] = columns[:, trim : count - trim] @ factors
         else:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from robfed_common.aggregation.cloud import Cloud, Combined, Replies, Vectors
+from robfed_common.aggregation.cloud import Cloud, Combined, Vectors
 from robfed_common.aggregation.rules import AnyRule
 from robfed_common.aggregation.steps import AnyStep
 from robfed_common.aggregation.weights import cap_weights
@@ -51,18 +51,25 @@ class Pipeline(Settings):
         previous: Vector | None = None,
     ) -> Combined:
         """(n, d) -> (d,). The vectors are finite, and are left unchanged."""
+        return self.reduce(Cloud.of(vectors, weights), max_byzantine, random, previous)
 
+    def reduce(
+        self,
+        cloud: Cloud,
+        max_byzantine: int,
+        random: np.random.Generator,
+        previous: Vector | None = None,
+    ) -> Combined:
         def budget(cloud: Cloud) -> int:
             # Binds only past the breakdown point, where it keeps the arithmetic defined.
             return min(max_byzantine, (len(cloud) - 1) // 2)
 
         def capped(cloud: Cloud) -> Cloud:
-            if weights is None or max_byzantine == 0:
+            if max_byzantine == 0 or cloud.is_uniform:
                 return cloud
             return replace(cloud, weights=cap_weights(cloud.weights, max_byzantine))
 
-        shares = np.ones(len(vectors)) if weights is None else weights
-        cloud = capped(Cloud(Replies(vectors), shares / shares.sum()))
+        cloud = capped(cloud)
         for step in self.before:
             # Buckets gather weight, so the cap must hold again after each step.
             cloud = capped(step.apply(cloud, budget(cloud), random))

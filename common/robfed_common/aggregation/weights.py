@@ -17,7 +17,7 @@ def cap_weights(weights: Vector, max_byzantine: int) -> Vector:
         return np.full(count, 1 / count)
     descending = np.sort(weights)[::-1]
     if descending[:max_byzantine].sum() <= allowed:
-        return weights
+        return np.asarray(weights)
     # With the k largest cut to one ceiling, the f largest hold exactly their allowance at this one.
     cut = np.arange(1, count)
     rest = descending[::-1].cumsum()[::-1][1:]

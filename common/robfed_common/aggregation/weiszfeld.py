@@ -40,4 +40,4 @@ def geometric_median(cloud: Cloud) -> Vector:
         change, coefficients = moved - coefficients, moved
         if change @ cloud.centred_gram @ change <= (TOLERANCE * extent) ** 2:
             break
-    return coefficients
+    return np.asarray(coefficients)

@@ -5,14 +5,16 @@ and an attacker's pooled rows.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from robfed_common.arrays import Features, Matrix, Vector, norm
 from robfed_common.data.rows import Rows
+from robfed_common.problems.solvers import Product
 
 
 @dataclass(frozen=True)
@@ -23,7 +25,6 @@ class Setup:
     classes: int
     dtype: np.dtype[np.floating[Any]]
     seed: int = 0
-    options: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Evaluation(Protocol):
@@ -55,7 +56,7 @@ class Problem(ABC):
     """Whether each client keeps an x of its own, which is never sent."""
 
     convexity: float | None = None
-    """A c with `lower` c-strongly convex and `upper` convex in the model. It allows the audit."""
+    """Allows the audit: a c with `lower` c-strongly convex, and `upper` convex and free of x."""
 
     @abstractmethod
     def initial_model(self) -> Vector: ...
@@ -82,27 +83,27 @@ class Problem(ABC):
         """A factor on steps of a private x."""
         return 1.0
 
-    def hessian(self, outer: Vector, model: Vector, train: Rows) -> Callable[[Vector], Vector]:
+    def hessian(self, outer: Vector, model: Vector, train: Rows) -> Product:
         """Multiplies by the Hessian of `lower` in the model. By default, central differences."""
+        return partial(_derivative, lambda y: self.lower(outer, y, train).model_gradient, model)
 
-        def product(direction: Vector) -> Vector:
-            ahead, behind, gap = self._either_side(outer, model, direction, train)
-            return (ahead.model_gradient - behind.model_gradient) / gap
-
-        return product
+    def upper_hessian(self, outer: Vector, model: Vector, validation: Rows) -> Product:
+        return partial(
+            _derivative, lambda y: self.upper(outer, y, validation).model_gradient, model
+        )
 
     def mixed_product(self, outer: Vector, model: Vector, direction: Vector, train: Rows) -> Vector:
         """How the gradient of `lower` in x changes as the model moves along `direction`."""
-        ahead, behind, gap = self._either_side(outer, model, direction, train)
-        return (outer_gradient(ahead, outer) - outer_gradient(behind, outer)) / gap
+        return _derivative(
+            lambda y: outer_gradient(self.lower(outer, y, train), outer), model, direction
+        )
 
-    def _either_side(
-        self, outer: Vector, model: Vector, direction: Vector, train: Rows
-    ) -> tuple[Evaluation, Evaluation, float]:
-        precision = float(np.finfo(model.dtype).eps) ** (1 / 3)
-        step = precision * (1 + norm(model)) / (norm(direction) or 1)
-        ahead, behind = (self.lower(outer, model + s * direction, train) for s in (step, -step))
-        return ahead, behind, 2 * step
+
+def _derivative(function: Callable[[Vector], Vector], point: Vector, direction: Vector) -> Vector:
+    precision = float(np.finfo(point.dtype).eps) ** (1 / 3)
+    step = precision * (1 + norm(point)) / (norm(direction) or 1)
+    change = function(point + step * direction) - function(point - step * direction)
+    return np.asarray(change / (2 * step))
 
 
 def outer_gradient(evaluation: Evaluation, outer: Vector) -> Vector:

@@ -138,7 +138,8 @@ class _MlpPass(Pass):
     def push_forward(self, direction: Vector) -> Matrix:
         first_part, last_part = self.network.split(direction)
         hidden_change = self.slopes * self.first.apply(first_part, self.features)
-        return self.last.apply(last_part, self.hidden.T) + self.last_weights.T @ hidden_change
+        through_hidden: Matrix = self.last_weights.T @ hidden_change
+        return self.last.apply(last_part, self.hidden.T) + through_hidden
 
     def bend(self, cotangent: Matrix, direction: Vector) -> Vector:
         first_part, last_part = self.network.split(direction)

@@ -11,6 +11,7 @@ from robfed_common.data.rows import Rows
 from robfed_common.problems.base import Evaluation, Problem, Setup
 from robfed_common.problems.cross_entropy import CrossEntropy, log_probabilities
 from robfed_common.problems.networks import Network
+from robfed_common.problems.solvers import Product
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Classify(Problem):
     def lower(self, outer: Vector, model: Vector, train: Rows) -> _Penalised:
         return _Penalised(CrossEntropy(self.network, model, train), model, self.l2)
 
-    def hessian(self, outer: Vector, model: Vector, train: Rows) -> Callable[[Vector], Vector]:
+    def hessian(self, outer: Vector, model: Vector, train: Rows) -> Product:
         here = self.lower(outer, model, train)
         return lambda direction: here.fit.hessian_product(direction) + here.ridge * direction
 
@@ -61,6 +62,9 @@ class _Validated(Classify):
 
     def upper(self, outer: Vector, model: Vector, validation: Rows) -> Evaluation:
         return _Penalised(CrossEntropy(self.network, model, validation), model)
+
+    def upper_hessian(self, outer: Vector, model: Vector, validation: Rows) -> Product:
+        return CrossEntropy(self.network, model, validation).hessian_product
 
 
 class CleanLabels(_Validated):

@@ -1,0 +1,37 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+PROTO := proto/robfed_common/wire/v1/federation.proto
+
+.PHONY: run test lint stubs stubs-current
+
+run: $(VENV)/.installed  ## Run the demo
+	$(BIN)/robfed run
+
+test: $(VENV)/.developer  ## Run the quick tests
+	$(BIN)/pytest -q -n 2
+
+lint: $(VENV)/.developer stubs-current
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+stubs: $(VENV)/.developer  ## Regenerate the protobuf stubs
+	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=common --pyi_out=common $(PROTO)
+
+stubs-current: $(VENV)/.developer
+	fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && \
+	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$$fresh --pyi_out=$$fresh $(PROTO) && \
+	diff -r -x __init__.py -x __pycache__ $$fresh/robfed_common/wire/v1 common/robfed_common/wire/v1
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e .
+	touch $@
+
+$(VENV)/.developer: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -q -e '.[dev]'
+	touch $@

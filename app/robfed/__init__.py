@@ -1,0 +1,56 @@
+"""Federated optimisation that keeps working when some participants lie.
+
+The names in `__all__` are the public Python interface. Each is imported on first use, so that the
+command line starts quickly.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from robfed.aggregation import aggregate
+    from robfed.results import Result, load_model
+    from robfed.simulation.running import run
+    from robfed_common.config.run import Config
+    from robfed_common.data.rows import Rows
+    from robfed_common.errors import InputError, RobfedError, RunError
+    from robfed_common.model import Model
+    from robfed_common.problems.base import Problem, Setup, Value
+
+__all__ = [
+    "Config",
+    "InputError",
+    "Model",
+    "Problem",
+    "Result",
+    "RobfedError",
+    "Rows",
+    "RunError",
+    "Setup",
+    "Value",
+    "aggregate",
+    "load_model",
+    "run",
+]
+
+_HOMES = {
+    "robfed.aggregation": ["aggregate"],
+    "robfed.results": ["Result", "load_model"],
+    "robfed.simulation.running": ["run"],
+    "robfed_common.config.run": ["Config"],
+    "robfed_common.data.rows": ["Rows"],
+    "robfed_common.errors": ["InputError", "RobfedError", "RunError"],
+    "robfed_common.model": ["Model"],
+    "robfed_common.problems.base": ["Problem", "Setup", "Value"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _HOMES.items():
+        if name in names:
+            return globals().setdefault(name, getattr(importlib.import_module(module), name))
+    raise AttributeError(f"module 'robfed' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

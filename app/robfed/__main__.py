@@ -1,0 +1,3 @@
+from robfed.cli import main
+
+main()

@@ -1,0 +1,67 @@
+"""The aggregation rules on their own, for use outside a federation."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from robfed_common.aggregation import Pipeline, default_budget
+from robfed_common.arrays import Matrix, Vector, is_usable
+from robfed_common.config.files import validate
+from robfed_common.errors import InputError
+
+Stage = str | Mapping[str, Any]
+
+
+def aggregate(
+    vectors: ArrayLike,
+    rule: Stage,
+    *,
+    max_byzantine: int | None = None,
+    before: Sequence[Stage] = (),
+    weights: ArrayLike | None = None,
+    seed: int | None = None,
+) -> Vector:
+    """(n, d) -> (d,), in float32 for float32 input and in float64 otherwise.
+
+    `rule` and `before` are written as in `[defense]`. `max_byzantine` defaults to ⌊(n − 1)/4⌋. A
+    row that is not finite is dropped and counts against it. `seed` fixes the buckets.
+    """
+    table = {"rule": rule, "before": before}
+    pipeline = validate(Pipeline, table, origin="aggregate", folder=Path())
+    rows = _matrix(vectors)
+    shares = None if weights is None else _weights(weights, len(rows))
+    budget = default_budget(len(rows)) if max_byzantine is None else max_byzantine
+    if budget < 0:
+        raise InputError(f"max_byzantine cannot be {budget}.")
+    if objection := pipeline.objection(len(rows), budget):
+        raise InputError(f"{objection}.")
+
+    usable = [at for at, row in enumerate(rows) if is_usable(row)]
+    dropped = len(rows) - len(usable)
+    if dropped > budget or not usable:
+        raise InputError(f"{dropped} rows are not finite, and max_byzantine is {budget}.")
+    if dropped:
+        rows, shares = rows[usable], None if shares is None else shares[usable]
+    return pipeline.combine(rows, budget - dropped, np.random.default_rng(seed), shares).vector
+
+
+def _matrix(vectors: ArrayLike) -> Matrix:
+    try:
+        rows = np.asarray(vectors)
+        if rows.dtype != np.float32:
+            rows = rows.astype(np.float64, casting="same_kind", copy=False)
+    except (TypeError, ValueError) as error:
+        raise InputError("The vectors must be rows of real numbers, all of one length.") from error
+    if rows.ndim != 2 or not rows.size:
+        raise InputError(f"The vectors have shape {rows.shape}; they must be (clients, size).")
+    return rows
+
+
+def _weights(weights: ArrayLike, count: int) -> Vector:
+    shares = np.asarray(weights, np.float64)
+    if shares.shape != (count,) or not (is_usable(shares) and (shares > 0).all()):
+        raise InputError(f"The weights must be {count} positive numbers, one for each row.")
+    return shares

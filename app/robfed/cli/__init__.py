@@ -1,0 +1,32 @@
+"""The `robfed` command. Each subcommand imports what it needs when it runs, to keep help quick."""
+
+import signal
+import sys
+
+import typer
+
+from robfed.cli import running
+from robfed_common.errors import RobfedError
+
+app = typer.Typer(
+    help="Federated optimisation that keeps working when some participants lie.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.add_typer(running.commands)
+
+
+def main() -> None:
+    # Container runtimes stop a process with SIGTERM; it should checkpoint as on Ctrl-C.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app(prog_name="robfed")
+    except RobfedError as error:
+        print(f"robfed: {error}", file=sys.stderr)
+        sys.exit(error.exit_status)
+    except OSError as error:
+        where = f"{error.filename}: " if error.filename else ""
+        print(f"robfed: {where}{error.strerror or error}.", file=sys.stderr)
+        sys.exit(RobfedError.exit_status)

@@ -1,0 +1,123 @@
+"""Progress and the closing summary, on standard error."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from robfed.results import Result
+from robfed_common.terms import Terms
+from robfed_server.observer import Observer
+
+LINE_SECONDS = 2  # between plain progress lines
+LISTED_CLIENTS = 12
+
+_COUNTERS = ("round", "exchanges", "seconds")
+
+
+class _StandardError(logging.Handler):
+    """Looks the stream up each time, since a live display swaps it. Says a warning only once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._warned: set[str] = set()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if message not in self._warned:
+            print(message, file=sys.stderr, flush=True)
+        if record.levelno >= logging.WARNING and len(self._warned) < 1000:
+            self._warned.add(message)
+
+
+def show_logs(*, membership: bool = True) -> None:
+    """`membership` adds the coordinator's routine events, such as each client's joining."""
+    log = logging.getLogger("robfed")
+    log.handlers = [_StandardError()]
+    log.setLevel(logging.INFO)
+    log.getChild("events").setLevel(logging.INFO if membership else logging.WARNING)
+
+
+class Display(Observer):
+    """A live bar on a terminal, and a line now and then elsewhere."""
+
+    def __init__(self, rounds: int) -> None:
+        console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self.bar = Progress(
+            TextColumn("round"),
+            BarColumn(bar_width=20),
+            MofNCompleteColumn(),
+            TimeElapsedColumn(),
+            TextColumn("{task.description}", markup=False),
+            console=console,
+            transient=True,
+            refresh_per_second=4,
+            disable=not console.is_terminal,
+        )
+        self._task = self.bar.add_task("waiting for clients", total=rounds)
+        self._rounds, self._printed_at = rounds, -float("inf")
+        self.has_begun = False
+
+    def began(self, terms: Terms, description: str) -> None:
+        self.has_begun = True
+        print(description, file=sys.stderr, flush=True)
+
+    def recorded(self, line: dict[str, Any]) -> None:
+        metrics = _figures({name: line[name] for name in line if name not in _COUNTERS})
+        self.bar.update(self._task, completed=line["round"], description=metrics or None)
+        if self.bar.disable and time.monotonic() - self._printed_at >= LINE_SECONDS:
+            self._printed_at = time.monotonic()
+            print(f"round {line['round']}/{self._rounds}  {metrics}", file=sys.stderr, flush=True)
+
+
+@contextmanager
+def watching(rounds: int, folder: Path, *, membership: bool) -> Iterator[Display]:
+    show_logs(membership=membership)
+    display, ended_well = Display(rounds), False
+    try:
+        if not display.bar.disable:
+            display.bar.start()
+        yield display
+        ended_well = True
+    finally:
+        if not display.bar.disable:
+            display.bar.stop()
+        if (ended_well or display.has_begun) and (folder / "summary.json").exists():
+            print("\n".join(closing_lines(Result(folder).summary, folder)), file=sys.stderr)
+
+
+def closing_lines(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
+    converged = ", converged" if summary["converged"] else ""
+    yield (
+        f"\n{summary['status'].capitalize()} after {summary['rounds']} rounds "
+        f"({summary['exchanges']} exchanges, {summary['seconds']:.1f} s{converged})."
+    )
+    if learned := _figures(summary["metrics"]):
+        yield f"Learned:    {learned}"
+    for rows, metrics in summary.get("baselines", {}).items():
+        yield f"Baseline:   {_figures({'accuracy': metrics['accuracy']})} on {rows}"
+    odd = [c for c in summary["clients"] if c["status"] != "ok" or c.get("attack")]
+    for client in odd[:LISTED_CLIENTS]:
+        attack = f" (set to {client['attack']})" if client.get("attack") else ""
+        verdict = f"{client['status']}: {client['reason']}" if client["reason"] else "not noticed"
+        yield f"Client:     {client['name']}{attack} {verdict}"
+    if len(odd) > LISTED_CLIENTS:
+        yield f"            and {len(odd) - LISTED_CLIENTS} more, in summary.json"
+    if not odd:
+        yield f"Clients:    all {len(summary['clients'])} behaved"
+    if summary["short_exchanges"]:
+        yield f"Short:      {summary['short_exchanges']} exchanges closed without some member"
+    yield f"Files:      {folder}"
+    if summary["status"] == "interrupted":
+        yield f"To go on, run the same command with --out {folder} --resume"
+
+
+def _figures(metrics: Mapping[str, float | None]) -> str:
+    shown = ((name, value) for name, value in metrics.items() if value is not None)
+    return "  ".join(f"{name} {value:{'.3f' if value > 0.01 else '.2g'}}" for name, value in shown)

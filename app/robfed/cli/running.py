@@ -1,0 +1,49 @@
+"""`robfed run` and `robfed examples`."""
+
+from typing import Annotated, Literal
+
+import typer
+
+from robfed import examples as built_in
+from robfed.cli.options import Overrides, Resume, RunOut
+from robfed_common.errors import InputError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def run(
+    config: Annotated[
+        str | None, typer.Argument(help="A TOML file or an example's name. Default: the demo.")
+    ] = None,
+    out: RunOut = None,
+    overrides: Overrides = None,
+    transport: Annotated[
+        Literal["grpc", "memory"], typer.Option(help="Client processes, or all in this one.")
+    ] = "grpc",
+    resume: Resume = False,
+) -> None:
+    """Run a whole federation on this machine."""
+    from robfed.cli.display import watching
+    from robfed.configuration import fresh_folder, load_config
+    from robfed.simulation.running import simulate
+
+    if resume and out is None:
+        raise InputError("--resume needs the run's folder. Name it with --out.")
+    folder = out or fresh_folder(config)
+    if resume and config is None and (folder / "config.toml").exists():
+        config = str(folder / "config.toml")
+    settings = load_config(config, overrides or ())
+    with watching(settings.rounds, folder, membership=False) as display:
+        simulate(settings, folder, transport=transport, resume=resume, observers=[display])
+
+
+@commands.command()
+def examples(name: Annotated[str | None, typer.Argument(help="The one to print.")] = None) -> None:
+    """List the built-in examples, or print one to start from."""
+    if name is not None:
+        print(built_in.text(name), end="")
+        return
+    width = max(map(len, built_in.names()))
+    for each in built_in.names():
+        print(f"{each:{width}}  {built_in.purpose(each)}")

@@ -1,0 +1,82 @@
+"""From what the user names (a file, an example, a dict, overrides) to a checked configuration."""
+
+import copy
+import tomllib
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from itertools import count
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from robfed import examples
+from robfed_common.config import files
+from robfed_common.config.run import Config
+from robfed_common.errors import InputError
+
+ConfigSource = str | PathLike[str] | Mapping[str, Any] | Config | None
+
+_PATH_KEYS = ("data.source", "data.test", "data.reference")
+
+
+def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
+    """Each override is `KEY=VALUE`, with a dotted key and a TOML value or a bare word."""
+    table, origin, folder = _read(source)
+    for override in overrides:
+        _override(table, override)
+    return files.validate(Config, table, origin=origin, folder=folder).completed()
+
+
+def fresh_folder(source: ConfigSource) -> Path:
+    """A name under `runs/` that nothing has yet."""
+    name = Path(source).stem if isinstance(source, str | PathLike) else "run"
+    stem = f"runs/{name if source is not None else examples.DEMO}-{datetime.now():%Y%m%d-%H%M%S}"
+    candidates = (Path(stem if n == 1 else f"{stem}-{n}") for n in count(1))
+    return next(path for path in candidates if not path.exists())
+
+
+def _read(source: ConfigSource) -> tuple[dict[str, Any], str, Path]:
+    if isinstance(source, Config):
+        table = source.completed().model_dump(mode="json", exclude_none=True)
+        return table, "configuration", Path()
+    if isinstance(source, Mapping):
+        return copy.deepcopy(dict(source)), "configuration", Path()
+    path = Path(examples.DEMO if source is None else source)
+    if source is None or (not path.is_file() and str(path) in examples.names()):
+        return tomllib.loads(examples.text(str(path))), f"example {path}", Path()
+    if not path.exists() and not path.suffix:
+        raise InputError(f"{path} is neither a file nor an example. `robfed examples` lists them.")
+    return files.read_toml(path), str(path), path.parent
+
+
+def _override(table: dict[str, Any], override: str) -> None:
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not (key and equals):
+        raise InputError(f"Cannot read {override!r}. Write KEY=VALUE, such as rounds=50.")
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except tomllib.TOMLDecodeError:
+        value = text
+    if key in _PATH_KEYS and isinstance(value, str) and Path(value).is_file():
+        value = str(Path(value).absolute())  # typed in a shell, so relative to its folder
+
+    place: Any = table
+    try:
+        *parents, last = key.split(".")
+        for step in parents:
+            child = place[int(step)] if isinstance(place, list) else place.get(step, {})
+            place[_index(place, step)] = {"kind": child} if isinstance(child, str) else child
+            place = place[_index(place, step)]
+        if text:
+            place[_index(place, last)] = value
+        elif isinstance(place, list) or last in place:
+            del place[_index(place, last)]
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot set {key}: the configuration has no such place. "
+            "Lists are numbered from 0, as in clients.byzantine.0.attack."
+        ) from error
+
+
+def _index(place: object, step: str) -> int | str:
+    return int(step) if isinstance(place, list) else step

@@ -1,0 +1,87 @@
+"""A federation's own certificate authority."""
+
+import ipaddress
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Self
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from robfed_common.wire.channel import Identity
+
+VALIDITY = timedelta(days=3650)
+CLOCK_SLACK = timedelta(days=1)
+
+# No client can have this name, since it has a space.
+COORDINATOR = "robfed coordinator"
+
+_PEM = serialization.Encoding.PEM
+
+
+@dataclass(frozen=True)
+class Authority:
+    certificate: x509.Certificate
+    key: ec.EllipticCurvePrivateKey
+
+    @classmethod
+    def create(cls) -> Self:
+        key, name = _new_key(), _subject("robfed authority")
+        draft = _draft(name, name, key).add_extension(x509.BasicConstraints(True, 0), critical=True)
+        return cls(draft.sign(key, hashes.SHA256()), key)
+
+    def issue_client(self, name: str) -> Identity:
+        """Good for dialling only, so no member can pose as the coordinator."""
+        return self._issue(name, [x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])])
+
+    def issue_coordinator(self, hosts: Sequence[str]) -> Identity:
+        """Good for serving under these names, and for the operator's own calls."""
+        uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
+        names = x509.SubjectAlternativeName(map(_host_name, dict.fromkeys(hosts)))
+        return self._issue(COORDINATOR, [x509.ExtendedKeyUsage(uses), names])
+
+    def _issue(self, name: str, extensions: list[x509.ExtensionType]) -> Identity:
+        key = _new_key()
+        draft = _draft(_subject(name), self.certificate.subject, key)
+        for extension in (x509.BasicConstraints(False, None), *extensions):
+            draft = draft.add_extension(extension, critical=False)
+        certificate = draft.sign(self.key, hashes.SHA256()).public_bytes(_PEM)
+        return Identity(self.certificate.public_bytes(_PEM), certificate, _key_bytes(key))
+
+
+def _new_key() -> ec.EllipticCurvePrivateKey:
+    return ec.generate_private_key(ec.SECP256R1())
+
+
+def _key_bytes(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(_PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+
+
+def _subject(name: str) -> x509.Name:
+    return x509.Name([x509.NameAttribute(NameOID.COMMON_NAME, name)])
+
+
+def _host_name(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def _draft(
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey
+) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    return (
+        x509.CertificateBuilder(
+            issuer_name=issuer,
+            subject_name=subject,
+            public_key=key.public_key(),
+            serial_number=x509.random_serial_number(),
+        )
+        .not_valid_before(now - CLOCK_SLACK)
+        .not_valid_after(now + VALIDITY)
+    )

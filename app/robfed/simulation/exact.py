@@ -1,0 +1,98 @@
+"""The honest clients' objectives, worked out centrally and exactly."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from robfed_client.site import Site
+from robfed_common.arrays import Vector, norm
+from robfed_common.metrics import Metrics
+from robfed_common.problems.base import Evaluation, outer_gradient
+
+MAX_ITERATIONS = 2000
+
+
+def minimise(
+    objective: Callable[[Vector], tuple[float, Vector]],
+    start: Vector,
+    tolerance: float,
+    iterations: int = MAX_ITERATIONS,
+) -> Vector:
+    """L-BFGS, until the gradient is no longer than `tolerance`."""
+    from scipy.optimize import minimize
+
+    length = np.inf
+
+    def evaluate(point: Vector) -> tuple[float, Vector]:
+        nonlocal length
+        loss, gradient = objective(point.astype(start.dtype))
+        length = norm(gradient)
+        return loss, gradient.astype(np.float64)
+
+    def stop_when_flat(_: Vector) -> None:
+        if length <= tolerance:
+            raise StopIteration
+
+    options = {"maxiter": iterations, "ftol": 0, "gtol": 0}
+    found = minimize(
+        evaluate, start, jac=True, method="L-BFGS-B", callback=stop_when_flat, options=options
+    )
+    return np.asarray(found.x, start.dtype)
+
+
+class Measures:
+    """Rob-FedBOB's two measures, in float64.
+
+    `violation` is g(x, y) − min g(x, ·), and `grad_norm_sq` is ‖∇h‖² for the penalty h. With no
+    upper level, h is g. Where g is not convex, the minimum is the local one that L-BFGS finds.
+    """
+
+    def __init__(
+        self, sites: Sequence[Site], weights: Vector, penalty: float, tolerance: float
+    ) -> None:
+        self._sites, self._weights = sites, weights / weights.sum()
+        self._problem, self._penalty, self._tolerance = sites[0].terms.problem, penalty, tolerance
+
+    def __call__(self, model: Vector, outers: Sequence[Vector]) -> Metrics:
+        """`outers` is the x that each site sees."""
+        model, outers = model.astype(np.float64), [x.astype(np.float64) for x in outers]
+
+        def lower(point: Vector) -> list[Evaluation]:
+            pairs = zip(self._sites, outers, strict=True)
+            return [self._problem.lower(x, point, site.train) for site, x in pairs]
+
+        with np.errstate(all="ignore"):
+            at_model = lower(model)
+            at_best = lower(minimise(lambda y: self._mean(lower(y)), model, self._tolerance))
+            loss, gradient = self._mean(at_model)
+            squared = norm(gradient) ** 2
+            if self._problem.is_bilevel:
+                squared = self._penalty_gradient_squared(model, outers, at_model, at_best)
+            measures = {"grad_norm_sq": squared, "violation": loss - self._mean(at_best)[0]}
+        return {name: value if np.isfinite(value) else None for name, value in measures.items()}
+
+    def _penalty_gradient_squared(
+        self,
+        model: Vector,
+        outers: Sequence[Vector],
+        at_model: list[Evaluation],
+        at_best: list[Evaluation],
+    ) -> float:
+        upper = [
+            self._problem.upper(x, model, site.validation or site.train)
+            for site, x in zip(self._sites, outers, strict=True)
+        ]
+        in_model = self._mean(upper)[1] + self._penalty * self._mean(at_model)[1]
+        in_outer = []
+        for weight, x, *values in zip(self._weights, outers, upper, at_model, at_best, strict=True):
+            direct, here, best = (outer_gradient(value, x) for value in values)
+            in_outer.append(weight * (direct + self._penalty * (here - best)))
+        whole = (
+            np.concatenate(in_outer) if self._problem.private_outer else np.sum(in_outer, axis=0)
+        )
+        return norm(in_model) ** 2 + norm(whole) ** 2
+
+    def _mean(self, values: list[Evaluation]) -> tuple[float, Vector]:
+        pairs = list(zip(self._weights, values, strict=True))
+        gradient = sum(weight * value.model_gradient for weight, value in pairs)
+        return float(sum(weight * value.loss for weight, value in pairs)), np.asarray(gradient)

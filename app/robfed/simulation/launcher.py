@@ -1,0 +1,87 @@
+"""Starts client processes, starts again any that is killed, and leaves none behind."""
+
+import os
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from robfed_common.errors import InputError, RunError, StagedCrashError
+from robfed_server.transport.listener import GrpcTransport
+
+MAX_RESTARTS = 5
+
+# Clients share the cores already; BLAS threads on top of that make each exchange far slower.
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+
+
+class Launcher:
+    """A context manager. Each of `groups` names the kits that share a process."""
+
+    def __init__(
+        self, kits: Path, groups: Sequence[Sequence[str]], out: Path, transport: GrpcTransport
+    ) -> None:
+        self._kits, self._groups, self._out, self._transport = kits, groups, out, transport
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._lock, self._is_closing = threading.Lock(), False
+
+    def __enter__(self) -> Self:
+        self._keepers = [
+            threading.Thread(target=self._keep, args=[names], daemon=True) for names in self._groups
+        ]
+        for keeper in self._keepers:
+            keeper.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._is_closing = True
+            for process in self._processes.values():
+                process.kill()
+        for keeper in self._keepers:
+            keeper.join()
+
+    def _keep(self, names: Sequence[str]) -> None:
+        log = self._kits / f"{names[0]}.log"
+        for _ in range(MAX_RESTARTS + 1):
+            try:
+                status = self._run(names, log)
+            except OSError as error:
+                self._transport.fail(RunError(f"Cannot start {names[0]}: {error.strerror}."))
+                return
+            if status >= 0 or self._is_closing:
+                break
+        if self._is_closing or status == 0:
+            return
+        if status < 0 or status == StagedCrashError.exit_status:
+            for name in names:
+                self._transport.give_up_on(name)
+            return
+        kind = InputError if status == InputError.exit_status else RunError
+        said = log.read_text(errors="replace").strip()[-4000:]
+        self._transport.fail(kind(f"{names[0]} stopped: {said}"))
+
+    def _run(self, names: Sequence[str], log: Path) -> int:
+        command = [sys.executable, "-P", "-m", "robfed_client", str(self._out)]
+        with self._lock, log.open("wb") as output:
+            if self._is_closing:
+                return 0
+            process = self._processes[names[0]] = subprocess.Popen(
+                [*command, *(str(self._kits / name) for name in names)],
+                stdin=subprocess.PIPE,
+                stdout=output,
+                stderr=output,
+                env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                start_new_session=True,  # Ctrl-C reaches the coordinator alone, which ends the rest
+            )
+        try:
+            return process.wait()
+        finally:
+            with suppress(OSError):
+                assert process.stdin is not None
+                process.stdin.close()

@@ -1,0 +1,81 @@
+"""Deals a source's rows out to simulated sites."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from robfed_common.arrays import Indices, Vector
+from robfed_common.config.data import AnyPartition, Dirichlet, Explicit, Iid
+from robfed_common.data.records import Categorical
+from robfed_common.errors import InputError
+
+
+def deal(
+    partition: AnyPartition,
+    labels: Categorical,
+    sites: int,
+    train: int,
+    validation: int,
+    random: np.random.Generator,
+) -> list[tuple[Indices, Indices]]:
+    """Each site's training and validation rows. Both have about the same class mix."""
+    order = random.permutation(len(labels))
+    sizes, validation_sizes = _equal(train, sites), _equal(validation, sites)
+    if not isinstance(partition, Dirichlet | Explicit):
+        pools = [order[:train], order[train : train + validation]]
+        if not isinstance(partition, Iid):
+            pools = [pool[labels.codes[pool].argsort(kind="stable")] for pool in pools]
+        return list(zip(*(np.array_split(pool, sites) for pool in pools), strict=True))
+
+    deck = _Deck(labels, order)
+    if isinstance(partition, Explicit):
+        counts = _explicit_counts(partition, labels, sites)
+        mixes = counts / counts.sum(axis=1, keepdims=True)
+        hands = [deck.take(wanted) for wanted in counts]
+    else:
+        mixes = random.dirichlet(np.full(len(labels.values), partition.alpha), sites)
+        hands = [deck.draw(mix, size) for mix, size in zip(mixes, sizes, strict=True)]
+    extras = [deck.draw(mix, size) for mix, size in zip(mixes, validation_sizes, strict=True)]
+    return list(zip(hands, extras, strict=True))
+
+
+class _Deck:
+    """The rows not yet dealt, by class."""
+
+    def __init__(self, labels: Categorical, order: Indices) -> None:
+        self._piles = [order[labels.codes[order] == code] for code in range(len(labels.values))]
+
+    def take(self, counts: Sequence[int] | Indices) -> Indices:
+        hand = [pile[:count] for pile, count in zip(self._piles, counts, strict=True)]
+        self._piles = [pile[count:] for pile, count in zip(self._piles, counts, strict=True)]
+        return np.sort(np.concatenate(hand))
+
+    def draw(self, mix: Vector, size: int) -> Indices:
+        """As close to `mix` as the piles allow. What one class lacks, the others make up."""
+        left = np.array([len(pile) for pile in self._piles])
+        counts = np.zeros_like(left)
+        while (missing := size - counts.sum()) > 0:
+            shares = (mix + 1e-9) * (counts < left)
+            edges = np.round(shares.cumsum() / shares.sum() * missing).astype(int)
+            counts = np.minimum(counts + np.diff(edges, prepend=0), left)
+        return self.take(counts)
+
+
+def _equal(total: int, parts: int) -> list[int]:
+    return [total // parts + (part < total % parts) for part in range(parts)]
+
+
+def _explicit_counts(partition: Explicit, labels: Categorical, sites: int) -> Indices:
+    """(sites, classes)."""
+    where = "data.partition.counts"
+    if len(partition.counts) != sites:
+        raise InputError(f"{where} has {len(partition.counts)} entries for {sites} honest clients.")
+    if unknown := {name for site in partition.counts for name in site} - set(labels.values):
+        raise InputError(f"{where} names {min(unknown)!r}; the classes are {list(labels.values)}.")
+    counts = np.array([[site.get(name, 0) for name in labels.values] for site in partition.counts])
+    if not counts.any(axis=1).all():
+        raise InputError(f"{where} gives a client no rows.")
+    for name, wanted, left in zip(labels.values, counts.sum(axis=0), labels.counts(), strict=True):
+        if wanted > left:
+            raise InputError(f"{where} asks for {wanted:,} rows of {name!r}, of {left:,} to share.")
+    return counts

@@ -1,0 +1,120 @@
+"""`robfed run`: a coordinator and all its clients on this machine."""
+
+import shutil
+from collections.abc import Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Literal
+
+from robfed.configuration import ConfigSource, fresh_folder, load_config
+from robfed.deployment.authority import Authority
+from robfed.deployment.kits import client_kits, coordinator_kit, write_identities
+from robfed.hosting import host
+from robfed.results import Result
+from robfed.simulation.cast import Cast
+from robfed.simulation.examiner import Examiner
+from robfed.simulation.launcher import Launcher
+from robfed.simulation.world import World, build_world
+from robfed_client.journal import newest_state
+from robfed_client.member import Member, journal_folder
+from robfed_common.arrays import Arrays
+from robfed_common.config.run import Config
+from robfed_common.errors import InputError
+from robfed_common.wire.channel import Identity, address
+from robfed_server.folder import RunFolder, claim
+from robfed_server.observer import Observer
+from robfed_server.transport.listener import GrpcTransport
+from robfed_server.transport.memory import MemoryTransport
+
+TransportName = Literal["grpc", "memory"]
+
+LOOPBACK = "127.0.0.1"
+
+
+def run(
+    config: ConfigSource = None,
+    *,
+    out: str | PathLike[str] | None = None,
+    transport: TransportName = "grpc",
+    resume: bool = False,
+) -> Result:
+    """Runs a TOML file, a built-in example, a dict or a `Config`; with none, the demo.
+
+    Raises `InputError` for a bad configuration or bad data, and `RunError` when the run fails.
+    """
+    if resume and out is None:
+        raise InputError("To resume a run, name its folder with `out`.")
+    folder = fresh_folder(config) if out is None else Path(out)
+    return simulate(load_config(config), folder, transport=transport, resume=resume)
+
+
+def simulate(
+    config: Config,
+    out: Path,
+    *,
+    transport: TransportName = "grpc",
+    resume: bool = False,
+    observers: Sequence[Observer] = (),
+) -> Result:
+    runners = {"grpc": _over_grpc, "memory": _in_memory}
+    if transport not in runners:
+        raise InputError(f"The transport is 'grpc' or 'memory', not {transport!r}.")
+    cast = Cast.of(config.clients, config.seed)
+    world = build_world(config, cast)
+    with claim(out.absolute(), config, resume=resume, rows=world.digest()) as folder:
+        if not folder.is_finished():
+            runners[transport](config, cast, world, folder, observers)
+        for state in folder.path.glob("clients/*/state"):
+            shutil.rmtree(state)
+            if not any(state.parent.iterdir()):
+                state.parent.rmdir()
+    return Result(out)
+
+
+def _in_memory(
+    config: Config, cast: Cast, world: World, folder: RunFolder, observers: Sequence[Observer]
+) -> None:
+    kits = client_kits(config, cast, world, "memory")
+    members: dict[str, Member] = {}
+    for names in [[name] for name in cast.honest] + [names for _, names in cast.gangs]:
+        member = kits[names[0]].member(folder.path / "clients" / names[0], write_ahead=False)
+        members |= dict.fromkeys(names, member)
+    examiner = Examiner(config, cast, world, lambda name: members[name].private_state())
+    kit = coordinator_kit(config, world, LOOPBACK)
+    host(kit, MemoryTransport(members), folder, [examiner, *observers])
+
+
+def _over_grpc(
+    config: Config, cast: Cast, world: World, folder: RunFolder, observers: Sequence[Observer]
+) -> None:
+    """Mutual TLS under a throw-away authority, so that only our own processes can join."""
+    scratch, clients = folder.path / ".kits", folder.path / "clients"
+
+    def peek(name: str) -> Arrays | None:
+        return newest_state(journal_folder(clients / name, folder.run))
+
+    shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
+    scratch.mkdir(mode=0o700)
+    try:
+        write_identities(scratch, Authority.create(), [LOOPBACK], cast.names)
+        home, kit = scratch / "coordinator", coordinator_kit(config, world, LOOPBACK)
+        plan, identity = kit.settings.plan, Identity.load(home)
+        with GrpcTransport(home, plan, identity, LOOPBACK, folder.event) as transport:
+            followers = {name for _, names in cast.gangs for name in names[1:]}
+            for name, own in client_kits(
+                config, cast, world, address(LOOPBACK, transport.port)
+            ).items():
+                (replace(own, shards={}) if name in followers else own).save(
+                    scratch / "clients" / name
+                )
+            with Launcher(scratch / "clients", _processes(config, cast), clients, transport):
+                host(kit, transport, folder, [Examiner(config, cast, world, peek), *observers])
+    finally:
+        shutil.rmtree(scratch)
+
+
+def _processes(config: Config, cast: Cast) -> list[list[str]]:
+    size = config.clients.per_process
+    honest = [cast.honest[start : start + size] for start in range(0, len(cast.honest), size)]
+    return honest + [names for _, names in cast.gangs]

@@ -1,0 +1,1 @@
+"""A client: its rows, its answers, its private state, and the attacks that can replace them."""

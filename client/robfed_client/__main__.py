@@ -1,0 +1,42 @@
+"""A client process of a local run: `python -m robfed_client OUT KIT...`.
+
+A kit with no rows of its own colludes with the kit before it. The process ends when its standard
+input does, so it cannot outlive the launcher, however that dies.
+"""
+
+import asyncio
+import gc
+import os
+import sys
+import threading
+from pathlib import Path
+
+from robfed_client.connection import Connection, Inbox
+from robfed_client.kit import ROWS_FOLDER, ClientKit, read_settings
+from robfed_common.errors import RobfedError
+from robfed_common.wire.channel import Identity
+
+
+async def attend(out: Path, kits: list[Path]) -> None:
+    inbox, connections = Inbox(), []
+    for kit in kits:
+        settings = read_settings(kit)
+        if (kit / ROWS_FOLDER).exists():
+            member = ClientKit.load(kit, settings).member(out / settings.name)
+        connections.append(Connection(settings, Identity.load(kit), member, inbox))
+    gc.freeze()
+    await asyncio.gather(*(connection.attend() for connection in connections))
+
+
+def follow_launcher() -> None:
+    os.read(sys.stdin.fileno(), 1)
+    os._exit(1)
+
+
+if __name__ == "__main__":
+    threading.Thread(target=follow_launcher, daemon=True).start()
+    try:
+        asyncio.run(attend(Path(sys.argv[1]), [Path(kit) for kit in sys.argv[2:]]))
+    except RobfedError as error:
+        print(error, file=sys.stderr)
+        sys.exit(error.exit_status)

@@ -1,0 +1,47 @@
+"""The adaptive attack: the IPM or ALIE vector that moves the configured rule furthest."""
+
+import numpy as np
+
+from robfed_client.attacks.formulas import deviation
+from robfed_common.aggregation import Pipeline
+from robfed_common.aggregation.cloud import Cloud, Replies
+from robfed_common.arrays import Matrix, Vector, norm
+from robfed_common.randomness import generator
+
+STRENGTHS = (0.3, 1.0, 2.0, 4.0, 10.0, 1000.0)
+REFINEMENTS = 6
+
+
+def most_damaging(honest: Matrix, hostile: int, pipeline: Pipeline, max_byzantine: int) -> Vector:
+    """Searches mean + strength · axis, for strengths of both signs, along the mean and along σ."""
+    mean, count = honest.mean(axis=0), len(honest)
+    # Every candidate cloud is a mix of the same vectors, so one Gram matrix serves them all.
+    axes = mean, deviation(honest)
+    basis = Replies(np.vstack([honest, *axes]))
+    weights = np.full(count + hostile, 1 / (count + hostile))
+
+    def damage(axis: int, strength: float) -> float:
+        mixing = np.zeros((count + hostile, count + 2))
+        mixing[:count, :count] = np.eye(count)
+        mixing[count:, count] = 1
+        mixing[count:, count + axis] += strength
+        # The attacker does not know how the coordinator will draw its buckets.
+        guess = generator(0, "guess")
+        result = pipeline.reduce(Cloud(basis, weights, mixing), max_byzantine, guess)
+        return norm(result.vector - mean)
+
+    def best_along(axis: int, sign: int) -> tuple[float, int, float]:
+        found = {strength: damage(axis, sign * strength) for strength in STRENGTHS}
+        for _ in range(REFINEMENTS):
+            # Damage grows until the rule rejects the vector, so the peak is just past the best.
+            best = max(found, key=found.__getitem__)
+            beyond = min((strength for strength in found if strength > best), default=None)
+            if beyond is None:
+                break
+            between = float(np.sqrt(best * beyond))
+            found[between] = damage(axis, sign * between)
+        best = max(found, key=found.__getitem__)
+        return found[best], axis, sign * best
+
+    _, axis, strength = max(best_along(axis, sign) for axis in (0, 1) for sign in (-1, 1))
+    return np.asarray(mean + strength * axes[axis])

@@ -1,0 +1,124 @@
+"""A client's stream to the coordinator, dialled again for as long as the run may go on."""
+
+import asyncio
+import logging
+import random
+import time
+from typing import Any
+
+import grpc
+
+from robfed_client.kit import ClientSettings
+from robfed_client.member import Member
+from robfed_common.errors import ProtocolError, RunError
+from robfed_common.messages import Briefing, Call, Farewell, FromCoordinator, Hello
+from robfed_common.text import printable
+from robfed_common.wire import codec
+from robfed_common.wire.channel import SERVICE, Identity, open_channel
+
+log = logging.getLogger("robfed")
+
+REDIAL_SECONDS = 0.25
+EXPLAIN_AFTER_SECONDS = 10
+
+_REFUSALS = (
+    grpc.StatusCode.FAILED_PRECONDITION,
+    grpc.StatusCode.PERMISSION_DENIED,
+    grpc.StatusCode.RESOURCE_EXHAUSTED,
+    grpc.StatusCode.UNAUTHENTICATED,
+)
+_LIKELY_CAUSES = (
+    "Check that it is running and reachable, that this kit comes from the same `robfed provision` "
+    "as the coordinator's, and that --insecure is given on both ends or on neither."
+)
+
+
+class Inbox:
+    """Decodes a frame once for all the identities of one process, so that they share a `Call`."""
+
+    def __init__(self) -> None:
+        self._last: tuple[bytes, FromCoordinator] | None = None
+
+    def open(self, frame: bytes) -> FromCoordinator:
+        if self._last is None or self._last[0] != frame:
+            self._last = frame, codec.decode_from_coordinator(frame)
+        return self._last[1]
+
+
+class Connection:
+    def __init__(
+        self, settings: ClientSettings, identity: Identity | None, member: Member, inbox: Inbox
+    ) -> None:
+        self._settings, self._identity = settings, identity
+        self._member, self._inbox = member, inbox
+        self._last_contact, self._explained = time.monotonic(), False
+
+    async def attend(self) -> None:
+        """Returns when the run has finished. Raises when it has failed or cannot be reached."""
+        settings = self._settings
+        async with open_channel(settings.coordinator, self._identity, settings.network) as channel:
+            join: Any = channel.stream_stream(f"/{SERVICE}/Join")
+            farewell = None
+            while farewell is None:
+                stream = join()
+                try:
+                    farewell = await self._converse(stream)
+                except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
+                    pass  # the stream's status says why
+                except ProtocolError as error:
+                    raise RunError(f"The coordinator sent {error}.") from error
+                if farewell is None:
+                    self._weigh_failure(await stream.code(), await stream.details() or "")
+                    await asyncio.sleep(REDIAL_SECONDS)
+        if farewell.failure:
+            raise RunError(f"The coordinator ended the run: {printable(farewell.failure)}")
+
+    async def _converse(self, stream: Any) -> Farewell | None:
+        hello = Hello(self._settings.name, self._member.task.fingerprint())
+        await stream.write(codec.encode_for_coordinator(hello))
+        if dict(await stream.initial_metadata()).get("robfed-admitted") is None:
+            return None
+        log.info("%s joined %s.", self._settings.name, self._settings.coordinator)
+        try:
+            while (frame := await stream.read()) is not grpc.aio.EOF:
+                match self._inbox.open(frame):
+                    case Farewell() as farewell:
+                        return farewell
+                    case Briefing() as briefing:
+                        self._member.brief(briefing)
+                    case Call() as call:
+                        await self._reply(stream, call)
+            return None
+        finally:
+            self._last_contact, self._explained = time.monotonic(), False
+
+    async def _reply(self, stream: Any, call: Call) -> None:
+        delay = self._member.delay(call) + random.uniform(0, self._settings.jitter)
+        if delay == float("inf"):
+            return
+        frame = codec.encode_for_coordinator(self._member.reply(call))
+        if delay:
+            await asyncio.sleep(delay)
+        await stream.write(frame)
+
+    def _weigh_failure(self, code: grpc.StatusCode, details: str) -> None:
+        """Raises unless dialling again may help."""
+        where, network = self._settings.coordinator, self._settings.network
+        waited, details = time.monotonic() - self._last_contact, printable(details)
+        # A stream of ours that a partition cut holds the name until keepalive notices.
+        is_duplicate = code == grpc.StatusCode.ALREADY_EXISTS and waited > 4 * network.keepalive
+        if code in _REFUSALS or is_duplicate:
+            raise RunError(f"The coordinator at {where} refused {self._settings.name}: {details}")
+        if "CERTIFICATE_VERIFY_FAILED" in details or "Hostname Verification" in details:
+            raise RunError(
+                f"The certificate at {where} is not for that name, or is from another federation. "
+                "Dial a name that was given to `robfed provision --host`, with a kit that it made."
+            )
+        if waited > network.reconnect_wait:
+            raise RunError(f"No coordinator at {where} for {waited:.0f} s. {_LIKELY_CAUSES}")
+        if code == grpc.StatusCode.ALREADY_EXISTS and not self._explained:
+            log.warning("Refused for now: %s", details)
+            self._explained = True
+        if waited > EXPLAIN_AFTER_SECONDS and not self._explained:
+            log.warning("Still waiting for the coordinator at %s. %s", where, _LIKELY_CAUSES)
+            self._explained = True

@@ -1,0 +1,99 @@
+"""A client's kit: its settings, its identity and, in experiments, its rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field
+
+from robfed_client.attacks.attacker import Attacker
+from robfed_client.attacks.catalogue import Target
+from robfed_client.conduct import Conduct, Honest
+from robfed_client.member import Member
+from robfed_client.shard import Shard, read_shard
+from robfed_common.config import files
+from robfed_common.config.base import ClientName, FilePath, Natural, NonNegative, Settings, Share
+from robfed_common.config.clients import Byzantine
+from robfed_common.config.operation import Network
+from robfed_common.config.tables import TableSettings
+from robfed_common.config.tasks import AnyTask
+from robfed_common.errors import InputError
+
+SETTINGS_FILE = "client.toml"
+ROWS_FOLDER = "rows"
+
+# An attacker that knows only its own rows takes this many splits of them for honest clients.
+OWN_SPLITS = 5
+
+
+class ClientSettings(Settings):
+    format: Literal[1] = 1
+    name: ClientName
+    coordinator: str
+    seed: Natural
+    file: FilePath | None = None
+    validation: FilePath | None = None
+    held_out_share: Share = 0.0
+    jitter: NonNegative = 0.0
+    data: TableSettings = Field(default_factory=TableSettings)
+    task: AnyTask
+    network: Network = Field(default_factory=Network)
+    attack: Byzantine | None = None
+    target: Target
+
+
+@dataclass(frozen=True)
+class ClientKit:
+    """`shards` holds the client's own shard under its name or, for an attacker, all it knows."""
+
+    settings: ClientSettings
+    shards: Mapping[str, Shard]
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / SETTINGS_FILE).write_text(files.to_toml(self.settings), encoding="utf-8")
+        for name, shard in self.shards.items():
+            shard.save(folder / ROWS_FOLDER / name)
+
+    @classmethod
+    def load(cls, folder: Path, settings: ClientSettings) -> Self:
+        if settings.file is not None:
+            shard = read_shard(
+                settings.file,
+                settings.validation,
+                tables=settings.data,
+                task=settings.task,
+                held_out_share=settings.held_out_share,
+                seed=settings.seed,
+            )
+            return cls(settings, {settings.name: shard})
+        shards = {path.name: Shard.load(path) for path in sorted(folder.glob(f"{ROWS_FOLDER}/*/"))}
+        if not shards:
+            raise InputError(f"The kit {folder} holds no rows. Name this site's file with --data.")
+        return cls(settings, shards)
+
+    def member(self, out: Path, *, write_ahead: bool = True) -> Member:
+        settings = self.settings
+        conduct = self._conduct(out)
+        return Member(conduct, settings.task, settings.seed, out, write_ahead=write_ahead)
+
+    def _conduct(self, out: Path) -> Conduct:
+        settings, own = self.settings, self.shards.get(self.settings.name)
+        if settings.attack is None:
+            if own is None:
+                raise InputError(f"The kit of {settings.name} has no rows of its own. Use --data.")
+            return Honest(settings.name, own, out)
+        known = self.shards
+        if own is not None:
+            known = {f"split {at}": part for at, part in enumerate(own.split(OWN_SPLITS))}
+        return Attacker(settings.attack, known, settings.target, settings.seed)
+
+
+def read_settings(folder: Path) -> ClientSettings:
+    if not (folder / SETTINGS_FILE).is_file():
+        raise InputError(
+            f"{folder} is not a client's kit: it has no {SETTINGS_FILE}. "
+            "`robfed provision` writes one for each client, under clients/."
+        )
+    return files.load(ClientSettings, folder / SETTINGS_FILE)

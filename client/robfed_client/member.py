@@ -1,0 +1,102 @@
+"""A client as the coordinator meets it, whichever transport lies between them."""
+
+import dataclasses
+import math
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from robfed_client.conduct import Conduct
+from robfed_client.journal import Journal
+from robfed_common.arrays import Arrays
+from robfed_common.config.tasks import Task
+from robfed_common.errors import ProtocolError
+from robfed_common.messages import (
+    MAX_CG_ITERATIONS,
+    MAX_LINE_STEPS,
+    Briefing,
+    Call,
+    Describe,
+    Dimensions,
+    Reply,
+    Request,
+)
+from robfed_common.terms import Terms
+
+
+def journal_folder(folder: Path, run: str) -> Path:
+    return folder / "state" / run
+
+
+class Member:
+    """Checks what it is asked, and keeps the private state. `conduct` says what it answers."""
+
+    def __init__(
+        self, conduct: Conduct, task: Task, seed: int, folder: Path, *, write_ahead: bool = True
+    ) -> None:
+        self.task, self._conduct = task, conduct
+        self._seed, self._folder, self._write_ahead = seed, folder, write_ahead
+        self._terms: Terms | None = None
+        self._last: tuple[Call, Reply] | None = None
+
+    def brief(self, briefing: Briefing) -> None:
+        if self._terms is not None and self._terms.briefing == briefing:
+            return
+        if not re.fullmatch(r"[0-9a-f]{8,64}", briefing.run):  # it names a folder
+            raise ProtocolError("a run id that is not hexadecimal")
+        terms = Terms.of(briefing, self.task, self._seed)
+        self._journal = Journal(
+            journal_folder(self._folder, briefing.run),
+            self._conduct.prepare(terms),
+            write_ahead=self._write_ahead,
+        )
+        self._terms = terms
+
+    def reply(self, call: Call) -> Reply:
+        """Colluding identities share one member, which works once for the same `call`."""
+        if self._last is None or self._last[0] is not call:
+            self._last = call, self._work_out(call)
+        return self._last[1]
+
+    def delay(self, call: Call) -> float:
+        return self._conduct.delay(call)
+
+    def flush(self) -> None:
+        self._journal.flush()
+
+    def private_state(self) -> Arrays:
+        return self._journal.before(sys.maxsize)
+
+    def _work_out(self, call: Call) -> Reply:
+        if isinstance(call.request, Describe):
+            return self._conduct.describe()
+        if self._terms is None:
+            raise ProtocolError("a request ahead of the briefing")
+        check_request(call.request, self._terms.dimensions)
+        self._journal.forget_before(call.durable)
+        state = self._journal.before(call.exchange)
+        reply, moved = self._conduct.answer(call, state)
+        if moved is not state:
+            self._journal.record(call.exchange, moved)
+        return reply
+
+
+def check_request(request: Request, dimensions: Dimensions) -> None:
+    """Bounds the size and the work of a request. The coordinator is not trusted either."""
+    lengths = {
+        "outer": (dimensions.outer,),
+        "target": (0, dimensions.model),
+        "steps": range(1, MAX_LINE_STEPS + 1),
+    }
+    for field in dataclasses.fields(request):
+        value = getattr(request, field.name)
+        if isinstance(value, np.ndarray):
+            allowed = lengths.get(field.name, (dimensions.model,))
+            if len(value) not in allowed or (len(value) and value.dtype != dimensions.dtype):
+                raise ProtocolError(f"a {field.name} of {len(value):,} {value.dtype} numbers")
+        elif not (math.isfinite(value) and value >= 0):
+            raise ProtocolError(f"a {field.name} of {value}")
+        elif field.name == "iterations" and value > MAX_CG_ITERATIONS:
+            raise ProtocolError(f"{value:,} iterations, over the limit of {MAX_CG_ITERATIONS:,}")

@@ -1,0 +1,107 @@
+"""The rows that one client holds."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from robfed_common.config.tables import TableSettings
+from robfed_common.config.tasks import CleanLabels, LearnRegularization, Task
+from robfed_common.data.profile import Profile, describe
+from robfed_common.data.records import Records
+from robfed_common.errors import InputError
+from robfed_common.randomness import generator
+
+
+@dataclass(frozen=True)
+class Shard:
+    train: Records
+    validation: Records | None = None
+    held_out: Records | None = None
+
+    def describe(self) -> Profile:
+        return describe(self.train, self.validation, self.held_out)
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        for field in fields(self):
+            if (records := getattr(self, field.name)) is not None:
+                records.save(folder / f"{field.name}.npz")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        others = (folder / "validation.npz", folder / "held_out.npz")
+        train = Records.load(folder / "train.npz")
+        return cls(train, *(Records.load(path) if path.exists() else None for path in others))
+
+    @classmethod
+    def pool(cls, shards: Sequence[Self]) -> Self:
+        def join(parts: list[Records | None]) -> Records | None:
+            present = [part for part in parts if part is not None]
+            return Records.concatenate(present) if present else None
+
+        return cls(
+            Records.concatenate([shard.train for shard in shards]),
+            join([shard.validation for shard in shards]),
+            join([shard.held_out for shard in shards]),
+        )
+
+    def split(self, count: int) -> list["Shard"]:
+        """Deals the rows out like cards."""
+
+        def hand(records: Records | None, seat: int) -> Records | None:
+            if records is None or len(records) < count:
+                return records
+            return records.take(np.arange(seat, len(records), count))
+
+        return [
+            Shard(hand(self.train, seat) or self.train, hand(self.validation, seat), self.held_out)
+            for seat in range(count)
+        ]
+
+
+def read_shard(
+    file: Path,
+    validation_file: Path | None,
+    *,
+    tables: TableSettings,
+    task: Task,
+    held_out_share: float,
+    seed: int,
+) -> Shard:
+    """A site's own files, with some rows held out for testing."""
+    from robfed_common.data.reading import read_table
+
+    random = generator(seed, "held out")
+    train = read_table(file, tables)
+    validation = None if validation_file is None else read_table(validation_file, tables)
+    held_out = None
+    if isinstance(task, CleanLabels):
+        if validation is None:
+            raise InputError(
+                f"clean-labels needs some rows whose labels are known to be right, beside {file}. "
+                "Give the site a `validation` file (with `robfed join`: --validation FILE)."
+            )
+        # Every doubtful row should get a verdict, and test labels should be right.
+        validation, held_out = set_aside(validation, held_out_share, random)
+        return Shard(train, validation, held_out)
+    train, held_out = set_aside(train, held_out_share, random)
+    if isinstance(task, LearnRegularization) and validation is None:
+        train, validation = set_aside(train, 0.5, random)
+    return Shard(train, validation, held_out)
+
+
+def set_aside(
+    records: Records, share: float, random: np.random.Generator
+) -> tuple[Records, Records | None]:
+    """The rest and a stratified `share` of the rows, each in its original order."""
+    count = min(round(share * len(records)), len(records) - 1)
+    if count == 0:
+        return records, None
+    assert records.labels is not None
+    by_class = np.lexsort((random.random(len(records)), records.labels.codes))
+    chosen = np.zeros(len(records), dtype=bool)
+    chosen[by_class[((np.arange(count) + 0.5) * len(records) / count).astype(int)]] = True
+    return records.take(np.flatnonzero(~chosen)), records.take(np.flatnonzero(chosen))

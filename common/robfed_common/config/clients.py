@@ -1,0 +1,94 @@
+"""`[clients]`: who takes part, and who misbehaves."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from robfed_common.config.base import ClientName, Count, FilePath, Natural, NonNegative, Settings
+from robfed_common.messages import Part
+from robfed_common.plugins import FunctionName
+
+MAX_CLIENTS = 10_000
+
+AttackName = Literal[
+    "bit-flip",
+    "label-flip",
+    "ipm",
+    "alie",
+    "mimic",
+    "min-max",
+    "min-sum",
+    "gaussian",
+    "optimized",
+    "impostor",
+    "sleeper",
+    "custom",
+    "nan",
+    "wrong-shape",
+    "oversize",
+    "silent",
+    "slow",
+    "crash",
+]
+
+
+class Byzantine(Settings):
+    """`count` clients that collude in one attack."""
+
+    count: Natural = 1
+    attack: AttackName
+    scale: float | None = None
+    after: Natural | None = None
+    only: tuple[Part, ...] = ()
+    claimed_rows: Natural | None = None
+    function: FunctionName | None = None
+
+    @model_validator(mode="after")
+    def _check_function(self) -> Self:
+        if (self.attack == "custom") != (self.function is not None):
+            raise ValueError('attack = "custom" and function = "module:function" go together')
+        return self
+
+
+class Site(Settings):
+    name: ClientName
+    file: FilePath
+    validation: FilePath | None = None
+
+
+class Clients(Settings):
+    count: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = None
+    sites: tuple[Site, ...] = ()
+    byzantine: tuple[Byzantine, ...] = ()
+    per_process: Count = 1
+    jitter: NonNegative = 0.0
+
+    @property
+    def hostile(self) -> int:
+        return sum(group.count for group in self.byzantine)
+
+    @property
+    def total(self) -> int:
+        return self.count or len(self.sites) + self.hostile
+
+    @property
+    def honest(self) -> int:
+        return self.total - self.hostile
+
+    @model_validator(mode="after")
+    def _check_numbers(self) -> Self:
+        if self.count is None and not self.sites:
+            raise ValueError("give `count`, or a list of `sites`")
+        if self.sites and self.honest != len(self.sites):
+            raise ValueError(
+                f"{len(self.sites)} sites and {self.hostile} hostile clients do not make "
+                f"count = {self.count}; leave `count` out"
+            )
+        if self.honest < 1:
+            raise ValueError(
+                f"{self.hostile} hostile clients leave no honest one among count = {self.count}"
+            )
+        names = [site.name.lower() for site in self.sites]
+        if twice := {name for name in names if names.count(name) > 1}:
+            raise ValueError(f"two sites are named {min(twice)!r}")
+        return self

@@ -1,0 +1,64 @@
+"""`[defense]`: how replies are weighed and combined."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from robfed_common.aggregation import AnyRule, AnyStep, Pipeline
+from robfed_common.aggregation.rules import GeometricMedian, Mean
+from robfed_common.aggregation.steps import AdaptiveClipping, NearestNeighbourMixing
+from robfed_common.config.base import Natural, Settings
+
+Level = Literal["small", "medium", "large"]
+_Unit = Annotated[float, Field(ge=0, le=1)]
+_Row = tuple[Level, Level, Level]
+
+
+class Fuzzy(Settings):
+    """`rules[size][balance]` is the weight. Each variable's three triangles peak at `peaks`."""
+
+    rules: tuple[_Row, _Row, _Row] = (
+        ("small", "small", "medium"),
+        ("small", "medium", "large"),
+        ("medium", "large", "large"),
+    )
+    peaks: tuple[_Unit, _Unit, _Unit] = (0.0, 0.5, 1.0)
+
+    @model_validator(mode="after")
+    def _check_peaks(self) -> Self:
+        if not self.peaks[0] < self.peaks[1] < self.peaks[2]:
+            raise ValueError("peaks must rise, as in [0.0, 0.5, 1.0]")
+        return self
+
+
+class Defense(Settings):
+    max_byzantine: Natural | None = None
+    rule: AnyRule | None = None
+    before: tuple[AnyStep, ...] = ()
+    weighting: Literal["uniform", "size", "fuzzy"] | None = None
+    fuzzy: Fuzzy = Field(default_factory=Fuzzy)
+    allow_breakdown: bool = False
+    seed: Natural | None = None
+
+    @model_validator(mode="after")
+    def _check_steps(self) -> Self:
+        if self.before and self.rule is None:
+            raise ValueError("`before` needs a `rule` to follow it, such as 'geometric-median'")
+        return self
+
+    def pipeline(self, max_byzantine: int) -> Pipeline:
+        """The named rule or, without reference rows, the default one."""
+        if self.rule is not None:
+            return Pipeline(before=self.before, rule=self.rule)
+        if max_byzantine == 0:
+            return Pipeline(rule=Mean())
+        return Pipeline(
+            before=(AdaptiveClipping(), NearestNeighbourMixing()), rule=GeometricMedian()
+        )
+
+    def clients_needed(self, max_byzantine: int, *, has_reference: bool) -> int:
+        if self.allow_breakdown:
+            return 1
+        if has_reference and self.rule is None:
+            return max_byzantine + 1
+        return self.pipeline(max_byzantine).clients_needed(max_byzantine)

@@ -1,0 +1,110 @@
+"""A whole configuration, and the part of it that a coordinator may know."""
+
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from robfed_common.aggregation import default_budget
+from robfed_common.config.algorithms import BILEVEL, SINGLE_LEVEL, AnyAlgorithm, Auto, RobFedBob
+from robfed_common.config.base import Count, Natural, Settings
+from robfed_common.config.clients import Clients
+from robfed_common.config.data import SOURCE_NAMES, Data, Iid
+from robfed_common.config.defense import Defense
+from robfed_common.config.operation import Network, Output
+from robfed_common.config.tables import TableSettings
+from robfed_common.config.tasks import AnyTask, Classify, Custom
+
+# Wide sources, where float32 halves the time and the traffic.
+_SINGLE_PRECISION = ("digits", "mnist", "fashion-mnist", "20news")
+
+
+class Plan(Settings):
+    """What the coordinator is told. It does not say who is hostile."""
+
+    seed: Natural = 0
+    rounds: Count = 200
+    data: TableSettings = Field(default_factory=TableSettings)
+    task: AnyTask = Field(default_factory=Classify)
+    algorithm: AnyAlgorithm = Field(default_factory=Auto)
+    defense: Defense = Field(default_factory=Defense)
+    network: Network = Field(default_factory=Network)
+    output: Output = Field(default_factory=Output)
+
+    @model_validator(mode="after")
+    def _check_levels(self) -> Self:
+        wrong = BILEVEL if isinstance(self.task, Classify) else SINGLE_LEVEL
+        if isinstance(self.algorithm, wrong) and not isinstance(self.task, Custom):
+            raise ValueError(
+                f"algorithm {self.algorithm.kind!r} does not solve task {self.task.kind!r}; "
+                "leave [algorithm] out to get the best one for the task"
+            )
+        return self
+
+    def budget(self, clients: int) -> int:
+        given = self.defense.max_byzantine
+        return default_budget(clients) if given is None else given
+
+    def objection(self, clients: int, *, has_reference: bool) -> str | None:
+        """Why the defence cannot work with this many clients, if it cannot."""
+        budget, quorum = self.budget(clients), self.network.quorum
+        needed = self.defense.clients_needed(budget, has_reference=has_reference)
+        if budget >= clients:
+            return f"defense.max_byzantine must be less than the {clients} clients"
+        if clients < needed:
+            return (
+                f"{self.defense.pipeline(budget).objection(clients, budget)}. "
+                "The default defence with data.reference withstands more; "
+                "defense.allow_breakdown = true runs it regardless"
+            )
+        if quorum is not None and not needed <= quorum <= clients:
+            return f"network.quorum must be between {needed}, which the rule needs, and {clients}"
+        return None
+
+
+class Config(Plan):
+    """An experiment or a deployment, as a TOML file describes it."""
+
+    data: Data = Field(default_factory=Data)
+    clients: Clients
+
+    @model_validator(mode="after")
+    def _check_rows(self) -> Self:
+        data = self.data
+        if (data.source is None) == (not self.clients.sites):
+            raise ValueError("give exactly one of data.source and clients.sites")
+        if data.test is not None and data.test_fraction is not None:
+            raise ValueError("give data.test or data.test_fraction, not both")
+        if data.test is not None and data.source in SOURCE_NAMES:
+            raise ValueError(f"data.test is for your own files, not for {data.source!r}")
+        splits = data.train or data.validation or isinstance(data.reference, int)
+        if self.clients.sites and (splits or not isinstance(data.partition, Iid)):
+            raise ValueError(
+                "data.train, data.validation, data.partition and a number for data.reference "
+                "split a data.source; with clients.sites, give files"
+            )
+        if data.reference is not None and getattr(self.task, "outer", None) == "shared":
+            raise ValueError('data.reference cannot be used with task.outer = "shared"')
+        if problem := self.objection(self.clients.total, has_reference=data.reference is not None):
+            raise ValueError(problem)
+        return self
+
+    def completed(self) -> Self:
+        """With the defaults that depend on other settings written out."""
+        published = isinstance(self.algorithm, RobFedBob)
+        defense = {
+            "max_byzantine": self.budget(self.clients.total),
+            "weighting": self.defense.weighting or ("uniform" if published else "size"),
+        }
+        task: dict[str, Any] = {}
+        if "dtype" not in self.task.model_fields_set and self.data.source in _SINGLE_PRECISION:
+            task["dtype"] = "float32"
+        return self.model_copy(
+            update={
+                "defense": self.defense.model_copy(update=defense),
+                "task": self.task.model_copy(update=task),
+            }
+        )
+
+    def plan(self) -> Plan:
+        known = {key: getattr(self, key) for key in Plan.model_fields}
+        return Plan(**known | {"data": self.data.tables()})

@@ -1,0 +1,1 @@
+"""The protocol as bytes, and the gRPC settings that both ends share."""

@@ -1,0 +1,90 @@
+"""gRPC options and credentials, the same for coordinator, client and operator."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import grpc
+
+from robfed_common.config.operation import Network
+from robfed_common.errors import InputError
+
+SERVICE = "robfed.v1.Federation"
+
+Options = list[tuple[str, int]]
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A kit's three PEM files."""
+
+    authority: bytes
+    certificate: bytes
+    key: bytes
+
+    FILES = ("ca.pem", "cert.pem", "key.pem")
+
+    @classmethod
+    def load(cls, kit: Path) -> Self:
+        try:
+            return cls(*((kit / name).read_bytes() for name in cls.FILES))
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+
+    def save(self, kit: Path) -> None:
+        for name, content in zip(self.FILES, (self.authority, self.certificate), strict=False):
+            (kit / name).write_bytes(content)
+        write_secret(kit / "key.pem", self.key)
+
+    def for_server(self) -> grpc.ServerCredentials:
+        return grpc.ssl_server_credentials(
+            [(self.key, self.certificate)], self.authority, require_client_auth=True
+        )
+
+    def for_channel(self) -> grpc.ChannelCredentials:
+        return grpc.ssl_channel_credentials(self.authority, self.key, self.certificate)
+
+
+def write_secret(path: Path, content: bytes) -> None:
+    path.touch(mode=0o600)
+    path.write_bytes(content)
+
+
+def address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def open_channel(target: str, identity: Identity | None, network: Network) -> grpc.aio.Channel:
+    options = [
+        *_shared_options(network),
+        ("grpc.enable_http_proxy", int(network.use_proxy)),  # else http_proxy captures loopback
+        ("grpc.use_local_subchannel_pool", 1),  # one connection for each identity in a process
+        ("grpc.initial_reconnect_backoff_ms", 200),
+        ("grpc.max_reconnect_backoff_ms", 2000),
+        ("grpc.enable_retries", 0),  # retries would keep a copy of what is sent
+    ]
+    if identity is None:
+        return grpc.aio.insecure_channel(target, options)
+    return grpc.aio.secure_channel(target, identity.for_channel(), options)
+
+
+def server_options(network: Network) -> Options:
+    return [
+        *_shared_options(network),
+        ("grpc.so_reuseport", 0),  # else two coordinators share a port in silence
+        ("grpc.max_concurrent_streams", 1),
+        ("grpc.http2.min_ping_interval_without_data_ms", int(500 * min(network.keepalive, 10))),
+    ]
+
+
+def _shared_options(network: Network) -> Options:
+    interval = int(1000 * network.keepalive)
+    return [
+        ("grpc.max_receive_message_length", network.max_message_mib * 2**20),
+        ("grpc.compression_enabled_algorithms_bitset", 1),  # no compression, so no bombs
+        ("grpc.keepalive_time_ms", interval),
+        ("grpc.keepalive_timeout_ms", 2 * interval),
+        ("grpc.http2.ping_timeout_ms", 2 * interval),
+        ("grpc.http2.max_pings_without_data", 0),
+        ("grpc.keepalive_permit_without_calls", 1),
+    ]

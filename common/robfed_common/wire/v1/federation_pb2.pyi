@@ -1,0 +1,354 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class Precision(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    PRECISION_UNSPECIFIED: _ClassVar[Precision]
+    PRECISION_FLOAT32: _ClassVar[Precision]
+    PRECISION_FLOAT64: _ClassVar[Precision]
+PRECISION_UNSPECIFIED: Precision
+PRECISION_FLOAT32: Precision
+PRECISION_FLOAT64: Precision
+
+class Span(_message.Message):
+    __slots__ = ("start", "length")
+    START_FIELD_NUMBER: _ClassVar[int]
+    LENGTH_FIELD_NUMBER: _ClassVar[int]
+    start: int
+    length: int
+    def __init__(self, start: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
+
+class CoordinatorFrame(_message.Message):
+    __slots__ = ("protocol", "numbers", "precision", "call", "briefing", "farewell")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
+    CALL_FIELD_NUMBER: _ClassVar[int]
+    BRIEFING_FIELD_NUMBER: _ClassVar[int]
+    FAREWELL_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    numbers: bytes
+    precision: Precision
+    call: Call
+    briefing: Briefing
+    farewell: Farewell
+    def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., briefing: _Optional[_Union[Briefing, _Mapping]] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ...) -> None: ...
+
+class ClientFrame(_message.Message):
+    __slots__ = ("protocol", "numbers", "precision", "hello", "answer", "profile", "overflow")
+    PROTOCOL_FIELD_NUMBER: _ClassVar[int]
+    NUMBERS_FIELD_NUMBER: _ClassVar[int]
+    PRECISION_FIELD_NUMBER: _ClassVar[int]
+    HELLO_FIELD_NUMBER: _ClassVar[int]
+    ANSWER_FIELD_NUMBER: _ClassVar[int]
+    PROFILE_FIELD_NUMBER: _ClassVar[int]
+    OVERFLOW_FIELD_NUMBER: _ClassVar[int]
+    protocol: int
+    numbers: bytes
+    precision: Precision
+    hello: Hello
+    answer: Answer
+    profile: Profile
+    overflow: Overflow
+    def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., overflow: _Optional[_Union[Overflow, _Mapping]] = ...) -> None: ...
+
+class Hello(_message.Message):
+    __slots__ = ("name", "task")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    TASK_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    task: str
+    def __init__(self, name: _Optional[str] = ..., task: _Optional[str] = ...) -> None: ...
+
+class Briefing(_message.Message):
+    __slots__ = ("run", "schema", "total_rows", "slots")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_ROWS_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    run: str
+    schema: str
+    total_rows: int
+    slots: _containers.RepeatedCompositeFieldContainer[Slot]
+    def __init__(self, run: _Optional[str] = ..., schema: _Optional[str] = ..., total_rows: _Optional[int] = ..., slots: _Optional[_Iterable[_Union[Slot, _Mapping]]] = ...) -> None: ...
+
+class Slot(_message.Message):
+    __slots__ = ("name", "start")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    START_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    start: int
+    def __init__(self, name: _Optional[str] = ..., start: _Optional[int] = ...) -> None: ...
+
+class Farewell(_message.Message):
+    __slots__ = ("failure",)
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    failure: str
+    def __init__(self, failure: _Optional[str] = ...) -> None: ...
+
+class Call(_message.Message):
+    __slots__ = ("exchange", "durable", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients")
+    EXCHANGE_FIELD_NUMBER: _ClassVar[int]
+    DURABLE_FIELD_NUMBER: _ClassVar[int]
+    DESCRIBE_FIELD_NUMBER: _ClassVar[int]
+    LOWER_GRADIENT_FIELD_NUMBER: _ClassVar[int]
+    UPPER_GRADIENT_FIELD_NUMBER: _ClassVar[int]
+    PENALTY_GRADIENT_FIELD_NUMBER: _ClassVar[int]
+    JOINT_GRADIENTS_FIELD_NUMBER: _ClassVar[int]
+    HESSIAN_PRODUCT_FIELD_NUMBER: _ClassVar[int]
+    IMPLICIT_GRADIENT_FIELD_NUMBER: _ClassVar[int]
+    NEWTON_DIRECTION_FIELD_NUMBER: _ClassVar[int]
+    LINE_SLOPES_FIELD_NUMBER: _ClassVar[int]
+    SMOOTHNESS_FIELD_NUMBER: _ClassVar[int]
+    EVALUATE_FIELD_NUMBER: _ClassVar[int]
+    FINISH_FIELD_NUMBER: _ClassVar[int]
+    SENSITIVITY_FIELD_NUMBER: _ClassVar[int]
+    REFIT_GRADIENTS_FIELD_NUMBER: _ClassVar[int]
+    exchange: int
+    durable: int
+    describe: Describe
+    lower_gradient: LowerGradient
+    upper_gradient: UpperGradient
+    penalty_gradient: PenaltyGradient
+    joint_gradients: JointGradients
+    hessian_product: HessianProduct
+    implicit_gradient: ImplicitGradient
+    newton_direction: NewtonDirection
+    line_slopes: LineSlopes
+    smoothness: Smoothness
+    evaluate: Evaluate
+    finish: Finish
+    sensitivity: Sensitivity
+    refit_gradients: RefitGradients
+    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ...) -> None: ...
+
+class Describe(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class LowerGradient(_message.Message):
+    __slots__ = ("model", "outer")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    OUTER_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    outer: Span
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., outer: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+
+class UpperGradient(_message.Message):
+    __slots__ = ("model", "outer")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    OUTER_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    outer: Span
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., outer: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+
+class PenaltyGradient(_message.Message):
+    __slots__ = ("model", "proxy", "outer", "penalty", "outer_step_size")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    PROXY_FIELD_NUMBER: _ClassVar[int]
+    OUTER_FIELD_NUMBER: _ClassVar[int]
+    PENALTY_FIELD_NUMBER: _ClassVar[int]
+    OUTER_STEP_SIZE_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    proxy: Span
+    outer: Span
+    penalty: float
+    outer_step_size: float
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., proxy: _Optional[_Union[Span, _Mapping]] = ..., outer: _Optional[_Union[Span, _Mapping]] = ..., penalty: _Optional[float] = ..., outer_step_size: _Optional[float] = ...) -> None: ...
+
+class JointGradients(_message.Message):
+    __slots__ = ("model", "proxy", "outer", "penalty", "outer_step_size")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    PROXY_FIELD_NUMBER: _ClassVar[int]
+    OUTER_FIELD_NUMBER: _ClassVar[int]
+    PENALTY_FIELD_NUMBER: _ClassVar[int]
+    OUTER_STEP_SIZE_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    proxy: Span
+    outer: Span
+    penalty: float
+    outer_step_size: float
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., proxy: _Optional[_Union[Span, _Mapping]] = ..., outer: _Optional[_Union[Span, _Mapping]] = ..., penalty: _Optional[float] = ..., outer_step_size: _Optional[float] = ...) -> None: ...
+
+class RefitGradients(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+
+class HessianProduct(_message.Message):
+    __slots__ = ("model", "outer", "direction")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    OUTER_FIELD_NUMBER: _ClassVar[int]
+    DIRECTION_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    outer: Span
+    direction: Span
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., outer: _Optional[_Union[Span, _Mapping]] = ..., direction: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+
+class ImplicitGradient(_message.Message):
+    __slots__ = ("model", "outer", "direction", "outer_step_size")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    OUTER_FIELD_NUMBER: _ClassVar[int]
+    DIRECTION_FIELD_NUMBER: _ClassVar[int]
+    OUTER_STEP_SIZE_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    outer: Span
+    direction: Span
+    outer_step_size: float
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., outer: _Optional[_Union[Span, _Mapping]] = ..., direction: _Optional[_Union[Span, _Mapping]] = ..., outer_step_size: _Optional[float] = ...) -> None: ...
+
+class NewtonDirection(_message.Message):
+    __slots__ = ("model", "target", "damping", "iterations", "tolerance")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    DAMPING_FIELD_NUMBER: _ClassVar[int]
+    ITERATIONS_FIELD_NUMBER: _ClassVar[int]
+    TOLERANCE_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    target: Span
+    damping: float
+    iterations: int
+    tolerance: float
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., target: _Optional[_Union[Span, _Mapping]] = ..., damping: _Optional[float] = ..., iterations: _Optional[int] = ..., tolerance: _Optional[float] = ...) -> None: ...
+
+class LineSlopes(_message.Message):
+    __slots__ = ("model", "direction", "steps")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DIRECTION_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    direction: Span
+    steps: Span
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., direction: _Optional[_Union[Span, _Mapping]] = ..., steps: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+
+class Sensitivity(_message.Message):
+    __slots__ = ("model", "outer", "penalty")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    OUTER_FIELD_NUMBER: _ClassVar[int]
+    PENALTY_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    outer: Span
+    penalty: float
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., outer: _Optional[_Union[Span, _Mapping]] = ..., penalty: _Optional[float] = ...) -> None: ...
+
+class Smoothness(_message.Message):
+    __slots__ = ("model", "outer", "penalty", "scales")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    OUTER_FIELD_NUMBER: _ClassVar[int]
+    PENALTY_FIELD_NUMBER: _ClassVar[int]
+    SCALES_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    outer: Span
+    penalty: float
+    scales: Span
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., outer: _Optional[_Union[Span, _Mapping]] = ..., penalty: _Optional[float] = ..., scales: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+
+class Evaluate(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+
+class Finish(_message.Message):
+    __slots__ = ("model", "outer")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    OUTER_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    outer: Span
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., outer: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+
+class Answer(_message.Message):
+    __slots__ = ("vectors",)
+    VECTORS_FIELD_NUMBER: _ClassVar[int]
+    vectors: _containers.RepeatedCompositeFieldContainer[Span]
+    def __init__(self, vectors: _Optional[_Iterable[_Union[Span, _Mapping]]] = ...) -> None: ...
+
+class Overflow(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Profile(_message.Message):
+    __slots__ = ("rows", "validation_rows", "classes", "class_counts", "width", "columns")
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    VALIDATION_ROWS_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    CLASS_COUNTS_FIELD_NUMBER: _ClassVar[int]
+    WIDTH_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    rows: int
+    validation_rows: int
+    classes: _containers.RepeatedScalarFieldContainer[str]
+    class_counts: _containers.RepeatedScalarFieldContainer[int]
+    width: int
+    columns: _containers.RepeatedCompositeFieldContainer[ColumnProfile]
+    def __init__(self, rows: _Optional[int] = ..., validation_rows: _Optional[int] = ..., classes: _Optional[_Iterable[str]] = ..., class_counts: _Optional[_Iterable[int]] = ..., width: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[ColumnProfile, _Mapping]]] = ...) -> None: ...
+
+class ColumnProfile(_message.Message):
+    __slots__ = ("name", "is_number", "present", "mean", "deviation", "categories")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    IS_NUMBER_FIELD_NUMBER: _ClassVar[int]
+    PRESENT_FIELD_NUMBER: _ClassVar[int]
+    MEAN_FIELD_NUMBER: _ClassVar[int]
+    DEVIATION_FIELD_NUMBER: _ClassVar[int]
+    CATEGORIES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    is_number: bool
+    present: int
+    mean: float
+    deviation: float
+    categories: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., is_number: _Optional[bool] = ..., present: _Optional[int] = ..., mean: _Optional[float] = ..., deviation: _Optional[float] = ..., categories: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class StatusRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ReadmitRequest(_message.Message):
+    __slots__ = ("name",)
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    def __init__(self, name: _Optional[str] = ...) -> None: ...
+
+class Status(_message.Message):
+    __slots__ = ("phase", "round", "rounds", "exchanges", "max_byzantine", "metrics", "clients")
+    class MetricsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    PHASE_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    ROUNDS_FIELD_NUMBER: _ClassVar[int]
+    EXCHANGES_FIELD_NUMBER: _ClassVar[int]
+    MAX_BYZANTINE_FIELD_NUMBER: _ClassVar[int]
+    METRICS_FIELD_NUMBER: _ClassVar[int]
+    CLIENTS_FIELD_NUMBER: _ClassVar[int]
+    phase: str
+    round: int
+    rounds: int
+    exchanges: int
+    max_byzantine: int
+    metrics: _containers.ScalarMap[str, float]
+    clients: _containers.RepeatedCompositeFieldContainer[MemberStatus]
+    def __init__(self, phase: _Optional[str] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., exchanges: _Optional[int] = ..., max_byzantine: _Optional[int] = ..., metrics: _Optional[_Mapping[str, float]] = ..., clients: _Optional[_Iterable[_Union[MemberStatus, _Mapping]]] = ...) -> None: ...
+
+class MemberStatus(_message.Message):
+    __slots__ = ("name", "status", "reason", "connected")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    CONNECTED_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    status: str
+    reason: str
+    connected: bool
+    def __init__(self, name: _Optional[str] = ..., status: _Optional[str] = ..., reason: _Optional[str] = ..., connected: _Optional[bool] = ...) -> None: ...

@@ -1,0 +1,1 @@
+"""The coordinator: algorithms, defences, the run loop, checkpoints and the gRPC service."""

@@ -1,0 +1,1 @@
+"""What stands between the clients' replies and the model."""

@@ -1,0 +1,37 @@
+"""The first exchange of a run: clients describe their data, and the terms are agreed."""
+
+from itertools import accumulate
+
+from robfed_common.config.tasks import MAX_MODEL_SIZE, CleanLabels
+from robfed_common.data.profile import describe
+from robfed_common.errors import InputError
+from robfed_common.messages import Briefing, Slot
+from robfed_server.agreement import agree
+from robfed_server.cohort import Cohort
+from robfed_server.kit import CoordinatorKit
+from robfed_server.ledger import Ledger
+
+
+def negotiate(
+    cohort: Cohort, ledger: Ledger, kit: CoordinatorKit, run: str
+) -> tuple[Briefing, tuple[str, ...]]:
+    """The briefing, and warnings about the data."""
+    plan, profiles = kit.settings.plan, cohort.describe()
+    reference = None if kit.reference is None else describe(kit.reference)
+    budget = ledger.budget
+    if plan.defense.rule is not None and reference is None:
+        budget = min(budget, (len(profiles) - 1) // 2)  # the mean, or a breakdown opted in to
+    agreement = agree(profiles, plan.data, budget, reference)
+    for name, reason in agreement.misfits.items():
+        ledger.exclude(name, reason)
+        del profiles[name]
+    for name, profile in profiles.items():
+        ledger.enter(name, profile, len(agreement.schema.classes))
+
+    *starts, total = accumulate((profile.rows for profile in profiles.values()), initial=0)
+    slots: tuple[Slot, ...] = ()
+    if isinstance(plan.task, CleanLabels) and plan.task.outer == "shared":
+        if total > MAX_MODEL_SIZE:
+            raise InputError(f'{total:,} rows are too many for task.outer = "shared".')
+        slots = tuple(map(Slot, profiles, starts))
+    return Briefing(run, agreement.schema.model_dump_json(), total, slots), agreement.warnings

@@ -1,0 +1,53 @@
+"""The checked replies to one request."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from robfed_common.arrays import Vector
+from robfed_common.messages import Part, Request
+
+Parts = Mapping[Part, Vector]
+
+
+@dataclass(frozen=True)
+class Replies:
+    """`by_client` is in order of name. `reference` is the answer of the coordinator's rows."""
+
+    request: Request
+    exchange: int
+    by_client: Mapping[str, Parts]
+    reference: Parts | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.by_client)
+
+    @property
+    def parts(self) -> list[Part]:
+        return list(next(iter(self.by_client.values())))
+
+    def vectors(self, part: Part) -> list[Vector]:
+        return [parts[part] for parts in self.by_client.values()]
+
+    def without(self, names: Collection[str]) -> Self:
+        kept = {name: parts for name, parts in self.by_client.items() if name not in names}
+        return replace(self, by_client=kept)
+
+    def summed(self, total: Part, factors: Mapping[Part, float]) -> Self:
+        """Replies whose one part, `total`, is each client's weighted sum of its own parts."""
+
+        def add(parts: Parts) -> Parts:
+            limit = float(np.finfo(parts[next(iter(factors))].dtype).max)
+            with np.errstate(over="ignore", invalid="ignore"):
+                vector = np.asarray(sum(factor * parts[part] for part, factor in factors.items()))
+            # Finite parts can overflow together, and rules rely on finite input.
+            return {total: np.nan_to_num(vector, copy=False, posinf=limit, neginf=-limit)}
+
+        return replace(
+            self,
+            by_client={name: add(parts) for name, parts in self.by_client.items()},
+            reference=None if self.reference is None else add(self.reference),
+        )

@@ -1,0 +1,24 @@
+"""Scores, logs and checkpoints, in order, on a thread that the next round does not wait for."""
+
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+
+MAX_BACKLOG = 4  # each job holds on to a model
+
+
+class Scribe:
+    def __init__(self) -> None:
+        self._worker = ThreadPoolExecutor(1, thread_name_prefix="scribe")
+        self._jobs: deque[Future[None]] = deque()
+
+    def later(self, job: Callable[[], None]) -> None:
+        """Raises whatever an earlier job raised."""
+        while self._jobs and (self._jobs[0].done() or len(self._jobs) >= MAX_BACKLOG):
+            self._jobs.popleft().result()
+        self._jobs.append(self._worker.submit(job))
+
+    def finish(self) -> None:
+        self._worker.shutdown()
+        while self._jobs:
+            self._jobs.popleft().result()

@@ -1,0 +1,1 @@
+"""Two ways to reach clients: over gRPC, and in this process."""

@@ -1,0 +1,167 @@
+"""The gRPC transport: a server on an event loop of its own, behind blocking methods.
+
+Status requests, health checks and rejoining clients are served while the algorithm computes.
+"""
+
+import asyncio
+import socket
+import threading
+from collections.abc import Collection, Coroutine, Mapping, Sequence
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+import grpc
+from grpc_health.v1 import health, health_pb2_grpc
+
+from robfed_common.config.run import Plan
+from robfed_common.errors import InputError, RobfedError, RunError
+from robfed_common.messages import Briefing, Call, Farewell
+from robfed_common.wire import codec
+from robfed_common.wire.channel import SERVICE, Identity, address, server_options
+from robfed_server.cohort import QuorumLostError, Summons
+from robfed_server.ledger import Report
+from robfed_server.transport.roster import Roster, fingerprint
+from robfed_server.transport.service import Service
+from robfed_server.transport.switchboard import Switchboard
+
+T = TypeVar("T")
+
+FAREWELL_SECONDS = 3
+FRAME_OVERHEAD = 1024
+
+
+class GrpcTransport:
+    """A context manager. With no `identity` it speaks plain text and believes any name."""
+
+    def __init__(
+        self, kit: Path, plan: Plan, identity: Identity | None, bind: str, report: Report
+    ) -> None:
+        self.port, self._bind = plan.network.port, bind
+        self._network, self._identity, self._roster = plan.network, identity, Roster(kit)
+        self._board = Switchboard(plan.network)
+        operator = None if identity is None else fingerprint(identity.certificate)
+        self.service = Service(self._board, self._roster, plan.task.fingerprint(), operator, report)
+        self._known = self._roster.current()
+
+    def __enter__(self) -> Self:
+        _check_port(self._bind, self.port)
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="grpc", daemon=True)
+        self._thread.start()
+        try:
+            self._wait(self._start())
+        except BaseException:
+            self._stop_loop()
+            raise
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        farewell = None
+        if error is None or (
+            isinstance(error, RobfedError) and not isinstance(error, QuorumLostError)
+        ):
+            farewell = codec.encode_for_client(Farewell("" if error is None else _gist(error)))
+        try:
+            self._wait(self._stop(farewell))
+        finally:
+            self._stop_loop()
+
+    def members(self) -> Collection[str]:
+        members = self._roster.current()
+        if members is not self._known:
+            self._known = members
+            self._loop.call_soon_threadsafe(self._drop_revoked, members)
+        return members.keys()
+
+    def gather(self, names: Sequence[str], quorum: int) -> None:
+        absent = self._wait(self._board.gather(names, quorum))
+        if len(names) - len(absent) < quorum:
+            raise QuorumLostError(
+                f"Only {len(names) - len(absent)} of {len(names)} clients joined, and {quorum} are "
+                f"needed. Missing: {', '.join(absent)}."
+            )
+
+    def brief(self, briefing: Briefing) -> None:
+        self._board.briefing = codec.encode_for_client(briefing)
+
+    def exchange(self, call: Call, summons: Summons) -> Mapping[str, object]:
+        frame = codec.encode_for_client(call)
+        mebibytes = (max(len(frame), summons.reply_bytes) + FRAME_OVERHEAD) // 2**20 + 1
+        if mebibytes > self._network.max_message_mib:
+            raise InputError(
+                f"This model needs messages of {mebibytes} MiB. "
+                "Raise network.max_message_mib to that or more, in every kit."
+            )
+        return self._wait(self._board.hold(call.exchange, frame, summons))
+
+    def secure(self) -> None:
+        """Nothing to do: a client process writes its state down before it replies."""
+
+    def give_up_on(self, name: str) -> None:
+        """For a launcher that knows a client's process to be gone. Safe from any thread."""
+        self._loop.call_soon_threadsafe(self._board.give_up_on, name)
+
+    def fail(self, error: RobfedError) -> None:
+        """Ends the run from outside. Safe from any thread."""
+        self._loop.call_soon_threadsafe(self._board.fail, error)
+
+    async def _start(self) -> None:
+        self._server = grpc.aio.server(options=server_options(self._network))
+        self._server.add_generic_rpc_handlers([self.service.handler()])
+        checks = health.aio.HealthServicer()
+        health_pb2_grpc.add_HealthServicer_to_server(checks, self._server)
+        await checks.set(SERVICE, "SERVING")
+        where = address(self._bind, self.port)
+        try:
+            if self._identity is None:
+                self.port = self._server.add_insecure_port(where)
+            else:
+                self.port = self._server.add_secure_port(where, self._identity.for_server())
+        except RuntimeError as error:
+            raise RunError(f"Cannot listen on {where}. Are the kit's PEM files intact?") from error
+        await self._server.start()
+
+    async def _stop(self, farewell: bytes | None) -> None:
+        await self._board.dismiss(farewell, FAREWELL_SECONDS)
+        await self._server.stop(grace=0.5)
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+
+    def _drop_revoked(self, members: Mapping[str, str]) -> None:
+        for line in list(self._board.lines.values()):
+            if members.get(line.name) != line.credential:
+                line.hang_up()
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            future.cancel()
+            raise
+
+    def _stop_loop(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+
+def _check_port(host: str, port: int) -> None:
+    """gRPC's own failure to bind does not say why."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        reason = str(error.strerror).partition(" (")[0]
+        raise RunError(
+            f"Cannot listen on {address(host, port)}: {reason}. "
+            "Stop what is using it, or choose another port."
+        ) from error
+
+
+def _gist(error: BaseException) -> str:
+    """Details of bad input can name other sites' columns and labels, so they stay here."""
+    return "see the coordinator's log" if isinstance(error, InputError) else str(error)

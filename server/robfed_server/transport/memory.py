@@ -1,0 +1,46 @@
+"""Clients in the coordinator's own process. Time does not pass here: slow is on time."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from typing import Protocol
+
+from robfed_common.errors import StagedCrashError
+from robfed_common.messages import Briefing, Call, Reply
+from robfed_server.cohort import Summons
+
+
+class LocalClient(Protocol):
+    def brief(self, briefing: Briefing) -> None: ...
+    def delay(self, call: Call) -> float: ...
+    def reply(self, call: Call) -> Reply: ...
+    def flush(self) -> None: ...
+
+
+class MemoryTransport:
+    def __init__(self, clients: Mapping[str, LocalClient]) -> None:
+        self._clients = clients
+
+    def members(self) -> Collection[str]:
+        return self._clients.keys()
+
+    def gather(self, names: Sequence[str], quorum: int) -> None:
+        pass
+
+    def brief(self, briefing: Briefing) -> None:
+        for client in self._clients.values():
+            client.brief(briefing)
+
+    def exchange(self, call: Call, summons: Summons) -> Mapping[str, object]:
+        replies = {}
+        for name in summons.names:
+            client = self._clients[name]
+            try:
+                if client.delay(call) < math.inf:
+                    replies[name] = client.reply(call)
+            except StagedCrashError:
+                continue
+        return replies
+
+    def secure(self) -> None:
+        for client in self._clients.values():
+            client.flush()

@@ -1,0 +1,55 @@
+"""Who may join: each member's name, and the SHA-256 of the one certificate that proves it."""
+
+import hashlib
+import logging
+import ssl
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal
+
+from robfed_common.config import files
+from robfed_common.config.base import ClientName, Settings
+from robfed_common.errors import InputError
+from robfed_common.storage import write_text
+
+log = logging.getLogger("robfed")
+
+ROSTER_FILE = "members.toml"
+
+
+class _RosterFile(Settings):
+    format: Literal[1] = 1
+    members: dict[ClientName, str]
+
+
+def fingerprint(certificate: bytes) -> str:
+    return hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate.decode())).hexdigest()
+
+
+def write_roster(kit: Path, members: Mapping[str, str]) -> None:
+    write_text(kit / ROSTER_FILE, files.to_toml(_RosterFile(members=dict(members))))
+
+
+class Roster:
+    """Follows its file, so that members are added and revoked while a run goes on."""
+
+    def __init__(self, kit: Path) -> None:
+        self._path = kit / ROSTER_FILE
+        self._stamp = self._read_stamp()
+        self._members = files.load(_RosterFile, self._path).members
+
+    def current(self) -> Mapping[str, str]:
+        if (stamp := self._read_stamp()) != self._stamp:
+            self._stamp = stamp
+            try:
+                self._members = files.load(_RosterFile, self._path).members
+            except InputError as error:
+                log.warning("%s The members stay as they were.", error)
+        return self._members
+
+    def _read_stamp(self) -> tuple[int, ...]:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return ()
+        return status.st_ino, status.st_mtime_ns, status.st_size
