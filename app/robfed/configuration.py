@@ -54,7 +54,7 @@ def _override(table: dict[str, Any], override: str) -> None:
     if not (key and equals):
         raise InputError(f"Cannot read {override!r}. Write KEY=VALUE, such as rounds=50.")
     try:
-        value = tomllib.loads(f"value = {text}")["value"]
+        value = text if text == "nan" else tomllib.loads(f"value = {text}")["value"]  # a fault
     except tomllib.TOMLDecodeError:
         value = text
     if key in _PATH_KEYS and isinstance(value, str) and Path(value).is_file():
@@ -78,5 +78,5 @@ def _override(table: dict[str, Any], override: str) -> None:
         ) from error
 
 
-def _index(place: object, step: str) -> int | str:
+def _index(place: object, step: str) -> Any:
     return int(step) if isinstance(place, list) else step
