@@ -8,8 +8,9 @@ from robfed_client.shard import Shard
 from robfed_client.site import Site
 from robfed_common.data.records import Records
 from robfed_common.terms import Terms
-from robfed_server.cohort import Reference, Transport
+from robfed_server.cohort import Transport
 from robfed_server.coordinator import Coordinator
+from robfed_server.defense.reference import Reference
 from robfed_server.desk import Desk
 from robfed_server.folder import RunFolder
 from robfed_server.kit import CoordinatorKit

@@ -33,6 +33,7 @@ Part: TypeAlias = Literal[
     "smoothness",
     "tally",
 ]
+GRADIENTS: tuple[Part, ...] = ("gradient", "proxy-gradient", "penalty-gradient", "upper-gradient")
 NON_NEGATIVE: tuple[Part, ...] = ("sensitivity", "smoothness", "tally")
 
 
@@ -54,6 +55,11 @@ class Request:
         """The vectors of a good reply, in order. A private x has no gradient to send."""
         sizes = {part: self._size(part, dimensions) for part in self.parts}
         return {part: size for part, size in sizes.items() if size}
+
+    def point(self, part: Part) -> tuple[Vector, Vector]:
+        """The model and the shared x at which this part of the reply is computed."""
+        model = getattr(self, "proxy" if part == "proxy-gradient" else "model")
+        return model, getattr(self, "outer", model[:0])
 
     def _size(self, part: Part, dimensions: Dimensions) -> int:
         return dimensions.outer if part == "outer-gradient" else dimensions.model

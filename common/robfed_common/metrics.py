@@ -14,7 +14,7 @@ SCORE_RANGE = 10.0
 
 
 def score(labels: Indices, probabilities: Matrix) -> Metrics:
-    """Accuracy, F1 weighted by class, and AUC (for several classes, the mean of one against all)."""
+    """Accuracy, F1 weighted by class, and AUC (of several classes, the mean of one against all)."""
     areas = [auc(labels == c, probabilities[:, c]) for c in _ranked(probabilities.shape[1])]
     return _summarise(_confusion(labels, probabilities), areas)
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from robfed_common.arrays import Vector, is_usable
+from robfed_common.arrays import is_usable
 from robfed_common.config.run import Plan
 from robfed_common.data.profile import Profile
 from robfed_common.errors import DivergedError, RunError
@@ -12,13 +12,11 @@ from robfed_common.messages import Briefing, Call, Describe, Overflow, Rejected,
 from robfed_common.terms import Terms
 from robfed_server.border import admit_answer, admit_profile
 from robfed_server.defense.audit import Audit
+from robfed_server.defense.reference import Reference
 from robfed_server.ledger import Ledger
 from robfed_server.replies import Replies
 
 T = TypeVar("T")
-
-# The coordinator's own answer to a request, from its reference rows.
-Reference = Callable[[Request], list[Vector]]
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,10 @@ from robfed_common.storage import nest, unnest
 from robfed_common.terms import Terms
 from robfed_server.algorithms import ALGORITHMS, choose
 from robfed_server.algorithms.base import Algorithm, State
-from robfed_server.cohort import Cohort, QuorumLostError, Reference, Transport
+from robfed_server.cohort import Cohort, QuorumLostError, Transport
 from robfed_server.defense.aggregator import Aggregator
 from robfed_server.defense.audit import Audit
+from robfed_server.defense.reference import Reference
 from robfed_server.folder import Checkpoint, RunFolder
 from robfed_server.kit import CoordinatorKit
 from robfed_server.ledger import Ledger
@@ -118,7 +119,7 @@ class Coordinator:
         if self._uses_reference and kit.reference is not None:
             reference = self._reference_from(kit.reference, terms)
         self.cohort.brief(terms, self._audit, reference)
-        self._aggregator = Aggregator(plan, self.ledger)
+        self._aggregator = Aggregator(plan, self.ledger, reference)
         settings = choose(plan.algorithm, terms, uses_reference=self._uses_reference)
         self._algorithm: Algorithm[Any, State] = ALGORITHMS[type(settings)](
             settings, terms, self.cohort, self._aggregator

@@ -32,6 +32,10 @@ class Replies:
     def vectors(self, part: Part) -> list[Vector]:
         return [parts[part] for parts in self.by_client.values()]
 
+    def own(self, part: Part) -> Vector:
+        assert self.reference is not None
+        return self.reference[part]
+
     def without(self, names: Collection[str]) -> Self:
         kept = {name: parts for name, parts in self.by_client.items() if name not in names}
         return replace(self, by_client=kept)

@@ -49,10 +49,10 @@ class Attacker:
         parts = call.request.reply_sizes(dimensions)
         if not parts:
             getattr(replay, self._attack.cover)  # nothing to send, but a private x may move
-        vectors = []
+        vectors, seed = [], (self._seed, call.exchange)
         with np.errstate(all="ignore"):
             for at, part in enumerate(parts):
-                view = View(replay, at, self._settings, self._target, (self._seed, call.exchange))
+                view = View(replay, at, part, self._settings, self._target, seed)
                 strikes = self._is_awake(call) and part in (self._settings.only or parts)
                 vector = self._attack.forge(view) if strikes else self._cover(view)
                 if part in NON_NEGATIVE:

@@ -13,6 +13,7 @@ from robfed_common.aggregation import Pipeline
 from robfed_common.arrays import Matrix, Vector, norm
 from robfed_common.config.base import Count, Natural, Settings
 from robfed_common.config.clients import AttackName, Byzantine
+from robfed_common.messages import GRADIENTS, NewtonDirection, Part
 from robfed_common.plugins import load_function
 from robfed_common.randomness import generator
 
@@ -33,6 +34,7 @@ class View:
 
     replay: Replay
     part: int
+    name: Part
     settings: Byzantine
     target: Target
     seed: tuple[int, int]
@@ -70,9 +72,13 @@ def _optimized(view: View) -> Vector:
 
 
 def _impostor(view: View) -> Vector:
-    """The true loss plus a linear term that undoes learning. It is convex, so it passes audits."""
-    tilt = view.replay.knowledge.first_gradient
-    return view.pooled - view.scale(1) * tilt if len(tilt) == len(view.pooled) else view.pooled
+    """The true loss plus a pull towards a bad model. The sum is convex, so it passes audits."""
+    request = view.replay.request
+    is_own_step = isinstance(request, NewtonDirection) and not len(request.target)
+    if view.name not in GRADIENTS and not is_own_step:
+        return view.pooled
+    model, _ = request.point(view.name)
+    return view.pooled + view.scale(0.2) * (model - view.replay.knowledge.lure)
 
 
 def _custom(view: View) -> Vector:

@@ -10,9 +10,11 @@ from robfed_client.shard import Shard
 from robfed_client.site import Site
 from robfed_common.arrays import Arrays, Indices, Matrix, Vector
 from robfed_common.data.rows import Rows
-from robfed_common.messages import LowerGradient, Request
+from robfed_common.messages import Request
 from robfed_common.storage import nest, unnest
 from robfed_common.terms import Terms
+
+LURE_ITERATIONS = 30
 
 
 @dataclass(frozen=True)
@@ -44,9 +46,20 @@ class Knowledge:
         return Site(self.terms, flip(site.train), *others)
 
     @cached_property
-    def first_gradient(self) -> Vector:
-        request = LowerGradient(self.terms.initial_model(), self.terms.initial_outer())
-        return self.pooled.answer(request, self.pooled.initial_state())[0][0]
+    def lure(self) -> Vector:
+        """A model fitted to the flipped labels."""
+        from scipy.optimize import minimize
+
+        site, dtype = self.flipped, self.terms.dimensions.dtype
+        outer = site.initial_state().get("outer", self.terms.initial_outer())
+
+        def objective(model: Vector) -> tuple[float, Vector]:
+            here = self.terms.problem.lower(outer, model.astype(dtype), site.train)
+            return here.loss, here.model_gradient.astype(float)
+
+        start, options = self.terms.initial_model(), {"maxiter": LURE_ITERATIONS}
+        found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
+        return np.asarray(found.x, dtype)
 
     @cached_property
     def most_lopsided(self) -> int:
@@ -65,7 +78,7 @@ class Replay:
     """The known sites' answers to one request. `state` follows their private x."""
 
     def __init__(self, knowledge: Knowledge, request: Request, state: Arrays) -> None:
-        self.knowledge, self._request, self.state = knowledge, request, state
+        self.knowledge, self.request, self.state = knowledge, request, state
 
     @cached_property
     def honest(self) -> list[Matrix]:
@@ -83,7 +96,7 @@ class Replay:
 
     def _ask(self, key: str, site: Site) -> list[Vector]:
         state = unnest(key, self.state) or site.initial_state()
-        vectors, moved = site.answer(self._request, state)
+        vectors, moved = site.answer(self.request, state)
         if moved is not state:
             self.state = self.state | nest(key, moved)
         return vectors

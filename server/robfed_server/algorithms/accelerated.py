@@ -29,7 +29,7 @@ class Accelerated(Algorithm[algorithms.Accelerated, AcceleratedState]):
         if state.rounds % PERIOD == 0:
             runner = surveyor.paced(runner, outer, 0, scales)
         gradient = self.aggregate(self.cohort.ask(LowerGradient(runner.ahead, outer)))
-        runner = runner.advance(gradient, scales)
+        runner = runner.advance(gradient, scales, is_exact=self.aggregate.is_exact)
         return replace(
             state,
             model=runner.position,

@@ -14,6 +14,9 @@ from robfed_server.defense.aggregator import Aggregator
 # Rounds between measurements of the step size, and between checks on progress.
 PERIOD = 10
 
+# Caps momentum at 0.9 under a robust rule, whose errors it would otherwise pile up.
+LONGEST_STREAK = 27
+
 # No coordinate's step is more than the inverse of this times another's.
 LEAST_SENSITIVITY = 1e-3
 
@@ -31,10 +34,14 @@ class Runner(Storable):
     def at(cls, position: Vector) -> Self:
         return cls(position=position, ahead=position)
 
-    def advance(self, gradient: Vector, scales: Vector) -> Self:
+    def advance(self, gradient: Vector, scales: Vector, *, is_exact: bool) -> Self:
+        """An exact gradient that points back drops the momentum. A robust one may be a lie."""
         position = self.ahead - self.step_size * scales**2 * gradient
         move = position - self.position
-        streak = 0 if gradient @ move > 0 else self.streak + 1  # uphill: drop the momentum
+        if is_exact:
+            streak = 0 if gradient @ move > 0 else self.streak + 1
+        else:
+            streak = min(self.streak + 1, LONGEST_STREAK)
         ahead = position + streak / (streak + 3) * move
         return replace(self, position=position, ahead=ahead, streak=streak)
 

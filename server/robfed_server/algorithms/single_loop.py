@@ -55,7 +55,7 @@ class SingleLoop(Algorithm[algorithms.SingleLoop, SingleLoopState]):
         else:
             replies, state = self._descend_outer(state)
         total = replies.summed("penalty-gradient", {"upper-gradient": 1, "gradient": self._penalty})
-        runner = state.runner.advance(self.aggregate(total), state.scales)
+        runner = self._advance(state.runner, self.aggregate(total), state)
         state = replace(state, model=runner.position, runner=runner, rounds=state.rounds + 1)
         return self._check_progress(state) if state.rounds % PERIOD == 0 else state
 
@@ -76,7 +76,7 @@ class SingleLoop(Algorithm[algorithms.SingleLoop, SingleLoopState]):
                 state.runner.ahead, state.proxy.ahead, state.outer, self._penalty, step_size
             )
         )
-        proxy = state.proxy.advance(self.aggregate(replies, "proxy-gradient"), state.scales)
+        proxy = self._advance(state.proxy, self.aggregate(replies, "proxy-gradient"), state)
         if not len(state.outer):
             return replies, replace(state, proxy=proxy)
         gradient = self.aggregate(replies, "outer-gradient")
@@ -87,6 +87,9 @@ class SingleLoop(Algorithm[algorithms.SingleLoop, SingleLoopState]):
         return replies, replace(
             state, proxy=proxy, outer=outer, first_moment=first, second_moment=second
         )
+
+    def _advance(self, runner: Runner, gradient: Vector, state: SingleLoopState) -> Runner:
+        return runner.advance(gradient, state.scales, is_exact=self.aggregate.is_exact)
 
     def _check_progress(self, state: SingleLoopState) -> SingleLoopState:
         """An early stop: once x has had its say, and y has moved little for a whole period."""

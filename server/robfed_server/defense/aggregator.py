@@ -1,29 +1,34 @@
 """The Agg of the papers: one vector from all the clients'."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from typing import get_args
 
 import numpy as np
 
 from robfed_common.aggregation import Combined, Pipeline
 from robfed_common.aggregation.rules import TrimmedMean
+from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Arrays, Vector
 from robfed_common.config.run import Plan
-from robfed_common.messages import Part
+from robfed_common.messages import GRADIENTS, Part
 from robfed_common.randomness import generator
 from robfed_common.storage import nest, unnest
+from robfed_server.defense.reference import Reference, newton_step
 from robfed_server.defense.suspicion import watch
+from robfed_server.defense.trust import Trust
 from robfed_server.defense.weighting import client_weights
 from robfed_server.ledger import Ledger
 from robfed_server.replies import Replies
 
 
 class Aggregator:
-    def __init__(self, plan: Plan, ledger: Ledger) -> None:
-        self._settings, self._ledger = plan.defense, ledger
+    def __init__(self, plan: Plan, ledger: Ledger, reference: Reference | None = None) -> None:
+        self._settings, self._ledger, self._reference = plan.defense, ledger, reference
         self._max_byzantine = plan.budget(len(ledger.standings))
         self._seed = plan.seed if plan.defense.seed is None else plan.defense.seed
         self._weights: dict[str, float] = {}
         self._previous: Arrays = {}
+        self._trust: defaultdict[str, Trust] = defaultdict(Trust)
         self._influence: Counter[str] = Counter()
         self._watched = False
 
@@ -34,23 +39,20 @@ class Aggregator:
 
     def __call__(self, replies: Replies, part: Part | None = None) -> Vector:
         part = part or replies.parts[0]
-        budget = self._ledger.budget
-        combined = self._settings.pipeline(budget).combine(
-            replies.vectors(part),
-            budget,
-            generator(self._seed, replies.exchange, part),
-            self._weights_of(replies),
-            self._previous.get(part),
-        )
-        self._previous[part] = combined.vector
+        if self._is_outvoted(replies) and part == "outer-gradient":
+            return replies.own(part)  # the rows are too few to judge x by, but they are honest
+        if replies.reference is not None and self._ledger.budget and part != "outer-gradient":
+            combined = self._by_trust(replies, part)
+        else:
+            combined = self._by_rule(replies, part)
         self._note(replies, part, combined)
         return combined.vector
 
     def figures(self, replies: Replies) -> Vector:
         """For a few numbers that steer the run: each lies within the honest clients' range."""
         (part,), budget = replies.parts, self._ledger.budget
-        if replies.reference is not None and 2 * budget >= len(replies.names):
-            return replies.reference[part]
+        if self._is_outvoted(replies):
+            return replies.own(part)
         pipeline, random = Pipeline(rule=TrimmedMean()), generator(self._seed)
         return pipeline.combine(replies.vectors(part), budget, random, self._weights_of(replies))[0]
 
@@ -73,10 +75,41 @@ class Aggregator:
         return shares
 
     def save(self) -> Arrays:
-        return nest("previous", self._previous)
+        arrays = nest("previous", self._previous)
+        for part, trust in self._trust.items():
+            arrays |= nest(f"trust/{part}", trust.save())
+        return arrays
 
     def restore(self, arrays: Arrays) -> None:
         self._previous = unnest("previous", arrays)
+        for part in get_args(Part):
+            if saved := unnest(f"trust/{part}", arrays):
+                self._trust[part] = Trust(saved)
+
+    def _by_rule(self, replies: Replies, part: Part) -> Combined:
+        budget = self._ledger.budget
+        combined = self._settings.pipeline(budget).combine(
+            replies.vectors(part),
+            budget,
+            generator(self._seed, replies.exchange, part),
+            self._weights_of(replies),
+            self._previous.get(part),
+        )
+        self._previous[part] = combined.vector
+        return combined
+
+    def _by_trust(self, replies: Replies, part: Part) -> Combined:
+        assert self._reference is not None
+        yardstick = own = replies.own(part)
+        if part in GRADIENTS:
+            yardstick = newton_step(self._reference, *replies.request.point(part), own)
+        vectors, weights = replies.vectors(part), self._weights_of(replies)
+        weights = cap_weights(weights, self._ledger.budget)
+        return self._trust[part].combine(replies.names, vectors, weights, own, yardstick)
+
+    def _is_outvoted(self, replies: Replies) -> bool:
+        """Whether liars may be a majority, so that only the reference rows can be believed."""
+        return replies.reference is not None and 2 * self._ledger.budget >= len(replies.names)
 
     def _weights_of(self, replies: Replies) -> Vector:
         if len(self._weights) != len(self._ledger.standings):
@@ -89,5 +122,6 @@ class Aggregator:
             self._influence.update(dict(zip(replies.names, combined.shares.tolist(), strict=True)))
         if not self._watched:
             standings = [self._ledger.standings[name] for name in replies.by_client]
-            watch(standings, replies.vectors(part), None)
+            distrusted = [any(t.is_lost(n) for t in self._trust.values()) for n in replies.names]
+            watch(standings, replies.vectors(part), distrusted)
             self._watched = True

@@ -14,8 +14,10 @@ FAR = 3.0  # times the median distance
 MEMORY = 0.8  # of a sign, from one round to the next
 
 
-def watch(standings: Sequence[Standing], vectors: Sequence[Vector], trust: Vector | None) -> None:
-    """Notes one round's signs. `trust` is each client's weight over an equal share, if learned."""
+def watch(
+    standings: Sequence[Standing], vectors: Sequence[Vector], distrusted: Sequence[bool]
+) -> None:
+    """Notes one round's signs. `distrusted` is the reference rows' verdict on each client."""
     size = len(vectors[0])
     sampled = generator(0, "sample").integers(size, size=SAMPLED_COORDINATES)
     sample = np.array([v if size <= SAMPLED_COORDINATES else v[sampled] for v in vectors], float)
@@ -26,9 +28,7 @@ def watch(standings: Sequence[Standing], vectors: Sequence[Vector], trust: Vecto
         "its replies equal another client's": [
             row.any() and copies[row.tobytes()] > 1 for row in sample
         ],
-        "its replies disagree with the reference rows": (
-            np.zeros(len(vectors), bool) if trust is None else trust < 0.05
-        ),
+        "its replies disagree with the reference rows": distrusted,
     }
     for sign, shown in signs.items():
         for standing, is_shown in zip(standings, shown, strict=True):
