@@ -13,7 +13,7 @@ from robfed_client.conduct import Conduct, Honest
 from robfed_client.member import Member
 from robfed_client.shard import Shard, read_shard
 from robfed_common.config import files
-from robfed_common.config.base import ClientName, FilePath, Natural, NonNegative, Settings, Share
+from robfed_common.config.base import ClientName, Natural, NonNegative, Settings, Share
 from robfed_common.config.clients import Byzantine
 from robfed_common.config.operation import Network
 from robfed_common.config.tables import TableSettings
@@ -28,12 +28,12 @@ OWN_SPLITS = 5
 
 
 class ClientSettings(Settings):
+    """Written by whoever provisions the federation, so it names no file of the site's."""
+
     format: Literal[1] = 1
     name: ClientName
     coordinator: str
     seed: Natural
-    file: FilePath | None = None
-    validation: FilePath | None = None
     held_out_share: Share = 0.0
     jitter: NonNegative = 0.0
     data: TableSettings = Field(default_factory=TableSettings)
@@ -58,20 +58,22 @@ class ClientKit:
 
     @classmethod
     def load(cls, folder: Path, settings: ClientSettings) -> Self:
-        if settings.file is not None:
-            shard = read_shard(
-                settings.file,
-                settings.validation,
-                tables=settings.data,
-                task=settings.task,
-                held_out_share=settings.held_out_share,
-                seed=settings.seed,
-            )
-            return cls(settings, {settings.name: shard})
         shards = {path.name: Shard.load(path) for path in sorted(folder.glob(f"{ROWS_FOLDER}/*/"))}
         if not shards:
             raise InputError(f"The kit {folder} holds no rows. Name this site's file with --data.")
         return cls(settings, shards)
+
+    @classmethod
+    def with_files(cls, settings: ClientSettings, file: Path, validation: Path | None) -> Self:
+        shard = read_shard(
+            file,
+            validation,
+            tables=settings.data,
+            task=settings.task,
+            held_out_share=settings.held_out_share,
+            seed=settings.seed,
+        )
+        return cls(settings, {settings.name: shard})
 
     def member(self, out: Path, *, write_ahead: bool = True) -> Member:
         settings = self.settings
@@ -96,4 +98,4 @@ def read_settings(folder: Path) -> ClientSettings:
             f"{folder} is not a client's kit: it has no {SETTINGS_FILE}. "
             "`robfed provision` writes one for each client, under clients/."
         )
-    return files.load(ClientSettings, folder / SETTINGS_FILE)
+    return files.load_versioned(ClientSettings, folder / SETTINGS_FILE)

@@ -11,6 +11,7 @@ from robfed_common.data.records import Records
 from robfed_common.errors import InputError
 
 SETTINGS_FILE = "coordinator.toml"
+ROWS_FOLDER = "rows"
 
 
 class CoordinatorSettings(Settings):
@@ -19,6 +20,7 @@ class CoordinatorSettings(Settings):
     format: Literal[1] = 1
     host: str
     ask_clients: bool = False
+    rows: tuple[Literal["test", "reference"], ...] = ()
     plan: Plan
 
 
@@ -29,16 +31,20 @@ class CoordinatorKit:
     reference: Records | None = None
 
     def save(self, folder: Path) -> None:
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / SETTINGS_FILE).write_text(files.to_toml(self.settings), encoding="utf-8")
-        for name, records in (("test", self.test), ("reference", self.reference)):
-            if records is not None:
-                records.save(folder / f"{name}.npz")
+        both = {"test": self.test, "reference": self.reference}
+        held = {name: records for name, records in both.items() if records is not None}
+        settings = self.settings.model_copy(update={"rows": tuple(held)})
+        (folder / ROWS_FOLDER).mkdir(parents=True, exist_ok=True)
+        (folder / SETTINGS_FILE).write_text(files.to_toml(settings), encoding="utf-8")
+        for name, records in held.items():
+            records.save(folder / ROWS_FOLDER / f"{name}.npz")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        paths = folder / "test.npz", folder / "reference.npz"
-        return cls(read_settings(folder), *(Records.load(p) if p.exists() else None for p in paths))
+        """A kit that has lost its reference rows is refused: it would defend less, in silence."""
+        settings = read_settings(folder)
+        held = {name: Records.load(folder / ROWS_FOLDER / f"{name}.npz") for name in settings.rows}
+        return cls(settings, **held)
 
 
 def read_settings(folder: Path) -> CoordinatorSettings:
@@ -47,4 +53,4 @@ def read_settings(folder: Path) -> CoordinatorSettings:
             f"{folder} is not a coordinator's kit: it has no {SETTINGS_FILE}. "
             "`robfed provision` writes one, as coordinator/."
         )
-    return files.load(CoordinatorSettings, folder / SETTINGS_FILE)
+    return files.load_versioned(CoordinatorSettings, folder / SETTINGS_FILE)

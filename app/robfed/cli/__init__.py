@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from robfed.cli import research, running
+from robfed.cli import deploying, research, running
 from robfed_common.errors import RobfedError
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.add_typer(running.commands)
+app.add_typer(deploying.commands)
 app.add_typer(research.commands)
 
 

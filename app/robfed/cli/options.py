@@ -16,3 +16,11 @@ RunOut = Annotated[
     typer.Option("--out", metavar="DIR", help="The run's folder. Default: under runs/."),
 ]
 Resume = Annotated[bool, typer.Option("--resume", help="Continue the run in --out.")]
+Dial = Annotated[
+    str | None,
+    typer.Option("--coordinator", metavar="HOST:PORT", help="Dial this, not the kit's address."),
+]
+Insecure = Annotated[
+    bool,
+    typer.Option("--insecure", help="Plain text with no proof of names. Both ends must agree."),
+]

@@ -4,6 +4,7 @@ import ipaddress
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Self
 
 from cryptography import x509
@@ -11,7 +12,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
-from robfed_common.wire.channel import Identity
+from robfed_common.errors import InputError
+from robfed_common.wire.channel import Identity, write_secret
 
 VALIDITY = timedelta(days=3650)
 CLOCK_SLACK = timedelta(days=1)
@@ -32,6 +34,23 @@ class Authority:
         key, name = _new_key(), _subject("robfed authority")
         draft = _draft(name, name, key).add_extension(x509.BasicConstraints(True, 0), critical=True)
         return cls(draft.sign(key, hashes.SHA256()), key)
+
+    def save(self, folder: Path) -> None:
+        (folder / "ca.pem").write_bytes(self.certificate.public_bytes(_PEM))
+        write_secret(folder / "ca-key.pem", _key_bytes(self.key))
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        try:
+            certificate = x509.load_pem_x509_certificate((folder / "ca.pem").read_bytes())
+            key = serialization.load_pem_private_key((folder / "ca-key.pem").read_bytes(), None)
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"Cannot read the authority's ca.pem and ca-key.pem in {folder}. "
+                "Restore them from a copy."
+            ) from error
+        assert isinstance(key, ec.EllipticCurvePrivateKey)
+        return cls(certificate, key)
 
     def issue_client(self, name: str) -> Identity:
         """Good for dialling only, so no member can pose as the coordinator."""

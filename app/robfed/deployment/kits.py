@@ -8,6 +8,7 @@ from robfed.simulation.cast import Cast
 from robfed.simulation.world import World
 from robfed_client.attacks.catalogue import Target
 from robfed_client.kit import ClientKit, ClientSettings
+from robfed_common.config.clients import Byzantine
 from robfed_common.config.run import Config
 from robfed_server.kit import CoordinatorKit, CoordinatorSettings
 from robfed_server.transport.roster import fingerprint, write_roster
@@ -20,29 +21,36 @@ def coordinator_kit(config: Config, world: World, host: str) -> CoordinatorKit:
 
 def client_kits(config: Config, cast: Cast, world: World, coordinator: str) -> dict[str, ClientKit]:
     """An honest client gets its own shard, if the world has it. An attacker gets them all."""
-    clients, attacks, data = config.clients.total, cast.attacks, config.data.tables()
-    budget = config.budget(clients)
-    target = Target(clients=clients, max_byzantine=budget, pipeline=config.defense.pipeline(budget))
+    attacks = cast.attacks
 
     def kit(name: str) -> ClientKit:
-        settings = ClientSettings(
-            name=name,
-            coordinator=coordinator,
-            seed=config.seed,
-            held_out_share=_held_out(config),
-            jitter=config.clients.jitter,
-            data=data,
-            task=config.task,
-            network=config.network,
-            attack=attacks.get(name),
-            target=target,
-        )
+        settings = client_settings(config, name, coordinator, attacks.get(name))
         known = {
             key: shard for key, shard in world.shards.items() if name in attacks or key == name
         }
         return ClientKit(settings, dict(sorted(known.items())))
 
     return {name: kit(name) for name in cast.names}
+
+
+def client_settings(
+    config: Config, name: str, coordinator: str, attack: Byzantine | None = None
+) -> ClientSettings:
+    clients = config.clients.total
+    budget = config.budget(clients)
+    pipeline = config.defense.pipeline(budget)
+    return ClientSettings(
+        name=name,
+        coordinator=coordinator,
+        seed=config.seed,
+        held_out_share=_held_out(config),
+        jitter=config.clients.jitter,
+        data=config.data.tables(),
+        task=config.task,
+        network=config.network,
+        attack=attack,
+        target=Target(clients=clients, max_byzantine=budget, pipeline=pipeline),
+    )
 
 
 def write_identities(
@@ -53,7 +61,7 @@ def write_identities(
     folders = {out / "clients" / name: identity for name, identity in identities.items()}
     folders[out / "coordinator"] = authority.issue_coordinator(hosts)
     for folder, identity in folders.items():
-        folder.mkdir(parents=True)
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         identity.save(folder)
     roster = {name: fingerprint(identity.certificate) for name, identity in identities.items()}
     write_roster(out / "coordinator", roster)

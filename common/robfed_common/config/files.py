@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from robfed_common.config.base import Settings
 from robfed_common.errors import InputError
+from robfed_common.storage import check_format
 
 S = TypeVar("S", bound=Settings)
 
@@ -33,6 +34,13 @@ def to_toml(settings: Settings) -> str:
 
 def load(kind: type[S], path: Path) -> S:
     return validate(kind, read_toml(path), origin=str(path), folder=path.parent)
+
+
+def load_versioned(kind: type[S], path: Path) -> S:
+    """A file from a later release is refused as such, not for the keys that it has gained."""
+    table = read_toml(path)
+    check_format(path, table.get("format"), kind.model_fields["format"].default)
+    return validate(kind, table, origin=str(path), folder=path.parent)
 
 
 def validate(kind: type[S], table: Mapping[str, Any], *, origin: str, folder: Path) -> S:

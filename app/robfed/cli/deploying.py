@@ -1,0 +1,111 @@
+"""`robfed provision`, `serve` and `join`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from robfed.cli.options import Dial, Insecure, Overrides, Resume, RunOut
+from robfed_common.errors import InputError
+
+commands = typer.Typer()
+
+
+@commands.command()
+def provision(
+    config: Annotated[str, typer.Argument(help="A TOML file or an example's name.")],
+    hosts: Annotated[
+        list[str],
+        typer.Option(
+            "--host",
+            metavar="NAME",
+            help="The DNS name or IP address that clients dial. Repeat it to allow others too.",
+        ),
+    ],
+    out: Annotated[Path, typer.Option(metavar="DIR", help="A new folder for the kits.")],
+    port: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, max=65535, help="Default: network.port, or 7443."),
+    ] = None,
+    overrides: Overrides = None,
+) -> None:
+    """Write a kit for the coordinator and for each client."""
+    from robfed.configuration import load_config
+    from robfed.deployment import provisioning
+
+    settings = load_config(config, overrides or ())
+    names = provisioning.provision(settings, hosts, port, out)
+    data = " --data FILE" if settings.clients.sites else ""
+    print(
+        f"Wrote kits for the coordinator and {len(names)} clients. Give each machine its own.\n"
+        f"  robfed serve {out / 'coordinator'}\n"
+        f"  robfed join {out / 'clients' / names[0]}{data}\n"
+        f"Keep {out / 'authority'} to yourself: it can admit new members.",
+        file=sys.stderr,
+    )
+
+
+@commands.command()
+def serve(
+    kit: Annotated[Path, typer.Argument(help="The coordinator's kit.")],
+    out: RunOut = None,
+    resume: Resume = False,
+    bind: Annotated[
+        str | None,
+        typer.Option(metavar="IP", help="Where to listen. Default: wherever clients can dial."),
+    ] = None,
+    insecure: Insecure = False,
+) -> None:
+    """Run the coordinator of a provisioned federation."""
+    from robfed.cli.display import watching
+    from robfed.configuration import fresh_folder
+    from robfed.deployment import serving
+    from robfed_server.kit import read_settings
+
+    if resume and out is None:
+        raise InputError("--resume needs the run's folder. Name it with --out.")
+    folder = out or fresh_folder("federation")
+    with watching(read_settings(kit).plan.rounds, folder, membership=True) as display:
+        serving.serve(kit, folder, resume=resume, bind=bind, insecure=insecure, observers=[display])
+
+
+@commands.command()
+def join(
+    kit: Annotated[Path, typer.Argument(help="This client's kit.")],
+    data: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="This site's rows. Default: the kit's.")
+    ] = None,
+    validation: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Rows whose labels are known to be right.")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="For private state and labels.csv. Default: the kit."),
+    ] = None,
+    attack: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Misbehave, to test the defence.")
+    ] = None,
+    scale: Annotated[float | None, typer.Option(help="The attack's strength.")] = None,
+    factory: Annotated[
+        str | None, typer.Option(metavar="MODULE:FUNCTION", help="The code of a custom task.")
+    ] = None,
+    coordinator: Dial = None,
+    insecure: Insecure = False,
+) -> None:
+    """Run one client of a provisioned federation."""
+    from robfed.cli.display import show_logs
+    from robfed.deployment import joining
+    from robfed_common.wire.channel import Identity
+
+    show_logs()
+    own = joining.open_kit(
+        kit,
+        data=data,
+        validation=validation,
+        attack=attack,
+        scale=scale,
+        factory=factory,
+        coordinator=coordinator,
+    )
+    joining.join(own, None if insecure else Identity.load(kit), out or kit)

@@ -1,0 +1,107 @@
+"""`robfed join`: one client, on its own machine.
+
+Someone else wrote the kit, so the only code that is loaded, and the only files that are read
+outside the kit, are those that this site's operator names.
+"""
+
+import asyncio
+import logging
+from datetime import datetime
+from pathlib import Path
+
+from threadpoolctl import threadpool_limits
+
+from robfed.deployment.addresses import checked_address
+from robfed_client.connection import Connection, Inbox
+from robfed_client.kit import ClientKit, ClientSettings, read_settings
+from robfed_common.config import files
+from robfed_common.config.clients import Byzantine
+from robfed_common.config.tasks import Custom, Task
+from robfed_common.errors import InputError
+from robfed_common.plugins import load_function
+from robfed_common.text import printable
+from robfed_common.wire.channel import Identity
+
+log = logging.getLogger("robfed")
+
+
+def open_kit(
+    home: Path,
+    *,
+    data: Path | None = None,
+    validation: Path | None = None,
+    attack: str | None = None,
+    scale: float | None = None,
+    factory: str | None = None,
+    coordinator: str | None = None,
+) -> ClientKit:
+    """The kit, as its operator amends it."""
+    if validation is not None and data is None:
+        raise InputError("--validation goes with --data.")
+    settings = read_settings(home)
+    amendments = {
+        "coordinator": checked_address(coordinator or settings.coordinator),
+        "task": _task(settings.task, factory),
+        "attack": _attack(settings, attack, scale),
+    }
+    settings = settings.model_copy(update=amendments)
+    if data is None:
+        return ClientKit.load(home, settings)
+    return ClientKit.with_files(settings, data, validation)
+
+
+def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
+    """Returns when the run has finished. `out` gets the private state and this site's results."""
+    settings, labels = kit.settings, out / "labels.csv"
+    out.mkdir(parents=True, exist_ok=True)
+    if labels.exists():
+        written = datetime.fromtimestamp(labels.stat().st_mtime)
+        earlier = labels.rename(out / f"labels-{written:%Y%m%d-%H%M%S-%f}.csv")
+        log.info("The labels of an earlier run are now in %s.", earlier)
+    log.info(
+        "%s dials %s (%s)%s.",
+        settings.name,
+        settings.coordinator,
+        "PLAIN TEXT" if identity is None else "mutual TLS",
+        f" to attack it with {settings.attack.attack}" if settings.attack else "",
+    )
+    # More threads would change the order of sums, and with it the last bits of the model.
+    with threadpool_limits(1):
+        asyncio.run(Connection(settings, identity, kit.member(out), Inbox()).attend())
+    log.info("The run has finished.%s", f" See {labels}." if labels.exists() else "")
+
+
+def _task(task: Task, factory: str | None) -> Task:
+    if not isinstance(task, Custom):
+        if factory is not None:
+            raise InputError('--factory is for kits with task.kind = "custom".')
+        return task
+    if factory is None:
+        raise InputError(_consent(task.factory, "--factory"))
+    table = task.model_dump() | {"factory": factory}
+    named = files.validate(Custom, table, origin="--factory", folder=Path())
+    load_function(named.factory)  # a typing error should not wait for the other members
+    return named
+
+
+def _attack(settings: ClientSettings, name: str | None, scale: float | None) -> Byzantine | None:
+    table = {} if settings.attack is None else settings.attack.model_dump(exclude_none=True)
+    if name is not None:
+        kind = {"attack": "custom", "function": name} if ":" in name else {"attack": name}
+        is_same = kind["attack"] == table.get("attack")
+        table = (table if is_same else {"count": table.get("count", 1)}) | kind
+    elif "function" in table:
+        raise InputError(_consent(table["function"], "--attack"))
+    if scale is not None:
+        if not table:
+            raise InputError("--scale goes with --attack.")
+        table["scale"] = scale
+    return files.validate(Byzantine, table, origin="--attack", folder=Path()) if table else None
+
+
+def _consent(function: str, flag: str) -> str:
+    function = printable(function)
+    return (
+        f"This kit asks to run the code {function}, and a client runs only what you name. "
+        f"Read it, then add {flag} {function} or name your own copy."
+    )
