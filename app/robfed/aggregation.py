@@ -14,6 +14,8 @@ from robfed_common.errors import InputError
 
 Stage = str | Mapping[str, Any]
 
+_UNSEEDED = np.random.default_rng()  # seeding takes as long as a small mean
+
 
 def aggregate(
     vectors: ArrayLike,
@@ -39,13 +41,15 @@ def aggregate(
     if objection := pipeline.objection(len(rows), budget):
         raise InputError(f"{objection}.")
 
-    usable = [at for at, row in enumerate(rows) if is_usable(row)]
-    dropped = len(rows) - len(usable)
-    if dropped > budget or not usable:
-        raise InputError(f"{dropped} rows are not finite, and max_byzantine is {budget}.")
-    if dropped:
+    if not is_usable(rows):
+        usable = [at for at, row in enumerate(rows) if is_usable(row)]
+        dropped = len(rows) - len(usable)
+        if dropped > budget or not usable:
+            raise InputError(f"{dropped} rows are not finite, and max_byzantine is {budget}.")
         rows, shares = rows[usable], None if shares is None else shares[usable]
-    return pipeline.combine(rows, budget - dropped, np.random.default_rng(seed), shares).vector
+        budget -= dropped
+    random = _UNSEEDED if seed is None else np.random.default_rng(seed)
+    return pipeline.combine(rows, budget, random, shares).vector
 
 
 def _matrix(vectors: ArrayLike) -> Matrix:

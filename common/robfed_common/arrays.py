@@ -19,11 +19,10 @@ LARGEST_VALUE = 1e100
 
 def is_usable(vector: Vector) -> bool:
     """Whether every entry is finite and under `LARGEST_VALUE` in size."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        # One dot product settles all but the rare vector whose squares overflow its own type.
-        if float(vector @ vector) < LARGEST_VALUE:
-            return True
-        return float(np.abs(vector).max()) < LARGEST_VALUE
+    # One dot product settles all but the rare vector whose squares overflow its own type.
+    if float(np.vdot(vector, vector)) < LARGEST_VALUE:
+        return True
+    return float(vector.max()) < LARGEST_VALUE and float(vector.min()) > -LARGEST_VALUE
 
 
 def norm(vector: Vector) -> float:

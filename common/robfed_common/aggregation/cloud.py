@@ -7,8 +7,9 @@ vectors are read twice: once for the Gram matrix and once for the final weighted
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import iadd
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,7 +19,8 @@ from robfed_common.arrays import Matrix, Vector
 
 Vectors: TypeAlias = Sequence[Vector] | Matrix
 
-BLOCK_ENTRIES = 2**16  # a float64 block stays in a core's cache
+BLOCK_ENTRIES = 2**17  # a block stays in the cache while it is worked on
+MIN_BLOCK_WIDTH = 1000
 
 # Points this close, relative to their squared length, lose too many digits in the Gram matrix.
 NEARLY_COINCIDENT = 1e-5
@@ -40,24 +42,29 @@ class Replies:
         self.dtype = vectors[0].dtype
 
     def blocks(self, dtype: DTypeLike) -> Iterator[tuple[slice, Matrix]]:
-        """Each block is scratch space, overwritten by the next."""
-        count = len(self.vectors)
-        width = max(BLOCK_ENTRIES // count, 1024)
+        """Each block is a read-only view, or else scratch space that the next one overwrites."""
+        vectors, count = self.vectors, len(self.vectors)
+        # An odd number of cache lines, or the entries of a column would evict one another.
+        width = 16 * (max(BLOCK_ENTRIES // count, MIN_BLOCK_WIDTH) // 16 | 1)
+        spans = [slice(at, min(at + width, self.size)) for at in range(0, self.size, width)]
+        if isinstance(vectors, np.ndarray) and vectors.dtype == dtype:
+            view = vectors.view()
+            view.flags.writeable = False
+            yield from ((span, view[:, span]) for span in spans)
+            return
         scratch = np.empty(count * min(width, self.size), dtype)
-        for start in range(0, self.size, width):
-            columns = slice(start, min(start + width, self.size))
-            flat = scratch[: count * (columns.stop - start)]
-            block = flat.reshape(count, -1)
-            if isinstance(self.vectors, np.ndarray):
-                block[:] = self.vectors[:, columns]
+        for span in spans:
+            block = scratch[: count * (span.stop - span.start)].reshape(count, -1)
+            if isinstance(vectors, np.ndarray):
+                block[:] = vectors[:, span]
             else:
-                np.concatenate([vector[columns] for vector in self.vectors], out=flat)
-            yield columns, block
+                np.concatenate([vector[span] for vector in vectors], out=block.ravel())
+            yield span, block
 
     @cached_property
     def gram(self) -> Matrix:
         # In float32, one reply of 3e38 would turn every distance into inf or NaN.
-        return np.asarray(sum(block @ block.T for _, block in self.blocks(np.float64)))
+        return _gram(block for _, block in self.blocks(np.float64))
 
     def weighted_sum(self, shares: Vector) -> Vector:
         factors = shares.astype(self.dtype)
@@ -79,31 +86,35 @@ class Cloud:
 
     @classmethod
     def of(cls, vectors: Vectors, weights: Vector | None = None) -> Cloud:
-        weights = np.ones(len(vectors)) if weights is None else weights
+        if weights is None:
+            return cls(Replies(vectors), np.full(len(vectors), 1 / len(vectors)))
         return cls(Replies(vectors), weights / weights.sum())
 
     def __len__(self) -> int:
         return len(self.weights)
 
-    @property
+    @cached_property
     def is_uniform(self) -> bool:
         return bool((self.weights == self.weights[0]).all())
 
     def mix(self, mixing: Matrix, weights: Vector | None = None) -> Cloud:
         """The cloud of the points `mixing @ self`."""
-        return replace(
-            self,
-            mixing=mixing if self.mixing is None else mixing @ self.mixing,
-            weights=self.weights if weights is None else weights / weights.sum(),
+        return Cloud(
+            self.replies,
+            self.weights if weights is None else weights / weights.sum(),
+            mixing if self.mixing is None else mixing @ self.mixing,
         )
 
-    def with_point(self, point: Vector) -> Cloud:
-        """This cloud and, last, one more point of no weight."""
+    def with_point(self, point: Vector | None) -> Cloud:
+        """This cloud and, last, one more point of no weight. None stands for the origin."""
+        weights = np.append(self.weights, 0)
+        if point is None:
+            return self.mix(np.eye(len(self) + 1, len(self)), weights)
         mixing = None
         if self.mixing is not None:
             mixing = np.pad(self.mixing, (0, 1))
             mixing[-1, -1] = 1
-        return Cloud(Replies([*self.replies.vectors, point]), np.append(self.weights, 0), mixing)
+        return Cloud(Replies([*self.replies.vectors, point]), weights, mixing)
 
     def blocks(self, dtype: DTypeLike) -> Iterator[tuple[slice, Matrix]]:
         mixing = None if self.mixing is None else self.mixing.astype(dtype)
@@ -123,9 +134,8 @@ class Cloud:
         spreads = np.sort(_squared_distances(gram), axis=1)[:, len(self) // 2]
         centre = int(spreads.argmin())
         if spreads[centre] >= NEARLY_COINCIDENT * gram[centre, centre] or self._repeats(centre):
-            return np.asarray(gram - gram[centre] - gram[:, [centre]] + gram[centre, centre])
-        shifted = (block - block[centre] for _, block in self.blocks(np.float64))
-        return np.asarray(sum(block @ block.T for block in shifted))
+            return np.asarray(gram - gram[centre] - gram[:, centre, None] + gram[centre, centre])
+        return _gram(block - block[centre] for _, block in self.blocks(np.float64))
 
     @cached_property
     def squared_distances(self) -> Matrix:
@@ -133,8 +143,8 @@ class Cloud:
 
     def squared_distances_to(self, coefficients: Vector) -> Vector:
         """From each point to `coefficients @ points`. The coefficients sum to one."""
-        products = self.centred_gram @ coefficients
-        squares = self.centred_gram.diagonal() - 2 * products + coefficients @ products
+        products = self.centred_gram.dot(coefficients)  # at this size, twice as fast as @
+        squares = self.centred_gram.diagonal() - 2 * products + coefficients.dot(products)
         return np.asarray(np.maximum(squares, 0))
 
     def shares(self, coefficients: Vector) -> Vector:
@@ -150,6 +160,10 @@ class Cloud:
         if self.mixing is None:
             return False
         return 2 * int((self.mixing == self.mixing[point]).all(axis=1).sum()) > len(self)
+
+
+def _gram(blocks: Iterator[Matrix]) -> Matrix:
+    return reduce(iadd, (block @ block.T for block in blocks))
 
 
 def _squared_distances(gram: Matrix) -> Matrix:

@@ -3,7 +3,8 @@
 import numpy as np
 
 from robfed_common.aggregation.cloud import Cloud, Combined
-from robfed_common.arrays import Matrix, Vector
+from robfed_common.aggregation.sorting import trimmed_column_means
+from robfed_common.arrays import Indices, Matrix, Vector
 
 SAMPLED_COORDINATES = 32
 
@@ -19,29 +20,25 @@ def median(cloud: Cloud) -> Combined:
 
 def _average(cloud: Cloud, trim: int, *, median: bool) -> Combined:
     count, dtype = len(cloud), cloud.replies.dtype
-    factors = np.full(count - 2 * trim, 1 / (count - 2 * trim), dtype)
 
-    def votes(columns: Matrix) -> Matrix:
-        """(coordinates, points): how much each value counts in its coordinate."""
-        order = columns.argsort(axis=1)
+    def votes(order: Indices) -> Matrix:
+        """(coordinates, ranks): how much the value of each rank counts in its coordinate."""
         ranked = cloud.weights[order]
         if median:
             above = ranked.cumsum(axis=1)
             ranked = 1.0 * ((above >= 0.5 - 1e-12) & (above - ranked <= 0.5 + 1e-12))
         else:
             ranked[:, :trim] = ranked[:, count - trim :] = 0
-        result = np.empty_like(ranked)
-        np.put_along_axis(result, order, ranked / ranked.sum(axis=1, keepdims=True), axis=1)
-        return result
+        return np.asarray(ranked / (ranked @ np.ones(count))[:, None])
 
     vector: Vector = np.empty(cloud.replies.size, dtype)
     for span, block in cloud.blocks(dtype):
-        columns = block.T.copy()
         if span.start == 0:
-            sample = columns[:: max(len(columns) // SAMPLED_COORDINATES, 1)].copy()
+            sample = block.T[:: max(block.shape[1] // SAMPLED_COORDINATES, 1)].argsort(axis=1)
         if cloud.is_uniform:
-            columns.sort(axis=1)
-            vector[span] = columns[:, trim : count - trim] @ factors
+            vector[span] = trimmed_column_means(block, trim)
         else:
-            vector[span] = (votes(columns) * columns).sum(axis=1)
-    return Combined(vector, cloud.shares(votes(sample).mean(axis=0)))
+            columns = block.T.copy()
+            vector[span] = np.vecdot(votes(columns.argsort(axis=1)), np.sort(columns, axis=1))
+    shares = np.bincount(sample.ravel(), votes(sample).ravel()) / len(sample)
+    return Combined(vector, cloud.shares(shares))

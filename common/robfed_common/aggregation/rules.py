@@ -8,6 +8,7 @@ from pydantic import Field
 
 from robfed_common.aggregation import coordinatewise, weiszfeld
 from robfed_common.aggregation.cloud import Cloud, Combined
+from robfed_common.aggregation.spectrum import top_eigenpair
 from robfed_common.arrays import Vector
 from robfed_common.config.base import Count, NameOrTable, Positive, Settings
 from robfed_common.errors import InputError
@@ -100,8 +101,7 @@ class CenteredClipping(Rule):
     iterations: Count = 3
 
     def combine(self, cloud: Cloud, max_byzantine: int, previous: Vector | None) -> Combined:
-        start = np.zeros(cloud.replies.size, cloud.replies.dtype) if previous is None else previous
-        cloud = cloud.with_point(start)
+        clients, cloud = len(cloud.replies.vectors), cloud.with_point(previous)
         centre = np.zeros(len(cloud))
         centre[-1] = 1
         for _ in range(self.iterations):
@@ -111,7 +111,7 @@ class CenteredClipping(Rule):
             pulls = cloud.weights * kept
             centre = (1 - pulls.sum()) * centre + pulls
         shares = cloud.shares(centre)
-        return Combined(cloud.replies.weighted_sum(shares), shares[:-1])
+        return Combined(cloud.replies.weighted_sum(shares), shares[:clients])
 
 
 class CovarianceFilter(Rule):
@@ -127,10 +127,10 @@ class CovarianceFilter(Rule):
             products = cloud.centred_gram @ mean
             gram = cloud.centred_gram - products - products[:, None] + mean @ products
             roots = np.sqrt(mean)
-            variances, axes = np.linalg.eigh(roots[:, None] * gram * roots)
-            if variances[-1] < least_variance:
-                best, least_variance = mean, variances[-1]
-            reach = np.abs(gram @ (roots * axes[:, -1])) * (mass > 0)
+            variance, axis = top_eigenpair(roots[:, None] * gram * roots)
+            if variance < least_variance:
+                best, least_variance = mean, variance
+            reach = np.abs(gram @ (roots * axis)) * (mass > 0)
             if reach.max() == 0:
                 break
             mass = mass * (1 - (reach / reach.max()) ** 2)

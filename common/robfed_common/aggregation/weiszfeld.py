@@ -34,10 +34,11 @@ def geometric_median(cloud: Cloud) -> Vector:
     # Starting from the mean, one far point would take all the precision.
     coefficients = np.zeros(len(cloud))
     coefficients[nearest_half] = 1 / len(nearest_half)
+    tolerance = max(TOLERANCE, 0.1 * float(np.finfo(cloud.replies.dtype).eps))
     for _ in range(MAX_ITERATIONS):
         moved = cloud.weights / np.maximum(np.sqrt(cloud.squared_distances_to(coefficients)), floor)
         moved /= moved.sum()
         change, coefficients = moved - coefficients, moved
-        if change @ cloud.centred_gram @ change <= (TOLERANCE * extent) ** 2:
+        if change.dot(cloud.centred_gram).dot(change) <= (tolerance * extent) ** 2:
             break
     return np.asarray(coefficients)
