@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from robfed.cli import deploying, research, running
+from robfed.cli import deploying, operating, research, results, running
 from robfed_common.errors import RobfedError
 
 app = typer.Typer(
@@ -17,6 +17,8 @@ app = typer.Typer(
 )
 app.add_typer(running.commands)
 app.add_typer(deploying.commands)
+app.add_typer(operating.commands)
+app.add_typer(results.commands)
 app.add_typer(research.commands)
 
 

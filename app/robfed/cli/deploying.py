@@ -28,6 +28,9 @@ def provision(
         int | None,
         typer.Option(metavar="N", min=1, max=65535, help="Default: network.port, or 7443."),
     ] = None,
+    image: Annotated[
+        str, typer.Option(metavar="NAME", help="For the Compose file and the manifests.")
+    ] = "robfed",
     overrides: Overrides = None,
 ) -> None:
     """Write a kit for the coordinator and for each client."""
@@ -35,7 +38,7 @@ def provision(
     from robfed.deployment import provisioning
 
     settings = load_config(config, overrides or ())
-    names = provisioning.provision(settings, hosts, port, out)
+    names = provisioning.provision(settings, hosts, port, out, image)
     data = " --data FILE" if settings.clients.sites else ""
     print(
         f"Wrote kits for the coordinator and {len(names)} clients. Give each machine its own.\n"
@@ -55,6 +58,9 @@ def serve(
         str | None,
         typer.Option(metavar="IP", help="Where to listen. Default: wherever clients can dial."),
     ] = None,
+    metrics: Annotated[
+        str | None, typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics here.")
+    ] = None,
     insecure: Insecure = False,
 ) -> None:
     """Run the coordinator of a provisioned federation."""
@@ -67,7 +73,15 @@ def serve(
         raise InputError("--resume needs the run's folder. Name it with --out.")
     folder = out or fresh_folder("federation")
     with watching(read_settings(kit).plan.rounds, folder, membership=True) as display:
-        serving.serve(kit, folder, resume=resume, bind=bind, insecure=insecure, observers=[display])
+        serving.serve(
+            kit,
+            folder,
+            resume=resume,
+            bind=bind,
+            insecure=insecure,
+            metrics=metrics,
+            observers=[display],
+        )
 
 
 @commands.command()

@@ -103,5 +103,5 @@ def _consent(function: str, flag: str) -> str:
     function = printable(function)
     return (
         f"This kit asks to run the code {function}, and a client runs only what you name. "
-        f"Read it, then add {flag} {function} or name your own copy."
+        f"Read it, copy it out of the kit, and name your copy with {flag} FILE.py:FUNCTION."
     )

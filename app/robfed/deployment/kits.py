@@ -1,17 +1,23 @@
 """Splits a configuration into what the coordinator may know and what each client may."""
 
+import shutil
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from robfed.deployment.authority import Authority
 from robfed.simulation.cast import Cast
 from robfed.simulation.world import World
 from robfed_client.attacks.catalogue import Target
 from robfed_client.kit import ClientKit, ClientSettings
+from robfed_common.config.base import Settings
 from robfed_common.config.clients import Byzantine
 from robfed_common.config.run import Config
 from robfed_server.kit import CoordinatorKit, CoordinatorSettings
 from robfed_server.transport.roster import fingerprint, write_roster
+
+S = TypeVar("S", bound=Settings)
 
 
 def coordinator_kit(config: Config, world: World, host: str) -> CoordinatorKit:
@@ -65,6 +71,33 @@ def write_identities(
         identity.save(folder)
     roster = {name: fingerprint(identity.certificate) for name, identity in identities.items()}
     write_roster(out / "coordinator", roster)
+
+
+def save_coordinator_kit(kit: CoordinatorKit, home: Path) -> None:
+    """For another machine, so with a copy of any code that it names."""
+    plan = kit.settings.plan
+    plan = plan.model_copy(update={"task": _with_code(plan.task, "factory", home)})
+    replace(kit, settings=kit.settings.model_copy(update={"plan": plan})).save(home)
+
+
+def save_client_kit(kit: ClientKit, home: Path) -> None:
+    replace(kit, settings=portable(kit.settings, home)).save(home)
+
+
+def portable(settings: ClientSettings, home: Path) -> ClientSettings:
+    """Copies any code that the settings name into `home`, and names the copies."""
+    task = _with_code(settings.task, "factory", home)
+    attack = settings.attack and _with_code(settings.attack, "function", home)
+    return settings.model_copy(update={"task": task, "attack": attack})
+
+
+def _with_code(settings: S, key: str, home: Path) -> S:
+    module, _, function = (getattr(settings, key, None) or "").rpartition(":")
+    if not module.endswith(".py"):
+        return settings
+    file = Path(module)
+    shutil.copyfile(file, home / file.name)
+    return settings.model_copy(update={key: f"{file.name}:{function}"})
 
 
 def _held_out(config: Config) -> float:

@@ -2,10 +2,11 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from pathlib import Path
 
 from robfed.deployment.addresses import default_bind
+from robfed.deployment.monitoring import exporting
 from robfed.hosting import host
 from robfed_common.errors import InputError
 from robfed_common.wire.channel import Identity, address
@@ -29,6 +30,7 @@ def serve(
     resume: bool = False,
     bind: str | None = None,
     insecure: bool = False,
+    metrics: str | None = None,
     observers: Sequence[Observer] = (),
 ) -> None:
     kit = CoordinatorKit.load(home)
@@ -44,7 +46,8 @@ def serve(
         if folder.is_finished():
             brief = {"join_wait": LAST_CALL_SECONDS, "quorum_wait": 0}
             plan = plan.model_copy(update={"network": plan.network.model_copy(update=brief)})
-        with GrpcTransport(home, plan, identity, bind, folder.event) as transport:
+        transport = GrpcTransport(home, plan, identity, bind, folder.event)
+        with exporting(transport.service, metrics) if metrics else nullcontext(), transport:
             log.info(
                 "Listening on %s (%s) for %d members, who dial %s.",
                 address(bind, transport.port),

@@ -1,0 +1,116 @@
+"""Calls to a live coordinator, made with a kit's identity."""
+
+import asyncio
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+from google.protobuf.message import Message
+
+from robfed.deployment.addresses import checked_address
+from robfed_common.config.operation import Network
+from robfed_common.errors import InputError, RunError
+from robfed_common.text import printable
+from robfed_common.wire.channel import SERVICE, Identity, address, open_channel
+from robfed_common.wire.v1 import federation_pb2 as pb
+from robfed_server import kit as coordinator_kit
+
+FORMAT = 1
+CALL_SECONDS = 20
+
+_MISUSES = (grpc.StatusCode.NOT_FOUND,)
+_SILENCES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+
+
+@dataclass(frozen=True)
+class Console:
+    """`member` is the client whose kit this is, or None for the coordinator's."""
+
+    target: str
+    identity: Identity | None
+    network: Network
+    member: str | None
+
+    @classmethod
+    def open(cls, kit: Path, coordinator: str | None, *, insecure: bool) -> Self:
+        if (kit / coordinator_kit.SETTINGS_FILE).is_file():
+            own = coordinator_kit.read_settings(kit)
+            network, member = own.plan.network, None
+            target = address(own.host, network.port)
+        else:
+            from robfed_client.kit import read_settings
+
+            settings = read_settings(kit)
+            network, member, target = settings.network, settings.name, settings.coordinator
+        identity = None if insecure else Identity.load(kit)
+        return cls(checked_address(coordinator or target), identity, network, member)
+
+    def status(self) -> pb.Status:
+        return asyncio.run(self._call("GetStatus", pb.StatusRequest()))
+
+    def readmit(self, name: str) -> None:
+        asyncio.run(self._call("Readmit", pb.ReadmitRequest(name=name)))
+
+    def check(self) -> None:
+        """Raises unless the coordinator answers and, for a client's kit, is connected to it."""
+        connected = {client.name for client in self.status().clients if client.connected}
+        if self.member is not None and self.member not in connected:
+            raise RunError(f"{self.member} is not connected to {self.target}.")
+
+    async def _call(self, method: str, request: Message) -> pb.Status:
+        async with open_channel(self.target, self.identity, self.network) as channel:
+            call: Any = channel.unary_unary(f"/{SERVICE}/{method}")
+            try:
+                answer = await call(request.SerializeToString(), timeout=CALL_SECONDS)
+            except grpc.aio.AioRpcError as error:
+                raise self._explained(error) from error
+        return pb.Status.FromString(answer)
+
+    def _explained(self, error: grpc.aio.AioRpcError) -> InputError | RunError:
+        details = printable(error.details() or "")
+        if error.code() in _SILENCES:
+            return RunError(
+                f"No coordinator answers at {self.target}. Check that it is running, that this kit "
+                "is from its federation, and that --insecure is given on both ends or on neither. "
+                f"gRPC says: {details}"
+            )
+        kind = InputError if error.code() in _MISUSES else RunError
+        return kind(f"The coordinator at {self.target} refused: {details}.")
+
+
+def as_table(status: pb.Status) -> dict[str, Any]:
+    """For JSON. Clients have the keys that they have in `summary.json`, and `connected`."""
+    return {
+        "format": FORMAT,
+        "phase": status.phase,
+        "round": status.round,
+        "rounds": status.rounds,
+        "exchanges": status.exchanges,
+        "max_byzantine": status.max_byzantine,
+        "metrics": dict(sorted(status.metrics.items())),
+        "clients": [
+            {
+                "name": c.name,
+                "status": c.status,
+                "reason": c.reason or None,
+                "connected": c.connected,
+            }
+            for c in status.clients
+        ],
+    }
+
+
+def as_lines(status: pb.Status) -> Iterator[str]:
+    """For a terminal, which the coordinator's text must not be able to drive."""
+    lines = [
+        f"{status.phase}: round {status.round} of {status.rounds}, {status.exchanges} exchanges, "
+        f"withstanding {status.max_byzantine} hostile",
+        "  ".join(f"{name} {value:.4g}" for name, value in sorted(status.metrics.items())),
+    ]
+    width = max((len(client.name) for client in status.clients), default=0)
+    for client in status.clients:
+        link = "connected" if client.connected else "offline"
+        lines.append(f"{client.name:{width}}  {link:9}  {client.status:9}  {client.reason}")
+    return (printable(line.rstrip()) for line in lines if line)

@@ -1,0 +1,57 @@
+"""Workloads as a Compose file, for one host."""
+
+from collections.abc import Sequence
+from pathlib import PurePath
+from typing import Any
+
+from robfed.deployment.containers.workloads import DATA, KIT, RESULTS, Workload
+
+
+def compose_file(
+    project: str, everyone: Sequence[Workload], image: str, user: str
+) -> dict[str, Any]:
+    return {
+        "name": project,
+        "services": {workload.name: _service(workload, image, user) for workload in everyone},
+        "volumes": {workload.name: {} for workload in everyone},
+    }
+
+
+def _service(workload: Workload, image: str, user: str) -> dict[str, Any]:
+    kit = workload.kit.name if workload.port else f"clients/{workload.kit.name}"
+    return {
+        "image": image,
+        "command": [_literal(argument) for argument in workload.arguments],
+        "user": user,
+        "read_only": True,
+        "tmpfs": ["/tmp"],
+        "cap_drop": ["ALL"],
+        "security_opt": ["no-new-privileges:true"],
+        "restart": "on-failure:5",
+        "volumes": [
+            _read_only(f"./{kit}", KIT),
+            *(_read_only(file, f"{DATA}/{name}") for name, file in workload.files.items()),
+            {"type": "volume", "source": workload.name, "target": RESULTS},
+        ],
+        "healthcheck": {
+            "test": ["CMD", *workload.check],
+            "interval": "30s",
+            "timeout": "30s",
+            "start_period": "2m",
+        },
+    } | ({"ports": [f"{workload.port}:{workload.port}"]} if workload.port else {})
+
+
+def _read_only(source: str | PurePath, target: str) -> dict[str, Any]:
+    return {
+        "type": "bind",
+        "source": _literal(str(source)),
+        "target": _literal(target),
+        "read_only": True,
+        "bind": {"create_host_path": False},
+    }
+
+
+def _literal(text: str) -> str:
+    """Compose would take a dollar sign for the start of a variable."""
+    return text.replace("$", "$$")

@@ -1,0 +1,77 @@
+"""What each container runs, whichever orchestrator starts it."""
+
+import hashlib
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from robfed.deployment.addresses import EVERY_INTERFACE, SERVICE_NAME
+from robfed.deployment.registry import Registry
+from robfed_client import kit as client_kit
+from robfed_common.config.clients import Site
+from robfed_common.config.tasks import Custom
+from robfed_server import kit as coordinator_kit
+from robfed_server.transport.roster import Roster
+
+# As deploy/Dockerfile has them.
+IMAGE_USER = 10001
+KIT, RESULTS, DATA = "/kit", "/results", "/data"
+
+
+@dataclass(frozen=True)
+class Workload:
+    """`files` maps names under DATA to a site's own files. Only the coordinator has a `port`."""
+
+    name: str
+    kit: Path
+    arguments: list[str]
+    check: list[str]
+    files: dict[str, Path] = field(default_factory=dict)
+    port: int | None = None
+
+
+def workloads(federation: Path, registry: Registry) -> list[Workload]:
+    """A client whose kit has been taken away runs elsewhere, and is left out."""
+    home, sites = federation / "coordinator", {site.name: site for site in registry.sites}
+    port = coordinator_kit.read_settings(home).plan.network.port
+    serve = ["serve", KIT, "--out", f"{RESULTS}/run", "--resume", "--bind", EVERY_INTERFACE]
+    kits = (federation / "clients" / name for name in Roster(home).current())
+    return [
+        Workload(SERVICE_NAME, home, serve, _check(f"localhost:{port}"), port=port),
+        *(_client(kit, sites.get(kit.name), port) for kit in kits if kit.is_dir()),
+    ]
+
+
+def _client(kit: Path, site: Site | None, port: int) -> Workload:
+    settings, target = client_kit.read_settings(kit), f"{SERVICE_NAME}:{port}"
+    arguments = ["join", KIT, "--out", RESULTS, "--coordinator", target]
+    files = {}
+    if not (kit / client_kit.ROWS_FOLDER).exists():
+        site = site or Site(name=kit.name, file=kit.parents[1] / "data" / f"{kit.name}.csv")
+        for flag, file in (("data", site.file), ("validation", site.validation)):
+            if file is not None:
+                name = flag + "".join(file.suffixes)
+                files[name] = file
+                arguments += [f"--{flag}", f"{DATA}/{name}"]
+    if isinstance(settings.task, Custom):
+        arguments += ["--factory", _inside(settings.task.factory)]
+    if settings.attack and settings.attack.function:
+        arguments += ["--attack", _inside(settings.attack.function)]
+    return Workload(_label(kit.name), kit, arguments, _check(target), files)
+
+
+def _check(coordinator: str) -> list[str]:
+    return ["robfed", "status", KIT, "--check", "--coordinator", coordinator]
+
+
+def _inside(function: str) -> str:
+    """A function in one of the kit's files, as the container finds it."""
+    module, _, name = function.rpartition(":")
+    return f"{KIT}/{Path(module).name}:{name}" if module.endswith(".py") else function
+
+
+def _label(name: str) -> str:
+    """A DNS label that no other member has."""
+    if re.fullmatch(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?", name) and name != SERVICE_NAME:
+        return name
+    return f"{name.lower().replace('_', '-')}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"

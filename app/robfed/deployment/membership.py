@@ -1,0 +1,58 @@
+"""Adds and revokes members. Of the other kits, only the coordinator's roster changes."""
+
+from pathlib import Path
+
+from filelock import FileLock
+
+from robfed.deployment.authority import Authority
+from robfed.deployment.containers import write_manifests
+from robfed.deployment.kits import save_client_kit
+from robfed.deployment.registry import is_federation, read_registry
+from robfed_client.kit import SETTINGS_FILE, ClientKit, ClientSettings
+from robfed_common.config import files
+from robfed_common.errors import InputError
+from robfed_common.text import printable
+from robfed_server.kit import read_settings
+from robfed_server.transport.roster import Roster, fingerprint, write_roster
+
+
+def add_member(federation: Path, name: str) -> Path:
+    """Returns the kit. A revoked member keeps its settings and rows, and gets a new key."""
+    table = read_registry(federation).newcomer.model_dump() | {"name": name}
+    settings = files.validate(ClientSettings, table, origin="new member", folder=federation)
+    authority = Authority.load(federation / "authority")
+    home, kit = federation / "coordinator", federation / "clients" / name
+    with _lock(home):
+        members = Roster(home).current()
+        if taken := [member for member in members if member.lower() == name.lower()]:
+            raise InputError(
+                f"{taken[0]} is a member already. To give it a new key, revoke it first."
+            )
+        kit.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not (kit / SETTINGS_FILE).exists():
+            save_client_kit(ClientKit(settings, {}), kit)
+        identity = authority.issue_client(name)
+        identity.save(kit)
+        write_roster(home, {**members, name: fingerprint(identity.certificate)})
+        write_manifests(federation)
+    return kit
+
+
+def revoke_member(folder: Path, name: str) -> str | None:
+    """`folder` is the federation's, or a coordinator's kit. Returns why too few are left, if so."""
+    home = folder / "coordinator" if is_federation(folder) else folder
+    settings = read_settings(home)
+    with _lock(home):
+        members = dict(Roster(home).current())
+        if members.pop(name, None) is None:
+            known = printable(", ".join(members))
+            raise InputError(f"{printable(name, 60)} is not a member. The members are: {known}.")
+        write_roster(home, members)
+        if is_federation(folder):
+            write_manifests(folder)
+    return settings.plan.objection(len(members), has_reference="reference" in settings.rows)
+
+
+def _lock(home: Path) -> FileLock:
+    """Without it, an addition could write back a member that has just been revoked."""
+    return FileLock(home / ".members.lock")
