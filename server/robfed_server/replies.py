@@ -1,6 +1,6 @@
 """The checked replies to one request."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -50,8 +50,14 @@ class Replies:
             # Finite parts can overflow together, and rules rely on finite input.
             return {total: np.nan_to_num(vector, copy=False, posinf=limit, neginf=-limit)}
 
+        return self._each(add)
+
+    def scaled(self, part: Part, scales: Vector) -> Self:
+        return self._each(lambda parts: {part: scales * parts[part]})
+
+    def _each(self, change: Callable[[Parts], Parts]) -> Self:
         return replace(
             self,
-            by_client={name: add(parts) for name, parts in self.by_client.items()},
-            reference=None if self.reference is None else add(self.reference),
+            by_client={name: change(parts) for name, parts in self.by_client.items()},
+            reference=None if self.reference is None else change(self.reference),
         )

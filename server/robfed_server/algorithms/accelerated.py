@@ -28,7 +28,9 @@ class Accelerated(Algorithm[algorithms.Accelerated, AcceleratedState]):
         scales = state.scales if state.rounds else surveyor.scales(state.model, outer, 0)
         if state.rounds % PERIOD == 0:
             runner = surveyor.paced(runner, outer, 0, scales)
-        gradient = self.aggregate(self.cohort.ask(LowerGradient(runner.ahead, outer)))
+        gradient = self.aggregate(
+            self.cohort.ask(LowerGradient(runner.ahead, outer)), scales=scales
+        )
         runner = runner.advance(gradient, scales, is_exact=self.aggregate.is_exact)
         return replace(
             state,

@@ -56,7 +56,7 @@ class Surveyor:
     def scales(self, model: Vector, outer: Vector, penalty: float) -> Vector:
         """Longer steps for coordinates that the loss hardly feels, such as those of rare words."""
         felt = self.aggregate.figures(self.cohort.ask(Sensitivity(model, outer, penalty)))
-        return np.asarray((felt / (felt.max() or 1) + LEAST_SENSITIVITY) ** -0.5)
+        return np.asarray((1 + felt / (felt.max() or 1) / LEAST_SENSITIVITY) ** -0.5)
 
     def paced(self, runner: Runner, outer: Vector, penalty: float, scales: Vector) -> Runner:
         replies = self.cohort.ask(Smoothness(runner.ahead, outer, penalty, scales))

@@ -14,7 +14,7 @@ import numpy as np
 from robfed_common.adam import adam
 from robfed_common.arrays import Vector, norm
 from robfed_common.config import algorithms
-from robfed_common.messages import JointGradients, RefitGradients
+from robfed_common.messages import JointGradients, Part, RefitGradients
 from robfed_common.problems.tasks import CleanLabels
 from robfed_server.algorithms.base import Algorithm, State
 from robfed_server.algorithms.momentum import PERIOD, Runner, Surveyor
@@ -55,7 +55,7 @@ class SingleLoop(Algorithm[algorithms.SingleLoop, SingleLoopState]):
         else:
             replies, state = self._descend_outer(state)
         total = replies.summed("penalty-gradient", {"upper-gradient": 1, "gradient": self._penalty})
-        runner = self._advance(state.runner, self.aggregate(total), state)
+        runner = self._advance(state.runner, total, "penalty-gradient", state.scales)
         state = replace(state, model=runner.position, runner=runner, rounds=state.rounds + 1)
         return self._check_progress(state) if state.rounds % PERIOD == 0 else state
 
@@ -76,7 +76,7 @@ class SingleLoop(Algorithm[algorithms.SingleLoop, SingleLoopState]):
                 state.runner.ahead, state.proxy.ahead, state.outer, self._penalty, step_size
             )
         )
-        proxy = self._advance(state.proxy, self.aggregate(replies, "proxy-gradient"), state)
+        proxy = self._advance(state.proxy, replies, "proxy-gradient", state.scales)
         if not len(state.outer):
             return replies, replace(state, proxy=proxy)
         gradient = self.aggregate(replies, "outer-gradient")
@@ -88,8 +88,9 @@ class SingleLoop(Algorithm[algorithms.SingleLoop, SingleLoopState]):
             state, proxy=proxy, outer=outer, first_moment=first, second_moment=second
         )
 
-    def _advance(self, runner: Runner, gradient: Vector, state: SingleLoopState) -> Runner:
-        return runner.advance(gradient, state.scales, is_exact=self.aggregate.is_exact)
+    def _advance(self, runner: Runner, replies: Replies, part: Part, scales: Vector) -> Runner:
+        gradient = self.aggregate(replies, part, scales)
+        return runner.advance(gradient, scales, is_exact=self.aggregate.is_exact)
 
     def _check_progress(self, state: SingleLoopState) -> SingleLoopState:
         """An early stop: once x has had its say, and y has moved little for a whole period."""

@@ -37,12 +37,22 @@ class Aggregator:
         """Whether results are plain means, and so true gradients of one function."""
         return self._settings.pipeline(self._ledger.budget).rule.kind == "mean"
 
-    def __call__(self, replies: Replies, part: Part | None = None) -> Vector:
+    def __call__(
+        self, replies: Replies, part: Part | None = None, scales: Vector | None = None
+    ) -> Vector:
+        """`scales`, none above 1, are those of the step to come. Lengths are judged in its units,
+        or a liar could hide a large push in coordinates that take long steps.
+        """
         part = part or replies.parts[0]
+        if scales is not None and not self.is_exact:
+            return self._combine(replies.scaled(part, scales), part, scales) / scales
+        return self._combine(replies, part, 1.0)
+
+    def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Vector:
         if self._is_outvoted(replies) and part == "outer-gradient":
             return replies.own(part)  # the rows are too few to judge x by, but they are honest
         if replies.reference is not None and self._ledger.budget and part != "outer-gradient":
-            combined = self._by_trust(replies, part)
+            combined = self._by_trust(replies, part, scales)
         else:
             combined = self._by_rule(replies, part)
         self._note(replies, part, combined)
@@ -98,11 +108,12 @@ class Aggregator:
         self._previous[part] = combined.vector
         return combined
 
-    def _by_trust(self, replies: Replies, part: Part) -> Combined:
+    def _by_trust(self, replies: Replies, part: Part, scales: Vector | float) -> Combined:
         assert self._reference is not None
         yardstick = own = replies.own(part)
         if part in GRADIENTS:
-            yardstick = newton_step(self._reference, *replies.request.point(part), own)
+            point = replies.request.point(part)
+            yardstick = newton_step(self._reference, *point, own / scales) / scales
         vectors, weights = replies.vectors(part), self._weights_of(replies)
         weights = cap_weights(weights, self._ledger.budget)
         return self._trust[part].combine(replies.names, vectors, weights, own, yardstick)
