@@ -49,7 +49,8 @@ def _read(source: ConfigSource) -> tuple[dict[str, Any], str, Path]:
     return files.read_toml(path), str(path), path.parent
 
 
-def _override(table: dict[str, Any], override: str) -> None:
+def parse_override(override: str) -> tuple[str, Any]:
+    """The key and its value, which is None if left empty."""
     key, equals, text = (part.strip() for part in override.partition("="))
     if not (key and equals):
         raise InputError(f"Cannot read {override!r}. Write KEY=VALUE, such as rounds=50.")
@@ -57,6 +58,11 @@ def _override(table: dict[str, Any], override: str) -> None:
         value = text if text == "nan" else tomllib.loads(f"value = {text}")["value"]  # a fault
     except tomllib.TOMLDecodeError:
         value = text
+    return key, value if text else None
+
+
+def _override(table: dict[str, Any], override: str) -> None:
+    key, value = parse_override(override)
     if key in _PATH_KEYS and isinstance(value, str) and Path(value).is_file():
         value = str(Path(value).absolute())  # typed in a shell, so relative to its folder
 
@@ -67,7 +73,7 @@ def _override(table: dict[str, Any], override: str) -> None:
             child = place[int(step)] if isinstance(place, list) else place.get(step, {})
             place[_index(place, step)] = {"kind": child} if isinstance(child, str) else child
             place = place[_index(place, step)]
-        if text:
+        if value is not None:
             place[_index(place, last)] = value
         elif isinstance(place, list) or last in place:
             del place[_index(place, last)]

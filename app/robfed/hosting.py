@@ -7,6 +7,7 @@ from threadpoolctl import threadpool_limits
 from robfed_client.shard import Shard
 from robfed_client.site import Site
 from robfed_common.data.records import Records
+from robfed_common.errors import InputError
 from robfed_common.terms import Terms
 from robfed_server.cohort import Transport
 from robfed_server.coordinator import Coordinator
@@ -25,8 +26,22 @@ def host(
     if isinstance(transport, GrpcTransport):
         transport.service.desk = Desk(coordinator)
     # More threads would change the order of sums, and with it the last bits of the model.
-    with threadpool_limits(1):
-        coordinator.run()
+    try:
+        with threadpool_limits(1):
+            coordinator.run()
+    finally:
+        if kit.settings.plan.output.report and (folder.path / "summary.json").exists():
+            _report(folder)
+
+
+def _report(folder: RunFolder) -> None:
+    """The run's outcome stands, whether or not its page can be written."""
+    from robfed.report import write_report
+
+    try:
+        write_report([folder.path])
+    except InputError as error:
+        folder.event("warning", None, f"No report was written. {error}")
 
 
 def _reference_from(records: Records, terms: Terms) -> Reference:

@@ -1,20 +1,75 @@
 """What a run leaves behind."""
 
 import json
+from collections.abc import Iterator, Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from robfed_common.arrays import Vector
+from robfed_common.config.files import validate
+from robfed_common.config.tables import TableSettings
+from robfed_common.config.tasks import Custom
+from robfed_common.errors import InputError
 from robfed_common.metrics import Metrics
-from robfed_common.model import Model
+from robfed_common.model import Model, Recipe, read_model
+from robfed_common.plugins import load_function
 from robfed_server.folder import read_json
 
+# The `[data]` keys that were spent in training, and no longer say how a file is read.
+_AGREED = ("categorical", "categories", "classes", "fills", "scales")
 
-def load_model(run: str | PathLike[str]) -> Model:
-    """From a run's folder, or from its `model.npz` alone."""
-    path = Path(run)
-    return Model.load(path if path.suffix == ".npz" else path / "model.npz")
+
+def load_model(
+    run: str | PathLike[str], *, factory: str | None = None, data: Mapping[str, Any] | None = None
+) -> Model:
+    """From a run's folder, or from its `model.npz` alone.
+
+    A custom problem predicts only with the `factory` that the caller names. Rows are read with the
+    run's `[data]` settings, as amended by `data`, where None restores a default.
+    """
+    return Model(*open_model(Path(run), factory, data or {}))
+
+
+def open_model(
+    run: Path, factory: str | None, data: Mapping[str, Any]
+) -> tuple[Recipe, Vector, Vector]:
+    is_file = run.suffix == ".npz" and not run.is_dir()
+    if not is_file and not (run / "model.npz").is_file():
+        raise InputError(f"{run} is not a run's folder: it has no model.npz.")
+    recipe, parameters, outer = read_model(run if is_file else run / "model.npz")
+    amended = {"task": _named_task(recipe, factory), "tables": _tables(recipe, data)}
+    return recipe.model_copy(update=amended), parameters, outer
+
+
+def _named_task(recipe: Recipe, factory: str | None) -> object:
+    if factory is None:
+        return recipe.task
+    if not isinstance(recipe.task, Custom):
+        raise InputError('A factory is for models with task.kind = "custom".')
+    table = recipe.task.model_dump() | {"factory": factory}
+    task = validate(Custom, table, origin="factory", folder=Path())
+    load_function(task.factory)
+    return task
+
+
+def _tables(recipe: Recipe, data: Mapping[str, Any]) -> TableSettings:
+    if spent := [key for key in data if key in _AGREED]:
+        raise InputError(f"data.{spent[0]} is part of the model, and cannot change after training.")
+    table = {k: v for k, v in (recipe.tables.model_dump() | dict(data)).items() if v is not None}
+    return validate(TableSettings, table, origin="data", folder=Path())
+
+
+def read_lines(path: Path) -> Iterator[dict[str, Any]]:
+    """One of a run's `.jsonl` files."""
+    try:
+        with path.open("rb") as file:
+            yield from (dict(json.loads(line)) for line in file)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({error}).") from error
 
 
 class Result:
@@ -37,8 +92,7 @@ class Result:
     @cached_property
     def history(self) -> list[dict[str, Any]]:
         """The lines of `metrics.jsonl`."""
-        lines = (self.folder / "metrics.jsonl").read_text(encoding="utf-8").splitlines()
-        return [json.loads(line) for line in lines]
+        return list(read_lines(self.folder / "metrics.jsonl"))
 
     @cached_property
     def model(self) -> Model:

@@ -3,8 +3,9 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
+from os import PathLike
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,13 +14,15 @@ from pydantic import ValidationError
 from robfed_common.arrays import Arrays, Matrix, Vector
 from robfed_common.config.base import Settings
 from robfed_common.config.tables import TableSettings
-from robfed_common.config.tasks import AnyTask
+from robfed_common.config.tasks import AnyTask, Custom
 from robfed_common.data.records import Records
 from robfed_common.data.schema import Schema
 from robfed_common.errors import InputError
+from robfed_common.plugins import is_loaded
 from robfed_common.problems.base import Problem
 from robfed_common.problems.tasks import Classify
 from robfed_common.storage import load_arrays, save_arrays
+from robfed_common.text import printable
 
 FORMAT: Literal[1] = 1
 
@@ -35,14 +38,27 @@ class Recipe(Settings):
     def problem(self) -> Problem:
         return self.task.problem(self.agreed, self.seed)
 
+    def read(self, rows: Any) -> Records:
+        from robfed_common.data.reading import read_table, records_from
 
-@dataclass(frozen=True)
+        if isinstance(rows, Records):
+            return rows
+        if isinstance(rows, str | PathLike):
+            return read_table(Path(rows), self.tables, schema=self.agreed)
+        return records_from(rows, self.agreed, self.tables)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """`parameters` is the flat model. `outer` is the learned x where x is shared, else empty."""
 
     _recipe: Recipe
     parameters: Vector
     outer: Vector
+
+    def __repr__(self) -> str:
+        schema = self._recipe.agreed
+        return f"<robfed.Model: {schema.width:,} features, {len(schema.classes):,} classes>"
 
     @cached_property
     def classes(self) -> NDArray[Any]:
@@ -61,40 +77,67 @@ class Model:
 
     def predict_proba(self, rows: Any) -> Matrix:
         """(rows, classes), from raw rows: a file, an array, dicts, columns or a data frame."""
-        features = self._recipe.agreed.encode_features(self._read(rows), self.parameters.dtype)
-        probabilities = self._problem.predict(self.parameters, features)
+        problem, records = self._problem, self._recipe.read(rows)
+        with np.errstate(all="ignore"):
+            features = self._recipe.agreed.encode_features(records, self.parameters.dtype)
+            probabilities = problem.predict(self.parameters, features)
         if probabilities is None:
             raise InputError("This model's problem does not define `predict`.")
-        return probabilities
-
-    def save(self, path: Path) -> None:
-        arrays: Arrays = {
-            "recipe": np.array(self._recipe.model_dump_json()),
-            "parameters": self.parameters,
-            "outer": self.outer,
-            "classes": self.classes,
-        }
-        if isinstance(self._problem, Classify) and self._problem.network.is_linear:
-            weights, intercepts = self._problem.network.first_layer.split(self.parameters)
-            arrays["coef"], arrays["intercept"] = self._recipe.agreed.unscale(weights.T, intercepts)
-        save_arrays(path, arrays, version=FORMAT)
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        arrays = load_arrays(path, version=FORMAT)
-        try:
-            recipe = Recipe.model_validate_json(str(arrays["recipe"]))
-            return cls(recipe, arrays["parameters"], arrays["outer"])
-        except (KeyError, ValidationError) as error:
-            raise InputError(f"{path} is not a robfed model.") from error
+        if not (finite := np.isfinite(probabilities).all(axis=1)).all():
+            raise InputError(
+                f"{records.origin}, row {records.numbers[finite.argmin()]}: the model gives no "
+                "finite answer. Look for a number that is far too large."
+            )
+        return np.asarray(probabilities)
 
     @cached_property
     def _problem(self) -> Problem:
-        return self._recipe.problem()
+        task = self._recipe.task
+        # The file may have come from anyone, so it cannot choose what code is run.
+        if isinstance(task, Custom) and not is_loaded(task.factory):
+            raise InputError(
+                f"This model predicts with the code {printable(task.factory)}, and robfed runs "
+                "only what you name. Name it, or your copy of it, with --factory "
+                "(in Python: load_model(run, factory=...))."
+            )
+        problem = self._recipe.problem()
+        if (size := len(problem.initial_model())) != len(self.parameters):
+            raise InputError(
+                f"The model has {len(self.parameters):,} parameters, and its problem takes "
+                f"{size:,}. Is this the code that it was trained with?"
+            )
+        return problem
 
-    def _read(self, rows: Any) -> Records:
-        from robfed_common.data.reading import read_table, records_from
 
-        if isinstance(rows, str | Path):
-            return read_table(Path(rows), self._recipe.tables, schema=self._recipe.agreed)
-        return records_from(rows, self._recipe.agreed)
+def write_model(path: Path, recipe: Recipe, parameters: Vector, outer: Vector) -> None:
+    arrays: Arrays = {
+        "recipe": np.array(recipe.model_dump_json()),
+        "parameters": parameters,
+        "outer": outer,
+        "classes": Model(recipe, parameters, outer).classes,
+    }
+    if (layer := linear_layer(recipe, parameters)) is not None:
+        arrays["coef"], arrays["intercept"] = recipe.agreed.unscale(*layer)
+    save_arrays(path, arrays, version=FORMAT)
+
+
+def read_model(path: Path) -> tuple[Recipe, Vector, Vector]:
+    """The recipe, the parameters and the shared x. Runs no code that the file names."""
+    arrays = load_arrays(path, version=FORMAT)
+    try:
+        recipe = Recipe.model_validate_json(str(arrays["recipe"]))
+        parameters, outer = arrays["parameters"], arrays["outer"]
+    except (KeyError, ValidationError) as error:
+        raise InputError(f"{path} is not a robfed model, or is from a later release.") from error
+    if parameters.ndim != 1 or parameters.dtype.kind != "f":
+        raise InputError(f"{path} is damaged: its parameters are not a vector of numbers.")
+    return recipe, parameters, outer
+
+
+def linear_layer(recipe: Recipe, parameters: Vector) -> tuple[Matrix, Vector] | None:
+    """(outputs, width) weights of the standardised features, and intercepts. None if not linear."""
+    problem = None if isinstance(recipe.task, Custom) else recipe.problem()
+    if not (isinstance(problem, Classify) and problem.network.is_linear):
+        return None
+    weights, intercepts = problem.network.first_layer.split(parameters)
+    return weights.T, intercepts

@@ -14,7 +14,7 @@ from robfed_common.data.records import Records
 from robfed_common.errors import DivergedError, RobfedError
 from robfed_common.messages import Briefing, Finish, Slot
 from robfed_common.metrics import Metrics
-from robfed_common.model import Model, Recipe
+from robfed_common.model import Recipe, write_model
 from robfed_common.storage import nest, unnest
 from robfed_common.terms import Terms
 from robfed_server.algorithms import ALGORITHMS, choose
@@ -203,7 +203,7 @@ class Coordinator:
         self._save(checkpoint)
         plan = self.plan
         recipe = Recipe(seed=plan.seed, task=plan.task, tables=plan.data, agreed=self._terms.schema)
-        Model(recipe, state.model, state.outer).save(self._folder.path / "model.npz")
+        write_model(self._folder.path / "model.npz", recipe, state.model, state.outer)
         summary = {
             "status": status,
             "error": failure or None,
@@ -215,6 +215,8 @@ class Coordinator:
             "algorithm": self._algorithm.settings.kind,
             "defense": self._defense_name(),
             "metrics": dict(self.metrics),
+            "test_rows": None if self._test is None else len(self._test),
+            "tested_by_clients": self._test is None and self._kit.settings.ask_clients,
             "clients": self.ledger.rows(),
             "warnings": list(self._constants["warnings"]),
         }

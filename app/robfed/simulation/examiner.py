@@ -46,6 +46,8 @@ class Examiner(Observer):
         for client in summary["clients"]:
             gang = attacks.get(client["name"])
             client["attack"] = gang and gang.attack
+        summary["label_column"] = self._world.label_column()
+        summary["test_rows"] = len(self._world.test_rows() or ())
         if summary["status"] != "finished":
             return
         if self._world.planted and isinstance(self._terms.problem, CleanLabels):

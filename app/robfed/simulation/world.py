@@ -31,6 +31,15 @@ class World:
     reference: Records | None
     planted: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
 
+    def test_rows(self) -> Records | None:
+        """The coordinator's or, failing that, all that the sites hold out."""
+        held_out = [shard.held_out for shard in self.shards.values() if shard.held_out]
+        return self.test or (Records.concatenate(held_out) if held_out else None)
+
+    def label_column(self) -> str | None:
+        names = {shard.train.label_column for shard in self.shards.values()}
+        return names.pop() if len(names) == 1 else None
+
     def digest(self) -> str:
         """Changes when the rows do, so that a run is not resumed on other data."""
         digest = hashlib.sha256()
@@ -39,6 +48,8 @@ class World:
             features = shard.train.features
             if not isinstance(features, dict):
                 digest.update(features.sum(axis=1).tobytes())
+            if shard.train.labels is not None:  # corrected labels may leave the counts as they were
+                digest.update(shard.train.labels.codes.tobytes())
         return digest.hexdigest()
 
 

@@ -1,5 +1,6 @@
 """What a site tells the coordinator about its rows, so that a schema can be agreed."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,8 @@ from robfed_common.data import limits
 from robfed_common.data.records import Categorical, Column, Records
 from robfed_common.data.spelling import column_key, in_order, quote
 from robfed_common.errors import InputError, ProtocolError
+
+_CONTROL = re.compile(r"[\x01-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -101,6 +104,9 @@ def check_profile(profile: Profile) -> None:
         raise ProtocolError("there must be either a matrix or columns")
 
     _check_names("class", profile.classes)
+    # Predictions spell classes out, often to a terminal.
+    if odd := [name for name in profile.classes if _CONTROL.search(name)]:
+        raise ProtocolError(f"the class {quote(odd[0])} holds a control character")
     if len(profile.class_counts) != len(profile.classes):
         raise ProtocolError("the classes and their counts differ in length")
     if min(profile.class_counts) < 0 or sum(profile.class_counts) != profile.rows:

@@ -76,13 +76,14 @@ class Records:
     """`features` is a ready-made matrix (dense or CSR), used as it is, or named columns.
 
     `numbers` are the row numbers that people see in their own file, and `origin` is that file's
-    name, for messages.
+    name, for messages. `label_column` is the name of the column that a table's labels came from.
     """
 
     features: Features | dict[str, Column]
     labels: Categorical | None
     numbers: NDArray[np.int64]
     origin: str = "the data"
+    label_column: str | None = None
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -93,7 +94,7 @@ class Records:
         else:
             features = self.features[indices]
         labels = None if self.labels is None else self.labels[indices]
-        return Records(features, labels, self.numbers[indices], self.origin)
+        return Records(features, labels, self.numbers[indices], self.origin, self.label_column)
 
     @staticmethod
     def concatenate(parts: Sequence["Records"]) -> "Records":

@@ -35,6 +35,8 @@ def gather(
     delimiter: str | None = None,
 ) -> Table:
     skip = settings.skip_rows or 0
+    if skip and schema:  # the setting was meant for the training files
+        log.warning("%s: rows 1 to %d are skipped, as data.skip_rows says.", origin, skip)
     filled = (row for row in rows if row[0] > skip and any(map(str.strip, row[1])))
     head = list(islice(filled, 1))
     if not head:

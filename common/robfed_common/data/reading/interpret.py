@@ -100,10 +100,10 @@ def _training_records(reader: FeatureReader, columns: _Columns) -> Records:
     if len(columns) < 2:
         raise InputError(f"{table.origin} needs a feature and a label. Check data.ignore.")
     label = column_key(settings.label) if settings.label else list(columns)[-1]
-    name, cells = columns.pop(label)
-    labels = read_labels(table, name, cells, settings, None)
+    label, cells = columns.pop(label)
+    labels = read_labels(table, label, cells, settings, None)
     if settings.label is None:
-        _announce_label(table, name, labels, columns)
+        _announce_label(table, label, labels, columns)
     features: dict[str, Column] = {}
     for key in list(columns):
         name, cells = columns.pop(key)
@@ -115,7 +115,7 @@ def _training_records(reader: FeatureReader, columns: _Columns) -> Records:
             f"{table.origin} is over the limit of {MAX_SITE_CATEGORIES:,} categories in all. "
             f"List some of {listing(largest)} in data.ignore."
         )
-    return drop_unlabelled(Records(features, labels, table.numbers, table.origin))
+    return drop_unlabelled(Records(features, labels, table.numbers, table.origin, label))
 
 
 def _announce_label(table: Table, name: str, labels: Categorical, others: _Columns) -> None:
@@ -135,7 +135,9 @@ def _known_records(reader: FeatureReader, columns: _Columns, schema: Schema) -> 
     agreed = list(schema.columns) or _matrix_columns(table, columns, settings, schema.width)
     _require(table, [name for name, _ in columns.values()], [c.name for c in agreed], "the model")
     features = {c.name: reader.follow(c, *columns.pop(column_key(c.name))) for c in agreed}
-    label = column_key(settings.label) if settings.label else next(reversed(columns), "")
+    # Of several columns that the model does not take, nothing says which is the label.
+    spare = next(iter(columns)) if len(columns) == 1 else ""
+    label = column_key(settings.label) if settings.label else spare
     labels = read_labels(table, *columns[label], settings, schema) if label in columns else None
     if schema.columns:
         return Records(features, labels, table.numbers, table.origin)

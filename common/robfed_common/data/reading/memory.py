@@ -24,6 +24,8 @@ def records_from(
     """From a 2-D array (by position), a list of dicts, a dict of columns or a data frame."""
     settings = settings or TableSettings()
     sparse = hasattr(rows, "tocsr")
+    if isinstance(rows, Mapping) and not rows:
+        raise InputError(f"{origin} has no columns. {_FORMS}")
     if not schema.columns:
         return matrix_records(origin, rows if sparse else _array(rows, None))
     columns = _named_columns(rows)
@@ -40,6 +42,8 @@ def records_from(
 
 
 def _named_columns(rows: Any) -> list[tuple[str, Any]] | None:
+    if isinstance(rows, Mapping) and all(v is None or np.isscalar(v) for v in rows.values()):
+        rows = [rows]
     if isinstance(rows, Mapping):
         return [(str(name), values) for name, values in rows.items()]
     if hasattr(rows, "columns"):

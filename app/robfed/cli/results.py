@@ -1,0 +1,77 @@
+"""`robfed predict` and `robfed report`."""
+
+import csv
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from robfed.cli.options import Overrides
+from robfed_common.errors import InputError
+from robfed_common.text import spreadsheet_safe
+
+commands = typer.Typer()
+
+
+@commands.command()
+def predict(
+    run: Annotated[Path, typer.Argument(help="A run's folder, or its model.npz.")],
+    file: Annotated[Path, typer.Argument(help="A table of raw rows. It needs no labels.")],
+    numbered: Annotated[
+        bool, typer.Option("--numbered", help="Add a last column: each row's number in FILE.")
+    ] = False,
+    overrides: Overrides = None,
+    factory: Annotated[
+        str | None, typer.Option(metavar="FILE.py:NAME", help="The code of a custom problem.")
+    ] = None,
+) -> None:
+    """Print each row's class and probabilities, as CSV.
+
+    FILE is read with the run's [data] settings, unless --set changes them.
+    """
+    from robfed.cli.display import show_logs
+    from robfed.results import open_model
+    from robfed_common.model import Model
+
+    show_logs()
+    recipe, parameters, outer = open_model(run, factory, _data_settings(overrides or []))
+    records = recipe.read(file)
+    probabilities = Model(recipe, parameters, outer).predict_proba(records)
+
+    classes = recipe.agreed.classes
+    cells = [spreadsheet_safe(name) for name in classes]
+    with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as output:
+        writer = csv.writer(output, lineterminator="\n")
+        writer.writerow(["prediction", *(f"p_{name}" for name in classes), *["row"] * numbered])
+        writer.writerows(
+            [cells[best], *(f"{chance:.8g}" for chance in chances.tolist()), *[number] * numbered]
+            for best, chances, number in zip(
+                probabilities.argmax(axis=1), probabilities, records.numbers, strict=True
+            )
+        )
+
+
+@commands.command()
+def report(
+    runs: Annotated[list[Path], typer.Argument(metavar="RUN...", help="Runs' folders.")],
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Default: RUN/report.html, or comparison.html."),
+    ] = None,
+) -> None:
+    """Write one self-contained page for a run, or a comparison of several."""
+    from robfed.report import write_report
+
+    print(write_report(runs, out))
+
+
+def _data_settings(overrides: list[str]) -> dict[str, Any]:
+    from robfed.configuration import parse_override
+
+    settings = {}
+    for key, value in map(parse_override, overrides):
+        if not key.startswith("data."):
+            raise InputError(f"Cannot set {key}: only [data] keys apply, such as data.delimiter.")
+        settings[key.removeprefix("data.")] = value
+    return settings

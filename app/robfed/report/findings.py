@@ -1,0 +1,158 @@
+"""The verdict at the top of a report, in sentences that follow from the run's own figures."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+from robfed.report.record import Client, Run
+
+Tone = Literal["good", "note", "warning", "bad"]
+
+# A baseline must lead by this much accuracy before the page makes anything of it.
+MARGIN = 0.01
+GUESS = "class shares only"
+
+_ORACLE = "correctly labelled training rows"  # nobody could know which those are
+_NAMED = 6
+_WARNINGS = 8
+
+
+class Finding(NamedTuple):
+    tone: Tone
+    headline: str
+    detail: str = ""
+
+
+def findings(run: Run) -> list[Finding]:
+    """The gravest first."""
+    found = [*_ending(run), *_scores(run), *_defence(run), *_absences(run), *_experiment(run)]
+    warnings = run.summary.warnings
+    found += [Finding("warning", "About the data.", text) for text in warnings[:_WARNINGS]]
+    if len(warnings) > _WARNINGS:
+        found.append(Finding("warning", f"summary.json lists all {len(warnings):,} warnings."))
+    return sorted(found, key=lambda finding: ("bad", "warning", "good", "note").index(finding.tone))
+
+
+def _ending(run: Run) -> Iterator[Finding]:
+    summary, rounds = run.summary, _counted(run.summary.rounds, "round")
+    if summary.status == "failed":
+        yield Finding("bad", f"The run failed after {rounds}.", summary.error or "")
+    elif summary.status != "finished":
+        yield Finding("bad", f"The run was stopped after {rounds}.", "Go on with --resume.")
+    elif summary.converged:
+        yield Finding("good", f"Training settled in {rounds}.")
+    else:
+        detail = "If the curves are still moving, raise the rounds."
+        yield Finding("note", f"Training stopped at the limit of {rounds}.", detail)
+
+
+def _scores(run: Run) -> Iterator[Finding]:
+    summary = run.summary
+    accuracy = summary.metrics.get("accuracy")
+    if accuracy is None:
+        detail = "There were no test rows, or the problem does not define predict."
+        yield Finding("warning", "The model was not tested.", detail)
+        return
+    rivals = {
+        rows: score
+        for rows, metrics in summary.baselines.items()
+        if (score := metrics.get("accuracy")) is not None and rows != _ORACLE
+    }
+    if ahead := {rows: score for rows, score in rivals.items() if score > accuracy + MARGIN}:
+        detail = f"Against {accuracy:.3f}, plain training scores {_scored(ahead)}."
+        yield Finding("warning", "A baseline is more accurate.", detail)
+    elif accuracy < rivals.get(GUESS, -1) + MARGIN:
+        detail = f"Always naming the commonest class scores {rivals[GUESS]:.3f}."
+        yield Finding("warning", "The model is hardly more accurate than a guess.", detail)
+    elif rivals:
+        best = max(rivals, key=rivals.__getitem__)
+        detail = f"The best of them scores {rivals[best]:.3f}, on {best}."
+        headline = f"Accuracy is {accuracy:.3f}, and no baseline is a point better."
+        yield Finding("good", headline, detail)
+    elif summary.status == "finished":
+        detail = "They need all the rows on one machine, as under robfed run."
+        if run.task in ("clean-labels", "learn-regularization"):
+            detail += " This task also trains on the validation rows, which alone may do as well."
+        yield Finding("note", "There are no baselines to compare with.", detail)
+    if summary.tested_by_clients:
+        detail = "Each site tested the model on rows that it held out."
+        if (trimmed := run.max_byzantine - len(run.clients_that_are("excluded"))) > 0:
+            detail += f" The {trimmed} best and {trimmed} worst are left out, in case they lied."
+        yield Finding("note", "The scores are the sites' own reports.", detail)
+    if summary.test_rows and (doubt := _doubt(accuracy, summary.test_rows)) > 2 * MARGIN:
+        detail = f"Chance alone can move the accuracy by {doubt:.2f} either way (95%)."
+        yield Finding("note", f"The test has only {_counted(summary.test_rows, 'row')}.", detail)
+
+
+def _doubt(accuracy: float, rows: int) -> float:
+    """Half the Agresti–Coull interval, which stays wide at a perfect score."""
+    centre = (min(max(accuracy, 0), 1) * rows + 2) / (rows + 4)
+    return 1.96 * math.sqrt(centre * (1 - centre) / (rows + 4))
+
+
+def _defence(run: Run) -> Iterator[Finding]:
+    budget, total = run.max_byzantine, len(run.summary.clients)
+    excluded, suspected = run.clients_that_are("excluded"), run.clients_that_are("suspected")
+    if budget == 0 or run.summary.defense == "mean":
+        detail = "One hostile client could have steered the model. See [defense]."
+        yield Finding("warning", "The run took every client on trust.", detail)
+    elif run.settings.get("defense.allow_breakdown"):
+        detail = "defense.allow_breakdown lets a rule face more liars than it can withstand."
+        yield Finding("warning", "The defence may have been outnumbered.", detail)
+    else:
+        headline = f"The defence was set to withstand {budget:,} hostile of {total:,} clients."
+        yield Finding("good", headline, "That bounds a liar's pull; it need not unmask one.")
+    if excluded:
+        verb = "was" if len(excluded) == 1 else "were"
+        headline = f"{_counted(len(excluded), 'client')} {verb} excluded: {_names(excluded)}."
+        if len(excluded) > budget:
+            yield Finding("bad", headline, f"That is more than the {budget} allowed for.")
+        else:
+            yield Finding("warning", headline, "The table of clients says why.")
+    if suspected:
+        detail = (
+            "Replies that look odd are still heard. An honest site with unusual rows can look so."
+        )
+        yield Finding("warning", f"Suspected: {_names(suspected)}.", detail)
+    if not excluded and not suspected:
+        yield Finding("good", "No client was excluded or suspected.")
+
+
+def _absences(run: Run) -> Iterator[Finding]:
+    short, exchanges = run.summary.short_exchanges, run.summary.exchanges
+    detail = f"{short:,} of {exchanges:,} exchanges closed without some member."
+    if lost := run.clients_that_are("lost"):
+        yield Finding("warning", f"Silent at the end: {_names(lost)}.", detail)
+    elif short:
+        yield Finding("note", "Some replies were missed.", detail)
+
+
+def _experiment(run: Run) -> Iterator[Finding]:
+    """What only a simulation knows."""
+    clients = run.summary.clients
+    if not (hostile := [client for client in clients if client.attack]):
+        return
+    attacks = ", ".join(sorted({client.attack or "" for client in hostile}))
+    headline = f"This is an experiment, with {len(hostile):,} set to attack ({attacks})."
+    detail = ""
+    if run.influence:
+        held = sum(map(run.share, hostile))
+        detail = f"They held {held:.1%} of the influence, as {len(hostile) / len(clients):.0%} of "
+        detail += "the clients."
+    if len(hostile) > run.max_byzantine:
+        yield Finding("bad", headline, f"That is more than the defence allows for. {detail}")
+    else:
+        yield Finding("note", headline, detail)
+
+
+def _scored(scores: dict[str, float]) -> str:
+    return "; ".join(f"{score:.3f} on {rows}" for rows, score in scores.items())
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def _names(clients: Sequence[Client]) -> str:
+    more = f" and {len(clients) - _NAMED:,} more" if len(clients) > _NAMED else ""
+    return ", ".join(client.name for client in clients[:_NAMED]) + more

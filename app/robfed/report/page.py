@@ -1,0 +1,109 @@
+"""Fills the template. Every value is escaped, and control characters are spelled out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
+
+from robfed.report import charts
+from robfed.report.findings import GUESS, findings
+from robfed.report.record import Client, Run, shown
+from robfed_common.text import printable
+
+SIGNATURE = '<meta name="generator" content="robfed">'
+
+MAX_CLIENTS = 200
+MAX_EVENTS = 100
+MAX_CHARACTERS = 2000
+
+TITLES = {
+    "accuracy": "Accuracy",
+    "f1": "F1",
+    "auc": "AUC",
+    "noise_auc": "Wrong labels: AUC",
+    "noise_f1": "Wrong labels: F1",
+    "grad_norm_sq": "Squared gradient norm",
+    "violation": "Violation",
+}
+
+
+@dataclass(frozen=True)
+class Roll:
+    """A run's table of clients. `equal` is the height of an equal share in each strip."""
+
+    clients: list[Client]
+    strips: dict[str, str]
+    equal: float
+
+
+def render(runs: Sequence[Run]) -> str:
+    environment = Environment(
+        loader=PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"figure": _figure, "shown": shown}
+    metrics = list(dict.fromkeys(name for run in runs for name in run.summary.metrics))
+    # A guess is so far below the rest that it would flatten the curves.
+    baselines = {rows: each for rows, each in runs[0].summary.baselines.items() if rows != GUESS}
+    if any(run.summary.baselines != runs[0].summary.baselines for run in runs):
+        baselines = {}  # they would not be comparable, so each run's own section has them
+    return environment.get_template("page.html").render(
+        signature=Markup(SIGNATURE),
+        runs=runs,
+        metrics=metrics,
+        titles={name: name for name in metrics} | TITLES,
+        baselines=baselines,
+        charts=_charts(runs, list(baselines.values())),
+        differences=_differences(runs),
+        findings=findings,
+        roll=_roll,
+        max_events=MAX_EVENTS,
+        size=charts,
+    )
+
+
+def _charts(runs: Sequence[Run], baselines: list[dict[str, float | None]]) -> list[charts.Chart]:
+    return [
+        charts.chart(
+            metric,
+            {at: run.curves[metric] for at, run in enumerate(runs) if metric in run.curves},
+            {at: level for at, each in enumerate(baselines) if (level := each.get(metric))},
+        )
+        for metric in dict.fromkeys(name for run in runs for name in run.curves)
+    ]
+
+
+def _differences(runs: Sequence[Run]) -> list[str]:
+    keys = dict.fromkeys(key for run in runs for key in run.settings)
+    return [key for key in keys if len({shown(run.settings.get(key)) for run in runs}) > 1]
+
+
+def _roll(run: Run) -> Roll:
+    """The clients that something is wrong with come first."""
+    everyone = run.summary.clients
+    clients = sorted(everyone, key=lambda c: (c.status == "ok", not c.attack))[:MAX_CLIENTS]
+    equal = 1 / max(len(everyone), 1)
+    ceiling = max([2 * equal, *(float(shares.max()) for shares in run.influence.values())])
+    strips = {
+        client.name: charts.strip(run.influence[client.name], ceiling)
+        for client in clients
+        if client.name in run.influence
+    }
+    return Roll(clients, strips, round(charts.STRIP_HEIGHT * (1 - equal / ceiling), 1))
+
+
+def _as_text(value: object) -> object:
+    if not isinstance(value, str) or isinstance(value, Markup) or value.isprintable():
+        return value
+    return printable(value, MAX_CHARACTERS)
+
+
+def _figure(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return f"{value:.3f}" if value == 0 or 0.01 <= abs(value) < 1000 else f"{value:.1e}"

@@ -1,0 +1,185 @@
+"""What a report reads from a run's folder. Keys that it does not know are passed over."""
+
+import json
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import numpy as np
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from robfed.results import read_lines
+from robfed_common.arrays import Vector
+from robfed_common.config.files import read_toml
+from robfed_common.errors import InputError
+from robfed_common.metrics import Metrics
+from robfed_common.model import linear_layer, read_model
+from robfed_server.folder import read_json
+
+_COUNTERS = ("round", "exchanges", "seconds")
+_STRONGEST_FEATURES = 10
+
+# The page is passed around, and clients must not be able to foresee the defence's draws.
+_SECRET = "defense.seed"
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class Client(_Stored):
+    name: str
+    status: str
+    reason: str | None = None
+    rows: int | None = None
+    attack: str | None = None
+    metrics: Metrics | None = None
+
+
+class Summary(_Stored):
+    status: str
+    error: str | None = None
+    rounds: int
+    converged: bool = False
+    exchanges: int
+    short_exchanges: int = 0
+    seconds: float
+    algorithm: str
+    defense: str
+    metrics: Metrics
+    baselines: dict[str, Metrics] = {}
+    clients: list[Client]
+    warnings: list[str] = []
+    label_column: str | None = None
+    test_rows: int | None = None
+    tested_by_clients: bool = False
+
+
+class Event(_Stored):
+    time: str
+    event: str
+    client: str | None = None
+    reason: str
+
+
+class _Shares(_Stored):
+    round: int
+    shares: dict[str, float]
+
+
+class _Round(_Stored):
+    round: int
+
+
+Stored = TypeVar("Stored", bound=_Stored)
+
+
+@dataclass(frozen=True)
+class Run:
+    """`curves` gives each metric's (round, value) pairs, `influence` each client's share by round.
+
+    `weights` are a linear model's strongest, where its features have names.
+    """
+
+    name: str
+    summary: Summary
+    settings: dict[str, Any]
+    curves: dict[str, list[tuple[int, float]]]
+    influence: dict[str, Vector]
+    events: list[Event]
+    classes: tuple[str, ...]
+    weights: dict[str, float]
+
+    @classmethod
+    def load(cls, folder: Path, name: str) -> Self:
+        if (folder / "run.json").exists() and not (folder / "summary.json").exists():
+            raise InputError(f"The run in {folder} has not ended. Wait for it, or --resume it.")
+        summary = _checked(Summary, read_json(folder / "summary.json"), folder / "summary.json")
+        settings = dict(_flattened(read_toml(folder / "config.toml")))
+        settings.pop(_SECRET, None)
+        events = list(_lines(Event, folder / "events.jsonl"))
+        curves, influence = _curves(folder / "metrics.jsonl"), _influence(folder)
+        return cls(name, summary, settings, curves, influence, events, *_model(folder))
+
+    @property
+    def task(self) -> str:
+        return str(self.settings.get("task.kind", "classify"))
+
+    @property
+    def max_byzantine(self) -> int:
+        given = self.settings.get("defense.max_byzantine")
+        return given if isinstance(given, int) else (len(self.summary.clients) - 1) // 4
+
+    def clients_that_are(self, status: str) -> list[Client]:
+        return [client for client in self.summary.clients if client.status == status]
+
+    def share(self, client: Client) -> float:
+        """Its mean share over the rounds."""
+        return float(self.influence[client.name].mean()) if client.name in self.influence else 0.0
+
+
+def distinct_names(folders: Sequence[Path]) -> list[str]:
+    """The shortest ends of the paths that tell them apart."""
+    paths = [folder.resolve().parts for folder in folders]
+    for depth in range(1, max(map(len, paths))):
+        names = ["/".join(parts[-depth:]) for parts in paths]
+        if len(set(names)) == len(set(paths)):
+            return names
+    return list(map(str, folders))
+
+
+def shown(setting: object) -> str:
+    if isinstance(setting, str):
+        return setting
+    return "" if setting is None else json.dumps(setting, ensure_ascii=False, default=str)
+
+
+def _checked(kind: type[Stored], content: dict[str, Any], path: Path) -> Stored:
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"{path} is damaged ({fault['loc'][0]}: {fault['msg']}).") from error
+
+
+def _lines(kind: type[Stored], path: Path) -> Iterator[Stored]:
+    return (_checked(kind, line, path) for line in read_lines(path))
+
+
+def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _flattened(value, f"{prefix}{key}.")
+        elif value != []:
+            yield f"{prefix}{key}", value
+
+
+def _curves(path: Path) -> dict[str, list[tuple[int, float]]]:
+    curves = defaultdict(list)
+    for line in read_lines(path):
+        number = _checked(_Round, line, path).round
+        for name, value in line.items():
+            if name not in _COUNTERS and isinstance(value, int | float) and math.isfinite(value):
+                curves[name].append((number, float(value)))
+    return dict(curves)
+
+
+def _influence(folder: Path) -> dict[str, Vector]:
+    """Empty under a rule that cannot say whose replies it used."""
+    rounds = [line.shares for line in _lines(_Shares, folder / "influence.jsonl")]
+    names = set[str]().union(*rounds)
+    return {name: np.array([shares.get(name, 0.0) for shares in rounds]) for name in names}
+
+
+def _model(folder: Path) -> tuple[tuple[str, ...], dict[str, float]]:
+    recipe, parameters, _ = read_model(folder / "model.npz")
+    schema = recipe.agreed
+    layer = linear_layer(recipe, parameters) if schema.columns else None
+    if layer is None:
+        return schema.classes, {}
+    weights = layer[0][0] if len(layer[0]) == 1 else np.ptp(layer[0], axis=0)
+    strongest, names = np.argsort(-np.abs(weights))[:_STRONGEST_FEATURES], schema.feature_names
+    return schema.classes, {names[at]: float(weights[at]) for at in strongest if weights[at]}
