@@ -1,0 +1,23 @@
+# From the project's root: docker build -t robfed -f deploy/Dockerfile .
+ARG BASE_IMAGE=python:3.11-slim
+FROM ${BASE_IMAGE}
+
+ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK=1
+WORKDIR /src
+
+# The dependencies get a layer of their own, which outlasts changes to the code.
+COPY pyproject.toml .
+RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+    | pip install --quiet --requirement /dev/stdin
+
+COPY . .
+RUN pip install --quiet --no-deps .
+
+# A new volume takes its owner and mode from the folder that it is mounted on.
+RUN install --directory --owner 10001 --mode 700 /kit \
+    && install --directory --owner 10001 --mode 1777 /results
+
+ENV HOME=/tmp OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+USER 10001:10001
+WORKDIR /results
+ENTRYPOINT ["robfed"]
