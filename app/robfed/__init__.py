@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from robfed.aggregation import aggregate
+    from robfed.gradients import check_gradients
     from robfed.results import Result, load_model
     from robfed.simulation.running import run
     from robfed_common.config.run import Config
@@ -29,12 +30,14 @@ __all__ = [
     "Setup",
     "Value",
     "aggregate",
+    "check_gradients",
     "load_model",
     "run",
 ]
 
 _HOMES = {
     "robfed.aggregation": ["aggregate"],
+    "robfed.gradients": ["check_gradients"],
     "robfed.results": ["Result", "load_model"],
     "robfed.simulation.running": ["run"],
     "robfed_common.config.run": ["Config"],

@@ -1,6 +1,7 @@
 """`[task]`: what is learned. Each kind builds its problem."""
 
 import hashlib
+import inspect
 from abc import abstractmethod
 from typing import Annotated, Any, Literal
 
@@ -81,7 +82,16 @@ class Custom(Task):
     options: dict[str, JsonValue] = Field(default_factory=dict)
 
     def build(self, setup: Setup) -> Problem:
-        problem = load_function(self.factory)(setup, **self.options)
+        factory = load_function(self.factory)
+        if missing := sorted(getattr(factory, "__abstractmethods__", ())):
+            raise InputError(f"{self.factory} must define {' and '.join(missing)}.")
+        try:
+            inspect.signature(factory).bind(setup, **self.options)
+        except TypeError as error:
+            raise InputError(
+                f"{self.factory} must take setup and task.options: {error}."
+            ) from error
+        problem = factory(setup, **self.options)
         if not isinstance(problem, Problem):
             raise InputError(
                 f"{self.factory} returned a {type(problem).__name__}; it must be a robfed.Problem."
