@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import time
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -11,26 +12,32 @@ import grpc
 from robfed_client.kit import ClientSettings
 from robfed_client.member import Member
 from robfed_common.errors import ProtocolError, RunError
-from robfed_common.messages import Briefing, Call, Farewell, FromCoordinator, Hello
+from robfed_common.messages import Briefing, Call, Farewell, Finish, FromCoordinator, Hello
 from robfed_common.text import printable
 from robfed_common.wire import codec
-from robfed_common.wire.channel import SERVICE, Identity, open_channel
+from robfed_common.wire.channel import ADMITTED, FAREWELL, SERVICE, Identity, open_channel
 
 log = logging.getLogger("robfed")
 
 REDIAL_SECONDS = 0.25
 EXPLAIN_AFTER_SECONDS = 10
 
+_BROKEN = (grpc.aio.AioRpcError, asyncio.InvalidStateError)  # the stream's status says why
 _REFUSALS = (
     grpc.StatusCode.FAILED_PRECONDITION,
     grpc.StatusCode.PERMISSION_DENIED,
     grpc.StatusCode.RESOURCE_EXHAUSTED,
     grpc.StatusCode.UNAUTHENTICATED,
+    grpc.StatusCode.UNIMPLEMENTED,
 )
 _LIKELY_CAUSES = (
     "Check that it is running and reachable, that this kit comes from the same `robfed provision` "
     "as the coordinator's, and that --insecure is given on both ends or on neither."
 )
+
+
+class RefusedError(RunError):
+    """Dialling again cannot help."""
 
 
 class Inbox:
@@ -52,6 +59,7 @@ class Connection:
         self._settings, self._identity = settings, identity
         self._member, self._inbox = member, inbox
         self._last_contact, self._explained = time.monotonic(), False
+        self._saw_finish = False
 
     async def attend(self) -> None:
         """Returns when the run has finished. Raises when it has failed or cannot be reached."""
@@ -62,9 +70,7 @@ class Connection:
             while farewell is None:
                 stream = join()
                 try:
-                    farewell = await self._converse(stream)
-                except (grpc.aio.AioRpcError, asyncio.InvalidStateError):
-                    pass  # the stream's status says why
+                    farewell = await self._converse(stream) or await _parting_words(stream)
                 except ProtocolError as error:
                     raise RunError(f"The coordinator sent {error}.") from error
                 if farewell is None:
@@ -72,14 +78,17 @@ class Connection:
                     await asyncio.sleep(REDIAL_SECONDS)
         if farewell.failure:
             raise RunError(f"The coordinator ended the run: {printable(farewell.failure)}")
+        if not self._saw_finish:
+            log.warning("%s missed the final model: it was late or excluded.", settings.name)
 
     async def _converse(self, stream: Any) -> Farewell | None:
         hello = Hello(self._settings.name, self._member.task.fingerprint())
-        await stream.write(codec.encode_for_coordinator(hello))
-        if dict(await stream.initial_metadata()).get("robfed-admitted") is None:
+        with suppress(*_BROKEN):
+            await stream.write(codec.encode_for_coordinator(hello))
+        if ADMITTED not in dict(await stream.initial_metadata()):
             return None
         log.info("%s joined %s.", self._settings.name, self._settings.coordinator)
-        try:
+        with suppress(*_BROKEN):
             while (frame := await stream.read()) is not grpc.aio.EOF:
                 match self._inbox.open(frame):
                     case Farewell() as farewell:
@@ -88,15 +97,15 @@ class Connection:
                         self._member.brief(briefing)
                     case Call() as call:
                         await self._reply(stream, call)
-            return None
-        finally:
-            self._last_contact, self._explained = time.monotonic(), False
+        self._last_contact, self._explained = time.monotonic(), False
+        return None
 
     async def _reply(self, stream: Any, call: Call) -> None:
         delay = self._member.delay(call) + random.uniform(0, self._settings.jitter)
         if delay == float("inf"):
             return
         frame = codec.encode_for_coordinator(self._member.reply(call))
+        self._saw_finish = isinstance(call.request, Finish)
         if delay:
             await asyncio.sleep(delay)
         await stream.write(frame)
@@ -108,7 +117,10 @@ class Connection:
         # A stream of ours that a partition cut holds the name until keepalive notices.
         is_duplicate = code == grpc.StatusCode.ALREADY_EXISTS and waited > 4 * network.keepalive
         if code in _REFUSALS or is_duplicate:
-            raise RunError(f"The coordinator at {where} refused {self._settings.name}: {details}")
+            if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
+                details += ". Raise network.max_message_mib in every kit."
+            name = self._settings.name
+            raise RefusedError(f"The coordinator at {where} refused {name}: {details}")
         if "CERTIFICATE_VERIFY_FAILED" in details or "Hostname Verification" in details:
             raise RunError(
                 f"The certificate at {where} is not for that name, or is from another federation. "
@@ -122,3 +134,10 @@ class Connection:
         if waited > EXPLAIN_AFTER_SECONDS and not self._explained:
             log.warning("Still waiting for the coordinator at %s. %s", where, _LIKELY_CAUSES)
             self._explained = True
+
+
+async def _parting_words(stream: Any) -> Farewell | None:
+    """A client that was busy when the run ended finds the farewell in the stream's trailers."""
+    frame = dict(await stream.trailing_metadata() or ()).get(FAREWELL)
+    message = None if frame is None else codec.decode_from_coordinator(frame)
+    return message if isinstance(message, Farewell) else None

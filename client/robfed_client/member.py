@@ -1,6 +1,7 @@
 """A client as the coordinator meets it, whichever transport lies between them."""
 
 import dataclasses
+import logging
 import math
 import re
 import sys
@@ -20,10 +21,16 @@ from robfed_common.messages import (
     Call,
     Describe,
     Dimensions,
+    Evaluate,
     Reply,
     Request,
 )
 from robfed_common.terms import Terms
+
+log = logging.getLogger("robfed")
+
+# Each run gets a folder, so a coordinator may not name new ones without end.
+MAX_RUNS = 16
 
 
 def journal_folder(folder: Path, run: str) -> Path:
@@ -40,19 +47,23 @@ class Member:
         self._seed, self._folder, self._write_ahead = seed, folder, write_ahead
         self._terms: Terms | None = None
         self._last: tuple[Call, Reply] | None = None
+        self._runs = 0
 
     def brief(self, briefing: Briefing) -> None:
         if self._terms is not None and self._terms.briefing == briefing:
             return
         if not re.fullmatch(r"[0-9a-f]{8,64}", briefing.run):  # it names a folder
             raise ProtocolError("a run id that is not hexadecimal")
+        self._runs += 1
+        if self._runs > MAX_RUNS:
+            raise ProtocolError(f"the terms of over {MAX_RUNS} different runs")
         terms = Terms.of(briefing, self.task, self._seed)
         self._journal = Journal(
             journal_folder(self._folder, briefing.run),
             self._conduct.prepare(terms),
             write_ahead=self._write_ahead,
         )
-        self._terms = terms
+        self._terms, self._last, self._is_new = terms, None, True
 
     def reply(self, call: Call) -> Reply:
         """Colluding identities share one member, which works once for the same `call`."""
@@ -63,8 +74,8 @@ class Member:
     def delay(self, call: Call) -> float:
         return self._conduct.delay(call)
 
-    def flush(self) -> None:
-        self._journal.flush()
+    def flush(self, exchange: int) -> None:
+        self._journal.flush(exchange)
 
     def private_state(self) -> Arrays:
         return self._journal.before(sys.maxsize)
@@ -75,6 +86,10 @@ class Member:
         if self._terms is None:
             raise ProtocolError("a request ahead of the briefing")
         check_request(call.request, self._terms.dimensions)
+        # The first checkpoint follows exchange 1, before any state has moved.
+        if self._is_new and call.durable > 1 and self._journal.lacks_state_at(call.exchange):
+            log.warning("%s has no private state of this run, so that starts afresh.", self._folder)
+        self._is_new = False
         self._journal.forget_before(call.durable)
         state = self._journal.before(call.exchange)
         reply, moved = self._conduct.answer(call, state)
@@ -85,6 +100,8 @@ class Member:
 
 def check_request(request: Request, dimensions: Dimensions) -> None:
     """Bounds the size and the work of a request. The coordinator is not trusted either."""
+    if dimensions.outer and not isinstance(request, Evaluate) and not hasattr(request, "outer"):
+        raise ProtocolError(f"a {type(request).__name__} request with no x, which this task needs")
     lengths = {
         "outer": (dimensions.outer,),
         "target": (0, dimensions.model),

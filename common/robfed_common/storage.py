@@ -20,10 +20,21 @@ def replacing(path: Path, *, sync: bool = True) -> Iterator[IO[bytes]]:
     draft = path.with_name(path.name + UNFINISHED)
     with draft.open("wb") as file:
         yield file
-        if sync:
-            file.flush()
-            os.fsync(file.fileno())
+    if sync:
+        sync_to_disk(draft)
     draft.replace(path)
+    if sync:
+        sync_to_disk(path.parent)
+
+
+def sync_to_disk(*paths: Path) -> None:
+    """Of a file, its content; of a folder, the names in it."""
+    for path in paths:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_text(path: Path, text: str) -> None:
@@ -32,7 +43,7 @@ def write_text(path: Path, text: str) -> None:
 
 
 def save_arrays(path: Path, arrays: Arrays, *, version: int, sync: bool = True) -> None:
-    members: dict[str, Any] = {"format": version, **arrays}
+    members: dict[str, Any] = {**arrays, "format": version}  # last, so a cut-off index lacks it
     with replacing(path, sync=sync) as file:
         np.savez(file, allow_pickle=False, **members)
 
@@ -41,6 +52,8 @@ def load_arrays(path: Path, *, version: int) -> Arrays:
     """The zip format's checksums reveal damage."""
     try:
         with np.load(path, allow_pickle=False) as archive:
+            if damaged := archive.zip.testzip():  # NumPy stops short of the checksum, if misled
+                raise ValueError(f"bad checksum of {damaged}")
             arrays = dict(archive)
         found = int(arrays.pop("format"))
     except FileNotFoundError as error:

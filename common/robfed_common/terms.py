@@ -29,7 +29,10 @@ class Terms:
             schema = Schema.model_validate_json(briefing.schema)
         except ValidationError as error:
             raise ProtocolError(f"a bad schema ({error.errors()[0]['msg']})") from error
-        if briefing.slots and briefing.total_rows > MAX_MODEL_SIZE:
+        has_row_slots = getattr(task, "outer", None) == "shared"
+        if has_row_slots != bool(briefing.slots):
+            raise ProtocolError("places in a shared x that do not fit this task")
+        if has_row_slots and briefing.total_rows > MAX_MODEL_SIZE:
             raise ProtocolError(f"a shared x of over {MAX_MODEL_SIZE:,} rows")
         problem = task.problem(schema, seed)
         model = np.asarray(problem.initial_model())

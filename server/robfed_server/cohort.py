@@ -40,8 +40,8 @@ class Transport(Protocol):
     def exchange(self, call: Call, summons: Summons) -> Mapping[str, object]:
         """What arrived in time, unchecked, by sender."""
 
-    def secure(self) -> None:
-        """Returns once the clients' private state, as of now, would outlast their processes."""
+    def secure(self, exchange: int) -> None:
+        """Returns once the clients' private state after `exchange` would outlast them."""
 
 
 class QuorumLostError(RunError):
@@ -96,13 +96,13 @@ class Cohort:
         self.exchanges += 1
         arrived = self._transport.exchange(Call(self.exchanges, self.durable, request), summons)
         admitted: dict[str, T] = {}
-        absent, overflowed = [], False
+        absent, overflowed = [], 0
         for name in summons.names:
             reply, absence = arrived.get(name), None
             if reply is None:
                 absence = f"did not answer exchange {self.exchanges}"
             elif isinstance(reply, Overflow):
-                absence, overflowed = f"overflowed in exchange {self.exchanges}", True
+                absence, overflowed = f"overflowed in exchange {self.exchanges}", overflowed + 1
             elif isinstance(checked := admit(reply), Rejected):
                 self._ledger.exclude(name, f"{checked.reason} (exchange {self.exchanges})")
             else:
@@ -113,7 +113,7 @@ class Cohort:
         quorum = self._quorum(len(admitted) + len(absent))
         if len(admitted) >= quorum:
             return admitted
-        if overflowed:
+        if overflowed > self._ledger.budget:  # so at least one of them is honest
             raise DivergedError("the clients' results are no longer finite")
         raise QuorumLostError(
             f"Lost the quorum: {len(admitted)} clients answered exchange {self.exchanges}, and "

@@ -70,6 +70,7 @@ class Coordinator:
         try:
             while self.round < self.plan.rounds and not state.converged:
                 state = self._play_round(state)
+            self._scribe.catch_up()
             self.cohort.ask(Finish(state.model, state.outer))
             status, failure = "finished", ""
         except KeyboardInterrupt:
@@ -141,7 +142,7 @@ class Coordinator:
         self.round = number
         self._latest = state, self._snapshot(state)
         if time.monotonic() - self._saved_at >= self.plan.output.checkpoint_seconds:
-            self._transport.secure()
+            self._transport.secure(self.cohort.exchanges)
             self._scribe.later(partial(self._save, self._latest[1]))
             self._saved_at = time.monotonic()
         return state
@@ -198,9 +199,10 @@ class Coordinator:
 
     def _close(self, status: str, failure: str) -> None:
         seconds, (state, checkpoint) = self._seconds(), self._latest
-        self._scribe.finish()
-        self._transport.secure()
-        self._save(checkpoint)
+        self._scribe.retire()
+        if not self._scribe.has_failed:
+            self._transport.secure(checkpoint.facts["exchanges"])
+            self._save(checkpoint)
         plan = self.plan
         recipe = Recipe(seed=plan.seed, task=plan.task, tables=plan.data, agreed=self._terms.schema)
         write_model(self._folder.path / "model.npz", recipe, state.model, state.outer)

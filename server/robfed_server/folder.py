@@ -3,11 +3,11 @@
 import json
 import logging
 import secrets
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,14 @@ from robfed_common.arrays import Arrays
 from robfed_common.config.files import to_toml, validate
 from robfed_common.config.run import Plan
 from robfed_common.errors import InputError
-from robfed_common.storage import UNFINISHED, check_format, load_arrays, save_arrays, write_text
+from robfed_common.storage import (
+    UNFINISHED,
+    check_format,
+    load_arrays,
+    save_arrays,
+    sync_to_disk,
+    write_text,
+)
 
 log = logging.getLogger("robfed.events")
 
@@ -26,6 +33,7 @@ FORMAT = 1
 
 _LOCK = ".lock"
 _LOGS = ("metrics.jsonl", "influence.jsonl")
+_WARNINGS = ("excluded", "lost", "refused", "waiting", "warning")
 
 # Settings that may change on resuming, because no result depends on them.
 _OPERATIONAL: dict[str, Any] = {
@@ -53,9 +61,7 @@ class RunFolder:
         self.append(
             "events.jsonl", {"time": time, "event": kind, "client": client, "reason": reason}
         )
-        level = (
-            logging.WARNING if kind in ("excluded", "lost", "refused", "warning") else logging.INFO
-        )
+        level = logging.WARNING if kind in _WARNINGS else logging.INFO
         log.log(level, "%s%s: %s", f"{client} " if client else "", kind, reason)
 
     def append(self, name: str, line: dict[str, Any]) -> None:
@@ -77,10 +83,16 @@ class RunFolder:
     def save(self, checkpoint: Checkpoint) -> None:
         facts = np.frombuffer(json.dumps(checkpoint.facts).encode(), np.uint8)
         arrays = {"facts": facts, **checkpoint.arrays}
+        sync_to_disk(*(self.path / name for name in _LOGS))  # they must reach as far as it does
         save_arrays(self.path / "checkpoint.npz", arrays, version=FORMAT)
 
     def load(self) -> Checkpoint | None:
         if not (self.path / "checkpoint.npz").exists():
+            metrics = self.path / _LOGS[0]
+            if metrics.exists() and metrics.stat().st_size and not self.is_finished():
+                raise InputError(
+                    f"{self.path} has lost its checkpoint.npz. Restore it, or choose another --out."
+                )
             return None
         arrays = load_arrays(self.path / "checkpoint.npz", version=FORMAT)
         facts = json.loads(arrays.pop("facts").tobytes()) if "facts" in arrays else {}
@@ -92,8 +104,9 @@ class RunFolder:
         """Drops what was logged after the checkpoint, which the run is about to redo."""
         (self.path / "summary.json").unlink(missing_ok=True)
         for path in (self.path / name for name in _LOGS):
-            lines = path.read_text(encoding="utf-8").splitlines(True) if path.exists() else []
-            write_text(path, "".join(lines[:rounds]))
+            with path.open("a+b") as file:
+                file.seek(0)
+                file.truncate(sum(map(len, islice(file, rounds))))
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -138,7 +151,7 @@ def claim(path: Path, config: Plan, *, resume: bool, rows: str = "") -> Iterator
         yield folder
     finally:
         if is_fresh and not (path / "checkpoint.npz").exists():
-            shutil.rmtree(path) if is_new else _clear(path)
+            _withdraw(path, remove_folder=is_new)
         lock.release()
 
 
@@ -156,6 +169,8 @@ def _is_empty(path: Path, *, resume: bool) -> bool:
 
 def _same_run(path: Path, config: Plan, rows: str) -> str:
     record = read_json(path / "run.json")
+    if not record.keys() >= {"run", "rows", "settings"}:
+        raise InputError(f"{path / 'run.json'} is damaged. Restore it from a copy.")
     # Validating fills in the defaults of any keys that later releases have added.
     began = validate(type(config), record["settings"], origin=str(path / "run.json"), folder=path)
     old, new = (each.model_dump(mode="json", exclude=_OPERATIONAL) for each in (began, config))
@@ -177,7 +192,11 @@ def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
         yield f"{key} was {old!r} and is now {new!r}"
 
 
-def _clear(path: Path) -> None:
-    for entry in path.iterdir():
-        if entry.name != "lost+found":
-            shutil.rmtree(entry) if entry.is_dir() else entry.unlink()
+def _withdraw(path: Path, *, remove_folder: bool) -> None:
+    """Removes what a run writes before it begins, and nothing that someone has put there since."""
+    for name in (*_LOGS, "events.jsonl", "config.toml", "run.json", _LOCK):
+        (path / name).unlink(missing_ok=True)
+        (path / f"{name}{UNFINISHED}").unlink(missing_ok=True)
+    if remove_folder:
+        with suppress(OSError):
+            path.rmdir()

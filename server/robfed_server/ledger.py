@@ -1,7 +1,7 @@
 """What the coordinator knows about each client, and what is left of its budget of liars."""
 
 import dataclasses
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -10,8 +10,8 @@ from robfed_common.text import printable
 
 Status = Literal["ok", "suspected", "excluded", "lost"]
 
-# Takes the kind of event, the client and the reason.
-Report = Callable[[str, str, str], None]
+# Takes the kind of event, the client if it concerns one, and the reason.
+Report = Callable[[str, str | None, str], None]
 
 
 @dataclass
@@ -47,11 +47,13 @@ class Ledger:
         caught = sum(standing.exclusion is not None for standing in list(self.standings.values()))
         return max(self._max_byzantine - caught, 0)
 
-    def heard(self, members: Iterable[str]) -> list[str]:
+    def heard(self, members: Collection[str]) -> list[str]:
         """The members that are not excluded, in order of name. New ones are entered."""
         for name in members:
             if name not in self.standings:
                 self.standings[name] = Standing()
+        for name in self.standings.keys() - members:
+            self.mark(name, "is no longer a member")
         return sorted(name for name in members if self.standings[name].exclusion is None)
 
     def enter(self, name: str, profile: Profile, classes: int) -> None:

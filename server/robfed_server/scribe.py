@@ -8,7 +8,10 @@ MAX_BACKLOG = 4  # each job holds on to a model
 
 
 class Scribe:
+    """Once a job has failed it does no more, so that no checkpoint gets ahead of the logs."""
+
     def __init__(self) -> None:
+        self.has_failed = False
         self._worker = ThreadPoolExecutor(1, thread_name_prefix="scribe")
         self._jobs: deque[Future[None]] = deque()
 
@@ -16,9 +19,20 @@ class Scribe:
         """Raises whatever an earlier job raised."""
         while self._jobs and (self._jobs[0].done() or len(self._jobs) >= MAX_BACKLOG):
             self._jobs.popleft().result()
-        self._jobs.append(self._worker.submit(job))
+        self._jobs.append(self._worker.submit(self._do, job))
 
-    def finish(self) -> None:
-        self._worker.shutdown()
+    def catch_up(self) -> None:
         while self._jobs:
             self._jobs.popleft().result()
+
+    def retire(self) -> None:
+        self._worker.shutdown()
+
+    def _do(self, job: Callable[[], None]) -> None:
+        if self.has_failed:
+            return
+        try:
+            job()
+        except BaseException:
+            self.has_failed = True
+            raise

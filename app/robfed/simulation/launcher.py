@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -12,7 +13,9 @@ from typing import Self
 from robfed_common.errors import InputError, RunError, StagedCrashError
 from robfed_server.transport.listener import GrpcTransport
 
-MAX_RESTARTS = 5
+# A client is given up once its process has been killed this often in a row, each time while young.
+MAX_EARLY_DEATHS = 8
+YOUTH_SECONDS = 5
 
 # Clients share the cores already; BLAS threads on top of that make each exchange far slower.
 _ONE_THREAD = dict.fromkeys(
@@ -48,7 +51,9 @@ class Launcher:
 
     def _keep(self, names: Sequence[str]) -> None:
         log = self._kits / f"{names[0]}.log"
-        for _ in range(MAX_RESTARTS + 1):
+        early_deaths = 0
+        while early_deaths < MAX_EARLY_DEATHS:
+            started = time.monotonic()
             try:
                 status = self._run(names, log)
             except OSError as error:
@@ -56,6 +61,7 @@ class Launcher:
                 return
             if status >= 0 or self._is_closing:
                 break
+            early_deaths = early_deaths + 1 if time.monotonic() - started < YOUTH_SECONDS else 0
         if self._is_closing or status == 0:
             return
         if status < 0 or status == StagedCrashError.exit_status:

@@ -30,6 +30,7 @@ from robfed_server.transport.memory import MemoryTransport
 TransportName = Literal["grpc", "memory"]
 
 LOOPBACK = "127.0.0.1"
+KITS_FOLDER = ".kits"
 
 
 def run(
@@ -63,6 +64,7 @@ def simulate(
     cast = Cast.of(config.clients, config.seed)
     world = build_world(config, cast)
     with claim(out.absolute(), config, resume=resume, rows=world.digest()) as folder:
+        shutil.rmtree(folder.path / KITS_FOLDER, ignore_errors=True)  # left by a killed run
         if not folder.is_finished():
             runners[transport](config, cast, world, folder, observers)
         for state in folder.path.glob("clients/*/state"):
@@ -89,12 +91,11 @@ def _over_grpc(
     config: Config, cast: Cast, world: World, folder: RunFolder, observers: Sequence[Observer]
 ) -> None:
     """Mutual TLS under a throw-away authority, so that only our own processes can join."""
-    scratch, clients = folder.path / ".kits", folder.path / "clients"
+    scratch, clients = folder.path / KITS_FOLDER, folder.path / "clients"
 
     def peek(name: str) -> Arrays | None:
         return newest_state(journal_folder(clients / name, folder.run))
 
-    shutil.rmtree(scratch, ignore_errors=True)  # left by a run that was killed
     scratch.mkdir(mode=0o700)
     try:
         write_identities(scratch, Authority.create(), [LOOPBACK], cast.names)

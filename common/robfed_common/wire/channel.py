@@ -11,6 +11,9 @@ from robfed_common.errors import InputError
 
 SERVICE = "robfed.v1.Federation"
 
+# Keys of a Join stream's metadata: a header that names the client, and a trailer with a Farewell.
+ADMITTED, FAREWELL = "robfed-admitted", "robfed-farewell-bin"
+
 Options = list[tuple[str, int]]
 
 

@@ -14,14 +14,16 @@ from google.protobuf.message import DecodeError, Message
 
 from robfed_common import messages
 from robfed_common.arrays import Vector
+from robfed_common.data.limits import MAX_COLUMNS
 from robfed_common.data.profile import ColumnProfile, Profile
-from robfed_common.errors import ProtocolError
+from robfed_common.errors import InputError, ProtocolError
 from robfed_common.messages import PROTOCOL_VERSION, FromClient, FromCoordinator
 from robfed_common.wire.v1 import federation_pb2 as pb
 
 # Parsing multiplies the size of many small fields, so what is not numbers has its own limit.
-MAX_STRUCTURE_BYTES = 4 * 2**20
-MAX_REPEATS = 20_000
+MAX_CLIENT_STRUCTURE = 4 * 2**20
+MAX_COORDINATOR_STRUCTURE = 8 * 2**20  # a schema is wordier than a profile
+MAX_REPEATS = MAX_COLUMNS
 
 # `protocol`, then the tag of `numbers`. With a five-byte length, the numbers start 8-aligned.
 _PREFIX = bytes([1 << 3, PROTOCOL_VERSION, 2 << 3 | 2])
@@ -40,29 +42,35 @@ _CLASSES: dict[str, Any] = {
 
 
 def encode_for_client(message: FromCoordinator) -> bytes:
-    return _encode(message, pb.CoordinatorFrame())
+    return _encode(message, pb.CoordinatorFrame(), MAX_COORDINATOR_STRUCTURE)
 
 
 def encode_for_coordinator(message: FromClient) -> bytes:
-    return _encode(message, pb.ClientFrame())
+    return _encode(message, pb.ClientFrame(), MAX_CLIENT_STRUCTURE)
 
 
 def decode_from_coordinator(data: bytes) -> FromCoordinator:
-    return cast(FromCoordinator, _decode(data, pb.CoordinatorFrame()))
+    return cast(FromCoordinator, _decode(data, pb.CoordinatorFrame(), MAX_COORDINATOR_STRUCTURE))
 
 
 def decode_from_client(data: bytes) -> FromClient:
-    return cast(FromClient, _decode(data, pb.ClientFrame()))
+    return cast(FromClient, _decode(data, pb.ClientFrame(), MAX_CLIENT_STRUCTURE))
 
 
-def _encode(message: object, frame: pb.CoordinatorFrame | pb.ClientFrame) -> bytes:
+def _encode(message: object, frame: pb.CoordinatorFrame | pb.ClientFrame, limit: int) -> bytes:
     vectors: list[Vector] = []
     _write(message, _chosen_field(frame, message), vectors)
     frame.precision = _PRECISIONS[vectors[0].dtype] if vectors else pb.PRECISION_FLOAT64
     numbers = [np.ascontiguousarray(vector, _DTYPES[frame.precision]).data for vector in vectors]
     size = sum(part.nbytes for part in numbers)
     length = bytes(size >> 7 * digit & 0x7F | (0x80 if digit < 4 else 0) for digit in range(5))
-    return b"".join([_PREFIX, length, *numbers, frame.SerializeToString()])
+    structure = frame.SerializeToString()
+    if len(structure) > limit:
+        raise InputError(
+            f"The names of the columns and categories take {len(structure):,} bytes to send, and "
+            f"the limit is {limit:,}. Shorten them, or leave columns out with data.ignore."
+        )
+    return b"".join([_PREFIX, length, *numbers, structure])
 
 
 def _chosen_field(parent: Any, value: object) -> Message:
@@ -95,18 +103,22 @@ def _write(value: Any, target: Any, vectors: list[Vector]) -> None:
             setattr(target, field.name, content)
 
 
-def _decode(data: bytes, frame: pb.CoordinatorFrame | pb.ClientFrame) -> object:
+def _decode(data: bytes, frame: pb.CoordinatorFrame | pb.ClientFrame, limit: int) -> object:
     numbers, structure = _split(memoryview(data))
-    if len(structure) > MAX_STRUCTURE_BYTES:
-        raise ProtocolError(f"a message with over {MAX_STRUCTURE_BYTES:,} bytes beside its numbers")
+    if len(structure) > limit:
+        raise ProtocolError(f"a message with over {limit:,} bytes beside its numbers")
     try:
         frame.ParseFromString(bytes(structure))
     except DecodeError as error:
         raise ProtocolError("bytes that are not a robfed message") from error
     version = frame.protocol or (PROTOCOL_VERSION if len(structure) < len(data) else 0)
     if version != PROTOCOL_VERSION:
-        raise ProtocolError(f"protocol version {version}, where {PROTOCOL_VERSION} is spoken")
-    dtype, raw = _DTYPES.get(frame.precision), frame.numbers or numbers
+        raise ProtocolError(
+            f"protocol version {version}, where version {PROTOCOL_VERSION} is spoken; "
+            "install the same release of robfed on both ends"
+        )
+    raw = frame.numbers or numbers
+    dtype = _DTYPES.get(frame.precision if raw else pb.PRECISION_FLOAT64)
     if dtype is None or len(raw) % dtype.itemsize:
         raise ProtocolError("numbers of no known precision")
     return _read_choice(frame, "body", np.require(np.frombuffer(raw, dtype), requirements="A"))

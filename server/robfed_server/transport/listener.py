@@ -12,15 +12,15 @@ from types import TracebackType
 from typing import Any, Self, TypeVar
 
 import grpc
-from grpc_health.v1 import health, health_pb2_grpc
 
 from robfed_common.config.run import Plan
 from robfed_common.errors import InputError, RobfedError, RunError
-from robfed_common.messages import Briefing, Call, Farewell
+from robfed_common.messages import Briefing, Call, Describe, Farewell
 from robfed_common.wire import codec
-from robfed_common.wire.channel import SERVICE, Identity, address, server_options
+from robfed_common.wire.channel import Identity, address, server_options
 from robfed_server.cohort import QuorumLostError, Summons
 from robfed_server.ledger import Report
+from robfed_server.transport.gate import Gate
 from robfed_server.transport.roster import Roster, fingerprint
 from robfed_server.transport.service import Service
 from robfed_server.transport.switchboard import Switchboard
@@ -28,7 +28,7 @@ from robfed_server.transport.switchboard import Switchboard
 T = TypeVar("T")
 
 FAREWELL_SECONDS = 3
-FRAME_OVERHEAD = 1024
+FRAME_OVERHEAD = 4096  # bytes beside the numbers, with room for fields of later releases
 
 
 class GrpcTransport:
@@ -39,9 +39,10 @@ class GrpcTransport:
     ) -> None:
         self.port, self._bind = plan.network.port, bind
         self._network, self._identity, self._roster = plan.network, identity, Roster(kit)
-        self._board = Switchboard(plan.network)
+        self._board = Switchboard(plan.network, report)
         operator = None if identity is None else fingerprint(identity.certificate)
-        self.service = Service(self._board, self._roster, plan.task.fingerprint(), operator, report)
+        gate = Gate(self._roster, plan.task.fingerprint(), operator, report)
+        self.service = Service(self._board, gate, report)
         self._known = self._roster.current()
 
     def __enter__(self) -> Self:
@@ -87,15 +88,18 @@ class GrpcTransport:
 
     def exchange(self, call: Call, summons: Summons) -> Mapping[str, object]:
         frame = codec.encode_for_client(call)
-        mebibytes = (max(len(frame), summons.reply_bytes) + FRAME_OVERHEAD) // 2**20 + 1
+        limit = summons.reply_bytes + FRAME_OVERHEAD
+        mebibytes = max(len(frame), limit, len(self._board.briefing or b"")) // 2**20 + 1
         if mebibytes > self._network.max_message_mib:
             raise InputError(
                 f"This model needs messages of {mebibytes} MiB. "
                 "Raise network.max_message_mib to that or more, in every kit."
             )
-        return self._wait(self._board.hold(call.exchange, frame, summons))
+        if isinstance(call.request, Describe):
+            limit += codec.MAX_CLIENT_STRUCTURE
+        return self._wait(self._board.hold(call.exchange, frame, limit, summons))
 
-    def secure(self) -> None:
+    def secure(self, exchange: int) -> None:
         """Nothing to do: a client process writes its state down before it replies."""
 
     def give_up_on(self, name: str) -> None:
@@ -108,10 +112,7 @@ class GrpcTransport:
 
     async def _start(self) -> None:
         self._server = grpc.aio.server(options=server_options(self._network))
-        self._server.add_generic_rpc_handlers([self.service.handler()])
-        checks = health.aio.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(checks, self._server)
-        await checks.set(SERVICE, "SERVING")
+        self._server.add_generic_rpc_handlers(await self.service.handlers())
         where = address(self._bind, self.port)
         try:
             if self._identity is None:

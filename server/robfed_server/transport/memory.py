@@ -13,7 +13,7 @@ class LocalClient(Protocol):
     def brief(self, briefing: Briefing) -> None: ...
     def delay(self, call: Call) -> float: ...
     def reply(self, call: Call) -> Reply: ...
-    def flush(self) -> None: ...
+    def flush(self, exchange: int) -> None: ...
 
 
 class MemoryTransport:
@@ -41,6 +41,6 @@ class MemoryTransport:
                 continue
         return replies
 
-    def secure(self) -> None:
+    def secure(self, exchange: int) -> None:
         for client in self._clients.values():
-            client.flush()
+            client.flush(exchange)

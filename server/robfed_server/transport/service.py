@@ -1,27 +1,27 @@
-"""The gRPC handlers: who is let in, and the conversation on each stream."""
+"""The gRPC handlers: the conversation on each client's stream, and the operator's calls."""
 
 import asyncio
 import time
-from collections.abc import Callable
-from typing import Any, NoReturn, Protocol
+from collections.abc import Awaitable, Callable
+from typing import Any, Protocol
 
 import grpc
+from google.protobuf.message import DecodeError
 from grpc import StatusCode
+from grpc_health.v1 import health, health_pb2
 
 from robfed_common.errors import ProtocolError
-from robfed_common.messages import Hello, Rejected
+from robfed_common.messages import Rejected
 from robfed_common.text import printable
 from robfed_common.wire import codec
-from robfed_common.wire.channel import SERVICE
+from robfed_common.wire.channel import ADMITTED, FAREWELL, SERVICE
 from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server.ledger import Report
-from robfed_server.transport.roster import Roster, fingerprint
+from robfed_server.transport.gate import Context, Gate
 from robfed_server.transport.switchboard import Exchange, Line, Switchboard
 
-HELLO_SECONDS = 10
-REPEAT_SECONDS = 10  # the same event is logged no more often, so a flood cannot fill the disk
-
-Context = Any  # grpc.aio.ServicerContext, over raw bytes
+# A client that joins again sooner than this is not logged, so that it cannot fill the disk.
+REJOIN_SECONDS = 0.2
 
 
 class Desk(Protocol):
@@ -32,74 +32,68 @@ class Desk(Protocol):
 
 
 class Service:
-    """`operator` is the fingerprint of the coordinator's own certificate; None means plain text."""
-
-    def __init__(
-        self, board: Switchboard, roster: Roster, task: str, operator: str | None, report: Report
-    ) -> None:
+    def __init__(self, board: Switchboard, gate: Gate, report: Report) -> None:
         self.desk: Desk | None = None
-        self._board, self._roster, self._task = board, roster, task
-        self._operator, self._report = operator, report
-        self._logged_at: dict[tuple[str, str], float] = {}
-        self._greeting: set[str] = set()
+        self._board, self._gate, self._report = board, gate, report
+        self._joined_at: dict[str, float] = {}
 
-    def handler(self) -> grpc.GenericRpcHandler:
-        def unary(method: Callable[..., Any], request: Any) -> Any:
-            return grpc.unary_unary_rpc_method_handler(
-                method, request.FromString, pb.Status.SerializeToString
-            )
+    async def handlers(self) -> list[grpc.GenericRpcHandler]:
+        checks = health.aio.HealthServicer()
+        await checks.set(SERVICE, "SERVING")
+        ours = {
+            "Join": grpc.stream_stream_rpc_method_handler(self._join),
+            "GetStatus": self._gated(self._status, pb.StatusRequest),
+            "Readmit": self._gated(self._readmit, pb.ReadmitRequest),
+        }
+        standard = {
+            "Check": self._gated(checks.Check, health_pb2.HealthCheckRequest),
+            "Watch": self._gated(checks.Watch, health_pb2.HealthCheckRequest),
+        }
+        return [
+            grpc.method_handlers_generic_handler(SERVICE, ours),
+            grpc.method_handlers_generic_handler(health.SERVICE_NAME, standard),
+        ]
 
-        return grpc.method_handlers_generic_handler(
-            SERVICE,
-            {
-                "Join": grpc.stream_stream_rpc_method_handler(self._join),
-                "GetStatus": unary(self._status, pb.StatusRequest),
-                "Readmit": unary(self._readmit, pb.ReadmitRequest),
-            },
+    def _gated(self, method: Callable[[Any, Context], Awaitable[Any]], kind: Any) -> Any:
+        """A one-request call, served as a stream: gRPC would read the request before any check."""
+
+        async def serve(_: object, context: Context) -> None:
+            gate = self._gate
+            member = None if gate.is_operator(context) else await gate.member(context)
+            try:
+                request = kind.FromString(await gate.opening(context, member))
+            except DecodeError:
+                await context.abort(StatusCode.INVALID_ARGUMENT, f"not a {kind.__name__}")
+            await context.write(await method(request, context))
+
+        return grpc.stream_stream_rpc_method_handler(
+            serve, response_serializer=lambda response: response.SerializeToString()
         )
 
     async def _join(self, _: object, context: Context) -> None:
-        name = await self._greet(context)
-        handler = asyncio.current_task()
+        name, credential = await self._gate.greet(context)
+        board, handler = self._board, asyncio.current_task()
         assert handler is not None
-        line = Line(name, self._roster.current().get(name, ""), handler.cancel)
-        if not self._board.connect(line):
+        line = Line(name, credential, handler.cancel)
+        if not board.connect(line):
             reason = f"another process is already connected as {name}"
-            await self._refuse(context, StatusCode.ALREADY_EXISTS, name, reason)
-        self._log("joined", name, f"from {context.peer()}")
+            await self._gate.refuse(context, StatusCode.ALREADY_EXISTS, name, reason)
+        is_logged = time.monotonic() - self._joined_at.get(name, 0) >= REJOIN_SECONDS
         try:
-            await context.send_initial_metadata([("robfed-admitted", name)])
+            if is_logged:
+                self._joined_at[name] = time.monotonic()
+                self._report("joined", name, f"from {context.peer()}")
+            await context.send_initial_metadata([(ADMITTED, name)])
             await self._converse(line, context)
         except (asyncio.CancelledError, grpc.aio.InternalError, grpc.aio.UsageError):
             context.set_code(StatusCode.UNAVAILABLE)  # the peer died, or we hung up
         finally:
-            self._board.disconnect(line)
-            self._log("left", name, "the run is over" if self._board.farewell else "stream closed")
-
-    async def _greet(self, context: Context) -> str:
-        """The caller's name. Under TLS, nothing is read from a stranger, or twice from a member."""
-        proven = await self._member(context)
-        if proven in self._greeting:
-            await self._refuse(context, StatusCode.ALREADY_EXISTS, proven, "a second stream")
-        self._greeting |= {proven} if proven else set()
-        try:
-            frame = await asyncio.wait_for(context.read(), HELLO_SECONDS)
-            hello = None if frame is grpc.aio.EOF else codec.decode_from_client(frame)
-        except TimeoutError:
-            hello = None
-        except ProtocolError as error:
-            await self._refuse(context, StatusCode.FAILED_PRECONDITION, proven, f"it sent {error}")
-        finally:
-            self._greeting -= {proven}
-        if not isinstance(hello, Hello):
-            await self._refuse(context, StatusCode.ABORTED, proven, "it did not open with Hello")
-        if hello.name != (proven or hello.name) or hello.name not in self._roster.current():
-            reason = f"it may not join as {printable(hello.name, 60)}"
-            await self._refuse(context, StatusCode.PERMISSION_DENIED, proven, reason)
-        if hello.task != self._task:
-            reason = "its [task] differs from the coordinator's; use kits that were made together"
-            await self._refuse(context, StatusCode.FAILED_PRECONDITION, hello.name, reason)
-        return hello.name
+            board.disconnect(line)
+            if board.farewell is not None:
+                # Trailers reach even a client that is still busy with a request.
+                context.set_trailing_metadata([(FAREWELL, board.farewell)])
+            if is_logged:
+                self._report("left", name, "the run is over" if board.farewell else "stream closed")
 
     async def _converse(self, line: Line, context: Context) -> None:
         """One request in flight. Nothing is read unless a reply is due."""
@@ -107,10 +101,11 @@ class Service:
         while board.farewell is None:
             exchange = board.exchange
             if exchange is None or not exchange.is_due_from(line.name):
-                exchange = None  # an idle stream must not keep a round's replies alive
+                exchange = None  # an idle stream must not keep a round's request alive
                 line.ring.clear()
                 await line.ring.wait()
                 continue
+            exchange.attempts[line.name] += 1
             if board.briefing is not None and not is_briefed:
                 await context.write(board.briefing)
                 is_briefed = True
@@ -119,20 +114,18 @@ class Service:
         await context.write(board.farewell)
 
     async def _relay(self, name: str, exchange: Exchange, context: Context) -> bool:
-        exchange.attempts[name] += 1
         await context.write(exchange.frame)
         frame = await context.read()
         if frame is grpc.aio.EOF:
             return False
-        try:
-            reply: object = codec.decode_from_client(frame)
-        except ProtocolError as error:
-            reply = Rejected(f"sent {error}")
-        self._board.deliver(name, exchange, reply)
+        if exchange is self._board.exchange:
+            self._board.deliver(name, _decoded(frame, exchange.reply_limit))
+        else:
+            self._board.note_late_reply(name)
         return True
 
     async def _status(self, _: pb.StatusRequest, context: Context) -> pb.Status:
-        member = None if self._is_operator(context) else await self._member(context)
+        member = None if self._gate.is_operator(context) else await self._gate.member(context)
         if self.desk is None:
             await context.abort(StatusCode.UNAVAILABLE, "the coordinator is still starting")
         assert self.desk is not None
@@ -145,40 +138,19 @@ class Service:
         return status
 
     async def _readmit(self, request: pb.ReadmitRequest, context: Context) -> pb.Status:
-        if not self._is_operator(context):
+        if not self._gate.is_operator(context):
             await context.abort(StatusCode.PERMISSION_DENIED, "this needs the coordinator's kit")
         if self.desk is None or not self.desk.readmit(request.name):
             name = printable(request.name, 60)
             await context.abort(StatusCode.NOT_FOUND, f"no client named {name} is excluded")
         return await self._status(pb.StatusRequest(), context)
 
-    def _is_operator(self, context: Context) -> bool:
-        return self._operator is None or _credential(context) == self._operator
 
-    async def _member(self, context: Context) -> str | None:
-        """The name that the caller's certificate proves. None in plain text."""
-        if self._operator is None:
-            return None
-        name = context.auth_context().get("x509_common_name", [b""])[0].decode(errors="replace")
-        if self._roster.current().get(name) != _credential(context):
-            reason = f"the certificate of {printable(name, 60)} is revoked, or is not a member's"
-            await self._refuse(context, StatusCode.PERMISSION_DENIED, None, reason)
-        return str(name)
-
-    async def _refuse(
-        self, context: Context, code: StatusCode, name: str | None, reason: str
-    ) -> NoReturn:
-        self._log("refused", name or "a stranger", reason)
-        await context.abort(code, reason)
-        raise AssertionError("abort always raises")
-
-    def _log(self, kind: str, name: str, reason: str) -> None:
-        now = time.monotonic()
-        interval = REPEAT_SECONDS if kind == "refused" else REPEAT_SECONDS / 100
-        if now - self._logged_at.get((kind, name), -interval) >= interval:
-            self._logged_at[kind, name] = now
-            self._report(kind, name, reason)
-
-
-def _credential(context: Context) -> str:
-    return fingerprint(context.auth_context()["x509_pem_cert"][0])
+def _decoded(frame: bytes, limit: int) -> object:
+    """Padding around a good answer would cost time and memory in every exchange."""
+    if len(frame) > limit:
+        return Rejected(f"sent an oversize reply: {len(frame):,} bytes, where {limit:,} may be")
+    try:
+        return codec.decode_from_client(frame)
+    except ProtocolError as error:
+        return Rejected(f"sent {error}")

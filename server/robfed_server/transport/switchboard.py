@@ -1,23 +1,27 @@
 """When an exchange closes, and whom it waits for. Runs on one event loop, and does no I/O."""
 
 import asyncio
-import time
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from robfed_common.config.operation import Network
+from robfed_common.messages import Overflow, Rejected
 from robfed_server.cohort import Summons
+from robfed_server.ledger import Report
 
 # A client whose streams keep breaking on one request is not sent it for ever.
-MAX_ATTEMPTS = 3
+MAX_ATTEMPTS = 5
 MAX_BENCH = 1024  # exchanges
 
 
 @dataclass(eq=False)
 class Exchange:
-    number: int
+    """Everyone in `asked` is sent the frame. Only those in `awaited` can hold the exchange up."""
+
     frame: bytes
+    reply_limit: int
     asked: frozenset[str]
     awaited: set[str]
     replies: dict[str, object] = field(default_factory=dict)
@@ -39,12 +43,12 @@ class Line:
 
 
 class Switchboard:
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, report: Report) -> None:
         self.lines: dict[str, Line] = {}
         self.exchange: Exchange | None = None
         self.briefing: bytes | None = None
         self.farewell: bytes | None = None
-        self._network = network
+        self._network, self._report = network, report
         self._away: set[str] = set()  # missed a deadline, and not heard from since
         self._gone: set[str] = set()  # known never to return
         self._misses: Counter[str] = Counter()
@@ -65,19 +69,23 @@ class Switchboard:
         return True
 
     def disconnect(self, line: Line) -> None:
+        """The client is still awaited: if it is back within the deadline, nothing is lost."""
         if self.lines.get(line.name) is line:
             del self.lines[line.name]
             if self.exchange and self.exchange.attempts[line.name] >= MAX_ATTEMPTS:
                 self.exchange.awaited.discard(line.name)
         self._check()
 
-    def deliver(self, name: str, exchange: Exchange, reply: object) -> None:
+    def deliver(self, name: str, reply: object) -> None:
+        assert self.exchange is not None
+        self.exchange.replies[name] = reply
+        self.exchange.awaited.discard(name)
         self._away.discard(name)
-        if exchange is self.exchange:
-            exchange.replies[name] = reply
-            exchange.awaited.discard(name)
-            self._misses[name] = self._benched_until[name] = 0
-            self._check()
+        self._misses[name] = self._benched_until[name] = 0
+        self._check()
+
+    def note_late_reply(self, name: str) -> None:
+        self._away.discard(name)
 
     def give_up_on(self, name: str) -> None:
         self._gone.add(name)
@@ -95,34 +103,47 @@ class Switchboard:
         def absent() -> list[str]:
             return [name for name in names if name not in self.lines]
 
-        await self._until(lambda: self._gone.issuperset(absent()), self._network.join_wait)
-        await self._until(lambda: len(names) - len(absent()) >= quorum, self._network.quorum_wait)
+        def is_complete() -> bool:
+            return self._gone.issuperset(absent())
+
+        await self._until(is_complete, self._network.join_wait)
+        await self._until_quorum(
+            lambda: is_complete() or len(names) - len(absent()) >= quorum, quorum, absent()
+        )
         self._away.update(absent())
         return absent()
 
-    async def hold(self, number: int, frame: bytes, summons: Summons) -> dict[str, object]:
-        network, names, began = self._network, frozenset(summons.names), time.monotonic()
-        awaited = {n for n in names - self._away - self._gone if self._benched_until[n] < number}
-        self.exchange = exchange = Exchange(number, frame, names, awaited)
+    async def hold(
+        self, number: int, frame: bytes, reply_limit: int, summons: Summons
+    ) -> dict[str, object]:
+        network, names = self._network, frozenset(summons.names)
+        expected = {n for n in names - self._away - self._gone if self._benched_until[n] < number}
+        self.exchange = exchange = Exchange(frame, reply_limit, names, set(expected))
+        replies, awaited = exchange.replies, exchange.awaited
         self._ring_all()
 
-        def has_quorum() -> bool:
-            return len(exchange.replies) >= min(summons.quorum, len(names - self._gone))
+        def is_settled() -> bool:
+            """Whether there is a quorum, or waiting cannot bring one."""
+            void = [reply for reply in replies.values() if isinstance(reply, Overflow | Rejected)]
+            return (
+                len(replies) - len(void) >= summons.quorum
+                or len(void) > summons.spare
+                or self._gone >= names - replies.keys()
+            )
 
         try:
             patience = network.deadline
             if cutoff := network.straggler_cutoff:
                 enough = max(len(names) - summons.spare, summons.quorum)
-                await self._until(lambda: len(exchange.replies) >= enough or not awaited, patience)
-                taken = time.monotonic() - began
+                taken = await self._until(lambda: len(replies) >= enough or not awaited, patience)
                 patience = min(max(cutoff.floor, cutoff.factor * taken), patience - taken)
             await self._until(lambda: not awaited, patience)
-            await self._until(has_quorum, network.quorum_wait)
+            await self._until_quorum(is_settled, summons.quorum, names - replies.keys())
         finally:
-            self.exchange = None
-        for name in awaited:
+            self.exchange, exchange.replies = None, {}  # a frozen client's handler outlives it
+        for name in expected - replies.keys():
             self._miss(name, number)
-        return exchange.replies
+        return replies
 
     async def dismiss(self, farewell: bytes | None, patience: float) -> None:
         """With no farewell, clients keep dialling, and so find the coordinator if it resumes."""
@@ -147,15 +168,28 @@ class Switchboard:
         if self._condition():
             self._satisfied.set()
 
-    async def _until(self, condition: Callable[[], bool], seconds: float) -> None:
-        if self._failure is None and not condition():
-            self._condition = condition
-            self._satisfied.clear()
-            timer = asyncio.get_running_loop().call_later(seconds, self._satisfied.set)
-            try:
-                await self._satisfied.wait()
-            finally:
-                timer.cancel()
-                self._condition = lambda: False
+    async def _until_quorum(
+        self, condition: Callable[[], bool], quorum: int, missing: Collection[str]
+    ) -> None:
+        if (seconds := self._network.quorum_wait) and not condition():
+            names = ", ".join(sorted(missing))
+            self._report(
+                "waiting", None, f"up to {seconds:g} s for a quorum of {quorum}: no {names}"
+            )
+            await self._until(condition, seconds)
+
+    async def _until(self, condition: Callable[[], bool], seconds: float) -> float:
+        """Waits no longer than `seconds`, and returns how long it did."""
+        clock = asyncio.get_running_loop().time
+        self._condition, began = condition, clock()
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while self._failure is None and not condition():
+                        self._satisfied.clear()
+                        await self._satisfied.wait()
+        finally:
+            self._condition = lambda: False
         if self._failure is not None:
             raise self._failure
+        return clock() - began
