@@ -44,7 +44,8 @@ class Measures:
     """Rob-FedBOB's two measures, in float64.
 
     `violation` is g(x, y) − min g(x, ·), and `grad_norm_sq` is ‖∇h‖² for the penalty h. With no
-    upper level, h is g. Where g is not convex, the minimum is the local one that L-BFGS finds.
+    upper level, h is g. Where g is not convex, the minimum is the local one that L-BFGS finds. A
+    measure that rests on the minimum is None when the solver cannot reach `tolerance`.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Measures:
     ) -> None:
         self._sites, self._weights = sites, weights / weights.sum()
         self._problem, self._penalty, self._tolerance = sites[0].terms.problem, penalty, tolerance
+        self._best: Vector | None = None
 
     def __call__(self, model: Vector, outers: Sequence[Vector]) -> Metrics:
         """`outers` is the x that each site sees."""
@@ -63,12 +65,20 @@ class Measures:
 
         with np.errstate(all="ignore"):
             at_model = lower(model)
-            at_best = lower(minimise(lambda y: self._mean(lower(y)), model, self._tolerance))
             loss, gradient = self._mean(at_model)
+            # x moves slowly, so the last minimiser is usually the better start.
+            start = model
+            if self._best is not None and self._mean(lower(self._best))[0] < loss:
+                start = self._best
+            self._best = minimise(lambda y: self._mean(lower(y)), start, self._tolerance)
+            at_best = lower(self._best)
+            least, residual = self._mean(at_best)
+            unsolved = 0.0 if norm(residual) <= self._tolerance else np.nan
             squared = norm(gradient) ** 2
             if self._problem.is_bilevel:
                 squared = self._penalty_gradient_squared(model, outers, at_model, at_best)
-            measures = {"grad_norm_sq": squared, "violation": loss - self._mean(at_best)[0]}
+                squared += unsolved
+        measures = {"grad_norm_sq": squared, "violation": loss - least + unsolved}
         return {name: value if np.isfinite(value) else None for name, value in measures.items()}
 
     def _penalty_gradient_squared(

@@ -66,7 +66,9 @@ class Examiner(Observer):
         sites = [Site.of(s, terms, terms.slots(name, len(s.train))) for name, s in shards.items()]
         uniform = config.defense.weighting == "uniform"
         weights = np.array([1.0 if uniform else len(site.train) for site in sites], float)
-        penalty = getattr(config.algorithm, "penalty", 1.0)
+        train = sum(len(site.train) for site in sites)
+        validation = sum(len(site.validation or site.train) for site in sites)
+        penalty = getattr(config.algorithm, "penalty", None) or train / validation
         return Measures(sites, weights, penalty, config.output.measure_tolerance)
 
     def _outers(self, state: State) -> dict[str, Vector]:
