@@ -3,13 +3,12 @@
 from pathlib import Path
 from typing import Protocol
 
-from robfed_client.labels import write_labels
+from robfed_client.labels import write_results
 from robfed_client.shard import Shard
 from robfed_client.site import Site
 from robfed_common.arrays import Arrays, is_usable
 from robfed_common.data.profile import Profile
 from robfed_common.messages import Answer, Call, Finish, Overflow
-from robfed_common.problems.tasks import CleanLabels
 from robfed_common.terms import Terms
 
 
@@ -38,9 +37,9 @@ class Honest:
 
     def answer(self, call: Call, state: Arrays) -> tuple[Answer | Overflow, Arrays]:
         request = call.request
-        if isinstance(request, Finish) and isinstance(self._site.terms.problem, CleanLabels):
+        if isinstance(request, Finish):
             outer = state.get("outer", request.outer)
-            write_labels(self._folder, self._site, self._shard.train.numbers, outer, request.model)
+            write_results(self._folder, self._site, self._shard.train.numbers, outer, request.model)
         vectors, moved = self._site.answer(request, state)
         kept = [moved["outer"]] if moved is not state else []
         if not all(map(is_usable, (*vectors, *kept))):

@@ -14,6 +14,8 @@ from threadpoolctl import threadpool_limits
 from robfed.deployment.addresses import checked_address
 from robfed_client.connection import Connection, Inbox
 from robfed_client.kit import ClientKit, ClientSettings, read_settings
+from robfed_client.labels import LABELS_FILE, OUTER_FILE
+from robfed_common.aggregation.rules import CustomRule
 from robfed_common.config import files
 from robfed_common.config.clients import Byzantine
 from robfed_common.config.tasks import Custom, Task
@@ -45,6 +47,12 @@ def open_kit(
         "attack": _attack(settings, attack, scale),
     }
     settings = settings.model_copy(update=amendments)
+    rehearses = settings.attack is not None and settings.attack.attack == "optimized"
+    if rehearses and isinstance(settings.target.pipeline.rule, CustomRule):
+        raise InputError(
+            "The optimized attack would run the code of the coordinator's custom rule, and a "
+            "client runs only what you name. Try that attack with `robfed run`."
+        )
     if data is None:
         return ClientKit.load(home, settings)
     return ClientKit.with_files(settings, data, validation)
@@ -52,12 +60,12 @@ def open_kit(
 
 def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
     """Returns when the run has finished. `out` gets the private state and this site's results."""
-    settings, labels = kit.settings, out / "labels.csv"
+    settings, results = kit.settings, [out / LABELS_FILE, out / OUTER_FILE]
     out.mkdir(parents=True, exist_ok=True)
-    if labels.exists():
-        written = datetime.fromtimestamp(labels.stat().st_mtime)
-        earlier = labels.rename(out / f"labels-{written:%Y%m%d-%H%M%S-%f}.csv")
-        log.info("The labels of an earlier run are now in %s.", earlier)
+    for file in filter(Path.exists, results):
+        written = datetime.fromtimestamp(file.stat().st_mtime)
+        earlier = file.rename(file.with_stem(f"{file.stem}-{written:%Y%m%d-%H%M%S-%f}"))
+        log.info("The results of an earlier run are now in %s.", earlier)
     log.info(
         "%s dials %s (%s)%s.",
         settings.name,
@@ -68,7 +76,7 @@ def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
     # More threads would change the order of sums, and with it the last bits of the model.
     with threadpool_limits(1):
         asyncio.run(Connection(settings, identity, kit.member(out), Inbox()).attend())
-    log.info("The run has finished.%s", f" See {labels}." if labels.exists() else "")
+    log.info("The run has finished.%s", "".join(f" See {f}." for f in results if f.exists()))
 
 
 def _task(task: Task, factory: str | None) -> Task:

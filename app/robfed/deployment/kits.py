@@ -76,7 +76,11 @@ def write_identities(
 def save_coordinator_kit(kit: CoordinatorKit, home: Path) -> None:
     """For another machine, so with a copy of any code that it names."""
     plan = kit.settings.plan
-    plan = plan.model_copy(update={"task": _with_code(plan.task, "factory", home)})
+    rule = plan.defense.rule and _with_code(plan.defense.rule, "function", home)
+    task, defense = _with_code(plan.task, "factory", home), plan.defense
+    plan = plan.model_copy(
+        update={"task": task, "defense": defense.model_copy(update={"rule": rule})}
+    )
     replace(kit, settings=kit.settings.model_copy(update={"plan": plan})).save(home)
 
 

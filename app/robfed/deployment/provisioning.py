@@ -12,6 +12,7 @@ from robfed.deployment.containers import write_manifests
 from robfed.deployment.registry import Registry
 from robfed.simulation.cast import Cast
 from robfed.simulation.world import World, build_world, with_coordinator_files
+from robfed_common.aggregation.rules import CustomRule
 from robfed_common.config.run import Config
 from robfed_common.config.tasks import Custom
 from robfed_common.errors import InputError
@@ -22,7 +23,7 @@ _NEARBY = ("localhost", "127.0.0.1", "::1", SERVICE_NAME)
 
 
 def provision(
-    config: Config, hosts: Sequence[str], port: int | None, out: Path, image: str
+    config: Config, hosts: Sequence[str], port: int | None, out: Path, image: str = "robfed"
 ) -> list[str]:
     """Clients dial the first of `hosts`. Returns their names."""
     hosts = [checked_host(host) for host in hosts]
@@ -55,6 +56,7 @@ def _check_code(config: Config) -> None:
     """Ahead of any writing, so that a slip does not leave half a federation behind."""
     named = [gang.function for gang in config.clients.byzantine if gang.function]
     named += [config.task.factory] if isinstance(config.task, Custom) else []
+    named += [config.defense.rule.function] if isinstance(config.defense.rule, CustomRule) else []
     for function in named:
         module = function.rpartition(":")[0]
         if module.endswith(".py") and not Path(module).is_file():
