@@ -30,13 +30,17 @@ def deal(
     deck = _Deck(labels, order)
     if isinstance(partition, Explicit):
         counts = _explicit_counts(partition, labels, sites)
-        mixes = counts / counts.sum(axis=1, keepdims=True)
         hands = [deck.take(wanted) for wanted in counts]
-    else:
-        mixes = random.dirichlet(np.full(len(labels.values), partition.alpha), sites)
-        hands = [deck.draw(mix, size) for mix, size in zip(mixes, sizes, strict=True)]
-    extras = [deck.draw(mix, size) for mix, size in zip(mixes, validation_sizes, strict=True)]
-    return list(zip(hands, extras, strict=True))
+        mixes = counts / counts.sum(axis=1, keepdims=True)
+        return list(zip(hands, map(deck.draw, mixes, validation_sizes), strict=True))
+
+    # Site by site, or the training rows could use up a class and leave none of it to validate on.
+    mixes = random.dirichlet(np.full(len(labels.values), partition.alpha), sites)
+    dealt = []
+    for mix, size, validation_size in zip(mixes, sizes, validation_sizes, strict=True):
+        hand = random.permutation(deck.draw(mix, size + validation_size))
+        dealt.append((np.sort(hand[:size]), np.sort(hand[size:])))
+    return dealt
 
 
 class _Deck:
