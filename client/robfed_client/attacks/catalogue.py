@@ -78,7 +78,7 @@ def _impostor(view: View) -> Vector:
     if view.name not in GRADIENTS and not is_own_step:
         return view.pooled
     model, _ = request.point(view.name)
-    return view.pooled + view.scale(0.2) * (model - view.replay.knowledge.lure)
+    return view.pooled + view.scale(0.03) * (model - view.replay.knowledge.lure)
 
 
 def _custom(view: View) -> Vector:

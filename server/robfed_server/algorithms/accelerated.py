@@ -26,7 +26,7 @@ class Accelerated(Algorithm[algorithms.Accelerated, AcceleratedState]):
     def step(self, state: AcceleratedState) -> AcceleratedState:
         surveyor, runner, outer = Surveyor(self.cohort, self.aggregate), state.runner, state.outer
         scales = state.scales if state.rounds else surveyor.scales(state.model, outer, 0)
-        if state.rounds % PERIOD == 0:
+        if self._is_time_to_pace(state.rounds):
             runner = surveyor.paced(runner, outer, 0, scales)
         gradient = self.aggregate(
             self.cohort.ask(LowerGradient(runner.ahead, outer)), scales=scales
@@ -40,3 +40,8 @@ class Accelerated(Algorithm[algorithms.Accelerated, AcceleratedState]):
             rounds=state.rounds + 1,
             converged=norm(gradient) <= self.settings.tolerance,
         )
+
+    def _is_time_to_pace(self, rounds: int) -> bool:
+        """A convex loss settles, so the gaps double. A network's curvature may grow at any time."""
+        periods, rest = divmod(rounds, PERIOD)
+        return not rest and (self.terms.problem.convexity is None or periods.bit_count() <= 1)

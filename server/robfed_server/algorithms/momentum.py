@@ -35,7 +35,7 @@ class Runner(Storable):
         return cls(position=position, ahead=position)
 
     def advance(self, gradient: Vector, scales: Vector, *, is_exact: bool) -> Self:
-        """An exact gradient that points back drops the momentum. A robust one may be a lie."""
+        """A gradient that points back drops the momentum, if it is exact and so cannot be a lie."""
         position = self.ahead - self.step_size * scales**2 * gradient
         move = position - self.position
         if is_exact:

@@ -90,7 +90,7 @@ class SingleLoop(Algorithm[algorithms.SingleLoop, SingleLoopState]):
 
     def _advance(self, runner: Runner, replies: Replies, part: Part, scales: Vector) -> Runner:
         gradient = self.aggregate(replies, part, scales)
-        return runner.advance(gradient, scales, is_exact=self.aggregate.is_exact)
+        return runner.advance(gradient, scales, is_exact=False)  # x moves the objective
 
     def _check_progress(self, state: SingleLoopState) -> SingleLoopState:
         """An early stop: once x has had its say, and y has moved little for a whole period."""
