@@ -13,7 +13,7 @@ from robfed_common.arrays import Arrays, Vector
 from robfed_common.config.clients import Byzantine
 from robfed_common.data.profile import Profile
 from robfed_common.errors import StagedCrashError
-from robfed_common.messages import NON_NEGATIVE, Answer, Call, Describe, Overflow
+from robfed_common.messages import NON_NEGATIVE, Answer, Call, Describe, Overflow, Smoothness
 from robfed_common.terms import Terms
 
 DEFAULT_SLOWNESS = 0.5
@@ -45,6 +45,8 @@ class Attacker:
         if self._settings.attack == "crash" and self._is_awake(call):
             raise StagedCrashError("Crashing, as configured.")
         dimensions = self._knowledge.terms.dimensions
+        if isinstance(call.request, Smoothness):
+            state = state | {"scales": call.request.scales}
         replay = Replay(self._knowledge, call.request, state)
         parts = call.request.reply_sizes(dimensions)
         if not parts:

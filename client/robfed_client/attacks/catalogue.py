@@ -50,6 +50,11 @@ class View:
     def pooled(self) -> Vector:
         return self.replay.pooled[self.part]
 
+    def in_rule_units(self, forge: Callable[[Matrix], Vector]) -> Vector:
+        """Forges from the honest replies as the rule will see them: scaled, where steps are."""
+        scales = self.replay.state.get("scales", 1) if self.name in GRADIENTS else 1
+        return forge(self.honest * scales) / scales
+
 
 def _label_flip(view: View) -> Vector:
     return view.scale(1) * view.replay.flipped[view.part]
@@ -67,8 +72,10 @@ def _gaussian(view: View) -> Vector:
 
 
 def _optimized(view: View) -> Vector:
-    target = view.target
-    return most_damaging(view.honest, view.settings.count, target.pipeline, target.max_byzantine)
+    target, count = view.target, view.settings.count
+    return view.in_rule_units(
+        lambda honest: most_damaging(honest, count, target.pipeline, target.max_byzantine)
+    )
 
 
 def _impostor(view: View) -> Vector:
@@ -96,7 +103,10 @@ class Attack:
 
 
 def _from_honest(formula: Callable[[Matrix, Vector], Vector]) -> Attack:
-    return Attack(lambda view: formula(view.honest, formulas.deviation(view.honest)), "honest")
+    def forge(honest: Matrix) -> Vector:
+        return formula(honest, formulas.deviation(honest))
+
+    return Attack(lambda view: view.in_rule_units(forge), "honest")
 
 
 _TRUTHFUL = Attack(lambda view: view.pooled)
