@@ -1,0 +1,178 @@
+"""Every defence against every attack, judged by the attack that hurts it most.
+
+    python benchmarks/worst_case.py [mnist] [magic] [digits] [--out DIR] [--jobs N]
+
+It prints the tables of docs/defences.md, and continues where it was stopped. The defaults meet
+every attack on every seed. A named rule meets every attack on the first seed and its two worst on
+the others, which can only flatter it.
+"""
+
+import argparse
+import logging
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from pathlib import Path
+from statistics import mean, stdev
+from typing import get_args
+
+from robfed.configuration import load_config
+from robfed.research.runner import run_all
+from robfed_common.config.clients import AttackName
+
+SEEDS = (0, 1, 2)
+QUIET = ("output.evaluate_every=1000", "output.baselines=false", "output.report=false")
+
+Settings = tuple[str, ...]
+
+_NAMES = get_args(AttackName)
+ATTACKS = {name: f'attack="{name}"' for name in _NAMES[: _NAMES.index("custom")]}
+ATTACKS["strong impostor"] = 'attack="impostor", scale=0.2'
+
+DEFAULT, REFERENCE = "default", "default with 100 reference rows"
+_RULES = ["median", "trimmed-mean", "geometric-median", "krum", "multi-krum"]
+_RULES += ["centered-clipping", "caf"]
+DEFENCES: dict[str, Settings] = {
+    REFERENCE: ("data.reference=100",),
+    DEFAULT: (),
+    **{rule: (f"defense.rule={rule}",) for rule in _RULES},
+    "bucketing + geometric-median": (
+        "defense.rule=geometric-median",
+        'defense.before=["bucketing"]',
+        "defense.allow_breakdown=true",
+    ),
+    "arc + nnm + geometric-median": (
+        "defense.rule=geometric-median",
+        'defense.before=["arc", "nnm"]',
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Arena:
+    """16 clients on one example. `alone` pairs attacks with the one kind of reply to alter."""
+
+    title: str
+    example: str
+    settings: Settings
+    hostile: int
+    defences: Sequence[str]
+    alone: Sequence[tuple[str, str]]
+
+    def attacks(self, defence: str) -> dict[str, str]:
+        if defence not in (DEFAULT, REFERENCE):
+            return ATTACKS
+        return ATTACKS | {
+            f"{attack} on {part}": f'{ATTACKS[attack]}, only=["{part}"]'
+            for attack, part in self.alone
+        }
+
+    def attacked(self, defence: str, attack: str) -> Settings:
+        gang = f"clients.byzantine=[{{count={self.hostile}, {self.attacks(defence)[attack]}}}]"
+        budget = f"defense.max_byzantine={self.hostile}"
+        return *DEFENCES[defence], "clients.count=16", budget, gang
+
+    def undisturbed(self, defence: str) -> Settings:
+        """The same honest sites alone, under the plain mean."""
+        rows = DEFENCES[defence] if defence == REFERENCE else ()
+        alone = f"clients.count={16 - self.hostile}", "clients.byzantine=[]"
+        return *rows, *alone, "defense.max_byzantine=0", "defense.rule=mean"
+
+
+def _mnist(alpha: float, hostile: int) -> Arena:
+    return Arena(
+        f"α = {alpha}, {hostile} hostile",
+        "mnist-siege",
+        ("data.reference=", f"data.partition.alpha={alpha}"),
+        hostile,
+        list(DEFENCES) if hostile < 8 else [REFERENCE],
+        [("mimic", "gradient"), ("bit-flip", "sensitivity"), ("bit-flip", "smoothness")],
+    )
+
+
+def _magic() -> Arena:
+    shares = (400 + round(500 * site / 12) for site in range(13))
+    counts = ", ".join(f"{{g={g}, h={1000 - g}}}" for g in shares)
+    return Arena(
+        "MAGIC by newton, 3 hostile",
+        "magic-fednd",
+        ("algorithm=", "rounds=", f"data.partition.counts=[{counts}]"),
+        3,
+        [DEFAULT],
+        list(product(("bit-flip", "min-max", "optimized"), ("gradient", "direction", "slopes"))),
+    )
+
+
+def _digits(hostile: int) -> Arena:
+    parts = "proxy-gradient", "gradient", "upper-gradient"
+    return Arena(
+        f"digits by single-loop, {hostile} hostile",
+        "digits-cleaning",
+        ("data.train=1000", "data.validation=330"),
+        hostile,
+        [REFERENCE, DEFAULT] if hostile < 8 else [REFERENCE],
+        list(product(("label-flip",), parts)),
+    )
+
+
+GROUPS = {
+    "mnist": [_mnist(0.1, 6), _mnist(1.0, 10), _mnist(0.1, 3), _mnist(1.0, 6), _mnist(1.0, 3)],
+    "magic": [_magic()],
+    "digits": [_digits(3), _digits(10)],
+}
+
+
+@dataclass(frozen=True)
+class Bench:
+    out: Path
+    jobs: int | None
+
+    def accuracies(
+        self, arena: Arena, trials: dict[str, Settings], seeds: Sequence[int]
+    ) -> dict[str, list[float]]:
+        """A run that fails scores 0."""
+        configs = {
+            f"{name} {seed}": load_config(
+                arena.example, [*QUIET, *arena.settings, *settings, f"seed={seed}"]
+            )
+            for (name, settings), seed in product(trials.items(), seeds)
+        }
+        scores = {
+            name: 0.0 if outcome.error else outcome.result.metrics["accuracy"] or 0.0
+            for name, outcome in run_all(configs, self.out, jobs=self.jobs).items()
+        }
+        return {name: [scores[f"{name} {seed}"] for seed in seeds] for name in trials}
+
+    def verdict(self, arena: Arena, defence: str) -> str:
+        trials = {attack: arena.attacked(defence, attack) for attack in arena.attacks(defence)}
+        if defence not in (DEFAULT, REFERENCE):
+            first = self.accuracies(arena, trials, SEEDS[:1])
+            trials = {attack: trials[attack] for attack in sorted(first, key=first.__getitem__)[:2]}
+        scores = self.accuracies(arena, trials | {"none": arena.undisturbed(defence)}, SEEDS)
+        undisturbed = mean(scores.pop("none"))
+        attack = min(scores, key=lambda name: mean(scores[name]))
+        worst, spread = mean(scores[attack]), stdev(scores[attack])
+        return f"{worst:.3f} ± {spread:.3f} | {attack} | {undisturbed:.3f}"
+
+    def table(self, arena: Arena) -> Iterator[str]:
+        yield f"\n| {arena.title} | worst accuracy | under | honest sites alone |"
+        yield "| --- | --- | --- | --- |"
+        for defence in arena.defences:
+            yield f"| {defence} | {self.verdict(arena, defence)} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("groups", nargs="*", help=f"any of {', '.join(GROUPS)}; all by default")
+    parser.add_argument("--out", type=Path, default=Path("runs/worst-case"))
+    parser.add_argument("--jobs", type=int)
+    given = parser.parse_args()
+    logging.basicConfig(level=logging.INFO, format="%(message)s")
+    for group in given.groups or GROUPS:
+        for arena in GROUPS[group]:
+            for line in Bench(given.out, given.jobs).table(arena):
+                print(line, flush=True)
+
+
+if __name__ == "__main__":
+    main()
