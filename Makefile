@@ -3,13 +3,22 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PROTO := proto/robfed_common/wire/v1/federation.proto
 
-.PHONY: run test lint stubs stubs-current
+.PHONY: run test test-docker test-network test-kubernetes lint stubs stubs-current
 
 run: $(VENV)/.installed  ## Run the demo
 	$(BIN)/robfed run
 
 test: $(VENV)/.developer  ## Run the quick tests
 	$(BIN)/pytest -q -n 2
+
+test-docker: $(VENV)/.developer  ## Test the containers; needs a Docker engine and Compose
+	$(BIN)/pytest -q -m docker tests/deployment
+
+test-network: $(VENV)/.developer  ## Test across network namespaces; needs root, nftables and VDE
+	$(BIN)/pytest -q -m network tests/deployment
+
+test-kubernetes: $(VENV)/.developer  ## Submit the manifests; needs kube-apiserver, etcd and kubectl
+	$(BIN)/pytest -q -m kubernetes tests/deployment
 
 lint: $(VENV)/.developer stubs-current
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """The `robfed` command. Each subcommand imports what it needs when it runs, to keep help quick."""
 
+import os
 import signal
 import sys
 
@@ -25,6 +26,8 @@ app.add_typer(research.commands)
 def main() -> None:
     # Container runtimes stop a process with SIGTERM; it should checkpoint as on Ctrl-C.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # gRPC would log a line for each failed handshake, and any stranger can cause those.
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
     try:
         app(prog_name="robfed")
     except RobfedError as error:

@@ -1,6 +1,7 @@
 """A federation's own certificate authority."""
 
 import ipaddress
+import secrets
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -31,7 +32,8 @@ class Authority:
 
     @classmethod
     def create(cls) -> Self:
-        key, name = _new_key(), _subject("robfed authority")
+        """Its name is unique, so that TLS tells another federation from a damaged handshake."""
+        key, name = _new_key(), _subject(f"robfed authority {secrets.token_hex(8)}")
         draft = _draft(name, name, key).add_extension(x509.BasicConstraints(True, 0), critical=True)
         return cls(draft.sign(key, hashes.SHA256()), key)
 

@@ -1,5 +1,6 @@
 """gRPC options and credentials, the same for coordinator, client and operator."""
 
+import ssl
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -30,9 +31,17 @@ class Identity:
     @classmethod
     def load(cls, kit: Path) -> Self:
         try:
-            return cls(*((kit / name).read_bytes() for name in cls.FILES))
+            identity = cls(*((kit / name).read_bytes() for name in cls.FILES))
+            trial = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # gRPC would only fail to connect
+            trial.load_verify_locations(kit / "ca.pem")
+            trial.load_cert_chain(kit / "cert.pem", kit / "key.pem", password="")
+        except ssl.SSLError as error:
+            raise InputError(
+                f"The PEM files in {kit} are damaged, or are not of one kit. Copy the kit again."
+            ) from error
         except OSError as error:
             raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+        return identity
 
     def save(self, kit: Path) -> None:
         for name, content in zip(self.FILES, (self.authority, self.certificate), strict=False):

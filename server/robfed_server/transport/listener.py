@@ -28,6 +28,7 @@ from robfed_server.transport.switchboard import Switchboard
 T = TypeVar("T")
 
 FAREWELL_SECONDS = 3
+ROSTER_SECONDS = 1
 FRAME_OVERHEAD = 4096  # bytes beside the numbers, with room for fields of later releases
 
 
@@ -71,8 +72,7 @@ class GrpcTransport:
     def members(self) -> Collection[str]:
         members = self._roster.current()
         if members is not self._known:
-            self._known = members
-            self._loop.call_soon_threadsafe(self._drop_revoked, members)
+            self._loop.call_soon_threadsafe(self._drop_revoked)
         return members.keys()
 
     def gather(self, names: Sequence[str], quorum: int) -> None:
@@ -122,6 +122,7 @@ class GrpcTransport:
         except RuntimeError as error:
             raise RunError(f"Cannot listen on {where}. Are the kit's PEM files intact?") from error
         await self._server.start()
+        self._watcher = asyncio.create_task(self._watch_roster())
 
     async def _stop(self, farewell: bytes | None) -> None:
         await self._board.dismiss(farewell, FAREWELL_SECONDS)
@@ -131,7 +132,17 @@ class GrpcTransport:
             task.cancel()
         await asyncio.gather(*others, return_exceptions=True)
 
-    def _drop_revoked(self, members: Mapping[str, str]) -> None:
+    async def _watch_roster(self) -> None:
+        """So that a revocation also ends a wait for that member."""
+        while True:
+            await asyncio.sleep(ROSTER_SECONDS)
+            self._drop_revoked()
+
+    def _drop_revoked(self) -> None:
+        before, members = self._known, self._roster.current()
+        self._known = members
+        for name in before.keys() - members.keys():
+            self._board.give_up_on(name)
         for line in list(self._board.lines.values()):
             if members.get(line.name) != line.credential:
                 line.hang_up()

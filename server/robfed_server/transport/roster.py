@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import ssl
+import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
@@ -34,18 +35,19 @@ class Roster:
     """Follows its file, so that members are added and revoked while a run goes on."""
 
     def __init__(self, kit: Path) -> None:
-        self._path = kit / ROSTER_FILE
+        self._path, self._lock = kit / ROSTER_FILE, threading.Lock()
         self._stamp = self._read_stamp()
-        self._members = files.load(_RosterFile, self._path).members
+        self._members = files.load_versioned(_RosterFile, self._path).members
 
     def current(self) -> Mapping[str, str]:
-        if (stamp := self._read_stamp()) != self._stamp:
-            self._stamp = stamp
-            try:
-                self._members = files.load(_RosterFile, self._path).members
-            except InputError as error:
-                log.warning("%s The members stay as they were.", error)
-        return self._members
+        with self._lock:
+            if (stamp := self._read_stamp()) != self._stamp:
+                self._stamp = stamp
+                try:
+                    self._members = files.load_versioned(_RosterFile, self._path).members
+                except InputError as error:
+                    log.warning("%s The members stay as they were.", error)
+            return self._members
 
     def _read_stamp(self) -> tuple[int, ...]:
         try:

@@ -65,6 +65,7 @@ class Switchboard:
             old.hang_up()
         self.lines[line.name] = line
         self._away.discard(line.name)
+        self._gone.discard(line.name)  # revoked, and then added again
         self._check()
         return True
 
