@@ -1,0 +1,206 @@
+"""The demo's Compose file and a provisioned one, on a real Docker engine."""
+
+import io
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import tarfile
+from pathlib import Path
+
+import docker
+import pytest
+
+from deployment.federation import CLEANING, PATIENCE, sites, until, weights, write_table
+
+pytestmark = pytest.mark.docker
+
+ROOT = Path(__file__).parents[2]
+BUILD_SECONDS = 1800
+
+
+@pytest.fixture(scope="module")
+def engine():
+    client = docker.from_env(timeout=PATIENCE)
+    yield client
+    client.close()
+
+
+@pytest.fixture(scope="module")
+def image(engine):
+    tag, base = f"robfed-test:{secrets.token_hex(4)}", os.environ.get("BASE_IMAGE")
+    arguments = {"BASE_IMAGE": base} if base else {}
+    engine.images.build(
+        path=str(ROOT),
+        dockerfile="deploy/Dockerfile",
+        tag=tag,
+        buildargs=arguments,
+        rm=True,
+        timeout=BUILD_SECONDS,
+    )
+    yield tag
+    engine.images.remove(tag, noprune=True)
+
+
+class Stack:
+    def __init__(self, engine, folder):
+        self.engine, self.folder, self.name = engine, folder, f"test-{secrets.token_hex(4)}"
+
+    def compose(self, *arguments):
+        line = ["docker", "compose", "--project-name", self.name, *arguments]
+        subprocess.run(line, cwd=self.folder, check=True, timeout=BUILD_SECONDS)
+
+    def containers(self):
+        label = f"com.docker.compose.project={self.name}"
+        found = self.engine.containers.list(all=True, filters={"label": label})
+        return {container.labels["com.docker.compose.service"]: container for container in found}
+
+    def unplug(self, container):
+        """Returns a function that plugs it in again."""
+        network = self.engine.networks.get(f"{self.name}_default")
+        network.disconnect(container)
+        return lambda: network.connect(container)
+
+
+@pytest.fixture
+def stack(engine):
+    made = []
+
+    def make(folder):
+        made.append(Stack(engine, folder))
+        return made[-1]
+
+    yield make
+    for each in made:
+        each.compose("logs", "--tail", "40")  # shown if the test failed
+        each.compose("down", "--volumes", "--timeout", "0")
+
+
+def fetch(container, path, into):
+    chunks, _ = container.get_archive(path)
+    with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
+        archive.extractall(into, filter="data")
+    return into / Path(path).name
+
+
+def exit_status(container):
+    return container.wait(timeout=3 * PATIENCE)["StatusCode"]
+
+
+def is_healthy(container):
+    container.reload()
+    return container.attrs["State"]["Health"]["Status"] == "healthy"
+
+
+def test_the_demo_runs_to_its_end_and_again_with_another_attack(stack, tmp_path):
+    clone = tmp_path / "clone"
+    for folder in ("app", "client", "common", "server", "deploy"):
+        shutil.copytree(ROOT / folder, clone / folder)
+    for file in ("docker-compose.yml", ".dockerignore", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / file, clone)
+    demo = stack(clone)
+    demo.compose("up")
+    settings = clone / "deploy/demo.toml"
+    settings.write_text(settings.read_text().replace('attack = "bit-flip"', 'attack = "nan"'))
+    demo.compose("up")
+
+    containers = demo.containers()
+    assert {exit_status(container) for container in containers.values()} == {0}
+    assert {container.attrs["Config"]["User"] for container in containers.values()} == {
+        "10001:10001"
+    }
+    del containers["provision"]
+    for name, container in containers.items():
+        volumes = {mount["Name"] for mount in container.attrs["Mounts"]}
+        own = {name, "results"} if name == "coordinator" else {name}
+        assert volumes == {f"{demo.name}_{volume}" for volume in own}
+        assert container.attrs["Config"]["Healthcheck"]["Test"]
+
+    results = fetch(containers.pop("coordinator"), "/results", tmp_path)
+    kits = {name: fetch(each, "/kit", tmp_path / name) for name, each in containers.items()}
+    hostile = {name for name, kit in kits.items() if not (kit / "labels.csv").exists()}
+    assert (len(kits), len(hostile)) == (8, 2)
+    first, second = (json.loads(p.read_text()) for p in sorted(results.glob("*/summary.json")))
+    for summary, lied in ((first, True), (second, False)):
+        assert summary["status"] == "finished"
+        assert summary["metrics"]["accuracy"] > 0.9
+        caught = {c["name"]: c["reason"] for c in summary["clients"] if c["status"] == "excluded"}
+        assert set(caught) == hostile
+        assert all(("provably lied" in reason) == lied for reason in caught.values())
+
+
+def test_faults_that_pass_within_the_deadline_change_nothing(provision, stack, image, tmp_path):
+    config = CLEANING | {"rounds": 120, "network": {"deadline": 3 * PATIENCE, "keepalive": 2}}
+    config["algorithm"] = {"kind": "rob-fedbob", "inner_steps": 2}
+    config["clients"] = {"count": 3, "jitter": 0.2}
+    federation = provision(config, "--image", image)
+    running = stack(federation.kits)
+    running.compose("up", "--detach")
+    containers = running.containers()
+
+    def progress():
+        start = until(federation.status, "the coordinator answers")["round"]
+        until(lambda: (federation.status() or {}).get("round", 0) > start + 2, "the run goes on")
+
+    def missed(name):
+        until(lambda: federation.client(name).get("connected") is False, f"{name} is missed")
+
+    progress()
+    containers["client-01"].kill()
+    missed("client-01")
+    until(lambda: is_healthy(containers["coordinator"]), "the coordinator is healthy")
+    until(lambda: is_healthy(containers["client-02"]), "a client is healthy")
+    containers["client-01"].start()
+    progress()
+    containers["client-02"].pause()
+    missed("client-02")
+    containers["client-02"].unpause()
+    progress()
+    plug_in = running.unplug(containers["client-03"])
+    missed("client-03")
+    plug_in()
+    progress()
+    containers["coordinator"].kill()
+    containers["coordinator"].start()
+    progress()
+    containers["coordinator"].restart(timeout=PATIENCE)
+
+    assert {exit_status(container) for container in containers.values()} == {0}
+    federation.out = fetch(containers["coordinator"], "/results/run", tmp_path)
+    assert [event["event"] for event in federation.lines("events")].count("resumed") == 2
+    assert federation.summary()["short_exchanges"] == 0
+    simulated = federation.simulated()
+    assert weights(federation.out) == weights(simulated)
+    for name in federation.names:
+        labels = fetch(containers[name], "/results/labels.csv", tmp_path / name)
+        assert labels.read_text() == (simulated / "clients" / name / "labels.csv").read_text()
+
+
+def test_a_run_finishes_without_clients_that_never_return(provision, stack, image, tmp_path):
+    names = ["killed", "paused", "unplugged", "North", "south", "west"]
+    config = sites(*names) | {
+        "rounds": 150,
+        "defense": {"rule": "median", "max_byzantine": 1},
+        "network": {"deadline": 10, "quorum": 3},
+    }
+    for seed, site in enumerate(config["clients"]["sites"]):
+        site["file"] = str(write_table(tmp_path / f"${seed}.csv", seed))
+    config["clients"]["jitter"] = 0.2
+    federation = provision(config, "--image", image)
+    running = stack(federation.kits)
+    running.compose("up", "--detach")
+    containers = running.containers()
+
+    until(lambda: (federation.status() or {}).get("round"), "the run has begun")
+    containers["killed"].kill()
+    containers["paused"].pause()
+    running.unplug(containers["unplugged"])
+    assert exit_status(containers["coordinator"]) == 0
+    containers["paused"].unpause()
+
+    federation.out = fetch(containers["coordinator"], "/results/run", tmp_path)
+    summary = federation.summary()
+    assert (summary["status"], summary["rounds"]) == ("finished", 150)
+    assert {c["name"] for c in summary["clients"] if c["status"] == "lost"} == set(names[:3])
+    assert summary["metrics"]["accuracy"] > 0.8
