@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 PROTO := proto/robfed_common/wire/v1/federation.proto
 
-.PHONY: run test test-docker test-network test-kubernetes lint stubs stubs-current
+.PHONY: bench run test test-docker test-network test-kubernetes lint stubs stubs-current
 
 run: $(VENV)/.installed  ## Run the demo
 	$(BIN)/robfed run
@@ -19,6 +20,9 @@ test-network: $(VENV)/.developer  ## Test across network namespaces; needs root,
 
 test-kubernetes: $(VENV)/.developer  ## Submit the manifests; needs kube-apiserver, etcd and kubectl
 	$(BIN)/pytest -q -m kubernetes tests/deployment
+
+bench: $(VENV)/.developer $(PEERS)/.installed  ## Measure speed and memory; needs Linux. Try ARGS=--help
+	$(BIN)/python -m benchmarks.speed --peers $(PEERS)/bin/python $(ARGS)
 
 lint: $(VENV)/.developer stubs-current
 	$(BIN)/ruff check .
@@ -36,6 +40,13 @@ stubs-current: $(VENV)/.developer
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
+
+# ByzFL's rules need only PyTorch and SciPy of all that it asks for.
+$(PEERS)/.installed: benchmarks/speed/peers.txt
+	$(PYTHON) -m venv $(PEERS)
+	$(PEERS)/bin/python -m pip install -q -r $<
+	$(PEERS)/bin/python -m pip install -q --no-deps byzfl==0.0.11
+	touch $@
 
 $(VENV)/.installed: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install -q -e .

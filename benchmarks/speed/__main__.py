@@ -1,0 +1,31 @@
+import argparse
+import os
+import platform
+import tempfile
+import time
+from pathlib import Path
+
+from benchmarks.speed import aggregation, exchange, scale, slow_links, start_up, whole_run
+from benchmarks.speed.bench import Bench
+
+PARTS = {
+    "exchange": exchange.measure,
+    "aggregation": aggregation.measure,
+    "whole-run": whole_run.measure,
+    "start-up": start_up.measure,
+    "scale": scale.measure,
+    "slow-links": slow_links.measure,
+}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks.speed")
+parser.add_argument("--peers", required=True, help="a Python that has Flower and ByzFL")
+parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+parser.add_argument("--quick", action="store_true", help="tiny sizes, to check that it all runs")
+arguments = parser.parse_args()
+
+print(f"# {os.cpu_count()} cores, {platform.machine()}, Python {platform.python_version()}")
+for part in arguments.only:
+    began = time.monotonic()
+    with tempfile.TemporaryDirectory() as scratch:
+        PARTS[part](Bench(Path(scratch), arguments.peers, arguments.quick))
+    print(f"\n({part} took {time.monotonic() - began:.0f} s)", flush=True)

@@ -1,0 +1,28 @@
+"""`robfed run`, pausing between turns.
+
+Usage: federation OUT CONFIG [KEY=VALUE]...
+"""
+
+import sys
+from pathlib import Path
+
+from benchmarks.speed.contenders.turns import Turns
+
+from robfed.configuration import load_config
+from robfed.simulation.running import simulate
+from robfed_server.algorithms.base import State
+from robfed_server.observer import Observer
+
+
+class TurnTaker(Observer):
+    def __init__(self) -> None:
+        self._turns = Turns()
+
+    def measure(self, round_number: int, state: State) -> None:
+        self._turns.tick()
+
+
+if __name__ == "__main__":
+    out, source, *overrides = sys.argv[1:]
+    config = load_config(source, [*overrides, "rounds=1000000"])
+    simulate(config, Path(out), observers=[TurnTaker()])

@@ -1,0 +1,42 @@
+"""One exchange with 16 client processes that have nothing to compute."""
+
+from benchmarks.speed.bench import Bench, mib, ms, table, times
+from benchmarks.speed.race import CONTENDERS, echo, federation, free_port, program, race
+
+
+def measure(bench: Bench) -> None:
+    _compare(bench, floats=7850, rounds=bench.size(100, 3))
+    _compare(bench, floats=bench.size(1_000_000, 10_000), rounds=bench.size(8, 2))
+
+
+def _compare(bench: Bench, floats: int, rounds: int) -> None:
+    clients = bench.size(16, 2)
+    settings = f"clients.count={clients}", f"task.options.floats={floats}"
+    commands = {
+        "robfed, mutual TLS": federation(bench, CONTENDERS / "mirror.toml", *settings),
+        "bare echo, TLS": echo(bench, "tls", clients, floats),
+        "bare echo, mutual TLS": echo(bench, "mutual", clients, floats),
+        "bare echo, plain text": echo(bench, "plain", clients, floats),
+        "Flower, TLS": program(
+            "flower", bench.pems, free_port(), clients, floats, python=bench.peers
+        ),
+    }
+    lengths = dict.fromkeys(commands, rounds) | {"Flower, TLS": rounds // 4 + 1}
+    records = race(commands, turns=bench.size(9, 1), rounds=lengths)
+    ours, floor = records["robfed, mutual TLS"], records["bare echo, TLS"]
+    table(
+        f"One exchange of {floats:,} floats with {clients} clients",
+        ["", "time", "CPU time", "of robfed's", "of the TLS echo's", "start-up", "a client"],
+        (
+            [
+                name,
+                ms(record.time),
+                ms(record.cpu_time),
+                times(record.over(ours)),
+                times(record.over(floor)),
+                ms(record.start_up),
+                mib(record.client_mib),
+            ]
+            for name, record in records.items()
+        ),
+    )

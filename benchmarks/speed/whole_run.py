@@ -1,0 +1,40 @@
+"""`mnist-cleaning` beside its floor: its matrix products on all cores, plus bare transport."""
+
+import os
+import statistics
+
+from benchmarks.speed.bench import Bench, mib, ms, table, times
+from benchmarks.speed.race import echo, federation, program, race
+
+EXCHANGES_PER_ROUND = 11
+
+
+def measure(bench: Bench) -> None:
+    rounds, cores = bench.size(20, 1), os.cpu_count() or 1
+    records = race(
+        {
+            "run": federation(bench, "mnist-cleaning"),
+            "products": program("products"),
+            "echo": echo(bench, "mutual", bench.size(16, 2), 7850),
+        },
+        turns=bench.size(9, 1),  # with the turn that warms up, the example's 200 rounds
+        rounds={"run": rounds, "products": rounds // 4 + 1, "echo": rounds * 4},
+    )
+    run = records["run"]
+    products = [time / cores for time in records["products"].times]
+    transport = [time * EXCHANGES_PER_ROUND for time in records["echo"].times]
+    ratios = [a / (b + c) for a, b, c in zip(run.times, products, transport, strict=True)]
+    table(
+        "A round of mnist-cleaning",
+        ["robfed", "its CPU time", "products", "bare transport", "of the floor", "a client"],
+        [
+            [
+                ms(run.time),
+                ms(run.cpu_time),
+                ms(statistics.median(products)),
+                ms(statistics.median(transport)),
+                times(statistics.median(ratios)),
+                mib(run.client_mib),
+            ]
+        ],
+    )
