@@ -254,3 +254,36 @@ def test_npz_as_columns_and_as_a_matrix(tmp_path):
 def test_a_file_that_is_not_what_its_name_says_is_refused(read, name):
     with pytest.raises(InputError, match=name):
         read(np.random.default_rng(0).bytes(2000), name=name)
+
+
+DATES = {
+    "iso": ("2024-01-02", "2024-03-15", {}),
+    "iso with zones": ("2024-01-02T00:00:00Z", "2024-03-15 02:00+02:00", {}),
+    "day first": ("02/01/2024", "15/03/2024", {}),
+    "month first": ("1/2/2024 12:00 AM", "3/15/2024 12:00 AM", {}),
+    "dots": ("02.01.2024", "15.03.2024", {}),
+    "names": ("2-Jan-2024", "15 Mar 2024", {}),
+    "long names": ('"January 2, 2024"', '"March 15, 2024"', {}),
+    "serial numbers": ("45293", "45366", {}),
+    "short years": ("02/01/24", "15/03/24", {"date_format": "%d/%m/%y"}),
+}
+
+
+@pytest.mark.parametrize("form", DATES)
+def test_dates_are_the_days_that_a_spreadsheet_counts(read, form):
+    first, second, settings = DATES[form]
+    text = f"seen,sick\n{first},0\n?,1\n{second},1\n"
+    trained = read(text, **settings)
+    for records in trained, read(text, schema_of(trained), **settings):
+        assert cells(records.features["seen"]) == [45293, None, 45366]
+
+
+def test_dates_that_read_both_ways_need_their_format(read):
+    text = "seen,dose,sick\n01/01/2024,1,0\n01/02/2024,2,1\n"
+    with pytest.raises(InputError, match=r"row 3: in '01/02/2024'.*data\.date_format"):
+        read(text)
+    assert cells(read(text, date_format="%m/%d/%Y").features["seen"]) == [45292, 45293]
+    assert cells(read(text, categorical=["seen"]).features["seen"]) == ["01/01/2024", "01/02/2024"]
+    for pattern in "dd/mm/yyyy", "%d%d%Y", "%Q":
+        with pytest.raises(ValueError, match="strptime"):
+            TableSettings(date_format=pattern)

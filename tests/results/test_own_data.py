@@ -84,7 +84,8 @@ def test_bank_marketing(data_folder, tmp_path):
 def test_two_wineries_with_different_classes(data_folder, tmp_path):
     files = sorted(data_folder.glob("tabular/wine-quality/*.csv"))
     sites = [{"name": file.stem, "file": file} for file in files]
-    result = robfed.run({"clients": {"sites": sites}}, out=tmp_path, transport="memory")
+    config = {"rounds": 8, "clients": {"sites": sites}, "output": {"baselines": False}}
+    result = robfed.run(config, out=tmp_path, transport="memory")
     assert result.model.classes.tolist() == [3, 4, 5, 6, 7, 8, 9]
     assert result.model.predict_proba(files[0]).shape == (1599, 7)
     assert result.metrics["accuracy"] > 0.52  # the commonest class is 0.44 of the rows

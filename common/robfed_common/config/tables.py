@@ -1,5 +1,8 @@
 """The `[data]` keys that say how tables are read and that fix parts of the schema."""
 
+import re
+from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
@@ -19,6 +22,14 @@ def _known_encoding(name: str) -> str:
     except LookupError:
         raise ValueError(f"{name!r} is not a text encoding; try utf-8 or cp1252") from None
     return name
+
+
+def _known_date_format(pattern: str) -> str:
+    moment = datetime(2001, 2, 3, tzinfo=UTC)
+    with suppress(ValueError, re.error):
+        if datetime.strptime(moment.strftime(pattern), pattern).year == moment.year:
+            return pattern
+    raise ValueError(f"{pattern!r} is not a strptime format with a year; try %d/%m/%Y")
 
 
 Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
@@ -43,6 +54,7 @@ class TableSettings(Settings):
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
     delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
     decimal: Literal[".", ","] | None = None
+    date_format: Annotated[Name, AfterValidator(_known_date_format)] | None = None
     missing: tuple[Value, ...] = ()
     header: bool | None = None
     skip_rows: Natural | None = None

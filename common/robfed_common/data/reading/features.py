@@ -12,6 +12,7 @@ from robfed_common.config.tables import TableSettings
 from robfed_common.data.limits import MAX_CATEGORIES, MAX_MAGNITUDE, MAX_ROWS
 from robfed_common.data.profile import is_identifier
 from robfed_common.data.reading.categories import check_lengths, read_categories
+from robfed_common.data.reading.dates import read_dates
 from robfed_common.data.reading.numbers import (
     AMBIGUOUS,
     GAPS,
@@ -26,13 +27,13 @@ from robfed_common.data.reading.numbers import (
 from robfed_common.data.reading.table import Cells, Table, Text
 from robfed_common.data.records import Categorical, Column
 from robfed_common.data.schema import SchemaColumn
-from robfed_common.data.spelling import column_key, listing, quote
+from robfed_common.data.spelling import column_key, listing, quote, tidy
 from robfed_common.errors import InputError
 
 log = logging.getLogger("robfed")
 
 _IDENTIFIER_NAME = re.compile(r"(^|[\W_])(?i:id|index|mrn)($|[\W_])|[a-z]I[dD]$|^Unnamed: 0$")
-_DATE = re.compile(r"\d{1,4}[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d{1,4}\b.*")
+_DATE = re.compile(r"(\d{1,4}[-/. ]+(\d\d?|[A-Za-z]{3,9})|[A-Za-z]{3,9}[-. ]+\d\d?)[-/., ]+\d.*")
 _QUANTITY = re.compile(r"\D{0,4}\d[\d.,: ]*\D{0,8}")
 _IGNORE = "List the column in data.ignore."
 
@@ -50,6 +51,13 @@ class FeatureReader:
         key = column_key(name)
         fixed = {column_key(column): values for column, values in self.settings.categories.items()}
         if key not in self.settings.categorical_keys:
+            if (days := self._dates(name, cells)) is not None:
+                log.warning(
+                    "%s holds dates, which are read as numbers of days. If the model should not "
+                    "use them, list the column in data.ignore.",
+                    self.table.place(name),
+                )
+                return days
             numbers = self._parse(cells)
             if _is_numeric(numbers):
                 values = self._checked(name, cells, numbers)
@@ -68,7 +76,8 @@ class FeatureReader:
     def follow(self, agreed: SchemaColumn, name: str, cells: Cells) -> Column:
         """A column of the kind that a schema gives it."""
         if agreed.kind == "number":
-            return self._checked(name, cells, self._parse(cells))
+            days = self._dates(name, cells)
+            return self._checked(name, cells, self._parse(cells)) if days is None else days
         column = read_categories(cells, self._gaps(agreed.categories), MAX_ROWS)
         assert column is not None
         return column
@@ -83,6 +92,15 @@ class FeatureReader:
         if self.table.delimiter is None and any(map(AMBIGUOUS["."].search, text.blocks)):
             return "."  # a real number that we wrote out
         return proven_mark(text) or (min(self.marks) if len(self.marks) == 1 else None)
+
+    def _dates(self, name: str, cells: Cells) -> NDArray[np.float64] | None:
+        if not isinstance(cells, Text):
+            return None
+        gaps, given = number_gaps(self.settings), self.settings.date_format
+        first = next((cell for cell in map(tidy, cells) if cell not in gaps), "")
+        if not _DATE.fullmatch(first) and not (given and first and not looks_numeric(first)):
+            return None
+        return read_dates(self.table, name, cells, gaps, given)
 
     def _parse(self, cells: Cells) -> Numbers:
         if not isinstance(cells, Text):
@@ -166,7 +184,8 @@ class FeatureReader:
         ):
             log.warning(
                 "%s looks like dates, codes or numbers with units (%s), and is read as categories. "
-                "Write it as plain numbers, or list it in data.categorical or data.ignore.",
+                "Write it as plain numbers, set data.date_format, or list it in data.categorical "
+                "or data.ignore.",
                 where,
                 listing(values, 2),
             )
