@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -46,6 +46,30 @@ def sweep(
     print(f"Each run is a line of {folder / 'results.csv'}", file=sys.stderr)
     if failed := sum(trial.outcome.error is not None for trial in trials):
         raise RunError(f"{failed} of {len(trials)} runs failed; results.csv says why.")
+
+
+@commands.command()
+def reproduce(
+    paper: Annotated[Literal["rob-fedbob", "fednd"], typer.Argument()],
+    quick: Annotated[bool, typer.Option("--quick", help="A small, short version.")] = False,
+    out: Out = None,
+    jobs: Jobs = None,
+) -> None:
+    """Redraw a paper's figures and tables."""
+    from robfed.configuration import fresh_folder
+    from robfed.research.papers import fednd, rob_fedbob
+    from robfed.research.sweep import markdown
+
+    folder = out or fresh_folder(paper)
+    experiment = {"rob-fedbob": rob_fedbob.reproduce, "fednd": fednd.reproduce}[paper]
+    with _progress(folder):
+        page, outcomes = experiment(folder, quick=quick, jobs=jobs)
+        index = page.write(folder)
+    for section in page.sections:
+        print(f"## {section.title}\n\n{markdown(section.table)}\n")
+    print(f"The plots and tables are in {index}", file=sys.stderr)
+    if failed := [name for name, outcome in outcomes.items() if outcome.error]:
+        raise RunError(f"These runs failed, and the plots lack them: {', '.join(failed)}.")
 
 
 @contextmanager

@@ -30,7 +30,7 @@ _MARK = ".batch"  # says whose folder this is, and is its lock
 
 @dataclass(frozen=True)
 class Outcome:
-    """A run that failed has an `error`, and its folder may hold less than a whole run."""
+    """A run that failed has an `error`. If it never began, its folder does not exist."""
 
     folder: Path
     error: str | None
@@ -101,7 +101,7 @@ def _run_one(job: tuple[Path, Config]) -> str | None:
 
 
 class _CpuClock(Observer):
-    """Processor time over all clients. Unlike `seconds`, other work on the machine spares it."""
+    """Processor time over all clients. Unlike `seconds`, it leaves out waiting for a core."""
 
     def began(self, terms: Terms, description: str) -> None:
         self._ticks = [time.process_time()]

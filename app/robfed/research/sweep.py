@@ -80,6 +80,8 @@ def sweep(
         Trial(cells[name], configs[name].seed, outcome, _figures(outcome))
         for name, outcome in run_all(configs, out, jobs=jobs).items()
     ]
+    if not any(trial.outcome.folder.exists() for trial in trials):
+        raise InputError(f"No run could begin. {trials[0].outcome.error}")
     write_text(out / "results.csv", _to_csv(trials))
     return trials
 

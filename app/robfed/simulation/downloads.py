@@ -51,6 +51,12 @@ FILES = {
 }
 
 
+def fetch_all(*sources: str) -> None:
+    for source in sources:
+        for name in FILES[source]:
+            fetch(source, name)
+
+
 def fetch(source: str, name: str) -> Path:
     """From `$ROBFED_DATA/SOURCE/` as it is, or else downloaded, checked and cached."""
     if own := os.environ.get("ROBFED_DATA"):

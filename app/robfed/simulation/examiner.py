@@ -11,7 +11,7 @@ from robfed.simulation.cast import Cast
 from robfed.simulation.exact import Measures
 from robfed.simulation.world import World
 from robfed_client.site import Site
-from robfed_common.arrays import Arrays, Vector, sigmoid
+from robfed_common.arrays import Arrays, Indices, Vector, sigmoid
 from robfed_common.config.run import Config
 from robfed_common.data.rows import Rows
 from robfed_common.metrics import Metrics, auc
@@ -99,17 +99,21 @@ class Examiner(Observer):
             rows = self._terms.encode(shard.held_out)
             if rows is None and test is not None:
                 correct = ~self._world.planted.get(name, np.zeros(len(shard.train), bool))
-                rows = self._matching(test, schema.encode_labels(shard.train)[correct])
+                own = schema.encode_labels(shard.train)[correct]
+                chosen = matching_rows(test.labels, own, self._config.seed)
+                rows = Rows(test.features[chosen], test.labels[chosen])
             if rows:
                 scores[name] = score_rows(self._terms.problem, model, rows)
         return scores
 
-    def _matching(self, test: Rows, labels: np.ndarray) -> Rows:
-        classes = self._terms.dimensions.classes
-        wanted, present = (np.bincount(each, minlength=classes) for each in (labels, test.labels))
-        both = np.flatnonzero(wanted * present)
-        scale = (present[both] / wanted[both]).min(initial=len(test))
-        order = generator(self._config.seed, "client scores").permutation(len(test))
-        picks = [order[test.labels[order] == c][: round(scale * wanted[c])] for c in range(classes)]
-        chosen = np.concatenate(picks)
-        return Rows(test.features[chosen], test.labels[chosen])
+
+def matching_rows(test_labels: Indices, own_labels: Indices, seed: int) -> Indices:
+    """As many test rows as can have the class mix of `own_labels`."""
+    classes = int(test_labels.max(initial=0)) + 1
+    present = np.bincount(test_labels, minlength=classes)
+    wanted = np.bincount(own_labels, minlength=classes)[:classes]
+    both = np.flatnonzero(wanted * present)
+    scale = (present[both] / wanted[both]).min(initial=len(test_labels))
+    order = generator(seed, "client scores").permutation(len(test_labels))
+    picks = [order[test_labels[order] == c][: round(scale * wanted[c])] for c in range(classes)]
+    return np.concatenate(picks)

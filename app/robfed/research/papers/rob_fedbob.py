@@ -1,0 +1,233 @@
+"""Figures 1 to 7 of Maralappanavar and Bharath (TMLR, 2025), and two that the paper lacks."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from matplotlib.axes import Axes
+
+from robfed.research.page import (
+    BLACK,
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    RED,
+    Page,
+    Section,
+    add_legend,
+    panels,
+)
+from robfed.research.papers import rob_fedbob_runs as plan
+from robfed.research.runner import Outcome, run_all
+from robfed.research.sweep import spread
+from robfed.results import Result
+from robfed.simulation.downloads import fetch_all
+from robfed_common.arrays import Vector
+
+Outcomes = Mapping[str, Outcome]
+
+MEASURES = {"grad_norm_sq": "‖∇h‖²", "violation": "violation"}
+_SCORES = {"accuracy": "test accuracy", "noise_auc": "wrong labels, AUC"}
+_CALM = {"plain mean": "no attackers, plain mean", "no attack": "no attackers"}
+
+
+def reproduce(out: Path, *, quick: bool, jobs: int | None) -> tuple[Page, Outcomes]:
+    fetch_all("mnist", "20news")
+    scale = plan.QUICK if quick else plan.FULL
+    outcomes = run_all(plan.runs(scale), out, jobs=jobs)
+    return present(outcomes, scale), outcomes
+
+
+def present(outcomes: Outcomes, scale: plan.Scale) -> Page:
+    sections = [
+        _attacks(
+            outcomes,
+            "cleaning",
+            plan.CLEANING_ATTACKS,
+            "Figures 1 and 2: attackers against label cleaning",
+            "The paper finds that both measures level off, and the higher the more attackers.",
+        ),
+        _attacks(
+            outcomes,
+            "regularization",
+            plan.REGULARIZATION_ATTACKS,
+            "Figures 3 and 4: attackers against learned regularisation",
+            "The same claim, on 20 Newsgroups. The coefficients are shared and aggregated.",
+        ),
+        _setting(
+            "penalty",
+            {f"λ = {penalty}": outcomes[f"penalty {penalty}"] for penalty in plan.PENALTIES},
+            "Figure 5: the penalty λ",
+            "3 attackers flip bits. The paper finds that a larger λ gives a larger gradient and a "
+            "smaller violation. The steps of x and y are divided by (1 + λ) / 2.",
+        ),
+        _setting(
+            "inner-steps",
+            {f"T = {steps}": outcomes[f"inner steps {steps}"] for steps in plan.INNER_STEPS},
+            "Figure 6: the number of inner steps T",
+            "3 attackers flip labels. A round costs T + 1 exchanges.",
+        ),
+        _second_order(outcomes),
+        _shared(outcomes),
+        _attacks(
+            outcomes,
+            "mlp",
+            plan.MLP_ATTACKS,
+            "A lower level that is not convex",
+            f"Label cleaning with {scale.hidden} tanh units. The paper's theory allows such a "
+            "model, and its experiments use none. The minimum of g is a local one here.",
+        ),
+    ]
+    return Page("Rob-FedBOB", _paragraphs(scale), sections)
+
+
+def running_mean(rounds: Vector, values: Vector) -> Vector:
+    """The mean over rounds 1 to r, for every r. Gaps are filled by a line on log-log axes."""
+    every = np.arange(1, rounds[-1] + 1)
+    filled = np.exp(np.interp(np.log(every), np.log(rounds), np.log(values.clip(1e-300))))
+    return np.asarray(filled.cumsum() / every)
+
+
+def _paragraphs(scale: plan.Scale) -> list[str]:
+    size = "This is the quick version, too short to judge any claim. " * (scale == plan.QUICK)
+    return [
+        f"{size}{plan.CLIENTS} clients in one process, one seed, {scale.rounds} rounds where the "
+        f"paper has 1,000. Label cleaning has {scale.images:,} MNIST training rows, half of them "
+        f"mislabelled. Learned regularisation has {scale.messages:,} training messages, hashed to "
+        f"{scale.hash_features:,} features. Each has as many validation rows again, and each "
+        "client draws its class mix from a Dirichlet distribution with concentration 1.",
+        "The rule is the paper's: buckets of 2, then the geometric median. It is sound only while "
+        "most buckets are clean, which 4 or more attackers among 16 can undo. Those runs opt in "
+        "with defense.allow_breakdown, and are marked †. The paper states no attack strengths: IPM "
+        "has ε = 0.1, and ALIE the z of its authors' formula. Both are mild.",
+        "The measures are computed centrally over the honest clients, in round 1 and every "
+        f"{scale.measure_every} rounds. Dots are those values. Lines are the running means that "
+        "the paper plots, with the rounds in between interpolated. Row weights stay on their "
+        "clients except where marked as shared. Every run's settings are in its folder in runs/.",
+    ]
+
+
+def _attacks(
+    outcomes: Outcomes, task: str, attacks: Mapping[str, tuple[int, int]], title: str, text: str
+) -> Section:
+    rows, columns = (2, len(attacks)) if len(attacks) > 1 else (1, 2)
+    figure, axes = panels(rows, columns, share_y=rows > 1)
+    runs = {label: outcomes[f"{task} {case}"] for case, label in _CALM.items()}
+    calm = list(zip(runs.items(), (GREY, BLACK), strict=True))
+    for column, (attack, counts) in enumerate(attacks.items()):
+        pair = axes[column :: len(attacks)]
+        pair[0].set_title(attack)
+        for (label, outcome), colour in calm:
+            _draw_measures(pair, outcome, label, colour)
+        for count in counts:
+            label, outcome = _attackers(count), outcomes[f"{task} {attack} {count}"]
+            _draw_measures(pair, outcome, label, {2: GREEN, 3: BLUE}.get(count, RED))
+            runs[f"{attack}, {label}"] = outcome
+    for panel in axes if rows > 1 else ():
+        panel.label_outer()
+    add_legend(figure, columns=5 if rows > 1 else 4)
+    return Section(task, title, text, figure, _measure_table(runs))
+
+
+def _setting(name: str, runs: Outcomes, title: str, text: str) -> Section:
+    figure, axes = panels(1, 2)
+    for (label, outcome), colour in zip(runs.items(), (BLUE, ORANGE, RED), strict=False):
+        _draw_measures(axes, outcome, label, colour)
+    add_legend(figure)
+    return Section(name, title, text, figure, _measure_table(runs))
+
+
+def _second_order(outcomes: Outcomes) -> Section:
+    figure, (by_exchanges, by_time) = panels(1, 2, share_y=True)
+    table = [["method", "exchanges", "CPU seconds", *_SCORES.values()]]
+    baselines: dict[str, dict[str, float]] = {}
+    for kind, colour in (("rob-fedbob", BLUE), ("implicit", ORANGE)):
+        for step_size, dashes in zip(plan.OUTER_STEP_SIZES, (":", "-", "--"), strict=True):
+            label, outcome = f"{kind}, β = {step_size}", outcomes[f"{kind} {step_size}"]
+            if outcome.error:
+                table.append([label, "failed", "", "", ""])
+                continue
+            result = outcome.result
+            rounds, accuracy = _curve(result, "accuracy")
+            exchanges = [result.history[int(number) - 1]["exchanges"] for number in rounds]
+            seconds = rounds * (result.summary["cpu_seconds_per_round"] or np.nan)
+            by_exchanges.plot(exchanges, accuracy, dashes, color=colour, label=label)
+            by_time.plot(seconds, accuracy, dashes, color=colour)
+            table.append([label, str(exchanges[-1]), f"{seconds[-1]:.1f}", *_scores(outcome)])
+            baselines |= result.summary.get("baselines", {})
+    for rows, colour in (
+        ("validation rows only", GREEN),
+        ("correctly labelled training rows", GREY),
+    ):
+        if rows in baselines:
+            for panel in (by_exchanges, by_time):
+                panel.axhline(baselines[rows]["accuracy"], color=colour, linewidth=1, label=rows)
+            table.append([f"central, {rows}", "", "", spread([baselines[rows]["accuracy"]]), ""])
+    by_exchanges.set(xlabel="exchanges", ylabel="test accuracy")
+    by_time.set(xlabel="CPU seconds, all clients together")
+    add_legend(figure, columns=3)
+    text = (
+        "3 attackers flip bits. The paper compares with BILANTINE; `implicit` is our own "
+        "Hessian-based method under the same rule. Each has three step sizes β for x. Rob-FedBOB's "
+        "model also trains on the clean validation rows, and that of `implicit` does not."
+    )
+    return Section("second-order", "Figure 7: against a second-order method", text, figure, table)
+
+
+def _shared(outcomes: Outcomes) -> Section:
+    forms = {"private": "cleaning", "shared": "shared"}
+    table = [["attack", *(f"{form}: {score}" for form in forms for score in _SCORES.values())]]
+    for case in plan.SHARED_CASES:
+        attack, _, count = case.rpartition(" ")
+        label = _CALM.get(case) or f"{attack}, {_attackers(int(count))}"
+        pair = (outcomes[f"{prefix} {case}"] for prefix in forms.values())
+        table.append([label, *(score for outcome in pair for score in _scores(outcome))])
+    text = (
+        "Algorithm 1 to the letter aggregates the gradient of every row's weight, so any client "
+        "has a say in any other's. By default robfed keeps each weight on its own client."
+    )
+    return Section("shared", "Row weights, private or shared", text, None, table)
+
+
+def _attackers(count: int) -> str:
+    return f"{count} attackers{' †' if plan.breaks_bucketing(count) else ''}"
+
+
+def _curve(result: Result, metric: str) -> tuple[Vector, Vector]:
+    lines = [line for line in result.history if line.get(metric) is not None]
+    return np.array([line["round"] for line in lines]), np.array([line[metric] for line in lines])
+
+
+def _draw_measures(axes: list[Axes], outcome: Outcome, label: str, colour: str) -> None:
+    for panel, (metric, title) in zip(axes, MEASURES.items(), strict=True):
+        panel.set(xlabel="round", ylabel=title, yscale="log")
+        rounds, values = ([], []) if outcome.error else _curve(outcome.result, metric)
+        if len(rounds):
+            means = running_mean(np.asarray(rounds), np.asarray(values))
+            panel.plot(np.arange(len(means)) + 1, means, color=colour, label=label)
+            panel.plot(rounds, values, ".", color=colour, markersize=4, alpha=0.7)
+
+
+def _measure_table(runs: Outcomes) -> list[list[str]]:
+    headings = [f"{title}, {kind}" for title in MEASURES.values() for kind in ("mean", "last")]
+    table = [["run", *headings, *_SCORES.values()]]
+    for label, outcome in runs.items():
+        if outcome.error:
+            table.append([label, *["failed"] * (len(table[0]) - 1)])
+            continue
+        figures = []
+        for metric in MEASURES:
+            rounds, values = _curve(outcome.result, metric)
+            figures.append(running_mean(rounds, values)[-1] if len(rounds) else None)
+            figures.append(outcome.result.metrics[metric])
+        shown = ("-" if figure is None else f"{figure:.3g}" for figure in figures)
+        table.append([label, *shown, *_scores(outcome)])
+    return table
+
+
+def _scores(outcome: Outcome) -> list[str]:
+    return [
+        "failed" if outcome.error else spread([outcome.result.metrics.get(name)])
+        for name in _SCORES
+    ]

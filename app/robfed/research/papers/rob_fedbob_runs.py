@@ -1,0 +1,133 @@
+"""The runs behind Rob-FedBOB's figures. The paper gives no step sizes, so these are ours."""
+
+from dataclasses import dataclass
+
+from robfed.configuration import load_config
+from robfed_common.config.run import Config
+
+CLIENTS = 16
+
+# The numbers of attackers in the paper's legends, by attack.
+CLEANING_ATTACKS = dict.fromkeys(("bit-flip", "label-flip", "ipm", "alie"), (3, 6))
+REGULARIZATION_ATTACKS = {"bit-flip": (2, 3), "ipm": (3, 5), "alie": (3, 5)}
+MLP_ATTACKS = {"bit-flip": (3, 6)}
+
+PENALTIES = (1, 10, 300)
+INNER_STEPS = (1, 10)
+OUTER_STEP_SIZES = (0.1, 1, 10)
+SHARED_CASES = ("no attack", "bit-flip 3", "alie 3", "alie 6")
+
+
+@dataclass(frozen=True)
+class Scale:
+    """`images` and `messages` count training rows; there are as many validation rows again."""
+
+    rounds: int
+    measure_every: int
+    images: int
+    messages: int
+    hash_features: int
+    hidden: int
+
+
+FULL = Scale(300, 20, images=1000, messages=2000, hash_features=1024, hidden=16)
+QUICK = Scale(20, 10, images=260, messages=520, hash_features=1024, hidden=4)
+
+
+def runs(scale: Scale) -> dict[str, Config]:
+    """Names that figures share stand for equal configurations, which run only once."""
+    plan = {}
+    for case, settings in _cases(REGULARIZATION_ATTACKS).items():
+        plan[f"regularization {case}"] = _regularization(scale, *settings)
+
+    mlp = ["task.model=mlp", f"task.hidden={scale.hidden}", "output.measure_tolerance=5e-3"]
+    for case, settings in _cases(MLP_ATTACKS).items():
+        plan[f"mlp {case}"] = _cleaning(scale, *settings, *mlp)
+
+    cases = _cases(CLEANING_ATTACKS)
+    for case, settings in cases.items():
+        plan[f"cleaning {case}"] = _cleaning(scale, *settings)
+    for penalty in PENALTIES:
+        # The theorem asks for steps under 1 / (Lf + λ Lg), so they shrink as λ grows.
+        plan[f"penalty {penalty}"] = _cleaning(
+            scale,
+            *cases["bit-flip 3"],
+            f"algorithm.penalty={penalty}",
+            f"algorithm.model_step_size={0.5 / (1 + penalty)}",
+            f"algorithm.outer_step_size={2 / (1 + penalty)}",
+        )
+    for steps in INNER_STEPS:
+        inner = f"algorithm.inner_steps={steps}"
+        plan[f"inner steps {steps}"] = _cleaning(scale, *cases["label-flip 3"], inner)
+
+    # A shared x gets the mean over all rows; this step undoes it, as a private x does by itself.
+    shared = ["task.outer=shared", f"algorithm.outer_step_size={scale.images}"]
+    for case in SHARED_CASES:
+        plan[f"shared {case}"] = _cleaning(scale, *cases[case], *shared, "output.measure_every=0")
+
+    # A round of `implicit` has twice the exchanges, so it gets half the rounds.
+    for kind, cost in (("rob-fedbob", 1), ("implicit", 2)):
+        for step_size in OUTER_STEP_SIZES:
+            plan[f"{kind} {step_size}"] = _cleaning(
+                scale,
+                *cases["bit-flip 3"],
+                f"algorithm={{ kind = '{kind}', outer_step_size = {step_size} }}",
+                f"rounds={scale.rounds // (2 * cost)}",
+                f"output.evaluate_every={max(scale.rounds // (30 * cost), 1)}",
+                "output.measure_every=0",
+                f"output.baselines={'true' if step_size == 1 else 'false'}",
+            )
+    return plan
+
+
+def _cases(attacks: dict[str, tuple[int, int]]) -> dict[str, list[str]]:
+    calm = ["clients.byzantine=[]"]
+    cases = {
+        "plain mean": [*calm, "defense={ rule = 'mean', max_byzantine = 0 }"],
+        "no attack": calm,
+    }
+    for attack, counts in attacks.items():
+        for count in counts:
+            cases[f"{attack} {count}"] = [
+                f"clients.byzantine=[{{ count = {count}, attack = '{attack}' }}]",
+                f"defense.max_byzantine={count}",
+                f"defense.allow_breakdown={'true' if breaks_bucketing(count) else 'false'}",
+            ]
+    return cases
+
+
+def breaks_bucketing(attackers: int) -> bool:
+    """Whether they can spoil half of the buckets of two."""
+    return 2 * attackers >= CLIENTS // 2
+
+
+def _cleaning(scale: Scale, *overrides: str) -> Config:
+    settings = [
+        f"rounds={scale.rounds}",
+        f"data.train={scale.images}",
+        f"data.validation={scale.images}",
+        f"output.evaluate_every={scale.measure_every}",
+        f"output.measure_every={scale.measure_every}",
+        "output.measure_tolerance=5e-4",
+        "output.baselines=false",
+        "output.report=false",
+    ]
+    return load_config("mnist-cleaning", [*settings, *overrides])
+
+
+def _regularization(scale: Scale, *overrides: str) -> Config:
+    return _cleaning(
+        scale,
+        "data.source=20news",
+        "data.label_noise=0",
+        f"data.train={scale.messages}",
+        f"data.validation={scale.messages}",
+        f"data.hash_features={scale.hash_features}",
+        "task={ kind = 'learn-regularization', l2 = 1e-4 }",
+        # Rows of unit length make the loss very flat, hence the long steps.
+        "algorithm.inner_step_size=20",
+        "algorithm.model_step_size=10",
+        "algorithm.outer_step_size=1000",
+        "output.measure_tolerance=1e-4",
+        *overrides,
+    )
