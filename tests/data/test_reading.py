@@ -287,3 +287,9 @@ def test_dates_that_read_both_ways_need_their_format(read):
     for pattern in "dd/mm/yyyy", "%d%d%Y", "%Q":
         with pytest.raises(ValueError, match="strptime"):
             TableSettings(date_format=pattern)
+
+
+def test_the_columns_that_become_features_are_announced(read, caplog):
+    with caplog.at_level(logging.INFO, "robfed"):
+        read(CLEAN, label="sick")
+    assert "has 3 rows, with numbers in 'dose'; categories in 'city'." in caplog.text

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from robfed_common.config.tables import TableSettings
 from robfed_common.data.reading.database import connect, literal
-from robfed_common.data.reading.table import Row
+from robfed_common.data.reading.table import Row, check_size
 from robfed_common.errors import InputError
 
 if TYPE_CHECKING:
@@ -95,6 +95,8 @@ def _delimiter(path: Path, lines: list[str]) -> str:
         )
     """
     filled = list(filter(str.strip, lines))
+    # The sniffer is slowest on just the tables that are too wide to be taken.
+    check_size(str(path), 0, max(map("".join(filled[:1]).count, ",;\t|")))
     enough = max(4, _SAMPLE_BYTES // max(map(len, filled), default=1))
     with TemporaryDirectory() as folder, connect() as database:
         sample = Path(folder, "sample.csv")

@@ -115,6 +115,10 @@ def _training_records(reader: FeatureReader, columns: _Columns) -> Records:
             f"{table.origin} is over the limit of {MAX_SITE_CATEGORIES:,} categories in all. "
             f"List some of {listing(largest)} in data.ignore."
         )
+    # Every column is a feature unless ignored, so a stray one should be seen.
+    kinds = {"numbers": [name for name in features if name not in sizes], "categories": list(sizes)}
+    read = "; ".join(f"{kind} in {listing(names, 15)}" for kind, names in kinds.items() if names)
+    log.info("%s has %s rows, with %s.", table.origin, f"{len(table.numbers):,}", read)
     return drop_unlabelled(Records(features, labels, table.numbers, table.origin, label))
 
 
