@@ -1,6 +1,5 @@
 """A client as the coordinator meets it, whichever transport lies between them."""
 
-import dataclasses
 import logging
 import math
 import re
@@ -107,13 +106,12 @@ def check_request(request: Request, dimensions: Dimensions) -> None:
         "target": (0, dimensions.model),
         "steps": range(1, MAX_LINE_STEPS + 1),
     }
-    for field in dataclasses.fields(request):
-        value = getattr(request, field.name)
+    for name, value in vars(request).items():
         if isinstance(value, np.ndarray):
-            allowed = lengths.get(field.name, (dimensions.model,))
+            allowed = lengths.get(name, (dimensions.model,))
             if len(value) not in allowed or (len(value) and value.dtype != dimensions.dtype):
-                raise ProtocolError(f"a {field.name} of {len(value):,} {value.dtype} numbers")
+                raise ProtocolError(f"a {name} of {len(value):,} {value.dtype} numbers")
         elif not (math.isfinite(value) and value >= 0):
-            raise ProtocolError(f"a {field.name} of {value}")
-        elif field.name == "iterations" and value > MAX_CG_ITERATIONS:
+            raise ProtocolError(f"a {name} of {value}")
+        elif name == "iterations" and value > MAX_CG_ITERATIONS:
             raise ProtocolError(f"{value:,} iterations, over the limit of {MAX_CG_ITERATIONS:,}")

@@ -2,10 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache
+from statistics import median
 
 import numpy as np
 
-from robfed_common.arrays import Vector
+from robfed_common.aggregation.sorting import trimmed_column_means
+from robfed_common.arrays import Indices, Vector
 from robfed_common.randomness import generator
 from robfed_server.ledger import Standing
 
@@ -18,15 +21,16 @@ def watch(
     standings: Sequence[Standing], vectors: Sequence[Vector], distrusted: Sequence[bool]
 ) -> None:
     """Notes one round's signs. `distrusted` is the reference rows' verdict on each client."""
-    size = len(vectors[0])
-    sampled = generator(0, "sample").integers(size, size=SAMPLED_COORDINATES)
-    sample = np.array([v if size <= SAMPLED_COORDINATES else v[sampled] for v in vectors], float)
-    distances = np.linalg.norm(sample - np.median(sample, axis=0), axis=1)
-    copies = Counter(row.tobytes() for row in sample)
+    sampled = _sampled(len(vectors[0]))
+    sample = np.array([vector[sampled] for vector in vectors], float)
+    offsets = sample - trimmed_column_means(sample.copy(), (len(sample) - 1) // 2)
+    distances = np.sqrt(np.vecdot(offsets, offsets)).tolist()
+    limit, prints = FAR * median(distances), [row.tobytes() for row in sample]
+    copies = Counter(prints)
     signs = {
-        "its replies lie far from the others'": distances > FAR * np.median(distances),
+        "its replies lie far from the others'": [distance > limit for distance in distances],
         "its replies equal another client's": [
-            row.any() and copies[row.tobytes()] > 1 for row in sample
+            copies[each] > 1 and row.any() for each, row in zip(prints, sample, strict=True)
         ],
         "its replies disagree with the reference rows": distrusted,
     }
@@ -34,3 +38,10 @@ def watch(
         for standing, is_shown in zip(standings, shown, strict=True):
             strength = MEMORY * standing.signs.get(sign, 0.0) + (1 - MEMORY) * bool(is_shown)
             standing.signs[sign] = strength
+
+
+@lru_cache
+def _sampled(size: int) -> Indices:
+    if size <= SAMPLED_COORDINATES:
+        return np.arange(size)
+    return generator(0, "sample").integers(size, size=SAMPLED_COORDINATES)
