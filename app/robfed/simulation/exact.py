@@ -67,7 +67,7 @@ class Measures:
             at_model = lower(model)
             loss, gradient = self._mean(at_model)
             # x moves slowly, so the last minimiser is usually the better start.
-            start = model
+            start: Vector = model
             if self._best is not None and self._mean(lower(self._best))[0] < loss:
                 start = self._best
             self._best = minimise(lambda y: self._mean(lower(y)), start, self._tolerance)

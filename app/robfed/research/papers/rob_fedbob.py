@@ -202,9 +202,11 @@ def _curve(result: Result, metric: str) -> tuple[Vector, Vector]:
 def _draw_measures(axes: list[Axes], outcome: Outcome, label: str, colour: str) -> None:
     for panel, (metric, title) in zip(axes, MEASURES.items(), strict=True):
         panel.set(xlabel="round", ylabel=title, yscale="log")
-        rounds, values = ([], []) if outcome.error else _curve(outcome.result, metric)
+        if outcome.error:
+            continue
+        rounds, values = _curve(outcome.result, metric)
         if len(rounds):
-            means = running_mean(np.asarray(rounds), np.asarray(values))
+            means = running_mean(rounds, values)
             panel.plot(np.arange(len(means)) + 1, means, color=colour, label=label)
             panel.plot(rounds, values, ".", color=colour, markersize=4, alpha=0.7)
 
