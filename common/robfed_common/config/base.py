@@ -22,11 +22,17 @@ def _name_to_table(value: Any) -> Any:
     return {"kind": value} if isinstance(value, str) else value
 
 
+def _not_a_switch(value: Any) -> Any:
+    if isinstance(value, bool):  # Python would take it for 0 or 1
+        raise ValueError("give a number, not true or false")
+    return value
+
+
 FilePath = Annotated[Path, AfterValidator(resolve)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
-Count = Annotated[int, Field(ge=1)]
-Natural = Annotated[int, Field(ge=0)]
+Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_switch)]
+Natural = Annotated[int, Field(ge=0), BeforeValidator(_not_a_switch)]
 Share = Annotated[float, Field(ge=0, lt=1)]
 
 # A client's name is also a folder, a certificate subject and a container.

@@ -5,7 +5,14 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from robfed_common.aggregation import default_budget
-from robfed_common.config.algorithms import BILEVEL, SINGLE_LEVEL, AnyAlgorithm, Auto, RobFedBob
+from robfed_common.config.algorithms import (
+    BILEVEL,
+    SINGLE_LEVEL,
+    AnyAlgorithm,
+    Auto,
+    FedNd,
+    RobFedBob,
+)
 from robfed_common.config.base import Count, Natural, Settings
 from robfed_common.config.clients import Clients
 from robfed_common.config.data import SOURCE_NAMES, Data, Iid
@@ -98,8 +105,14 @@ class Config(Plan):
         task: dict[str, Any] = {}
         if "dtype" not in self.task.model_fields_set and self.data.source in _SINGLE_PRECISION:
             task["dtype"] = "float32"
+        algorithm: dict[str, Any] = {}
+        is_network = getattr(self.task, "model", None) == "mlp"
+        if is_network and isinstance(self.algorithm, FedNd):
+            # A network is nearly flat in many directions, where a lightly damped step explodes.
+            algorithm = {} if "damping" in self.algorithm.model_fields_set else {"damping": 0.3}
         return self.model_copy(
             update={
+                "algorithm": self.algorithm.model_copy(update=algorithm),
                 "defense": self.defense.model_copy(update=defense),
                 "task": self.task.model_copy(update=task),
             }

@@ -26,7 +26,7 @@ def conjugate_gradients(
             break
         image = product(direction) + damping * direction
         curvature = float(direction @ image)
-        if curvature <= 0:
+        if curvature <= damping / 2 * float(direction @ direction):  # H is eating the damping
             return solution if iteration else target
         step = squared_residual / curvature
         solution = solution + step * direction
