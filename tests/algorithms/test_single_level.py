@@ -1,0 +1,82 @@
+"""Against scikit-learn on the pooled rows, and against dense Newton steps."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+
+from small import BASE, run, sites
+
+L2 = 0.01
+
+
+@pytest.fixture(scope="module")
+def rows():
+    random = np.random.default_rng(0)
+    features = random.normal(size=(600, 4)) @ random.normal(size=(4, 4))
+    features = (features - features.mean(axis=0)) / features.std(axis=0)
+    return features, 1 * (random.random(600) < expit(features @ [2, -1, 0.5, 0] + 0.5))
+
+
+def federate(folder, rows, hands, *overrides):
+    features, labels = rows
+    base = BASE | {
+        "data": {"test_fraction": 0.0, "label": "label"},
+        "clients": {"sites": sites(folder, *((features[h], labels[h]) for h in hands))},
+        "task": {"l2": L2},
+    }
+    result = run(folder / "run", *overrides, base=base)
+    with np.load(result.folder / "model.npz") as model:
+        return np.append(model["coef"], model["intercept"]), result
+
+
+def with_ones(features):
+    return np.column_stack([features, np.ones(len(features))])
+
+
+def pooled_optimum(features, labels):
+    fit = LogisticRegression(C=1 / (L2 * len(labels)), fit_intercept=False, tol=1e-12)
+    return fit.set_params(solver="newton-cholesky").fit(with_ones(features), labels).coef_[0]
+
+
+UNEQUAL = np.split(np.arange(600), [50, 200])
+
+
+@pytest.mark.parametrize(("algorithm", "error"), [("newton", 1e-6), ("accelerated", 1e-2)])
+@pytest.mark.parametrize("one_class_sites", [False, True])
+def test_defaults_reach_the_pooled_optimum(tmp_path, rows, algorithm, error, one_class_sites):
+    hands = [rows[1] == 0, rows[1] == 1] if one_class_sites else UNEQUAL
+    model, result = federate(tmp_path, rows, hands, f"algorithm={algorithm}")
+    assert result.summary["converged"]
+    np.testing.assert_allclose(model, pooled_optimum(*rows), atol=error)
+
+
+def test_a_fednd_round_is_the_weighted_mean_of_dense_newton_steps(tmp_path, rows):
+    algorithm = 'algorithm={kind="fednd", damping=0.1, cg_tolerance=1e-12}'
+    model, _ = federate(tmp_path, rows, UNEQUAL, algorithm, "rounds=1")
+    expected = np.zeros(5)
+    for hand in UNEQUAL:
+        features, labels = with_ones(rows[0][hand]), rows[1][hand]
+        hessian = features.T @ features / (4 * len(hand)) + (L2 + 0.1) * np.eye(5)
+        gradient = features.T @ (0.5 - labels) / len(hand)
+        expected -= len(hand) / 600 * np.linalg.solve(hessian, gradient)
+    np.testing.assert_allclose(model, expected, atol=1e-9)
+
+
+def test_a_fedsgd_round_is_a_pooled_gradient_step(tmp_path, rows):
+    model, _ = federate(tmp_path, rows, UNEQUAL, "algorithm=fedsgd", "rounds=1")
+    np.testing.assert_allclose(model, -0.5 * with_ones(rows[0]).T @ (0.5 - rows[1]) / 600)
+
+
+@pytest.mark.parametrize("algorithm", ["fednd", "accelerated"])
+def test_a_network_learns_despite_negative_curvature(tmp_path, algorithm):
+    network = "task.model=mlp", "task.hidden=16", "clients.count=2", f"algorithm={algorithm}"
+    assert run(tmp_path, *network, "rounds=20").metrics["accuracy"] > 0.9
+
+
+def test_failure_14_a_one_class_site_trains_and_its_auc_is_null(tmp_path, rows):
+    hands = [rows[1] == 0, rows[1] == 1]
+    _, result = federate(tmp_path, rows, hands, "data.test_fraction=0.2")
+    assert result.metrics["auc"] > 0.75
+    assert [client["metrics"]["auc"] for client in result.summary["clients"]] == [None, None]
+    assert "NaN" not in (result.folder / "summary.json").read_text()

@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+from small import gang, run, statuses
+
+L2 = 1e-3  # the default
+
+
+@pytest.mark.parametrize("attack", ["bit-flip", "ipm"])
+def test_a_liar_is_excluded_with_a_proof_that_anyone_can_check(tmp_path, attack):
+    result = run(tmp_path, "rounds=4", "defense.max_byzantine=2", gang(2, attack))
+    assert statuses(result, hostile=True) == {"excluded"}
+    assert statuses(result, hostile=False) <= {"ok", "suspected"}
+    liar = next(client for client in result.summary["clients"] if client["attack"])
+    with np.load(tmp_path / "evidence" / f"{liar['name']}.npz") as proof:
+        (move,), (change,) = np.diff(proof["points"], axis=0), np.diff(proof["gradients"], axis=0)
+    assert change @ move < L2 * move @ move
+
+
+def test_catching_every_liar_restores_the_honest_sites_result(tmp_path):
+    sorted_sites = "data.partition=sorted", "task.l2=0.05", "task.dtype=float64"
+    attack = "defense.max_byzantine=2", gang(2, "bit-flip", "scale=10.0")
+    attacked = run(tmp_path / "a", *sorted_sites, *attack)
+    alone = run(tmp_path / "b", *sorted_sites, "clients.count=6", "defense.max_byzantine=0")
+    np.testing.assert_allclose(attacked.model.parameters, alone.model.parameters, atol=3e-3)
+
+
+def test_an_uphill_newton_direction_is_proof_too(tmp_path):
+    attack = gang(1, "bit-flip", 'only=["direction"]')
+    result = run(tmp_path, "algorithm=newton", "rounds=1", attack)
+    assert [c["reason"] for c in result.summary["clients"] if c["status"] == "excluded"] == [
+        "provably lied: its direction of exchange 3 leads uphill"
+    ]
+
+
+@pytest.mark.parametrize("attack", ["impostor", "label-flip", "mimic"])
+def test_what_cannot_be_proved_is_not_excluded(tmp_path, attack):
+    result = run(tmp_path, "rounds=15", "defense.max_byzantine=2", gang(2, attack))
+    assert statuses(result, hostile=True) == {"suspected"}
+
+
+@pytest.mark.parametrize("setting", ["defense.rule=median", "task.model=mlp"])
+def test_there_is_no_audit_under_a_named_rule_or_of_a_network(tmp_path, setting):
+    result = run(tmp_path, setting, "rounds=4", gang(1, "bit-flip"))
+    assert "excluded" not in statuses(result, hostile=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("algorithm", ["newton", "accelerated", "single-loop"])
+def test_rounding_near_the_optimum_convicts_no_honest_client(tmp_path, dtype, algorithm):
+    task = "clean-labels" if algorithm == "single-loop" else "classify"
+    settings = f'task={{kind="{task}", dtype="{dtype}", l2=1.0}}', "data.partition=sorted"
+    restless = f'algorithm={{kind="{algorithm}", tolerance=0.0}}', "rounds=60", "clients.count=4"
+    assert statuses(run(tmp_path, *settings, *restless), hostile=False) <= {"ok", "suspected"}

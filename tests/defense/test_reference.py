@@ -1,0 +1,48 @@
+import numpy as np
+import pytest
+
+import robfed
+from robfed_server.defense.trust import Trust
+from small import gang, run, statuses
+
+MAJORITY = ("data.reference=60", "defense.max_byzantine=5", "data.partition=dirichlet")
+
+
+@pytest.mark.parametrize("attack", ["label-flip", "impostor", "gaussian", "sleeper"])
+def test_reference_rows_outlast_a_hostile_majority(tmp_path, attack):
+    result = run(tmp_path, *MAJORITY, "rounds=60", gang(5, attack))
+    assert result.metrics["accuracy"] > (0.8 if attack == "gaussian" else 0.88)
+    assert "excluded" not in statuses(result, hostile=False)
+
+
+@pytest.mark.parametrize("task", ["clean-labels", "learn-regularization"])
+def test_they_serve_bilevel_tasks_too(tmp_path, task):
+    settings = f"task.kind={task}", "data.validation=150", "rounds=50"
+    result = run(tmp_path, *MAJORITY, *settings, gang(5, "label-flip"))
+    assert result.metrics["accuracy"] > 0.88
+    hostile = [client for client in result.summary["clients"] if client["attack"]]
+    assert all("reference rows" in client["reason"] for client in hostile)
+
+
+def test_a_majority_is_refused_without_them_and_a_named_rule_ignores_them(tmp_path):
+    for settings in (MAJORITY[1:], (*MAJORITY, "defense.rule=median")):
+        with pytest.raises(robfed.InputError, match=r"at least 11 clients.*data\.reference"):
+            run(tmp_path, *settings)
+
+
+def test_a_resumed_run_remembers_whom_it_distrusts():
+    names, own = ["good", "bad"], np.array([1.0, 0.0])
+    arguments = names, [own, -own], np.ones(2), own, own
+    trust = Trust()
+    for _ in range(4):
+        trust.combine(*arguments)
+    resumed = Trust(trust.save())
+    assert [resumed.is_lost(name) for name in names] == [False, True]
+    np.testing.assert_array_equal(resumed.combine(*arguments)[0], trust.combine(*arguments)[0])
+
+
+@pytest.mark.parametrize("own", [[0.0, 0.0], [3.0, 4.0]])
+def test_no_reply_counts_for_more_than_twice_the_reference_rows(own):
+    own, replies = np.array(own, np.float32), np.array([[3e38, 3e38], [0, 0]], np.float32)
+    result = Trust().combine(["huge", "zero"], list(replies), np.ones(2), own, own).vector
+    assert np.linalg.norm(result) <= 2 * np.linalg.norm(own)
