@@ -1,6 +1,6 @@
 """Every defence against every attack, judged by the attack that hurts it most.
 
-    python benchmarks/worst_case.py [mnist] [magic] [digits] [--out DIR] [--jobs N]
+    python benchmarks/worst_case.py [siege] [milder] [magic] [digits] [--out DIR] [--jobs N]
 
 It prints the tables of docs/defences.md, and continues where it was stopped. The defaults meet
 every attack on every seed. A named rule meets every attack on the first seed and its two worst on
@@ -79,13 +79,13 @@ class Arena:
         return *rows, *alone, "defense.max_byzantine=0", "defense.rule=mean"
 
 
-def _mnist(alpha: float, hostile: int) -> Arena:
+def _mnist(alpha: float, hostile: int, rounds: int, defences: Sequence[str]) -> Arena:
     return Arena(
-        f"α = {alpha}, {hostile} hostile",
+        f"MNIST, α = {alpha}, {hostile} hostile, {rounds} rounds",
         "mnist-siege",
-        ("data.reference=", f"data.partition.alpha={alpha}"),
+        ("data.reference=", f"data.partition.alpha={alpha}", f"rounds={rounds}"),
         hostile,
-        list(DEFENCES) if hostile < 8 else [REFERENCE],
+        defences,
         [("mimic", "gradient"), ("bit-flip", "sensitivity"), ("bit-flip", "smoothness")],
     )
 
@@ -110,13 +110,15 @@ def _digits(hostile: int) -> Arena:
         "digits-cleaning",
         ("data.train=1000", "data.validation=330"),
         hostile,
-        [REFERENCE, DEFAULT] if hostile < 8 else [REFERENCE],
+        [DEFAULT] if hostile < 8 else [REFERENCE],
         list(product(("label-flip",), parts)),
     )
 
 
+_BLIND = [defence for defence in DEFENCES if defence != REFERENCE]
 GROUPS = {
-    "mnist": [_mnist(0.1, 6), _mnist(1.0, 10), _mnist(0.1, 3), _mnist(1.0, 6), _mnist(1.0, 3)],
+    "siege": [_mnist(0.1, 6, 150, list(DEFENCES)), _mnist(1.0, 10, 150, [REFERENCE])],
+    "milder": [_mnist(0.1, 3, 75, _BLIND), _mnist(1.0, 6, 75, _BLIND), _mnist(1.0, 3, 75, _BLIND)],
     "magic": [_magic()],
     "digits": [_digits(3), _digits(10)],
 }
