@@ -14,6 +14,7 @@ from pathlib import Path
 from robfed_client.connection import Connection, Inbox, RefusedError
 from robfed_client.kit import ROWS_FOLDER, ClientKit, read_settings
 from robfed_common.errors import RobfedError, StagedCrashError
+from robfed_common.wire.allocator import recycling_memory
 from robfed_common.wire.channel import Identity
 
 
@@ -39,9 +40,10 @@ def follow_launcher() -> None:
 
 
 if __name__ == "__main__":
-    threading.Thread(target=follow_launcher, daemon=True).start()
     try:
-        asyncio.run(attend(Path(sys.argv[1]), [Path(kit) for kit in sys.argv[2:]]))
+        with recycling_memory():
+            threading.Thread(target=follow_launcher, daemon=True).start()
+            asyncio.run(attend(Path(sys.argv[1]), [Path(kit) for kit in sys.argv[2:]]))
     except RobfedError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_status)

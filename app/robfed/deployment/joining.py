@@ -6,6 +6,10 @@ outside the kit, are those that this site's operator names.
 
 import asyncio
 import logging
+import os
+import shutil
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
@@ -20,11 +24,14 @@ from robfed_common.config import files
 from robfed_common.config.clients import Byzantine
 from robfed_common.config.tasks import Custom, Task
 from robfed_common.errors import InputError
+from robfed_common.model import Recipe, write_model
 from robfed_common.plugins import load_function
 from robfed_common.text import printable
 from robfed_common.wire.channel import Identity
 
 log = logging.getLogger("robfed")
+
+MODEL_FILE = "model.npz"
 
 
 def open_kit(
@@ -60,12 +67,10 @@ def open_kit(
 
 def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
     """Returns when the run has finished. `out` gets the private state and this site's results."""
-    settings, results = kit.settings, [out / LABELS_FILE, out / OUTER_FILE]
+    settings, member = kit.settings, kit.member(out)
     out.mkdir(parents=True, exist_ok=True)
-    for file in filter(Path.exists, results):
-        written = datetime.fromtimestamp(file.stat().st_mtime)
-        earlier = file.rename(file.with_stem(f"{file.stem}-{written:%Y%m%d-%H%M%S-%f}"))
-        log.info("The results of an earlier run are now in %s.", earlier)
+    if (out / "run.json").exists() or not os.access(out, os.W_OK):
+        raise InputError(f"{out} is read-only, or is a coordinator's. Name another with --out.")
     log.info(
         "%s dials %s (%s)%s.",
         settings.name,
@@ -73,10 +78,32 @@ def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
         "PLAIN TEXT" if identity is None else "mutual TLS",
         f" to attack it with {settings.attack.attack}" if settings.attack else "",
     )
+    results = [out / name for name in (MODEL_FILE, LABELS_FILE, OUTER_FILE)]
     # More threads would change the order of sums, and with it the last bits of the model.
-    with threadpool_limits(1):
-        asyncio.run(Connection(settings, identity, kit.member(out), Inbox()).attend())
-    log.info("The run has finished.%s", "".join(f" See {f}." for f in results if f.exists()))
+    with _keeping(results), threadpool_limits(1):
+        asyncio.run(Connection(settings, identity, member, Inbox()).attend())
+        if outcome := member.outcome():
+            terms, final = outcome
+            recipe = Recipe(
+                seed=settings.seed, task=settings.task, tables=settings.data, agreed=terms.schema
+            )
+            write_model(out / MODEL_FILE, recipe, final.model, final.outer)
+    written = " and ".join(str(file) for file in results if outcome and file.exists())
+    log.info("The run has finished.%s", written and f" See {written}.")
+
+
+@contextmanager
+def _keeping(results: Sequence[Path]) -> Iterator[None]:
+    """An earlier run's file that gets replaced lives on, with its date in its name."""
+    copies = {}
+    for file in filter(Path.exists, results):
+        written = datetime.fromtimestamp(file.stat().st_mtime)
+        copies[file] = file.with_stem(f"{file.stem}-{written:%Y%m%d-%H%M%S-%f}")
+        shutil.copy2(file, copies[file])
+    yield
+    for file, copy in copies.items():
+        if file.read_bytes() == copy.read_bytes():
+            copy.unlink()
 
 
 def _task(task: Task, factory: str | None) -> Task:

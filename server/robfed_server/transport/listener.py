@@ -7,6 +7,7 @@ import asyncio
 import socket
 import threading
 from collections.abc import Collection, Coroutine, Mapping, Sequence
+from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -17,6 +18,7 @@ from robfed_common.config.run import Plan
 from robfed_common.errors import InputError, RobfedError, RunError
 from robfed_common.messages import Briefing, Call, Describe, Farewell
 from robfed_common.wire import codec
+from robfed_common.wire.allocator import recycling_memory
 from robfed_common.wire.channel import Identity, address, server_options
 from robfed_server.cohort import QuorumLostError, Summons
 from robfed_server.ledger import Report
@@ -48,6 +50,8 @@ class GrpcTransport:
 
     def __enter__(self) -> Self:
         _check_port(self._bind, self.port)
+        self._tuning = ExitStack()
+        self._tuning.enter_context(recycling_memory())
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="grpc", daemon=True)
         self._thread.start()
@@ -159,6 +163,7 @@ class GrpcTransport:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
+        self._tuning.close()
 
 
 def _check_port(host: str, port: int) -> None:
