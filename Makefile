@@ -4,13 +4,16 @@ PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 PROTO := proto/robfed_common/wire/v1/federation.proto
 
-.PHONY: bench run test test-docker test-network test-kubernetes lint stubs stubs-current
+.PHONY: bench run test test-figures test-docker test-network test-kubernetes lint stubs stubs-current
 
 run: $(VENV)/.installed  ## Run the demo
 	$(BIN)/robfed run
 
 test: $(VENV)/.developer  ## Run the quick tests
 	$(BIN)/pytest -q -n 2
+
+test-figures: $(VENV)/.developer  ## Measure the documented accuracies again; needs ROBFED_DATA
+	$(BIN)/pytest -v -s -m figures tests/figures
 
 test-docker: $(VENV)/.developer  ## Test the containers; needs a Docker engine and Compose
 	$(BIN)/pytest -q -m docker tests/deployment

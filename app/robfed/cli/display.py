@@ -110,7 +110,7 @@ def closing_lines(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
     if len(odd) > LISTED_CLIENTS:
         yield f"            and {len(odd) - LISTED_CLIENTS} more, in summary.json"
     if not odd:
-        yield f"Clients:    all {len(summary['clients'])} behaved"
+        yield f"Clients:    nothing odd was seen in any of the {len(summary['clients'])}"
     if summary["short_exchanges"]:
         yield f"Short:      {summary['short_exchanges']} exchanges closed without some member"
     yield f"Files:      {folder}"
