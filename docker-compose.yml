@@ -16,7 +16,7 @@ x-confined: &confined
 x-member: &member
   <<: *confined
   restart: on-failure:5
-  healthcheck:
+  healthcheck: &check
     test: [CMD, robfed, status, /kit, --check]
     interval: 20s
     timeout: 30s
@@ -30,6 +30,7 @@ x-client: &client
 services:
   coordinator:
     <<: *member
+    healthcheck: { <<: *check, interval: 5s }
     pull_policy: build
     build:
       context: .

@@ -21,6 +21,7 @@ from robfed_common.messages import (
     Describe,
     Dimensions,
     Evaluate,
+    Finish,
     Reply,
     Request,
 )
@@ -78,6 +79,11 @@ class Member:
 
     def private_state(self) -> Arrays:
         return self._journal.before(sys.maxsize)
+
+    def outcome(self) -> tuple[Terms, Finish] | None:
+        """The final model and what it means, if that was the last thing sent."""
+        request = self._last and self._last[0].request
+        return (self._terms, request) if self._terms and isinstance(request, Finish) else None
 
     def _work_out(self, call: Call) -> Reply:
         if isinstance(call.request, Describe):

@@ -21,7 +21,8 @@ _loaded: dict[str, Callable[..., Any]] = {}
 def _locate(name: str, info: ValidationInfo) -> str:
     """A module beside the configuration becomes a path, so that it loads from any folder."""
     module, _, function = name.rpartition(":")
-    file = resolve(Path(module if module.endswith(".py") else f"{module}.py"), info)
+    typed = Path(module if module.endswith(".py") else f"{module}.py")
+    file = resolve(typed.parent, info) / typed.name  # in a pod, it links to a folder that changes
     return f"{file}:{function}" if module.endswith(".py") or file.is_file() else name
 
 

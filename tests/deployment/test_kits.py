@@ -135,6 +135,16 @@ def test_a_damaged_key_is_named_as_the_cause(besieged, tmp_path, damage):
         command("join", kit)
 
 
+def test_code_keeps_its_name_when_the_kit_is_made_of_links(provision, tmp_path):
+    """As in a pod, where a name that followed the link would stop a run from resuming."""
+    (tmp_path / "problem.py").touch()
+    task = {"kind": "custom", "factory": f"{tmp_path / 'problem.py'}:make"}
+    home = provision(sites("north") | {"task": task}).home
+    (home / "problem.py").unlink()
+    (home / "problem.py").symlink_to(tmp_path / "problem.py")
+    assert CoordinatorKit.load(home).settings.plan.task.factory == f"{home / 'problem.py'}:make"
+
+
 def test_an_attack_named_on_joining_replaces_the_kits(besieged):
     attack = open_kit(besieged.kit("client-01"), attack="ipm", scale=2.0).settings.attack
     assert (attack.attack, attack.scale) == ("ipm", 2.0)

@@ -56,6 +56,7 @@ def test_three_commands_give_the_model_of_a_simulation(provision):
     assert weights(federation.out) == weights(simulated)
     labels = list(simulated.glob("clients/*/labels.csv"))
     assert len(labels) == 2
+    assert weights(federation.kit("client-01")) == weights(federation.out)
     for path in labels:
         assert (federation.kit(path.parent.name) / "labels.csv").read_text() == path.read_text()
     assert [p.read_text() for p in earlier.parent.glob("labels-*")] == ["from an earlier run"]
@@ -66,6 +67,13 @@ def test_three_commands_give_the_model_of_a_simulation(provision):
         assert not any(word in path.read_bytes() for word in (b"alie", b'"attack"', b"noise_"))
     with pytest.raises(InputError, match="--resume"):
         command("serve", federation.home, "--out", federation.out)
+    with pytest.raises(InputError, match="a coordinator's"):
+        command("join", federation.kit("client-01"), "--out", federation.out)
+    shutil.copy(
+        next(federation.kits.glob("clients/*/rows/*/train.npz")), federation.home / "rows/test.npz"
+    )
+    with pytest.raises(InputError, match="data have changed"):
+        command("serve", federation.home, "--out", federation.out, "--resume")
 
 
 def test_only_members_get_in_and_each_only_once(provision, tmp_path):

@@ -95,7 +95,7 @@ def join(
     ] = None,
     out: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="For private state and labels.csv. Default: the kit."),
+        typer.Option(metavar="DIR", help="For private state and results. Default: the kit."),
     ] = None,
     attack: Annotated[
         str | None, typer.Option(metavar="NAME", help="Misbehave, to test the defence.")

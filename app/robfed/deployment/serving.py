@@ -1,5 +1,6 @@
 """`robfed serve`: the coordinator, on its own machine."""
 
+import hashlib
 import logging
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
@@ -12,7 +13,7 @@ from robfed_common.errors import InputError
 from robfed_common.wire.channel import Identity, address
 from robfed_server.cohort import QuorumLostError
 from robfed_server.folder import claim
-from robfed_server.kit import CoordinatorKit
+from robfed_server.kit import ROWS_FOLDER, CoordinatorKit
 from robfed_server.observer import Observer
 from robfed_server.transport.listener import GrpcTransport
 from robfed_server.transport.roster import Roster
@@ -20,7 +21,7 @@ from robfed_server.transport.roster import Roster
 log = logging.getLogger("robfed")
 
 # A finished run, resumed, listens this long for clients that never heard of its end.
-LAST_CALL_SECONDS = 5.0
+LAST_CALL_SECONDS = 15.0
 
 
 def serve(
@@ -42,7 +43,7 @@ def serve(
     ):
         raise InputError(f"{home} has too few members: {problem}.")
 
-    with claim(out.absolute(), plan, resume=resume) as folder:
+    with claim(out.absolute(), plan, resume=resume, rows=_digest(home / ROWS_FOLDER)) as folder:
         if folder.is_finished():
             brief = {"join_wait": LAST_CALL_SECONDS, "quorum_wait": 0}
             plan = plan.model_copy(update={"network": plan.network.model_copy(update=brief)})
@@ -60,3 +61,8 @@ def serve(
                     transport.gather(members, 0)
             else:
                 host(kit, transport, folder, observers)
+
+
+def _digest(rows: Path) -> str:
+    """So that a run is not resumed with other test or reference rows."""
+    return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(rows.glob("*.npz"))))).hexdigest()

@@ -43,7 +43,7 @@ def write_manifests(federation: Path) -> None:
 
 
 def _as_yaml(documents: list[dict[str, Any]]) -> bytes:
-    return (_NOTICE + yaml.safe_dump_all(documents, sort_keys=False)).encode()
+    return (_NOTICE + yaml.dump_all(documents, Dumper=yaml.CSafeDumper, sort_keys=False)).encode()
 
 
 def _hand_over(kit: Path) -> None:
