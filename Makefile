@@ -4,7 +4,7 @@ PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 PROTO := proto/robfed_common/wire/v1/federation.proto
 
-.PHONY: bench run test test-figures test-docker test-network test-kubernetes lint stubs stubs-current
+.PHONY: bench run test test-figures test-docker test-network test-kubernetes test-soak lint stubs stubs-current
 
 run: $(VENV)/.installed  ## Run the demo
 	$(BIN)/robfed run
@@ -26,6 +26,9 @@ test-kubernetes: $(VENV)/.developer  ## Submit the manifests; needs kube-apiserv
 
 bench: $(VENV)/.developer $(PEERS)/.installed  ## Measure speed and memory; needs Linux. Try ARGS=--help
 	$(BIN)/python -m benchmarks.speed --peers $(PEERS)/bin/python $(ARGS)
+
+test-soak: $(VENV)/.developer  ## Ten thousand exchanges while clients are killed
+	$(BIN)/pytest -q -s -m soak
 
 lint: $(VENV)/.developer stubs-current
 	$(BIN)/ruff check .
