@@ -121,6 +121,8 @@ class Connection:
                 details += ". Raise network.max_message_mib in every kit."
             name = self._settings.name
             raise RefusedError(f"The coordinator at {where} refused {name}: {details}")
+        if "Compression algorithm" in details:
+            raise RunError("The coordinator sent a compressed message, which is never inflated.")
         if "CERTIFICATE_VERIFY_FAILED" in details or "Hostname Verification" in details:
             raise RunError(
                 f"The certificate at {where} is not for that name, or is from another federation. "

@@ -1,7 +1,6 @@
 """A client as the coordinator meets it, whichever transport lies between them."""
 
 import logging
-import math
 import re
 import sys
 from pathlib import Path
@@ -10,7 +9,7 @@ import numpy as np
 
 from robfed_client.conduct import Conduct
 from robfed_client.journal import Journal
-from robfed_common.arrays import Arrays
+from robfed_common.arrays import LARGEST_VALUE, Arrays, is_usable
 from robfed_common.config.tasks import Task
 from robfed_common.errors import ProtocolError
 from robfed_common.messages import (
@@ -117,7 +116,9 @@ def check_request(request: Request, dimensions: Dimensions) -> None:
             allowed = lengths.get(name, (dimensions.model,))
             if len(value) not in allowed or (len(value) and value.dtype != dimensions.dtype):
                 raise ProtocolError(f"a {name} of {len(value):,} {value.dtype} numbers")
-        elif not (math.isfinite(value) and value >= 0):
+            if isinstance(request, Finish) and not is_usable(value):
+                raise ProtocolError(f"a final {name} that is not finite")
+        elif not 0 <= value < LARGEST_VALUE:  # NaN fails too
             raise ProtocolError(f"a {name} of {value}")
         elif name == "iterations" and value > MAX_CG_ITERATIONS:
             raise ProtocolError(f"{value:,} iterations, over the limit of {MAX_CG_ITERATIONS:,}")

@@ -1,0 +1,142 @@
+"""What would spoil a run, or someone's files, is refused, and nothing is written."""
+
+import numpy as np
+import pytest
+
+from faults.harness import FEDBOB, PATIENCE, AtRound, contents, in_memory, outcome, saved, tiny
+from robfed_common.errors import InputError
+from robfed_common.storage import load_arrays, save_arrays
+from robfed_server.folder import claim
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+@pytest.fixture
+def config(tmp_path):
+    return tiny(tmp_path, *FEDBOB, "rounds=6")
+
+
+@pytest.fixture
+def out(tmp_path, config):
+    """A run that was interrupted."""
+    with pytest.raises(KeyboardInterrupt):
+        in_memory(config, tmp_path / "run", observers=[AtRound({4: interrupt})])
+    return tmp_path / "run"
+
+
+def assert_refused(config, out, message, resume=True):
+    before = contents(out)
+    with pytest.raises(InputError, match=message):
+        in_memory(config, out, resume=resume)
+    assert contents(out) == before
+
+
+def test_a_changed_setting_is_named(tmp_path, out):
+    changed = tiny(tmp_path, *FEDBOB, "rounds=6", "algorithm.penalty=2")
+    assert_refused(changed, out, "algorithm.penalty was 1.0 and is now 2.0")
+
+
+def test_changed_rows_are_refused(tmp_path, config, out):
+    with np.load(config.data.source) as archive:
+        rows, labels = archive["X"], archive["y"]
+    np.savez(config.data.source, X=2 * rows, y=labels)
+    assert_refused(config, out, "the data have changed")
+
+
+def test_network_settings_may_change(tmp_path, config, out):
+    in_memory(tiny(tmp_path, *FEDBOB, "rounds=6", "network.deadline=7"), out, resume=True)
+    assert outcome(out) == outcome(in_memory(config, tmp_path / "whole").folder)
+
+
+@pytest.mark.parametrize("name", ["checkpoint.npz", "run.json"])
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_file_cut_short_is_refused(config, out, name, share):
+    whole = (out / name).read_bytes()
+    (out / name).write_bytes(whole[: int(share * len(whole))])
+    assert_refused(config, out, f"{name} is damaged")
+
+
+def test_a_missing_checkpoint_does_not_restart_the_run(config, out):
+    (out / "checkpoint.npz").unlink()
+    assert_refused(config, out, "has lost its checkpoint")
+
+
+def test_a_checkpoint_of_a_later_release_is_refused(config, out):
+    path = out / "checkpoint.npz"
+    save_arrays(path, load_arrays(path, version=1), version=2)
+    assert_refused(config, out, "has format 2.*Upgrade robfed")
+
+
+def test_the_checkpoint_of_another_run_is_refused(tmp_path, config, out):
+    other = in_memory(config, tmp_path / "other").folder
+    (other / "checkpoint.npz").replace(out / "checkpoint.npz")
+    assert_refused(config, out, "another run")
+
+
+def test_no_flipped_bit_goes_unnoticed(tmp_path):
+    """The large array matters: a header that understates it hides its checksum from NumPy."""
+    path, arrays = tmp_path / "a.npz", {"model": np.arange(3000.0), "count": np.array(3)}
+    save_arrays(path, arrays, version=1)
+    whole = path.read_bytes()
+    for place in [*range(200), *range(len(whole) - 650, len(whole))]:
+        path.write_bytes(whole[:place] + bytes([whole[place] ^ 2]) + whole[place + 1 :])
+        try:
+            loaded = load_arrays(path, version=1)
+        except InputError:
+            continue
+        np.testing.assert_equal(loaded, arrays)
+
+
+def test_a_folder_that_holds_a_run_needs_resume(config, out):
+    assert_refused(config, out, "already holds a run", resume=False)
+
+
+@pytest.mark.parametrize("resume", [False, True])
+def test_someone_elses_folder_is_left_alone(tmp_path, config, resume):
+    (tmp_path / "thesis").mkdir()
+    (tmp_path / "thesis" / "config.toml").write_text("mine")
+    assert_refused(config, tmp_path / "thesis", "is not empty", resume=resume)
+
+
+def test_a_folder_in_use_is_refused_with_status_2(tmp_path, config, robfed):
+    with claim(tmp_path / "run", config, resume=False) as folder:
+        before = contents(folder.path)
+        second = robfed("run", saved(config, tmp_path), "--out", folder.path, "--resume")
+        assert second.wait(PATIENCE) == 2
+        assert second.said() == f"robfed: Another robfed process is using {folder.path}.\n"
+        assert contents(folder.path) == before
+
+
+def test_a_run_that_never_began_takes_away_only_its_own_files(tmp_path, config):
+    with claim(tmp_path / "run", config, resume=False) as folder:
+        folder.event("refused", "a stranger", "for the test")
+        (folder.path / "notes.txt").write_text("added while it waited")
+    assert [path.name for path in folder.path.iterdir()] == ["notes.txt"]
+
+
+def test_resuming_a_finished_run_changes_nothing(config, out):
+    in_memory(config, out, resume=True)
+    before = contents(out)
+    in_memory(config, out, resume=True)
+    assert contents(out) == before
+
+
+def test_a_clients_damaged_state_stops_the_run_until_it_is_restored(tmp_path, config, out):
+    (path,) = out.glob("clients/client-03/state/*/*.npz")
+    whole = path.read_bytes()
+    path.write_bytes(whole[:-30])
+    with pytest.raises(InputError, match="is damaged"):
+        in_memory(config, out, resume=True)
+    assert path.read_bytes() == whole[:-30]
+    path.write_bytes(whole)
+    in_memory(config, out, resume=True)
+    assert outcome(out) == outcome(in_memory(config, tmp_path / "whole").folder)
+
+
+def test_a_client_that_has_lost_its_state_says_so(config, out, caplog):
+    next(out.glob("clients/client-03/state/*/*.npz")).unlink()
+    in_memory(config, out, resume=True)
+    (warning,) = [message for message in caplog.messages if "no private state" in message]
+    assert "client-03" in warning

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+
+from robfed_client.journal import MAX_STATES, Journal
+from robfed_common.errors import InputError
+from robfed_common.storage import save_arrays
+
+
+def opened(folder, rows=2):
+    return Journal(folder, {"outer": np.zeros(rows)}, write_ahead=True)
+
+
+def count_up(journal, exchange, durable=0):
+    """Answers an exchange that adds 1 to the state."""
+    journal.forget_before(durable)
+    state = {"outer": journal.before(exchange)["outer"] + 1}
+    journal.record(exchange, state)
+    return state["outer"][0]
+
+
+def test_a_repeated_request_applies_once_even_across_a_restart(tmp_path):
+    journal = opened(tmp_path)
+    assert [count_up(journal, exchange) for exchange in (2, 3, 3, 4)] == [1, 2, 2, 3]
+    assert count_up(opened(tmp_path), 4) == 3
+
+
+def test_a_client_that_missed_rounds_goes_on_from_what_it_has(tmp_path):
+    journal = opened(tmp_path)
+    count_up(journal, 2)
+    assert count_up(journal, 50, durable=40) == 2
+
+
+def test_a_coordinator_that_never_checkpoints_cannot_fill_the_disk(tmp_path):
+    journal = opened(tmp_path)
+    for exchange in range(1, 100):
+        count_up(journal, exchange, durable=min(exchange - 1, 10))
+    assert len(list(tmp_path.iterdir())) == MAX_STATES
+    assert count_up(opened(tmp_path), 11, durable=10) == 11
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["10.npz", "11.npz"]
+
+
+def test_the_state_of_other_rows_is_refused(tmp_path):
+    count_up(opened(tmp_path), 2)
+    with pytest.raises(InputError, match="belongs to other rows"):
+        opened(tmp_path, rows=3).before(3)
+
+
+def test_a_state_of_a_later_release_is_refused_and_later_ones_are_kept(tmp_path):
+    for exchange in (2, 3):
+        save_arrays(tmp_path / f"{exchange}.npz", {"outer": np.ones(2)}, version=2)
+    with pytest.raises(InputError, match="has format 2"):
+        opened(tmp_path).before(3)
+    assert (tmp_path / "3.npz").exists()

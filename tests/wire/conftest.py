@@ -1,0 +1,3 @@
+from faults.conftest import robfed
+
+__all__ = ["robfed"]

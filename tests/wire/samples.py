@@ -1,0 +1,75 @@
+"""Messages of every kind, and seeded ways to garble them."""
+
+import dataclasses
+
+import numpy as np
+
+from robfed_common import messages
+from robfed_common.data.profile import ColumnProfile, Profile
+
+REQUESTS = [
+    kind
+    for kind in vars(messages).values()
+    if isinstance(kind, type) and issubclass(kind, messages.Request)
+    if kind is not messages.Request
+]
+
+PROFILE = Profile(
+    rows=5,
+    validation_rows=2,
+    classes=("yes", "nö"),
+    class_counts=(3, 2),
+    width=0,
+    columns=(
+        ColumnProfile("age", True, 5, 41.5, 3.25, ()),
+        ColumnProfile("town", False, 4, 0.0, 0.0, ("Åre", "東京")),
+    ),
+)
+
+
+def request_of(kind, vector, number):
+    """`vector` and `number` each make a field's value from its name."""
+    return kind(
+        **{
+            field.name: field.type(number(field.name))
+            if field.type in (int, float)
+            else vector(field.name)
+            for field in dataclasses.fields(kind)
+        }
+    )
+
+
+def from_coordinator(dtype=np.float64):
+    random = np.random.default_rng(0)
+
+    def vector(name):
+        return random.normal(size=0 if name == "outer" else 7).astype(dtype)
+
+    calls = [messages.Call(9, 4, request_of(kind, vector, len)) for kind in REQUESTS]
+    briefing = messages.Briefing("ab12cd34", "{}", 2**40, (messages.Slot("a", 0),))
+    return [*calls, briefing, messages.Farewell(""), messages.Farewell("it failed")]
+
+
+def from_client(dtype=np.float64):
+    vectors = np.array([np.nan, -0.0, np.inf], dtype), np.arange(40, dtype=dtype)
+    answers = [messages.Answer(()), messages.Answer(vectors)]
+    return [messages.Hello("a", "hash"), PROFILE, messages.Overflow(), *answers]
+
+
+def garbled(frames, random):
+    """One of the frames, after a few flips, cuts, insertions and splices."""
+    data = bytearray(random.choice(frames))
+    for _ in range(random.randint(1, 3)):
+        # The structure is at the two ends; between them are only numbers.
+        at = random.choice([random.randrange(10), len(data) - random.randrange(40)])
+        at, other = min(max(at, 0), len(data)), random.choice(frames)
+        data[at : at + random.choice([0, 1, 1, 1, 3, 1000])] = random.choice(
+            [
+                b"",
+                random.randbytes(1),
+                bytes([random.randrange(64)]),
+                b"\xff" * random.randrange(11) + b"\x01",
+                other[-random.randrange(1, 40) :],
+            ]
+        )
+    return bytes(data)
