@@ -104,7 +104,7 @@ class Coordinator:
         if checkpoint is not None:
             state = self._restore(state, checkpoint)
         self._folder.rewind(self.round)
-        self._latest = state, self._snapshot(state)
+        self._latest = state, self._snapshot(state, self.round)
         self._save(self._latest[1])
         self._folder.event("resumed" if checkpoint else "started", None, f"at round {self.round}")
         for observer in self._observers:
@@ -138,12 +138,13 @@ class Coordinator:
         pending = [self._scoring(number, state)]
         pending += [observer.measure(number, state) for observer in self._observers]
         line = {"round": number, "exchanges": self.cohort.exchanges, "seconds": self._seconds()}
-        self._scribe.later(partial(self._record, line, pending, self._aggregator.close_round()))
-        self.round = number
-        self._latest = state, self._snapshot(state)
+        influence = self._aggregator.close_round()
+        snapshot = self._snapshot(state, number)
+        self._scribe.later(partial(self._record, line, pending, influence))
+        self.round, self._latest = number, (state, snapshot)
         if time.monotonic() - self._saved_at >= self.plan.output.checkpoint_seconds:
             self._transport.secure(self.cohort.exchanges)
-            self._scribe.later(partial(self._save, self._latest[1]))
+            self._scribe.later(partial(self._save, snapshot))
             self._saved_at = time.monotonic()
         return state
 
@@ -169,10 +170,10 @@ class Coordinator:
         for observer in self._observers:
             observer.recorded(line | metrics)
 
-    def _snapshot(self, state: State) -> Checkpoint:
+    def _snapshot(self, state: State, number: int) -> Checkpoint:
         """Cheap: it shares arrays, none of which is ever changed in place."""
         facts = self._constants | {
-            "round": self.round,
+            "round": number,
             "exchanges": self.cohort.exchanges,
             "short_exchanges": self.cohort.short_exchanges,
             "seconds": self._seconds(),
@@ -189,12 +190,16 @@ class Coordinator:
         self._aggregator.restore(unnest("aggregator", arrays))
         if self._audit is not None:
             self._audit.restore(unnest("audit", arrays))
+        for observer in self._observers:
+            observer.restore(unnest("observers", arrays))
         return state.restore(unnest("state", arrays))
 
     def _save(self, checkpoint: Checkpoint) -> None:
-        self._folder.save(
-            Checkpoint(checkpoint.facts | {"metrics": self.metrics}, checkpoint.arrays)
-        )
+        """Adds what only the scribe knows, since it runs behind the rounds."""
+        arrays = dict(checkpoint.arrays)
+        for observer in self._observers:
+            arrays |= nest("observers", observer.save())
+        self._folder.save(Checkpoint(checkpoint.facts | {"metrics": self.metrics}, arrays))
         self.cohort.durable = checkpoint.facts["exchanges"]
 
     def _close(self, status: str, failure: str) -> None:

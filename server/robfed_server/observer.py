@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from robfed_common.arrays import Arrays
 from robfed_common.terms import Terms
 from robfed_server.algorithms.base import State
 from robfed_server.scoring import Pending
@@ -17,6 +18,13 @@ class Observer:
 
     def recorded(self, line: dict[str, Any]) -> None:
         """A line went into `metrics.jsonl`. Called from another thread."""
+
+    def save(self) -> Arrays:
+        """What its later measures depend on, as of the last line recorded."""
+        return {}
+
+    def restore(self, arrays: Arrays) -> None:
+        """Gets what all observers saved. Called ahead of `began`."""
 
     def conclude(self, summary: dict[str, Any], state: State) -> None:
         """May add to the summary before it is written."""

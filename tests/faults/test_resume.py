@@ -45,6 +45,7 @@ METHODS = {
     "mlp": ("task={model = 'mlp', hidden = 3}",),
     "reference": ("data.reference=30",),
     "rob-fedbob": FEDBOB,
+    "measured": (*FEDBOB, "output.measure_every=2"),
     "shared-x": (*FEDBOB, "task.outer=shared"),
     "single-loop": (*SINGLE_LOOP, "task.dtype=float32"),
     "single-loop-reference": (*SINGLE_LOOP, "data.reference=30"),

@@ -10,15 +10,20 @@ import pytest
 
 from faults.harness import (
     CLEANING,
+    PATIENCE,
+    Federation,
     client_processes,
     events,
     hostile,
     in_memory,
+    learned,
     lines,
     outcome,
+    rounds_done,
     saved,
     summary,
     tiny,
+    wait_for,
 )
 
 pytestmark = pytest.mark.soak
@@ -97,3 +102,32 @@ def misfortune(chance, clients):
             victim.kill()
         return ["kill"] * len(victims)
     return []
+
+
+def test_a_deployment_survives_kills_of_any_processes_at_random_moments(tmp_path, robfed):
+    """A checkpoint follows every round, so that many kills fall within a save."""
+    method = "algorithm={kind = 'single-loop', refit_after = 150, tolerance = 0}"
+    pace = ("rounds=400", "clients.jitter=0.02", "output.checkpoint_seconds=0")
+    crowd = ("clients.count=3", "defense={rule = 'median', max_byzantine = 1, seed = 1}")
+    config = tiny(tmp_path, *CLEANING, method, *pace, *crowd, hostile("alie"), features=FEATURES)
+    federation, chance, kills = Federation(config, tmp_path), random.Random(0), []
+    out = federation.out
+    commands = {name: ("join", federation.kit(name)) for name in federation.names}
+    commands["serve"] = ("serve", federation.home, "--out", out, "--resume")
+    running = {name: robfed(*words) for name, words in commands.items()}
+
+    for after in range(0, 300, 12):
+        wait_for(lambda after=after: rounds_done(out) >= after)
+        time.sleep(chance.uniform(0, 0.3 if after else 2))
+        victims = chance.sample(sorted(commands), chance.choice([1, 1, 2, 4]))
+        for name in victims:
+            running[name].kill()
+            running[name].wait()
+        running |= {name: robfed(*commands[name]) for name in victims}
+        kills += victims
+    for process in running.values():
+        assert process.wait(PATIENCE) == 0, process.said()
+
+    print(f"\n{len(kills)} kills, {kills.count('serve')} of them of the coordinator.")
+    assert summary(out)["short_exchanges"] == 0
+    assert learned(out) == learned(in_memory(config, tmp_path / "undisturbed").folder)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from robfed_client.site import Site
-from robfed_common.arrays import Vector, norm
+from robfed_common.arrays import Arrays, Vector, norm
 from robfed_common.metrics import Metrics
 from robfed_common.problems.base import Evaluation, outer_gradient
 
@@ -49,11 +49,12 @@ class Measures:
     """
 
     def __init__(
-        self, sites: Sequence[Site], weights: Vector, penalty: float, tolerance: float
+        self, sites: Sequence[Site], weights: Vector, penalty: float, tolerance: float, kept: Arrays
     ) -> None:
+        """`kept` carries the last minimiser from call to call, and through a checkpoint."""
         self._sites, self._weights = sites, weights / weights.sum()
         self._problem, self._penalty, self._tolerance = sites[0].terms.problem, penalty, tolerance
-        self._best: Vector | None = None
+        self._kept = kept
 
     def __call__(self, model: Vector, outers: Sequence[Vector]) -> Metrics:
         """`outers` is the x that each site sees."""
@@ -68,10 +69,10 @@ class Measures:
             loss, gradient = self._mean(at_model)
             # x moves slowly, so the last minimiser is usually the better start.
             start: Vector = model
-            if self._best is not None and self._mean(lower(self._best))[0] < loss:
-                start = self._best
-            self._best = minimise(lambda y: self._mean(lower(y)), start, self._tolerance)
-            at_best = lower(self._best)
+            if "best" in self._kept and self._mean(lower(self._kept["best"]))[0] < loss:
+                start = self._kept["best"]
+            self._kept["best"] = minimise(lambda y: self._mean(lower(y)), start, self._tolerance)
+            at_best = lower(self._kept["best"])
             least, residual = self._mean(at_best)
             unsolved = 0.0 if norm(residual) <= self._tolerance else np.nan
             squared = norm(gradient) ** 2

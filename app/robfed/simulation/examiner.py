@@ -30,6 +30,7 @@ class Examiner(Observer):
         self, config: Config, cast: Cast, world: World, peek: Callable[[str], Arrays | None]
     ) -> None:
         self._config, self._cast, self._world, self._peek = config, cast, world, peek
+        self._kept: Arrays = {}
 
     def began(self, terms: Terms, description: str) -> None:
         self._terms = terms
@@ -40,6 +41,12 @@ class Examiner(Observer):
         if not every or (round_number % every and round_number > 1 and not is_last):
             return None
         return partial(self._measures, state.model, list(self._outers(state).values()))
+
+    def save(self) -> Arrays:
+        return self._kept
+
+    def restore(self, arrays: Arrays) -> None:
+        self._kept |= arrays
 
     def conclude(self, summary: dict[str, Any], state: State) -> None:
         attacks = self._cast.attacks
@@ -55,6 +62,8 @@ class Examiner(Observer):
         scores = self._client_scores(state.model)
         for client in summary["clients"]:
             client["metrics"] = scores.get(client["name"])
+        if summary["tested_by_clients"] and (test := self._terms.encode(self._world.test_rows())):
+            summary["untrimmed_metrics"] = score_rows(self._terms.problem, state.model, test)
         if self._config.output.baselines:
             summary["baselines"] = baselines(self._world, self._terms)
 
@@ -69,7 +78,7 @@ class Examiner(Observer):
         train = sum(len(site.train) for site in sites)
         validation = sum(len(site.validation or site.train) for site in sites)
         penalty = getattr(config.algorithm, "penalty", None) or train / validation
-        return Measures(sites, weights, penalty, config.output.measure_tolerance)
+        return Measures(sites, weights, penalty, config.output.measure_tolerance, self._kept)
 
     def _outers(self, state: State) -> dict[str, Vector]:
         problem = self._terms.problem
