@@ -38,7 +38,8 @@ def score_tallies(tallies: list[Vector], classes: int, max_byzantine: int) -> Me
     scores = [score_tally(counts, classes) for counts in tallies]
     metrics: Metrics = {}
     for name in ("accuracy", "f1", "auc"):
-        ranked = sorted(range(len(tallies)), key=lambda site: scores[site][name] or 0.5)
+        own = [0.5 if (value := each[name]) is None else value for each in scores]
+        ranked = np.argsort(own, kind="stable")
         kept = [tallies[site] for site in ranked[max_byzantine : len(ranked) - max_byzantine]]
         metrics[name] = (
             score_tally(_pool(kept, classes, max_byzantine), classes)[name] if kept else None

@@ -48,7 +48,7 @@ def _ending(run: Run) -> Iterator[Finding]:
 
 def _scores(run: Run) -> Iterator[Finding]:
     summary = run.summary
-    accuracy = summary.metrics.get("accuracy")
+    accuracy = (summary.untrimmed_metrics or summary.metrics).get("accuracy")  # as baselines are
     if accuracy is None:
         detail = "There were no test rows, or the problem does not define predict."
         yield Finding("warning", "The model was not tested.", detail)
@@ -76,7 +76,7 @@ def _scores(run: Run) -> Iterator[Finding]:
         yield Finding("note", "There are no baselines to compare with.", detail)
     if summary.tested_by_clients:
         detail = "Each site tested the model on rows that it held out."
-        if (trimmed := run.max_byzantine - len(run.clients_that_are("excluded"))) > 0:
+        if trimmed := run.trimmed:
             detail += f" The {trimmed} best and {trimmed} worst are left out, in case they lied."
         yield Finding("note", "The scores are the sites' own reports.", detail)
     if summary.test_rows and (doubt := _doubt(accuracy, summary.test_rows)) > 2 * MARGIN:

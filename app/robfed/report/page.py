@@ -50,7 +50,7 @@ def render(runs: Sequence[Run]) -> str:
     metrics = list(dict.fromkeys(name for run in runs for name in run.summary.metrics))
     # A guess is so far below the rest that it would flatten the curves.
     baselines = {rows: each for rows, each in runs[0].summary.baselines.items() if rows != GUESS}
-    if any(run.summary.baselines != runs[0].summary.baselines for run in runs):
+    if any(run.trimmed or run.summary.baselines != runs[0].summary.baselines for run in runs):
         baselines = {}  # they would not be comparable, so each run's own section has them
     return environment.get_template("page.html").render(
         signature=Markup(SIGNATURE),

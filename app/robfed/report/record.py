@@ -50,6 +50,7 @@ class Summary(_Stored):
     algorithm: str
     defense: str
     metrics: Metrics
+    untrimmed_metrics: Metrics = {}
     baselines: dict[str, Metrics] = {}
     clients: list[Client]
     warnings: list[str] = []
@@ -112,6 +113,13 @@ class Run:
     def max_byzantine(self) -> int:
         given = self.settings.get("defense.max_byzantine")
         return given if isinstance(given, int) else (len(self.summary.clients) - 1) // 4
+
+    @property
+    def trimmed(self) -> int:
+        """How many of the best sites' scores were left out at the end, and as many of the worst."""
+        if not self.summary.tested_by_clients:
+            return 0
+        return max(self.max_byzantine - len(self.clients_that_are("excluded")), 0)
 
     def clients_that_are(self, status: str) -> list[Client]:
         return [client for client in self.summary.clients if client.status == status]

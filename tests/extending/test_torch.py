@@ -1,0 +1,88 @@
+import numpy as np
+import pytest
+from scipy.sparse import csr_array
+
+import robfed
+from robfed_common.config.tasks import Classify
+from robfed_common.plugins import load_function
+
+SETUP = robfed.Setup(features=4, classes=2, dtype=np.dtype(np.float64))
+
+
+@pytest.fixture(scope="module")
+def torch():
+    return pytest.importorskip("torch")
+
+
+@pytest.fixture
+def network(torch, examples):
+    return load_function(f"{examples}/network.py:Network")
+
+
+@pytest.fixture
+def logistic(torch):
+    from robfed.torch import TorchProblem
+
+    class Logistic(TorchProblem):
+        device = "cpu"
+
+        def build(self, setup):
+            layers = torch.nn.Linear(setup.features, 1), torch.nn.Dropout(0.5)
+            return torch.nn.Sequential(*layers).to(self.device)
+
+        def lower_loss(self, outer, features, labels):
+            self.devices = {outer.device.type, features.device.type, labels.device.type}
+            scores = self.module(features)[:, 0]
+            return torch.nn.functional.softplus((1 - 2 * labels) * scores).mean()
+
+    return Logistic
+
+
+def test_every_derivative_follows_from_the_losses(network):
+    errors = robfed.check_gradients(network)
+    assert (len(errors), max(errors.values()) < 1e-6) == (7, True)
+
+
+@pytest.mark.parametrize("form", [np.asarray, csr_array])
+def test_it_agrees_with_the_built_in_model(logistic, form):
+    random = np.random.default_rng(0)
+    rows = robfed.Rows(form(random.normal(size=(9, 4))), random.integers(2, size=9))
+    (model, direction), outer = random.normal(size=(2, 5)), np.zeros(0)
+
+    def answers(problem):
+        value, hessian = problem.lower(outer, model, rows), problem.hessian(outer, model, rows)
+        chances = problem.predict(model, rows.features).ravel()
+        return [
+            value.loss,
+            *value.model_gradient,
+            *hessian(direction),
+            *chances,
+            problem.is_bilevel,
+        ]
+
+    assert answers(logistic(SETUP)) == pytest.approx(answers(Classify(l2=0).build(SETUP)))
+
+
+def test_the_seed_fixes_the_start_and_leaves_the_callers_draws_alone(torch, network):
+    before = torch.random.get_rng_state()
+    first, again, other = (
+        network(robfed.Setup(4, 2, SETUP.dtype, seed)).initial_model().tolist()
+        for seed in (1, 1, 2)
+    )
+    assert first == again != other
+    assert torch.equal(before, torch.random.get_rng_state())
+
+
+def test_rows_go_to_the_device_of_the_module(logistic, monkeypatch):
+    """The meta device needs no hardware. It holds no numbers, so none can be read back."""
+    monkeypatch.setattr("robfed.torch._flat", lambda tensors: None)
+    logistic.device = "meta"
+    problem = logistic(SETUP)
+    problem.hessian(np.zeros(0), np.zeros(5), robfed.Rows(np.eye(4), np.arange(4) % 2))(np.ones(5))
+    assert problem.devices == {"meta"}
+
+
+def test_the_example_learns(torch, run_example):
+    result = run_example("network", "rounds=30", "output.baselines=false")
+    assert result.metrics["accuracy"] > 0.9
+    assert (result.model.outer < np.log(0.01)).all()

@@ -1,0 +1,57 @@
+"""Test metrics from rows that the sites hold out."""
+
+import numpy as np
+import pytest
+from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
+
+import robfed
+from robfed.report.findings import findings
+from robfed.report.record import Run
+from robfed_common.metrics import tally
+from robfed_server.scoring import score_tallies
+
+
+def site(seed, skill, rows=200):
+    random = np.random.default_rng(seed)
+    labels = random.integers(2, size=rows)
+    chances = 1 / (1 + np.exp(-skill * (2 * labels - 1) - random.normal(size=rows)))
+    return labels, np.column_stack([1 - chances, chances])
+
+
+def test_with_no_liars_they_are_those_of_the_pooled_rows():
+    sites = [site(0, 0.3, 50), site(1, 1.5, 400)]
+    labels, chances = (np.concatenate(parts) for parts in zip(*sites, strict=True))
+    named = chances.argmax(axis=1)
+    expected = {
+        "accuracy": accuracy_score(labels, named),
+        "f1": f1_score(labels, named, average="weighted"),
+        "auc": roc_auc_score(labels, chances[:, 1]),
+    }
+    assert score_tallies([tally(*s) for s in sites], 2, 0) == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("claim", [-50, 50])
+def test_a_liar_with_a_billion_rows_leaves_them_in_the_honest_range(claim):
+    honest = [tally(*site(seed, skill)) for seed, skill in enumerate([-0.3, 0.3, 0.6])]
+    found = score_tallies([*honest, 5e6 * tally(*site(9, claim))], 2, 1)
+    for name, value in found.items():
+        own = [score_tallies([counts], 2, 0)[name] for counts in honest]
+        assert min(own) <= value <= max(own)
+
+
+def test_baselines_are_compared_on_the_same_rows(tmp_path):
+    """The rows of `hard` cannot be learned, so trimming leaves that site out."""
+    random, sites = np.random.default_rng(0), []
+    for name in "easy", "plain", "hard":
+        doses = random.normal(size=200)
+        is_ill = random.random(200) < 0.5 if name == "hard" else doses > 0
+        lines = map("{:.3f},{}".format, doses, is_ill)
+        (tmp_path / f"{name}.csv").write_text("\n".join(["dose,ill", *lines]))
+        sites.append({"name": name, "file": tmp_path / f"{name}.csv"})
+    config = {"rounds": 20, "defense": {"max_byzantine": 1}, "clients": {"sites": sites}}
+    result = robfed.run(config, out=tmp_path / "run", transport="memory")
+    everyone = np.mean([client["metrics"]["accuracy"] for client in result.summary["clients"]])
+    assert result.metrics["accuracy"] > everyone + 0.05
+    assert result.summary["untrimmed_metrics"]["accuracy"] == pytest.approx(everyone)
+    said = " ".join(" ".join(finding) for finding in findings(Run.load(result.folder, "")))
+    assert (f"{everyone:.3f}" in said, f"{result.metrics['accuracy']:.3f}" in said) == (True, False)
