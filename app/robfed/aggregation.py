@@ -14,8 +14,6 @@ from robfed_common.errors import InputError
 
 Stage = str | Mapping[str, Any]
 
-_UNSEEDED = np.random.default_rng()  # seeding takes as long as a small mean
-
 
 def aggregate(
     vectors: ArrayLike,
@@ -48,7 +46,7 @@ def aggregate(
             raise InputError(f"{dropped} rows are not finite, and max_byzantine is {budget}.")
         rows, shares = rows[usable], None if shares is None else shares[usable]
         budget -= dropped
-    random = _UNSEEDED if seed is None else np.random.default_rng(seed)
+    random = np.random.default_rng(seed) if pipeline.is_random else None
     return pipeline.combine(rows, budget, random, shares).vector
 
 

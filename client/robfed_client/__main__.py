@@ -11,6 +11,8 @@ import sys
 import threading
 from pathlib import Path
 
+import uvloop
+
 from robfed_client.connection import Connection, Inbox, RefusedError
 from robfed_client.kit import ROWS_FOLDER, ClientKit, read_settings
 from robfed_common.errors import RobfedError, StagedCrashError
@@ -43,7 +45,7 @@ if __name__ == "__main__":
     try:
         with recycling_memory():
             threading.Thread(target=follow_launcher, daemon=True).start()
-            asyncio.run(attend(Path(sys.argv[1]), [Path(kit) for kit in sys.argv[2:]]))
+            uvloop.run(attend(Path(sys.argv[1]), [Path(kit) for kit in sys.argv[2:]]))
     except RobfedError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_status)

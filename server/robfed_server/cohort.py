@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Protocol, TypeVar
 
 from robfed_common.arrays import is_usable
@@ -54,7 +55,7 @@ class Cohort:
     ) -> None:
         self.exchanges = self.short_exchanges = self.durable = 0
         self._transport, self._ledger, self._plan = transport, ledger, plan
-        self._has_reference = has_reference
+        self._needed = cache(partial(plan.defense.clients_needed, has_reference=has_reference))
 
     def gather(self) -> None:
         summons = self._summons(0)
@@ -126,6 +127,5 @@ class Cohort:
 
     def _quorum(self, heard: int) -> int:
         """A missing client may be honest, so those who answer must withstand the whole budget."""
-        budget = self._ledger.budget
-        needed = self._plan.defense.clients_needed(budget, has_reference=self._has_reference)
+        needed = self._needed(self._ledger.budget)
         return max(needed, min(self._plan.network.quorum or heard // 2 + 1, heard))

@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
+from operator import iadd
 from typing import Self
 
 import numpy as np
 
-from robfed_common.arrays import Vector
+from robfed_common.arrays import Vector, is_usable
 from robfed_common.messages import Part, Request
 
 Parts = Mapping[Part, Vector]
@@ -44,13 +46,12 @@ class Replies:
         """Replies whose one part, `total`, is each client's weighted sum of its own parts."""
 
         def add(parts: Parts) -> Parts:
-            limit = float(np.finfo(parts[next(iter(factors))].dtype).max)
-            with np.errstate(over="ignore", invalid="ignore"):
-                vector = np.asarray(sum(factor * parts[part] for part, factor in factors.items()))
+            vector = reduce(iadd, (factor * parts[part] for part, factor in factors.items()))
             # Finite parts can overflow together, and rules rely on finite input.
-            return {total: np.nan_to_num(vector, copy=False, posinf=limit, neginf=-limit)}
+            return {total: vector if is_usable(vector) else np.nan_to_num(vector, copy=False)}
 
-        return self._each(add)
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._each(add)
 
     def scaled(self, part: Part, scales: Vector) -> Self:
         return self._each(lambda parts: {part: scales * parts[part]})

@@ -4,7 +4,6 @@ Someone else wrote the kit, so the only code that is loaded, and the only files 
 outside the kit, are those that this site's operator names.
 """
 
-import asyncio
 import logging
 import os
 import shutil
@@ -13,6 +12,7 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
+import uvloop
 from threadpoolctl import threadpool_limits
 
 from robfed.deployment.addresses import checked_address
@@ -82,7 +82,7 @@ def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
     results = [out / name for name in (MODEL_FILE, LABELS_FILE, OUTER_FILE)]
     # More threads would change the order of sums, and with it the last bits of the model.
     with _keeping(results), threadpool_limits(1), recycling_memory():
-        asyncio.run(Connection(settings, identity, member, Inbox()).attend())
+        uvloop.run(Connection(settings, identity, member, Inbox()).attend())
         if outcome := member.outcome():
             terms, final = outcome
             recipe = Recipe(

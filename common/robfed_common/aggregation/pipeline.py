@@ -2,11 +2,9 @@
 
 from dataclasses import replace
 
-import numpy as np
-
 from robfed_common.aggregation.cloud import Cloud, Combined, Vectors
 from robfed_common.aggregation.rules import AnyRule
-from robfed_common.aggregation.steps import AnyStep
+from robfed_common.aggregation.steps import AnyStep, Bucketing, Chance
 from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Vector
 from robfed_common.config.base import Settings
@@ -23,6 +21,10 @@ class Pipeline(Settings):
 
     def __str__(self) -> str:
         return " + ".join(stage.kind for stage in (*self.before, self.rule))
+
+    @property
+    def is_random(self) -> bool:
+        return any(isinstance(step, Bucketing) for step in self.before)
 
     def clients_needed(self, max_byzantine: int) -> int:
         needed = self.rule.clients_needed(max_byzantine)
@@ -46,7 +48,7 @@ class Pipeline(Settings):
         self,
         vectors: Vectors,
         max_byzantine: int,
-        random: np.random.Generator,
+        random: Chance,
         weights: Vector | None = None,
         previous: Vector | None = None,
     ) -> Combined:
@@ -57,7 +59,7 @@ class Pipeline(Settings):
         self,
         cloud: Cloud,
         max_byzantine: int,
-        random: np.random.Generator,
+        random: Chance,
         previous: Vector | None = None,
     ) -> Combined:
         def budget(cloud: Cloud) -> int:

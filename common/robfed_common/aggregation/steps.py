@@ -9,6 +9,9 @@ from pydantic import Field
 from robfed_common.aggregation.cloud import Cloud
 from robfed_common.config.base import Count, NameOrTable, Settings
 
+# Seeding a generator takes longer than a small mean, so there is none where no step draws.
+Chance = np.random.Generator | None
+
 
 class Step(Settings):
     def clients_needed(self, points: int, max_byzantine: int) -> int:
@@ -16,7 +19,7 @@ class Step(Settings):
         return max(points, 2 * max_byzantine + 1)
 
     @abstractmethod
-    def apply(self, cloud: Cloud, max_byzantine: int, random: np.random.Generator) -> Cloud: ...
+    def apply(self, cloud: Cloud, max_byzantine: int, random: Chance) -> Cloud: ...
 
 
 class Bucketing(Step):
@@ -28,7 +31,8 @@ class Bucketing(Step):
     def clients_needed(self, points: int, max_byzantine: int) -> int:
         return (points - 1) * self.size + 1
 
-    def apply(self, cloud: Cloud, max_byzantine: int, random: np.random.Generator) -> Cloud:
+    def apply(self, cloud: Cloud, max_byzantine: int, random: Chance) -> Cloud:
+        assert random is not None
         buckets = np.arange(len(cloud)) // self.size
         members = np.zeros((buckets[-1] + 1, len(cloud)))
         members[buckets, random.permutation(len(cloud))] = 1
@@ -41,7 +45,7 @@ class NearestNeighbourMixing(Step):
 
     kind: Literal["nnm"] = "nnm"
 
-    def apply(self, cloud: Cloud, max_byzantine: int, random: np.random.Generator) -> Cloud:
+    def apply(self, cloud: Cloud, max_byzantine: int, random: Chance) -> Cloud:
         count = len(cloud)
         order = cloud.squared_distances.argsort(axis=1, kind="stable")
         nearest = order[:, : count - max_byzantine]
@@ -55,7 +59,7 @@ class AdaptiveClipping(Step):
 
     kind: Literal["arc"] = "arc"
 
-    def apply(self, cloud: Cloud, max_byzantine: int, random: np.random.Generator) -> Cloud:
+    def apply(self, cloud: Cloud, max_byzantine: int, random: Chance) -> Cloud:
         count = len(cloud)
         lengths = np.sqrt(np.maximum(cloud.gram.diagonal(), 0))
         clipped = 2 * max_byzantine * (count - max_byzantine) // count

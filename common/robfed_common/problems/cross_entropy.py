@@ -17,11 +17,16 @@ LEAST_LOG_PROBABILITY = -40
 
 def log_probabilities(scores: Matrix) -> Matrix:
     """(outputs, rows) -> (classes, rows)."""
+    shifted = _margins(scores)
+    shifted -= np.log(np.exp(shifted).sum(axis=0))
+    return shifted
+
+
+def _margins(scores: Matrix) -> Matrix:
+    """(outputs, rows) -> (classes, rows): each class's score, less the row's best."""
     if len(scores) == 1:
         scores = np.concatenate([np.zeros_like(scores), scores])
-    shifted = scores - scores.max(axis=0)
-    shifted -= np.log(np.exp(shifted).sum(axis=0))
-    return np.asarray(shifted)
+    return np.asarray(scores - scores.max(axis=0))
 
 
 class CrossEntropy:
@@ -31,14 +36,17 @@ class CrossEntropy:
         self, network: Network, model: Vector, rows: Rows, row_weights: Vector | float = 1.0
     ) -> None:
         self._pass = network.forward(model, rows.features)
-        self._log_probabilities = log_probabilities(self._pass.scores)
+        self._margins = _margins(self._pass.scores)
+        odds = np.exp(np.maximum(self._margins, LEAST_LOG_PROBABILITY))
+        self._totals = odds.sum(axis=0)
+        self.probabilities: Matrix = odds / self._totals  # (classes, rows)
         self._labelled = rows.labels, np.arange(len(rows))
         self._scale = row_weights / len(rows)
         self._outputs = slice(-len(self._pass.scores), None)
 
     @cached_property
     def row_losses(self) -> Vector:
-        return -self._log_probabilities[self._labelled]
+        return np.asarray(np.log(self._totals) - self._margins[self._labelled])
 
     @property
     def loss(self) -> float:
@@ -58,11 +66,6 @@ class CrossEntropy:
         change -= probabilities * change.sum(axis=0)
         bend = self._pass.bend(self._scale * self._residuals, direction)
         return self._pass.pull_back(self._scale * change) + bend
-
-    @cached_property
-    def probabilities(self) -> Matrix:
-        """(classes, rows)."""
-        return np.exp(np.maximum(self._log_probabilities, LEAST_LOG_PROBABILITY))
 
     @cached_property
     def _residuals(self) -> Matrix:

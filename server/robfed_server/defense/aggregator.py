@@ -1,6 +1,7 @@
 """The Agg of the papers: one vector from all the clients'."""
 
 from collections import Counter, defaultdict
+from functools import cache
 from typing import get_args
 
 import numpy as np
@@ -26,6 +27,7 @@ class Aggregator:
         self._settings, self._ledger, self._reference = plan.defense, ledger, reference
         self._max_byzantine = plan.budget(len(ledger.standings))
         self._seed = plan.seed if plan.defense.seed is None else plan.defense.seed
+        self._pipeline = cache(plan.defense.pipeline)
         self._weights: dict[str, float] = {}
         self._previous: Arrays = {}
         self._trust: defaultdict[str, Trust] = defaultdict(Trust)
@@ -35,7 +37,7 @@ class Aggregator:
     @property
     def is_exact(self) -> bool:
         """Whether results are plain means, and so true gradients of one function."""
-        return self._settings.pipeline(self._ledger.budget).rule.kind == "mean"
+        return self._pipeline(self._ledger.budget).rule.kind == "mean"
 
     def __call__(
         self, replies: Replies, part: Part | None = None, scales: Vector | None = None
@@ -98,10 +100,11 @@ class Aggregator:
 
     def _by_rule(self, replies: Replies, part: Part) -> Combined:
         budget = self._ledger.budget
-        combined = self._settings.pipeline(budget).combine(
+        pipeline = self._pipeline(budget)
+        combined = pipeline.combine(
             replies.vectors(part),
             budget,
-            generator(self._seed, replies.exchange, part),
+            generator(self._seed, replies.exchange, part) if pipeline.is_random else None,
             self._weights_of(replies),
             self._previous.get(part),
         )

@@ -13,6 +13,7 @@ from types import TracebackType
 from typing import Any, Self, TypeVar
 
 import grpc
+import uvloop
 
 from robfed_common.config.run import Plan
 from robfed_common.errors import InputError, RobfedError, RunError
@@ -52,7 +53,7 @@ class GrpcTransport:
         _check_port(self._bind, self.port)
         self._tuning = ExitStack()
         self._tuning.enter_context(recycling_memory())
-        self._loop = asyncio.new_event_loop()
+        self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="grpc", daemon=True)
         self._thread.start()
         try:
