@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from robfed_client.conduct import Conduct
 from robfed_client.journal import Journal
 from robfed_common.arrays import LARGEST_VALUE, Arrays, is_usable
+from robfed_common.bfloat16 import is_narrow, narrowed, widened
 from robfed_common.config.tasks import Task
 from robfed_common.errors import ProtocolError
 from robfed_common.messages import (
@@ -89,6 +91,9 @@ class Member:
             return self._conduct.describe()
         if self._terms is None:
             raise ProtocolError("a request ahead of the briefing")
+        if is_narrow(call.request):
+            request = widened(call.request, self._terms.dimensions.dtype)
+            return narrowed(self._work_out(replace(call, request=request)))
         check_request(call.request, self._terms.dimensions)
         # The first checkpoint follows exchange 1, before any state has moved.
         if self._is_new and call.durable > 1 and self._journal.lacks_state_at(call.exchange):

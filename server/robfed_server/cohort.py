@@ -6,6 +6,7 @@ from functools import cache, partial
 from typing import Protocol, TypeVar
 
 from robfed_common.arrays import is_usable
+from robfed_common.bfloat16 import narrowed, widened
 from robfed_common.config.run import Plan
 from robfed_common.data.profile import Profile
 from robfed_common.errors import DivergedError, RunError
@@ -70,9 +71,10 @@ class Cohort:
 
     def ask(self, request: Request) -> Replies:
         sizes, dtype = request.reply_sizes(self._terms.dimensions), self._terms.dimensions.dtype
+        is_narrow = self._plan.network.bfloat16
         answers = self._exchange(
-            request,
-            lambda reply: admit_answer(reply, sizes, dtype),
+            narrowed(request) if is_narrow else request,
+            lambda reply: admit_answer(widened(reply, dtype) if is_narrow else reply, sizes, dtype),
             sum(sizes.values()) * dtype.itemsize,
         )
         own = None

@@ -115,7 +115,8 @@ class Coordinator:
         plan, kit = self.plan, self._kit
         self._test = terms.encode(kit.test)
         self._audit = reference = None
-        if plan.defense.rule is None and terms.problem.convexity is not None:
+        is_exact = not plan.network.bfloat16  # rounded gradients would prove nothing
+        if plan.defense.rule is None and terms.problem.convexity is not None and is_exact:
             self._audit = Audit(terms.problem.convexity, self._folder.keep_evidence)
         if self._uses_reference and kit.reference is not None:
             reference = self._reference_from(kit.reference, terms)

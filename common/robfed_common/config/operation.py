@@ -29,6 +29,7 @@ class Network(Settings):
     keepalive: Annotated[float, Field(ge=0.1)] = 10.0
     max_message_mib: Annotated[int, Field(ge=1, le=2047)] = 64
     use_proxy: bool = False
+    bfloat16: bool = False
 
 
 class Output(Settings):

@@ -12,6 +12,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from robfed_common.arrays import Vector
+from robfed_common.bfloat16 import BFLOAT16
 from robfed_common.errors import InputError, ProtocolError
 from robfed_common.messages import PROTOCOL_VERSION, FromClient, FromCoordinator
 from robfed_common.wire.fields import read_choice, write_choice
@@ -28,6 +29,7 @@ _HEAD_BYTES = len(_PREFIX) + 5
 _DTYPES: dict[int, np.dtype[Any]] = {
     pb.PRECISION_FLOAT32: np.dtype("<f4"),
     pb.PRECISION_FLOAT64: np.dtype("<f8"),
+    pb.PRECISION_BFLOAT16: BFLOAT16,
 }
 _PRECISIONS: dict[np.dtype[Any], Any] = {dtype: precision for precision, dtype in _DTYPES.items()}
 

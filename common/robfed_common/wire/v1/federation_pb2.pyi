@@ -12,9 +12,11 @@ class Precision(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PRECISION_UNSPECIFIED: _ClassVar[Precision]
     PRECISION_FLOAT32: _ClassVar[Precision]
     PRECISION_FLOAT64: _ClassVar[Precision]
+    PRECISION_BFLOAT16: _ClassVar[Precision]
 PRECISION_UNSPECIFIED: Precision
 PRECISION_FLOAT32: Precision
 PRECISION_FLOAT64: Precision
+PRECISION_BFLOAT16: Precision
 
 class Span(_message.Message):
     __slots__ = ("start", "length")

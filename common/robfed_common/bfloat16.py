@@ -1,0 +1,54 @@
+"""Gradient exchanges in 16 bits. A bfloat16 is the upper half of a float32, held here as a uint16.
+
+Rounding happens above the transports, so that gRPC and in-memory runs still agree to the bit.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from robfed_common.arrays import Vector
+from robfed_common.messages import Answer, LowerGradient
+
+BFLOAT16 = np.dtype("<u2")
+_LARGEST = 3.38e38
+
+M = TypeVar("M")
+
+
+def narrowed(message: M) -> M:
+    """A gradient request or an answer in 16 bits. Any other message is left as it is."""
+    return cast(M, _convert(message, _narrow))
+
+
+def widened(message: M, dtype: DTypeLike) -> M:
+    return cast(M, _convert(message, lambda bits: _widen(bits, dtype)))
+
+
+def is_narrow(request: object) -> bool:
+    return isinstance(request, LowerGradient) and request.model.dtype == BFLOAT16
+
+
+def _convert(message: object, change: Callable[[Any], Any]) -> object:
+    if isinstance(message, LowerGradient):
+        return LowerGradient(change(message.model), change(message.outer))
+    if isinstance(message, Answer):
+        return Answer(tuple(map(change, message.vectors)))
+    return message
+
+
+def _narrow(vector: Vector) -> NDArray[np.uint16]:
+    # Clipped, or an honest client's finite number could round to infinity and get it excluded.
+    bits = vector.clip(-_LARGEST, _LARGEST).astype(np.float32, copy=False).view(np.uint32)
+    bits += 0x8000  # to the nearest
+    bits >>= 16
+    return bits.astype(BFLOAT16)
+
+
+def _widen(bits: NDArray[Any], dtype: DTypeLike) -> Vector:
+    if bits.dtype != BFLOAT16:
+        return bits
+    with np.errstate(invalid="ignore"):  # a liar may send a signalling NaN
+        return np.left_shift(bits, 16, dtype=np.uint32).view(np.float32).astype(dtype, copy=False)
