@@ -65,7 +65,7 @@ class _Trial:
     def near(self, start: ArrayLike, name: str) -> Vector:
         """Off the initial point, where many terms vanish and would hide a slip."""
         _check_shape(name, start, (np.size(start),))
-        return np.asarray(start + 0.3 * self.random.normal(size=np.size(start)))
+        return self.random.normal(np.asarray(start, float), 0.3, np.size(start))
 
     def errors(self, outer: Vector, model: Vector) -> Iterator[tuple[str, float]]:
         problem, rows = self.problem, self.rows
