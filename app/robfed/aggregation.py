@@ -39,6 +39,12 @@ def aggregate(
     if objection := pipeline.objection(len(rows), budget):
         raise InputError(f"{objection}.")
 
+    if pipeline.rule.kind == "mean" and not pipeline.before:
+        # A row that is not finite shows in the mean, which spares a pass to look for one.
+        with np.errstate(all="ignore"):
+            mean = pipeline.combine(rows, budget, None, shares).vector
+        if is_usable(mean):
+            return mean
     if not is_usable(rows):
         usable = [at for at, row in enumerate(rows) if is_usable(row)]
         dropped = len(rows) - len(usable)

@@ -16,6 +16,7 @@ def _compare(bench: Bench, floats: int, rounds: int) -> None:
         "robfed, mutual TLS": federation(bench, CONTENDERS / "mirror.toml", *settings),
         "bare echo, TLS": echo(bench, "tls", clients, floats),
         "bare echo, mutual TLS": echo(bench, "mutual", clients, floats),
+        "bare echo, mutual TLS, tuned as robfed is": echo(bench, "tuned", clients, floats),
         "bare echo, plain text": echo(bench, "plain", clients, floats),
         "Flower, TLS": program(
             "flower", bench.pems, free_port(), clients, floats, python=bench.peers

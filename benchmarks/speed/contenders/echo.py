@@ -1,11 +1,14 @@
 """The floor: `grpc.aio` carrying raw bytes out and back, with one stream for each client.
 
-Usage: echo PEM_FOLDER plain|tls|mutual CLIENTS FLOATS
+Usage: echo PEM_FOLDER plain|tls|mutual|tuned CLIENTS FLOATS
+
+`tuned` is mutual TLS with robfed's event loop and allocator settings.
 """
 
 import asyncio
 import subprocess
 import sys
+from collections.abc import Coroutine
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +37,7 @@ async def serve(pems: Path, security: str, clients: int, floats: int) -> None:
     else:
         authority, key, certificate = read(pems)
         credentials = grpc.ssl_server_credentials(
-            [(key, certificate)], authority, require_client_auth=security == "mutual"
+            [(key, certificate)], authority, require_client_auth=security != "tls"
         )
         port = server.add_secure_port("127.0.0.1:0", credentials)
     await server.start()
@@ -52,7 +55,7 @@ async def echo(pems: Path, security: str, target: str) -> None:
     if security == "plain":
         channel = grpc.aio.insecure_channel(target, OPTIONS)
     else:
-        credentials = grpc.ssl_channel_credentials(*read(pems)[: 3 if security == "mutual" else 1])
+        credentials = grpc.ssl_channel_credentials(*read(pems)[: 1 if security == "tls" else 3])
         channel = grpc.aio.secure_channel(target, credentials, OPTIONS)
     stream = channel.stream_stream("/bare/Echo")()
     while (payload := await stream.read()) is not grpc.aio.EOF:
@@ -63,9 +66,20 @@ def read(pems: Path) -> list[bytes]:
     return [(pems / name).read_bytes() for name in ("ca.pem", "key.pem", "cert.pem")]
 
 
+def run(work: Coroutine[Any, Any, None], security: str) -> None:
+    if security != "tuned":
+        return asyncio.run(work)
+    import uvloop
+
+    from robfed_common.wire.allocator import recycling_memory
+
+    with recycling_memory():
+        return uvloop.run(work)
+
+
 if __name__ == "__main__":
     match sys.argv[1:]:
         case [pems, security, clients, floats]:
-            asyncio.run(serve(Path(pems), security, int(clients), int(floats)))
+            run(serve(Path(pems), security, int(clients), int(floats)), security)
         case [pems, security, target]:
-            asyncio.run(echo(Path(pems), security, target))
+            run(echo(Path(pems), security, target), security)

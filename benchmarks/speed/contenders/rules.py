@@ -43,6 +43,7 @@ def replies(clients: int, floats: int, hostile: int) -> np.ndarray:
 def byzfl_rules(rows: np.ndarray, f: int) -> dict[str, Callable[[Any], Any]]:
     median, nnm, bucketing = converged_median(rows), byzfl.NNM(f), byzfl.Bucketing(2)
     after_nnm, after_buckets = converged_median(nnm(rows)), converged_median(bucketing(rows))
+    rough = byzfl.GeometricMedian()
     return {
         "mean": byzfl.Average(),
         "median": byzfl.Median(),
@@ -53,6 +54,7 @@ def byzfl_rules(rows: np.ndarray, f: int) -> dict[str, Callable[[Any], Any]]:
         "centered-clipping": lambda x: byzfl.CenteredClipping(L=3)(x),
         "caf": byzfl.CAF(f),
         "nnm + geometric-median": lambda x: after_nnm(nnm(x)),
+        "nnm + geometric-median, ByzFL at its default 3 steps": lambda x: rough(nnm(x)),
         "bucketing + geometric-median": lambda x: after_buckets(bucketing(x)),
         "arc + caf": lambda x: byzfl.CAF(f)(byzfl.ARC(f)(1 * x)),  # ARC overwrites its input
     }
@@ -87,15 +89,19 @@ def clock(work: Work) -> float:
     return taken / calls
 
 
+def fastest(*works: Work) -> Work:
+    return min(works, key=lambda work: min(clock(work), clock(work)))
+
+
 def compare(clients: int, floats: int) -> dict[str, str]:
     hostile = (clients - 1) // 4
     rows, cells = replies(clients, floats, hostile), {}
     flowers = flower_rules(rows, hostile)
     for name, theirs in byzfl_rules(rows, hostile).items():
-        *before, rule = name.split(" + ")
+        *before, rule = name.partition(",")[0].split(" + ")
         works = [
             partial(robfed.aggregate, rows, rule, before=before, max_byzantine=hostile),
-            min((partial(theirs, x) for x in (rows, torch.from_numpy(rows))), key=clock),
+            fastest(partial(theirs, rows), partial(theirs, torch.from_numpy(rows))),
             *([flowers[name]] if name in flowers else []),
         ]
         turns = [[clock(work) for work in works] for _ in range(TURNS)]

@@ -125,6 +125,10 @@ class Cloud:
     def gram(self) -> Matrix:
         if self.mixing is None:
             return self.replies.gram
+        scales = self.mixing.diagonal()
+        is_square = len(self) == len(self.replies.vectors)
+        if is_square and np.count_nonzero(self.mixing) == np.count_nonzero(scales):
+            return scales[:, None] * self.replies.gram * scales  # after ARC: n² work, not n³
         return self.mixing @ self.replies.gram @ self.mixing.T
 
     @cached_property
