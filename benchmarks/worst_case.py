@@ -31,7 +31,7 @@ ATTACKS["strong impostor"] = 'attack="impostor", scale=0.2'
 
 DEFAULT, REFERENCE = "default", "default with 100 reference rows"
 _RULES = ["median", "trimmed-mean", "geometric-median", "krum", "multi-krum"]
-_RULES += ["centered-clipping", "caf"]
+_RULES += ["centered-clipping", "caf", "spectral-trim"]
 DEFENCES: dict[str, Settings] = {
     REFERENCE: ("data.reference=100",),
     DEFAULT: (),

@@ -39,7 +39,7 @@ def test_failure_17_every_attack_alters_what_is_sent(tmp_path, algorithm):
 @pytest.mark.parametrize("algorithm", TASKS, ids=lambda algorithm: algorithm().kind)
 def test_every_rule_and_step_runs(tmp_path, algorithm):
     rules = ["median", "trimmed-mean", "geometric-median", "krum", "multi-krum"]
-    rules += ["centered-clipping", "caf"]
+    rules += ["centered-clipping", "caf", "spectral-trim"]
     for rule, step in zip(rules, ["nnm", "arc", "bucketing"] * 3, strict=False):
         defense = f'defense={{rule="{rule}", before=["{step}"], max_byzantine=1}}'
         attack = gang(1, "bit-flip", "scale=1e20")

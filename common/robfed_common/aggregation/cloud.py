@@ -145,6 +145,13 @@ class Cloud:
     def squared_distances(self) -> Matrix:
         return _squared_distances(self.centred_gram)
 
+    def gram_about(self, coefficients: Vector) -> Matrix:
+        """The Gram matrix about `coefficients @ points`. The coefficients sum to one."""
+        products = self.centred_gram @ coefficients
+        return np.asarray(
+            self.centred_gram - products - products[:, None] + coefficients @ products
+        )
+
     def squared_distances_to(self, coefficients: Vector) -> Vector:
         """From each point to `coefficients @ points`. The coefficients sum to one."""
         products = self.centred_gram.dot(coefficients)  # at this size, twice as fast as @

@@ -9,6 +9,7 @@ from pydantic import Field
 from robfed_common.aggregation import coordinatewise, weiszfeld
 from robfed_common.aggregation.cloud import Cloud, Combined
 from robfed_common.aggregation.spectrum import top_eigenpair
+from robfed_common.aggregation.steps import AdaptiveClipping
 from robfed_common.arrays import Vector
 from robfed_common.config.base import Count, NameOrTable, Positive, Settings
 from robfed_common.errors import InputError
@@ -124,9 +125,7 @@ class CovarianceFilter(Rule):
         mass, best, least_variance = cloud.weights, cloud.weights, np.inf
         while mass.sum() > 1 - 2 * hostile_share + 1e-12:
             mean = mass / mass.sum()
-            products = cloud.centred_gram @ mean
-            gram = cloud.centred_gram - products - products[:, None] + mean @ products
-            roots = np.sqrt(mean)
+            gram, roots = cloud.gram_about(mean), np.sqrt(mean)
             variance, axis = top_eigenpair(roots[:, None] * gram * roots)
             if variance < least_variance:
                 best, least_variance = mean, variance
@@ -135,6 +134,30 @@ class CovarianceFilter(Rule):
                 break
             mass = mass * (1 - (reach / reach.max()) ** 2)
         return cloud.combine(best)
+
+
+class SpectralTrim(Rule):
+    """ARC, which bounds what one client can do, then a trim along the widest axes, for a group.
+
+    Along every other axis it is the mean. Rules that drop whole clients drop the honest ones when
+    sites are very unequal, since liars can then be the most central of all.
+    """
+
+    kind: Literal["spectral-trim"] = "spectral-trim"
+
+    def combine(self, cloud: Cloud, max_byzantine: int, previous: Vector | None) -> Combined:
+        cloud = AdaptiveClipping.clip(cloud, max_byzantine)
+        weights, roots = cloud.weights, np.sqrt(cloud.weights)
+        variances, axes = np.linalg.eigh(roots[:, None] * cloud.gram_about(weights) * roots)
+        if variances[-1] <= 0:
+            return cloud.combine(weights)
+        positions = axes / roots[:, None]  # (points, axes), in standard deviations
+        positions -= weights @ positions
+        kept = positions.argsort(axis=0)[max_byzantine : len(cloud) - max_byzantine]
+        centres = np.average(np.take_along_axis(positions, kept, 0), 0, weights[kept])
+        # Not the widest axis alone, or liars would hide behind a decoy that is a little wider.
+        strengths = (variances / variances[-1]).clip(0) ** 2
+        return cloud.combine(weights * (1 + positions @ (strengths * centres)))
 
 
 class CustomRule(Rule):
@@ -164,6 +187,7 @@ AnyRule = Annotated[
     | MultiKrum
     | CenteredClipping
     | CovarianceFilter
+    | SpectralTrim
     | CustomRule,
     Field(discriminator="kind"),
     NameOrTable,

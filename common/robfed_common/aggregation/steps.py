@@ -60,6 +60,10 @@ class AdaptiveClipping(Step):
     kind: Literal["arc"] = "arc"
 
     def apply(self, cloud: Cloud, max_byzantine: int, random: Chance) -> Cloud:
+        return self.clip(cloud, max_byzantine)
+
+    @staticmethod
+    def clip(cloud: Cloud, max_byzantine: int) -> Cloud:
         count = len(cloud)
         lengths = np.sqrt(np.maximum(cloud.gram.diagonal(), 0))
         clipped = 2 * max_byzantine * (count - max_byzantine) // count

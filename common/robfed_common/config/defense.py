@@ -5,8 +5,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, model_validator
 
 from robfed_common.aggregation import AnyRule, AnyStep, Pipeline
-from robfed_common.aggregation.rules import CovarianceFilter, Mean
-from robfed_common.aggregation.steps import AdaptiveClipping
+from robfed_common.aggregation.rules import Mean, SpectralTrim
 from robfed_common.config.base import Natural, Settings
 
 Level = Literal["small", "medium", "large"]
@@ -52,7 +51,7 @@ class Defense(Settings):
             return Pipeline(before=self.before, rule=self.rule)
         if max_byzantine == 0:
             return Pipeline(rule=Mean())
-        return Pipeline(before=(AdaptiveClipping(),), rule=CovarianceFilter())
+        return Pipeline(rule=SpectralTrim())
 
     def clients_needed(self, max_byzantine: int, *, has_reference: bool) -> int:
         if self.allow_breakdown:

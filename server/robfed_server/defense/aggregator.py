@@ -133,7 +133,8 @@ class Aggregator:
 
     def _note(self, replies: Replies, part: Part, combined: Combined) -> None:
         if combined.shares is not None:
-            self._influence.update(dict(zip(replies.names, combined.shares.tolist(), strict=True)))
+            shares = combined.shares.clip(0).tolist()  # a trim can move away from a client
+            self._influence.update(dict(zip(replies.names, shares, strict=True)))
         if not self._watched:
             standings = [self._ledger.standings[name] for name in replies.by_client]
             distrusted = [any(t.is_lost(n) for t in self._trust.values()) for n in replies.names]
