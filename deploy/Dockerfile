@@ -13,8 +13,8 @@ RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))
 COPY . .
 RUN pip install --quiet --no-deps .
 
-# A new volume takes its owner and mode from the folder that it is mounted on.
-RUN install --directory --owner 10001 --mode 700 /kit \
+# A new volume takes its owner and mode from the folder that it is mounted on. /kits is the demo's.
+RUN install --directory --owner 10001 --mode 700 /kit /kits/coordinator $(seq -f /kits/client-%02g 16) \
     && install --directory --owner 10001 --mode 1777 /results
 
 ENV HOME=/tmp OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1

@@ -100,6 +100,8 @@ def test_the_demo_runs_to_its_end_and_again_with_another_attack(stack, tmp_path)
     for file in ("docker-compose.yml", ".dockerignore", "pyproject.toml", "README.md"):
         shutil.copy(ROOT / file, clone)
     demo = stack(clone)
+    demo.compose("up", "--detach", "coordinator")
+    until(lambda: is_healthy(demo.containers()["coordinator"]), "the coordinator is healthy")
     demo.compose("up")
     settings = clone / "deploy/demo.toml"
     settings.write_text(settings.read_text().replace('attack = "bit-flip"', 'attack = "nan"'))
