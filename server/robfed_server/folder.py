@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from robfed_common.arrays import Arrays
 from robfed_common.config.files import to_toml, validate
+from robfed_common.config.operation import Network
 from robfed_common.config.run import Plan
 from robfed_common.errors import InputError
 from robfed_common.storage import (
@@ -37,7 +38,7 @@ _WARNINGS = ("excluded", "lost", "refused", "waiting", "warning")
 
 # Settings that may change on resuming, because no result depends on them.
 _OPERATIONAL: dict[str, Any] = {
-    "network": True,
+    "network": set(Network.model_fields) - {"bfloat16"},
     "output": {"checkpoint_seconds", "report", "baselines"},
     "clients": {"jitter", "per_process"},
 }

@@ -38,6 +38,11 @@ def test_a_changed_setting_is_named(tmp_path, out):
     assert_refused(changed, out, "algorithm.penalty was 1.0 and is now 2.0")
 
 
+def test_a_network_setting_that_changes_the_numbers_is_refused(tmp_path, out):
+    changed = tiny(tmp_path, *FEDBOB, "rounds=6", "network.bfloat16=true")
+    assert_refused(changed, out, "network.bfloat16 was False")
+
+
 def test_changed_rows_are_refused(tmp_path, config, out):
     with np.load(config.data.source) as archive:
         rows, labels = archive["X"], archive["y"]

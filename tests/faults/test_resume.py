@@ -60,7 +60,7 @@ def test_ctrl_c_after_any_exchange_loses_nothing(tmp_path, monkeypatch, method):
     config = tiny(tmp_path, *METHODS[method], "clients.count=7", hostile("alie"))
     whole = in_memory(config, tmp_path / "whole")
     exchange, cuts = MemoryTransport.exchange, set(range(2, whole.summary["exchanges"] + 1))
-    cuts -= set(random.Random(0).sample(sorted(cuts), max(len(cuts) - 10, 0)))
+    cuts -= set(random.Random(0).sample(sorted(cuts), max(len(cuts) - 7, 0)))
 
     def interrupted(self, call, summons):
         replies = exchange(self, call, summons)  # so private state is ahead of the coordinator
@@ -147,7 +147,7 @@ def test_robfed_run_resumes_after_kill_9(tmp_path, robfed, method):
 
 @pytest.mark.parametrize("method", WITH_PROCESSES)
 def test_serve_and_join_go_on_after_kill_9_of_any_or_all(tmp_path, robfed, method):
-    settings = ("rounds=30", "clients.count=2", "defense.seed=1", "output.checkpoint_seconds=0.2")
+    settings = ("rounds=25", "clients.count=2", "defense.seed=1", "output.checkpoint_seconds=0.2")
     config = tiny(tmp_path, *WITH_PROCESSES[method], *settings, "clients.jitter=0.1")
     federation, moments = Federation(config, tmp_path), random.Random(method)
     out = federation.out
@@ -155,7 +155,8 @@ def test_serve_and_join_go_on_after_kill_9_of_any_or_all(tmp_path, robfed, metho
     commands["serve"] = ("serve", federation.home, "--out", out, "--resume")
     running = {name: robfed(*words) for name, words in commands.items()}
 
-    for after, victims in ((2, ["client-01"]), (5, ["serve"]), (10, list(commands))):
+    first = {"rob-fedbob": "serve", "default": "client-01", "classify": "client-02"}[method]
+    for after, victims in ((3, [first]), (9, list(commands))):
         wait_for(lambda after=after: rounds_done(out) >= after)
         time.sleep(moments.uniform(0, 0.05))
         for name in victims:

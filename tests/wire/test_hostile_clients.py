@@ -217,3 +217,17 @@ def test_a_bad_reply_in_mid_run_costs_only_its_sender(tmp_path, complaint):
     rogue, honest = summary(federation.out)["clients"]
     assert (rogue["status"], honest["status"]) == ("excluded", "ok")
     assert complaint in rogue["reason"]
+
+
+def test_a_reply_over_the_message_limit_breaks_only_its_own_stream(tmp_path):
+    limits = ("network.max_message_mib=1", "network.deadline=3", "network.quorum=1")
+    config = tiny(tmp_path, *FEDSGD, "clients.count=2", "rounds=3", *limits)
+    federation = Federation(config, tmp_path)
+    running = federation.serve(), federation.join("client-02")
+    with Rogue(federation).admitted() as (send, inbox):
+        next(inbox)
+        send(bytes(2 * MIB))
+        with pytest.raises(grpc.RpcError, match="larger than max"):
+            next(inbox)
+    finish(*running)
+    assert [client["status"] for client in summary(federation.out)["clients"]] == ["lost", "ok"]
