@@ -14,7 +14,7 @@ from robfed_client.member import Member
 from robfed_common.errors import ProtocolError, RunError
 from robfed_common.messages import Briefing, Call, Farewell, Finish, FromCoordinator, Hello
 from robfed_common.text import printable
-from robfed_common.wire import codec
+from robfed_common.wire import codec, pieces
 from robfed_common.wire.channel import ADMITTED, FAREWELL, SERVICE, Identity, open_channel
 
 log = logging.getLogger("robfed")
@@ -44,9 +44,9 @@ class Inbox:
     """Decodes a frame once for all the identities of one process, so that they share a `Call`."""
 
     def __init__(self) -> None:
-        self._last: tuple[bytes, FromCoordinator] | None = None
+        self._last: tuple[codec.Bytes, FromCoordinator] | None = None
 
-    def open(self, frame: bytes) -> FromCoordinator:
+    def open(self, frame: codec.Bytes) -> FromCoordinator:
         if self._last is None or self._last[0] != frame:
             self._last = frame, codec.decode_from_coordinator(frame)
         return self._last[1]
@@ -89,7 +89,7 @@ class Connection:
             return None
         log.info("%s joined %s.", self._settings.name, self._settings.coordinator)
         with suppress(*_BROKEN):
-            while (frame := await stream.read()) is not grpc.aio.EOF:
+            while (frame := await self._read(stream)) is not None:
                 match self._inbox.open(frame):
                     case Farewell() as farewell:
                         return farewell
@@ -100,6 +100,16 @@ class Connection:
         self._last_contact, self._explained = time.monotonic(), False
         return None
 
+    async def _read(self, stream: Any) -> codec.Bytes | None:
+        message: bytes = await stream.read()
+        if message is grpc.aio.EOF:
+            return None
+        if not (size := pieces.announced(message)):
+            return message
+        if size > self._member.request_bytes + codec.MAX_COORDINATOR_STRUCTURE:
+            raise ProtocolError(f"a request of {size:,} bytes, more than this model can need")
+        return await pieces.join(size, stream.read)
+
     async def _reply(self, stream: Any, call: Call) -> None:
         delay = self._member.delay(call) + random.uniform(0, self._settings.jitter)
         if delay == float("inf"):
@@ -108,7 +118,8 @@ class Connection:
         self._saw_finish = isinstance(call.request, Finish)
         if delay:
             await asyncio.sleep(delay)
-        await stream.write(frame)
+        for message in pieces.split(frame):
+            await stream.write(message)
 
     def _weigh_failure(self, code: grpc.StatusCode, details: str) -> None:
         """Raises unless dialling again may help."""

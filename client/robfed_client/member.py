@@ -72,6 +72,14 @@ class Member:
             self._last = call, self._work_out(call)
         return self._last[1]
 
+    @property
+    def request_bytes(self) -> int:
+        """No request has more numbers than two models and an x."""
+        if self._terms is None:
+            return 0
+        sizes = self._terms.dimensions
+        return (2 * sizes.model + sizes.outer) * sizes.dtype.itemsize
+
     def delay(self, call: Call) -> float:
         return self._conduct.delay(call)
 

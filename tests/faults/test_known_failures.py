@@ -56,10 +56,11 @@ def forge(honest, count):
 
 
 def test_failure_1_a_killed_and_a_frozen_client_cost_one_deadline_and_rejoin(tmp_path, robfed):
-    deadline, waits = 3, "network={deadline = 3, quorum = 3, reconnect_wait = 120}"
-    config = tiny(tmp_path, *FEDSGD, "rounds=100000", "clients.jitter=0.02", waits)
+    deadline, waits = 3, "network={deadline = 3, quorum = 1, reconnect_wait = 120}"
+    endless = ("rounds=100000", "clients.count=3", "clients.jitter=0.02")
+    config = tiny(tmp_path, *FEDSGD, *endless, waits)
     federation = Federation(config, tmp_path)
-    out, (dead, frozen, *steady) = federation.out, federation.names
+    out, (dead, frozen, steady) = federation.out, federation.names
     coordinator = robfed("serve", federation.home, "--out", out)
     clients = {name: robfed("join", federation.kit(name)) for name in federation.names}
     wait_for(lambda: rounds_done(out) >= 3)
@@ -79,7 +80,7 @@ def test_failure_1_a_killed_and_a_frozen_client_cost_one_deadline_and_rejoin(tmp
     coordinator.wait(PATIENCE)
     assert summary(out)["status"] == "interrupted"
     assert summary(out)["short_exchanges"] > 20
-    assert all(clients[name].poll() is None for name in steady)  # they wait for a resume
+    assert clients[steady].poll() is None  # it waits for a resume
 
 
 def test_failure_2_without_clients_it_checkpoints_exits_1_and_frees_the_port(tmp_path, robfed):
@@ -160,7 +161,7 @@ def test_failure_5_a_large_model_works_and_an_oversize_reply_costs_only_its_send
     result = simulate(config, tmp_path / "run")
     assert result.model.parameters.nbytes > 4 * 2**20
     verdicts = sorted((c["status"], c["attack"]) for c in result.summary["clients"])
-    assert verdicts == [("lost", "oversize")] + 4 * [("ok", None)]
+    assert verdicts == [("excluded", "oversize")] + 4 * [("ok", None)]
 
 
 def test_a_model_too_large_for_the_message_limit_names_the_setting(tmp_path):

@@ -30,6 +30,7 @@ from robfed_common.messages import (
 from robfed_common.terms import Terms
 from robfed_common.wire import codec
 from robfed_common.wire.channel import ADMITTED, SERVICE
+from robfed_common.wire.v1 import federation_pb2 as pb
 from wire import samples
 
 NAME = "client-01"
@@ -93,6 +94,10 @@ SCRIPTS = {
     "different runs": [briefing(run=f"{n:08x}")[0] for n in range(MAX_RUNS + 1)],
     "not a robfed message": [b"\xff" * 20],
     "protocol version 2": [codec.encode_for_client(BRIEFING) + b"\x08\x02"],
+    "more than this model can need": [
+        BRIEFING,
+        pb.CoordinatorFrame(protocol=1, bytes_to_follow=2**40).SerializeToString(),
+    ],
     "larger than max.*max_message_mib": [bytes(2 * 2**20)],
     r"ended the run: \\x1b\[2J\\n": [Farewell("\x1b[2J\n")],
 }

@@ -18,6 +18,8 @@ from robfed_common.messages import PROTOCOL_VERSION, FromClient, FromCoordinator
 from robfed_common.wire.fields import read_choice, write_choice
 from robfed_common.wire.v1 import federation_pb2 as pb
 
+Bytes = bytes | bytearray
+
 # Parsing multiplies the size of many small fields, so what is not numbers has its own limit.
 MAX_CLIENT_STRUCTURE = 4 * 2**20
 MAX_COORDINATOR_STRUCTURE = 8 * 2**20  # a schema is wordier than a profile
@@ -42,14 +44,26 @@ def encode_for_coordinator(message: FromClient) -> bytes:
     return _encode(message, pb.ClientFrame(), MAX_CLIENT_STRUCTURE)
 
 
-def decode_from_coordinator(data: bytes) -> FromCoordinator:
+def decode_from_coordinator(data: Bytes) -> FromCoordinator:
     message: FromCoordinator = _decode(data, pb.CoordinatorFrame(), MAX_COORDINATOR_STRUCTURE)
     return message
 
 
-def decode_from_client(data: bytes) -> FromClient:
+def decode_from_client(data: Bytes) -> FromClient:
     message: FromClient = _decode(data, pb.ClientFrame(), MAX_CLIENT_STRUCTURE)
     return message
+
+
+def wrap(piece: memoryview) -> bytes:
+    """A frame with nothing but these bytes as its `numbers`."""
+    return _head(len(piece)) + piece
+
+
+def unwrap(data: bytes) -> memoryview:
+    start, end = _extent(data[:_HEAD_BYTES])
+    if end != len(data):
+        raise ProtocolError("a whole message where a piece was due")
+    return memoryview(data)[start:]
 
 
 def _encode(message: object, frame: pb.CoordinatorFrame | pb.ClientFrame, limit: int) -> bytes:
@@ -66,14 +80,14 @@ def _encode(message: object, frame: pb.CoordinatorFrame | pb.ClientFrame, limit:
     return b"".join([_head(sum([part.nbytes for part in numbers])), *numbers, structure])
 
 
-def _decode(data: bytes, frame: pb.CoordinatorFrame | pb.ClientFrame, limit: int) -> Any:
-    start, end = _extent(data[:_HEAD_BYTES])
+def _decode(data: Bytes, frame: pb.CoordinatorFrame | pb.ClientFrame, limit: int) -> Any:
+    start, end = _extent(bytes(data[:_HEAD_BYTES]))
     if end > len(data):
         raise ProtocolError("a message that is cut short")
     if len(data) - end > limit:
         raise ProtocolError(f"a message with over {limit:,} bytes beside its numbers")
     try:
-        frame.ParseFromString(data[end:])
+        frame.ParseFromString(bytes(data[end:]))
     except DecodeError as error:
         raise ProtocolError("bytes that are not a robfed message") from error
     version = frame.protocol or (PROTOCOL_VERSION if end else 0)
@@ -82,7 +96,7 @@ def _decode(data: bytes, frame: pb.CoordinatorFrame | pb.ClientFrame, limit: int
             f"protocol version {version}, where version {PROTOCOL_VERSION} is spoken; "
             "install the same release of robfed on both ends"
         )
-    raw = frame.numbers or memoryview(data)[start:end]
+    raw = frame.numbers or memoryview(data).toreadonly()[start:end]
     dtype = _DTYPES.get(frame.precision if raw else pb.PRECISION_FLOAT64)
     if dtype is None or len(raw) % dtype.itemsize:
         raise ProtocolError("numbers of no known precision")

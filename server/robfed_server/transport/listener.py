@@ -18,7 +18,7 @@ import uvloop
 from robfed_common.config.run import Plan
 from robfed_common.errors import InputError, RobfedError, RunError
 from robfed_common.messages import Briefing, Call, Describe, Farewell
-from robfed_common.wire import codec
+from robfed_common.wire import codec, pieces
 from robfed_common.wire.allocator import recycling_memory
 from robfed_common.wire.channel import Identity, address, server_options
 from robfed_server.cohort import QuorumLostError, Summons
@@ -94,7 +94,8 @@ class GrpcTransport:
     def exchange(self, call: Call, summons: Summons) -> Mapping[str, object]:
         frame = codec.encode_for_client(call)
         limit = summons.reply_bytes + FRAME_OVERHEAD
-        mebibytes = max(len(frame), limit, len(self._board.briefing or b"")) // 2**20 + 1
+        longest = min(max(len(frame), limit), pieces.LONGEST_WHOLE)
+        mebibytes = max(longest, len(self._board.briefing or b"")) // 2**20 + 1
         if mebibytes > self._network.max_message_mib:
             raise InputError(
                 f"This model needs messages of {mebibytes} MiB. "

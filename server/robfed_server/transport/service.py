@@ -13,7 +13,7 @@ from grpc_health.v1 import health, health_pb2
 from robfed_common.errors import ProtocolError
 from robfed_common.messages import Rejected
 from robfed_common.text import printable
-from robfed_common.wire import codec
+from robfed_common.wire import codec, pieces
 from robfed_common.wire.channel import ADMITTED, FAREWELL, SERVICE
 from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server.ledger import Report
@@ -114,15 +114,28 @@ class Service:
         await context.write(board.farewell)
 
     async def _relay(self, name: str, exchange: Exchange, context: Context) -> bool:
-        await context.write(exchange.frame)
+        """Returns whether the stream is fit for another request."""
+        for message in pieces.split(exchange.frame):
+            await context.write(message)
         frame = await context.read()
         if frame is grpc.aio.EOF:
             return False
+        size = pieces.announced(frame)
+        try:
+            # Padding around a good answer would cost time and memory in every exchange.
+            if (length := size or len(frame)) > (limit := exchange.reply_limit):
+                raise ProtocolError(f"an oversize reply: {length:,} bytes, where {limit:,} may be")
+            if size and (frame := await pieces.join(size, context.read)) is None:
+                return False
+            is_late = exchange is not self._board.exchange
+            reply = None if is_late else codec.decode_from_client(frame)
+        except ProtocolError as error:
+            reply = Rejected(f"sent {error}")
         if exchange is self._board.exchange:
-            self._board.deliver(name, _decoded(frame, exchange.reply_limit))
+            self._board.deliver(name, reply)
         else:
             self._board.note_late_reply(name)
-        return True
+        return not (size and isinstance(reply, Rejected))  # pieces may be left unread
 
     async def _status(self, _: pb.StatusRequest, context: Context) -> pb.Status:
         member = None if self._gate.is_operator(context) else await self._gate.member(context)
@@ -144,13 +157,3 @@ class Service:
             name = printable(request.name, 60)
             await context.abort(StatusCode.NOT_FOUND, f"no client named {name} is excluded")
         return await self._status(pb.StatusRequest(), context)
-
-
-def _decoded(frame: bytes, limit: int) -> object:
-    """Padding around a good answer would cost time and memory in every exchange."""
-    if len(frame) > limit:
-        return Rejected(f"sent an oversize reply: {len(frame):,} bytes, where {limit:,} may be")
-    try:
-        return codec.decode_from_client(frame)
-    except ProtocolError as error:
-        return Rejected(f"sent {error}")

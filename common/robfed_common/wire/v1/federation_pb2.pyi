@@ -27,23 +27,25 @@ class Span(_message.Message):
     def __init__(self, start: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
 
 class CoordinatorFrame(_message.Message):
-    __slots__ = ("protocol", "numbers", "precision", "call", "briefing", "farewell")
+    __slots__ = ("protocol", "numbers", "precision", "call", "briefing", "farewell", "bytes_to_follow")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     NUMBERS_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
     BRIEFING_FIELD_NUMBER: _ClassVar[int]
     FAREWELL_FIELD_NUMBER: _ClassVar[int]
+    BYTES_TO_FOLLOW_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     numbers: bytes
     precision: Precision
     call: Call
     briefing: Briefing
     farewell: Farewell
-    def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., briefing: _Optional[_Union[Briefing, _Mapping]] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ...) -> None: ...
+    bytes_to_follow: int
+    def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., briefing: _Optional[_Union[Briefing, _Mapping]] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ..., bytes_to_follow: _Optional[int] = ...) -> None: ...
 
 class ClientFrame(_message.Message):
-    __slots__ = ("protocol", "numbers", "precision", "hello", "answer", "profile", "overflow")
+    __slots__ = ("protocol", "numbers", "precision", "hello", "answer", "profile", "overflow", "bytes_to_follow")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     NUMBERS_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
@@ -51,6 +53,7 @@ class ClientFrame(_message.Message):
     ANSWER_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     OVERFLOW_FIELD_NUMBER: _ClassVar[int]
+    BYTES_TO_FOLLOW_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     numbers: bytes
     precision: Precision
@@ -58,7 +61,8 @@ class ClientFrame(_message.Message):
     answer: Answer
     profile: Profile
     overflow: Overflow
-    def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., overflow: _Optional[_Union[Overflow, _Mapping]] = ...) -> None: ...
+    bytes_to_follow: int
+    def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., overflow: _Optional[_Union[Overflow, _Mapping]] = ..., bytes_to_follow: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("name", "task")

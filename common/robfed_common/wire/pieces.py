@@ -1,0 +1,53 @@
+"""A long frame travels in pieces.
+
+gRPC copies a message once for each stream that it goes out on, and buffers the whole of one that
+comes in. With pieces, the coordinator holds one request, and each reply once.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator
+
+from google.protobuf.message import DecodeError
+
+from robfed_common.errors import ProtocolError
+from robfed_common.messages import PROTOCOL_VERSION
+from robfed_common.wire import codec
+from robfed_common.wire.v1 import federation_pb2 as pb
+
+LONGEST_WHOLE = 2**22
+PIECE = 2**20
+
+_LONGEST_NOTICE = 16
+
+
+def split(frame: bytes) -> Iterator[bytes]:
+    """The messages that carry this frame: itself, or a notice and then its pieces."""
+    if len(frame) <= LONGEST_WHOLE:
+        yield frame
+        return
+    # Both kinds of frame have these fields under the same numbers.
+    yield pb.ClientFrame(protocol=PROTOCOL_VERSION, bytes_to_follow=len(frame)).SerializeToString()
+    for start in range(0, len(frame), PIECE):
+        yield codec.wrap(memoryview(frame)[start : start + PIECE])
+
+
+def announced(message: bytes) -> int:
+    """The length of the frame that follows in pieces, or 0 if this is no notice."""
+    try:
+        is_short = len(message) <= _LONGEST_NOTICE
+        return pb.ClientFrame.FromString(message).bytes_to_follow if is_short else 0
+    except DecodeError:
+        return 0
+
+
+async def join(size: int, read: Callable[[], Awaitable[object]]) -> bytearray | None:
+    """The frame, or None if the stream ends first. The caller has bounded `size`."""
+    frame = bytearray(size)
+    for start in range(0, size, PIECE):
+        message = await read()
+        if not isinstance(message, bytes):
+            return None
+        piece, place = codec.unwrap(message), memoryview(frame)[start : start + PIECE]
+        if len(piece) != len(place):
+            raise ProtocolError(f"a piece of {len(piece):,} bytes where {len(place):,} were due")
+        place[:] = piece
+    return frame
