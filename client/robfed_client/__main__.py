@@ -13,9 +13,9 @@ from pathlib import Path
 
 import uvloop
 
-from robfed_client.connection import Connection, Inbox, RefusedError
+from robfed_client.connection import Connection, Inbox
 from robfed_client.kit import ROWS_FOLDER, ClientKit, read_settings
-from robfed_common.errors import RobfedError, StagedCrashError
+from robfed_common.errors import RobfedError
 from robfed_common.wire.allocator import recycling_memory
 from robfed_common.wire.channel import Identity
 
@@ -28,12 +28,7 @@ async def attend(out: Path, kits: list[Path]) -> None:
             member = ClientKit.load(kit, settings).member(out / settings.name)
         connections.append(Connection(settings, Identity.load(kit), member, inbox))
     gc.freeze()
-    try:
-        await asyncio.gather(*(connection.attend() for connection in connections))
-    except RefusedError as error:
-        if settings.attack is None:
-            raise
-        raise StagedCrashError(error) from error  # an attacker that is thrown out costs only itself
+    await asyncio.gather(*(connection.attend() for connection in connections))
 
 
 def follow_launcher() -> None:

@@ -36,10 +36,6 @@ _LIKELY_CAUSES = (
 )
 
 
-class RefusedError(RunError):
-    """Dialling again cannot help."""
-
-
 class Inbox:
     """Decodes a frame once for all the identities of one process, so that they share a `Call`."""
 
@@ -131,7 +127,7 @@ class Connection:
             if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
                 details += ". Raise network.max_message_mib in every kit."
             name = self._settings.name
-            raise RefusedError(f"The coordinator at {where} refused {name}: {details}")
+            raise RunError(f"The coordinator at {where} refused {name}: {details}")
         if "Compression algorithm" in details:
             raise RunError("The coordinator sent a compressed message, which is never inflated.")
         if "CERTIFICATE_VERIFY_FAILED" in details or "Hostname Verification" in details:
