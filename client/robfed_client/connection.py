@@ -97,8 +97,8 @@ class Connection:
         return None
 
     async def _read(self, stream: Any) -> codec.Bytes | None:
-        message: bytes = await stream.read()
-        if message is grpc.aio.EOF:
+        message = await stream.read()
+        if not isinstance(message, bytes):  # the end of the stream
             return None
         if not (size := pieces.announced(message)):
             return message

@@ -51,4 +51,4 @@ def _widen(bits: NDArray[Any], dtype: DTypeLike) -> Vector:
     if bits.dtype != BFLOAT16:
         return bits
     with np.errstate(invalid="ignore"):  # a liar may send a signalling NaN
-        return np.left_shift(bits, 16, dtype=np.uint32).view(np.float32).astype(dtype, copy=False)
+        return np.asarray(np.left_shift(bits, 16, dtype=np.uint32).view(np.float32), dtype)

@@ -70,7 +70,7 @@ def _encode(message: object, frame: pb.CoordinatorFrame | pb.ClientFrame, limit:
     vectors: list[Vector] = []
     write_choice(message, frame, vectors)
     frame.precision = precision = _PRECISIONS[vectors[0].dtype if vectors else np.dtype(float)]
-    numbers = [np.ascontiguousarray(vector, _DTYPES[precision]) for vector in vectors]
+    numbers: list[Any] = [np.ascontiguousarray(vector, _DTYPES[precision]) for vector in vectors]
     structure = frame.SerializeToString()
     if len(structure) > limit:
         raise InputError(

@@ -26,7 +26,7 @@ _CLASSES: dict[type, type] = {
 
 def write_choice(value: object, parent: Any, vectors: list[Vector]) -> None:
     """Sets the member of the parent's `oneof` that fits. Vectors are added to `vectors`."""
-    _write(value, getattr(parent, _choices(type(parent))[type(value).__name__]), vectors)
+    _write(value, getattr(parent, _choices(parent.__class__)[type(value).__name__]), vectors)
 
 
 def read_choice(parent: Any, choice: str, numbers: Vector) -> object:
@@ -43,7 +43,7 @@ def _write(value: Any, target: Any, vectors: list[Vector]) -> None:
             vectors.append(value)
         return
     target.SetInParent()
-    for name, form in _forms(type(target)):
+    for name, form in _forms(target.__class__):
         content = getattr(value, name)
         if form == "scalar":
             setattr(target, name, content)
@@ -59,7 +59,7 @@ def _write(value: Any, target: Any, vectors: list[Vector]) -> None:
 
 
 def _read(source: Any, numbers: Vector) -> object:
-    kind = type(source)
+    kind = source.__class__
     if kind is pb.Span:
         start = source.start
         if (end := start + source.length) > len(numbers):

@@ -128,7 +128,7 @@ class Service:
             if size and (frame := await pieces.join(size, context.read)) is None:
                 return False
             is_late = exchange is not self._board.exchange
-            reply = None if is_late else codec.decode_from_client(frame)
+            reply: object = None if is_late else codec.decode_from_client(frame)
         except ProtocolError as error:
             reply = Rejected(f"sent {error}")
         if exchange is self._board.exchange:
