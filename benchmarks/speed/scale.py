@@ -16,6 +16,8 @@ def measure(bench: Bench) -> None:
     _series(bench, "rows", {count: [f"data.train={count}"] for count in rows}, rounds=10)
     hidden = (2,) if bench.quick else (126, 1258, 12_580)
     _series(bench, "floats", {795 * units + 10: _with_model(units) for units in hidden}, rounds=1)
+    largest = {795 * hidden[-1] + 10: [*_with_model(hidden[-1]), "algorithm="]}
+    _series(bench, "floats, under the default algorithm", largest, rounds=1)
 
 
 def _with_clients(count: int) -> list[str]:
@@ -40,7 +42,7 @@ def _series(bench: Bench, what: str, settings: Mapping[int, Sequence[str]], roun
         f"{size:,}": federation(bench, CONTENDERS / "defended.toml", *fewer, *overrides)
         for size, overrides in settings.items()
     }
-    records = race(commands, turns=bench.size(5, 1), rounds=rounds)
+    records = race(commands, turns=bench.size(4, 1), rounds=rounds)
     first = next(iter(records.values()))
     table(
         f"A defended round, by {what}",

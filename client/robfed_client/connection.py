@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 import grpc
+import numpy as np
 
 from robfed_client.kit import ClientSettings
 from robfed_client.member import Member
@@ -43,7 +44,7 @@ class Inbox:
         self._last: tuple[codec.Bytes, FromCoordinator] | None = None
 
     def open(self, frame: codec.Bytes) -> FromCoordinator:
-        if self._last is None or self._last[0] != frame:
+        if self._last is None or not _is_same(self._last[0], frame):
             self._last = frame, codec.decode_from_coordinator(frame)
         return self._last[1]
 
@@ -143,6 +144,15 @@ class Connection:
         if waited > EXPLAIN_AFTER_SECONDS and not self._explained:
             log.warning("Still waiting for the coordinator at %s. %s", where, _LIKELY_CAUSES)
             self._explained = True
+
+
+def _is_same(one: codec.Bytes, other: codec.Bytes) -> bool:
+    """A memoryview's own comparison goes byte by byte."""
+    if isinstance(one, bytes) and isinstance(other, bytes):
+        return one == other
+    return one[-64:] == other[-64:] and np.array_equal(
+        np.frombuffer(one, np.uint8), np.frombuffer(other, np.uint8)
+    )
 
 
 async def _parting_words(stream: Any) -> Farewell | None:

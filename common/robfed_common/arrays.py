@@ -27,7 +27,7 @@ def is_usable(vector: Vector) -> bool:
 
 def norm(vector: Vector) -> float:
     """The Euclidean norm, safe from float32 overflow."""
-    wide = vector.astype(np.float64, copy=False)
+    wide = np.asarray(vector, np.float64)
     return float(np.sqrt(wide @ wide))
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import reduce
 from operator import iadd
-from typing import Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -12,6 +12,22 @@ from robfed_common.arrays import Vector, is_usable
 from robfed_common.messages import Part, Request
 
 Parts = Mapping[Part, Vector]
+
+
+class _Scaled:
+    """`scales * vector`, worked out as it is read, so that the replies are not held twice."""
+
+    def __init__(self, vector: Vector, scales: Vector) -> None:
+        self._vector, self._scales, self.dtype = vector, scales, np.result_type(vector, scales)
+
+    def __len__(self) -> int:
+        return len(self._vector)
+
+    def __getitem__(self, where: Any) -> Vector:
+        return np.asarray(self._scales[where] * self._vector[where])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Vector:
+        return np.asarray(self[:], dtype)
 
 
 @dataclass(frozen=True)
@@ -54,7 +70,7 @@ class Replies:
             return self._each(add)
 
     def scaled(self, part: Part, scales: Vector) -> Self:
-        return self._each(lambda parts: {part: scales * parts[part]})
+        return self._each(lambda parts: {part: cast(Vector, _Scaled(parts[part], scales))})
 
     def _each(self, change: Callable[[Parts], Parts]) -> Self:
         return replace(

@@ -28,7 +28,7 @@ def test_a_long_frame_survives_in_pieces_with_or_without_protobuf_between():
         theirs = [kind.FromString(message) for message in ours]
         assert theirs[0].bytes_to_follow == len(FRAME)
         assert b"".join(frame.numbers for frame in theirs) == FRAME
-        assert join(*(frame.SerializeToString() for frame in theirs)) == FRAME
+        assert join(*(frame.SerializeToString() for frame in theirs)).tobytes() == FRAME
     (vector,) = codec.decode_from_client(join(*ours)).vectors
     assert np.array_equal(vector, VECTOR)
     assert not vector.flags.writeable

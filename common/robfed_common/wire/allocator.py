@@ -13,18 +13,21 @@ from contextlib import contextmanager
 # From <malloc.h>.
 TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX, ARENA_MAX = -1, -3, -4, -8
 
-_ONE_LASTING_HEAP = {ARENA_MAX: 1, MMAP_MAX: 0, TRIM_THRESHOLD: -1}
 _USUAL = {MMAP_MAX: 2**16, MMAP_THRESHOLD: 2**25, TRIM_THRESHOLD: 2**26}
 
 
 @contextmanager
-def recycling_memory() -> Iterator[None]:
-    """To be entered before gRPC starts its threads. Other C libraries are left as they are."""
+def recycling_memory(*, frugal: bool = False) -> Iterator[None]:
+    """To be entered before gRPC starts its threads. Other C libraries are left as they are.
+
+    `frugal` keeps blocks of over 16 MiB out of the heap, where many of them leave costly holes.
+    """
     if platform.libc_ver()[0] != "glibc":
         yield
         return
     libc = ctypes.CDLL(None)
-    for setting in _ONE_LASTING_HEAP.items():
+    large_blocks = {MMAP_THRESHOLD: 2**24} if frugal else {MMAP_MAX: 0}
+    for setting in ({ARENA_MAX: 1, TRIM_THRESHOLD: -1} | large_blocks).items():
         libc.mallopt(*setting)
     try:
         yield

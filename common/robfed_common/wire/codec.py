@@ -18,7 +18,7 @@ from robfed_common.messages import PROTOCOL_VERSION, FromClient, FromCoordinator
 from robfed_common.wire.fields import read_choice, write_choice
 from robfed_common.wire.v1 import federation_pb2 as pb
 
-Bytes = bytes | bytearray
+Bytes = bytes | memoryview
 
 # Parsing multiplies the size of many small fields, so what is not numbers has its own limit.
 MAX_CLIENT_STRUCTURE = 4 * 2**20

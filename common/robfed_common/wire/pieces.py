@@ -6,6 +6,7 @@ comes in. With pieces, the coordinator holds one request, and each reply once.
 
 from collections.abc import Awaitable, Callable, Iterator
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from robfed_common.errors import ProtocolError
@@ -39,14 +40,14 @@ def announced(message: bytes) -> int:
         return 0
 
 
-async def join(size: int, read: Callable[[], Awaitable[object]]) -> bytearray | None:
+async def join(size: int, read: Callable[[], Awaitable[object]]) -> memoryview | None:
     """The frame, or None if the stream ends first. The caller has bounded `size`."""
-    frame = bytearray(size)
+    frame = np.empty(size, np.uint8).data  # NumPy asks for huge pages, which fault in far faster
     for start in range(0, size, PIECE):
         message = await read()
         if not isinstance(message, bytes):
             return None
-        piece, place = codec.unwrap(message), memoryview(frame)[start : start + PIECE]
+        piece, place = codec.unwrap(message), frame[start : start + PIECE]
         if len(piece) != len(place):
             raise ProtocolError(f"a piece of {len(piece):,} bytes where {len(place):,} were due")
         place[:] = piece

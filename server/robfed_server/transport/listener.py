@@ -52,7 +52,7 @@ class GrpcTransport:
     def __enter__(self) -> Self:
         _check_port(self._bind, self.port)
         self._tuning = ExitStack()
-        self._tuning.enter_context(recycling_memory())
+        self._tuning.enter_context(recycling_memory(frugal=True))
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="grpc", daemon=True)
         self._thread.start()
