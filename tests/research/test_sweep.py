@@ -153,5 +153,5 @@ def test_commas_inside_a_value_do_not_split_it():
 
 def test_spread_is_the_mean_and_sample_deviation_of_what_exists():
     assert spread([0.2, None, 0.4, 0.9]) == "0.500 ± 0.361"
-    assert spread([3e-7]) == "3e-07"
+    assert spread([3e-7]) == "3.0e-07"
     assert spread([None]) == "-"

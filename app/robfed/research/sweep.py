@@ -107,7 +107,7 @@ def spread(values: Iterable[float | None]) -> str:
     if not known:
         return "-"
     mean = statistics.fmean(known)
-    style = ".3f" if 0.01 <= abs(mean) <= 1 else ".4g"
+    style = ".3f" if 0.01 <= abs(mean) < 1000 else ".1e"
     if all(isinstance(value, int) for value in known):
         style = ".0f"
     deviation = f" ± {statistics.stdev(known):{style}}" if len(known) > 1 else ""
