@@ -1,7 +1,15 @@
 """One exchange with 16 client processes that have nothing to compute."""
 
 from benchmarks.speed.bench import Bench, mib, ms, table, times
-from benchmarks.speed.race import CONTENDERS, echo, federation, free_port, program, race
+from benchmarks.speed.race import (
+    CONTENDERS,
+    CPU_HEADINGS,
+    echo,
+    federation,
+    free_port,
+    program,
+    race,
+)
 
 
 def measure(bench: Bench) -> None:
@@ -27,14 +35,14 @@ def _compare(bench: Bench, floats: int, rounds: int) -> None:
     ours, floor = records["robfed, mutual TLS"], records["bare echo, TLS"]
     table(
         f"One exchange of {floats:,} floats with {clients} clients",
-        ["", "time", "CPU time", "of robfed's", "of the TLS echo's", "start-up", "a client"],
+        ["", "time", "of robfed's", "of TLS echo's", *CPU_HEADINGS, "start-up", "a client"],
         (
             [
                 name,
                 ms(record.time),
-                ms(record.cpu_time),
                 times(record.over(ours)),
                 times(record.over(floor)),
+                *map(ms, record.cpu_times),
                 ms(record.start_up),
                 mib(record.client_mib),
             ]

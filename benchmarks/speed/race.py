@@ -31,6 +31,8 @@ ENVIRONMENT = os.environ | {
     ),
 }
 
+CPU_HEADINGS = "server's CPU", "clients' CPU"
+
 Command = list[str]
 
 ROBFED: Command = [sys.executable, "-m", "robfed"]
@@ -62,8 +64,7 @@ class Record:
 
     start_up: float
     times: list[float]
-    cpu_time: float
-    server_cpu_time: float
+    cpu_times: tuple[float, float]
     server_mib: float
     client_mib: float
 
@@ -95,9 +96,10 @@ class Contender:
     def record(self) -> Record:
         rounds = self._rounds * len(self._times)
         spent = [(b - a) / rounds for a, b in zip(self._warm, self._cpu_times(), strict=True)]
+        cpu_times = spent[0], sum(spent[1:])
         client_mib = statistics.median([_peak_mib(client) for client in self._clients] or [0])
         server_mib = _peak_mib(self._server)
-        return Record(self._start_up, self._times, sum(spent), spent[0], server_mib, client_mib)
+        return Record(self._start_up, self._times, cpu_times, server_mib, client_mib)
 
     def _await_turn(self) -> float:
         assert self._process.stdout is not None

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from benchmarks.speed.bench import Bench, mib, ms, table, times
-from benchmarks.speed.race import CONTENDERS, federation, race
+from benchmarks.speed.race import CONTENDERS, CPU_HEADINGS, federation, race
 
 ROWS_PER_CLIENT = 50
 PROCESSES = 8
@@ -46,13 +46,13 @@ def _series(bench: Bench, what: str, settings: Mapping[int, Sequence[str]], roun
     first = next(iter(records.values()))
     table(
         f"A defended round, by {what}",
-        [what, "round", "of the first", "coordinator's CPU", "its memory", "a client process"],
+        [what, "round", "of the first", *CPU_HEADINGS, "the server", "a client process"],
         (
             [
                 size,
                 ms(record.time),
                 times(record.over(first)),
-                ms(record.server_cpu_time),
+                *map(ms, record.cpu_times),
                 mib(record.server_mib),
                 mib(record.client_mib),
             ]

@@ -4,7 +4,7 @@ import os
 import statistics
 
 from benchmarks.speed.bench import Bench, mib, ms, table, times
-from benchmarks.speed.race import echo, federation, program, race
+from benchmarks.speed.race import CPU_HEADINGS, echo, federation, program, race
 
 EXCHANGES_PER_ROUND = 11
 
@@ -26,14 +26,14 @@ def measure(bench: Bench) -> None:
     ratios = [a / (b + c) for a, b, c in zip(run.times, products, transport, strict=True)]
     table(
         "A round of mnist-cleaning",
-        ["robfed", "its CPU time", "products", "bare transport", "of the floor", "a client"],
+        ["robfed", "products", "bare transport", "of the floor", *CPU_HEADINGS, "a client"],
         [
             [
                 ms(run.time),
-                ms(run.cpu_time),
                 ms(statistics.median(products)),
                 ms(statistics.median(transport)),
                 times(statistics.median(ratios)),
+                *map(ms, run.cpu_times),
                 mib(run.client_mib),
             ]
         ],
