@@ -28,6 +28,8 @@ Settings = tuple[str, ...]
 _NAMES = get_args(AttackName)
 ATTACKS = {name: f'attack="{name}"' for name in _NAMES[: _NAMES.index("custom")]}
 ATTACKS["strong impostor"] = 'attack="impostor", scale=0.2'
+INFLATION = {"inflation": 'attack="bit-flip", scale=-100.0'}
+BOAST = {"label-flip with a boast": 'attack="label-flip", claimed_rows=100000'}
 
 DEFAULT, REFERENCE = "default", "default with 100 reference rows"
 _RULES = ["median", "trimmed-mean", "geometric-median", "krum", "multi-krum"]
@@ -62,10 +64,11 @@ class Arena:
     def attacks(self, defence: str) -> dict[str, str]:
         if defence not in (DEFAULT, REFERENCE):
             return ATTACKS
-        return ATTACKS | {
-            f"{attack} on {part}": f'{ATTACKS[attack]}, only=["{part}"]'
+        alone = {
+            f"{attack} on {part}": f'{(ATTACKS | INFLATION)[attack]}, only=["{part}"]'
             for attack, part in self.alone
         }
+        return ATTACKS | alone | BOAST
 
     def attacked(self, defence: str, attack: str) -> Settings:
         gang = f"clients.byzantine=[{{count={self.hostile}, {self.attacks(defence)[attack]}}}]"
@@ -86,7 +89,7 @@ def _mnist(alpha: float, hostile: int, rounds: int, defences: Sequence[str]) -> 
         ("data.reference=", f"data.partition.alpha={alpha}", f"rounds={rounds}"),
         hostile,
         defences,
-        [("mimic", "gradient"), ("bit-flip", "sensitivity"), ("bit-flip", "smoothness")],
+        [("mimic", "gradient"), ("inflation", "sensitivity"), ("bit-flip", "smoothness")],
     )
 
 
@@ -103,12 +106,13 @@ def _magic() -> Arena:
     )
 
 
-def _digits(hostile: int) -> Arena:
-    parts = "proxy-gradient", "gradient", "upper-gradient"
+def _digits(task: str, hostile: int) -> Arena:
+    is_cleaning = task == "clean-labels"
+    parts = ("proxy-gradient", "gradient", "upper-gradient") if is_cleaning else ()
     return Arena(
-        f"digits by single-loop, {hostile} hostile",
+        f"digits, {task}, {hostile} hostile",
         "digits-cleaning",
-        ("data.train=1000", "data.validation=330"),
+        ("data.train=1000", f"task.kind={task}", *(() if is_cleaning else ["data.label_noise=0"])),
         hostile,
         [DEFAULT] if hostile < 8 else [REFERENCE],
         list(product(("label-flip",), parts)),
@@ -120,7 +124,7 @@ GROUPS = {
     "siege": [_mnist(0.1, 6, 150, list(DEFENCES)), _mnist(1.0, 10, 150, [REFERENCE])],
     "milder": [_mnist(0.1, 3, 75, _BLIND), _mnist(1.0, 6, 75, _BLIND), _mnist(1.0, 3, 75, _BLIND)],
     "magic": [_magic()],
-    "digits": [_digits(3), _digits(10)],
+    "digits": [_digits("clean-labels", 3), _digits("clean-labels", 10), _digits("classify", 10)],
 }
 
 

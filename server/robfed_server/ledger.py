@@ -22,6 +22,7 @@ class Standing:
     validation_rows: int = 0
     balance: float | None = None
     exclusion: str | None = None
+    is_misfit: bool = False
     proof: dict[str, Any] | None = None
     absence: str | None = None
     signs: dict[str, float] = dataclasses.field(default_factory=dict)
@@ -44,7 +45,8 @@ class Ledger:
     @property
     def budget(self) -> int:
         """How many of the clients still heard may be hostile."""
-        caught = sum(standing.exclusion is not None for standing in list(self.standings.values()))
+        standings = list(self.standings.values())
+        caught = sum(s.exclusion is not None and not s.is_misfit for s in standings)
         return max(self._max_byzantine - caught, 0)
 
     def heard(self, members: Collection[str]) -> list[str]:
@@ -67,10 +69,15 @@ class Ledger:
         standing.exclusion, standing.proof = printable(reason), proof
         self._report("excluded", name, standing.exclusion)
 
+    def set_aside(self, name: str, reason: str) -> None:
+        """For data that does not fit the others'. That may be a mistake, so the budget stays."""
+        self.standings[name].is_misfit = True
+        self.exclude(name, reason)
+
     def readmit(self, name: str) -> None:
         standing = self.standings[name]
         if standing.exclusion is not None:
-            standing.exclusion = standing.proof = None
+            standing.exclusion, standing.proof, standing.is_misfit = None, None, False
             self._report("readmitted", name, "by the operator")
 
     def mark(self, name: str, absence: str | None) -> None:

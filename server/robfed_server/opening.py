@@ -3,13 +3,16 @@
 from itertools import accumulate
 
 from robfed_common.config.tasks import MAX_MODEL_SIZE, CleanLabels
-from robfed_common.data.profile import describe
+from robfed_common.data.profile import Profile, describe
 from robfed_common.errors import InputError
 from robfed_common.messages import Briefing, Slot
 from robfed_server.agreement import agree
 from robfed_server.cohort import Cohort
 from robfed_server.kit import CoordinatorKit
 from robfed_server.ledger import Ledger
+
+# Every row claimed lengthens a shared x for everyone, so claims stop at this many times a sure one.
+LARGEST_CLAIM = 100
 
 
 def negotiate(
@@ -22,16 +25,29 @@ def negotiate(
     if plan.defense.rule is not None and reference is None:
         budget = min(budget, (len(profiles) - 1) // 2)  # the mean, or a breakdown opted in to
     agreement = agree(profiles, plan.data, budget, reference)
-    for name, reason in agreement.misfits.items():
-        ledger.exclude(name, reason)
+    shares_rows = isinstance(plan.task, CleanLabels) and plan.task.outer == "shared"
+    boasts = _boasts(profiles, budget) if shares_rows else {}
+    for name, reason in (boasts | dict(agreement.misfits)).items():
+        ledger.set_aside(name, reason)
         del profiles[name]
     for name, profile in profiles.items():
         ledger.enter(name, profile, len(agreement.schema.classes))
 
     *starts, total = accumulate((profile.rows for profile in profiles.values()), initial=0)
     slots: tuple[Slot, ...] = ()
-    if isinstance(plan.task, CleanLabels) and plan.task.outer == "shared":
+    if shares_rows:
         if total > MAX_MODEL_SIZE:
             raise InputError(f'{total:,} rows are too many for task.outer = "shared".')
         slots = tuple(map(Slot, profiles, starts))
     return Briefing(run, agreement.schema.model_dump_json(), total, slots), agreement.warnings
+
+
+def _boasts(profiles: dict[str, Profile], max_byzantine: int) -> dict[str, str]:
+    sure = sorted(profile.rows for profile in profiles.values())[
+        -min(max_byzantine + 1, len(profiles))
+    ]
+    return {
+        name: f"claims {profile.rows:,} rows, over {LARGEST_CLAIM} times the others' {sure:,}"
+        for name, profile in profiles.items()
+        if profile.rows > LARGEST_CLAIM * sure
+    }

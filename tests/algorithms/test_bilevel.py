@@ -56,3 +56,8 @@ def test_row_weights_survive_a_median_only_when_they_are_private(tmp_path):
     published = *CLEANING, algorithm, "clients.count=3", "defense.rule=median", "rounds=60"
     assert run(tmp_path / "private", *published).metrics["noise_auc"] > 0.75
     assert run(tmp_path / "shared", *published, "task.outer=shared").metrics["noise_auc"] == 0.5
+
+
+def test_it_does_not_stop_before_a_late_refit(tmp_path):
+    late = 'algorithm={kind="single-loop", refit_after=90, tolerance=1.0}'
+    assert run(tmp_path, *CLEANING, "clients.count=1", late).summary["rounds"] == 110

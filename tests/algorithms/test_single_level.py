@@ -80,3 +80,12 @@ def test_failure_14_a_one_class_site_trains_and_its_auc_is_null(tmp_path, rows):
     assert result.metrics["auc"] > 0.75
     assert [client["metrics"]["auc"] for client in result.summary["clients"]] == [None, None]
     assert "NaN" not in (result.folder / "summary.json").read_text()
+
+
+@pytest.mark.parametrize("algorithm", ["newton", "accelerated"])
+def test_step_sizes_under_the_mean_heed_a_steep_site(tmp_path, rows, algorithm):
+    features, labels = rows[0] * np.repeat([10, 1], [100, 500])[:, None], rows[1]
+    mean = "defense.rule=mean", f"algorithm={algorithm}"
+    fixed = "data.scales={x0=[0, 1], x1=[0, 1], x2=[0, 1], x3=[0, 1]}"
+    model, _ = federate(tmp_path, (features, labels), np.split(np.arange(600), 6), *mean, fixed)
+    np.testing.assert_allclose(model, pooled_optimum(features, labels), atol=0.02)

@@ -1,14 +1,17 @@
 import numpy as np
 import pytest
 
+from robfed_common.messages import LowerGradient
+from robfed_server.defense.audit import Audit
+from robfed_server.replies import Replies
 from small import gang, run, statuses
 
 L2 = 1e-3  # the default
 
 
-@pytest.mark.parametrize("attack", ["bit-flip", "ipm"])
+@pytest.mark.parametrize("attack", [["bit-flip"], ["bit-flip", "scale=1e20"], ["ipm"]])
 def test_a_liar_is_excluded_with_a_proof_that_anyone_can_check(tmp_path, attack):
-    result = run(tmp_path, "rounds=4", "defense.max_byzantine=2", gang(2, attack))
+    result = run(tmp_path, "rounds=4", "defense.max_byzantine=2", gang(2, *attack))
     assert statuses(result, hostile=True) == {"excluded"}
     assert statuses(result, hostile=False) <= {"ok", "suspected"}
     liar = next(client for client in result.summary["clients"] if client["attack"])
@@ -52,3 +55,13 @@ def test_rounding_near_the_optimum_convicts_no_honest_client(tmp_path, dtype, al
     settings = f'task={{kind="{task}", dtype="{dtype}", l2=1.0}}', "data.partition=sorted"
     restless = f'algorithm={{kind="{algorithm}", tolerance=0.0}}', "rounds=60", "clients.count=4"
     assert statuses(run(tmp_path, *settings, *restless), hostile=False) <= {"ok", "suspected"}
+
+
+def test_one_huge_reply_buys_no_immunity():
+    audit, points = Audit(0.1, keep=lambda name, arrays: None), np.eye(4, dtype=np.float32)
+    caught = set()
+    for exchange, (point, factor) in enumerate(zip(points, [1e25, -1, -1, -1], strict=True)):
+        sent = {"a": point, "b": point, "liar": factor * point}
+        parts = {name: {"gradient": gradient} for name, gradient in sent.items()}
+        caught |= set(audit.examine(Replies(LowerGradient(point, point[:0]), exchange, parts)))
+    assert caught == {"liar"}

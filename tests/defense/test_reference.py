@@ -10,8 +10,8 @@ MAJORITY = ("data.reference=60", "defense.max_byzantine=5", "data.partition=diri
 
 @pytest.mark.parametrize("attack", ["label-flip", "impostor", "gaussian", "sleeper"])
 def test_reference_rows_outlast_a_hostile_majority(tmp_path, attack):
-    result = run(tmp_path, *MAJORITY, "rounds=60", gang(5, attack))
-    assert result.metrics["accuracy"] > (0.8 if attack == "gaussian" else 0.88)
+    result = run(tmp_path, *MAJORITY, gang(5, attack))
+    assert result.metrics["accuracy"] > 0.88
     assert "excluded" not in statuses(result, hostile=False)
 
 

@@ -53,3 +53,12 @@ def test_failure_7_an_impossible_claim_of_rows_is_refused(tmp_path, rows):
     result = run(tmp_path, "rounds=20", gang(1, "slow", f"claimed_rows={rows}"))
     assert statuses(result, hostile=True) == {"excluded"}
     assert result.metrics["accuracy"] > 0.85
+
+
+def test_a_boast_cannot_swell_a_shared_x_and_does_not_spend_the_budget(tmp_path):
+    shared = "task.kind=clean-labels", "task.outer=shared", "rounds=1"
+    result = run(tmp_path, *shared, gang(1, "slow", "claimed_rows=60000000"))
+    assert statuses(result, hostile=True) == {"excluded"}
+    assert len(result.model.outer) == 400
+    shares = json.loads((tmp_path / "influence.jsonl").read_text())["shares"]
+    assert np.ptp(list(shares.values())) > 0.02  # the plain mean would make them all but equal

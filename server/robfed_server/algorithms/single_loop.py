@@ -96,15 +96,17 @@ class SingleLoop(Algorithm[algorithms.SingleLoop, SingleLoopState]):
         """An early stop: once x has had its say, and y has moved little for a whole period."""
         settings = self.settings
         has_faded = settings.outer_decay**state.rounds < 0.05
-        if self._is_refitting(state.rounds):
+        if self._has_row_weights:
             has_faded = state.rounds >= settings.refit_after + 2 * PERIOD
         is_still = norm(state.model - state.milestone) < settings.tolerance * norm(state.model)
         return replace(state, milestone=state.model, converged=has_faded and is_still)
 
     def _is_refitting(self, rounds: int) -> bool:
-        problem = self.terms.problem
-        has_row_weights = isinstance(problem, CleanLabels) and problem.private_outer
-        return has_row_weights and rounds >= self.settings.refit_after
+        return self._has_row_weights and rounds >= self.settings.refit_after
+
+    @property
+    def _has_row_weights(self) -> bool:
+        return isinstance(self.terms.problem, CleanLabels) and self.terms.problem.private_outer
 
     @property
     def _penalty(self) -> float:

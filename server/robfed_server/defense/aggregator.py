@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 
 from robfed_common.aggregation import Combined, Pipeline
-from robfed_common.aggregation.rules import TrimmedMean
+from robfed_common.aggregation.rules import CenteredClipping, TrimmedMean
 from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Arrays, Vector
 from robfed_common.config.run import Plan
@@ -20,6 +20,9 @@ from robfed_server.defense.trust import Trust
 from robfed_server.defense.weighting import client_weights
 from robfed_server.ledger import Ledger
 from robfed_server.replies import Replies
+
+# The replies that are steps for the model, which is all that reference rows can pass judgement on.
+_STEPS = (*GRADIENTS, "direction")
 
 
 class Aggregator:
@@ -37,7 +40,8 @@ class Aggregator:
     @property
     def is_exact(self) -> bool:
         """Whether results are plain means, and so true gradients of one function."""
-        return self._pipeline(self._ledger.budget).rule.kind == "mean"
+        pipeline = self._pipeline(self._ledger.budget)
+        return pipeline.rule.kind == "mean" and not pipeline.before
 
     def __call__(
         self, replies: Replies, part: Part | None = None, scales: Vector | None = None
@@ -51,10 +55,10 @@ class Aggregator:
         return self._combine(replies, part, 1.0)
 
     def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Vector:
-        if self._is_outvoted(replies) and part == "outer-gradient":
-            return replies.own(part)  # the rows are too few to judge x by, but they are honest
-        if replies.reference is not None and self._ledger.budget and part != "outer-gradient":
+        if replies.reference is not None and self._ledger.budget and part in _STEPS:
             combined = self._by_trust(replies, part, scales)
+        elif self._is_outvoted(replies):
+            return replies.own(part)
         else:
             combined = self._by_rule(replies, part)
         self._note(replies, part, combined)
@@ -62,7 +66,8 @@ class Aggregator:
 
     def figures(self, replies: Replies) -> Vector:
         """For a few numbers that steer the run: each lies within the honest clients' range."""
-        (part,), budget = replies.parts, self._ledger.budget
+        # The mean heeds even the steepest site, so its step sizes must too.
+        (part,), budget = replies.parts, 0 if self.is_exact else self._ledger.budget
         if self._is_outvoted(replies):
             return replies.own(part)
         pipeline, random = Pipeline(rule=TrimmedMean()), generator(self._seed)
@@ -71,7 +76,7 @@ class Aggregator:
     def rows_per_validation_row(self) -> float:
         """As the clients claim. A hostile majority could claim anything, so then it is 1."""
         claims = [s for s in self._ledger.standings.values() if s.rows and s.validation_rows]
-        if 2 * self._max_byzantine >= len(claims):
+        if not claims or 2 * self._max_byzantine >= len(self._ledger.standings):
             return 1.0
         train, validation = np.array([(s.rows, s.validation_rows) for s in claims], float).T
         ratio = (
@@ -108,7 +113,8 @@ class Aggregator:
             self._weights_of(replies),
             self._previous.get(part),
         )
-        self._previous[part] = combined.vector
+        if isinstance(pipeline.rule, CenteredClipping):
+            self._previous[part] = combined.vector
         return combined
 
     def _by_trust(self, replies: Replies, part: Part, scales: Vector | float) -> Combined:

@@ -6,6 +6,8 @@ whose replies break this by more than rounding has provably lied. Passing proves
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,10 @@ from robfed_server.replies import Replies
 
 # Rounding error allowed in a gradient, in units of the float type's precision.
 ROUNDING = 1000
+
+# Near the optimum a gradient is small, but its rounding error is not, so a client's longest one
+# counts too. Only up to this many times the usual, or a single huge reply would buy immunity.
+PEAK_SPREAD = 10
 
 # An honest Newton direction makes an acute angle with its target. This cosine allows for rounding.
 LEAST_COSINE = -0.01
@@ -41,6 +47,10 @@ class _Sighting:
     exchange: int
     point: Vector
     gradients: Mapping[str, Vector]
+
+    @cached_property
+    def lengths(self) -> dict[str, float]:
+        return {name: norm(gradient) for name, gradient in self.gradients.items()}
 
 
 class Audit:
@@ -77,21 +87,19 @@ class Audit:
         gradients = dict(zip(replies.names, replies.vectors(part), strict=True))
         then, now = self._last.get(level), _Sighting(replies.exchange, point, gradients)
         self._last[level] = now
-        for name, gradient in gradients.items():
-            # Near the optimum a gradient is small, but its rounding error is not.
-            length = min(float(np.sqrt(gradient @ gradient)), 1e100)
+        for name, length in now.lengths.items():
             self._peaks[name] = max(self._peaks.get(name, 1.0), length)
         if then is None or (distance := norm(point - then.point)) == 0:
             return
         axis = (point - then.point) / distance
         required = self._convexity * distance if level == "lower" else 0.0
-        precision, ridge = (
-            ROUNDING * float(np.finfo(point.dtype).eps),
-            self._convexity * norm(point),
-        )
+        precision = ROUNDING * float(np.finfo(point.dtype).eps)
+        ridge = self._convexity * norm(point)
+        ceiling = PEAK_SPREAD * median(self._peaks.values())
         for name in (name for name in gradients if name in then.gradients):
             rise = float(gradients[name] @ axis) - float(then.gradients[name] @ axis)
-            allowance = precision * (self._peaks[name] + ridge)
+            sizes = then.lengths[name], now.lengths[name], min(self._peaks[name], ceiling)
+            allowance = precision * (max(sizes) + ridge)
             if np.isfinite(rise) and rise < required - allowance:
                 yield name, _broken_convexity(name, then, now, rise, required, allowance)
 

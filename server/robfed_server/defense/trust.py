@@ -12,6 +12,7 @@ import numpy as np
 from robfed_common.aggregation import Combined
 from robfed_common.aggregation.cloud import Cloud
 from robfed_common.arrays import Arrays, Vector, norm
+from robfed_common.storage import nest, unnest
 
 # An honest site with other classes than the reference rows pulls slightly against them.
 TOLERATED_COSINE = -0.05
@@ -19,7 +20,8 @@ TOLERATED_COSINE = -0.05
 # The most that a client's log-trust rises in one exchange.
 FORGIVENESS = 0.01
 
-# Replies are cut to this many times the length of the reference rows' own.
+# Replies are cut to this many times the shortest that the reference rows' own has been. Its present
+# length grows with any damage done, which would then allow more.
 LONGEST = 2.0
 
 # The reference rows' own share in every result.
@@ -33,7 +35,9 @@ class Trust:
     """In each client, for one kind of vector: a client may lie in one kind alone."""
 
     def __init__(self, saved: Arrays | None = None) -> None:
-        self._logs = {name: float(log) for name, log in (saved or {}).items()}
+        saved = saved or {}
+        self._logs = {name: float(log) for name, log in unnest("logs", saved).items()}
+        self._shortest = float(saved.get("shortest", np.inf))
 
     def combine(
         self,
@@ -52,9 +56,11 @@ class Trust:
         logs -= logs.max()
         self._logs |= dict(zip(names, logs.tolist(), strict=True))
 
+        self._shortest = min(self._shortest, norm(own) or np.inf)
+        limit = LONGEST * min(self._shortest, norm(own))
         shares = weights * np.exp(logs)
         shares *= (1 - OWN_SHARE) / shares.sum()
-        shares *= np.minimum(_ratio(LONGEST * norm(own), lengths, otherwise=1), 1)
+        shares *= np.minimum(_ratio(limit, lengths, otherwise=1), 1)
         vector, _ = Cloud.of([*vectors, own]).combine(np.append(shares, OWN_SHARE))
         return Combined(vector, shares)
 
@@ -62,7 +68,8 @@ class Trust:
         return bool(self._logs.get(name, 0.0) < np.log(LOST))
 
     def save(self) -> Arrays:
-        return {name: np.array(log) for name, log in self._logs.items()}
+        logs = {name: np.array(log) for name, log in self._logs.items()}
+        return nest("logs", logs) | {"shortest": np.array(self._shortest)}
 
 
 def _ratio(top: Vector | float, bottom: Vector, *, otherwise: float) -> Vector:
