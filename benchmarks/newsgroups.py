@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from robfed.cli.display import show_logs
+from robfed.cli.logs import show_logs
 from robfed.configuration import load_config
 from robfed.research.runner import run_all
 from robfed.research.sweep import markdown, spread

@@ -97,8 +97,8 @@ class Contender:
         rounds = self._rounds * len(self._times)
         spent = [(b - a) / rounds for a, b in zip(self._warm, self._cpu_times(), strict=True)]
         cpu_times = spent[0], sum(spent[1:])
-        client_mib = statistics.median([_peak_mib(client) for client in self._clients] or [0])
-        server_mib = _peak_mib(self._server)
+        client_mib = statistics.median([peak_mib(client.pid) for client in self._clients] or [0])
+        server_mib = peak_mib(self._server.pid)
         return Record(self._start_up, self._times, cpu_times, server_mib, client_mib)
 
     def _await_turn(self) -> float:
@@ -151,6 +151,23 @@ def running(command: Command) -> Iterator[subprocess.Popen[str]]:
                         each.kill()
 
 
+def provision(bench: Bench, config: str | Path, *overrides: str) -> tuple[Path, int]:
+    """A new folder with `kits/` in it, and the port that their coordinator listens on."""
+    folder, port = Path(tempfile.mkdtemp(dir=bench.scratch)), free_port()
+    command = ["provision", str(config), "--host=127.0.0.1", f"--port={port}"]
+    command += [f"--out={folder}/kits", *(f"--set={override}" for override in overrides)]
+    subprocess.run([*ROBFED, *command], env=ENVIRONMENT, check=True, stderr=subprocess.DEVNULL)
+    return folder, port
+
+
+@contextmanager
+def serving(folder: Path) -> Iterator[Iterator[dict[str, float]]]:
+    """Runs the coordinator of a provisioned folder, and gives its metrics round by round."""
+    command = ["serve", f"{folder}/kits/coordinator", "--bind=127.0.0.1", f"--out={folder}/run"]
+    with running([*ROBFED, *command]) as process:
+        yield follow_metrics(folder / "run", process)
+
+
 def follow_metrics(run: Path, process: subprocess.Popen[str]) -> Iterator[dict[str, float]]:
     """The lines of a run's `metrics.jsonl`, as they are written."""
     path, seen, is_live = run / "metrics.jsonl", 0, True
@@ -164,6 +181,6 @@ def follow_metrics(run: Path, process: subprocess.Popen[str]) -> Iterator[dict[s
         raise RuntimeError(f"{process.args} failed.")
 
 
-def _peak_mib(process: psutil.Process) -> float:
-    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+def peak_mib(pid: int) -> float:
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
     return int(kibibytes) / 1024

@@ -1,8 +1,6 @@
 """`provision`, `serve` and 16 times `join`, with every client behind a slow link of its own."""
 
 import statistics
-import subprocess
-import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from itertools import pairwise
@@ -11,12 +9,12 @@ from pathlib import Path
 from benchmarks.speed.bench import Bench, ms, table
 from benchmarks.speed.race import (
     CONTENDERS,
-    ENVIRONMENT,
     ROBFED,
-    follow_metrics,
     free_port,
     program,
+    provision,
     running,
+    serving,
 )
 
 import robfed
@@ -69,15 +67,10 @@ def _sixteen_bits(bench: Bench) -> None:
 
 
 def _rounds(bench: Bench, config: str | Path, *overrides: str) -> Iterator[dict[str, float]]:
-    folder, port, relay = Path(tempfile.mkdtemp(dir=bench.scratch)), free_port(), free_port()
-    kits, out = folder / "kits", folder / "run"
-    provision = ["provision", str(config), "--host=127.0.0.1", f"--port={port}", f"--out={kits}"]
-    provision += [f"--set={override}" for override in overrides]
-    subprocess.run([*ROBFED, *provision], env=ENVIRONMENT, check=True, stderr=subprocess.DEVNULL)
+    (folder, port), relay = provision(bench, config, *overrides), free_port()
     with ExitStack() as stack:
         stack.enter_context(running(program("relay", relay, port, ROUND_TRIP, MEGABITS)))
-        for kit in (kits / "clients").iterdir():
+        for kit in (folder / "kits" / "clients").iterdir():
             join = ["join", str(kit), f"--coordinator=127.0.0.1:{relay}"]
             stack.enter_context(running([*ROBFED, *join]))
-        serve = ["serve", str(kits / "coordinator"), "--bind=127.0.0.1", f"--out={out}"]
-        yield from follow_metrics(out, stack.enter_context(running([*ROBFED, *serve])))
+        yield from stack.enter_context(serving(folder))

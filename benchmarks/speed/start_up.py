@@ -1,11 +1,20 @@
-"""How long a user waits: for help, and for the first round."""
+"""How long a user waits: for help, and for the first round. And what a site's client weighs."""
 
 import statistics
 import subprocess
 import time
+from itertools import islice
 
-from benchmarks.speed.bench import Bench, ms, table
-from benchmarks.speed.race import ENVIRONMENT, ROBFED, follow_metrics, running
+from benchmarks.speed.bench import Bench, mib, ms, table
+from benchmarks.speed.race import (
+    ENVIRONMENT,
+    ROBFED,
+    follow_metrics,
+    peak_mib,
+    provision,
+    running,
+    serving,
+)
 
 
 def measure(bench: Bench) -> None:
@@ -13,8 +22,8 @@ def measure(bench: Bench) -> None:
     starts = [_first_round(bench, attempt) for attempt in range(bench.size(3, 1))]
     table(
         "Start-up",
-        ["`robfed --help`", "`robfed run mnist-cleaning`, until 16 clients have finished a round"],
-        [[ms(statistics.median(helps)), ms(statistics.median(starts))]],
+        ["`--help`", "`run mnist-cleaning` to its first round's end", "`join`, 2.3 MiB of rows"],
+        [[ms(statistics.median(helps)), ms(statistics.median(starts)), mib(_join(bench))]],
     )
 
 
@@ -29,3 +38,14 @@ def _first_round(bench: Bench, attempt: int) -> float:
     with running([*ROBFED, "run", "mnist-cleaning", "--out", str(out)]) as process:
         next(follow_metrics(out, process))
         return time.perf_counter() - began
+
+
+def _join(bench: Bench) -> float:
+    one_site = "clients={count=1}", "defense=", "data.train=385", "data.validation=385"
+    folder, _ = provision(bench, "mnist-cleaning", *one_site)
+    with (
+        running([*ROBFED, "join", f"{folder}/kits/clients/client-01"]) as client,
+        serving(folder) as rounds,
+    ):
+        list(islice(rounds, 20))
+        return peak_mib(client.pid)

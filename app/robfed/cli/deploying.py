@@ -108,7 +108,7 @@ def join(
     insecure: Insecure = False,
 ) -> None:
     """Run one client of a provisioned federation."""
-    from robfed.cli.display import show_logs
+    from robfed.cli.logs import show_logs
     from robfed.deployment import joining
     from robfed_common.wire.channel import Identity
 

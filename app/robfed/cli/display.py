@@ -1,6 +1,5 @@
 """Progress and the closing summary, on standard error."""
 
-import logging
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -11,6 +10,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
+from robfed.cli.logs import show_logs
 from robfed.results import Result
 from robfed_common.terms import Terms
 from robfed_server.observer import Observer
@@ -19,29 +19,6 @@ LINE_SECONDS = 2  # between plain progress lines
 LISTED_CLIENTS = 12
 
 _COUNTERS = ("round", "exchanges", "seconds")
-
-
-class _StandardError(logging.Handler):
-    """Looks the stream up each time, since a live display swaps it. Says a warning only once."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._warned: set[str] = set()
-
-    def emit(self, record: logging.LogRecord) -> None:
-        message = record.getMessage()
-        if message not in self._warned:
-            print(message, file=sys.stderr, flush=True)
-        if record.levelno >= logging.WARNING and len(self._warned) < 1000:
-            self._warned.add(message)
-
-
-def show_logs(*, membership: bool = True) -> None:
-    """`membership` adds the coordinator's routine events, such as each client's joining."""
-    log = logging.getLogger("robfed")
-    log.handlers = [_StandardError()]
-    log.setLevel(logging.INFO)
-    log.getChild("events").setLevel(logging.INFO if membership else logging.WARNING)
 
 
 class Display(Observer):

@@ -74,7 +74,7 @@ def reproduce(
 
 @contextmanager
 def _progress(folder: Path) -> Iterator[None]:
-    from robfed.cli.display import show_logs
+    from robfed.cli.logs import show_logs
 
     show_logs()
     try:

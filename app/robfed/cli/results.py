@@ -30,7 +30,7 @@ def predict(
 
     FILE is read with the run's [data] settings, unless --set changes them.
     """
-    from robfed.cli.display import show_logs
+    from robfed.cli.logs import show_logs
     from robfed.results import open_model
     from robfed_common.model import Model
 
