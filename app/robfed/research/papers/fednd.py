@@ -37,6 +37,7 @@ UNTUNED_STEP_SIZE = 0.1
 WEIGHTINGS = ("size", "fuzzy")
 LOSS_TARGETS = (1e-2, 1e-3)
 ACCURACY_MARGIN = 0.005
+LEAST_PLOTTED_LOSS = 1e-7
 
 SCORES = {
     "accuracy": "accuracy",
@@ -222,18 +223,18 @@ def _race(study: _Study, scale: Scale) -> Section:
     targets = [f"loss within {target}" for target in LOSS_TARGETS]
     table = [["", *targets, f"accuracy within {ACCURACY_MARGIN}", "last loss", "last accuracy"]]
     for label, (results, colour) in methods.items():
-        for history in (result.history for result in results):
+        for history, level in zip((result.history for result in results), pooled, strict=True):
             rounds = [line["round"] for line in history]
-            excess = [max(line["violation"] or 0, 1e-7) for line in history]
+            excess = [max(line["violation"] or 0, LEAST_PLOTTED_LOSS) for line in history]
             loss.plot(rounds, excess, color=colour, label=label, lw=1)
-            accuracy.plot(rounds, [line["accuracy"] for line in history], color=colour, lw=1)
+            accuracy.plot(rounds, [line["accuracy"] - level for line in history], colour, lw=1)
         firsts = [[_first(r, "violation", -math.inf, t) for r in results] for t in LOSS_TARGETS]
         bars = (level - ACCURACY_MARGIN for level in pooled)
         firsts.append([_first(r, "accuracy", bar, 1) for r, bar in zip(results, bars, strict=True)])
         lasts = (spread(r.metrics[name] for r in results) for name in ("violation", "accuracy"))
         table.append([label, *map(_rounds, firsts), *lasts])
     loss.set(xscale="log", yscale="log", xlabel="round", ylabel="training loss above minimum")
-    accuracy.set(xscale="log", xlabel="round", ylabel="test accuracy")
+    accuracy.set(xscale="log", xlabel="round", ylabel="test accuracy − pooled model's")
     add_legend(figure)
     text = (
         f"Weighted by size, for up to {scale.long_rounds} rounds, with a line for each seed. "

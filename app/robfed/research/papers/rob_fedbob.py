@@ -225,7 +225,8 @@ def _measure_table(runs: Outcomes) -> list[list[str]]:
             figures.append(outcome.result.metrics[metric])
         shown = ("-" if figure is None else f"{figure:.3g}" for figure in figures)
         table.append([label, *shown, *_scores(outcome)])
-    return table
+    filled = (column for column in zip(*table, strict=True) if set(column[1:]) != {"-"})
+    return [list(row) for row in zip(*filled, strict=True)]
 
 
 def _scores(outcome: Outcome) -> list[str]:
