@@ -28,8 +28,8 @@ Settings = tuple[str, ...]
 _NAMES = get_args(AttackName)
 ATTACKS = {name: f'attack="{name}"' for name in _NAMES[: _NAMES.index("custom")]}
 ATTACKS["strong impostor"] = 'attack="impostor", scale=0.2'
+ATTACKS["label-flip with a boast"] = 'attack="label-flip", claimed_rows=100000'
 INFLATION = {"inflation": 'attack="bit-flip", scale=-100.0'}
-BOAST = {"label-flip with a boast": 'attack="label-flip", claimed_rows=100000'}
 
 DEFAULT, REFERENCE = "default", "default with 100 reference rows"
 _RULES = ["median", "trimmed-mean", "geometric-median", "krum", "multi-krum"]
@@ -68,7 +68,7 @@ class Arena:
             f"{attack} on {part}": f'{(ATTACKS | INFLATION)[attack]}, only=["{part}"]'
             for attack, part in self.alone
         }
-        return ATTACKS | alone | BOAST
+        return ATTACKS | alone
 
     def attacked(self, defence: str, attack: str) -> Settings:
         gang = f"clients.byzantine=[{{count={self.hostile}, {self.attacks(defence)[attack]}}}]"

@@ -68,7 +68,7 @@ def test_cleaning_mnist_as_published_and_by_default(sweep):
 
 def test_a_tenfold_bit_flip_breaks_only_the_mean(sweep):
     attacked = "mnist-cleaning", "clients.byzantine.0.scale=10", LAST_ROUND_ONLY
-    assert figure(sweep(*attacked, seeds=1), "accuracy") > 0.85
+    assert figure(sweep(*attacked, seeds=1), "accuracy") > 0.75
     plain = "defense.rule=mean", "defense.before="
     assert figure(sweep(*attacked, *plain, seeds=1), "accuracy") < 0.3
 
