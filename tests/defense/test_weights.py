@@ -62,3 +62,11 @@ def test_a_boast_cannot_swell_a_shared_x_and_does_not_spend_the_budget(tmp_path)
     assert len(result.model.outer) == 400
     shares = json.loads((tmp_path / "influence.jsonl").read_text())["shares"]
     assert np.ptp(list(shares.values())) > 0.02  # the plain mean would make them all but equal
+
+
+@pytest.mark.parametrize("reference", ["", "40"])
+def test_under_the_default_a_boast_gains_nothing_among_equal_sites(tmp_path, reference):
+    settings = "data.train=420", f"data.reference={reference}", "rounds=3"
+    modest = run(tmp_path / "a", *settings, gang(1, "label-flip"))
+    boastful = run(tmp_path / "b", *settings, gang(1, "label-flip", "claimed_rows=100000"))
+    np.testing.assert_array_equal(boastful.model.parameters, modest.model.parameters)

@@ -8,7 +8,6 @@ import numpy as np
 
 from robfed_common.aggregation import Combined, Pipeline
 from robfed_common.aggregation.rules import CenteredClipping, TrimmedMean
-from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Arrays, Vector
 from robfed_common.config.run import Plan
 from robfed_common.messages import GRADIENTS, Part
@@ -124,7 +123,6 @@ class Aggregator:
             point = replies.request.point(part)
             yardstick = newton_step(self._reference, *point, own / scales) / scales
         vectors, weights = replies.vectors(part), self._weights_of(replies)
-        weights = cap_weights(weights, self._ledger.budget)
         return self._trust[part].combine(replies.names, vectors, weights, own, yardstick)
 
     def _is_outvoted(self, replies: Replies) -> bool:
@@ -135,7 +133,11 @@ class Aggregator:
         if len(self._weights) != len(self._ledger.standings):
             standings = self._ledger.standings
             self._weights = client_weights(standings, self._settings, self._max_byzantine)
-        return np.array([self._weights[name] for name in replies.by_client])
+        weights = np.array([self._weights[name] for name in replies.by_client])
+        if self._settings.rule is not None:
+            return weights
+        # The default believes no claim above one that some honest client must reach.
+        return weights.clip(max=np.sort(weights)[::-1][: self._ledger.budget + 1].min())
 
     def _note(self, replies: Replies, part: Part, combined: Combined) -> None:
         if combined.shares is not None:
