@@ -13,7 +13,7 @@ test: $(VENV)/.developer  ## Run the quick tests
 	$(BIN)/pytest -q -n 2
 
 test-figures: $(VENV)/.developer  ## Measure the documented accuracies again; needs ROBFED_DATA
-	$(BIN)/pytest -v -s -m figures tests/figures
+	$(BIN)/pytest -v -s -m figures tests/figures tests/research
 
 test-docker: $(VENV)/.developer  ## Test the containers; needs a Docker engine and Compose
 	$(BIN)/pytest -q -m docker tests/deployment
