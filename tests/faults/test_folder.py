@@ -50,6 +50,16 @@ def test_changed_rows_are_refused(tmp_path, config, out):
     assert_refused(config, out, "the data have changed")
 
 
+def test_a_changed_test_file_is_refused(tmp_path):
+    tested = tiny(tmp_path, f"data.test={tmp_path / 'test.npz'}", "data.test_fraction=", "rounds=1")
+    with np.load(tested.data.source) as archive:
+        rows, labels = archive["X"], archive["y"]
+    np.savez(tmp_path / "test.npz", X=rows, y=labels)
+    in_memory(tested, tmp_path / "tested")
+    np.savez(tmp_path / "test.npz", X=2 * rows, y=labels)
+    assert_refused(tested, tmp_path / "tested", "the data have changed")
+
+
 def test_network_settings_may_change(tmp_path, config, out):
     in_memory(tiny(tmp_path, *FEDBOB, "rounds=6", "network.deadline=7"), out, resume=True)
     assert outcome(out) == outcome(in_memory(config, tmp_path / "whole").folder)

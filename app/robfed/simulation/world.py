@@ -43,7 +43,8 @@ class World:
     def digest(self) -> str:
         """Changes when the rows do, so that a run is not resumed on other data."""
         digest = hashlib.sha256()
-        for shard in self.shards.values():
+        own = [Shard(records) for records in (self.test, self.reference) if records]
+        for shard in (*self.shards.values(), *own):
             digest.update(repr(shard.describe()).encode())
             features = shard.train.features
             if not isinstance(features, dict):
