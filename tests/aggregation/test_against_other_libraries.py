@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from robfed_common.aggregation import Pipeline
-from robfed_common.aggregation.cloud import Cloud, Replies
+from robfed_common.aggregation.cloud import Cloud, Stack
 
 RULES = ["mean", "median", "geometric_median", "trimmed_mean", "krum", "multi_krum"]
 RULES += ["centered_clipping", "nnm>trimmed_mean", "arc>nnm>median"]
@@ -41,5 +41,5 @@ def test_step(vectors, kind):
         settings = {"kind": kind} | ({"size": given["s"]} if "s" in given else {})
         (step,) = Pipeline(before=[settings], rule="mean").before
         shuffle = SimpleNamespace(permutation=lambda _, given=given: given["permutation"])
-        cloud = Cloud(Replies(rows), np.full(len(rows), 1 / len(rows)))
+        cloud = Cloud(Stack(rows), np.full(len(rows), 1 / len(rows)))
         assert_matches(step.apply(cloud, given.get("f", 0), shuffle).mixing @ rows, case)

@@ -4,7 +4,7 @@ import numpy as np
 
 from robfed_client.attacks.formulas import deviation
 from robfed_common.aggregation import Pipeline
-from robfed_common.aggregation.cloud import Cloud, Replies
+from robfed_common.aggregation.cloud import Cloud, Stack
 from robfed_common.arrays import Matrix, Vector, norm
 from robfed_common.randomness import generator
 
@@ -17,7 +17,7 @@ def most_damaging(honest: Matrix, hostile: int, pipeline: Pipeline, max_byzantin
     mean, count = honest.mean(axis=0), len(honest)
     # Every candidate cloud is a mix of the same vectors, so one Gram matrix serves them all.
     axes = mean, deviation(honest)
-    basis = Replies(np.vstack([honest, *axes]))
+    basis = Stack(np.vstack([honest, *axes]))
     weights = np.full(count + hostile, 1 / (count + hostile))
 
     def damage(axis: int, strength: float) -> float:

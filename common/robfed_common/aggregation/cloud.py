@@ -33,7 +33,7 @@ class Combined(NamedTuple):
     shares: Vector | None
 
 
-class Replies:
+class Stack:
     """The n long vectors, read a block of columns at a time."""
 
     def __init__(self, vectors: Vectors) -> None:
@@ -80,15 +80,15 @@ class Replies:
 class Cloud:
     """The points `mixing @ replies`, with `weights` that sum to one. No mixing: the replies."""
 
-    replies: Replies
+    replies: Stack
     weights: Vector
     mixing: Matrix | None = None
 
     @classmethod
     def of(cls, vectors: Vectors, weights: Vector | None = None) -> Cloud:
         if weights is None:
-            return cls(Replies(vectors), np.full(len(vectors), 1 / len(vectors)))
-        return cls(Replies(vectors), weights / weights.sum())
+            return cls(Stack(vectors), np.full(len(vectors), 1 / len(vectors)))
+        return cls(Stack(vectors), weights / weights.sum())
 
     def __len__(self) -> int:
         return len(self.weights)
@@ -114,7 +114,7 @@ class Cloud:
         if self.mixing is not None:
             mixing = np.pad(self.mixing, (0, 1))
             mixing[-1, -1] = 1
-        return Cloud(Replies([*self.replies.vectors, point]), weights, mixing)
+        return Cloud(Stack([*self.replies.vectors, point]), weights, mixing)
 
     def blocks(self, dtype: DTypeLike) -> Iterator[tuple[slice, Matrix]]:
         mixing = None if self.mixing is None else self.mixing.astype(dtype)
