@@ -28,7 +28,11 @@ from robfed_common.arrays import Vector
 Outcomes = Mapping[str, Outcome]
 
 MEASURES = {"grad_norm_sq": "‖∇h‖²", "violation": "violation"}
-_SCORES = {"accuracy": "test accuracy", "noise_auc": "wrong labels, AUC"}
+_SCORES = {
+    "accuracy": "test accuracy",
+    "noise_auc": "wrong labels, AUC",
+    "noise_f1": "wrong labels, F1",
+}
 _CALM = {"plain mean": "no attackers, plain mean", "no attack": "no attackers"}
 
 
@@ -97,10 +101,11 @@ def _paragraphs(scale: plan.Scale) -> list[str]:
         f"mislabelled. Learned regularisation has {scale.messages:,} training messages, hashed to "
         f"{scale.hash_features:,} features. Each has as many validation rows again, and each "
         "client draws its class mix from a Dirichlet distribution with concentration 1.",
-        "The rule is the paper's: buckets of 2, then the geometric median. It is sound only while "
-        "most buckets are clean, which 4 or more attackers among 16 can undo. Those runs opt in "
-        "with defense.allow_breakdown, and are marked †. The paper states no attack strengths: IPM "
-        "has ε = 0.1, and ALIE the z of its authors' formula. Both are mild.",
+        "The rule is the paper's: bucketing, then the geometric median. The paper states no bucket "
+        "size or attack strength. Ours are buckets of 2, ε = 0.1 for IPM and, for ALIE, the z of "
+        "its authors' formula; both attacks are then mild. The rule is sound only while most "
+        "buckets are clean, which 4 or more attackers among 16 can undo. Those runs opt in with "
+        "defense.allow_breakdown, and are marked †.",
         "The measures are computed centrally over the honest clients, in round 1 and every "
         f"{scale.measure_every} rounds. Dots are those values. Lines are the running means that "
         "the paper plots, with the rounds in between interpolated. Row weights stay on their "
@@ -146,7 +151,7 @@ def _second_order(outcomes: Outcomes) -> Section:
         for step_size, dashes in zip(plan.OUTER_STEP_SIZES, (":", "-", "--"), strict=True):
             label, outcome = f"{kind}, β = {step_size}", outcomes[f"{kind} {step_size}"]
             if outcome.error:
-                table.append([label, "failed", "", "", ""])
+                table.append([label, "", "", *_scores(outcome)])
                 continue
             result = outcome.result
             rounds, accuracy = _curve(result, "accuracy")
@@ -163,7 +168,8 @@ def _second_order(outcomes: Outcomes) -> Section:
         if rows in baselines:
             for panel in (by_exchanges, by_time):
                 panel.axhline(baselines[rows]["accuracy"], color=colour, linewidth=1, label=rows)
-            table.append([f"central, {rows}", "", "", spread([baselines[rows]["accuracy"]]), ""])
+            scores = (spread([baselines[rows].get(name)]) for name in _SCORES)
+            table.append([f"central, {rows}", "", "", *scores])
     by_exchanges.set(xlabel="exchanges", ylabel="test accuracy")
     by_time.set(xlabel="CPU seconds, all clients together")
     add_legend(figure, columns=3)
