@@ -56,6 +56,7 @@ class Connection:
         self._settings, self._identity = settings, identity
         self._member, self._inbox = member, inbox
         self._last_contact, self._explained = time.monotonic(), False
+        self._name_free_at = self._last_contact
         self._saw_finish = False
 
     async def attend(self) -> None:
@@ -123,7 +124,9 @@ class Connection:
         where, network = self._settings.coordinator, self._settings.network
         waited, details = time.monotonic() - self._last_contact, printable(details)
         # A stream of ours that a partition cut holds the name until keepalive notices.
-        is_duplicate = code == grpc.StatusCode.ALREADY_EXISTS and waited > 4 * network.keepalive
+        if code != grpc.StatusCode.ALREADY_EXISTS:
+            self._name_free_at = time.monotonic()
+        is_duplicate = min(waited, time.monotonic() - self._name_free_at) > 4 * network.keepalive
         if code in _REFUSALS or is_duplicate:
             if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
                 details += ". Raise network.max_message_mib in every kit."

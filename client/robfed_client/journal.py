@@ -10,7 +10,7 @@ import numpy as np
 
 from robfed_common.arrays import Arrays
 from robfed_common.errors import InputError
-from robfed_common.storage import load_arrays, save_arrays, sync_to_disk
+from robfed_common.storage import load_arrays, save_arrays, sync_to_disk, write_text
 
 FORMAT = 1
 
@@ -91,6 +91,21 @@ class Journal:
 
     def _path(self, exchange: int) -> Path:
         return self._folder / f"{exchange}.npz"
+
+
+def claim_journal(folder: Path, owner: str) -> None:
+    """A run's state is of use only to the member and the rows that began it."""
+    if folder.is_symlink() or folder.parent.is_symlink():
+        raise InputError(f"{folder} is behind a link. Name a folder of your own with --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    mark = folder / "owner"
+    if not mark.exists():
+        write_text(mark, owner)
+    if mark.read_bytes() != owner.encode():
+        raise InputError(
+            f"{folder} belongs to another member or to other rows. Give each member its own --out "
+            "and the rows that began this run, or delete that folder to start its state afresh."
+        )
 
 
 def newest_state(folder: Path) -> Arrays | None:

@@ -75,10 +75,9 @@ class ClientKit:
         )
         return cls(settings, {settings.name: shard})
 
-    def member(self, out: Path, *, write_ahead: bool = True) -> Member:
-        settings = self.settings
-        conduct = self._conduct(out)
-        return Member(conduct, settings.task, settings.seed, out, write_ahead=write_ahead)
+    def member(self, out: Path, *, write_ahead: bool = True, owner: str | None = None) -> Member:
+        task, seed = self.settings.task, self.settings.seed
+        return Member(self._conduct(out), task, seed, out, write_ahead=write_ahead, owner=owner)
 
     def _conduct(self, out: Path) -> Conduct:
         settings, own = self.settings, self.shards.get(self.settings.name)

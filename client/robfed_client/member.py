@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from robfed_client.conduct import Conduct
-from robfed_client.journal import Journal
+from robfed_client.journal import Journal, claim_journal
 from robfed_common.arrays import LARGEST_VALUE, Arrays, is_usable
 from robfed_common.bfloat16 import is_narrow, narrowed, widened
 from robfed_common.config.tasks import Task
@@ -42,9 +42,16 @@ class Member:
     """Checks what it is asked, and keeps the private state. `conduct` says what it answers."""
 
     def __init__(
-        self, conduct: Conduct, task: Task, seed: int, folder: Path, *, write_ahead: bool = True
+        self,
+        conduct: Conduct,
+        task: Task,
+        seed: int,
+        folder: Path,
+        *,
+        write_ahead: bool = True,
+        owner: str | None = None,
     ) -> None:
-        self.task, self._conduct = task, conduct
+        self.task, self._conduct, self._owner = task, conduct, owner
         self._seed, self._folder, self._write_ahead = seed, folder, write_ahead
         self._terms: Terms | None = None
         self._last: tuple[Call, Reply] | None = None
@@ -59,11 +66,10 @@ class Member:
         if self._runs > MAX_RUNS:
             raise ProtocolError(f"the terms of over {MAX_RUNS} different runs")
         terms = Terms.of(briefing, self.task, self._seed)
-        self._journal = Journal(
-            journal_folder(self._folder, briefing.run),
-            self._conduct.prepare(terms),
-            write_ahead=self._write_ahead,
-        )
+        folder, initial = journal_folder(self._folder, briefing.run), self._conduct.prepare(terms)
+        if self._owner is not None:
+            claim_journal(folder, self._owner)
+        self._journal = Journal(folder, initial, write_ahead=self._write_ahead)
         self._terms, self._last, self._is_new = terms, None, True
 
     def reply(self, call: Call) -> Reply:

@@ -18,7 +18,8 @@ UNFINISHED = ".partial"
 def replacing(path: Path, *, sync: bool = True) -> Iterator[IO[bytes]]:
     """Writes beside `path`, then renames. With `sync`, the content also outlasts a power cut."""
     draft = path.with_name(path.name + UNFINISHED)
-    with draft.open("wb") as file:
+    draft.unlink(missing_ok=True)  # in a kit from elsewhere, it could be a link to any file
+    with draft.open("xb") as file:
         yield file
     if sync:
         sync_to_disk(draft)

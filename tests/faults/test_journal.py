@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
-from robfed_client.journal import MAX_STATES, Journal
+from robfed_client.journal import MAX_STATES, Journal, claim_journal
+from robfed_client.shard import Shard
+from robfed_common.data.records import Categorical, Records
 from robfed_common.errors import InputError
 from robfed_common.storage import save_arrays
 
@@ -51,3 +53,23 @@ def test_a_state_of_a_later_release_is_refused_and_later_ones_are_kept(tmp_path)
     with pytest.raises(InputError, match="has format 2"):
         opened(tmp_path).before(3)
     assert (tmp_path / "3.npz").exists()
+
+
+def test_a_runs_state_is_kept_for_the_member_and_rows_that_began_it(tmp_path):
+    rows = Records(np.eye(3) * [1, 2, 3], Categorical(np.zeros(3, int), ("a",)), np.arange(3), "")
+    first, reordered = Shard(rows).digest(), Shard(rows.take(np.array([2, 1, 0]))).digest()
+    for _ in range(2):
+        claim_journal(tmp_path / "run", f"north {first}")
+    for owner in (f"south {first}", f"north {reordered}"):
+        with pytest.raises(InputError, match="another member or to other rows"):
+            claim_journal(tmp_path / "run", owner)
+
+
+def test_links_in_a_kit_are_not_written_through(tmp_path):
+    (tmp_path / "precious").write_text("mine")
+    (tmp_path / "1.npz.partial").symlink_to(tmp_path / "precious")
+    Journal(tmp_path, {}, write_ahead=True).record(1, {"outer": np.ones(2)})
+    assert (tmp_path / "precious").read_text() == "mine"
+    (tmp_path / "state").symlink_to(tmp_path)
+    with pytest.raises(InputError, match="behind a link"):
+        claim_journal(tmp_path / "state" / "run", "north")

@@ -68,7 +68,8 @@ def open_kit(
 
 def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
     """Returns when the run has finished. `out` gets the private state and this site's results."""
-    settings, member = kit.settings, kit.member(out)
+    settings, digests = kit.settings, (shard.digest() for shard in kit.shards.values())
+    member = kit.member(out, owner=" ".join([settings.name, *digests]))
     out.mkdir(parents=True, exist_ok=True)
     if (out / "run.json").exists() or not os.access(out, os.W_OK):
         raise InputError(f"{out} is read-only, or is a coordinator's. Name another with --out.")

@@ -57,10 +57,13 @@ def _check_code(config: Config) -> None:
     named = [gang.function for gang in config.clients.byzantine if gang.function]
     named += [config.task.factory] if isinstance(config.task, Custom) else []
     named += [config.defense.rule.function] if isinstance(config.defense.rule, CustomRule) else []
-    for function in named:
-        module = function.rpartition(":")[0]
-        if module.endswith(".py") and not Path(module).is_file():
-            raise InputError(f"Cannot copy {module} into the kits: there is no such file.")
+    modules = (function.rpartition(":")[0] for function in named)
+    by_name: dict[str, Path] = {}
+    for file in (Path(module) for module in modules if module.endswith(".py")):
+        if not file.is_file():
+            raise InputError(f"Cannot copy {file} into the kits: there is no such file.")
+        if (other := by_name.setdefault(file.name, file)) != file:
+            raise InputError(f"{file} and {other} would have one name in a kit. Rename one.")
 
 
 def _deployable(config: Config, port: int | None) -> Config:

@@ -1,9 +1,10 @@
 """All the rows of an experiment, and the truth about their labels."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,22 +37,20 @@ class World:
         held_out = [shard.held_out for shard in self.shards.values() if shard.held_out]
         return self.test or (Records.concatenate(held_out) if held_out else None)
 
+    def without(self, names: Collection[str]) -> Self:
+        shards = {name: shard for name, shard in self.shards.items() if name not in names}
+        planted = {name: wrong for name, wrong in self.planted.items() if name not in names}
+        return replace(self, shards=shards, planted=planted)
+
     def label_column(self) -> str | None:
         names = {shard.train.label_column for shard in self.shards.values()}
         return names.pop() if len(names) == 1 else None
 
     def digest(self) -> str:
         """Changes when the rows do, so that a run is not resumed on other data."""
-        digest = hashlib.sha256()
         own = [Shard(records) for records in (self.test, self.reference) if records]
-        for shard in (*self.shards.values(), *own):
-            digest.update(repr(shard.describe()).encode())
-            features = shard.train.features
-            if not isinstance(features, dict):
-                digest.update(features.sum(axis=1).tobytes())
-            if shard.train.labels is not None:  # corrected labels may leave the counts as they were
-                digest.update(shard.train.labels.codes.tobytes())
-        return digest.hexdigest()
+        digests = "".join(shard.digest() for shard in (*self.shards.values(), *own))
+        return hashlib.sha256(digests.encode()).hexdigest()
 
 
 def build_world(config: Config, cast: Cast) -> World:

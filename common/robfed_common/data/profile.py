@@ -79,7 +79,7 @@ def describe(
 def is_identifier(column: Categorical) -> bool:
     """Whether nearly every row has a value of its own, as with names or record numbers."""
     counts = column.counts()
-    return bool(np.count_nonzero(counts) >= max(30, 0.9 * counts.sum()))
+    return bool(np.count_nonzero(counts) >= max(10, 0.9 * counts.sum()))
 
 
 def _describe_column(name: str, column: Column) -> ColumnProfile:
