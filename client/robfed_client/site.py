@@ -62,7 +62,10 @@ class Site:
         sizes = request.reply_sizes(self.terms.dimensions)
         for (part, size), vector in zip(sizes.items(), vectors, strict=True):
             if vector.shape != (size,):
-                raise InputError(f"The problem's {part} has shape {vector.shape}, not ({size},).")
+                raise InputError(
+                    f"The problem's {part} has shape {vector.shape}, not ({size},). "
+                    "Every gradient must be flat; robfed.check_gradients finds the one that is not."
+                )
         return vectors, state
 
     def _compute(self, request: messages.Request, state: Arrays) -> Outcome:
@@ -143,7 +146,11 @@ class Site:
         upper = self._upper(outer, request.model)
         at_model = self.terms.problem.lower(outer, request.model, self.train)
         at_proxy = self.terms.problem.lower(outer, request.proxy, self.train)
-        gap = outer_gradient(at_model, outer) - outer_gradient(at_proxy, outer)
+        if (slope := at_model.outer_gradient) is None:
+            raise InputError(
+                "The problem's `lower` gives no outer_gradient, so x cannot be learned."
+            )
+        gap = slope - outer_gradient(at_proxy, outer)
         in_outer = outer_gradient(upper, outer) + request.penalty * gap
         if not isinstance(request, messages.JointGradients):
             in_model = upper.model_gradient + request.penalty * at_model.model_gradient

@@ -88,6 +88,8 @@ class Model:
                 f"{records.origin}, row {records.numbers[finite.argmin()]}: the model gives no "
                 "finite answer. Look for a number that is far too large."
             )
+        if np.min(probabilities, initial=0) < 0 or np.max(probabilities, initial=0) > 1 + 1e-4:
+            raise InputError("The problem's `predict` must return probabilities, not scores.")
         return np.asarray(probabilities)
 
     @cached_property

@@ -23,6 +23,8 @@ def admit_answer(reply: object, sizes: dict[Part, int], dtype: np.dtype) -> Part
             return Rejected(f"sent a {part} that is not finite")
         if part in NON_NEGATIVE and vector.min() < 0:
             return Rejected(f"sent a negative {part}")
+        if part == "tally" and (vector != vector.round()).any():
+            return Rejected("sent counts that are not whole numbers")
     return dict(zip(sizes, reply.vectors, strict=True))
 
 

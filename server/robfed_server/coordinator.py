@@ -222,6 +222,7 @@ class Coordinator:
             "seconds": seconds,
             "algorithm": self._algorithm.settings.kind,
             "defense": self._defense_name(),
+            "budget_left": self.ledger.budget,
             "metrics": dict(self.metrics),
             "test_rows": None if self._test is None else len(self._test),
             "tested_by_clients": self._test is None and self._kit.settings.ask_clients,

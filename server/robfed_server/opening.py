@@ -1,11 +1,13 @@
 """The first exchange of a run: clients describe their data, and the terms are agreed."""
 
+from heapq import nlargest
 from itertools import accumulate
 
 from robfed_common.config.tasks import MAX_MODEL_SIZE, CleanLabels
 from robfed_common.data.profile import Profile, describe
 from robfed_common.errors import InputError
 from robfed_common.messages import Briefing, Slot
+from robfed_common.text import printable
 from robfed_server.agreement import agree
 from robfed_server.cohort import Cohort
 from robfed_server.kit import CoordinatorKit
@@ -27,9 +29,18 @@ def negotiate(
     agreement = agree(profiles, plan.data, budget, reference)
     shares_rows = isinstance(plan.task, CleanLabels) and plan.task.outer == "shared"
     boasts = _boasts(profiles, budget) if shares_rows else {}
-    for name, reason in (boasts | dict(agreement.misfits)).items():
+    misfits = boasts | dict(agreement.misfits)
+    for name, reason in misfits.items():
         ledger.set_aside(name, reason)
         del profiles[name]
+    left = len(ledger.heard(list(ledger.standings)))
+    needed = plan.defense.clients_needed(ledger.budget, has_reference=reference is not None)
+    if misfits and left < needed:
+        name, reason = min(misfits.items())
+        raise InputError(
+            f"The data of {name} does not fit: {printable(reason)}. That leaves {left} clients, "
+            f"and the defence needs {needed}. Mend it, or lower defense.max_byzantine."
+        )
     for name, profile in profiles.items():
         ledger.enter(name, profile, len(agreement.schema.classes))
 
@@ -43,9 +54,7 @@ def negotiate(
 
 
 def _boasts(profiles: dict[str, Profile], max_byzantine: int) -> dict[str, str]:
-    sure = sorted(profile.rows for profile in profiles.values())[
-        -min(max_byzantine + 1, len(profiles))
-    ]
+    sure = min(nlargest(max_byzantine + 1, (profile.rows for profile in profiles.values())))
     return {
         name: f"claims {profile.rows:,} rows, over {LARGEST_CLAIM} times the others' {sure:,}"
         for name, profile in profiles.items()

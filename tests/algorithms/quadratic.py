@@ -24,3 +24,8 @@ class Quadratic(robfed.Problem):
 
     def upper(self, x, y, validation):
         return robfed.Value(((y - GOAL) @ (y - GOAL) + RHO * x @ x) / 2, y - GOAL, RHO * x)
+
+
+class Forgetful(Quadratic):
+    def lower(self, x, y, train):
+        return robfed.Value(*super().lower(x, y, train)[:2])

@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import robfed
 from algorithms.quadratic import BEST_OUTER
 from small import gang, run, statuses
 
@@ -61,3 +62,8 @@ def test_row_weights_survive_a_median_only_when_they_are_private(tmp_path):
 def test_it_does_not_stop_before_a_late_refit(tmp_path):
     late = 'algorithm={kind="single-loop", refit_after=90, tolerance=1.0}'
     assert run(tmp_path, *CLEANING, "clients.count=1", late).summary["rounds"] == 110
+
+
+def test_a_forgotten_outer_gradient_is_named(tmp_path):
+    with pytest.raises(robfed.InputError, match="gives no outer_gradient"):
+        run(tmp_path, QUADRATIC[0].replace(":Quadratic", ":Forgetful"), *QUADRATIC[1:])

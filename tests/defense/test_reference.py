@@ -12,7 +12,7 @@ MAJORITY = ("data.reference=60", "defense.max_byzantine=5", "data.partition=diri
 def test_reference_rows_outlast_a_hostile_majority(tmp_path, attack):
     result = run(tmp_path, *MAJORITY, gang(5, attack))
     assert result.metrics["accuracy"] > 0.88
-    assert "excluded" not in statuses(result, hostile=False)
+    assert statuses(result, hostile=False) == {"ok"}
 
 
 @pytest.mark.parametrize("task", ["clean-labels", "learn-regularization"])

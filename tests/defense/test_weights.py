@@ -64,9 +64,9 @@ def test_a_boast_cannot_swell_a_shared_x_and_does_not_spend_the_budget(tmp_path)
     assert np.ptp(list(shares.values())) > 0.02  # the plain mean would make them all but equal
 
 
-@pytest.mark.parametrize("reference", ["", "40"])
-def test_under_the_default_a_boast_gains_nothing_among_equal_sites(tmp_path, reference):
-    settings = "data.train=420", f"data.reference={reference}", "rounds=3"
+@pytest.mark.parametrize("defence", ["defense.rule=", "defense.rule=median", "data.reference=40"])
+def test_a_boast_gains_nothing_among_equal_sites(tmp_path, defence):
+    settings = "data.train=420", defence, "rounds=3"
     modest = run(tmp_path / "a", *settings, gang(1, "label-flip"))
     boastful = run(tmp_path / "b", *settings, gang(1, "label-flip", "claimed_rows=100000"))
     np.testing.assert_array_equal(boastful.model.parameters, modest.model.parameters)

@@ -27,6 +27,7 @@ from small import BASE, gang, run
         (gang(8, "ipm"), "no honest one"),
         (gang(1, "imp"), "attack cannot be 'imp'"),
         ("clients.byzantine.3.count=1", "Lists are numbered|clients.byzantine"),
+        ('clients={sites=[{name="a", file="a.csv", validation="a.csv"}]}', "another file"),
         ("rounds", "KEY=VALUE"),
         ("data.train=100000", "more than the 1,438 that digits has"),
         ("data.source=absent.csv", "no file .*absent.csv"),

@@ -56,6 +56,7 @@ class Summary(_Stored):
     warnings: list[str] = []
     label_column: str | None = None
     test_rows: int | None = None
+    budget_left: int = 0
     tested_by_clients: bool = False
 
 
@@ -117,9 +118,7 @@ class Run:
     @property
     def trimmed(self) -> int:
         """How many of the best sites' scores were left out at the end, and as many of the worst."""
-        if not self.summary.tested_by_clients:
-            return 0
-        return max(self.max_byzantine - len(self.clients_that_are("excluded")), 0)
+        return self.summary.budget_left if self.summary.tested_by_clients else 0
 
     def clients_that_are(self, status: str) -> list[Client]:
         return [client for client in self.summary.clients if client.status == status]

@@ -53,6 +53,8 @@ class Examiner(Observer):
         for client in summary["clients"]:
             gang = attacks.get(client["name"])
             client["attack"] = gang and gang.attack
+        # The model may be unable to read the rows of a site that did not fit the schema.
+        self._world = self._world.without([c["name"] for c in summary["clients"] if not c["rows"]])
         summary["label_column"] = self._world.label_column()
         summary["test_rows"] = len(self._world.test_rows() or ())
         if summary["status"] != "finished":

@@ -59,6 +59,8 @@ class Attacker:
                 vector = self._attack.forge(view) if strikes else self._cover(view)
                 if part in NON_NEGATIVE:
                     vector = np.maximum(vector, 0)  # as far as it can go and not be caught at once
+                if part == "tally":
+                    vector = vector.round()
                 vectors.append(vector.astype(dimensions.dtype, copy=False))
         return Answer(tuple(vectors)), replay.state
 

@@ -55,6 +55,12 @@ class Site(Settings):
     file: FilePath
     validation: FilePath | None = None
 
+    @model_validator(mode="after")
+    def _check_files(self) -> Self:
+        if self.validation == self.file:
+            raise ValueError("`validation` must be another file, with labels known to be right")
+        return self
+
 
 class Clients(Settings):
     count: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = None

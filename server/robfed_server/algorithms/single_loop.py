@@ -79,7 +79,9 @@ class SingleLoop(Algorithm[algorithms.SingleLoop, SingleLoopState]):
         proxy = self._advance(state.proxy, replies, "proxy-gradient", state.scales)
         if not len(state.outer):
             return replies, replace(state, proxy=proxy)
-        gradient = self.aggregate(replies, "outer-gradient")
+        # Each row's weight has a gradient at one client alone, and a trim would lose it.
+        combine = self.aggregate if self.terms.briefing.slots else self.aggregate.for_adam
+        gradient = combine(replies, "outer-gradient")
         direction, first, second = adam(
             gradient, state.first_moment, state.second_moment, state.rounds + 1
         )

@@ -63,10 +63,17 @@ class Aggregator:
         self._note(replies, part, combined)
         return combined.vector
 
-    def figures(self, replies: Replies) -> Vector:
+    def for_adam(self, replies: Replies, part: Part) -> Vector:
+        """Adam would blow a lie up to full size in any coordinate where the truth is near zero.
+
+        So the default keeps each coordinate within the honest clients' range.
+        """
+        return self(replies, part) if self._settings.rule else self.figures(replies, part)
+
+    def figures(self, replies: Replies, part: Part | None = None) -> Vector:
         """For a few numbers that steer the run: each lies within the honest clients' range."""
         # The mean heeds even the steepest site, so its step sizes must too.
-        (part,), budget = replies.parts, 0 if self.is_exact else self._ledger.budget
+        part, budget = part or replies.parts[0], 0 if self.is_exact else self._ledger.budget
         if self._is_outvoted(replies):
             return replies.own(part)
         pipeline, random = Pipeline(rule=TrimmedMean()), generator(self._seed)
@@ -134,9 +141,9 @@ class Aggregator:
             standings = self._ledger.standings
             self._weights = client_weights(standings, self._settings, self._max_byzantine)
         weights = np.array([self._weights[name] for name in replies.by_client])
-        if self._settings.rule is not None:
+        if self.is_exact:
             return weights
-        # The default believes no claim above one that some honest client must reach.
+        # No claim is believed above one that some honest client must reach.
         return weights.clip(max=np.sort(weights)[::-1][: self._ledger.budget + 1].min())
 
     def _note(self, replies: Replies, part: Part, combined: Combined) -> None:
@@ -146,5 +153,5 @@ class Aggregator:
         if not self._watched:
             standings = [self._ledger.standings[name] for name in replies.by_client]
             distrusted = [any(t.is_lost(n) for t in self._trust.values()) for n in replies.names]
-            watch(standings, replies.vectors(part), distrusted)
+            watch(standings, replies.vectors(part), distrusted, vote=not self._is_outvoted(replies))
             self._watched = True

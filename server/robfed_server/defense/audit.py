@@ -124,8 +124,8 @@ def _broken_convexity(
     exchanges = sorted({then.exchange, now.exchange})
     return Proof(
         f"provably lied: no convex loss has its gradients of exchange "
-        f"{' and '.join(map(str, exchanges))} (the slope rose by {rise:.3g}, "
-        f"and must by {required:.3g})",
+        f"{' and '.join(map(str, exchanges))} (the slope changed by {rise:.3g}, "
+        f"and must rise by at least {required:.3g})",
         {"exchanges": exchanges, "rise": rise, "required": required, "allowance": allowance},
         {
             "points": np.stack([then.point, now.point]),

@@ -18,9 +18,16 @@ MEMORY = 0.8  # of a sign, from one round to the next
 
 
 def watch(
-    standings: Sequence[Standing], vectors: Sequence[Vector], distrusted: Sequence[bool]
+    standings: Sequence[Standing],
+    vectors: Sequence[Vector],
+    distrusted: Sequence[bool],
+    *,
+    vote: bool,
 ) -> None:
-    """Notes one round's signs. `distrusted` is the reference rows' verdict on each client."""
+    """Notes one round's signs. `distrusted` is the reference rows' verdict on each client.
+
+    Without `vote`, liars may be the majority, and lying far from most clients is no sign.
+    """
     sampled = _sampled(len(vectors[0]))
     sample = np.array([vector[sampled] for vector in vectors], float)
     offsets = sample - trimmed_column_means(sample.copy(), (len(sample) - 1) // 2)
@@ -28,7 +35,7 @@ def watch(
     limit, prints = FAR * median(distances), [row.tobytes() for row in sample]
     copies = Counter(prints)
     signs = {
-        "its replies lie far from the others'": [distance > limit for distance in distances],
+        "its replies lie far from the others'": [vote and gap > limit for gap in distances],
         "its replies equal another client's": [
             copies[each] > 1 and row.any() for each, row in zip(prints, sample, strict=True)
         ],
