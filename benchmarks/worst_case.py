@@ -17,7 +17,7 @@ from statistics import mean, stdev
 from typing import get_args
 
 from robfed.configuration import load_config
-from robfed.research.runner import run_all
+from robfed.research.runner import Outcome, run_all
 from robfed_common.config.clients import AttackName
 
 SEEDS = (0, 1, 2)
@@ -136,7 +136,7 @@ class Bench:
     def accuracies(
         self, arena: Arena, trials: dict[str, Settings], seeds: Sequence[int]
     ) -> dict[str, list[float]]:
-        """A run that fails scores 0."""
+        """A run that an attack brings down scores 0."""
         configs = {
             f"{name} {seed}": load_config(
                 arena.example, [*QUIET, *arena.settings, *settings, f"seed={seed}"]
@@ -144,7 +144,7 @@ class Bench:
             for (name, settings), seed in product(trials.items(), seeds)
         }
         scores = {
-            name: 0.0 if outcome.error else outcome.result.metrics["accuracy"] or 0.0
+            name: _accuracy(outcome)
             for name, outcome in run_all(configs, self.out, jobs=self.jobs).items()
         }
         return {name: [scores[f"{name} {seed}"] for seed in seeds] for name in trials}
@@ -165,6 +165,14 @@ class Bench:
         yield "| --- | --- | --- | --- |"
         for defence in arena.defences:
             yield f"| {defence} | {self.verdict(arena, defence)} |"
+
+
+def _accuracy(outcome: Outcome) -> float:
+    if outcome.error is None:
+        return outcome.result.metrics["accuracy"] or 0.0
+    if (outcome.folder / "summary.json").exists() and outcome.result.summary["status"] == "failed":
+        return 0.0
+    raise SystemExit(outcome.error)
 
 
 def main() -> None:

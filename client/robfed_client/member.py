@@ -93,7 +93,7 @@ class Member:
         self._journal.flush(exchange)
 
     def private_state(self) -> Arrays:
-        return self._journal.before(sys.maxsize)
+        return {} if self._terms is None else self._journal.before(sys.maxsize)
 
     def outcome(self) -> tuple[Terms, Finish] | None:
         """The final model and what it means, if that was the last thing sent."""

@@ -19,6 +19,7 @@ class LocalClient(Protocol):
 class MemoryTransport:
     def __init__(self, clients: Mapping[str, LocalClient]) -> None:
         self._clients = clients
+        self._unbriefed: dict[str, Briefing] = {}
 
     def members(self) -> Collection[str]:
         return self._clients.keys()
@@ -27,13 +28,15 @@ class MemoryTransport:
         pass
 
     def brief(self, briefing: Briefing) -> None:
-        for client in self._clients.values():
-            client.brief(briefing)
+        """As over gRPC, a client hears it with its next request, so an excluded one never does."""
+        self._unbriefed = dict.fromkeys(self._clients, briefing)
 
     def exchange(self, call: Call, summons: Summons) -> Mapping[str, object]:
         replies = {}
         for name in summons.names:
             client = self._clients[name]
+            if briefing := self._unbriefed.pop(name, None):
+                client.brief(briefing)
             try:
                 if client.delay(call) < math.inf:
                     replies[name] = client.reply(call)
@@ -42,5 +45,5 @@ class MemoryTransport:
         return replies
 
     def secure(self, exchange: int) -> None:
-        for client in self._clients.values():
-            client.flush(exchange)
+        for name in self._clients.keys() - self._unbriefed:
+            self._clients[name].flush(exchange)
