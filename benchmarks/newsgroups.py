@@ -31,10 +31,10 @@ def accuracies(train: Records, l2: float | Vector, *scored: Records) -> list[flo
     scales = np.sqrt(typical / l2, dtype=np.float32)
 
     def rows(records: Records) -> tuple[object, Vector]:
-        return (records.features * scales).tocsr(), np.take(
-            records.labels.values, records.labels.codes
-        )
+        features = records.features * scales
+        return features.tocsr(), np.take(records.labels.values, records.labels.codes)
 
+    # In float32 a few fits stop at rounding error, and scikit-learn warns. Float64 is far slower.
     model = LogisticRegression(C=1 / (typical * len(train)), solver="newton-cg", tol=1e-8)
     model.fit(*rows(train))
     return [float(model.score(*rows(records))) for records in scored]
