@@ -7,6 +7,7 @@ import pytest
 from faults.harness import (
     FEDSGD,
     PATIENCE,
+    AtRound,
     Federation,
     events,
     finish,
@@ -19,6 +20,7 @@ from faults.harness import (
     tiny,
     wait_for,
 )
+from robfed.deployment.console import Console
 from robfed.simulation.cast import Cast
 from robfed.simulation.running import simulate
 from robfed_common.errors import RunError
@@ -62,6 +64,17 @@ def test_a_fault_costs_only_its_client_and_both_transports_agree(tmp_path, fault
         if status != "ok":
             assert attacker(config) in [event["client"] for event in events(out, status)]
     assert learned(federation.out) == learned(memory)
+    assert len(events(federation.out, "joined")) == len(clients)
+
+
+def test_a_readmitted_client_is_not_judged_by_the_rest_of_its_oversize_reply(tmp_path):
+    config = tiny(tmp_path, *FEDSGD, "defense.rule=median", hostile("oversize, after = 3"))
+    federation = Federation(config, tmp_path)
+    console = Console.open(federation.home, None, insecure=False)
+    pardon = AtRound({8: lambda: console.readmit(attacker(config))})
+    finish(federation.serve(observers=[pardon]), *map(federation.join, federation.names))
+    reasons = [event["reason"].partition(":")[0] for event in events(federation.out, "excluded")]
+    assert reasons == 2 * ["sent an oversize reply"]
 
 
 def test_a_local_run_does_not_wait_for_a_client_that_has_crashed_for_good(tmp_path):

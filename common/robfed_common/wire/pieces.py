@@ -18,6 +18,7 @@ LONGEST_WHOLE = 2**22
 PIECE = 2**20
 
 _LONGEST_NOTICE = 16
+_LONGEST_SKIPPED = 2**26
 
 
 def split(frame: bytes) -> Iterator[bytes]:
@@ -52,3 +53,16 @@ async def join(size: int, read: Callable[[], Awaitable[object]]) -> memoryview |
             raise ProtocolError(f"a piece of {len(piece):,} bytes where {len(place):,} were due")
         place[:] = piece
     return frame
+
+
+async def skip(size: int, read: Callable[[], Awaitable[object]]) -> bool:
+    """Reads past a refused frame, if it is not too long. Returns whether the stream can go on.
+
+    A sender that is cut off while it writes never learns how the run ended.
+    """
+    if size > _LONGEST_SKIPPED:
+        return False
+    for _ in range(0, size, PIECE):
+        if not isinstance(await read(), bytes):
+            return False
+    return True

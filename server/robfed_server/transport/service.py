@@ -121,21 +121,26 @@ class Service:
         if frame is grpc.aio.EOF:
             return False
         size = pieces.announced(frame)
+        # Padding around a good answer would cost time and memory in every exchange.
+        if (length := size or len(frame)) > (limit := exchange.reply_limit):
+            reason = f"sent an oversize reply: {length:,} bytes, where {limit:,} may be"
+            self._hand_in(name, exchange, Rejected(reason))
+            return await pieces.skip(size, context.read)
         try:
-            # Padding around a good answer would cost time and memory in every exchange.
-            if (length := size or len(frame)) > (limit := exchange.reply_limit):
-                raise ProtocolError(f"an oversize reply: {length:,} bytes, where {limit:,} may be")
             if size and (frame := await pieces.join(size, context.read)) is None:
                 return False
             is_late = exchange is not self._board.exchange
             reply: object = None if is_late else codec.decode_from_client(frame)
         except ProtocolError as error:
             reply = Rejected(f"sent {error}")
+        self._hand_in(name, exchange, reply)
+        return not (size and isinstance(reply, Rejected))  # pieces may be left unread
+
+    def _hand_in(self, name: str, exchange: Exchange, reply: object) -> None:
         if exchange is self._board.exchange:
             self._board.deliver(name, reply)
         else:
             self._board.note_late_reply(name)
-        return not (size and isinstance(reply, Rejected))  # pieces may be left unread
 
     async def _status(self, _: pb.StatusRequest, context: Context) -> pb.Status:
         member = None if self._gate.is_operator(context) else await self._gate.member(context)
