@@ -44,6 +44,10 @@ def byzfl_rules(rows: np.ndarray, f: int) -> dict[str, Callable[[Any], Any]]:
     median, nnm, bucketing = converged_median(rows), byzfl.NNM(f), byzfl.Bucketing(2)
     after_nnm, after_buckets = converged_median(nnm(rows)), converged_median(bucketing(rows))
     rough = byzfl.GeometricMedian()
+
+    def clipped_filter(x: Any) -> Any:
+        return byzfl.CAF(f)(byzfl.ARC(f)(1 * x))  # ARC overwrites its input
+
     return {
         "mean": byzfl.Average(),
         "median": byzfl.Median(),
@@ -56,7 +60,8 @@ def byzfl_rules(rows: np.ndarray, f: int) -> dict[str, Callable[[Any], Any]]:
         "nnm + geometric-median": lambda x: after_nnm(nnm(x)),
         "nnm + geometric-median, ByzFL at its default 3 steps": lambda x: rough(nnm(x)),
         "bucketing + geometric-median": lambda x: after_buckets(bucketing(x)),
-        "arc + caf": lambda x: byzfl.CAF(f)(byzfl.ARC(f)(1 * x)),  # ARC overwrites its input
+        "arc + caf": clipped_filter,
+        "spectral-trim, beside ByzFL's ARC + CAF": clipped_filter,
     }
 
 
