@@ -1,9 +1,14 @@
 """How a defended round's time and memory grow with the clients, the rows and the model."""
 
+import time
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from benchmarks.speed.bench import Bench, mib, ms, table, times
 from benchmarks.speed.race import CONTENDERS, CPU_HEADINGS, federation, race
+from threadpoolctl import threadpool_limits
+
+import robfed
 
 ROWS_PER_CLIENT = 50
 PROCESSES = 8
@@ -18,6 +23,22 @@ def measure(bench: Bench) -> None:
     _series(bench, "floats", {795 * units + 10: _with_model(units) for units in hidden}, rounds=1)
     largest = {795 * hidden[-1] + 10: [*_with_model(hidden[-1]), "algorithm="]}
     _series(bench, "floats, under the default algorithm", largest, rounds=1)
+    _rules_alone((8,) if bench.quick else (1000, 2000, 4000))
+
+
+def _rules_alone(counts: Sequence[int]) -> None:
+    """Beyond the federations that fit on one machine, the rule is what grows."""
+
+    def clock(rule: str, count: int) -> str:
+        replies = np.random.default_rng(0).standard_normal((count, 7850), np.float32)
+        began = time.perf_counter()
+        robfed.aggregate(replies, rule)
+        return ms(time.perf_counter() - began)
+
+    rules = "spectral-trim", "trimmed-mean"
+    with threadpool_limits(1):
+        rows = [[f"{count:,}", *(clock(rule, count) for rule in rules)] for count in counts]
+    table("A rule alone, on 7,850 floats", ["clients", *rules], rows)
 
 
 def _with_clients(count: int) -> list[str]:
