@@ -51,3 +51,8 @@ def test_the_search_does_at_least_as_much_damage(vectors, operation):
         result = pipeline.combine(np.vstack([honest, forged]), hostile, None).vector
         damage = np.linalg.norm(result - honest.mean(axis=0))
         assert damage >= case["damage"] * (1 - 1e-9), case["input"]
+
+
+def test_the_deviation_of_huge_replies_is_finite():
+    honest = np.array([[1e28], [3e28], [5e28]], np.float32)
+    assert formulas.deviation(honest) == pytest.approx([2e28])

@@ -11,7 +11,9 @@ FALLBACK_Z = 1.5
 
 
 def deviation(honest: Matrix) -> Vector:
-    return np.asarray(honest.std(axis=0, ddof=min(1, len(honest) - 1)))
+    # Squares overflow float32 once an attack has succeeded, and the attacker would betray itself.
+    wide = honest.std(axis=0, ddof=min(1, len(honest) - 1), dtype=np.float64)
+    return np.asarray(wide, honest.dtype)
 
 
 def inner_product_manipulation(honest: Matrix, epsilon: float) -> Vector:
