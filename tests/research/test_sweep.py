@@ -91,7 +91,6 @@ def test_no_worker_outlives_a_sweep(config, tmp_path, how):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
         while not any(path.stat().st_size for path in out.glob("runs/*/metrics.jsonl")):
