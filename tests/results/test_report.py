@@ -185,3 +185,12 @@ def test_a_strip_steps_down_when_a_client_is_dropped():
 
 def test_runs_of_one_name_are_told_apart(tmp_path):
     assert distinct_names([tmp_path / "a/run", tmp_path / "b/run"]) == ["a/run", "b/run"]
+
+
+def test_the_best_baseline_is_one_that_a_user_could_train(edited):
+    scores = {"validation rows only": 0.85, "correctly labelled training rows": 0.99}
+    baselines = {rows: {"accuracy": score} for rows, score in scores.items()}
+    run = Run.load(edited(**SCORED, baselines=baselines), "")
+    [detail] = [finding.detail for finding in findings(run) if "best of them" in finding.detail]
+    assert "scores 0.850" in detail
+    assert "correctly labelled training rows, so those do not count" in detail

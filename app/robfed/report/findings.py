@@ -67,6 +67,8 @@ def _scores(run: Run) -> Iterator[Finding]:
     elif rivals:
         best = max(rivals, key=rivals.__getitem__)
         detail = f"The best of them scores {rivals[best]:.3f}, on {best}."
+        if _ORACLE in summary.baselines:
+            detail += f" Only an experiment knows the {_ORACLE}, so those do not count."
         headline = f"Accuracy is {accuracy:.3f}, and no baseline is a point better."
         yield Finding("good", headline, detail)
     elif summary.status == "finished":
