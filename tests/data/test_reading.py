@@ -166,6 +166,16 @@ def test_what_is_doubtful_is_refused_with_its_place_and_remedy(read, text, setti
         read(text, **settings)
 
 
+@pytest.mark.parametrize(("limit", "size"), [("ROWS", 300), ("CELLS", 600)])
+@pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
+def test_a_long_file_is_refused_before_it_is_parsed(read, monkeypatch, limit, size, ending):
+    monkeypatch.setattr(f"robfed_common.data.reading.table.MAX_{limit}", size)
+    full = "dose,sick\n" + "1,no\n2,yes\n" * 150
+    assert len(read(full.replace("\n", ending)).labels.codes) == 300
+    with pytest.raises(InputError, match=f"limit of {size} {limit.lower()}"):
+        read((full + '"an open quote\n').replace("\n", ending))
+
+
 def test_identifiers_and_dates_are_warned_of(read, caplog):
     rows = [f"{k + 7},p{k},2024-01-0{k % 9 + 1},{k * k % 17},{k % 2}\n" for k in range(40)]
     with caplog.at_level(logging.WARNING, "robfed"):

@@ -45,8 +45,8 @@ def read_table(path: Path, settings: TableSettings, *, schema: Schema | None = N
         elif suffix in _WORKBOOKS:
             table = gather(str(path), workbook_rows(path, settings), settings, schema)
         else:
-            with delimited_rows(path, settings) as (rows, delimiter):
-                table = gather(str(path), rows, settings, schema, delimiter)
+            with delimited_rows(path, settings) as (rows, delimiter, line_counts):
+                table = gather(str(path), rows, settings, schema, delimiter, line_counts)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     return interpret(table, settings, schema)

@@ -29,8 +29,10 @@ _ENCODINGS += ["cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949"]
 
 
 @contextmanager
-def delimited_rows(path: Path, settings: TableSettings) -> Iterator[tuple[Iterator[Row], str]]:
-    """The rows, blank ones included, and the delimiter."""
+def delimited_rows(
+    path: Path, settings: TableSettings
+) -> Iterator[tuple[Iterator[Row], str, Iterator[int]]]:
+    """The rows, blank ones included, the delimiter, and a running count of the lines."""
     encoding = settings.encoding or _encoding(path)
     try:
         with path.open(encoding=encoding) as file:
@@ -42,11 +44,20 @@ def delimited_rows(path: Path, settings: TableSettings) -> Iterator[tuple[Iterat
             padding = re.compile(rf'(?<=") +(?={re.escape(delimiter)}|$)')
             if any(map(padding.search, head)):
                 lines = (padding.sub("", line) for line in lines)
-            yield _split(path, lines, delimiter), delimiter
+            yield _split(path, lines, delimiter), delimiter, _line_counts(path, encoding)
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {encoding} text throughout. Set data.encoding, or save it as UTF-8."
         ) from error
+
+
+def _line_counts(path: Path, encoding: str) -> Iterator[int]:
+    """Far quicker than splitting, so a file that is too long is refused in seconds."""
+    lines = 0
+    with path.open(encoding=encoding) as file:
+        while stretch := file.read(_SAMPLE_BYTES):
+            lines += stretch.count("\n")
+            yield lines
 
 
 def _encoding(path: Path) -> str:

@@ -33,6 +33,7 @@ def gather(
     settings: TableSettings,
     schema: Schema | None,
     delimiter: str | None = None,
+    line_counts: Iterable[int] = (),
 ) -> Table:
     skip = settings.skip_rows or 0
     if skip and schema:  # the setting was meant for the training files
@@ -55,6 +56,10 @@ def gather(
     if 0 < start < len(head) and all(map(_UNIT.fullmatch, map(tidy, head[start][1]))):
         log.warning("%s, row %d is skipped as a row of units.", origin, head[start][0])
         start += 1
+
+    above = head[start - 1][0] if start else skip
+    for lines in line_counts:
+        check_size(origin, lines - above, len(names))
 
     texts = [Text() for _ in names]
     numbers = array("q")
