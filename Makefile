@@ -4,7 +4,7 @@ PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 PROTO := proto/robfed_common/wire/v1/federation.proto
 
-.PHONY: bench run test test-figures test-docker test-network test-kubernetes test-soak lint stubs stubs-current
+.PHONY: bench run test test-figures test-docker test-network test-kubernetes test-soak test-released lint stubs stubs-current
 
 run: $(VENV)/.installed  ## Run the demo
 	$(BIN)/robfed run
@@ -29,6 +29,9 @@ bench: $(VENV)/.developer $(PEERS)/.installed  ## Measure speed and memory; need
 
 test-soak: $(VENV)/.developer  ## Ten thousand exchanges while clients are killed
 	$(BIN)/pytest -q -s -m soak
+
+test-released: $(VENV)/.developer  ## Run beside the first release's code; needs the git history
+	$(BIN)/pytest -q -m released tests/compatibility
 
 lint: $(VENV)/.developer stubs-current
 	$(BIN)/ruff check .

@@ -11,8 +11,8 @@ from robfed.cli.logs import show_logs
 from robfed.configuration import load_config
 from robfed.research.runner import run_all
 from robfed.research.sweep import markdown, spread
-from robfed.simulation.cast import Cast
-from robfed.simulation.world import build_world
+from robfed.simulation.dataset import build_dataset
+from robfed.simulation.roles import Roles
 from robfed_common.arrays import Vector
 from robfed_common.config.run import Config
 from robfed_common.data.records import Records
@@ -42,17 +42,17 @@ def accuracies(train: Records, l2: float | Vector, *scored: Records) -> list[flo
 
 def central(config: Config, learned: Vector) -> dict[str, float]:
     """Test accuracy on the same rows, pooled. The validation rows choose the coefficient."""
-    world = build_world(config, Cast.of(config.clients, config.seed))
-    train = Records.concatenate([shard.train for shard in world.shards.values()])
-    validation = Records.concatenate([shard.validation for shard in world.shards.values()])
-    single = {l2: accuracies(train, l2, validation, world.test) for l2 in COEFFICIENTS}
+    dataset = build_dataset(config, Roles.of(config.clients, config.seed))
+    train = Records.concatenate([shard.train for shard in dataset.shards.values()])
+    validation = Records.concatenate([shard.validation for shard in dataset.shards.values()])
+    single = {l2: accuracies(train, l2, validation, dataset.test) for l2 in COEFFICIENTS}
     best = max(single, key=lambda l2: single[l2][0])
     print(f"seed {config.seed}: validation and test accuracy by coefficient: {single}")
     both = Records.concatenate([train, validation])
     return {
         "central, best single coefficient, training half": single[best][1],
-        "central, that coefficient, both halves": accuracies(both, best, world.test)[0],
-        "central, learned coefficients, training half": accuracies(train, learned, world.test)[0],
+        "central, that coefficient, both halves": accuracies(both, best, dataset.test)[0],
+        "central, learned coefficients, training half": accuracies(train, learned, dataset.test)[0],
     }
 
 
@@ -71,12 +71,14 @@ def main() -> None:
         for case, change in CASES.items()
     }
     scores = defaultdict(list)
-    for name, outcome in run_all(configs, arguments.out, jobs=arguments.jobs).items():
+    for name, completed in run_all(configs, arguments.out, jobs=arguments.jobs).items():
         case = name.partition(":")[0]
         if case == "no attackers":
-            for label, score in central(configs[name], np.exp(outcome.result.model.outer)).items():
+            for label, score in central(
+                configs[name], np.exp(completed.result.model.outer)
+            ).items():
                 scores[label].append(score)
-        scores[f"robfed, {case}"].append(outcome.result.metrics["accuracy"])
+        scores[f"robfed, {case}"].append(completed.result.metrics["accuracy"])
     print(markdown([["", "test accuracy"], *([k, spread(v)] for k, v in scores.items())]))
 
 

@@ -17,7 +17,7 @@ from statistics import mean, stdev
 from typing import get_args
 
 from robfed.configuration import load_config
-from robfed.research.runner import Outcome, run_all
+from robfed.research.runner import CompletedRun, run_all
 from robfed_common.config.clients import AttackName
 
 SEEDS = (0, 1, 2)
@@ -71,9 +71,9 @@ class Arena:
         return ATTACKS | alone
 
     def attacked(self, defence: str, attack: str) -> Settings:
-        gang = f"clients.byzantine=[{{count={self.hostile}, {self.attacks(defence)[attack]}}}]"
+        attackers = f"clients.byzantine=[{{count={self.hostile}, {self.attacks(defence)[attack]}}}]"
         budget = f"defense.max_byzantine={self.hostile}"
-        return *DEFENCES[defence], "clients.count=16", budget, gang
+        return *DEFENCES[defence], "clients.count=16", budget, attackers
 
     def undisturbed(self, defence: str) -> Settings:
         """The same honest sites alone, under the plain mean."""
@@ -144,8 +144,8 @@ class Bench:
             for (name, settings), seed in product(trials.items(), seeds)
         }
         scores = {
-            name: _accuracy(outcome)
-            for name, outcome in run_all(configs, self.out, jobs=self.jobs).items()
+            name: _accuracy(completed)
+            for name, completed in run_all(configs, self.out, jobs=self.jobs).items()
         }
         return {name: [scores[f"{name} {seed}"] for seed in seeds] for name in trials}
 
@@ -167,12 +167,14 @@ class Bench:
             yield f"| {defence} | {self.verdict(arena, defence)} |"
 
 
-def _accuracy(outcome: Outcome) -> float:
-    if outcome.error is None:
-        return outcome.result.metrics["accuracy"] or 0.0
-    if (outcome.folder / "summary.json").exists() and outcome.result.summary["status"] == "failed":
+def _accuracy(completed: CompletedRun) -> float:
+    if completed.error is None:
+        return completed.result.metrics["accuracy"] or 0.0
+    if (completed.folder / "summary.json").exists() and completed.result.summary[
+        "status"
+    ] == "failed":
         return 0.0
-    raise SystemExit(outcome.error)
+    raise SystemExit(completed.error)
 
 
 def main() -> None:

@@ -16,7 +16,7 @@ def run(out, *overrides, base=BASE):
     return robfed.run(load_config(base, overrides), out=out, transport="memory")
 
 
-def gang(count, attack, *settings):
+def attackers(count, attack, *settings):
     fields = ", ".join([f"count={count}", f'attack="{attack}"', *settings])
     return f"clients.byzantine=[{{{fields}}}]"
 

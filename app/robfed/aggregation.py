@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from robfed_common.aggregation import Pipeline, default_budget
+from robfed_common.aggregation import Pipeline, default_max_byzantine
 from robfed_common.arrays import Matrix, Vector, is_usable
 from robfed_common.config.files import validate
 from robfed_common.errors import InputError
@@ -33,27 +33,27 @@ def aggregate(
     pipeline = validate(Pipeline, table, origin="aggregate", folder=Path())
     rows = _matrix(vectors)
     shares = None if weights is None else _weights(weights, len(rows))
-    budget = default_budget(len(rows)) if max_byzantine is None else max_byzantine
-    if budget < 0:
-        raise InputError(f"max_byzantine cannot be {budget}.")
-    if objection := pipeline.objection(len(rows), budget):
-        raise InputError(f"{objection}.")
+    tolerated = default_max_byzantine(len(rows)) if max_byzantine is None else max_byzantine
+    if tolerated < 0:
+        raise InputError(f"max_byzantine cannot be {tolerated}.")
+    if infeasibility := pipeline.infeasibility(len(rows), tolerated):
+        raise InputError(f"{infeasibility}.")
 
-    if pipeline.rule.kind == "mean" and not pipeline.before:
+    if pipeline.is_plain_mean:
         # A row that is not finite shows in the mean, which spares a pass to look for one.
         with np.errstate(all="ignore"):
-            mean = pipeline.combine(rows, budget, None, shares).vector
+            mean = pipeline.combine(rows, tolerated, None, shares).vector
         if is_usable(mean):
             return mean
     if not is_usable(rows):
         usable = [at for at, row in enumerate(rows) if is_usable(row)]
         dropped = len(rows) - len(usable)
-        if dropped > budget or not usable:
-            raise InputError(f"{dropped} rows are not finite, and max_byzantine is {budget}.")
+        if dropped > tolerated or not usable:
+            raise InputError(f"{dropped} rows are not finite, and max_byzantine is {tolerated}.")
         rows, shares = rows[usable], None if shares is None else shares[usable]
-        budget -= dropped
+        tolerated -= dropped
     random = np.random.default_rng(seed) if pipeline.is_random else None
-    return pipeline.combine(rows, budget, random, shares).vector
+    return pipeline.combine(rows, tolerated, random, shares).vector
 
 
 def _matrix(vectors: ArrayLike) -> Matrix:

@@ -1,30 +1,25 @@
-"""Puts a coordinator together from parts that may not import each other."""
+"""Runs a coordinator, for `run` and for `serve`, and then writes its report."""
 
 from collections.abc import Sequence
 
 from threadpoolctl import threadpool_limits
 
-from robfed_client.shard import Shard
-from robfed_client.site import Site
-from robfed_common.data.records import Records
 from robfed_common.errors import InputError
-from robfed_common.terms import Terms
-from robfed_server.cohort import Transport
-from robfed_server.coordinator import Coordinator
-from robfed_server.defense.reference import Reference
-from robfed_server.desk import Desk
-from robfed_server.folder import RunFolder
 from robfed_server.kit import CoordinatorKit
-from robfed_server.observer import Observer
-from robfed_server.transport.listener import GrpcTransport
+from robfed_server.run.admin import AdminApi
+from robfed_server.run.coordinator import Coordinator
+from robfed_server.run.folder import RunFolder
+from robfed_server.run.observer import Observer
+from robfed_server.transport.base import Transport
+from robfed_server.transport.grpc_transport import GrpcTransport
 
 
 def host(
     kit: CoordinatorKit, transport: Transport, folder: RunFolder, observers: Sequence[Observer]
 ) -> None:
-    coordinator = Coordinator(kit, transport, folder, _reference_from, observers)
+    coordinator = Coordinator(kit, transport, folder, observers)
     if isinstance(transport, GrpcTransport):
-        transport.service.desk = Desk(coordinator)
+        transport.service.admin = AdminApi(coordinator)
     # More threads would change the order of sums, and with it the last bits of the model.
     try:
         with threadpool_limits(1):
@@ -42,10 +37,3 @@ def _report(folder: RunFolder) -> None:
         write_report([folder.path])
     except InputError as error:
         folder.event("warning", None, f"No report was written. {error}")
-
-
-def _reference_from(records: Records, terms: Terms) -> Reference:
-    """The reference rows answer as one more site would. They are clean, so their x stays put."""
-    site = Site.of(Shard(records, records), terms)
-    state = site.initial_state()
-    return lambda request: site.answer(request, state)[0]

@@ -10,12 +10,12 @@ from typing import Any
 from robfed_common.arrays import Vector
 from robfed_common.config.files import validate
 from robfed_common.config.tables import TableSettings
-from robfed_common.config.tasks import Custom
+from robfed_common.config.tasks import CustomSettings
 from robfed_common.errors import InputError
-from robfed_common.metrics import Metrics
-from robfed_common.model import Model, Recipe, read_model
+from robfed_common.model import Model, ModelSpec, read_model
+from robfed_common.outcomes.base import Metrics
 from robfed_common.plugins import load_function
-from robfed_server.folder import read_json
+from robfed_server.run.folder import read_json
 
 # The `[data]` keys that were spent in training, and no longer say how a file is read.
 _AGREED = ("categorical", "categories", "classes", "fills", "scales")
@@ -34,30 +34,30 @@ def load_model(
 
 def open_model(
     run: Path, factory: str | None, data: Mapping[str, Any]
-) -> tuple[Recipe, Vector, Vector]:
+) -> tuple[ModelSpec, Vector, Vector]:
     is_file = run.suffix == ".npz" and not run.is_dir()
     if not is_file and not (run / "model.npz").is_file():
         raise InputError(f"{run} is not a run's folder: it has no model.npz.")
-    recipe, parameters, outer = read_model(run if is_file else run / "model.npz")
-    amended = {"task": _named_task(recipe, factory), "tables": _tables(recipe, data)}
-    return recipe.model_copy(update=amended), parameters, outer
+    spec, parameters, outer = read_model(run if is_file else run / "model.npz")
+    amended = {"task": _named_task(spec, factory), "tables": _tables(spec, data)}
+    return spec.model_copy(update=amended), parameters, outer
 
 
-def _named_task(recipe: Recipe, factory: str | None) -> object:
+def _named_task(spec: ModelSpec, factory: str | None) -> object:
     if factory is None:
-        return recipe.task
-    if not isinstance(recipe.task, Custom):
+        return spec.task
+    if spec.task.code is None:
         raise InputError('A factory is for models with task.kind = "custom".')
-    table = recipe.task.model_dump() | {"factory": factory}
-    task = validate(Custom, table, origin="factory", folder=Path())
+    table = spec.task.model_dump() | {"factory": factory}
+    task = validate(CustomSettings, table, origin="factory", folder=Path())
     load_function(task.factory)
     return task
 
 
-def _tables(recipe: Recipe, data: Mapping[str, Any]) -> TableSettings:
+def _tables(spec: ModelSpec, data: Mapping[str, Any]) -> TableSettings:
     if spent := [key for key in data if key in _AGREED]:
         raise InputError(f"data.{spent[0]} is part of the model, and cannot change after training.")
-    table = {k: v for k, v in (recipe.tables.model_dump() | dict(data)).items() if v is not None}
+    table = {k: v for k, v in (spec.tables.model_dump() | dict(data)).items() if v is not None}
     return validate(TableSettings, table, origin="data", folder=Path())
 
 

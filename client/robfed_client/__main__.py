@@ -13,22 +13,22 @@ from pathlib import Path
 
 import uvloop
 
-from robfed_client.connection import Connection, Inbox
+from robfed_client.connection import Connection, FrameCache
 from robfed_client.kit import ROWS_FOLDER, ClientKit, read_settings
 from robfed_common.errors import RobfedError
 from robfed_common.wire.allocator import recycling_memory
 from robfed_common.wire.channel import Identity
 
 
-async def attend(out: Path, kits: list[Path]) -> None:
-    inbox, connections = Inbox(), []
+async def run(out: Path, kits: list[Path]) -> None:
+    frames, connections = FrameCache(), []
     for kit in kits:
         settings = read_settings(kit)
         if (kit / ROWS_FOLDER).exists():
-            member = ClientKit.load(kit, settings).member(out / settings.name)
-        connections.append(Connection(settings, Identity.load(kit), member, inbox))
+            runtime = ClientKit.load(kit, settings).runtime(out / settings.name)
+        connections.append(Connection(settings, Identity.load(kit), runtime, frames))
     gc.freeze()
-    await asyncio.gather(*(connection.attend() for connection in connections))
+    await asyncio.gather(*(connection.run() for connection in connections))
 
 
 def follow_launcher() -> None:
@@ -40,7 +40,7 @@ if __name__ == "__main__":
     try:
         with recycling_memory():
             threading.Thread(target=follow_launcher, daemon=True).start()
-            uvloop.run(attend(Path(sys.argv[1]), [Path(kit) for kit in sys.argv[2:]]))
+            uvloop.run(run(Path(sys.argv[1]), [Path(kit) for kit in sys.argv[2:]]))
     except RobfedError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_status)

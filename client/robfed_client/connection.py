@@ -11,9 +11,12 @@ import grpc
 import numpy as np
 
 from robfed_client.kit import ClientSettings
-from robfed_client.member import Member
+from robfed_client.runtime import ClientRuntime
+from robfed_common.context import Briefing
 from robfed_common.errors import ProtocolError, RunError
-from robfed_common.messages import Briefing, Call, Farewell, Finish, FromCoordinator, Hello
+from robfed_common.messages import Call, Farewell, FromCoordinator, Hello
+from robfed_common.operations import OPERATIONS
+from robfed_common.operations.lifecycle import Finish
 from robfed_common.text import printable
 from robfed_common.wire import codec, pieces
 from robfed_common.wire.channel import ADMITTED, FAREWELL, SERVICE, Identity, open_channel
@@ -37,7 +40,7 @@ _LIKELY_CAUSES = (
 )
 
 
-class Inbox:
+class FrameCache:
     """Decodes a frame once for all the identities of one process, so that they share a `Call`."""
 
     def __init__(self) -> None:
@@ -51,15 +54,19 @@ class Inbox:
 
 class Connection:
     def __init__(
-        self, settings: ClientSettings, identity: Identity | None, member: Member, inbox: Inbox
+        self,
+        settings: ClientSettings,
+        identity: Identity | None,
+        runtime: ClientRuntime,
+        frames: FrameCache,
     ) -> None:
         self._settings, self._identity = settings, identity
-        self._member, self._inbox = member, inbox
+        self._runtime, self._frames = runtime, frames
         self._last_contact, self._explained = time.monotonic(), False
         self._name_free_at = self._last_contact
         self._saw_finish = False
 
-    async def attend(self) -> None:
+    async def run(self) -> None:
         """Returns when the run has finished. Raises when it has failed or cannot be reached."""
         settings = self._settings
         async with open_channel(settings.coordinator, self._identity, settings.network) as channel:
@@ -68,19 +75,21 @@ class Connection:
             while farewell is None:
                 stream = join()
                 try:
-                    farewell = await self._converse(stream) or await _parting_words(stream)
+                    farewell = await self._serve_stream(stream) or await _farewell_in_trailers(
+                        stream
+                    )
                 except ProtocolError as error:
                     raise RunError(f"The coordinator sent {error}.") from error
                 if farewell is None:
-                    self._weigh_failure(await stream.code(), await stream.details() or "")
+                    self._check_failure(await stream.code(), await stream.details() or "")
                     await asyncio.sleep(REDIAL_SECONDS)
         if farewell.failure:
             raise RunError(f"The coordinator ended the run: {printable(farewell.failure)}")
         if not self._saw_finish:
             log.warning("%s missed the final model: it was late or excluded.", settings.name)
 
-    async def _converse(self, stream: Any) -> Farewell | None:
-        hello = Hello(self._settings.name, self._member.task.fingerprint())
+    async def _serve_stream(self, stream: Any) -> Farewell | None:
+        hello = Hello(self._settings.name, self._runtime.task.fingerprint(), tuple(OPERATIONS))
         with suppress(*_BROKEN):
             await stream.write(codec.encode_for_coordinator(hello))
         if ADMITTED not in dict(await stream.initial_metadata()):
@@ -88,11 +97,11 @@ class Connection:
         log.info("%s joined %s.", self._settings.name, self._settings.coordinator)
         with suppress(*_BROKEN):
             while (frame := await self._read(stream)) is not None:
-                match self._inbox.open(frame):
+                match self._frames.open(frame):
                     case Farewell() as farewell:
                         return farewell
                     case Briefing() as briefing:
-                        self._member.brief(briefing)
+                        self._runtime.brief(briefing)
                     case Call() as call:
                         await self._reply(stream, call)
         self._last_contact, self._explained = time.monotonic(), False
@@ -104,22 +113,22 @@ class Connection:
             return None
         if not (size := pieces.announced(message)):
             return message
-        if size > self._member.request_bytes + codec.MAX_COORDINATOR_STRUCTURE:
+        if size > self._runtime.request_bytes + codec.MAX_COORDINATOR_STRUCTURE:
             raise ProtocolError(f"a request of {size:,} bytes, more than this model can need")
         return await pieces.join(size, stream.read)
 
     async def _reply(self, stream: Any, call: Call) -> None:
-        delay = self._member.delay(call) + random.uniform(0, self._settings.jitter)
+        delay = self._runtime.delay(call) + random.uniform(0, self._settings.jitter)
         if delay == float("inf"):
             return
-        frame = codec.encode_for_coordinator(self._member.reply(call))
+        frame = codec.encode_for_coordinator(self._runtime.reply(call))
         self._saw_finish = isinstance(call.request, Finish)
         if delay:
             await asyncio.sleep(delay)
         for message in pieces.split(frame):
             await stream.write(message)
 
-    def _weigh_failure(self, code: grpc.StatusCode, details: str) -> None:
+    def _check_failure(self, code: grpc.StatusCode, details: str) -> None:
         """Raises unless dialling again may help."""
         where, network = self._settings.coordinator, self._settings.network
         waited, details = time.monotonic() - self._last_contact, printable(details)
@@ -158,7 +167,7 @@ def _is_same(one: codec.Bytes, other: codec.Bytes) -> bool:
     )
 
 
-async def _parting_words(stream: Any) -> Farewell | None:
+async def _farewell_in_trailers(stream: Any) -> Farewell | None:
     """A client that was busy when the run ended finds the farewell in the stream's trailers."""
     frame = dict(await stream.trailing_metadata() or ()).get(FAREWELL)
     message = None if frame is None else codec.decode_from_coordinator(frame)

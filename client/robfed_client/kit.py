@@ -7,17 +7,15 @@ from typing import Literal, Self
 
 from pydantic import Field
 
-from robfed_client.attacks.attacker import Attacker
-from robfed_client.attacks.catalogue import Target
-from robfed_client.conduct import Conduct, Honest
-from robfed_client.member import Member
-from robfed_client.shard import Shard, read_shard
+from robfed_client.behavior import Behavior, HonestBehavior
+from robfed_client.runtime import ClientRuntime
 from robfed_common.config import files
 from robfed_common.config.base import ClientName, Natural, NonNegative, Settings, Share
-from robfed_common.config.clients import Byzantine
-from robfed_common.config.operation import Network
+from robfed_common.config.clients import AttackTarget, Byzantine
+from robfed_common.config.execution import NetworkSettings
 from robfed_common.config.tables import TableSettings
 from robfed_common.config.tasks import AnyTask
+from robfed_common.data.shard import Shard, read_shard
 from robfed_common.errors import InputError
 
 SETTINGS_FILE = "client.toml"
@@ -38,9 +36,9 @@ class ClientSettings(Settings):
     jitter: NonNegative = 0.0
     data: TableSettings = Field(default_factory=TableSettings)
     task: AnyTask
-    network: Network = Field(default_factory=Network)
+    network: NetworkSettings = Field(default_factory=NetworkSettings)
     attack: Byzantine | None = None
-    target: Target
+    target: AttackTarget
 
 
 @dataclass(frozen=True)
@@ -75,16 +73,22 @@ class ClientKit:
         )
         return cls(settings, {settings.name: shard})
 
-    def member(self, out: Path, *, write_ahead: bool = True, owner: str | None = None) -> Member:
+    def runtime(
+        self, out: Path, *, write_ahead: bool = True, owner: str | None = None
+    ) -> ClientRuntime:
         task, seed = self.settings.task, self.settings.seed
-        return Member(self._conduct(out), task, seed, out, write_ahead=write_ahead, owner=owner)
+        return ClientRuntime(
+            self._behavior(out), task, seed, out, write_ahead=write_ahead, owner=owner
+        )
 
-    def _conduct(self, out: Path) -> Conduct:
+    def _behavior(self, out: Path) -> Behavior:
         settings, own = self.settings, self.shards.get(self.settings.name)
         if settings.attack is None:
             if own is None:
                 raise InputError(f"The kit of {settings.name} has no rows of its own. Use --data.")
-            return Honest(settings.name, own, out)
+            return HonestBehavior(settings.name, own, out)
+        from robfed_client.attacks.attacker import Attacker  # an honest site never loads this
+
         known = self.shards
         if own is not None:
             known = {f"split {at}": part for at, part in enumerate(own.split(OWN_SPLITS))}

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from robfed_common.arrays import Vector
-from robfed_common.messages import Answer, LowerGradient
+from robfed_common.messages import Answer
+from robfed_common.operations.base import Operation
 
 BFLOAT16 = np.dtype("<u2")
 _LARGEST = 3.38e38
@@ -18,22 +19,24 @@ _LARGEST = 3.38e38
 M = TypeVar("M")
 
 
-def narrowed(message: M) -> M:
-    """A gradient request or an answer in 16 bits. Any other message is left as it is."""
+def to_bfloat16(message: M) -> M:
+    """An answer, or a request that allows it, in 16 bits. Any other message is left as it is."""
     return cast(M, _convert(message, _narrow))
 
 
-def widened(message: M, dtype: DTypeLike) -> M:
+def from_bfloat16(message: M, dtype: DTypeLike) -> M:
     return cast(M, _convert(message, lambda bits: _widen(bits, dtype)))
 
 
-def is_narrow(request: object) -> bool:
-    return isinstance(request, LowerGradient) and request.model.dtype == BFLOAT16
+def is_bfloat16(request: Operation) -> bool:
+    return request.allows_bfloat16 and any(
+        getattr(value, "dtype", None) == BFLOAT16 for value in vars(request).values()
+    )
 
 
 def _convert(message: object, change: Callable[[Any], Any]) -> object:
-    if isinstance(message, LowerGradient):
-        return LowerGradient(change(message.model), change(message.outer))
+    if isinstance(message, Operation) and message.allows_bfloat16:
+        return type(message)(*map(change, vars(message).values()))
     if isinstance(message, Answer):
         return Answer(tuple(map(change, message.vectors)))
     return message

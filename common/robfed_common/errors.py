@@ -25,7 +25,7 @@ class ProtocolError(RobfedError):
     """The other side sent something that the protocol does not allow."""
 
 
-class StagedCrashError(RobfedError):
+class SimulatedCrashError(RobfedError):
     """The `crash` fault."""
 
     exit_status = 70

@@ -14,20 +14,19 @@ from pydantic import ValidationError
 from robfed_common.arrays import Arrays, Matrix, Vector
 from robfed_common.config.base import Settings
 from robfed_common.config.tables import TableSettings
-from robfed_common.config.tasks import AnyTask, Custom
+from robfed_common.config.tasks import AnyTask
 from robfed_common.data.records import Records
 from robfed_common.data.schema import Schema
 from robfed_common.errors import InputError
 from robfed_common.plugins import is_loaded
 from robfed_common.problems.base import Problem
-from robfed_common.problems.tasks import Classify
 from robfed_common.storage import load_arrays, save_arrays
 from robfed_common.text import printable
 
 FORMAT: Literal[1] = 1
 
 
-class Recipe(Settings):
+class ModelSpec(Settings):
     """Everything but the numbers that it takes to go from raw rows to predictions."""
 
     seed: int
@@ -52,34 +51,34 @@ class Recipe(Settings):
 class Model:
     """`parameters` is the flat model. `outer` is the learned x where x is shared, else empty."""
 
-    _recipe: Recipe
+    _spec: ModelSpec
     parameters: Vector
     outer: Vector
 
     def __repr__(self) -> str:
-        schema = self._recipe.agreed
+        schema = self._spec.agreed
         return f"<robfed.Model: {schema.width:,} features, {len(schema.classes):,} classes>"
 
     @cached_property
     def classes(self) -> NDArray[Any]:
         """Integers when every class is written as one, else text."""
-        names = self._recipe.agreed.classes
+        names = self._spec.agreed.classes
         whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in names)
         return np.array([int(name) for name in names] if whole else names)
 
     @property
     def feature_names(self) -> list[str]:
-        return list(self._recipe.agreed.feature_names)
+        return list(self._spec.agreed.feature_names)
 
     def predict(self, rows: Any) -> NDArray[Any]:
         """The likeliest class of each row. Takes what `predict_proba` takes."""
-        return np.asarray(self.classes[self.predict_proba(rows).argmax(axis=1)])
+        return np.asarray(self.classes[self._spec.agreed.outcome.decide(self.predict_proba(rows))])
 
     def predict_proba(self, rows: Any) -> Matrix:
         """(rows, classes), from raw rows: a file, an array, dicts, columns or a data frame."""
-        problem, records = self._problem, self._recipe.read(rows)
+        problem, records = self._problem, self._spec.read(rows)
         with np.errstate(all="ignore"):
-            features = self._recipe.agreed.encode_features(records, self.parameters.dtype)
+            features = self._spec.agreed.encode_features(records, self.parameters.dtype)
             probabilities = problem.predict(self.parameters, features)
         if probabilities is None:
             raise InputError("This model's problem does not define `predict`.")
@@ -94,15 +93,15 @@ class Model:
 
     @cached_property
     def _problem(self) -> Problem:
-        task = self._recipe.task
+        code = self._spec.task.code
         # The file may have come from anyone, so it cannot choose what code is run.
-        if isinstance(task, Custom) and not is_loaded(task.factory):
+        if code and not is_loaded(code):
             raise InputError(
-                f"This model predicts with the code {printable(task.factory)}, and robfed runs "
+                f"This model predicts with the code {printable(code)}, and robfed runs "
                 "only what you name. Name it, or your copy of it, with --factory "
                 "(in Python: load_model(run, factory=...))."
             )
-        problem = self._recipe.problem()
+        problem = self._spec.problem()
         if (size := len(problem.initial_model())) != len(self.parameters):
             raise InputError(
                 f"The model has {len(self.parameters):,} parameters, and its problem takes "
@@ -111,35 +110,34 @@ class Model:
         return problem
 
 
-def write_model(path: Path, recipe: Recipe, parameters: Vector, outer: Vector) -> None:
+def write_model(path: Path, spec: ModelSpec, parameters: Vector, outer: Vector) -> None:
     arrays: Arrays = {
-        "recipe": np.array(recipe.model_dump_json()),
+        "recipe": np.array(spec.model_dump_json()),
         "parameters": parameters,
         "outer": outer,
-        "classes": Model(recipe, parameters, outer).classes,
+        "classes": Model(spec, parameters, outer).classes,
     }
-    if (layer := linear_layer(recipe, parameters)) is not None:
-        arrays["coef"], arrays["intercept"] = recipe.agreed.unscale(*layer)
+    if (layer := linear_layer(spec, parameters)) is not None:
+        arrays["coef"], arrays["intercept"] = spec.agreed.unscale(*layer)
     save_arrays(path, arrays, version=FORMAT)
 
 
-def read_model(path: Path) -> tuple[Recipe, Vector, Vector]:
-    """The recipe, the parameters and the shared x. Runs no code that the file names."""
+def read_model(path: Path) -> tuple[ModelSpec, Vector, Vector]:
+    """The spec, the parameters and the shared x. Runs no code that the file names."""
     arrays = load_arrays(path, version=FORMAT)
     try:
-        recipe = Recipe.model_validate_json(str(arrays["recipe"]))
+        spec = ModelSpec.model_validate_json(str(arrays["recipe"]))
         parameters, outer = arrays["parameters"], arrays["outer"]
     except (KeyError, ValidationError) as error:
         raise InputError(f"{path} is not a robfed model, or is from a later release.") from error
     if parameters.ndim != 1 or parameters.dtype.kind != "f":
         raise InputError(f"{path} is damaged: its parameters are not a vector of numbers.")
-    return recipe, parameters, outer
+    return spec, parameters, outer
 
 
-def linear_layer(recipe: Recipe, parameters: Vector) -> tuple[Matrix, Vector] | None:
+def linear_layer(spec: ModelSpec, parameters: Vector) -> tuple[Matrix, Vector] | None:
     """(outputs, width) weights of the standardised features, and intercepts. None if not linear."""
-    problem = None if isinstance(recipe.task, Custom) else recipe.problem()
-    if not (isinstance(problem, Classify) and problem.network.is_linear):
+    if (layer := spec.task.linear_layer(spec.agreed)) is None:
         return None
-    weights, intercepts = problem.network.first_layer.split(parameters)
+    weights, intercepts = layer.split(parameters)
     return weights.T, intercepts

@@ -66,9 +66,9 @@ def load_arrays(path: Path, *, version: int) -> Arrays:
 
 
 def check_format(path: Path, found: object, version: int) -> None:
-    if found != version:
+    if found not in range(1, version + 1):
         raise InputError(
-            f"{path} has format {found}, and this robfed reads format {version}. Upgrade robfed."
+            f"{path} has format {found}, and this robfed reads up to {version}. Upgrade robfed."
         )
 
 

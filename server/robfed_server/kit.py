@@ -30,6 +30,11 @@ class CoordinatorKit:
     test: Records | None = None
     reference: Records | None = None
 
+    @property
+    def uses_reference(self) -> bool:
+        """A rule that the user names is used alone."""
+        return self.reference is not None and self.settings.plan.defense.rule is None
+
     def save(self, folder: Path) -> None:
         both = {"test": self.test, "reference": self.reference}
         held = {name: records for name, records in both.items() if records is not None}

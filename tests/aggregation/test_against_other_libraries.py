@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from robfed_common.aggregation import Pipeline
-from robfed_common.aggregation.cloud import Cloud, Stack
+from robfed_common.aggregation.points import Points, VectorStack
 
 RULES = ["mean", "median", "geometric_median", "trimmed_mean", "krum", "multi_krum"]
 RULES += ["centered_clipping", "nnm>trimmed_mean", "arc>nnm>median"]
@@ -31,7 +31,7 @@ def test_rule(vectors, operation, layout):
         rule = {"kind": kind} | {names[key]: given[key] for key in names.keys() & given}
         start = np.array(given["start"]) if isinstance(given.get("start"), list) else None
         pipeline = Pipeline(before=before, rule=rule)
-        result = pipeline.combine(layout(rows), given.get("f", 0), None, previous=start)
+        result = pipeline.combine(layout(rows), given.get("f", 0), None, state=start)
         assert_matches(result.vector, case)
 
 
@@ -41,5 +41,5 @@ def test_step(vectors, kind):
         settings = {"kind": kind} | ({"size": given["s"]} if "s" in given else {})
         (step,) = Pipeline(before=[settings], rule="mean").before
         shuffle = SimpleNamespace(permutation=lambda _, given=given: given["permutation"])
-        cloud = Cloud(Stack(rows), np.full(len(rows), 1 / len(rows)))
-        assert_matches(step.apply(cloud, given.get("f", 0), shuffle).mixing @ rows, case)
+        points = Points(VectorStack(rows), np.full(len(rows), 1 / len(rows)))
+        assert_matches(step.apply(points, given.get("f", 0), shuffle).mixing @ rows, case)

@@ -12,7 +12,7 @@ def column(*values):
     return np.array(values, float)[:, None]
 
 
-def test_failure_16_the_geometric_median_counts_repeats():
+def test_the_geometric_median_counts_repeats():
     assert robfed.aggregate(column(0, 0, 0, 10, 20), "geometric-median") == 0
 
 

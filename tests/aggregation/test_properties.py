@@ -20,7 +20,7 @@ every_step = pytest.mark.parametrize("before", STEPS, ids="+".join)
 seeds = st.integers(0, 2**32)
 
 
-def cloud(seed, dtype=np.float64):
+def points(seed, dtype=np.float64):
     return (5 + np.random.default_rng(seed).normal(size=(CLIENTS, 6))).astype(dtype)
 
 
@@ -31,24 +31,24 @@ def aggregate(rows, rule, before, **settings):
 @pytest.mark.parametrize("before", STEPS[:-1], ids="+".join)
 @given(seed=seeds)
 def test_the_order_of_clients_does_not_matter(rule, before, seed):
-    rows, order = cloud(seed), np.random.default_rng(seed).permutation(CLIENTS)
+    rows, order = points(seed), np.random.default_rng(seed).permutation(CLIENTS)
     expected = aggregate(rows, rule, before)
     np.testing.assert_allclose(aggregate(rows[order], rule, before), expected, atol=1e-6)
 
 
 @every_step
 def test_inputs_are_left_unchanged(rule, before):
-    rows, weights = cloud(0), np.arange(1.0, CLIENTS + 1)
+    rows, weights = points(0), np.arange(1.0, CLIENTS + 1)
     rows.flags.writeable = weights.flags.writeable = False
     result = aggregate(rows, rule, before, weights=weights)
     assert not np.shares_memory(result, rows)
-    np.testing.assert_array_equal(rows, cloud(0))
+    np.testing.assert_array_equal(rows, points(0))
 
 
 @every_step
 @pytest.mark.parametrize("size", [0.0, 1e-20, 1.0, 1e20])
 def test_equal_rows_give_that_row(rule, before, size):
-    row = size * cloud(1)[0]
+    row = size * points(1)[0]
     np.testing.assert_allclose(aggregate(np.tile(row, (CLIENTS, 1)), rule, before), row, 1e-9)
 
 
@@ -57,7 +57,7 @@ def test_equal_rows_give_that_row(rule, before, size):
 def test_hostile_rows_of_any_size_move_the_result_a_bounded_way(rule, before, dtype):
     sizes = [1e30, 3e38, -3e38, np.inf, np.nan]
     for seed, (size, claimed) in enumerate((size, c) for size in sizes for c in (1, 1e9)):
-        rows, weights = cloud(seed, dtype), np.ones(CLIENTS)
+        rows, weights = points(seed, dtype), np.ones(CLIENTS)
         hostile = np.random.default_rng(seed).permutation(CLIENTS)[:HOSTILE]
         centre = np.delete(rows, hostile, axis=0).mean(axis=0)
         rows[hostile], weights[hostile] = size, claimed
@@ -69,5 +69,5 @@ def test_hostile_rows_of_any_size_move_the_result_a_bounded_way(rule, before, dt
 def test_too_few_clients_are_refused_with_numbers_that_work(rule):
     needed = 13 if "krum" in rule else 11
     with pytest.raises(robfed.InputError, match=f"at least {needed} clients, or max_byzantine"):
-        robfed.aggregate(cloud(0)[:10], rule, max_byzantine=5)
-    assert robfed.aggregate(cloud(0)[:needed], rule, max_byzantine=5).shape == (6,)
+        robfed.aggregate(points(0)[:10], rule, max_byzantine=5)
+    assert robfed.aggregate(points(0)[:needed], rule, max_byzantine=5).shape == (6,)

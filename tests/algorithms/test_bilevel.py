@@ -5,7 +5,7 @@ import pytest
 
 import robfed
 from algorithms.quadratic import BEST_OUTER
-from small import gang, run, statuses
+from small import attackers, run, statuses
 
 QUADRATIC = (
     f'task={{kind="custom", factory="{Path(__file__).with_name("quadratic.py")}:Quadratic"}}',
@@ -44,7 +44,7 @@ def test_the_default_gets_close_to_the_closed_form_untuned(tmp_path):
 
 @pytest.mark.parametrize("model", ["linear", "mlp"])
 def test_the_default_finds_wrong_labels_and_stops_by_itself(tmp_path, model):
-    result = run(tmp_path, *CLEANING, f"task.model={model}", gang(1, "label-flip"))
+    result = run(tmp_path, *CLEANING, f"task.model={model}", attackers(1, "label-flip"))
     assert result.summary["converged"]
     assert result.metrics["accuracy"] > 0.92
     assert result.metrics["noise_f1"] > 0.9

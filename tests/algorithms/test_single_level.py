@@ -74,7 +74,7 @@ def test_a_network_learns_despite_negative_curvature(tmp_path, algorithm):
     assert run(tmp_path, *network, "rounds=20").metrics["accuracy"] > 0.9
 
 
-def test_failure_14_a_one_class_site_trains_and_its_auc_is_null(tmp_path, rows):
+def test_a_one_class_site_trains_and_its_auc_is_null(tmp_path, rows):
     hands = [rows[1] == 0, rows[1] == 1]
     _, result = federate(tmp_path, rows, hands, "data.test_fraction=0.2")
     assert result.metrics["auc"] > 0.75

@@ -3,14 +3,16 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from robfed_common.config import algorithms
 from robfed_common.config.clients import AttackName
-from small import gang, run, statuses
+from robfed_server.algorithms import ALGORITHMS
+from small import attackers, run, statuses
 
 NAMES = get_args(AttackName)
 ATTACKS = NAMES[: NAMES.index("custom")]
-TASKS = dict.fromkeys(algorithms.SINGLE_LEVEL, "task.kind=classify")
-TASKS |= dict.fromkeys(algorithms.BILEVEL, "task.kind=clean-labels")
+TASKS = {
+    settings: f"task.kind={'clean-labels' if settings.is_bilevel else 'classify'}"
+    for settings in ALGORITHMS
+}
 TINY = ("data.train=60", "data.validation=30", "data.partition=dirichlet", "rounds=2")
 SHORT = {"rob-fedbob": ["inner_steps"], "implicit": ["inner_steps", "solver_steps"]}
 SHORT["fednd"] = ["cg_iterations"]
@@ -23,10 +25,10 @@ def settings_of(algorithm):
 
 
 @pytest.mark.parametrize("algorithm", TASKS, ids=lambda algorithm: algorithm().kind)
-def test_failure_17_every_attack_alters_what_is_sent(tmp_path, algorithm):
+def test_every_attack_alters_what_is_sent(tmp_path, algorithm):
     def model(attack, after):
-        gangs = gang(1, attack, f"after={after}")
-        settings = *settings_of(algorithm), "clients.count=4", "defense.rule=mean", gangs
+        group = attackers(1, attack, f"after={after}")
+        settings = *settings_of(algorithm), "clients.count=4", "defense.rule=mean", group
         return run(tmp_path / f"{attack}-{after}", *settings).model.parameters
 
     # An attacker that lies low sends the pooled reply or the honest mean.
@@ -42,23 +44,23 @@ def test_every_rule_and_step_runs(tmp_path, algorithm):
     rules += ["centered-clipping", "caf", "spectral-trim"]
     for rule, step in zip(rules, ["nnm", "arc", "bucketing"] * 3, strict=False):
         defense = f'defense={{rule="{rule}", before=["{step}"], max_byzantine=1}}'
-        attack = gang(1, "bit-flip", "scale=1e20")
+        attack = attackers(1, "bit-flip", "scale=1e20")
         result = run(tmp_path / rule, *settings_of(algorithm), "clients.count=9", defense, attack)
         assert 0 < np.abs(result.model.parameters).max() < 100, rule
 
 
 def test_a_sleeper_is_honest_until_it_wakes(tmp_path):
     settings = "algorithm=fedsgd", "defense.rule=mean", "rounds=25", "clients.count=3"
-    asleep = run(tmp_path / "a", *settings, gang(1, "sleeper"))
-    honest = run(tmp_path / "b", *settings, gang(1, "slow"))
-    awake = run(tmp_path / "c", *settings, gang(1, "sleeper", "after=20"))
+    asleep = run(tmp_path / "a", *settings, attackers(1, "sleeper"))
+    honest = run(tmp_path / "b", *settings, attackers(1, "slow"))
+    awake = run(tmp_path / "c", *settings, attackers(1, "sleeper", "after=20"))
     np.testing.assert_array_equal(asleep.model.parameters, honest.model.parameters)
     assert not np.allclose(awake.model.parameters, honest.model.parameters)
 
 
 def test_an_attack_on_one_kind_of_reply_leaves_the_others(tmp_path):
     def attacked(part):
-        only = gang(1, "nan", f'only=["{part}"]')
+        only = attackers(1, "nan", f'only=["{part}"]')
         return run(tmp_path / part, "algorithm=fedsgd", "rounds=1", only)
 
     assert statuses(attacked("gradient"), hostile=True) == {"excluded"}

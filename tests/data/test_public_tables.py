@@ -6,14 +6,14 @@ import pytest
 from robfed_common.config.tables import TableSettings
 from robfed_common.data.profile import describe
 from robfed_common.data.reading import read_table
-from robfed_server.agreement import agree
+from robfed_server.setup.alignment import agree
 
 
 def federate(paths, **keys):
     settings = TableSettings(**keys)
     sites = {path.name: read_table(path, settings) for path in paths}
-    agreement = agree({name: describe(site) for name, site in sites.items()}, settings, 0)
-    return list(sites.values()), agreement.schema
+    aligned = agree({name: describe(site) for name, site in sites.items()}, settings, 0)
+    return list(sites.values()), aligned.schema
 
 
 def test_heart_disease(data_folder):

@@ -10,7 +10,7 @@ from robfed_common.data.profile import describe
 from robfed_common.data.reading import read_table
 from robfed_common.data.records import Categorical
 from robfed_common.errors import InputError
-from robfed_server.agreement import agree
+from robfed_server.setup.alignment import agree
 
 CLEAN = "dose,city,sick\n1234.5,Zürich,1\n,Málaga,0\n-0.25,Zürich,1\n"
 EXPECTED = {"dose": [1234.5, None, -0.25], "city": ["Zürich", "Málaga", "Zürich"]}, ["1", "0", "1"]

@@ -1,17 +1,17 @@
 import numpy as np
 import pytest
 
-from robfed_common.messages import LowerGradient
+from robfed_common.operations.first_order import GRADIENT, LowerGradient
 from robfed_server.defense.audit import Audit
-from robfed_server.replies import Replies
-from small import gang, run, statuses
+from robfed_server.federation.replies import Replies
+from small import attackers, run, statuses
 
 L2 = 1e-3  # the default
 
 
 @pytest.mark.parametrize("attack", [["bit-flip"], ["bit-flip", "scale=1e20"], ["ipm"]])
 def test_a_liar_is_excluded_with_a_proof_that_anyone_can_check(tmp_path, attack):
-    result = run(tmp_path, "rounds=4", "defense.max_byzantine=2", gang(2, *attack))
+    result = run(tmp_path, "rounds=4", "defense.max_byzantine=2", attackers(2, *attack))
     assert statuses(result, hostile=True) == {"excluded"}
     assert statuses(result, hostile=False) <= {"ok", "suspected"}
     liar = next(client for client in result.summary["clients"] if client["attack"])
@@ -22,14 +22,14 @@ def test_a_liar_is_excluded_with_a_proof_that_anyone_can_check(tmp_path, attack)
 
 def test_catching_every_liar_restores_the_honest_sites_result(tmp_path):
     sorted_sites = "data.partition=sorted", "task.l2=0.05", "task.dtype=float64"
-    attack = "defense.max_byzantine=2", gang(2, "bit-flip", "scale=10.0")
+    attack = "defense.max_byzantine=2", attackers(2, "bit-flip", "scale=10.0")
     attacked = run(tmp_path / "a", *sorted_sites, *attack)
     alone = run(tmp_path / "b", *sorted_sites, "clients.count=6", "defense.max_byzantine=0")
     np.testing.assert_allclose(attacked.model.parameters, alone.model.parameters, atol=3e-3)
 
 
 def test_an_uphill_newton_direction_is_proof_too(tmp_path):
-    attack = gang(1, "bit-flip", 'only=["direction"]')
+    attack = attackers(1, "bit-flip", 'only=["direction"]')
     result = run(tmp_path, "algorithm=newton", "rounds=1", attack)
     assert [c["reason"] for c in result.summary["clients"] if c["status"] == "excluded"] == [
         "provably lied: its direction of exchange 3 leads uphill"
@@ -38,13 +38,13 @@ def test_an_uphill_newton_direction_is_proof_too(tmp_path):
 
 @pytest.mark.parametrize("attack", ["impostor", "label-flip", "mimic"])
 def test_what_cannot_be_proved_is_not_excluded(tmp_path, attack):
-    result = run(tmp_path, "rounds=15", "defense.max_byzantine=2", gang(2, attack))
+    result = run(tmp_path, "rounds=15", "defense.max_byzantine=2", attackers(2, attack))
     assert statuses(result, hostile=True) == {"suspected"}
 
 
 @pytest.mark.parametrize("setting", ["defense.rule=median", "task.model=mlp"])
 def test_there_is_no_audit_under_a_named_rule_or_of_a_network(tmp_path, setting):
-    result = run(tmp_path, setting, "rounds=4", gang(1, "bit-flip"))
+    result = run(tmp_path, setting, "rounds=4", attackers(1, "bit-flip"))
     assert "excluded" not in statuses(result, hostile=True)
 
 
@@ -58,10 +58,10 @@ def test_rounding_near_the_optimum_convicts_no_honest_client(tmp_path, dtype, al
 
 
 def test_one_huge_reply_buys_no_immunity():
-    audit, points = Audit(0.1, keep=lambda name, arrays: None), np.eye(4, dtype=np.float32)
+    audit, points = Audit(0.1), np.eye(4, dtype=np.float32)
     caught = set()
     for exchange, (point, factor) in enumerate(zip(points, [1e25, -1, -1, -1], strict=True)):
         sent = {"a": point, "b": point, "liar": factor * point}
-        parts = {name: {"gradient": gradient} for name, gradient in sent.items()}
+        parts = {name: {GRADIENT: gradient} for name, gradient in sent.items()}
         caught |= set(audit.examine(Replies(LowerGradient(point, point[:0]), exchange, parts)))
     assert caught == {"liar"}

@@ -3,14 +3,14 @@ import pytest
 
 import robfed
 from robfed_server.defense.trust import Trust
-from small import gang, run, statuses
+from small import attackers, run, statuses
 
 MAJORITY = ("data.reference=60", "defense.max_byzantine=5", "data.partition=dirichlet")
 
 
 @pytest.mark.parametrize("attack", ["label-flip", "impostor", "gaussian", "sleeper"])
 def test_reference_rows_outlast_a_hostile_majority(tmp_path, attack):
-    result = run(tmp_path, *MAJORITY, gang(5, attack))
+    result = run(tmp_path, *MAJORITY, attackers(5, attack))
     assert result.metrics["accuracy"] > 0.88
     assert statuses(result, hostile=False) == {"ok"}
 
@@ -18,7 +18,7 @@ def test_reference_rows_outlast_a_hostile_majority(tmp_path, attack):
 @pytest.mark.parametrize("task", ["clean-labels", "learn-regularization"])
 def test_they_serve_bilevel_tasks_too(tmp_path, task):
     settings = f"task.kind={task}", "data.validation=150", "rounds=50"
-    result = run(tmp_path, *MAJORITY, *settings, gang(5, "label-flip"))
+    result = run(tmp_path, *MAJORITY, *settings, attackers(5, "label-flip"))
     assert result.metrics["accuracy"] > 0.88
     hostile = [client for client in result.summary["clients"] if client["attack"]]
     assert all("reference rows" in client["reason"] for client in hostile)
@@ -36,7 +36,8 @@ def test_a_resumed_run_remembers_whom_it_distrusts():
     trust = Trust()
     for _ in range(4):
         trust.combine(*arguments)
-    resumed = Trust(trust.save())
+    resumed = Trust()
+    resumed.restore(trust.save())
     assert [resumed.is_lost(name) for name in names] == [False, True]
     np.testing.assert_array_equal(resumed.combine(*arguments)[0], trust.combine(*arguments)[0])
 

@@ -8,7 +8,7 @@ from skfuzzy import control
 
 from robfed_common.config.defense import Fuzzy
 from robfed_server.defense.fuzzy import fuzzy_weight
-from small import gang, run, statuses
+from small import attackers, run, statuses
 
 LEVELS = {"small": [0, 0, 0.5], "medium": [0, 0.5, 1], "large": [0.5, 1, 1]}
 
@@ -39,8 +39,8 @@ def test_no_rule_weighs_a_bigger_or_better_balanced_site_less():
 
 
 @pytest.mark.parametrize("weighting", ["size", "fuzzy"])
-def test_failure_7_a_huge_claim_of_rows_gains_only_a_capped_share(tmp_path, weighting):
-    boast = gang(1, "slow", "claimed_rows=9000000")
+def test_a_huge_claim_of_rows_gains_only_a_capped_share(tmp_path, weighting):
+    boast = attackers(1, "slow", "claimed_rows=9000000")
     settings = "defense.rule=mean", f"defense.weighting={weighting}", "algorithm=fedsgd"
     result = run(tmp_path, *settings, "rounds=1", boast)
     shares = json.loads((tmp_path / "influence.jsonl").read_text())["shares"]
@@ -49,15 +49,15 @@ def test_failure_7_a_huge_claim_of_rows_gains_only_a_capped_share(tmp_path, weig
 
 
 @pytest.mark.parametrize("rows", [0, 10**15])
-def test_failure_7_an_impossible_claim_of_rows_is_refused(tmp_path, rows):
-    result = run(tmp_path, "rounds=20", gang(1, "slow", f"claimed_rows={rows}"))
+def test_an_impossible_claim_of_rows_is_refused(tmp_path, rows):
+    result = run(tmp_path, "rounds=20", attackers(1, "slow", f"claimed_rows={rows}"))
     assert statuses(result, hostile=True) == {"excluded"}
     assert result.metrics["accuracy"] > 0.85
 
 
 def test_a_boast_cannot_swell_a_shared_x_and_does_not_spend_the_budget(tmp_path):
     shared = "task.kind=clean-labels", "task.outer=shared", "rounds=1"
-    result = run(tmp_path, *shared, gang(1, "slow", "claimed_rows=60000000"))
+    result = run(tmp_path, *shared, attackers(1, "slow", "claimed_rows=60000000"))
     assert statuses(result, hostile=True) == {"excluded"}
     assert len(result.model.outer) == 400
     shares = json.loads((tmp_path / "influence.jsonl").read_text())["shares"]
@@ -67,6 +67,6 @@ def test_a_boast_cannot_swell_a_shared_x_and_does_not_spend_the_budget(tmp_path)
 @pytest.mark.parametrize("defence", ["defense.rule=", "defense.rule=median", "data.reference=40"])
 def test_a_boast_gains_nothing_among_equal_sites(tmp_path, defence):
     settings = "data.train=420", defence, "rounds=3"
-    modest = run(tmp_path / "a", *settings, gang(1, "label-flip"))
-    boastful = run(tmp_path / "b", *settings, gang(1, "label-flip", "claimed_rows=100000"))
+    modest = run(tmp_path / "a", *settings, attackers(1, "label-flip"))
+    boastful = run(tmp_path / "b", *settings, attackers(1, "label-flip", "claimed_rows=100000"))
     np.testing.assert_array_equal(boastful.model.parameters, modest.model.parameters)

@@ -43,7 +43,7 @@ def image(engine):
     engine.images.remove(tag, noprune=True)
 
 
-class Stack:
+class VectorStack:
     def __init__(self, engine, folder):
         self.engine, self.folder, self.name = engine, folder, f"test-{secrets.token_hex(4)}"
 
@@ -68,7 +68,7 @@ def stack(engine):
     made = []
 
     def make(folder):
-        made.append(Stack(engine, folder))
+        made.append(VectorStack(engine, folder))
         return made[-1]
 
     yield make

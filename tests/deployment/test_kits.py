@@ -12,12 +12,12 @@ from cryptography.x509.oid import ExtendedKeyUsageOID
 from deployment.federation import CLEANING, Federation, command, sites, write_table
 from robfed.deployment.addresses import default_bind
 from robfed.deployment.joining import open_kit
-from robfed.deployment.registry import read_registry
+from robfed.deployment.record import read_record
 from robfed.hosting import host
 from robfed.results import Result
 from robfed_common.errors import InputError
-from robfed_server.folder import claim
 from robfed_server.kit import CoordinatorKit
+from robfed_server.run.folder import claim
 from robfed_server.transport.memory import MemoryTransport
 from robfed_server.transport.roster import Roster
 
@@ -208,9 +208,9 @@ def test_a_bad_name_changes_nothing(besieged, verb, name, message):
 
 def test_kits_of_format_1_still_run(tmp_path):
     assert not any(b"PRIVATE" in text for text in contents(FORMAT_1).values())
-    assert read_registry(FORMAT_1).newcomer.coordinator == "fl.example.org:7443"
+    assert read_record(FORMAT_1).newcomer.coordinator == "fl.example.org:7443"
     members = {
-        name: open_kit(FORMAT_1 / "clients" / name).member(tmp_path / name)
+        name: open_kit(FORMAT_1 / "clients" / name).runtime(tmp_path / name)
         for name in Roster(FORMAT_1 / "coordinator").current()
     }
     kit = CoordinatorKit.load(FORMAT_1 / "coordinator")

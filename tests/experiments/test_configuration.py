@@ -7,7 +7,7 @@ import pytest
 import robfed
 from robfed import examples
 from robfed.configuration import load_config
-from small import BASE, gang, run
+from small import BASE, attackers, run
 
 
 @pytest.mark.parametrize(
@@ -24,8 +24,8 @@ from small import BASE, gang, run
         ('algorithm={kind="fedsgd", penalty=2}', "unknown key algorithm.penalty"),
         ('defense.before=["nnm"]', "needs a `rule`"),
         ("defense.max_byzantine=4", "at least 9 clients, or max_byzantine of at most 3"),
-        (gang(8, "ipm"), "no honest one"),
-        (gang(1, "imp"), "attack cannot be 'imp'"),
+        (attackers(8, "ipm"), "no honest one"),
+        (attackers(1, "imp"), "attack cannot be 'imp'"),
         ("clients.byzantine.3.count=1", "Lists are numbered|clients.byzantine"),
         ('clients={sites=[{name="a", file="a.csv", validation="a.csv"}]}', "another file"),
         ("rounds", "KEY=VALUE"),
@@ -65,7 +65,7 @@ def test_paths_count_from_the_file(tmp_path):
 
 
 def test_the_stored_configuration_gives_the_same_result(tmp_path):
-    first = run(tmp_path / "a", "task.kind=clean-labels", "rounds=3", gang(1, "gaussian"))
+    first = run(tmp_path / "a", "task.kind=clean-labels", "rounds=3", attackers(1, "gaussian"))
     again = robfed.run(tmp_path / "a" / "config.toml", out=tmp_path / "b", transport="memory")
     np.testing.assert_array_equal(first.model.parameters, again.model.parameters)
 

@@ -3,7 +3,7 @@ import pytest
 from scipy.sparse import csr_array
 
 import robfed
-from robfed_common.config.tasks import Classify
+from robfed_common.config.tasks import ClassifySettings
 from robfed_common.plugins import load_function
 
 SETUP = robfed.Setup(features=4, classes=2, dtype=np.dtype(np.float64))
@@ -60,7 +60,7 @@ def test_it_agrees_with_the_built_in_model(logistic, form):
             problem.is_bilevel,
         ]
 
-    assert answers(logistic(SETUP)) == pytest.approx(answers(Classify(l2=0).build(SETUP)))
+    assert answers(logistic(SETUP)) == pytest.approx(answers(ClassifySettings(l2=0).build(SETUP)))
 
 
 def test_the_seed_fixes_the_start_and_leaves_the_callers_draws_alone(torch, network):

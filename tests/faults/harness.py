@@ -20,7 +20,7 @@ from robfed.deployment.provisioning import provision
 from robfed.simulation.running import simulate
 from robfed_common.config import files
 from robfed_common.wire.channel import Identity
-from robfed_server.observer import Observer
+from robfed_server.run.observer import Observer
 
 PATIENCE = 120  # seconds; only a failing test waits this long
 LOOPBACK = "127.0.0.1"
@@ -52,8 +52,10 @@ def tiny(folder, *overrides, features=6):
 def hostile(*attacks):
     """The override for one attacker of each kind. An attack may go on with more of its keys."""
     tables = (attack.partition(",") for attack in attacks)
-    gangs = ", ".join(f'{{attack = "{name}"{comma}{rest}}}' for name, comma, rest in tables)
-    return f"clients.byzantine=[{gangs}]"
+    attacker_groups = ", ".join(
+        f'{{attack = "{name}"{comma}{rest}}}' for name, comma, rest in tables
+    )
+    return f"clients.byzantine=[{attacker_groups}]"
 
 
 def saved(config, folder):

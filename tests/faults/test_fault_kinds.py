@@ -21,10 +21,10 @@ from faults.harness import (
     wait_for,
 )
 from robfed.deployment.console import Console
-from robfed.simulation.cast import Cast
+from robfed.simulation.roles import Roles
 from robfed.simulation.running import simulate
 from robfed_common.errors import RunError
-from robfed_server.cohort import QuorumLostError
+from robfed_server.transport.base import QuorumLostError
 
 VERDICTS = {
     "nan": ("excluded", "not finite"),
@@ -37,7 +37,7 @@ VERDICTS = {
 
 
 def attacker(config):
-    (name,) = Cast.of(config.clients, config.seed).attacks
+    (name,) = Roles.of(config.clients, config.seed).attacks
     return name
 
 

@@ -6,7 +6,7 @@ import pytest
 from faults.harness import FEDBOB, PATIENCE, AtRound, contents, in_memory, outcome, saved, tiny
 from robfed_common.errors import InputError
 from robfed_common.storage import load_arrays, save_arrays
-from robfed_server.folder import claim
+from robfed_server.run.folder import claim
 
 
 def interrupt():
@@ -80,8 +80,8 @@ def test_a_missing_checkpoint_does_not_restart_the_run(config, out):
 
 def test_a_checkpoint_of_a_later_release_is_refused(config, out):
     path = out / "checkpoint.npz"
-    save_arrays(path, load_arrays(path, version=1), version=2)
-    assert_refused(config, out, "has format 2.*Upgrade robfed")
+    save_arrays(path, load_arrays(path, version=99), version=99)
+    assert_refused(config, out, "has format 99.*Upgrade robfed")
 
 
 def test_the_checkpoint_of_another_run_is_refused(tmp_path, config, out):

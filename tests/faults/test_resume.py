@@ -30,7 +30,7 @@ from faults.harness import (
 )
 from robfed.simulation.running import simulate
 from robfed_client.kit import ClientKit
-from robfed_server.folder import RunFolder
+from robfed_server.run.folder import RunFolder
 from robfed_server.transport.memory import MemoryTransport
 
 # The default method changes phase at `refit_after`, and its private state with it.
@@ -62,8 +62,8 @@ def test_ctrl_c_after_any_exchange_loses_nothing(tmp_path, monkeypatch, method):
     exchange, cuts = MemoryTransport.exchange, set(range(2, whole.summary["exchanges"] + 1))
     cuts -= set(random.Random(0).sample(sorted(cuts), max(len(cuts) - 7, 0)))
 
-    def interrupted(self, call, summons):
-        replies = exchange(self, call, summons)  # so private state is ahead of the coordinator
+    def interrupted(self, call, *rest):
+        replies = exchange(self, call, *rest)  # so private state is ahead of the coordinator
         if call.exchange in cuts:
             cuts.remove(call.exchange)
             raise KeyboardInterrupt
@@ -79,10 +79,10 @@ def test_ctrl_c_after_any_exchange_loses_nothing(tmp_path, monkeypatch, method):
 
 
 @pytest.mark.parametrize("write_ahead", [True, False], ids=["as over gRPC", "as in memory"])
-def test_failure_10_a_kill_at_any_step_of_any_save_is_recovered(tmp_path, monkeypatch, write_ahead):
+def test_a_kill_at_any_step_of_any_save_is_recovered(tmp_path, monkeypatch, write_ahead):
     """Copies the folder, as a kill would leave it, before each rename, removal and append."""
     config = tiny(tmp_path, *FEDBOB, EVERY_ROUND, "rounds=3", "clients.count=2")
-    out, copies, lock, member = tmp_path / "whole", [], threading.RLock(), ClientKit.member
+    out, copies, lock, runtime = tmp_path / "whole", [], threading.RLock(), ClientKit.runtime
 
     def photographed(change):
         def photograph_then_change(*args, **options):
@@ -93,7 +93,7 @@ def test_failure_10_a_kill_at_any_step_of_any_save_is_recovered(tmp_path, monkey
         return photograph_then_change
 
     monkeypatch.setattr(
-        ClientKit, "member", lambda kit, folder, **_: member(kit, folder, write_ahead=write_ahead)
+        ClientKit, "runtime", lambda kit, folder, **_: runtime(kit, folder, write_ahead=write_ahead)
     )
     with monkeypatch.context() as patch:
         for owner, name in ((Path, "replace"), (Path, "unlink"), (RunFolder, "append")):

@@ -48,7 +48,7 @@ def exchanges_done(out):
     return max((line["exchanges"] for line in lines(out / "metrics.jsonl")), default=0)
 
 
-def test_failure_6_memory_is_flat_through_10000_exchanges_with_kills(tmp_path, robfed):
+def test_memory_is_flat_through_10000_exchanges_with_kills(tmp_path, robfed):
     """`defense.rule` is set so that no audit excludes the attacker, who is killed like the rest."""
     config, out = (
         tiny(tmp_path, *SETTINGS, "defense.rule=median", features=FEATURES),

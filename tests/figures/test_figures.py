@@ -13,8 +13,8 @@ from sklearn.linear_model import LogisticRegression
 
 import robfed
 from robfed.configuration import load_config
-from robfed.simulation.cast import Cast
-from robfed.simulation.world import build_world
+from robfed.simulation.dataset import build_dataset
+from robfed.simulation.roles import Roles
 from robfed_common.data.records import Records
 from robfed_common.model import read_model
 
@@ -87,9 +87,9 @@ def test_fednd_on_magic(sweep):
 def excess_loss(run):
     """Over scikit-learn's optimum on the pooled rows."""
     config = load_config(run.folder / "config.toml")
-    shards = build_world(config, Cast.of(config.clients, config.seed)).shards.values()
-    recipe, parameters, _ = read_model(run.folder / "model.npz")
-    rows = recipe.agreed.encode(Records.concatenate([s.train for s in shards]), np.dtype(float))
+    shards = build_dataset(config, Roles.of(config.clients, config.seed)).shards.values()
+    spec, parameters, _ = read_model(run.folder / "model.npz")
+    rows = spec.agreed.encode(Records.concatenate([s.train for s in shards]), np.dtype(float))
     features, l2 = np.column_stack([rows.features, np.ones(len(rows))]), config.task.l2
     oracle = LogisticRegression(C=1 / (l2 * len(rows)), fit_intercept=False, tol=1e-14)
     (best,) = oracle.set_params(solver="newton-cholesky").fit(features, rows.labels).coef_

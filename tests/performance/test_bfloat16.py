@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 
 import robfed
-from robfed_common.bfloat16 import narrowed, widened
+from robfed_common.bfloat16 import from_bfloat16, to_bfloat16
 from robfed_common.messages import Answer
 from robfed_common.wire import codec
 
 
 def there_and_back(vector):
-    frame = codec.encode_for_coordinator(narrowed(Answer((vector,))))
+    frame = codec.encode_for_coordinator(to_bfloat16(Answer((vector,))))
     assert 0 < len(frame) - 2 * len(vector) < 32
-    return widened(codec.decode_from_client(frame), vector.dtype).vectors[0]
+    return from_bfloat16(codec.decode_from_client(frame), vector.dtype).vectors[0]
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -10,10 +10,10 @@ from robfed_common.problems.base import Setup, outer_gradient
 
 ROWS, FEATURES = 12, 4
 TASKS = {
-    "classify": tasks.Classify,
-    "private weights": tasks.CleanLabels,
-    "shared weights": lambda **settings: tasks.CleanLabels(outer="shared", **settings),
-    "regularization": tasks.LearnRegularization,
+    "classify": tasks.ClassifySettings,
+    "private weights": tasks.CleanLabelsSettings,
+    "shared weights": lambda **settings: tasks.CleanLabelsSettings(outer="shared", **settings),
+    "regularization": tasks.LearnRegularizationSettings,
 }
 
 

@@ -12,8 +12,8 @@ from scipy.special import expit, logit
 import robfed
 from robfed.configuration import load_config
 from robfed.results import open_model
-from robfed.simulation.cast import Cast
-from robfed.simulation.world import build_world
+from robfed.simulation.dataset import build_dataset
+from robfed.simulation.roles import Roles
 
 L2, PENALTY = 0.05, 3.0
 
@@ -52,12 +52,12 @@ def losses(model, rows):
 
 
 def by_definition(config, result):
-    recipe, model, outer = open_model(result.folder, None, {})
-    shards = build_world(config, Cast.of(config.clients, config.seed)).shards
+    spec, model, outer = open_model(result.folder, None, {})
+    shards = build_dataset(config, Roles.of(config.clients, config.seed)).shards
 
     def pooled(parts):
         """Features with an intercept, labels, and each row's share in the mean over sites."""
-        rows = [recipe.agreed.encode(part, model.dtype) for part in parts]
+        rows = [spec.agreed.encode(part, model.dtype) for part in parts]
         by_size = config.defense.weighting == "size"
         sites = np.array([len(shard.train) if by_size else 1 for shard in shards.values()])
         shares = np.repeat(sites / sites.sum() / list(map(len, rows)), list(map(len, rows)))
@@ -70,16 +70,16 @@ def by_definition(config, result):
     if kind == "clean-labels" and not len(outer):
         outer = logit([w for name in shards for w in row_weights(result, name, shards[name])])
 
-    def terms(x):
+    def context(x):
         weights = train[2] * (expit(x) if kind == "clean-labels" else 1)
         return weights, np.r_[np.exp(x), L2] if kind == "learn-regularization" else np.full(4, L2)
 
     def g(x, y):
-        weights, ridge = terms(x)
+        weights, ridge = context(x)
         return weights @ losses(y, train) + ridge @ y**2 / 2
 
     def violation(x, y):
-        (weights, ridge), best = terms(x), np.zeros(4)
+        (weights, ridge), best = context(x), np.zeros(4)
         for _ in range(12):
             p = expit(train[0] @ best)
             hessian = train[0].T * (weights * p * (1 - p)) @ train[0] + np.diag(ridge)

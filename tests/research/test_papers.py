@@ -9,11 +9,11 @@ from sklearn.metrics import balanced_accuracy_score
 import robfed
 from robfed.configuration import load_config
 from robfed.research.papers import fednd, rob_fedbob, rob_fedbob_runs
-from robfed.research.runner import Outcome
+from robfed.research.runner import CompletedRun
 from robfed.results import open_model
-from robfed.simulation.cast import Cast
-from robfed.simulation.examiner import matching_rows
-from robfed.simulation.world import build_world
+from robfed.simulation.dataset import build_dataset
+from robfed.simulation.ground_truth import matching_rows
+from robfed.simulation.roles import Roles
 
 
 def cells(section, label):
@@ -30,8 +30,10 @@ def test_the_running_mean_fills_gaps_exactly_for_a_power_law():
 def test_only_runs_that_break_the_bucketing_condition_opt_in():
     for config in rob_fedbob_runs.runs(rob_fedbob_runs.FULL).values():
         sound = config.defense.model_copy(update={"allow_breakdown": False})
-        objection = config.model_copy(update={"defense": sound}).objection(16, has_reference=False)
-        assert config.defense.allow_breakdown == (objection is not None)
+        infeasibility = config.model_copy(update={"defense": sound}).infeasibility(
+            16, has_reference=False
+        )
+        assert config.defense.allow_breakdown == (infeasibility is not None)
 
 
 def test_the_page_shows_each_run_in_its_place_and_marks_a_failed_one(tmp_path):
@@ -41,8 +43,8 @@ def test_the_page_shows_each_run_in_its_place_and_marks_a_failed_one(tmp_path):
         name: robfed.run(load_config(plan[name], tiny), out=tmp_path / name, transport="memory")
         for name in ("cleaning no attack", "cleaning alie 6")
     }
-    outcomes = dict.fromkeys(plan, Outcome(tmp_path, "It diverged."))
-    outcomes |= {name: Outcome(result.folder, None) for name, result in results.items()}
+    outcomes = dict.fromkeys(plan, CompletedRun(tmp_path, "It diverged."))
+    outcomes |= {name: CompletedRun(result.folder, None) for name, result in results.items()}
     page = rob_fedbob.present(outcomes, rob_fedbob_runs.QUICK)
 
     first, last = (line["violation"] for line in results["cleaning alie 6"].history)
@@ -57,14 +59,14 @@ def test_the_page_shows_each_run_in_its_place_and_marks_a_failed_one(tmp_path):
 def test_fednd_scores_clients_as_a_run_does_and_labels_by_balanced_accuracy(data_folder, tmp_path):
     config = fednd.runs(fednd.QUICK)["fednd fuzzy 0"]
     result = robfed.run(config, out=tmp_path, transport="memory")
-    world = build_world(config, Cast.of(config.clients, 0))
-    scores = fednd.client_scores(result, world, 0)
+    dataset = build_dataset(config, Roles.of(config.clients, 0))
+    scores = fednd.client_scores(result, dataset, 0)
     for client, found in zip(result.summary["clients"], scores, strict=True):
         assert client["metrics"].items() <= found.items()
 
     schema = open_model(tmp_path, None, {})[0].agreed
-    test = schema.encode(world.test, np.dtype(float))
-    rows = matching_rows(test.labels, schema.encode_labels(world.shards["client-05"].train), 0)
+    test = schema.encode(dataset.test, np.dtype(float))
+    rows = matching_rows(test.labels, schema.outcome.encode(dataset.shards["client-05"].train), 0)
     assert test.labels[rows].mean() == pytest.approx(1020 / 1200, abs=0.001)
     predicted = test.features @ result.model.parameters[:-1] + result.model.parameters[-1] > 0
     expected = balanced_accuracy_score(test.labels[rows], predicted[rows])
@@ -75,7 +77,7 @@ def test_fedsgd_is_tuned_by_training_loss(data_folder, tmp_path):
     plan, outcomes = fednd.runs(fednd.QUICK), {}
     for name in ("fedsgd 8 size 0", "fedsgd 2 size 0", "newton long 0"):
         robfed.run(plan[name], out=tmp_path / name, transport="memory")
-        outcomes[name] = Outcome(tmp_path / name, None)
+        outcomes[name] = CompletedRun(tmp_path / name, None)
     rest = {
         name: outcomes["newton long 0" if "long" in name else "fedsgd 8 size 0"] for name in plan
     }

@@ -69,7 +69,7 @@ def test_a_second_sweep_does_only_what_is_new(config, tmp_path):
 
     steps = {"algorithm.step_size": ["0.5", "+0.5", "0.1"], "seed": ["4"]}
     second = sweep(config, steps, out, jobs=1)
-    assert second[0].outcome == second[1].outcome == first[0].outcome
+    assert second[0].completed == second[1].completed == first[0].completed
     assert second[2].figures["auc"] != second[0].figures["auc"]
     assert len(list(out.glob("runs/*"))) == 5
     assert kept == {path: path.stat().st_mtime_ns for path in kept}
@@ -78,7 +78,7 @@ def test_a_second_sweep_does_only_what_is_new(config, tmp_path):
 def test_text_that_looks_like_a_formula_or_a_path_stays_text(config, tmp_path):
     trials = sweep(config, {"data.label": ["", "=1+1/../.."]}, tmp_path / "out", jobs=1)
     assert read_results(tmp_path / "out")[1]["data.label"] == "'=1+1/../.."
-    assert trials[1].outcome.folder.resolve().parent == tmp_path / "out" / "runs"
+    assert trials[1].completed.folder.resolve().parent == tmp_path / "out" / "runs"
     assert markdown([["a"], ["b|\x1b"]]).splitlines()[2] == r"| b\|\x1b |"
 
 

@@ -16,8 +16,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import robfed
 from robfed.configuration import load_config
-from robfed.simulation.cast import Cast
-from robfed.simulation.world import build_world
+from robfed.simulation.dataset import build_dataset
+from robfed.simulation.roles import Roles
 
 RECIPE = Path(__file__).parents[2] / "examples/heart-disease.toml"
 
@@ -36,7 +36,7 @@ def pooled_auc(train, test):
 
 def world_of(config):
     config = load_config(config)
-    return build_world(config, Cast.of(config.clients, config.seed))
+    return build_dataset(config, Roles.of(config.clients, config.seed))
 
 
 def check(result, expected):
@@ -47,11 +47,11 @@ def check(result, expected):
 def test_four_hospitals(data_folder, tmp_path):
     for file in data_folder.glob("tabular/heart-disease/processed.*.data"):
         shutil.copyfile(file, tmp_path / file.name)
-    recipe = shutil.copy(RECIPE, tmp_path)
-    result = robfed.run(recipe, out=tmp_path / "run", transport="memory")
+    spec = shutil.copy(RECIPE, tmp_path)
+    result = robfed.run(spec, out=tmp_path / "run", transport="memory")
 
     train, test = [], []
-    for shard in world_of(recipe).shards.values():
+    for shard in world_of(spec).shards.values():
         table = pd.read_csv(shard.train.origin, header=None, na_values="?").add_prefix("c")
         table["c13"] = table["c13"] > 0
         train.append(table.iloc[shard.train.numbers - 1])

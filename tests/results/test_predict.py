@@ -20,7 +20,7 @@ def expected(clinic):
     """From `coef` and `intercept` alone, as someone without robfed would work it out."""
     saved = np.load(clinic.folder / "model.npz")
     assert clinic.model.feature_names == ["dose", f"{WARD}=</td><script>", f"{WARD}=calm"]
-    fill = clinic.model._recipe.agreed.columns[0].fill
+    fill = clinic.model._spec.agreed.columns[0].fill
     assert abs(fill) < 0.3
     features = np.array([[1.5, 0, 1], [fill, 1, 0], [-2.25, 0, 1]])
     return expit(features @ saved["coef"][0] + saved["intercept"][0])

@@ -7,8 +7,10 @@ from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 import robfed
 from robfed.report.findings import findings
 from robfed.report.record import Run
-from robfed_common.metrics import tally
-from robfed_server.scoring import score_tallies
+from robfed_common.outcomes.classes import Classes
+
+OUTCOME = Classes(("no", "yes"))
+tally, score_tallies = OUTCOME.tally, OUTCOME.score_tallies
 
 
 def site(seed, skill, rows=200):
@@ -27,15 +29,15 @@ def test_with_no_liars_they_are_those_of_the_pooled_rows():
         "f1": f1_score(labels, named, average="weighted"),
         "auc": roc_auc_score(labels, chances[:, 1]),
     }
-    assert score_tallies([tally(*s) for s in sites], 2, 0) == pytest.approx(expected, abs=1e-3)
+    assert score_tallies([tally(*s) for s in sites], 0) == pytest.approx(expected, abs=1e-3)
 
 
 @pytest.mark.parametrize("claim", [-50, 50])
 def test_a_liar_with_a_billion_rows_leaves_them_in_the_honest_range(claim):
     honest = [tally(*site(seed, skill)) for seed, skill in enumerate([-0.3, 0.3, 0.6])]
-    found = score_tallies([*honest, 5e6 * tally(*site(9, claim))], 2, 1)
+    found = score_tallies([*honest, 5e6 * tally(*site(9, claim))], 1)
     for name, value in found.items():
-        own = [score_tallies([counts], 2, 0)[name] for counts in honest]
+        own = [score_tallies([counts], 0)[name] for counts in honest]
         assert min(own) <= value <= max(own)
 
 

@@ -5,14 +5,11 @@ import dataclasses
 import numpy as np
 
 from robfed_common import messages
+from robfed_common.context import Briefing, Slot
 from robfed_common.data.profile import ColumnProfile, Profile
+from robfed_common.operations import OPERATIONS
 
-REQUESTS = [
-    kind
-    for kind in vars(messages).values()
-    if isinstance(kind, type) and issubclass(kind, messages.Request)
-    if kind is not messages.Request
-]
+REQUESTS = list(OPERATIONS.values())
 
 PROFILE = Profile(
     rows=5,
@@ -46,7 +43,7 @@ def from_coordinator(dtype=np.float64):
         return random.normal(size=0 if name == "outer" else 7).astype(dtype)
 
     calls = [messages.Call(9, 4, request_of(kind, vector, len)) for kind in REQUESTS]
-    briefing = messages.Briefing("ab12cd34", "{}", 2**40, (messages.Slot("a", 0),))
+    briefing = Briefing("ab12cd34", "{}", 2**40, (Slot("a", 0),))
     return [*calls, briefing, messages.Farewell(""), messages.Farewell("it failed")]
 
 

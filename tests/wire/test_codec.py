@@ -11,6 +11,7 @@ from robfed_common import messages
 from robfed_common.data.limits import MAX_COLUMNS
 from robfed_common.data.profile import ColumnProfile
 from robfed_common.errors import InputError, ProtocolError
+from robfed_common.operations.first_order import LowerGradient
 from robfed_common.wire import codec, fields
 from robfed_common.wire.v1 import federation_pb2 as pb
 from wire import samples
@@ -38,7 +39,7 @@ def plain(value):
 
 def test_every_request_of_the_protocol_has_a_class():
     (choice,) = pb.Call.DESCRIPTOR.oneofs
-    assert {field.message_type.name for field in choice.fields} == {
+    assert {field.message_type.name for field in choice.fields} - {"Extension"} == {
         kind.__name__ for kind in samples.REQUESTS
     }
 
@@ -71,7 +72,7 @@ def test_the_length_of_the_numbers_is_right_on_each_side_of_a_varints_digits(siz
 
 
 def test_the_bytes_of_version_1_never_change():
-    request = messages.LowerGradient(np.array([1, -2], np.float32), np.zeros(0, np.float32))
+    request = LowerGradient(np.array([1, -2], np.float32), np.zeros(0, np.float32))
     written = bytes.fromhex(
         "0801 128880808000 0000803f 000000c0 1801 220e 0803 1001 2208 0a021002 12020802"
     )
@@ -87,6 +88,15 @@ def test_numbers_are_used_where_they_lie():
 def test_a_frame_with_no_numbers_needs_no_precision_and_may_have_fields_of_a_later_release():
     frame = pb.ClientFrame(protocol=1, hello=pb.Hello(name="a", task="t")).SerializeToString()
     assert codec.decode_from_client(frame + b"\xf8\x06\x01") == messages.Hello("a", "t")
+
+
+@pytest.mark.parametrize(
+    ("name", "complaint"), [("Unheard", "no known kind"), ("Evaluate", "with no 'model'")]
+)
+def test_an_extension_must_name_a_known_operation_and_give_its_fields(name, complaint):
+    frame = pb.CoordinatorFrame(protocol=1, call=pb.Call(extension=pb.Extension(operation=name)))
+    with pytest.raises(ProtocolError, match=complaint):
+        codec.decode_from_coordinator(frame.SerializeToString())
 
 
 def test_the_widest_table_allowed_can_be_described():

@@ -24,7 +24,9 @@ from faults.harness import (
     wait_for,
 )
 from robfed_common import messages
+from robfed_common.context import Briefing
 from robfed_common.data.profile import Profile
+from robfed_common.operations.lifecycle import Describe
 from robfed_common.wire import codec
 from robfed_common.wire.channel import ADMITTED, SERVICE, Identity
 from robfed_common.wire.v1 import federation_pb2 as pb
@@ -207,9 +209,9 @@ def test_a_bad_reply_in_mid_run_costs_only_its_sender(tmp_path, complaint):
     federation = Federation(tiny(tmp_path, *FEDSGD, "clients.count=2", "rounds=3"), tmp_path)
     running = federation.serve(), federation.join("client-02")
     with Rogue(federation).admitted() as (send, inbox):
-        assert isinstance(next(inbox).request, messages.Describe)
+        assert isinstance(next(inbox).request, Describe)
         send(codec.encode_for_coordinator(ROWS))
-        assert isinstance(next(inbox), messages.Briefing)
+        assert isinstance(next(inbox), Briefing)
         assert next(inbox).exchange == 2
         send(BAD_REPLIES[complaint])
         assert list(inbox) == [messages.Farewell("")]  # and no further model

@@ -12,22 +12,16 @@ import pytest
 
 from faults.harness import CLEANING, LOOPBACK, PATIENCE, tiny
 from robfed.deployment.kits import client_kits
-from robfed.simulation.cast import Cast
-from robfed.simulation.world import build_world
-from robfed_client.connection import Connection, Inbox
-from robfed_client.member import MAX_RUNS
+from robfed.simulation.dataset import build_dataset
+from robfed.simulation.roles import Roles
+from robfed_client.connection import Connection, FrameCache
+from robfed_client.runtime import MAX_RUNS
+from robfed_common.context import Briefing, RunContext, Slot
 from robfed_common.data.schema import Schema
 from robfed_common.errors import ProtocolError, RobfedError, RunError
-from robfed_common.messages import (
-    Briefing,
-    Call,
-    Farewell,
-    LineSlopes,
-    LowerGradient,
-    NewtonDirection,
-    Slot,
-)
-from robfed_common.terms import Terms
+from robfed_common.messages import Call, Farewell
+from robfed_common.operations.curvature import LineSlopes, NewtonDirection
+from robfed_common.operations.first_order import LowerGradient
 from robfed_common.wire import codec
 from robfed_common.wire.channel import ADMITTED, SERVICE
 from robfed_common.wire.v1 import federation_pb2 as pb
@@ -48,8 +42,8 @@ TASKS = {
 
 def kit_for(folder, *overrides, port=1):
     config = tiny(folder, "clients.count=1", "network.max_message_mib=1", *overrides)
-    cast = Cast.of(config.clients, config.seed)
-    return client_kits(config, cast, build_world(config, cast), f"{LOOPBACK}:{port}")[NAME]
+    roles = Roles.of(config.clients, config.seed)
+    return client_kits(config, roles, build_dataset(config, roles), f"{LOOPBACK}:{port}")[NAME]
 
 
 def attend(folder, script, *overrides, service=SERVICE, compression=None):
@@ -68,8 +62,8 @@ def attend(folder, script, *overrides, service=SERVICE, compression=None):
     kit = kit_for(folder, *overrides, port=server.add_insecure_port(f"{LOOPBACK}:0"))
     server.start()
     try:
-        connection = Connection(kit.settings, None, kit.member(folder / "site"), Inbox())
-        asyncio.run(asyncio.wait_for(connection.attend(), PATIENCE))
+        connection = Connection(kit.settings, None, kit.runtime(folder / "site"), FrameCache())
+        asyncio.run(asyncio.wait_for(connection.run(), PATIENCE))
     finally:
         server.stop(0)
 
@@ -131,10 +125,10 @@ def test_a_server_of_another_protocol_is_not_dialled_for_ever(tmp_path):
 def test_any_request_gets_a_reply_or_a_refusal(tmp_path, task):
     """Requests of the right sizes, mostly, but for any task and with wild values."""
     kit, chance, fates = kit_for(tmp_path, *TASKS[task]), random.Random(0), Counter()
-    member = kit.member(tmp_path / "site", write_ahead=False)
+    runtime = kit.runtime(tmp_path / "site", write_ahead=False)
     (agreed,) = briefing(slots=(Slot(NAME, 3),) if task == "shared" else ())
-    member.brief(agreed)
-    sizes = {"outer": Terms.of(agreed, kit.settings.task, 0).dimensions.outer, "steps": 2}
+    runtime.brief(agreed)
+    sizes = {"outer": RunContext.of(agreed, kit.settings.task, 0).dimensions.outer, "steps": 2}
 
     def vector(name):
         size = sizes.get(name, len(MODEL)) if chance.random() < 0.95 else chance.randrange(3)
@@ -148,7 +142,7 @@ def test_any_request_gets_a_reply_or_a_refusal(tmp_path, task):
         )
         exchange, durable = (chance.choice([0, 1, 5, 9, 2**64 - 1]) for _ in range(2))
         try:
-            reply = member.reply(Call(exchange, durable, request))
+            reply = runtime.reply(Call(exchange, durable, request))
         except ProtocolError:
             fates["refused"] += 1
         else:
@@ -163,7 +157,7 @@ def test_any_briefing_is_taken_or_refused(tmp_path):
         at = chance.randrange(len(schema))
         changed = schema[:at] + bytes(chance.choices(b'0129"[]{},:e-', k=chance.randrange(4)))
         try:
-            kit.member(tmp_path).brief(*briefing(schema=(changed + schema[at + 1 :]).decode()))
+            kit.runtime(tmp_path).brief(*briefing(schema=(changed + schema[at + 1 :]).decode()))
         except RobfedError:
             continue
         taken += 1

@@ -12,8 +12,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from robfed.cli.logs import show_logs
 from robfed.results import Result
-from robfed_common.terms import Terms
-from robfed_server.observer import Observer
+from robfed_common.context import RunContext
+from robfed_server.run.observer import Observer
 
 LINE_SECONDS = 2  # between plain progress lines
 LISTED_CLIENTS = 12
@@ -41,7 +41,7 @@ class Display(Observer):
         self._rounds, self._printed_at = rounds, -float("inf")
         self.has_begun = False
 
-    def began(self, terms: Terms, description: str) -> None:
+    def began(self, context: RunContext, description: str) -> None:
         self.has_begun = True
         print(description, file=sys.stderr, flush=True)
 

@@ -59,15 +59,16 @@ def revoke(
 ) -> None:
     """Stop accepting a client's certificate."""
     from robfed.deployment.membership import revoke_member
-    from robfed.deployment.registry import is_federation
+    from robfed.deployment.record import is_federation
 
-    objection = revoke_member(folder, name)
+    infeasibility = revoke_member(folder, name)
     elsewhere = "If this kit is a copy, revoke it in the provisioned folder too."
     next_step = _spread(folder) if is_federation(folder) else elsewhere
     print(f"Revoked {name}. {next_step}", file=sys.stderr)
-    if objection:
+    if infeasibility:
         print(
-            f"Too few members are left to go on, until you add one: {objection}.", file=sys.stderr
+            f"Too few members are left to go on, until you add one: {infeasibility}.",
+            file=sys.stderr,
         )
 
 
@@ -82,7 +83,7 @@ def readmit(
     from robfed.deployment.console import Console
 
     Console.open(kit, coordinator, insecure=insecure).readmit(name)
-    print(f"{name} is heard again from the next round.", file=sys.stderr)
+    print(f"{name} takes part again from the next round.", file=sys.stderr)
 
 
 def _spread(federation: Path) -> str:

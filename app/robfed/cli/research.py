@@ -44,7 +44,7 @@ def sweep(
         trials = grid.sweep(config, axes, folder, overrides=overrides or (), seeds=seeds, jobs=jobs)
     print(grid.table(trials))
     print(f"Each run is a line of {folder / 'results.csv'}", file=sys.stderr)
-    if failed := sum(trial.outcome.error is not None for trial in trials):
+    if failed := sum(trial.completed.error is not None for trial in trials):
         raise RunError(f"{failed} of {len(trials)} runs failed; results.csv says why.")
 
 
@@ -63,12 +63,12 @@ def reproduce(
     folder = out or fresh_folder(paper)
     experiment = {"rob-fedbob": rob_fedbob.reproduce, "fednd": fednd.reproduce}[paper]
     with _progress(folder):
-        page, outcomes = experiment(folder, quick=quick, jobs=jobs)
+        page, completed_runs = experiment(folder, quick=quick, jobs=jobs)
         index = page.write(folder)
     for section in page.sections:
         print(f"## {section.title}\n\n{markdown(section.table)}\n")
     print(f"The plots and tables are in {index}", file=sys.stderr)
-    if failed := [name for name, outcome in outcomes.items() if outcome.error]:
+    if failed := [name for name, completed in completed_runs.items() if completed.error]:
         raise RunError(f"These runs failed, and the plots lack them: {', '.join(failed)}.")
 
 

@@ -9,7 +9,6 @@ import typer
 
 from robfed.cli.options import Overrides
 from robfed_common.errors import InputError
-from robfed_common.text import spreadsheet_safe
 
 commands = typer.Typer()
 
@@ -35,21 +34,15 @@ def predict(
     from robfed_common.model import Model
 
     show_logs()
-    recipe, parameters, outer = open_model(run, factory, _data_settings(overrides or []))
-    records = recipe.read(file)
-    probabilities = Model(recipe, parameters, outer).predict_proba(records)
+    spec, parameters, outer = open_model(run, factory, _data_settings(overrides or []))
+    records = spec.read(file)
+    probabilities = Model(spec, parameters, outer).predict_proba(records)
 
-    classes = recipe.agreed.classes
-    cells = [spreadsheet_safe(name) for name in classes]
+    numbers = ["row", *records.numbers.tolist()]
+    table = zip(spec.agreed.outcome.table(probabilities), numbers, strict=True)
     with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as output:
         writer = csv.writer(output, lineterminator="\n")
-        writer.writerow(["prediction", *(f"p_{name}" for name in classes), *["row"] * numbered])
-        writer.writerows(
-            [cells[best], *(f"{chance:.8g}" for chance in chances.tolist()), *[number] * numbered]
-            for best, chances, number in zip(
-                probabilities.argmax(axis=1), probabilities, records.numbers, strict=True
-            )
-        )
+        writer.writerows([*cells, *[number] * numbered] for cells, number in table)
 
 
 @commands.command()

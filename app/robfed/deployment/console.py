@@ -10,7 +10,7 @@ import grpc
 from google.protobuf.message import Message
 
 from robfed.deployment.addresses import checked_address
-from robfed_common.config.operation import Network
+from robfed_common.config.execution import NetworkSettings
 from robfed_common.errors import InputError, RunError
 from robfed_common.text import printable
 from robfed_common.wire.channel import SERVICE, Identity, address, open_channel
@@ -30,7 +30,7 @@ class Console:
 
     target: str
     identity: Identity | None
-    network: Network
+    network: NetworkSettings
     member: str | None
 
     @classmethod

@@ -16,15 +16,15 @@ import uvloop
 from threadpoolctl import threadpool_limits
 
 from robfed.deployment.addresses import checked_address
-from robfed_client.connection import Connection, Inbox
+from robfed_client.connection import Connection, FrameCache
 from robfed_client.kit import ClientKit, ClientSettings, read_settings
-from robfed_client.labels import LABELS_FILE, OUTER_FILE
+from robfed_client.results import LABELS_FILE, OUTER_FILE
 from robfed_common.aggregation.rules import CustomRule
 from robfed_common.config import files
 from robfed_common.config.clients import Byzantine
-from robfed_common.config.tasks import Custom, Task
+from robfed_common.config.tasks import CustomSettings, Task
 from robfed_common.errors import InputError
-from robfed_common.model import Recipe, write_model
+from robfed_common.model import ModelSpec, write_model
 from robfed_common.plugins import load_function
 from robfed_common.text import printable
 from robfed_common.wire.allocator import recycling_memory
@@ -69,7 +69,7 @@ def open_kit(
 def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
     """Returns when the run has finished. `out` gets the private state and this site's results."""
     settings, digests = kit.settings, (shard.digest() for shard in kit.shards.values())
-    member = kit.member(out, owner=" ".join([settings.name, *digests]))
+    runtime = kit.runtime(out, owner=" ".join([settings.name, *digests]))
     out.mkdir(parents=True, exist_ok=True)
     if (out / "run.json").exists() or not os.access(out, os.W_OK):
         raise InputError(f"{out} is read-only, or is a coordinator's. Name another with --out.")
@@ -83,14 +83,14 @@ def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
     results = [out / name for name in (MODEL_FILE, LABELS_FILE, OUTER_FILE)]
     # More threads would change the order of sums, and with it the last bits of the model.
     with _keeping(results), threadpool_limits(1), recycling_memory():
-        uvloop.run(Connection(settings, identity, member, Inbox()).attend())
-        if outcome := member.outcome():
-            terms, final = outcome
-            recipe = Recipe(
-                seed=settings.seed, task=settings.task, tables=settings.data, agreed=terms.schema
+        uvloop.run(Connection(settings, identity, runtime, FrameCache()).run())
+        if received := runtime.final_model():
+            context, final = received
+            spec = ModelSpec(
+                seed=settings.seed, task=settings.task, tables=settings.data, agreed=context.schema
             )
-            write_model(out / MODEL_FILE, recipe, final.model, final.outer)
-    written = " and ".join(str(file) for file in results if outcome and file.exists())
+            write_model(out / MODEL_FILE, spec, final.model, final.outer)
+    written = " and ".join(str(file) for file in results if received and file.exists())
     log.info("The run has finished.%s", written and f" See {written}.")
 
 
@@ -109,14 +109,14 @@ def _keeping(results: Sequence[Path]) -> Iterator[None]:
 
 
 def _task(task: Task, factory: str | None) -> Task:
-    if not isinstance(task, Custom):
+    if task.code is None:
         if factory is not None:
             raise InputError('--factory is for kits with task.kind = "custom".')
         return task
     if factory is None:
-        raise InputError(_consent(task.factory, "--factory"))
+        raise InputError(_consent(task.code, "--factory"))
     table = task.model_dump() | {"factory": factory}
-    named = files.validate(Custom, table, origin="--factory", folder=Path())
+    named = files.validate(CustomSettings, table, origin="--factory", folder=Path())
     load_function(named.factory)  # a typing error should not wait for the other members
     return named
 

@@ -7,12 +7,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from robfed.deployment.authority import Authority
-from robfed.simulation.cast import Cast
-from robfed.simulation.world import World
-from robfed_client.attacks.catalogue import Target
+from robfed.simulation.dataset import Dataset
+from robfed.simulation.roles import Roles
 from robfed_client.kit import ClientKit, ClientSettings
 from robfed_common.config.base import Settings
-from robfed_common.config.clients import Byzantine
+from robfed_common.config.clients import AttackTarget, Byzantine
 from robfed_common.config.run import Config
 from robfed_server.kit import CoordinatorKit, CoordinatorSettings
 from robfed_server.transport.roster import fingerprint, write_roster
@@ -20,31 +19,33 @@ from robfed_server.transport.roster import fingerprint, write_roster
 S = TypeVar("S", bound=Settings)
 
 
-def coordinator_kit(config: Config, world: World, host: str) -> CoordinatorKit:
+def coordinator_kit(config: Config, dataset: Dataset, host: str) -> CoordinatorKit:
     settings = CoordinatorSettings(host=host, ask_clients=_held_out(config) > 0, plan=config.plan())
-    return CoordinatorKit(settings, world.test, world.reference)
+    return CoordinatorKit(settings, dataset.test, dataset.reference)
 
 
-def client_kits(config: Config, cast: Cast, world: World, coordinator: str) -> dict[str, ClientKit]:
-    """An honest client gets its own shard, if the world has it. An attacker gets them all."""
-    attacks = cast.attacks
+def client_kits(
+    config: Config, roles: Roles, dataset: Dataset, coordinator: str
+) -> dict[str, ClientKit]:
+    """An honest client gets its own shard, if the data set has it. An attacker gets them all."""
+    attacks = roles.attacks
 
     def kit(name: str) -> ClientKit:
         settings = client_settings(config, name, coordinator, attacks.get(name))
         known = {
-            key: shard for key, shard in world.shards.items() if name in attacks or key == name
+            key: shard for key, shard in dataset.shards.items() if name in attacks or key == name
         }
         return ClientKit(settings, dict(sorted(known.items())))
 
-    return {name: kit(name) for name in cast.names}
+    return {name: kit(name) for name in roles.names}
 
 
 def client_settings(
     config: Config, name: str, coordinator: str, attack: Byzantine | None = None
 ) -> ClientSettings:
     clients = config.clients.total
-    budget = config.budget(clients)
-    pipeline = config.defense.pipeline(budget)
+    max_byzantine = config.max_byzantine(clients)
+    pipeline = config.defense.pipeline(max_byzantine)
     return ClientSettings(
         name=name,
         coordinator=coordinator,
@@ -55,7 +56,7 @@ def client_settings(
         task=config.task,
         network=config.network,
         attack=attack,
-        target=Target(clients=clients, max_byzantine=budget, pipeline=pipeline),
+        target=AttackTarget(clients=clients, max_byzantine=max_byzantine, pipeline=pipeline),
     )
 
 

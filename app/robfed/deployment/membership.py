@@ -7,7 +7,7 @@ from filelock import FileLock
 from robfed.deployment.authority import Authority
 from robfed.deployment.containers import write_manifests
 from robfed.deployment.kits import save_client_kit
-from robfed.deployment.registry import is_federation, read_registry
+from robfed.deployment.record import is_federation, read_record
 from robfed_client.kit import SETTINGS_FILE, ClientKit, ClientSettings
 from robfed_common.config import files
 from robfed_common.errors import InputError
@@ -18,7 +18,7 @@ from robfed_server.transport.roster import Roster, fingerprint, write_roster
 
 def add_member(federation: Path, name: str) -> Path:
     """Returns the kit. A revoked member keeps its settings and rows, and gets a new key."""
-    table = read_registry(federation).newcomer.model_dump() | {"name": name}
+    table = read_record(federation).newcomer.model_dump() | {"name": name}
     settings = files.validate(ClientSettings, table, origin="new member", folder=federation)
     authority = Authority.load(federation / "authority")
     home, kit = federation / "coordinator", federation / "clients" / name
@@ -50,7 +50,7 @@ def revoke_member(folder: Path, name: str) -> str | None:
         write_roster(home, members)
         if is_federation(folder):
             write_manifests(folder)
-    return settings.plan.objection(len(members), has_reference="reference" in settings.rows)
+    return settings.plan.infeasibility(len(members), has_reference="reference" in settings.rows)
 
 
 def _lock(home: Path) -> FileLock:

@@ -10,7 +10,7 @@ from prometheus_client.registry import Collector
 
 from robfed.deployment.addresses import checked_address
 from robfed_common.errors import RunError
-from robfed_server.ledger import Status
+from robfed_server.registry import Status
 from robfed_server.transport.service import Service
 
 
@@ -38,9 +38,9 @@ class _RunCollector(Collector):
         self._service = service
 
     def collect(self) -> Iterator[Metric]:
-        if self._service.desk is None:
+        if self._service.admin is None:
             return
-        run = self._service.desk.status()
+        run = self._service.admin.status()
         yield GaugeMetricFamily("robfed_running", "0 while members join.", run.phase == "running")
         yield GaugeMetricFamily("robfed_round", "Rounds completed.", run.round)
         yield GaugeMetricFamily("robfed_round_limit", "The most rounds to run.", run.rounds)

@@ -9,12 +9,11 @@ from robfed.deployment import kits
 from robfed.deployment.addresses import DEFAULT_PORT, SERVICE_NAME, checked_host
 from robfed.deployment.authority import Authority
 from robfed.deployment.containers import write_manifests
-from robfed.deployment.registry import Registry
-from robfed.simulation.cast import Cast
-from robfed.simulation.world import World, build_world, with_coordinator_files
+from robfed.deployment.record import ProvisionRecord
+from robfed.simulation.dataset import Dataset, build_dataset, with_coordinator_files
+from robfed.simulation.roles import Roles
 from robfed_common.aggregation.rules import CustomRule
 from robfed_common.config.run import Config
-from robfed_common.config.tasks import Custom
 from robfed_common.errors import InputError
 from robfed_common.wire.channel import address
 
@@ -33,8 +32,8 @@ def provision(
         raise InputError(f"{out} is not empty. Choose another folder with --out.")
     _check_code(config)
     config = _deployable(config, port)
-    cast = Cast.of(config.clients, config.seed)
-    world = _rows_at_hand(config, cast)
+    roles = Roles.of(config.clients, config.seed)
+    dataset = _rows_at_hand(config, roles)
     where = address(hosts[0], config.network.port)
 
     authority, vault = Authority.create(), out / "authority"
@@ -42,20 +41,20 @@ def provision(
     vault.mkdir(mode=0o700)
     authority.save(vault)
     newcomer = kits.portable(kits.client_settings(config, "newcomer", where), vault)
-    Registry(image=image, sites=config.clients.sites, newcomer=newcomer).save(out)
+    ProvisionRecord(image=image, sites=config.clients.sites, newcomer=newcomer).save(out)
 
-    kits.write_identities(out, authority, [*hosts, *_NEARBY], cast.names)
-    kits.save_coordinator_kit(kits.coordinator_kit(config, world, hosts[0]), out / "coordinator")
-    for name, kit in kits.client_kits(config, cast, world, where).items():
+    kits.write_identities(out, authority, [*hosts, *_NEARBY], roles.names)
+    kits.save_coordinator_kit(kits.coordinator_kit(config, dataset, hosts[0]), out / "coordinator")
+    for name, kit in kits.client_kits(config, roles, dataset, where).items():
         kits.save_client_kit(kit, out / "clients" / name)
     write_manifests(out)
-    return cast.names
+    return roles.names
 
 
 def _check_code(config: Config) -> None:
     """Ahead of any writing, so that a slip does not leave half a federation behind."""
-    named = [gang.function for gang in config.clients.byzantine if gang.function]
-    named += [config.task.factory] if isinstance(config.task, Custom) else []
+    named = [group.function for group in config.clients.byzantine if group.function]
+    named += [config.task.code] if config.task.code else []
     named += [config.defense.rule.function] if isinstance(config.defense.rule, CustomRule) else []
     modules = (function.rpartition(":")[0] for function in named)
     by_name: dict[str, Path] = {}
@@ -79,8 +78,8 @@ def _deployable(config: Config, port: int | None) -> Config:
     return config.model_copy(update={"network": network, "defense": defense})
 
 
-def _rows_at_hand(config: Config, cast: Cast) -> World:
+def _rows_at_hand(config: Config, roles: Roles) -> Dataset:
     """Real sites keep their files."""
     if config.clients.sites:
-        return with_coordinator_files(World({}, None, None), config)
-    return build_world(config, cast)
+        return with_coordinator_files(Dataset({}, None, None), config)
+    return build_dataset(config, roles)

@@ -11,11 +11,11 @@ from robfed.deployment.monitoring import exporting
 from robfed.hosting import host
 from robfed_common.errors import InputError
 from robfed_common.wire.channel import Identity, address
-from robfed_server.cohort import QuorumLostError
-from robfed_server.folder import claim
 from robfed_server.kit import ROWS_FOLDER, CoordinatorKit
-from robfed_server.observer import Observer
-from robfed_server.transport.listener import GrpcTransport
+from robfed_server.run.folder import claim
+from robfed_server.run.observer import Observer
+from robfed_server.transport.base import QuorumLostError
+from robfed_server.transport.grpc_transport import GrpcTransport
 from robfed_server.transport.roster import Roster
 
 log = logging.getLogger("robfed")
@@ -39,7 +39,7 @@ def serve(
     identity = None if insecure else Identity.load(home)
     bind = bind or default_bind(kit.settings.host)
     if not resume and (
-        problem := plan.objection(len(members), has_reference=kit.reference is not None)
+        problem := plan.infeasibility(len(members), has_reference=kit.reference is not None)
     ):
         raise InputError(f"{home} has too few members: {problem}.")
 

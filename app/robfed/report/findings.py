@@ -93,28 +93,28 @@ def _doubt(accuracy: float, rows: int) -> float:
 
 
 def _defence(run: Run) -> Iterator[Finding]:
-    budget, total = run.max_byzantine, len(run.summary.clients)
+    max_byzantine, total = run.max_byzantine, len(run.summary.clients)
     excluded, suspected = run.clients_that_are("excluded"), run.clients_that_are("suspected")
-    if budget == 0 or run.summary.defense == "mean":
+    if max_byzantine == 0 or run.summary.defense == "mean":
         detail = "One hostile client could have steered the model. See [defense]."
         yield Finding("warning", "The run took every client on trust.", detail)
     elif run.settings.get("defense.allow_breakdown"):
         detail = "defense.allow_breakdown lets a rule face more liars than it can withstand."
         yield Finding("warning", "The defence may have been outnumbered.", detail)
     else:
-        headline = f"The defence was set to withstand {budget:,} hostile of {total:,} clients."
+        headline = (
+            f"The defence was set to withstand {max_byzantine:,} hostile of {total:,} clients."
+        )
         yield Finding("good", headline, "That bounds a liar's pull; it need not unmask one.")
     if excluded:
         verb = "was" if len(excluded) == 1 else "were"
         headline = f"{_counted(len(excluded), 'client')} {verb} excluded: {_names(excluded)}."
-        if len(excluded) > budget:
-            yield Finding("bad", headline, f"That is more than the {budget} allowed for.")
+        if len(excluded) > max_byzantine:
+            yield Finding("bad", headline, f"That is more than the {max_byzantine} allowed for.")
         else:
             yield Finding("warning", headline, "The table of clients says why.")
     if suspected:
-        detail = (
-            "Replies that look odd are still heard. An honest site with unusual rows can look so."
-        )
+        detail = "Replies that look odd still count. An honest site with unusual rows can look so."
         yield Finding("warning", f"Suspected: {_names(suspected)}.", detail)
     if not excluded and not suspected:
         yield Finding("good", "No client was excluded or suspected.")

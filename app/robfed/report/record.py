@@ -15,9 +15,9 @@ from robfed.results import read_lines
 from robfed_common.arrays import Vector
 from robfed_common.config.files import read_toml
 from robfed_common.errors import InputError
-from robfed_common.metrics import Metrics
 from robfed_common.model import linear_layer, read_model
-from robfed_server.folder import read_json
+from robfed_common.outcomes.base import Metrics
+from robfed_server.run.folder import read_json
 
 _COUNTERS = ("round", "exchanges", "seconds")
 _STRONGEST_FEATURES = 10
@@ -182,9 +182,9 @@ def _influence(folder: Path) -> dict[str, Vector]:
 
 
 def _model(folder: Path) -> tuple[tuple[str, ...], dict[str, float]]:
-    recipe, parameters, _ = read_model(folder / "model.npz")
-    schema = recipe.agreed
-    layer = linear_layer(recipe, parameters) if schema.columns else None
+    spec, parameters, _ = read_model(folder / "model.npz")
+    schema = spec.agreed
+    layer = linear_layer(spec, parameters) if schema.columns else None
     if layer is None:
         return schema.classes, {}
     weights = layer[0][0] if len(layer[0]) == 1 else np.ptp(layer[0], axis=0)

@@ -17,11 +17,11 @@ from robfed.research.workers import map_unordered
 from robfed.results import Result
 from robfed.simulation.running import simulate
 from robfed_common.config.run import Config
+from robfed_common.context import RunContext
 from robfed_common.errors import InputError, RobfedError
-from robfed_common.terms import Terms
 from robfed_common.text import printable
 from robfed_server.algorithms.base import State
-from robfed_server.observer import Observer
+from robfed_server.run.observer import Observer
 
 log = logging.getLogger("robfed.research")
 
@@ -29,7 +29,7 @@ _MARK = ".batch"  # says whose folder this is, and is its lock
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CompletedRun:
     """A run that failed has an `error`. If it never began, its folder does not exist."""
 
     folder: Path
@@ -42,7 +42,7 @@ class Outcome:
 
 def run_all(
     configs: Mapping[str, Config], out: Path, *, jobs: int | None = None
-) -> dict[str, Outcome]:
+) -> dict[str, CompletedRun]:
     """Runs each configuration in memory, in a folder under `out/runs`, `jobs` at a time.
 
     A folder's name ends in a digest of its settings. So equal configurations share one run, a
@@ -64,7 +64,7 @@ def run_all(
                 errors[folder] = error
                 verdict = printable(f"{names[folder]}: {f'failed. {error}' if error else 'done'}")
                 log.info("[%d/%d] %s", len(errors), len(work), verdict)
-    return {name: Outcome(folder, errors[folder]) for name, folder in folders.items()}
+    return {name: CompletedRun(folder, errors[folder]) for name, folder in folders.items()}
 
 
 @contextmanager
@@ -103,7 +103,7 @@ def _run_one(job: tuple[Path, Config]) -> str | None:
 class _CpuClock(Observer):
     """Processor time over all clients. Unlike `seconds`, it leaves out waiting for a core."""
 
-    def began(self, terms: Terms, description: str) -> None:
+    def began(self, context: RunContext, description: str) -> None:
         self._ticks = [time.process_time()]
 
     def recorded(self, line: dict[str, Any]) -> None:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robfed.configuration import ConfigSource, load_config
-from robfed.research.runner import Outcome, run_all
+from robfed.research.runner import CompletedRun, run_all
 from robfed_common.config.run import Config
 from robfed_common.errors import InputError
-from robfed_common.metrics import Metrics
+from robfed_common.outcomes.base import Metrics
 from robfed_common.storage import write_text
 from robfed_common.text import printable, spreadsheet_safe
 
@@ -29,7 +29,7 @@ class Trial:
 
     cell: Mapping[str, str]
     seed: int
-    outcome: Outcome
+    completed: CompletedRun
     figures: Metrics
 
 
@@ -77,11 +77,11 @@ def sweep(
             name = " ".join([*_assignments(cell), f"seed={seed}"])
             cells[name], configs[name] = cell, first.model_copy(update={"seed": seed})
     trials = [
-        Trial(cells[name], configs[name].seed, outcome, _figures(outcome))
-        for name, outcome in run_all(configs, out, jobs=jobs).items()
+        Trial(cells[name], configs[name].seed, completed, _figures(completed))
+        for name, completed in run_all(configs, out, jobs=jobs).items()
     ]
-    if not any(trial.outcome.folder.exists() for trial in trials):
-        raise InputError(f"No run could begin. {trials[0].outcome.error}")
+    if not any(trial.completed.folder.exists() for trial in trials):
+        raise InputError(f"No run could begin. {trials[0].completed.error}")
     write_text(out / "results.csv", _to_csv(trials))
     return trials
 
@@ -94,7 +94,7 @@ def table(trials: Sequence[Trial]) -> str:
         groups.setdefault(tuple(trial.cell.values()), []).append(trial)
     rows = [[*trials[0].cell, "finished", *names]]
     for cell, group in groups.items():
-        finished = sum(trial.outcome.error is None for trial in group)
+        finished = sum(trial.completed.error is None for trial in group)
         spreads = (spread([trial.figures.get(name) for trial in group]) for name in names)
         shown = (value or "(default)" for value in cell)
         rows.append([*shown, f"{finished}/{len(group)}", *spreads])
@@ -132,10 +132,10 @@ def _assignments(cell: Mapping[str, str]) -> list[str]:
     return [f"{key}={value}" for key, value in cell.items()]
 
 
-def _figures(outcome: Outcome) -> Metrics:
-    if outcome.error:
+def _figures(completed: CompletedRun) -> Metrics:
+    if completed.error:
         return {}
-    summary = outcome.result.summary
+    summary = completed.result.summary
     costs = {"rounds_run": summary["rounds"], "exchanges": summary["exchanges"]}
     return {**summary["metrics"], **costs, "seconds": summary["seconds"]}
 
@@ -148,8 +148,8 @@ def _to_csv(trials: Sequence[Trial]) -> str:
     names, text = _figure_names(trials), io.StringIO()
     rows: list[list[object]] = [[*trials[0].cell, "seed", "status", *names, "folder", "error"]]
     for trial in trials:
-        error, figures = trial.outcome.error, map(trial.figures.get, names)
-        status, folder = "failed" if error else "finished", f"runs/{trial.outcome.folder.name}"
+        error, figures = trial.completed.error, map(trial.figures.get, names)
+        status, folder = "failed" if error else "finished", f"runs/{trial.completed.folder.name}"
         rows.append([*trial.cell.values(), trial.seed, status, *figures, folder, error])
     csv.writer(text).writerows(
         [spreadsheet_safe(cell) if isinstance(cell, str) else cell for cell in row] for row in rows

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from robfed_client.site import Site
 from robfed_common.arrays import Arrays, Vector, norm
-from robfed_common.metrics import Metrics
+from robfed_common.operations.local import LocalProblem
+from robfed_common.outcomes.base import Metrics
 from robfed_common.problems.base import Evaluation, outer_gradient
 
 MAX_ITERATIONS = 2000
@@ -49,11 +49,16 @@ class Measures:
     """
 
     def __init__(
-        self, sites: Sequence[Site], weights: Vector, penalty: float, tolerance: float, kept: Arrays
+        self,
+        sites: Sequence[LocalProblem],
+        weights: Vector,
+        penalty: float,
+        tolerance: float,
+        kept: Arrays,
     ) -> None:
         """`kept` carries the last minimiser from call to call, and through a checkpoint."""
         self._sites, self._weights = sites, weights / weights.sum()
-        self._problem, self._penalty, self._tolerance = sites[0].terms.problem, penalty, tolerance
+        self._problem, self._penalty, self._tolerance = sites[0].context.problem, penalty, tolerance
         self._kept = kept
 
     def __call__(self, model: Vector, outers: Sequence[Vector]) -> Metrics:

@@ -10,12 +10,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from robfed_common.errors import InputError, RunError, StagedCrashError
-from robfed_server.transport.listener import GrpcTransport
+from robfed_common.errors import InputError, RunError, SimulatedCrashError
+from robfed_server.transport.grpc_transport import GrpcTransport
 
 # A client is given up once its process has been killed this often in a row, each time while young.
 MAX_EARLY_DEATHS = 8
-YOUTH_SECONDS = 5
+EARLY_SECONDS = 5
 
 # Clients share the cores already; BLAS threads on top of that make each exchange far slower.
 _ONE_THREAD = dict.fromkeys(
@@ -34,11 +34,12 @@ class Launcher:
         self._lock, self._is_closing = threading.Lock(), False
 
     def __enter__(self) -> Self:
-        self._keepers = [
-            threading.Thread(target=self._keep, args=[names], daemon=True) for names in self._groups
+        self._supervisors = [
+            threading.Thread(target=self._supervise, args=[names], daemon=True)
+            for names in self._groups
         ]
-        for keeper in self._keepers:
-            keeper.start()
+        for supervisor in self._supervisors:
+            supervisor.start()
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -46,10 +47,10 @@ class Launcher:
             self._is_closing = True
             for process in self._processes.values():
                 process.kill()
-        for keeper in self._keepers:
-            keeper.join()
+        for supervisor in self._supervisors:
+            supervisor.join()
 
-    def _keep(self, names: Sequence[str]) -> None:
+    def _supervise(self, names: Sequence[str]) -> None:
         log = self._kits / f"{names[0]}.log"
         early_deaths = 0
         while early_deaths < MAX_EARLY_DEATHS:
@@ -61,10 +62,10 @@ class Launcher:
                 return
             if status >= 0 or self._is_closing:
                 break
-            early_deaths = early_deaths + 1 if time.monotonic() - started < YOUTH_SECONDS else 0
+            early_deaths = early_deaths + 1 if time.monotonic() - started < EARLY_SECONDS else 0
         if self._is_closing or status == 0:
             return
-        if status < 0 or status == StagedCrashError.exit_status:
+        if status < 0 or status == SimulatedCrashError.exit_status:
             for name in names:
                 self._transport.give_up_on(name)
             return

@@ -1,4 +1,4 @@
-"""Deals a source's rows out to simulated sites."""
+"""Splits a source's rows among simulated sites."""
 
 from collections.abc import Sequence
 
@@ -10,7 +10,7 @@ from robfed_common.data.records import Categorical
 from robfed_common.errors import InputError
 
 
-def deal(
+def split_rows(
     partition: AnyPartition,
     labels: Categorical,
     sites: int,
@@ -22,41 +22,41 @@ def deal(
     order = random.permutation(len(labels))
     sizes, validation_sizes = _equal(train, sites), _equal(validation, sites)
     if not isinstance(partition, Dirichlet | Explicit):
-        pools = [order[:train], order[train : train + validation]]
+        groups = [order[:train], order[train : train + validation]]
         if not isinstance(partition, Iid):
-            pools = [pool[labels.codes[pool].argsort(kind="stable")] for pool in pools]
-        return list(zip(*(np.array_split(pool, sites) for pool in pools), strict=True))
+            groups = [rows[labels.codes[rows].argsort(kind="stable")] for rows in groups]
+        return list(zip(*(np.array_split(rows, sites) for rows in groups), strict=True))
 
-    deck = _Deck(labels, order)
+    pools = _ClassPools(labels, order)
     if isinstance(partition, Explicit):
         counts = _explicit_counts(partition, labels, sites)
-        hands = [deck.take(wanted) for wanted in counts]
+        trains = [pools.take(wanted) for wanted in counts]
         mixes = counts / counts.sum(axis=1, keepdims=True)
-        return list(zip(hands, map(deck.draw, mixes, validation_sizes), strict=True))
+        return list(zip(trains, map(pools.draw, mixes, validation_sizes), strict=True))
 
     # Site by site, or the training rows could use up a class and leave none of it to validate on.
     mixes = random.dirichlet(np.full(len(labels.values), partition.alpha), sites)
-    dealt = []
+    splits = []
     for mix, size, validation_size in zip(mixes, sizes, validation_sizes, strict=True):
-        hand = random.permutation(deck.draw(mix, size + validation_size))
-        dealt.append((np.sort(hand[:size]), np.sort(hand[size:])))
-    return dealt
+        rows = random.permutation(pools.draw(mix, size + validation_size))
+        splits.append((np.sort(rows[:size]), np.sort(rows[size:])))
+    return splits
 
 
-class _Deck:
-    """The rows not yet dealt, by class."""
+class _ClassPools:
+    """The rows not yet given out, by class."""
 
     def __init__(self, labels: Categorical, order: Indices) -> None:
-        self._piles = [order[labels.codes[order] == code] for code in range(len(labels.values))]
+        self._pools = [order[labels.codes[order] == code] for code in range(len(labels.values))]
 
     def take(self, counts: Sequence[int] | Indices) -> Indices:
-        hand = [pile[:count] for pile, count in zip(self._piles, counts, strict=True)]
-        self._piles = [pile[count:] for pile, count in zip(self._piles, counts, strict=True)]
-        return np.sort(np.concatenate(hand))
+        rows = [pool[:count] for pool, count in zip(self._pools, counts, strict=True)]
+        self._pools = [pool[count:] for pool, count in zip(self._pools, counts, strict=True)]
+        return np.sort(np.concatenate(rows))
 
     def draw(self, mix: Vector, size: int) -> Indices:
-        """As close to `mix` as the piles allow. What one class lacks, the others make up."""
-        left = np.array([len(pile) for pile in self._piles])
+        """As close to `mix` as the pools allow. What one class lacks, the others make up."""
+        left = np.array([len(pool) for pool in self._pools])
         counts = np.zeros_like(left)
         while (missing := size - counts.sum()) > 0:
             shares = (mix + 1e-9) * (counts < left)

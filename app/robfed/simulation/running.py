@@ -12,19 +12,19 @@ from robfed.deployment.authority import Authority
 from robfed.deployment.kits import client_kits, coordinator_kit, write_identities
 from robfed.hosting import host
 from robfed.results import Result
-from robfed.simulation.cast import Cast
-from robfed.simulation.examiner import Examiner
+from robfed.simulation.dataset import Dataset, build_dataset
+from robfed.simulation.ground_truth import GroundTruthObserver
 from robfed.simulation.launcher import Launcher
-from robfed.simulation.world import World, build_world
-from robfed_client.journal import newest_state
-from robfed_client.member import Member, journal_folder
+from robfed.simulation.roles import Roles
+from robfed_client.runtime import ClientRuntime, state_folder
+from robfed_client.state_store import newest_state
 from robfed_common.arrays import Arrays
 from robfed_common.config.run import Config
 from robfed_common.errors import InputError
 from robfed_common.wire.channel import Identity, address
-from robfed_server.folder import RunFolder, claim
-from robfed_server.observer import Observer
-from robfed_server.transport.listener import GrpcTransport
+from robfed_server.run.folder import RunFolder, claim
+from robfed_server.run.observer import Observer
+from robfed_server.transport.grpc_transport import GrpcTransport
 from robfed_server.transport.memory import MemoryTransport
 
 TransportName = Literal["grpc", "memory"]
@@ -61,12 +61,12 @@ def simulate(
     runners = {"grpc": _over_grpc, "memory": _in_memory}
     if transport not in runners:
         raise InputError(f"The transport is 'grpc' or 'memory', not {transport!r}.")
-    cast = Cast.of(config.clients, config.seed)
-    world = build_world(config, cast)
-    with claim(out.absolute(), config, resume=resume, rows=world.digest()) as folder:
+    roles = Roles.of(config.clients, config.seed)
+    dataset = build_dataset(config, roles)
+    with claim(out.absolute(), config, resume=resume, rows=dataset.digest()) as folder:
         shutil.rmtree(folder.path / KITS_FOLDER, ignore_errors=True)  # left by a killed run
         if not folder.is_finished():
-            runners[transport](config, cast, world, folder, observers)
+            runners[transport](config, roles, dataset, folder, observers)
         for state in folder.path.glob("clients/*/state"):
             shutil.rmtree(state)
             if not any(state.parent.iterdir()):
@@ -75,47 +75,54 @@ def simulate(
 
 
 def _in_memory(
-    config: Config, cast: Cast, world: World, folder: RunFolder, observers: Sequence[Observer]
+    config: Config, roles: Roles, dataset: Dataset, folder: RunFolder, observers: Sequence[Observer]
 ) -> None:
-    kits = client_kits(config, cast, world, "memory")
-    members: dict[str, Member] = {}
-    for names in [[name] for name in cast.honest] + [names for _, names in cast.gangs]:
-        member = kits[names[0]].member(folder.path / "clients" / names[0], write_ahead=False)
-        members |= dict.fromkeys(names, member)
-    examiner = Examiner(config, cast, world, lambda name: members[name].private_state())
-    kit = coordinator_kit(config, world, LOOPBACK)
-    host(kit, MemoryTransport(members), folder, [examiner, *observers])
+    kits = client_kits(config, roles, dataset, "memory")
+    runtimes: dict[str, ClientRuntime] = {}
+    for names in [[name] for name in roles.honest] + [names for _, names in roles.attacker_groups]:
+        runtime = kits[names[0]].runtime(folder.path / "clients" / names[0], write_ahead=False)
+        runtimes |= dict.fromkeys(names, runtime)
+    ground_truth = GroundTruthObserver(
+        config, roles, dataset, lambda name: runtimes[name].private_state()
+    )
+    kit = coordinator_kit(config, dataset, LOOPBACK)
+    host(kit, MemoryTransport(runtimes), folder, [ground_truth, *observers])
 
 
 def _over_grpc(
-    config: Config, cast: Cast, world: World, folder: RunFolder, observers: Sequence[Observer]
+    config: Config, roles: Roles, dataset: Dataset, folder: RunFolder, observers: Sequence[Observer]
 ) -> None:
     """Mutual TLS under a throw-away authority, so that only our own processes can join."""
     scratch, clients = folder.path / KITS_FOLDER, folder.path / "clients"
 
     def peek(name: str) -> Arrays | None:
-        return newest_state(journal_folder(clients / name, folder.run))
+        return newest_state(state_folder(clients / name, folder.run))
 
     scratch.mkdir(mode=0o700)
     try:
-        write_identities(scratch, Authority.create(), [LOOPBACK], cast.names)
-        home, kit = scratch / "coordinator", coordinator_kit(config, world, LOOPBACK)
+        write_identities(scratch, Authority.create(), [LOOPBACK], roles.names)
+        home, kit = scratch / "coordinator", coordinator_kit(config, dataset, LOOPBACK)
         plan, identity = kit.settings.plan, Identity.load(home)
         with GrpcTransport(home, plan, identity, LOOPBACK, folder.event) as transport:
-            followers = {name for _, names in cast.gangs for name in names[1:]}
+            followers = {name for _, names in roles.attacker_groups for name in names[1:]}
             for name, own in client_kits(
-                config, cast, world, address(LOOPBACK, transport.port)
+                config, roles, dataset, address(LOOPBACK, transport.port)
             ).items():
                 (replace(own, shards={}) if name in followers else own).save(
                     scratch / "clients" / name
                 )
-            with Launcher(scratch / "clients", _processes(config, cast), clients, transport):
-                host(kit, transport, folder, [Examiner(config, cast, world, peek), *observers])
+            with Launcher(scratch / "clients", _processes(config, roles), clients, transport):
+                host(
+                    kit,
+                    transport,
+                    folder,
+                    [GroundTruthObserver(config, roles, dataset, peek), *observers],
+                )
     finally:
         shutil.rmtree(scratch)
 
 
-def _processes(config: Config, cast: Cast) -> list[list[str]]:
+def _processes(config: Config, roles: Roles) -> list[list[str]]:
     size = config.clients.per_process
-    honest = [cast.honest[start : start + size] for start in range(0, len(cast.honest), size)]
-    return honest + [names for _, names in cast.gangs]
+    honest = [roles.honest[start : start + size] for start in range(0, len(roles.honest), size)]
+    return honest + [names for _, names in roles.attacker_groups]

@@ -11,7 +11,7 @@ from benchmarks.speed.contenders.turns import Turns
 from robfed.configuration import load_config
 from robfed.simulation.running import simulate
 from robfed_server.algorithms.base import State
-from robfed_server.observer import Observer
+from robfed_server.run.observer import Observer
 
 
 class TurnTaker(Observer):

@@ -31,7 +31,7 @@ Work = Callable[[], Any]
 
 
 def replies(clients: int, floats: int, hostile: int) -> np.ndarray:
-    """A shared gradient under noise of unequal size, and a gang that sends its opposite."""
+    """A shared gradient under noise of unequal size, and attackers that send its opposite."""
     random = np.random.default_rng(0)
     rows = random.standard_normal((clients, floats), np.float32)
     rows *= random.uniform(0.5, 1.5, (clients, 1)).astype(np.float32)

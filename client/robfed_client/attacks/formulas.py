@@ -6,7 +6,7 @@ import numpy as np
 
 from robfed_common.arrays import Matrix, Vector
 
-# Where the formula for z gives nothing useful: tiny cohorts and hostile majorities.
+# Where the formula for z gives nothing useful: tiny federations and hostile majorities.
 FALLBACK_Z = 1.5
 
 

@@ -6,15 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from robfed_client.shard import Shard
-from robfed_client.site import Site
 from robfed_common.arrays import Arrays, Indices, Matrix, Vector
+from robfed_common.context import RunContext
 from robfed_common.data.rows import Rows
-from robfed_common.messages import Request
+from robfed_common.data.shard import Shard
+from robfed_common.operations.base import Operation
+from robfed_common.operations.local import LocalProblem
 from robfed_common.storage import nest, unnest
-from robfed_common.terms import Terms
 
-LURE_ITERATIONS = 30
+POISONING_ITERATIONS = 30
 
 
 @dataclass(frozen=True)
@@ -22,68 +22,73 @@ class Knowledge:
     """Copies of the honest sites, each built when first needed."""
 
     shards: Mapping[str, Shard]
-    terms: Terms
+    context: RunContext
 
     @cached_property
-    def honest(self) -> list[Site]:
+    def honest(self) -> list[LocalProblem]:
         return [
-            Site.of(shard, self.terms, self._slots(name)) for name, shard in self.shards.items()
+            LocalProblem.of(shard, self.context, self._slots(name))
+            for name, shard in self.shards.items()
         ]
 
     @cached_property
-    def pooled(self) -> Site:
+    def pooled(self) -> LocalProblem:
         slots = [slots for name in self.shards if (slots := self._slots(name)) is not None]
         everything = Shard.pool(list(self.shards.values()))
-        return Site.of(everything, self.terms, np.concatenate(slots) if slots else None)
+        return LocalProblem.of(everything, self.context, np.concatenate(slots) if slots else None)
 
     @cached_property
-    def flipped(self) -> Site:
+    def flipped(self) -> LocalProblem:
         def flip(rows: Rows) -> Rows:
-            return replace(rows, labels=self.terms.dimensions.classes - 1 - rows.labels)
+            return replace(rows, labels=self.context.schema.outcome.flip(rows.labels))
 
-        site = self.pooled
-        others = (None if rows is None else flip(rows) for rows in (site.validation, site.held_out))
-        return Site(self.terms, flip(site.train), *others)
+        local = self.pooled
+        others = (
+            None if rows is None else flip(rows) for rows in (local.validation, local.held_out)
+        )
+        return LocalProblem(self.context, flip(local.train), *others)
 
     @cached_property
-    def lure(self) -> Vector:
+    def poisoned_model(self) -> Vector:
         """A model fitted to the flipped labels."""
         from scipy.optimize import minimize
 
-        site, dtype = self.flipped, self.terms.dimensions.dtype
-        outer = site.initial_state().get("outer", self.terms.initial_outer())
+        local, dtype = self.flipped, self.context.dimensions.dtype
+        outer = local.initial_state().get("outer", self.context.initial_outer())
 
         def objective(model: Vector) -> tuple[float, Vector]:
-            here = self.terms.problem.lower(outer, model.astype(dtype), site.train)
+            here = self.context.problem.lower(outer, model.astype(dtype), local.train)
             return here.loss, here.model_gradient.astype(float)
 
-        start, options = self.terms.initial_model(), {"maxiter": LURE_ITERATIONS}
+        start, options = self.context.initial_model(), {"maxiter": POISONING_ITERATIONS}
         found = minimize(objective, start, jac=True, method="L-BFGS-B", options=options)
         return np.asarray(found.x, dtype)
 
     @cached_property
-    def most_lopsided(self) -> int:
+    def most_skewed(self) -> int:
         """The honest site whose commonest class has the largest share."""
-        shares = [np.bincount(site.train.labels).max() / len(site.train) for site in self.honest]
+        shares = [np.bincount(local.train.labels).max() / len(local.train) for local in self.honest]
         return int(np.argmax(shares))
 
     def _slots(self, name: str) -> Indices | None:
         rows = len(self.shards[name].train)
-        if self.terms.briefing.slots and name not in (s.name for s in self.terms.briefing.slots):
+        if self.context.briefing.slots and name not in (
+            s.name for s in self.context.briefing.slots
+        ):
             return np.arange(rows)  # a split of the attacker's own rows
-        return self.terms.slots(name, rows)
+        return self.context.slots(name, rows)
 
 
-class Replay:
+class HonestReplies:
     """The known sites' answers to one request. `state` follows their private x."""
 
-    def __init__(self, knowledge: Knowledge, request: Request, state: Arrays) -> None:
+    def __init__(self, knowledge: Knowledge, request: Operation, state: Arrays) -> None:
         self.knowledge, self.request, self.state = knowledge, request, state
 
     @cached_property
     def honest(self) -> list[Matrix]:
         """(honest, d) for each part of the reply."""
-        answers = [self._ask(str(at), site) for at, site in enumerate(self.knowledge.honest)]
+        answers = [self._ask(str(at), local) for at, local in enumerate(self.knowledge.honest)]
         return [np.stack(vectors) for vectors in zip(*answers, strict=True)]
 
     @cached_property
@@ -94,9 +99,9 @@ class Replay:
     def flipped(self) -> list[Vector]:
         return self._ask("flipped", self.knowledge.flipped)
 
-    def _ask(self, key: str, site: Site) -> list[Vector]:
-        state = unnest(key, self.state) or site.initial_state()
-        vectors, moved = site.answer(self.request, state)
+    def _ask(self, key: str, local: LocalProblem) -> list[Vector]:
+        state = unnest(key, self.state) or local.initial_state()
+        vectors, moved = local.answer(self.request, state)
         if moved is not state:
             self.state = self.state | nest(key, moved)
         return vectors

@@ -4,7 +4,7 @@ import numpy as np
 
 from robfed_client.attacks.formulas import deviation
 from robfed_common.aggregation import Pipeline
-from robfed_common.aggregation.cloud import Cloud, Stack
+from robfed_common.aggregation.points import Points, VectorStack
 from robfed_common.arrays import Matrix, Vector, norm
 from robfed_common.randomness import generator
 
@@ -15,9 +15,9 @@ REFINEMENTS = 6
 def most_damaging(honest: Matrix, hostile: int, pipeline: Pipeline, max_byzantine: int) -> Vector:
     """Searches mean + strength · axis, for strengths of both signs, along the mean and along σ."""
     mean, count = honest.mean(axis=0), len(honest)
-    # Every candidate cloud is a mix of the same vectors, so one Gram matrix serves them all.
+    # Every candidate is a mix of the same vectors, so one Gram matrix serves them all.
     axes = mean, deviation(honest)
-    basis = Stack(np.vstack([honest, *axes]))
+    basis = VectorStack(np.vstack([honest, *axes]))
     weights = np.full(count + hostile, 1 / (count + hostile))
 
     def damage(axis: int, strength: float) -> float:
@@ -27,7 +27,7 @@ def most_damaging(honest: Matrix, hostile: int, pipeline: Pipeline, max_byzantin
         mixing[count:, count + axis] += strength
         # The attacker does not know how the coordinator will draw its buckets.
         guess = generator(0, "guess")
-        result = pipeline.reduce(Cloud(basis, weights, mixing), max_byzantine, guess)
+        result = pipeline.reduce(Points(basis, weights, mixing), max_byzantine, guess)
         return norm(result.vector - mean)
 
     def best_along(axis: int, sign: int) -> tuple[float, int, float]:

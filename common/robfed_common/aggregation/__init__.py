@@ -1,8 +1,8 @@
-"""Robust aggregation: steps that prepare the clients' vectors, and rules that combine them."""
+"""Robust aggregation: pre-aggregators that prepare the replies, and rules that combine them."""
 
-from robfed_common.aggregation.cloud import Combined
-from robfed_common.aggregation.pipeline import Pipeline, default_budget
+from robfed_common.aggregation.pipeline import Pipeline, default_max_byzantine
+from robfed_common.aggregation.points import Aggregate
+from robfed_common.aggregation.preaggregators import AnyPreAggregator
 from robfed_common.aggregation.rules import AnyRule
-from robfed_common.aggregation.steps import AnyStep
 
-__all__ = ["AnyRule", "AnyStep", "Combined", "Pipeline", "default_budget"]
+__all__ = ["Aggregate", "AnyPreAggregator", "AnyRule", "Pipeline", "default_max_byzantine"]

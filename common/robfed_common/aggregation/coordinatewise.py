@@ -2,28 +2,28 @@
 
 import numpy as np
 
-from robfed_common.aggregation.cloud import Cloud, Combined
+from robfed_common.aggregation.points import Aggregate, Points
 from robfed_common.aggregation.sorting import trimmed_column_means
 from robfed_common.arrays import Indices, Matrix, Vector
 
 SAMPLED_COORDINATES = 32
 
 
-def trimmed_mean(cloud: Cloud, trim: int) -> Combined:
+def trimmed_mean(points: Points, trim: int) -> Aggregate:
     """Each coordinate's weighted mean, less its `trim` least and `trim` greatest values."""
-    return _average(cloud, trim, median=False)
+    return _average(points, trim, median=False)
 
 
-def median(cloud: Cloud) -> Combined:
-    return _average(cloud, (len(cloud) - 1) // 2, median=True)
+def median(points: Points) -> Aggregate:
+    return _average(points, (len(points) - 1) // 2, median=True)
 
 
-def _average(cloud: Cloud, trim: int, *, median: bool) -> Combined:
-    count, dtype = len(cloud), cloud.replies.dtype
+def _average(points: Points, trim: int, *, median: bool) -> Aggregate:
+    count, dtype = len(points), points.replies.dtype
 
     def votes(order: Indices) -> Matrix:
         """(coordinates, ranks): how much the value of each rank counts in its coordinate."""
-        ranked = cloud.weights[order]
+        ranked = points.weights[order]
         if median:
             above = ranked.cumsum(axis=1)
             ranked = 1.0 * ((above >= 0.5 - 1e-12) & (above - ranked <= 0.5 + 1e-12))
@@ -31,14 +31,14 @@ def _average(cloud: Cloud, trim: int, *, median: bool) -> Combined:
             ranked[:, :trim] = ranked[:, count - trim :] = 0
         return np.asarray(ranked / (ranked @ np.ones(count))[:, None])
 
-    vector: Vector = np.empty(cloud.replies.size, dtype)
-    for span, block in cloud.blocks(dtype):
+    vector: Vector = np.empty(points.replies.size, dtype)
+    for span, block in points.blocks(dtype):
         if span.start == 0:
             sample = block.T[:: max(block.shape[1] // SAMPLED_COORDINATES, 1)].argsort(axis=1)
-        if cloud.is_uniform:
+        if points.is_uniform:
             vector[span] = trimmed_column_means(block, trim)
         else:
             columns = block.T.copy()
             vector[span] = np.vecdot(votes(columns.argsort(axis=1)), np.sort(columns, axis=1))
     shares = np.bincount(sample.ravel(), votes(sample).ravel()) / len(sample)
-    return Combined(vector, cloud.shares(shares))
+    return Aggregate(vector, points.shares(shares))

@@ -1,30 +1,35 @@
-"""Steps, then a rule."""
+"""Pre-aggregators, then a rule."""
 
 from dataclasses import replace
+from typing import Any
 
-from robfed_common.aggregation.cloud import Cloud, Combined, Vectors
+from robfed_common.aggregation.points import Aggregate, Points, Vectors
+from robfed_common.aggregation.preaggregators import AnyPreAggregator, Rng
 from robfed_common.aggregation.rules import AnyRule
-from robfed_common.aggregation.steps import AnyStep, Bucketing, Chance
 from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Vector
 from robfed_common.config.base import Settings
 
 
-def default_budget(clients: int) -> int:
+def default_max_byzantine(clients: int) -> int:
     """How many hostile clients to withstand when the user does not say."""
     return (clients - 1) // 4
 
 
 class Pipeline(Settings):
-    before: tuple[AnyStep, ...] = ()
+    before: tuple[AnyPreAggregator, ...] = ()
     rule: AnyRule
 
     def __str__(self) -> str:
         return " + ".join(stage.kind for stage in (*self.before, self.rule))
 
     @property
+    def is_plain_mean(self) -> bool:
+        return self.rule.kind == "mean" and not self.before
+
+    @property
     def is_random(self) -> bool:
-        return any(isinstance(step, Bucketing) for step in self.before)
+        return any(step.is_random for step in self.before)
 
     def clients_needed(self, max_byzantine: int) -> int:
         needed = self.rule.clients_needed(max_byzantine)
@@ -32,12 +37,12 @@ class Pipeline(Settings):
             needed = step.clients_needed(needed, max_byzantine)
         return needed
 
-    def objection(self, clients: int, max_byzantine: int) -> str | None:
+    def infeasibility(self, clients: int, max_byzantine: int) -> str | None:
         """Why these numbers break the rule, with numbers that would work."""
         needed = self.clients_needed(max_byzantine)
         if clients >= needed:
             return None
-        workable = [budget for budget in range(clients) if self.clients_needed(budget) <= clients]
+        workable = [count for count in range(clients) if self.clients_needed(count) <= clients]
         lower = f", or max_byzantine of at most {workable[-1]}" if workable else ""
         return (
             f"{self} cannot withstand {max_byzantine} hostile clients of {clients}: "
@@ -48,31 +53,31 @@ class Pipeline(Settings):
         self,
         vectors: Vectors,
         max_byzantine: int,
-        random: Chance,
+        random: Rng,
         weights: Vector | None = None,
-        previous: Vector | None = None,
-    ) -> Combined:
+        state: Any = None,
+    ) -> Aggregate:
         """(n, d) -> (d,). The vectors are finite, and are left unchanged."""
-        return self.reduce(Cloud.of(vectors, weights), max_byzantine, random, previous)
+        return self.reduce(Points.of(vectors, weights), max_byzantine, random, state)
 
     def reduce(
         self,
-        cloud: Cloud,
+        points: Points,
         max_byzantine: int,
-        random: Chance,
-        previous: Vector | None = None,
-    ) -> Combined:
-        def budget(cloud: Cloud) -> int:
+        random: Rng,
+        state: Any = None,
+    ) -> Aggregate:
+        def bounded(points: Points) -> int:
             # Binds only past the breakdown point, where it keeps the arithmetic defined.
-            return min(max_byzantine, (len(cloud) - 1) // 2)
+            return min(max_byzantine, (len(points) - 1) // 2)
 
-        def capped(cloud: Cloud) -> Cloud:
-            if max_byzantine == 0 or cloud.is_uniform:
-                return cloud
-            return replace(cloud, weights=cap_weights(cloud.weights, max_byzantine))
+        def capped(points: Points) -> Points:
+            if max_byzantine == 0 or points.is_uniform:
+                return points
+            return replace(points, weights=cap_weights(points.weights, max_byzantine))
 
-        cloud = capped(cloud)
+        points = capped(points)
         for step in self.before:
             # Buckets gather weight, so the cap must hold again after each step.
-            cloud = capped(step.apply(cloud, budget(cloud), random))
-        return self.rule.combine(cloud, budget(cloud), previous)
+            points = capped(step.apply(points, bounded(points), random))
+        return self.rule.update(points, bounded(points), state)

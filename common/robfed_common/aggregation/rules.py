@@ -1,15 +1,15 @@
-"""Rules that combine a cloud into one vector. A new rule is a class and a place in `AnyRule`."""
+"""Rules: from weighted points to one vector. A new one is a class, listed in `AnyRule`."""
 
 from abc import abstractmethod
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from pydantic import Field
 
 from robfed_common.aggregation import coordinatewise, weiszfeld
-from robfed_common.aggregation.cloud import Cloud, Combined
+from robfed_common.aggregation.points import Aggregate, Points
+from robfed_common.aggregation.preaggregators import AdaptiveClipping
 from robfed_common.aggregation.spectrum import top_eigenpair
-from robfed_common.aggregation.steps import AdaptiveClipping
 from robfed_common.arrays import Vector
 from robfed_common.config.base import Count, NameOrTable, Positive, Settings
 from robfed_common.errors import InputError
@@ -21,8 +21,11 @@ class Rule(Settings):
         return 2 * max_byzantine + 1
 
     @abstractmethod
-    def combine(self, cloud: Cloud, max_byzantine: int, previous: Vector | None) -> Combined:
-        """`previous` is the last result for this kind of vector, if there was one."""
+    def combine(self, points: Points, max_byzantine: int) -> Aggregate: ...
+
+    def update(self, points: Points, max_byzantine: int, state: Any) -> Aggregate:
+        """For a rule with a memory: `state` is that of its last result for this part of a reply."""
+        return self.combine(points, max_byzantine)
 
 
 class Mean(Rule):
@@ -33,29 +36,29 @@ class Mean(Rule):
     def clients_needed(self, max_byzantine: int) -> int:
         return 1
 
-    def combine(self, cloud: Cloud, max_byzantine: int, previous: Vector | None) -> Combined:
-        return cloud.combine(cloud.weights)
+    def combine(self, points: Points, max_byzantine: int) -> Aggregate:
+        return points.combine(points.weights)
 
 
 class Median(Rule):
     kind: Literal["median"] = "median"
 
-    def combine(self, cloud: Cloud, max_byzantine: int, previous: Vector | None) -> Combined:
-        return coordinatewise.median(cloud)
+    def combine(self, points: Points, max_byzantine: int) -> Aggregate:
+        return coordinatewise.median(points)
 
 
 class TrimmedMean(Rule):
     kind: Literal["trimmed-mean"] = "trimmed-mean"
 
-    def combine(self, cloud: Cloud, max_byzantine: int, previous: Vector | None) -> Combined:
-        return coordinatewise.trimmed_mean(cloud, trim=max_byzantine)
+    def combine(self, points: Points, max_byzantine: int) -> Aggregate:
+        return coordinatewise.trimmed_mean(points, trim=max_byzantine)
 
 
 class GeometricMedian(Rule):
     kind: Literal["geometric-median"] = "geometric-median"
 
-    def combine(self, cloud: Cloud, max_byzantine: int, previous: Vector | None) -> Combined:
-        return cloud.combine(weiszfeld.geometric_median(cloud))
+    def combine(self, points: Points, max_byzantine: int) -> Aggregate:
+        return points.combine(weiszfeld.geometric_median(points))
 
 
 class _ByKrumScore(Rule):
@@ -64,20 +67,20 @@ class _ByKrumScore(Rule):
     def clients_needed(self, max_byzantine: int) -> int:
         return 2 * max_byzantine + 3
 
-    def mean_of_best(self, cloud: Cloud, max_byzantine: int, keep: int) -> Combined:
-        neighbours = max(len(cloud) - max_byzantine - 2, 1)
-        scores = np.sort(cloud.squared_distances, axis=1)[:, 1 : neighbours + 1].sum(axis=1)
+    def mean_of_best(self, points: Points, max_byzantine: int, keep: int) -> Aggregate:
+        neighbours = max(len(points) - max_byzantine - 2, 1)
+        scores = np.sort(points.squared_distances, axis=1)[:, 1 : neighbours + 1].sum(axis=1)
         best = scores.argsort(kind="stable")[:keep]
-        coefficients = np.zeros(len(cloud))
-        coefficients[best] = cloud.weights[best]
-        return cloud.combine(coefficients / coefficients.sum())
+        coefficients = np.zeros(len(points))
+        coefficients[best] = points.weights[best]
+        return points.combine(coefficients / coefficients.sum())
 
 
 class Krum(_ByKrumScore):
     kind: Literal["krum"] = "krum"
 
-    def combine(self, cloud: Cloud, max_byzantine: int, previous: Vector | None) -> Combined:
-        return self.mean_of_best(cloud, max_byzantine, keep=1)
+    def combine(self, points: Points, max_byzantine: int) -> Aggregate:
+        return self.mean_of_best(points, max_byzantine, keep=1)
 
 
 class MultiKrum(_ByKrumScore):
@@ -86,9 +89,9 @@ class MultiKrum(_ByKrumScore):
     kind: Literal["multi-krum"] = "multi-krum"
     keep: Count | None = None
 
-    def combine(self, cloud: Cloud, max_byzantine: int, previous: Vector | None) -> Combined:
-        honest = len(cloud) - max_byzantine
-        return self.mean_of_best(cloud, max_byzantine, keep=min(self.keep or honest, honest))
+    def combine(self, points: Points, max_byzantine: int) -> Aggregate:
+        honest = len(points) - max_byzantine
+        return self.mean_of_best(points, max_byzantine, keep=min(self.keep or honest, honest))
 
 
 class CenteredClipping(Rule):
@@ -101,31 +104,35 @@ class CenteredClipping(Rule):
     radius: Positive | None = None
     iterations: Count = 3
 
-    def combine(self, cloud: Cloud, max_byzantine: int, previous: Vector | None) -> Combined:
-        clients, cloud = len(cloud.replies.vectors), cloud.with_point(previous)
-        centre = np.zeros(len(cloud))
+    def combine(self, points: Points, max_byzantine: int) -> Aggregate:
+        return self.update(points, max_byzantine, None)
+
+    def update(self, points: Points, max_byzantine: int, state: Vector | None) -> Aggregate:
+        clients, points = len(points.replies.vectors), points.with_point(state)
+        centre = np.zeros(len(points))
         centre[-1] = 1
         for _ in range(self.iterations):
-            distances = np.sqrt(cloud.squared_distances_to(centre))
-            radius = self.radius or np.sort(distances[:-1])[(len(cloud) - 2) // 2]
-            kept = np.divide(radius, distances, out=np.ones(len(cloud)), where=distances > radius)
-            pulls = cloud.weights * kept
+            distances = np.sqrt(points.squared_distances_to(centre))
+            radius = self.radius or np.sort(distances[:-1])[(len(points) - 2) // 2]
+            kept = np.divide(radius, distances, out=np.ones(len(points)), where=distances > radius)
+            pulls = points.weights * kept
             centre = (1 - pulls.sum()) * centre + pulls
-        shares = cloud.shares(centre)
-        return Combined(cloud.replies.weighted_sum(shares), shares[:clients])
+        shares = points.shares(centre)
+        vector = points.replies.weighted_sum(shares)
+        return Aggregate(vector, shares[:clients], state=vector)
 
 
 class CovarianceFilter(Rule):
-    """CAF: weighs down whatever sticks out along the widest direction (Allouah et al., 2025)."""
+    """CAF: down-weights outliers along the top principal component (Allouah et al., 2025)."""
 
     kind: Literal["caf"] = "caf"
 
-    def combine(self, cloud: Cloud, max_byzantine: int, previous: Vector | None) -> Combined:
-        hostile_share = np.sort(cloud.weights)[len(cloud) - max_byzantine :].sum()
-        mass, best, least_variance = cloud.weights, cloud.weights, np.inf
+    def combine(self, points: Points, max_byzantine: int) -> Aggregate:
+        hostile_share = np.sort(points.weights)[len(points) - max_byzantine :].sum()
+        mass, best, least_variance = points.weights, points.weights, np.inf
         while mass.sum() > 1 - 2 * hostile_share + 1e-12:
             mean = mass / mass.sum()
-            gram, roots = cloud.gram_about(mean), np.sqrt(mean)
+            gram, roots = points.gram_about(mean), np.sqrt(mean)
             variance, axis = top_eigenpair(roots[:, None] * gram * roots)
             if variance < least_variance:
                 best, least_variance = mean, variance
@@ -133,31 +140,33 @@ class CovarianceFilter(Rule):
             if reach.max() == 0:
                 break
             mass = mass * (1 - (reach / reach.max()) ** 2)
-        return cloud.combine(best)
+        return points.combine(best)
 
 
 class SpectralTrim(Rule):
-    """ARC, which bounds what one client can do, then a trim along the widest axes, for a group.
+    """Adaptive clipping (ARC), then a trimmed mean along the top principal components.
 
-    Along every other axis it is the mean. Rules that drop whole clients drop the honest ones when
-    sites are very unequal, since liars can then be the most central of all.
+    The result is μ + Σ (λk / λ1)² tk vk, where μ is the mean, vk the k-th principal component, λk
+    its variance, and tk the trimmed mean of the points' offsets from μ along it.
+    Rules that drop whole clients drop the honest ones when sites are very unequal, since liars can
+    then be the most central of all.
     """
 
     kind: Literal["spectral-trim"] = "spectral-trim"
 
-    def combine(self, cloud: Cloud, max_byzantine: int, previous: Vector | None) -> Combined:
-        cloud = AdaptiveClipping.clip(cloud, max_byzantine)
-        weights, roots = cloud.weights, np.sqrt(cloud.weights)
-        variances, axes = np.linalg.eigh(roots[:, None] * cloud.gram_about(weights) * roots)
+    def combine(self, points: Points, max_byzantine: int) -> Aggregate:
+        points = AdaptiveClipping.clip(points, max_byzantine)
+        weights, roots = points.weights, np.sqrt(points.weights)
+        variances, axes = np.linalg.eigh(roots[:, None] * points.gram_about(weights) * roots)
         if variances[-1] <= 0:
-            return cloud.combine(weights)
+            return points.combine(weights)
         positions = axes / roots[:, None]  # (points, axes), in standard deviations
         positions -= weights @ positions
-        kept = positions.argsort(axis=0)[max_byzantine : len(cloud) - max_byzantine]
+        kept = positions.argsort(axis=0)[max_byzantine : len(points) - max_byzantine]
         centres = np.average(np.take_along_axis(positions, kept, 0), 0, weights[kept])
-        # Not the widest axis alone, or liars would hide behind a decoy that is a little wider.
+        # Not the top component alone, or liars would hide behind a decoy of more variance.
         strengths = (variances / variances[-1]).clip(0) ** 2
-        return cloud.combine(weights * (1 + positions @ (strengths * centres)))
+        return points.combine(weights * (1 + positions @ (strengths * centres)))
 
 
 class CustomRule(Rule):
@@ -166,16 +175,16 @@ class CustomRule(Rule):
     kind: Literal["custom"] = "custom"
     function: FunctionName
 
-    def combine(self, cloud: Cloud, max_byzantine: int, previous: Vector | None) -> Combined:
-        points = np.empty((len(cloud), cloud.replies.size), cloud.replies.dtype)
-        for span, block in cloud.blocks(points.dtype):
-            points[:, span] = block
-        vector = np.asarray(load_function(self.function)(points, max_byzantine), points.dtype)
-        if vector.shape != points.shape[1:]:
+    def combine(self, points: Points, max_byzantine: int) -> Aggregate:
+        matrix = np.empty((len(points), points.replies.size), points.replies.dtype)
+        for span, block in points.blocks(matrix.dtype):
+            matrix[:, span] = block
+        vector = np.asarray(load_function(self.function)(matrix, max_byzantine), matrix.dtype)
+        if vector.shape != matrix.shape[1:]:
             raise InputError(
-                f"{self.function} returned shape {vector.shape}; it must be {points.shape[1:]}."
+                f"{self.function} returned shape {vector.shape}; it must be {matrix.shape[1:]}."
             )
-        return Combined(vector, None)
+        return Aggregate(vector, None)
 
 
 AnyRule = Annotated[

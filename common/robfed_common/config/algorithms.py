@@ -1,22 +1,34 @@
 """`[algorithm]`: the settings of each method. The methods are in `robfed_server.algorithms`."""
 
-from typing import Annotated, Literal
+from functools import reduce
+from operator import or_
+from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, GetCoreSchemaHandler, GetPydanticSchema
 
 from robfed_common.config.base import Count, NameOrTable, NonNegative, Positive, Settings
-from robfed_common.messages import MAX_CG_ITERATIONS
+
+MAX_CG_ITERATIONS = 1000  # the most work that a client will do for one request
 
 CgIterations = Annotated[int, Field(ge=1, le=MAX_CG_ITERATIONS)]
 
 
-class Auto(Settings):
+class AlgorithmSettings(Settings):
+    """Each subclass is one choice of `kind`."""
+
+    is_bilevel: ClassVar[bool | None] = False
+    kind: str
+
+
+class AutoSettings(AlgorithmSettings):
     """The best method for the task, chosen once the model's size is known."""
 
+    is_bilevel = None
     kind: Literal["auto"] = "auto"
 
 
-class RobFedBob(Settings):
+class RobFedBobSettings(AlgorithmSettings):
+    is_bilevel = True
     kind: Literal["rob-fedbob"] = "rob-fedbob"
     penalty: Positive = 1.0
     inner_steps: Count = 10
@@ -25,7 +37,8 @@ class RobFedBob(Settings):
     outer_step_size: NonNegative = 1.0
 
 
-class Implicit(Settings):
+class ImplicitSettings(AlgorithmSettings):
+    is_bilevel = True
     kind: Literal["implicit"] = "implicit"
     inner_steps: Count = 10
     inner_step_size: Positive = 0.5
@@ -34,9 +47,10 @@ class Implicit(Settings):
     outer_step_size: NonNegative = 1.0
 
 
-class SingleLoop(Settings):
+class SingleLoopSettings(AlgorithmSettings):
     """With no `penalty`, a training row counts as much as a validation row."""
 
+    is_bilevel = True
     kind: Literal["single-loop"] = "single-loop"
     penalty: Positive | None = None
     outer_step_size: NonNegative = 0.2
@@ -45,7 +59,7 @@ class SingleLoop(Settings):
     tolerance: NonNegative = 0.05
 
 
-class FedNd(Settings):
+class FedNdSettings(AlgorithmSettings):
     kind: Literal["fednd"] = "fednd"
     step_size: Positive = 1.0
     damping: NonNegative = 1e-4
@@ -53,26 +67,24 @@ class FedNd(Settings):
     cg_tolerance: NonNegative = 1e-6
 
 
-class FedSgd(Settings):
+class FedSgdSettings(AlgorithmSettings):
     kind: Literal["fedsgd"] = "fedsgd"
     step_size: Positive = 0.5
 
 
-class Newton(Settings):
+class NewtonSettings(AlgorithmSettings):
     kind: Literal["newton"] = "newton"
     tolerance: NonNegative = 1e-7
 
 
-class Accelerated(Settings):
+class AcceleratedSettings(AlgorithmSettings):
     kind: Literal["accelerated"] = "accelerated"
     tolerance: NonNegative = 1e-4
 
 
-AnyAlgorithm = Annotated[
-    Auto | RobFedBob | Implicit | SingleLoop | FedNd | FedSgd | Newton | Accelerated,
-    Field(discriminator="kind"),
-    NameOrTable,
-]
+def _any_subclass(_: Any, handler: GetCoreSchemaHandler) -> Any:
+    choices = reduce(or_, AlgorithmSettings.__subclasses__())
+    return handler.generate_schema(Annotated[choices, Field(discriminator="kind")])
 
-BILEVEL = (RobFedBob, Implicit, SingleLoop)
-SINGLE_LEVEL = (FedNd, FedSgd, Newton, Accelerated)
+
+AnyAlgorithm = Annotated[AlgorithmSettings, GetPydanticSchema(_any_subclass), NameOrTable]

@@ -12,6 +12,15 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
 
+def added(default: Any) -> Any:
+    """A key that the first release lacked. At its default it is left out of every dump.
+
+    So tasks' fingerprints and sweeps' folder names stay as they were, and older releases can read
+    whatever does not use the key.
+    """
+    return Field(default=default, exclude_if=lambda value: value == default)
+
+
 def resolve(path: Path, info: ValidationInfo) -> Path:
     """A relative path counts from the folder of the file that names it."""
     folder: Path = (info.context or {}).get("folder", Path.cwd())

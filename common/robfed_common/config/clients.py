@@ -2,10 +2,11 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from robfed_common.aggregation import Pipeline
 from robfed_common.config.base import ClientName, Count, FilePath, Natural, NonNegative, Settings
-from robfed_common.messages import Part
+from robfed_common.operations import OPERATIONS
 from robfed_common.plugins import FunctionName
 
 MAX_CLIENTS = 10_000
@@ -32,6 +33,13 @@ AttackName = Literal[
 ]
 
 
+def _known_part(name: str) -> str:
+    known = sorted({part.name for kind in OPERATIONS.values() for part in kind.parts})
+    if name not in known:
+        raise ValueError(f"no reply has a part {name!r}; choose from {', '.join(known)}")
+    return name
+
+
 class Byzantine(Settings):
     """`count` clients that collude in one attack."""
 
@@ -39,7 +47,7 @@ class Byzantine(Settings):
     attack: AttackName
     scale: float | None = None
     after: Natural | None = None
-    only: tuple[Part, ...] = ()
+    only: tuple[Annotated[str, AfterValidator(_known_part)], ...] = ()
     claimed_rows: Natural | None = None
     function: FunctionName | None = None
 
@@ -50,7 +58,15 @@ class Byzantine(Settings):
         return self
 
 
-class Site(Settings):
+class AttackTarget(Settings):
+    """What an attacker is told about the federation."""
+
+    clients: Count
+    max_byzantine: Natural
+    pipeline: Pipeline
+
+
+class SiteSettings(Settings):
     name: ClientName
     file: FilePath
     validation: FilePath | None = None
@@ -64,7 +80,7 @@ class Site(Settings):
 
 class Clients(Settings):
     count: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = None
-    sites: tuple[Site, ...] = ()
+    sites: tuple[SiteSettings, ...] = ()
     byzantine: tuple[Byzantine, ...] = ()
     per_process: Count = 1
     jitter: NonNegative = 0.0

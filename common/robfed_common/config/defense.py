@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
-from robfed_common.aggregation import AnyRule, AnyStep, Pipeline
+from robfed_common.aggregation import AnyPreAggregator, AnyRule, Pipeline
 from robfed_common.aggregation.rules import Mean, SpectralTrim
 from robfed_common.config.base import Natural, Settings
 
@@ -33,7 +33,7 @@ class Fuzzy(Settings):
 class Defense(Settings):
     max_byzantine: Natural | None = None
     rule: AnyRule | None = None
-    before: tuple[AnyStep, ...] = ()
+    before: tuple[AnyPreAggregator, ...] = ()
     weighting: Literal["uniform", "size", "fuzzy"] | None = None
     fuzzy: Fuzzy = Field(default_factory=Fuzzy)
     allow_breakdown: bool = False

@@ -4,22 +4,20 @@ from typing import Any, Self
 
 from pydantic import Field, model_validator
 
-from robfed_common.aggregation import default_budget
+from robfed_common.aggregation import default_max_byzantine
 from robfed_common.config.algorithms import (
-    BILEVEL,
-    SINGLE_LEVEL,
     AnyAlgorithm,
-    Auto,
-    FedNd,
-    RobFedBob,
+    AutoSettings,
+    FedNdSettings,
+    RobFedBobSettings,
 )
 from robfed_common.config.base import Count, Natural, Settings
 from robfed_common.config.clients import Clients
 from robfed_common.config.data import SOURCE_NAMES, Data, Iid
 from robfed_common.config.defense import Defense
-from robfed_common.config.operation import Network, Output
+from robfed_common.config.execution import NetworkSettings, Output
 from robfed_common.config.tables import TableSettings
-from robfed_common.config.tasks import AnyTask, Classify, Custom
+from robfed_common.config.tasks import AnyTask, ClassifySettings
 
 # Wide sources, where float32 halves the time and the traffic.
 _SINGLE_PRECISION = ("digits", "mnist", "fashion-mnist", "20news")
@@ -31,35 +29,34 @@ class Plan(Settings):
     seed: Natural = 0
     rounds: Count = 200
     data: TableSettings = Field(default_factory=TableSettings)
-    task: AnyTask = Field(default_factory=Classify)
-    algorithm: AnyAlgorithm = Field(default_factory=Auto)
+    task: AnyTask = Field(default_factory=ClassifySettings)
+    algorithm: AnyAlgorithm = Field(default_factory=AutoSettings)
     defense: Defense = Field(default_factory=Defense)
-    network: Network = Field(default_factory=Network)
+    network: NetworkSettings = Field(default_factory=NetworkSettings)
     output: Output = Field(default_factory=Output)
 
     @model_validator(mode="after")
     def _check_levels(self) -> Self:
-        wrong = BILEVEL if isinstance(self.task, Classify) else SINGLE_LEVEL
-        if isinstance(self.algorithm, wrong) and not isinstance(self.task, Custom):
+        if {self.algorithm.is_bilevel, self.task.is_bilevel} == {True, False}:
             raise ValueError(
                 f"algorithm {self.algorithm.kind!r} does not solve task {self.task.kind!r}; "
                 "leave [algorithm] out to get the best one for the task"
             )
         return self
 
-    def budget(self, clients: int) -> int:
+    def max_byzantine(self, clients: int) -> int:
         given = self.defense.max_byzantine
-        return default_budget(clients) if given is None else given
+        return default_max_byzantine(clients) if given is None else given
 
-    def objection(self, clients: int, *, has_reference: bool) -> str | None:
+    def infeasibility(self, clients: int, *, has_reference: bool) -> str | None:
         """Why the defence cannot work with this many clients, if it cannot."""
-        budget, quorum = self.budget(clients), self.network.quorum
-        needed = self.defense.clients_needed(budget, has_reference=has_reference)
-        if budget >= clients:
+        max_byzantine, quorum = self.max_byzantine(clients), self.network.quorum
+        needed = self.defense.clients_needed(max_byzantine, has_reference=has_reference)
+        if max_byzantine >= clients:
             return f"defense.max_byzantine must be less than the {clients} clients"
         if clients < needed:
             return (
-                f"{self.defense.pipeline(budget).objection(clients, budget)}. "
+                f"{self.defense.pipeline(max_byzantine).infeasibility(clients, max_byzantine)}. "
                 "The default defence with data.reference withstands more; "
                 "defense.allow_breakdown = true runs it regardless"
             )
@@ -89,17 +86,19 @@ class Config(Plan):
                 "data.train, data.validation, data.partition and a number for data.reference "
                 "split a data.source; with clients.sites, give files"
             )
-        if data.reference is not None and getattr(self.task, "outer", None) == "shared":
+        if data.reference is not None and self.task.has_row_slots:
             raise ValueError('data.reference cannot be used with task.outer = "shared"')
-        if problem := self.objection(self.clients.total, has_reference=data.reference is not None):
+        if problem := self.infeasibility(
+            self.clients.total, has_reference=data.reference is not None
+        ):
             raise ValueError(problem)
         return self
 
     def completed(self) -> Self:
         """With the defaults that depend on other settings written out."""
-        published = isinstance(self.algorithm, RobFedBob)
+        published = isinstance(self.algorithm, RobFedBobSettings)
         defense = {
-            "max_byzantine": self.budget(self.clients.total),
+            "max_byzantine": self.max_byzantine(self.clients.total),
             "weighting": self.defense.weighting or ("uniform" if published else "size"),
         }
         task: dict[str, Any] = {}
@@ -107,7 +106,7 @@ class Config(Plan):
             task["dtype"] = "float32"
         algorithm: dict[str, Any] = {}
         is_network = getattr(self.task, "model", None) == "mlp"
-        if is_network and isinstance(self.algorithm, FedNd):
+        if is_network and isinstance(self.algorithm, FedNdSettings):
             # A network is nearly flat in many directions, where a lightly damped step explodes.
             algorithm = {} if "damping" in self.algorithm.model_fields_set else {"damping": 0.3}
         return self.model_copy(

@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 from abc import abstractmethod
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import BeforeValidator, Field, JsonValue
@@ -14,16 +14,45 @@ from robfed_common.errors import InputError
 from robfed_common.plugins import FunctionName, load_function
 from robfed_common.problems import tasks
 from robfed_common.problems.base import Problem, Setup
-from robfed_common.problems.networks import Linear, Mlp, Network
+from robfed_common.problems.networks import Layer, Linear, Mlp, Network
 
 MAX_MODEL_SIZE = 50_000_000
 
 
 class Task(Settings):
+    """A task says here what it needs. Nothing else tests which task it is."""
+
+    is_bilevel: ClassVar[bool | None] = False
+    """None where only the problem can tell."""
+
+    validation_share: ClassVar[float] = 0.0
+    """The share of rows to validate on, where none are given."""
+
+    weighs_rows: ClassVar[bool] = False
+    """Whether x is a weight for each training row. Then the validation labels must be right."""
+
     dtype: Literal["float32", "float64"] = "float64"
 
+    @property
+    def has_row_slots(self) -> bool:
+        """Whether one shared x has an entry for every row of the federation."""
+        return False
+
+    @property
+    def code(self) -> str | None:
+        """The user's code that builds the problem. It runs only where an operator names it."""
+        return None
+
+    def single_level(self) -> "Task":
+        """The same model and penalty, trained plainly, as far as the task can tell."""
+        return self
+
+    def linear_layer(self, schema: Schema) -> Layer | None:
+        """The whole model, if it is linear."""
+        return None
+
     def problem(self, schema: Schema, seed: int) -> Problem:
-        return self.build(Setup(schema.width, len(schema.classes), np.dtype(self.dtype), seed))
+        return self.build(Setup(schema.width, schema.outcome.size, np.dtype(self.dtype), seed))
 
     @abstractmethod
     def build(self, setup: Setup) -> Problem: ...
@@ -38,8 +67,15 @@ class _BuiltIn(Task):
     hidden: Count = 32
     l2: NonNegative = 1e-3
 
+    def single_level(self) -> Task:
+        return ClassifySettings(dtype=self.dtype, model=self.model, hidden=self.hidden, l2=self.l2)
+
+    def linear_layer(self, schema: Schema) -> Layer | None:
+        is_linear = self.model == "linear"
+        return Layer(schema.width, _outputs(schema.outcome.size)) if is_linear else None
+
     def network(self, setup: Setup) -> Network:
-        outputs = 1 if setup.classes == 2 else setup.classes
+        outputs = _outputs(setup.classes)
         network: Network = Linear(setup.features, outputs)
         if self.model == "mlp":
             network = Mlp(setup.features, self.hidden, outputs)
@@ -52,23 +88,35 @@ class _BuiltIn(Task):
         return network
 
 
-class Classify(_BuiltIn):
+def _outputs(classes: int) -> int:
+    return 1 if classes == 2 else classes
+
+
+class ClassifySettings(_BuiltIn):
     kind: Literal["classify"] = "classify"
 
     def build(self, setup: Setup) -> Problem:
         return tasks.Classify(self.network(setup), self.l2, setup)
 
 
-class CleanLabels(_BuiltIn):
+class CleanLabelsSettings(_BuiltIn):
+    is_bilevel = weighs_rows = True
+    validation_share = 0.2
     kind: Literal["clean-labels"] = "clean-labels"
     outer: Literal["private", "shared"] = "private"
+
+    @property
+    def has_row_slots(self) -> bool:
+        return self.outer == "shared"
 
     def build(self, setup: Setup) -> Problem:
         private = self.outer == "private"
         return tasks.CleanLabels(self.network(setup), self.l2, setup, private=private)
 
 
-class LearnRegularization(_BuiltIn):
+class LearnRegularizationSettings(_BuiltIn):
+    is_bilevel = True
+    validation_share = 0.5
     kind: Literal["learn-regularization"] = "learn-regularization"
     l2: Positive = 1e-4
 
@@ -76,10 +124,15 @@ class LearnRegularization(_BuiltIn):
         return tasks.LearnRegularization(self.network(setup), self.l2, setup)
 
 
-class Custom(Task):
+class CustomSettings(Task):
+    is_bilevel = None
     kind: Literal["custom"] = "custom"
     factory: FunctionName
     options: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @property
+    def code(self) -> str:
+        return self.factory
 
     def build(self, setup: Setup) -> Problem:
         factory = load_function(self.factory)
@@ -104,7 +157,7 @@ def _classify_by_default(table: Any) -> Any:
 
 
 AnyTask = Annotated[
-    Classify | CleanLabels | LearnRegularization | Custom,
+    ClassifySettings | CleanLabelsSettings | LearnRegularizationSettings | CustomSettings,
     Field(discriminator="kind"),
     BeforeValidator(_classify_by_default),
     NameOrTable,

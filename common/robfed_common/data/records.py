@@ -1,6 +1,7 @@
 """Rows as a file has them, before any schema is agreed."""
 
 import json
+import logging
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,8 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robfed_common.arrays import Arrays, Features, Indices
-from robfed_common.data.spelling import column_key, listing, quote
+from robfed_common.data.spelling import column_key, likeness, listing, quote
 from robfed_common.errors import InputError
+
+log = logging.getLogger("robfed")
 
 FORMAT = 1
 MANIFEST = "robfed_records"
@@ -48,6 +51,19 @@ class Categorical:
     def recoded(self, places: Sequence[int]) -> NDArray[np.int32]:
         """The codes, with `places[i]` for `values[i]`. Missing stays missing."""
         return np.array([*places, MISSING], dtype=np.int32)[self.codes]
+
+    def matched(self, agreed: Sequence[str], what: str) -> NDArray[np.int32]:
+        """Indices into `agreed`, or -1. A value like exactly one of them is taken for it."""
+        places = {value: place for place, value in enumerate(agreed)}
+        similar: dict[str, list[str]] = {}
+        if unknown := [value for value in self.seen() if value not in places]:
+            for value in agreed:
+                similar.setdefault(likeness(value), []).append(value)
+        for value in unknown:
+            if len(matches := similar.get(likeness(value), [])) == 1:
+                log.warning("%s %s is taken as %s.", what, quote(value), quote(matches[0]))
+                places[value] = places[matches[0]]
+        return self.recoded([places.get(value, MISSING) for value in self.values])
 
     def renamed(self, names: Sequence[str | None]) -> "Categorical":
         """With `names[i]` for `values[i]`. Equal names merge, and None becomes missing."""

@@ -1,7 +1,6 @@
 """The agreed meaning of columns and labels, which turns every site's records into like rows."""
 
 import logging
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -14,8 +13,10 @@ from robfed_common.config.tables import Name, Number, Scale
 from robfed_common.data import limits
 from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present
 from robfed_common.data.rows import Rows
-from robfed_common.data.spelling import column_key, likeness, listing, quote
+from robfed_common.data.spelling import column_key, listing, quote
 from robfed_common.errors import InputError
+from robfed_common.outcomes.base import Outcome
+from robfed_common.outcomes.classes import Classes
 
 log = logging.getLogger("robfed")
 
@@ -84,6 +85,10 @@ class Schema(Settings):
         return self
 
     @property
+    def outcome(self) -> Outcome:
+        return Classes(self.classes)
+
+    @property
     def width(self) -> int:
         return self.matrix_width + sum(column.width for column in self.columns)
 
@@ -98,25 +103,8 @@ class Schema(Settings):
         return tuple(names)
 
     def encode(self, records: Records, dtype: DTypeLike = np.float64) -> Rows:
-        labels = self.encode_labels(records)
+        labels = self.outcome.encode(records)
         return Rows(self.encode_features(records, dtype), labels)
-
-    def encode_labels(self, records: Records) -> NDArray[np.intp]:
-        """Each row's index into `classes`."""
-        if records.labels is None:
-            raise InputError(f"{records.origin} has no labels. Name their column in data.label.")
-        labels = _match(records.labels, self.classes, f"{records.origin}: label")
-        if (labels == MISSING).any():
-            row = int(labels.argmin())
-            where, code = f"{records.origin}, row {records.numbers[row]}", records.labels.codes[row]
-            if code == MISSING:
-                raise InputError(f"{where} has no label. Fill it in or remove the row.")
-            raise InputError(
-                f"{where}: the label {quote(records.labels.values[code])} is not one of the "
-                f"classes {listing(self.classes)}. Map it in data.labels, or list every class in "
-                "data.classes."
-            )
-        return labels.astype(np.intp)
 
     def encode_features(self, records: Records, dtype: DTypeLike = np.float64) -> Features:
         """(rows, width): dense, unless given as CSR or large and almost all one-hot zeros."""
@@ -197,7 +185,7 @@ def _fit(column: NumberColumn | CategoryColumn, cells: Column, origin: str) -> N
     if column.kind == "number" and not isinstance(cells, Categorical):
         return cells
     if column.kind == "category" and isinstance(cells, Categorical):
-        codes = _match(cells, column.categories, f"{where}: category")
+        codes = cells.matched(column.categories, f"{where}: category")
         unseen = cells[np.flatnonzero(codes == MISSING)].seen()
         if unseen and column.categories:
             log.warning("%s: the model does not know %s; taken as missing.", where, listing(unseen))
@@ -207,17 +195,3 @@ def _fit(column: NumberColumn | CategoryColumn, cells: Column, origin: str) -> N
     if column.kind == "number":
         raise InputError(f"{where} holds words, not numbers. List the words in data.missing.")
     raise InputError(f"{where} holds numbers, not categories. List it in data.categorical.")
-
-
-def _match(cells: Categorical, agreed: Sequence[str], what: str) -> NDArray[np.int32]:
-    """Indices into `agreed`, or -1. A value that is like exactly one of them is taken for it."""
-    places = {value: place for place, value in enumerate(agreed)}
-    similar: dict[str, list[str]] = {}
-    if strangers := [value for value in cells.seen() if value not in places]:
-        for value in agreed:
-            similar.setdefault(likeness(value), []).append(value)
-    for value in strangers:
-        if len(matches := similar.get(likeness(value), [])) == 1:
-            log.warning("%s %s is taken as %s.", what, quote(value), quote(matches[0]))
-            places[value] = places[matches[0]]
-    return cells.recoded([places.get(value, MISSING) for value in cells.values])

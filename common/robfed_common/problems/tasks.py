@@ -67,6 +67,10 @@ class _Validated(Classify):
         return CrossEntropy(self.network, model, validation).hessian_product
 
 
+def row_weights(outer: Vector, train: Rows) -> Vector:
+    return sigmoid(outer if train.slots is None else outer[train.slots])
+
+
 class CleanLabels(_Validated):
     """x has an entry for each training row, whose loss counts sigmoid(x) times."""
 
@@ -77,11 +81,8 @@ class CleanLabels(_Validated):
     def initial_outer(self, rows: int) -> Vector:
         return np.zeros(rows, self.setup.dtype)
 
-    def row_weights(self, outer: Vector, train: Rows) -> Vector:
-        return sigmoid(outer if train.slots is None else outer[train.slots])
-
     def lower(self, outer: Vector, model: Vector, train: Rows) -> _Penalised:
-        fit = CrossEntropy(self.network, model, train, self.row_weights(outer, train))
+        fit = CrossEntropy(self.network, model, train, row_weights(outer, train))
         return _Penalised(fit, model, self.l2, lambda: self._chain(outer, fit.row_losses, train))
 
     def mixed_product(self, outer: Vector, model: Vector, direction: Vector, train: Rows) -> Vector:
@@ -94,7 +95,7 @@ class CleanLabels(_Validated):
 
     def _chain(self, outer: Vector, per_row: Vector, train: Rows) -> Vector:
         """The gradient in x of the mean of sigmoid(x) · per_row."""
-        weights = self.row_weights(outer, train)
+        weights = row_weights(outer, train)
         own = weights * (1 - weights) * per_row / len(train)
         if train.slots is None:
             return own

@@ -7,7 +7,7 @@ from typing import Self
 
 import grpc
 
-from robfed_common.config.operation import Network
+from robfed_common.config.execution import NetworkSettings
 from robfed_common.errors import InputError
 
 SERVICE = "robfed.v1.Federation"
@@ -66,7 +66,9 @@ def address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
-def open_channel(target: str, identity: Identity | None, network: Network) -> grpc.aio.Channel:
+def open_channel(
+    target: str, identity: Identity | None, network: NetworkSettings
+) -> grpc.aio.Channel:
     options = [
         *_shared_options(network),
         ("grpc.enable_http_proxy", int(network.use_proxy)),  # else http_proxy captures loopback
@@ -80,7 +82,7 @@ def open_channel(target: str, identity: Identity | None, network: Network) -> gr
     return grpc.aio.secure_channel(target, identity.for_channel(), options)
 
 
-def server_options(network: Network) -> Options:
+def server_options(network: NetworkSettings) -> Options:
     return [
         *_shared_options(network),
         ("grpc.so_reuseport", 0),  # else two coordinators share a port in silence
@@ -89,7 +91,7 @@ def server_options(network: Network) -> Options:
     ]
 
 
-def _shared_options(network: Network) -> Options:
+def _shared_options(network: NetworkSettings) -> Options:
     interval = int(1000 * network.keepalive)
     return [
         ("grpc.max_receive_message_length", network.max_message_mib * 2**20),

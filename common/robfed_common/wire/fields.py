@@ -2,15 +2,17 @@
 
 import dataclasses
 from functools import cache
-from typing import Any, Literal
+from typing import Any, Literal, get_type_hints
 
 import numpy as np
 
 from robfed_common import messages
 from robfed_common.arrays import Vector
+from robfed_common.context import Slot
 from robfed_common.data.limits import MAX_COLUMNS
-from robfed_common.data.profile import ColumnProfile, Profile
+from robfed_common.data.profile import ColumnProfile
 from robfed_common.errors import ProtocolError
+from robfed_common.operations import OPERATIONS
 from robfed_common.wire.v1 import federation_pb2 as pb
 
 MAX_REPEATS = MAX_COLUMNS
@@ -19,14 +21,17 @@ Form = Literal["scalar", "scalars", "message", "messages", "choice"]
 
 _CLASSES: dict[type, type] = {
     getattr(pb, kind.__name__): kind
-    for kind in (*vars(messages).values(), Profile, ColumnProfile)
+    for kind in (*vars(messages).values(), *OPERATIONS.values(), Slot, ColumnProfile)
     if isinstance(kind, type) and kind.__name__ in pb.DESCRIPTOR.message_types_by_name
 }
 
 
 def write_choice(value: object, parent: Any, vectors: list[Vector]) -> None:
     """Sets the member of the parent's `oneof` that fits. Vectors are added to `vectors`."""
-    _write(value, getattr(parent, _choices(parent.__class__)[type(value).__name__]), vectors)
+    if member := _choices(parent.__class__).get(type(value).__name__):
+        _write(value, getattr(parent, member), vectors)
+    else:
+        _write_extension(value, parent.extension, vectors)
 
 
 def read_choice(parent: Any, choice: str, numbers: Vector) -> object:
@@ -65,6 +70,8 @@ def _read(source: Any, numbers: Vector) -> object:
         if (end := start + source.length) > len(numbers):
             raise ProtocolError("a vector that runs past the end of its message")
         return numbers[start:end]
+    if kind is pb.Extension:
+        return _read_extension(source, numbers)
     values = []
     for name, form in _forms(kind):
         if form == "choice":
@@ -80,6 +87,33 @@ def _read(source: Any, numbers: Vector) -> object:
             content = tuple(items if form == "scalars" else [_read(i, numbers) for i in items])
         values.append(content)
     return _CLASSES[kind](*values)
+
+
+def _write_extension(request: object, target: pb.Extension, vectors: list[Vector]) -> None:
+    target.operation = type(request).__name__
+    for name, form in _types(type(request)).items():
+        if isinstance(value := getattr(request, name), np.ndarray):
+            _write(value, target.vectors[name], vectors)
+        elif form is int:
+            target.integers[name] = value
+        else:
+            target.reals[name] = value
+
+
+def _read_extension(source: pb.Extension, numbers: Vector) -> object:
+    if (kind := OPERATIONS.get(source.operation)) is None:
+        raise ProtocolError("a request of no known kind")
+    spans = {name: _read(span, numbers) for name, span in source.vectors.items()}
+    given: dict[Any, dict[str, Any]] = {int: dict(source.integers), float: dict(source.reals)}
+    try:
+        return kind(*(given.get(form, spans)[name] for name, form in _types(kind).items()))
+    except KeyError as error:
+        raise ProtocolError(f"a {kind.__name__} request with no {error}") from error
+
+
+def _types(kind: type) -> dict[str, Any]:
+    hints = get_type_hints(kind)
+    return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
 
 
 @cache

@@ -3,9 +3,10 @@
 from typing import Any
 
 from robfed_common.config import algorithms as settings
+from robfed_common.config.run import Plan
+from robfed_common.context import RunContext
 from robfed_common.errors import InputError
-from robfed_common.problems.tasks import Classify
-from robfed_common.terms import Terms
+from robfed_common.operations.lifecycle import Describe, Evaluate, Finish
 from robfed_server.algorithms.accelerated import Accelerated
 from robfed_server.algorithms.base import Algorithm
 from robfed_server.algorithms.fednd import FedNd
@@ -16,37 +17,46 @@ from robfed_server.algorithms.rob_fedbob import RobFedBob
 from robfed_server.algorithms.single_loop import SingleLoop
 
 ALGORITHMS: dict[type, type[Algorithm[Any, Any]]] = {
-    settings.Accelerated: Accelerated,
-    settings.FedNd: FedNd,
-    settings.FedSgd: FedSgd,
-    settings.Implicit: Implicit,
-    settings.Newton: Newton,
-    settings.RobFedBob: RobFedBob,
-    settings.SingleLoop: SingleLoop,
+    settings.AcceleratedSettings: Accelerated,
+    settings.FedNdSettings: FedNd,
+    settings.FedSgdSettings: FedSgd,
+    settings.ImplicitSettings: Implicit,
+    settings.NewtonSettings: Newton,
+    settings.RobFedBobSettings: RobFedBob,
+    settings.SingleLoopSettings: SingleLoop,
 }
+
+_AUTO: list[type[Algorithm[Any, Any]]] = [Accelerated, Newton, SingleLoop]
 
 # Above this many parameters, a site's own Hessian says too little about the pooled one.
 NEWTON_LIMIT = 500
 
 
+def operations_needed(plan: Plan) -> set[str]:
+    """By name. `auto` chooses only once the clients have joined, so all its choices count."""
+    kinds = [ALGORITHMS[type(plan.algorithm)]] if type(plan.algorithm) in ALGORITHMS else _AUTO
+    asked = (operation for kind in kinds for operation in kind.operations)
+    return {operation.__name__ for operation in (Describe, Evaluate, Finish, *asked)}
+
+
 def choose(
-    given: settings.AnyAlgorithm, terms: Terms, *, uses_reference: bool
+    given: settings.AnyAlgorithm, context: RunContext, *, uses_reference: bool
 ) -> settings.AnyAlgorithm:
-    problem = terms.problem
-    if isinstance(given, settings.SINGLE_LEVEL if problem.is_bilevel else settings.BILEVEL):
+    problem = context.problem
+    if given.is_bilevel not in (None, problem.is_bilevel):
         levels = "defines" if problem.is_bilevel else "does not define"
         raise InputError(
             f"algorithm {given.kind!r} does not solve a problem that {levels} `upper`; "
             "leave [algorithm] out to get the best one for it."
         )
-    if not isinstance(given, settings.Auto):
+    if not isinstance(given, settings.AutoSettings):
         return given
-    if problem.is_bilevel and isinstance(problem, Classify):
-        return settings.SingleLoop()
+    if context.task.is_bilevel:
+        return settings.SingleLoopSettings()
     if problem.is_bilevel:
         # Nothing says that stopping early helps here, so follow the true problem more closely.
-        return settings.SingleLoop(penalty=10, outer_decay=0.98, tolerance=1e-3)
-    is_small = terms.dimensions.model <= NEWTON_LIMIT
+        return settings.SingleLoopSettings(penalty=10, outer_decay=0.98, tolerance=1e-3)
+    is_small = context.dimensions.model <= NEWTON_LIMIT
     if is_small and problem.convexity is not None and not uses_reference:
-        return settings.Newton()
-    return settings.Accelerated()
+        return settings.NewtonSettings()
+    return settings.AcceleratedSettings()

@@ -5,43 +5,47 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from robfed_common.arrays import Vector, norm
-from robfed_common.config import algorithms
-from robfed_common.messages import LowerGradient
+from robfed_common.config.algorithms import AcceleratedSettings
+from robfed_common.operations.curvature import Sensitivity, Smoothness
+from robfed_common.operations.first_order import LowerGradient
 from robfed_server.algorithms.base import Algorithm, State
-from robfed_server.algorithms.momentum import PERIOD, Runner, Surveyor
+from robfed_server.algorithms.momentum import PERIOD, Curvature, Nesterov
+from robfed_server.stateful import stored
 
 
 @dataclass(frozen=True, kw_only=True)
 class AcceleratedState(State):
-    runner: Runner
-    scales: Vector
-    rounds: int = 0
+    nesterov: Nesterov = stored("runner")
+    preconditioner: Vector = stored("scales")
+    rounds: int = stored("rounds", 0)
 
 
-class Accelerated(Algorithm[algorithms.Accelerated, AcceleratedState]):
+class Accelerated(Algorithm[AcceleratedSettings, AcceleratedState]):
+    operations = (LowerGradient, Sensitivity, Smoothness)
+
     def start(self, model: Vector, outer: Vector) -> AcceleratedState:
-        runner, scales = Runner.at(model), np.ones_like(model)
-        return AcceleratedState(model=model, outer=outer, runner=runner, scales=scales)
+        nesterov, ones = Nesterov.at(model), np.ones_like(model)
+        return AcceleratedState(model=model, outer=outer, nesterov=nesterov, preconditioner=ones)
 
     def step(self, state: AcceleratedState) -> AcceleratedState:
-        surveyor, runner, outer = Surveyor(self.cohort, self.aggregate), state.runner, state.outer
-        scales = state.scales if state.rounds else surveyor.scales(state.model, outer, 0)
-        if self._is_time_to_pace(state.rounds):
-            runner = surveyor.paced(runner, outer, 0, scales)
-        gradient = self.aggregate(
-            self.cohort.ask(LowerGradient(runner.ahead, outer)), scales=scales
-        )
-        runner = runner.advance(gradient, scales, is_exact=self.aggregate.is_exact)
+        federation, nesterov, outer = self.federation, state.nesterov, state.outer
+        curvature, preconditioner = Curvature(federation, outer, 0), state.preconditioner
+        if not state.rounds:
+            preconditioner = curvature.preconditioner(state.model)
+        if self._is_step_size_due(state.rounds):
+            nesterov = curvature.with_step_size(nesterov, preconditioner)
+        gradient = federation.aggregate(LowerGradient(nesterov.lookahead, outer), preconditioner)
+        nesterov = nesterov.advance(gradient, preconditioner, is_exact=federation.is_exact)
         return replace(
             state,
-            model=runner.position,
-            runner=runner,
-            scales=scales,
+            model=nesterov.iterate,
+            nesterov=nesterov,
+            preconditioner=preconditioner,
             rounds=state.rounds + 1,
             converged=norm(gradient) <= self.settings.tolerance,
         )
 
-    def _is_time_to_pace(self, rounds: int) -> bool:
+    def _is_step_size_due(self, rounds: int) -> bool:
         """A convex loss settles, so the gaps double. A network's curvature may grow at any time."""
         periods, rest = divmod(rounds, PERIOD)
-        return not rest and (self.terms.problem.convexity is None or periods.bit_count() <= 1)
+        return not rest and (self.context.problem.convexity is None or periods.bit_count() <= 1)

@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
-from robfed_common.config import algorithms
-from robfed_common.messages import NewtonDirection
-from robfed_server.algorithms.base import Memoryless, State
+from robfed_common.config.algorithms import FedNdSettings
+from robfed_common.operations.curvature import NewtonDirection
+from robfed_server.algorithms.base import Algorithm, State
 
 
-class FedNd(Memoryless[algorithms.FedNd]):
+class FedNd(Algorithm[FedNdSettings, State]):
+    operations = (NewtonDirection,)
+
     def step(self, state: State) -> State:
         settings = self.settings
         request = NewtonDirection(
@@ -17,5 +19,5 @@ class FedNd(Memoryless[algorithms.FedNd]):
             iterations=settings.cg_iterations,
             tolerance=settings.cg_tolerance,
         )
-        direction = self.aggregate(self.cohort.ask(request))
+        direction = self.federation.aggregate(request)
         return replace(state, model=state.model - settings.step_size * direction)

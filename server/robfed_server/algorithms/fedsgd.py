@@ -2,12 +2,14 @@
 
 from dataclasses import replace
 
-from robfed_common.config import algorithms
-from robfed_common.messages import LowerGradient
-from robfed_server.algorithms.base import Memoryless, State
+from robfed_common.config.algorithms import FedSgdSettings
+from robfed_common.operations.first_order import LowerGradient
+from robfed_server.algorithms.base import Algorithm, State
 
 
-class FedSgd(Memoryless[algorithms.FedSgd]):
+class FedSgd(Algorithm[FedSgdSettings, State]):
+    operations = (LowerGradient,)
+
     def step(self, state: State) -> State:
-        gradient = self.aggregate(self.cohort.ask(LowerGradient(state.model, state.outer)))
+        gradient = self.federation.aggregate(LowerGradient(state.model, state.outer))
         return replace(state, model=state.model - self.settings.step_size * gradient)

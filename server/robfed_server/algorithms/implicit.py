@@ -10,34 +10,41 @@ from dataclasses import dataclass
 import numpy as np
 
 from robfed_common.arrays import Vector
-from robfed_common.config import algorithms
-from robfed_common.messages import HessianProduct, ImplicitGradient, LowerGradient, UpperGradient
+from robfed_common.config.algorithms import ImplicitSettings
+from robfed_common.operations.bilevel import ImplicitGradient
+from robfed_common.operations.curvature import HessianProduct
+from robfed_common.operations.first_order import LowerGradient, UpperGradient
 from robfed_server.algorithms.base import Algorithm, State
+from robfed_server.stateful import stored
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImplicitState(State):
-    solution: Vector
+    solution: Vector = stored("solution")
 
 
-class Implicit(Algorithm[algorithms.Implicit, ImplicitState]):
+class Implicit(Algorithm[ImplicitSettings, ImplicitState]):
+    operations = (LowerGradient, UpperGradient, HessianProduct, ImplicitGradient)
+
     def start(self, model: Vector, outer: Vector) -> ImplicitState:
         return ImplicitState(model=model, outer=outer, solution=np.zeros_like(model))
 
     def step(self, state: ImplicitState) -> ImplicitState:
-        settings, ask = self.settings, self.cohort.ask
+        settings = self.settings
         model, outer, solution = state.model, state.outer, state.solution
 
         for _ in range(settings.inner_steps):
-            gradient = self.aggregate(ask(LowerGradient(model, outer)))
+            gradient = self.federation.aggregate(LowerGradient(model, outer))
             model = model - settings.inner_step_size * gradient
 
-        target = self.aggregate(ask(UpperGradient(model, outer)))
+        target = self.federation.aggregate(UpperGradient(model, outer))
         for _ in range(settings.solver_steps):
-            product = self.aggregate(ask(HessianProduct(model, outer, solution)))
+            product = self.federation.aggregate(HessianProduct(model, outer, solution))
             solution = solution - settings.solver_step_size * (product - target)
 
-        replies = ask(ImplicitGradient(model, outer, solution, settings.outer_step_size))
+        aggregates = self.federation.ask(
+            ImplicitGradient(model, outer, solution, settings.outer_step_size)
+        )
         if len(outer):
-            outer = outer - settings.outer_step_size * self.aggregate(replies)
+            outer = outer - settings.outer_step_size * aggregates.of()
         return ImplicitState(model=model, outer=outer, solution=solution)

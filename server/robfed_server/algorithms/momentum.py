@@ -1,4 +1,4 @@
-"""Nesterov's momentum with restarts, and step sizes that the clients measure."""
+"""Nesterov's momentum with adaptive restarts, and step sizes that the clients measure."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -6,59 +6,61 @@ from typing import Self
 import numpy as np
 
 from robfed_common.arrays import Vector
-from robfed_common.messages import Sensitivity, Smoothness
-from robfed_server.algorithms.base import Storable
-from robfed_server.cohort import Cohort
-from robfed_server.defense.aggregator import Aggregator
+from robfed_common.operations.curvature import Sensitivity, Smoothness
+from robfed_server.federation.federation import Federation
+from robfed_server.stateful import Stored, stored
 
 # Rounds between measurements of the step size, and between checks on progress.
 PERIOD = 10
 
-# Caps momentum at 0.9 under a robust rule, whose errors it would otherwise pile up.
-LONGEST_STREAK = 27
+# Momentum is k / (k + 3) after k steps. Under a robust rule, whose bias it would accumulate, it
+# stops at 27 / 30 = 0.9.
+MAX_MOMENTUM_STEPS = 27
 
-# No coordinate's step is more than the inverse of this times another's.
+# Keeps the ratio of any two coordinates' step sizes under 1,000.
 LEAST_SENSITIVITY = 1e-3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Runner(Storable):
-    """An iterate at `position`, whose next gradient is wanted at `ahead`."""
+class Nesterov(Stored):
+    """The next gradient is wanted at `lookahead`. `steps` counts those since the last restart."""
 
-    position: Vector
-    ahead: Vector
-    streak: int = 0
-    step_size: float = 0.0
+    iterate: Vector = stored("position")
+    lookahead: Vector = stored("ahead")
+    steps: int = stored("streak", 0)
+    step_size: float = stored("step_size", 0.0)
 
     @classmethod
-    def at(cls, position: Vector) -> Self:
-        return cls(position=position, ahead=position)
+    def at(cls, iterate: Vector) -> Self:
+        return cls(iterate=iterate, lookahead=iterate)
 
-    def advance(self, gradient: Vector, scales: Vector, *, is_exact: bool) -> Self:
-        """A gradient that points back drops the momentum, if it is exact and so cannot be a lie."""
-        position = self.ahead - self.step_size * scales**2 * gradient
-        move = position - self.position
+    def advance(self, gradient: Vector, preconditioner: Vector, *, is_exact: bool) -> Self:
+        """Restarts when the step leads uphill, but only on an exact gradient, which is no lie."""
+        iterate = self.lookahead - self.step_size * preconditioner**2 * gradient
+        move = iterate - self.iterate
         if is_exact:
-            streak = 0 if gradient @ move > 0 else self.streak + 1
+            steps = 0 if gradient @ move > 0 else self.steps + 1
         else:
-            streak = min(self.streak + 1, LONGEST_STREAK)
-        ahead = position + streak / (streak + 3) * move
-        return replace(self, position=position, ahead=ahead, streak=streak)
+            steps = min(self.steps + 1, MAX_MOMENTUM_STEPS)
+        lookahead = iterate + steps / (steps + 3) * move
+        return replace(self, iterate=iterate, lookahead=lookahead, steps=steps)
 
 
 @dataclass(frozen=True)
-class Surveyor:
-    """Measures f + penalty · g, or g alone where the penalty is 0. Each measure is one exchange."""
+class Curvature:
+    """Of f + penalty · g, or of g alone where the penalty is 0. Each estimate is one exchange."""
 
-    cohort: Cohort
-    aggregate: Aggregator
+    federation: Federation
+    outer: Vector
+    penalty: float
 
-    def scales(self, model: Vector, outer: Vector, penalty: float) -> Vector:
-        """Longer steps for coordinates that the loss hardly feels, such as those of rare words."""
-        felt = self.aggregate.figures(self.cohort.ask(Sensitivity(model, outer, penalty)))
-        return np.asarray((1 + felt / (felt.max() or 1) / LEAST_SENSITIVITY) ** -0.5)
+    def preconditioner(self, model: Vector) -> Vector:
+        """The root of a diagonal one: longer steps where the loss is flat, as for rare words."""
+        norms = self.federation.aggregate(Sensitivity(model, self.outer, self.penalty))
+        return np.asarray((1 + norms / (norms.max() or 1) / LEAST_SENSITIVITY) ** -0.5)
 
-    def paced(self, runner: Runner, outer: Vector, penalty: float, scales: Vector) -> Runner:
-        replies = self.cohort.ask(Smoothness(runner.ahead, outer, penalty, scales))
-        (smoothness,) = self.aggregate.figures(replies)
-        return replace(runner, step_size=1 / (float(smoothness) or 1))
+    def with_step_size(self, nesterov: Nesterov, preconditioner: Vector) -> Nesterov:
+        """1 / L, for the smoothness L at the lookahead point."""
+        request = Smoothness(nesterov.lookahead, self.outer, self.penalty, preconditioner)
+        (smoothness,) = self.federation.aggregate(request)
+        return replace(nesterov, step_size=1 / (float(smoothness) or 1))

@@ -10,30 +10,34 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from robfed_common.arrays import Matrix, Vector, norm
-from robfed_common.config import algorithms
-from robfed_common.messages import LineSlopes, LowerGradient, NewtonDirection
+from robfed_common.config.algorithms import NewtonSettings
+from robfed_common.operations.curvature import LineSlopes, NewtonDirection
+from robfed_common.operations.first_order import LowerGradient
 from robfed_server.algorithms.base import Algorithm, State
+from robfed_server.stateful import stored
 
 LINE_STEPS = (1 / 256, 1 / 32, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1.0, 3 / 2, 2.0, 4.0)
 PAIRS = 10
 CG_ITERATIONS, CG_TOLERANCE = 100, 1e-3
 
-# Damping as a share of the gradient's length: it tames small sites early, and vanishes at the end.
+# Levenberg–Marquardt damping, as a share of the gradient's norm, so that it vanishes at the end.
 DAMPING = 0.02
 
 
 @dataclass(frozen=True, kw_only=True)
 class NewtonState(State):
-    """`moves` and `changes` are past steps and what each did to the gradient, oldest first."""
+    """`moves` and `changes` are the s and y pairs of L-BFGS, oldest first."""
 
-    gradient: Vector
-    last_move: Vector
-    moves: Matrix
-    changes: Matrix
-    caution: float = 1.0
+    gradient: Vector = stored("gradient")
+    last_move: Vector = stored("last_move")
+    moves: Matrix = stored("moves")
+    changes: Matrix = stored("changes")
+    step_scale: float = stored("caution", 1.0)
 
 
-class Newton(Algorithm[algorithms.Newton, NewtonState]):
+class Newton(Algorithm[NewtonSettings, NewtonState]):
+    operations = (LowerGradient, NewtonDirection, LineSlopes)
+
     def start(self, model: Vector, outer: Vector) -> NewtonState:
         zero, none = np.zeros_like(model), np.zeros((0, len(model)), model.dtype)
         return NewtonState(
@@ -41,14 +45,14 @@ class Newton(Algorithm[algorithms.Newton, NewtonState]):
         )
 
     def step(self, state: NewtonState) -> NewtonState:
-        gradient = self.aggregate(self.cohort.ask(LowerGradient(state.model, state.outer)))
+        gradient = self.federation.aggregate(LowerGradient(state.model, state.outer))
         precision = max(self.settings.tolerance, 100 * float(np.finfo(gradient.dtype).eps))
         if norm(gradient) <= precision:
             return replace(state, converged=True)
         state = self._remember(state, gradient)
         direction = self._direction(state, gradient)
-        move = -state.caution * self._step_size(state.model, direction, gradient) * direction
-        settled = norm(move) <= precision * (1 + norm(state.model)) or state.caution < 1e-3
+        move = -state.step_scale * self._step_size(state.model, direction, gradient) * direction
+        settled = norm(move) <= precision * (1 + norm(state.model)) or state.step_scale < 1e-3
         return replace(
             state, model=state.model + move, gradient=gradient, last_move=move, converged=settled
         )
@@ -56,10 +60,10 @@ class Newton(Algorithm[algorithms.Newton, NewtonState]):
     def _remember(self, state: NewtonState, gradient: Vector) -> NewtonState:
         if not state.last_move.any():
             return state
-        if not self.aggregate.is_exact:
+        if not self.federation.is_exact:
             # A robust gradient need not vanish anywhere. Shorten steps once it stops shrinking.
             stalled = norm(gradient) >= 0.95 * norm(state.gradient)
-            return replace(state, caution=state.caution * (0.7 if stalled else 1))
+            return replace(state, step_scale=state.step_scale * (0.7 if stalled else 1))
         change = gradient - state.gradient
         if change @ state.last_move <= 0:
             return state
@@ -67,7 +71,7 @@ class Newton(Algorithm[algorithms.Newton, NewtonState]):
             state,
             moves=np.vstack([state.moves, state.last_move])[-PAIRS:],
             changes=np.vstack([state.changes, change])[-PAIRS:],
-            caution=1.0,
+            step_scale=1.0,
         )
 
     def _direction(self, state: NewtonState, gradient: Vector) -> Vector:
@@ -79,7 +83,7 @@ class Newton(Algorithm[algorithms.Newton, NewtonState]):
             target = target - amounts[-1] * change
         damping = DAMPING * norm(gradient)
         request = NewtonDirection(state.model, target, damping, CG_ITERATIONS, CG_TOLERANCE)
-        direction = self.aggregate(self.cohort.ask(request))
+        direction = self.federation.aggregate(request)
         for (move, change), amount in zip(pairs, reversed(amounts), strict=True):
             direction = direction + (amount - change @ direction / (move @ change)) * move
         return direction if direction @ gradient > 0 else gradient
@@ -91,5 +95,5 @@ class Newton(Algorithm[algorithms.Newton, NewtonState]):
         same at every site, so trimming the liars costs little.
         """
         request = LineSlopes(model, direction, np.array(LINE_STEPS, model.dtype))
-        rises = np.maximum.accumulate([0, *self.aggregate.figures(self.cohort.ask(request))])
+        rises = np.maximum.accumulate([0, *self.federation.aggregate(request)])
         return float(np.interp(float(gradient @ direction), rises, (0, *LINE_STEPS)))

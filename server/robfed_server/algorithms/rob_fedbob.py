@@ -4,24 +4,27 @@ It descends the penalty f(x, y) + λ (g(x, y) − g(x, z)), where z stands in fo
 One departure: a private x takes its step on its own client and is never aggregated.
 """
 
-from robfed_common.config import algorithms
-from robfed_common.messages import LowerGradient, PenaltyGradient
-from robfed_server.algorithms.base import Memoryless, State
+from robfed_common.config.algorithms import RobFedBobSettings
+from robfed_common.operations.bilevel import OUTER_GRADIENT, PENALTY_GRADIENT, PenaltyGradient
+from robfed_common.operations.first_order import LowerGradient
+from robfed_server.algorithms.base import Algorithm, State
 
 
-class RobFedBob(Memoryless[algorithms.RobFedBob]):
+class RobFedBob(Algorithm[RobFedBobSettings, State]):
+    operations = (LowerGradient, PenaltyGradient)
+
     def step(self, state: State) -> State:
         settings, model, outer = self.settings, state.model, state.outer
 
         proxy = model
         for _ in range(settings.inner_steps):
-            replies = self.cohort.ask(LowerGradient(proxy, outer))
-            proxy = proxy - settings.inner_step_size * self.aggregate(replies)
+            gradient = self.federation.aggregate(LowerGradient(proxy, outer))
+            proxy = proxy - settings.inner_step_size * gradient
 
-        replies = self.cohort.ask(
+        aggregates = self.federation.ask(
             PenaltyGradient(model, proxy, outer, settings.penalty, settings.outer_step_size)
         )
-        model = model - settings.model_step_size * self.aggregate(replies, "penalty-gradient")
+        model = model - settings.model_step_size * aggregates.of(PENALTY_GRADIENT)
         if len(outer):
-            outer = outer - settings.outer_step_size * self.aggregate(replies, "outer-gradient")
+            outer = outer - settings.outer_step_size * aggregates.of(OUTER_GRADIENT)
         return State(model=model, outer=outer)

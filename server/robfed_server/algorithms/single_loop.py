@@ -1,7 +1,7 @@
 """The default bilevel method: Rob-FedBOB's penalty, descended in one exchange a round.
 
 z is kept from round to round instead of being solved for. y and z run with momentum and measured
-step sizes. x takes Adam steps that fade, so it cannot go on to overfit the validation rows.
+step sizes. x takes Adam steps that decay, so it cannot go on to overfit the validation rows.
 
 With private row weights there is a second phase: x follows each label's chance of being right, and
 y is refitted until it settles. Under systematic noise, that needs the first phase as a start.
@@ -13,103 +13,109 @@ import numpy as np
 
 from robfed_common.adam import adam
 from robfed_common.arrays import Vector, norm
-from robfed_common.config import algorithms
-from robfed_common.messages import JointGradients, Part, RefitGradients
-from robfed_common.problems.tasks import CleanLabels
+from robfed_common.config.algorithms import SingleLoopSettings
+from robfed_common.operations.bilevel import (
+    OUTER_GRADIENT,
+    PENALTY_GRADIENT,
+    PROXY_GRADIENT,
+    JointGradients,
+    RefitGradients,
+)
+from robfed_common.operations.curvature import Sensitivity, Smoothness
+from robfed_common.operations.first_order import GRADIENT, UPPER_GRADIENT
 from robfed_server.algorithms.base import Algorithm, State
-from robfed_server.algorithms.momentum import PERIOD, Runner, Surveyor
-from robfed_server.replies import Replies
+from robfed_server.algorithms.momentum import PERIOD, Curvature, Nesterov
+from robfed_server.federation.combination import Aggregates
+from robfed_server.stateful import stored
 
 
 @dataclass(frozen=True, kw_only=True)
 class SingleLoopState(State):
-    """`milestone` is the model as it was when progress was last checked."""
-
-    runner: Runner
-    proxy: Runner
-    scales: Vector
-    first_moment: Vector
-    second_moment: Vector
-    milestone: Vector
-    rounds: int = 0
+    nesterov: Nesterov = stored("runner")
+    proxy: Nesterov = stored("proxy")
+    preconditioner: Vector = stored("scales")
+    first_moment: Vector = stored("first_moment")
+    second_moment: Vector = stored("second_moment")
+    last_checked_model: Vector = stored("milestone")
+    rounds: int = stored("rounds", 0)
 
 
-class SingleLoop(Algorithm[algorithms.SingleLoop, SingleLoopState]):
+class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
+    operations = (JointGradients, RefitGradients, Sensitivity, Smoothness)
+
     def start(self, model: Vector, outer: Vector) -> SingleLoopState:
         return SingleLoopState(
             model=model,
             outer=outer,
-            runner=Runner.at(model),
-            proxy=Runner.at(model),
-            scales=np.ones_like(model),
+            nesterov=Nesterov.at(model),
+            proxy=Nesterov.at(model),
+            preconditioner=np.ones_like(model),
             first_moment=np.zeros_like(outer),
             second_moment=np.zeros_like(outer),
-            milestone=model,
+            last_checked_model=model,
         )
 
     def step(self, state: SingleLoopState) -> SingleLoopState:
         if state.rounds % PERIOD == 0:
-            state = self._survey(state)
+            state = self._measure_curvature(state)
         if self._is_refitting(state.rounds):
-            replies = self.cohort.ask(RefitGradients(state.runner.ahead))
+            aggregates = self.federation.ask(RefitGradients(state.nesterov.lookahead))
         else:
-            replies, state = self._descend_outer(state)
-        total = replies.summed("penalty-gradient", {"upper-gradient": 1, "gradient": self._penalty})
-        runner = self._advance(state.runner, total, "penalty-gradient", state.scales)
-        state = replace(state, model=runner.position, runner=runner, rounds=state.rounds + 1)
+            aggregates, state = self._descend_outer(state)
+        total = aggregates.summed(PENALTY_GRADIENT, {UPPER_GRADIENT: 1, GRADIENT: self._penalty})
+        gradient = total.of(PENALTY_GRADIENT, state.preconditioner)
+        # No restarts, here or for z: x keeps changing the objective.
+        nesterov = state.nesterov.advance(gradient, state.preconditioner, is_exact=False)
+        state = replace(state, model=nesterov.iterate, nesterov=nesterov, rounds=state.rounds + 1)
         return self._check_progress(state) if state.rounds % PERIOD == 0 else state
 
-    def _survey(self, state: SingleLoopState) -> SingleLoopState:
-        surveyor, outer = Surveyor(self.cohort, self.aggregate), state.outer
-        scales = (
-            state.scales if state.rounds else surveyor.scales(state.model, outer, self._penalty)
+    def _measure_curvature(self, state: SingleLoopState) -> SingleLoopState:
+        curvature = Curvature(self.federation, state.outer, self._penalty)
+        if not state.rounds:
+            state = replace(state, preconditioner=curvature.preconditioner(state.model))
+        nesterov, proxy = (
+            curvature.with_step_size(state.nesterov, state.preconditioner),
+            state.proxy,
         )
-        runner, proxy = surveyor.paced(state.runner, outer, self._penalty, scales), state.proxy
         if not self._is_refitting(state.rounds):
-            proxy = surveyor.paced(proxy, outer, 0, scales)
-        return replace(state, scales=scales, runner=runner, proxy=proxy)
+            proxy = replace(curvature, penalty=0).with_step_size(proxy, state.preconditioner)
+        return replace(state, nesterov=nesterov, proxy=proxy)
 
-    def _descend_outer(self, state: SingleLoopState) -> tuple[Replies, SingleLoopState]:
+    def _descend_outer(self, state: SingleLoopState) -> tuple[Aggregates, SingleLoopState]:
         step_size = self.settings.outer_step_size * self.settings.outer_decay**state.rounds
-        replies = self.cohort.ask(
-            JointGradients(
-                state.runner.ahead, state.proxy.ahead, state.outer, self._penalty, step_size
-            )
-        )
-        proxy = self._advance(state.proxy, replies, "proxy-gradient", state.scales)
+        points = state.nesterov.lookahead, state.proxy.lookahead, state.outer
+        aggregates = self.federation.ask(JointGradients(*points, self._penalty, step_size))
+        gradient = aggregates.of(PROXY_GRADIENT, state.preconditioner)
+        proxy = state.proxy.advance(gradient, state.preconditioner, is_exact=False)
         if not len(state.outer):
-            return replies, replace(state, proxy=proxy)
+            return aggregates, replace(state, proxy=proxy)
         # Each row's weight has a gradient at one client alone, and a trim would lose it.
-        combine = self.aggregate if self.terms.briefing.slots else self.aggregate.for_adam
-        gradient = combine(replies, "outer-gradient")
+        combine = aggregates.of if self.context.task.has_row_slots else aggregates.coordinatewise
         direction, first, second = adam(
-            gradient, state.first_moment, state.second_moment, state.rounds + 1
+            combine(OUTER_GRADIENT), state.first_moment, state.second_moment, state.rounds + 1
         )
         outer = state.outer - step_size * direction
-        return replies, replace(
+        return aggregates, replace(
             state, proxy=proxy, outer=outer, first_moment=first, second_moment=second
         )
 
-    def _advance(self, runner: Runner, replies: Replies, part: Part, scales: Vector) -> Runner:
-        gradient = self.aggregate(replies, part, scales)
-        return runner.advance(gradient, scales, is_exact=False)  # x moves the objective
-
     def _check_progress(self, state: SingleLoopState) -> SingleLoopState:
-        """An early stop: once x has had its say, and y has moved little for a whole period."""
+        """Stops once the step size of x has decayed below 5%, and y moved little for a period."""
         settings = self.settings
-        has_faded = settings.outer_decay**state.rounds < 0.05
+        has_decayed = settings.outer_decay**state.rounds < 0.05
         if self._has_row_weights:
-            has_faded = state.rounds >= settings.refit_after + 2 * PERIOD
-        is_still = norm(state.model - state.milestone) < settings.tolerance * norm(state.model)
-        return replace(state, milestone=state.model, converged=has_faded and is_still)
+            has_decayed = state.rounds >= settings.refit_after + 2 * PERIOD
+        moved = norm(state.model - state.last_checked_model)
+        is_still = moved < settings.tolerance * norm(state.model)
+        return replace(state, last_checked_model=state.model, converged=has_decayed and is_still)
 
     def _is_refitting(self, rounds: int) -> bool:
         return self._has_row_weights and rounds >= self.settings.refit_after
 
     @property
     def _has_row_weights(self) -> bool:
-        return isinstance(self.terms.problem, CleanLabels) and self.terms.problem.private_outer
+        return self.context.task.weighs_rows and self.context.problem.private_outer
 
     @property
     def _penalty(self) -> float:
-        return self.settings.penalty or self.aggregate.rows_per_validation_row()
+        return self.settings.penalty or self.federation.rows_per_validation_row()

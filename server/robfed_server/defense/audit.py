@@ -4,7 +4,7 @@ Two gradients of one c-strongly convex function satisfy ⟨Δgradient, Δmodel�
 whose replies break this by more than rounding has provably lied. Passing proves nothing.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
@@ -12,23 +12,19 @@ from typing import Any
 
 import numpy as np
 
-from robfed_common import messages
 from robfed_common.arrays import Arrays, Vector, norm
-from robfed_common.messages import Part
-from robfed_common.storage import nest, unnest
-from robfed_server.replies import Replies
+from robfed_common.operations.base import Part
+from robfed_server.federation.replies import Replies
 
 # Rounding error allowed in a gradient, in units of the float type's precision.
 ROUNDING = 1000
 
-# Near the optimum a gradient is small, but its rounding error is not, so a client's longest one
-# counts too. Only up to this many times the usual, or a single huge reply would buy immunity.
+# Near the optimum a gradient is small but its rounding error is not, so the allowance follows a
+# client's largest norm so far: up to 10 times the median client's, or one huge reply buys immunity.
 PEAK_SPREAD = 10
 
 # An honest Newton direction makes an acute angle with its target. This cosine allows for rounding.
 LEAST_COSINE = -0.01
-
-_MOVES_OUTER = (messages.PenaltyGradient, messages.ImplicitGradient, messages.RefitGradients)
 
 
 @dataclass(frozen=True)
@@ -41,7 +37,7 @@ class Proof:
 
 
 @dataclass(frozen=True)
-class _Sighting:
+class _Observation:
     """Every client's gradient at one point."""
 
     exchange: int
@@ -54,38 +50,33 @@ class _Sighting:
 
 
 class Audit:
-    def __init__(self, convexity: float, keep: Callable[[str, Arrays], None]) -> None:
-        self._convexity, self._keep = convexity, keep
-        self._last: dict[str, _Sighting] = {}
+    def __init__(self, convexity: float) -> None:
+        self._convexity = convexity
+        self._last: dict[str, _Observation] = {}
         self._peaks: dict[str, float] = {}
 
     def examine(self, replies: Replies) -> dict[str, Proof]:
+        if not replies.request.deterministic:
+            return {}
         with np.errstate(over="ignore", invalid="ignore"):
             proofs = dict(self._proofs(replies))
-        if isinstance(replies.request, _MOVES_OUTER):
+        if replies.request.moves_outer:
             self._last.pop("lower", None)  # x has moved, so g is another function now
-        for name, proof in proofs.items():
-            self._keep(name, proof.arrays)
         return proofs
 
     def _proofs(self, replies: Replies) -> Iterator[tuple[str, Proof]]:
-        match replies.request:
-            case messages.LowerGradient(model):
-                yield from self._follow("lower", model, replies, "gradient")
-            case messages.UpperGradient(model) | messages.RefitGradients(model):
-                yield from self._follow("upper", model, replies, "upper-gradient")
-            case messages.JointGradients(model, proxy):
-                yield from self._follow("lower", proxy, replies, "proxy-gradient")
-                yield from self._follow("lower", model, replies, "gradient")
-                yield from self._follow("upper", model, replies, "upper-gradient")
-            case messages.NewtonDirection(target=target) if len(target):
-                yield from _uphill_directions(target, replies)
+        request = replies.request
+        for part in replies.parts:
+            if part.objective is not None:
+                yield from self._follow(part.objective, request.point(part)[0], replies, part)
+            if (target := request.acute_to(part)) is not None:
+                yield from _uphill_directions(target, replies, part)
 
     def _follow(
         self, level: str, point: Vector, replies: Replies, part: Part
     ) -> Iterator[tuple[str, Proof]]:
         gradients = dict(zip(replies.names, replies.vectors(part), strict=True))
-        then, now = self._last.get(level), _Sighting(replies.exchange, point, gradients)
+        then, now = self._last.get(level), _Observation(replies.exchange, point, gradients)
         self._last[level] = now
         for name, length in now.lengths.items():
             self._peaks[name] = max(self._peaks.get(name, 1.0), length)
@@ -103,23 +94,22 @@ class Audit:
             if np.isfinite(rise) and rise < required - allowance:
                 yield name, _broken_convexity(name, then, now, rise, required, allowance)
 
-    def save(self) -> Arrays:
-        arrays = nest("peaks", {name: np.array(peak) for name, peak in self._peaks.items()})
-        for level, seen in self._last.items():
-            fields = {"exchange": np.array(seen.exchange), "point": seen.point}
-            arrays |= nest(level, fields | nest("gradients", dict(seen.gradients)))
-        return arrays
+    def save(self) -> dict[str, Any]:
+        saved: dict[str, Any] = {
+            level: {"exchange": seen.exchange, "point": seen.point, "gradients": seen.gradients}
+            for level, seen in self._last.items()
+        }
+        return saved | {"peaks": dict(self._peaks)}
 
-    def restore(self, arrays: Arrays) -> None:
-        self._peaks = {name: float(peak) for name, peak in unnest("peaks", arrays).items()}
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._peaks = dict(saved.get("peaks", {}))
         for level in ("lower", "upper"):
-            if saved := unnest(level, arrays):
-                gradients = unnest("gradients", saved)
-                self._last[level] = _Sighting(int(saved["exchange"]), saved["point"], gradients)
+            if seen := saved.get(level):
+                self._last[level] = _Observation(seen["exchange"], seen["point"], seen["gradients"])
 
 
 def _broken_convexity(
-    name: str, then: _Sighting, now: _Sighting, rise: float, required: float, allowance: float
+    name: str, then: _Observation, now: _Observation, rise: float, required: float, allowance: float
 ) -> Proof:
     exchanges = sorted({then.exchange, now.exchange})
     return Proof(
@@ -134,9 +124,9 @@ def _broken_convexity(
     )
 
 
-def _uphill_directions(target: Vector, replies: Replies) -> Iterator[tuple[str, Proof]]:
+def _uphill_directions(target: Vector, replies: Replies, part: Part) -> Iterator[tuple[str, Proof]]:
     wide = target.astype(np.float64)
-    for name, direction in zip(replies.names, replies.vectors("direction"), strict=True):
+    for name, direction in zip(replies.names, replies.vectors(part), strict=True):
         cosine = float(wide @ direction) / (norm(target) * norm(direction) or 1)
         if cosine < LEAST_COSINE:
             yield (

@@ -1,26 +1,98 @@
-"""The coordinator's own clean rows, which answer requests as one more site would."""
+"""The defence with reference rows: the coordinator's own, which answer as one more site would."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
 
-from robfed_common.arrays import Vector
-from robfed_common.messages import HessianProduct, Request
+from robfed_common.aggregation import Aggregate
+from robfed_common.arrays import Vector, is_usable
+from robfed_common.config.run import Plan
+from robfed_common.context import RunContext
+from robfed_common.data.records import Records
+from robfed_common.data.shard import Shard
+from robfed_common.errors import DivergedError
+from robfed_common.operations.base import Operation, Part
+from robfed_common.operations.curvature import HessianProduct
+from robfed_common.operations.local import LocalProblem
 from robfed_common.problems.solvers import conjugate_gradients
-
-Reference = Callable[[Request], list[Vector]]
+from robfed_server.defense.combiner import RuleCombiner
+from robfed_server.defense.trust import Trust
+from robfed_server.federation.replies import Replies
+from robfed_server.registry import ClientRegistry
 
 CG_ITERATIONS = 5
 
 
-def newton_step(reference: Reference, model: Vector, outer: Vector, gradient: Vector) -> Vector:
-    """Roughly where the reference rows would take the model.
+class ReferenceRows:
+    """Their labels are right, so a private x of theirs stays as it began."""
 
-    Their gradient is a poor yardstick: a few steep directions rule it, and a liar that agrees in
-    those is free in all the others.
-    """
-    return conjugate_gradients(
-        lambda direction: reference(HessianProduct(model, outer, direction))[0],
-        gradient,
-        damping=0,
-        iterations=CG_ITERATIONS,
-        tolerance=0,
-    )
+    def __init__(self, records: Records, context: RunContext) -> None:
+        self._local = LocalProblem.of(Shard(records, records), context)
+        self._state = self._local.initial_state()
+
+    def __call__(self, replies: Replies) -> Replies:
+        """A stage that adds their answer to the clients'."""
+        own = dict(zip(replies.parts, self._answer(replies.request), strict=True))
+        if not all(map(is_usable, own.values())):
+            raise DivergedError("the model overflows on the reference rows")
+        return replace(replies, reference=own)
+
+    def newton_step(self, model: Vector, outer: Vector, gradient: Vector) -> Vector:
+        """Roughly where these rows would take the model.
+
+        Their gradient is a poor test of a reply: a few steep directions dominate it, and a liar
+        that agrees in those is free in all the others.
+        """
+        return conjugate_gradients(
+            lambda direction: self._answer(HessianProduct(model, outer, direction))[0],
+            gradient,
+            damping=0,
+            iterations=CG_ITERATIONS,
+            tolerance=0,
+        )
+
+    def _answer(self, request: Operation) -> list[Vector]:
+        return self._local.answer(request, self._state)[0]
+
+
+class ReferenceCombiner(RuleCombiner):
+    """Weighs steps by trust. Other parts go by vote or, if liars may win one, by the reference."""
+
+    def __init__(self, plan: Plan, registry: ClientRegistry, reference: ReferenceRows) -> None:
+        super().__init__(plan, registry)
+        self._reference = reference
+        self._trust: defaultdict[str, Trust] = defaultdict(Trust)
+
+    def __str__(self) -> str:
+        return "reference rows"
+
+    def combine(self, replies: Replies, part: Part, preconditioner: Vector | float) -> Aggregate:
+        if self._registry.remaining_byzantine and part.is_step:
+            step = own = replies.own(part)
+            if part.gradient_at:
+                point = replies.request.point(part)
+                step = self._reference.newton_step(*point, own / preconditioner) / preconditioner
+            vectors, weights = replies.vectors(part), self.weights(replies)
+            return self._trust[part.name].combine(replies.names, vectors, weights, own, step)
+        if self.has_honest_majority(replies):
+            return super().combine(replies, part, preconditioner)
+        return Aggregate(replies.own(part), None)
+
+    def trimmed(self, replies: Replies, part: Part) -> Vector:
+        if self.has_honest_majority(replies):
+            return super().trimmed(replies, part)
+        return replies.own(part)
+
+    def has_honest_majority(self, replies: Replies) -> bool:
+        return 2 * self._registry.remaining_byzantine < len(replies.by_client)
+
+    def distrusts(self, name: str) -> bool:
+        return any(trust.is_lost(name) for trust in self._trust.values())
+
+    def save(self) -> dict[str, Any]:
+        return super().save() | {"trust": {part: t.save() for part, t in self._trust.items()}}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        for part, trust in saved.get("trust", {}).items():
+            self._trust[part].restore(trust)

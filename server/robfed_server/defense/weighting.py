@@ -1,27 +1,44 @@
 """Client weights, from what clients say of their own data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from robfed_common.arrays import Vector
 from robfed_common.config.defense import Defense
 from robfed_server.defense.fuzzy import fuzzy_weight
-from robfed_server.ledger import Standing
+from robfed_server.registry import ClientRecord, ClientRegistry
 
 
-def client_weights(
-    standings: Mapping[str, Standing], settings: Defense, max_byzantine: int
+class ClientWeights:
+    def __init__(self, registry: ClientRegistry, settings: Defense) -> None:
+        self._registry, self._settings = registry, settings
+        self._claimed: dict[str, float] = {}
+
+    def of(self, names: Sequence[str], *, capped: bool) -> Vector:
+        """Capped at the (f + 1)-th largest, which some honest client must reach."""
+        registry = self._registry
+        if len(self._claimed) != len(registry.records):
+            self._claimed = _claimed(registry.records, self._settings, registry.max_byzantine)
+        weights = np.array([self._claimed[name] for name in names])
+        if not capped:
+            return weights
+        return weights.clip(max=np.sort(weights)[::-1][: registry.remaining_byzantine + 1].min())
+
+
+def _claimed(
+    records: Mapping[str, ClientRecord], settings: Defense, max_byzantine: int
 ) -> dict[str, float]:
     """Not normalised. A client that joined too late to describe itself counts as a typical one."""
     claims = {
-        name: (standing.rows, standing.balance or 0.0)
-        for name, standing in standings.items()
-        if standing.rows is not None
+        name: (record.rows, record.balance or 0.0)
+        for name, record in records.items()
+        if record.rows is not None
     }
     if settings.weighting == "uniform" or not claims:
-        return dict.fromkeys(standings, 1.0)
+        return dict.fromkeys(records, 1.0)
     if settings.weighting == "fuzzy":
-        # "Large" is the largest size that some honest client must reach, so no liar sets the scale.
+        # "Large" is the (f + 1)-th largest size, so no liar sets the scale.
         sizes = sorted((rows for rows, _ in claims.values()), reverse=True)
         large = sizes[min(max_byzantine, len(sizes) - 1)]
         weights = {
@@ -31,4 +48,4 @@ def client_weights(
     else:
         weights = {name: float(rows) for name, (rows, _) in claims.items()}
     typical = float(np.median(list(weights.values())))
-    return {name: weights.get(name, typical) for name in standings}
+    return {name: weights.get(name, typical) for name in records}

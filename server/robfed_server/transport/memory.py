@@ -4,9 +4,10 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
 
-from robfed_common.errors import StagedCrashError
-from robfed_common.messages import Briefing, Call, Reply
-from robfed_server.cohort import Summons
+from robfed_common.context import Briefing
+from robfed_common.errors import SimulatedCrashError
+from robfed_common.messages import Call, Reply
+from robfed_server.transport.base import Cohort
 
 
 class LocalClient(Protocol):
@@ -31,19 +32,19 @@ class MemoryTransport:
         """As over gRPC, a client hears it with its next request, so an excluded one never does."""
         self._unbriefed = dict.fromkeys(self._clients, briefing)
 
-    def exchange(self, call: Call, summons: Summons) -> Mapping[str, object]:
+    def exchange(self, call: Call, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
         replies = {}
-        for name in summons.names:
+        for name in cohort.names:
             client = self._clients[name]
             if briefing := self._unbriefed.pop(name, None):
                 client.brief(briefing)
             try:
                 if client.delay(call) < math.inf:
                     replies[name] = client.reply(call)
-            except StagedCrashError:
+            except SimulatedCrashError:
                 continue
         return replies
 
-    def secure(self, exchange: int) -> None:
+    def flush_client_state(self, exchange: int) -> None:
         for name in self._clients.keys() - self._unbriefed:
             self._clients[name].flush(exchange)

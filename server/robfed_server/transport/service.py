@@ -16,15 +16,15 @@ from robfed_common.text import printable
 from robfed_common.wire import codec, pieces
 from robfed_common.wire.channel import ADMITTED, FAREWELL, SERVICE
 from robfed_common.wire.v1 import federation_pb2 as pb
-from robfed_server.ledger import Report
-from robfed_server.transport.gate import Context, Gate
-from robfed_server.transport.switchboard import Exchange, Line, Switchboard
+from robfed_server.registry import EventLog
+from robfed_server.transport.authentication import Authenticator, Context
+from robfed_server.transport.connections import ClientStream, ConnectionManager, Exchange
 
 # A client that joins again sooner than this is not logged, so that it cannot fill the disk.
 REJOIN_SECONDS = 0.2
 
 
-class Desk(Protocol):
+class Admin(Protocol):
     """What an operator can ask of a live run."""
 
     def status(self) -> pb.Status: ...
@@ -32,9 +32,15 @@ class Desk(Protocol):
 
 
 class Service:
-    def __init__(self, board: Switchboard, gate: Gate, report: Report) -> None:
-        self.desk: Desk | None = None
-        self._board, self._gate, self._report = board, gate, report
+    def __init__(
+        self, connections: ConnectionManager, authenticator: Authenticator, log_event: EventLog
+    ) -> None:
+        self.admin: Admin | None = None
+        self._connections, self._authenticator, self._log_event = (
+            connections,
+            authenticator,
+            log_event,
+        )
         self._joined_at: dict[str, float] = {}
 
     async def handlers(self) -> list[grpc.GenericRpcHandler]:
@@ -42,26 +48,28 @@ class Service:
         await checks.set(SERVICE, "SERVING")
         ours = {
             "Join": grpc.stream_stream_rpc_method_handler(self._join),
-            "GetStatus": self._gated(self._status, pb.StatusRequest),
-            "Readmit": self._gated(self._readmit, pb.ReadmitRequest),
+            "GetStatus": self._authenticated(self._status, pb.StatusRequest),
+            "Readmit": self._authenticated(self._readmit, pb.ReadmitRequest),
         }
         standard = {
-            "Check": self._gated(checks.Check, health_pb2.HealthCheckRequest),
-            "Watch": self._gated(checks.Watch, health_pb2.HealthCheckRequest),
+            "Check": self._authenticated(checks.Check, health_pb2.HealthCheckRequest),
+            "Watch": self._authenticated(checks.Watch, health_pb2.HealthCheckRequest),
         }
         return [
             grpc.method_handlers_generic_handler(SERVICE, ours),
             grpc.method_handlers_generic_handler(health.SERVICE_NAME, standard),
         ]
 
-    def _gated(self, method: Callable[[Any, Context], Awaitable[Any]], kind: Any) -> Any:
+    def _authenticated(self, method: Callable[[Any, Context], Awaitable[Any]], kind: Any) -> Any:
         """A one-request call, served as a stream: gRPC would read the request before any check."""
 
         async def serve(_: object, context: Context) -> None:
-            gate = self._gate
-            member = None if gate.is_operator(context) else await gate.member(context)
+            authenticator = self._authenticator
+            member = (
+                None if authenticator.is_operator(context) else await authenticator.member(context)
+            )
             try:
-                request = kind.FromString(await gate.opening(context, member))
+                request = kind.FromString(await authenticator.read_first(context, member))
             except DecodeError:
                 await context.abort(StatusCode.INVALID_ARGUMENT, f"not a {kind.__name__}")
             await context.write(await method(request, context))
@@ -71,47 +79,49 @@ class Service:
         )
 
     async def _join(self, _: object, context: Context) -> None:
-        name, credential = await self._gate.greet(context)
-        board, handler = self._board, asyncio.current_task()
+        name, credential = await self._authenticator.read_hello(context)
+        connections, handler = self._connections, asyncio.current_task()
         assert handler is not None
-        line = Line(name, credential, handler.cancel)
-        if not board.connect(line):
+        stream = ClientStream(name, credential, handler.cancel)
+        if not connections.connect(stream):
             reason = f"another process is already connected as {name}"
-            await self._gate.refuse(context, StatusCode.ALREADY_EXISTS, name, reason)
+            await self._authenticator.refuse(context, StatusCode.ALREADY_EXISTS, name, reason)
         is_logged = time.monotonic() - self._joined_at.get(name, 0) >= REJOIN_SECONDS
         try:
             if is_logged:
                 self._joined_at[name] = time.monotonic()
-                self._report("joined", name, f"from {context.peer()}")
+                self._log_event("joined", name, f"from {context.peer()}")
             await context.send_initial_metadata([(ADMITTED, name)])
-            await self._converse(line, context)
+            await self._serve_stream(stream, context)
         except (asyncio.CancelledError, grpc.aio.InternalError, grpc.aio.UsageError):
             context.set_code(StatusCode.UNAVAILABLE)  # the peer died, or we hung up
         finally:
-            board.disconnect(line)
-            if board.farewell is not None:
+            connections.disconnect(stream)
+            if connections.farewell is not None:
                 # Trailers reach even a client that is still busy with a request.
-                context.set_trailing_metadata([(FAREWELL, board.farewell)])
+                context.set_trailing_metadata([(FAREWELL, connections.farewell)])
             if is_logged:
-                self._report("left", name, "the run is over" if board.farewell else "stream closed")
+                self._log_event(
+                    "left", name, "the run is over" if connections.farewell else "stream closed"
+                )
 
-    async def _converse(self, line: Line, context: Context) -> None:
+    async def _serve_stream(self, stream: ClientStream, context: Context) -> None:
         """One request in flight. Nothing is read unless a reply is due."""
-        board, is_briefed = self._board, False
-        while board.farewell is None:
-            exchange = board.exchange
-            if exchange is None or not exchange.is_due_from(line.name):
+        connections, is_briefed = self._connections, False
+        while connections.farewell is None:
+            exchange = connections.exchange
+            if exchange is None or not exchange.is_due_from(stream.name):
                 exchange = None  # an idle stream must not keep a round's request alive
-                line.ring.clear()
-                await line.ring.wait()
+                stream.wake.clear()
+                await stream.wake.wait()
                 continue
-            exchange.attempts[line.name] += 1
-            if board.briefing is not None and not is_briefed:
-                await context.write(board.briefing)
+            exchange.attempts[stream.name] += 1
+            if connections.briefing is not None and not is_briefed:
+                await context.write(connections.briefing)
                 is_briefed = True
-            if not await self._relay(line.name, exchange, context):
+            if not await self._relay(stream.name, exchange, context):
                 return
-        await context.write(board.farewell)
+        await context.write(connections.farewell)
 
     async def _relay(self, name: str, exchange: Exchange, context: Context) -> bool:
         """Returns whether the stream is fit for another request."""
@@ -124,41 +134,45 @@ class Service:
         # Padding around a good answer would cost time and memory in every exchange.
         if (length := size or len(frame)) > (limit := exchange.reply_limit):
             reason = f"sent an oversize reply: {length:,} bytes, where {limit:,} may be"
-            self._hand_in(name, exchange, Rejected(reason))
+            self._deliver(name, exchange, Rejected(reason))
             return await pieces.skip(size, context.read)
         try:
             if size and (frame := await pieces.join(size, context.read)) is None:
                 return False
-            is_late = exchange is not self._board.exchange
+            is_late = exchange is not self._connections.exchange
             reply: object = None if is_late else codec.decode_from_client(frame)
         except ProtocolError as error:
             reply = Rejected(f"sent {error}")
-        self._hand_in(name, exchange, reply)
+        self._deliver(name, exchange, reply)
         return not (size and isinstance(reply, Rejected))  # pieces may be left unread
 
-    def _hand_in(self, name: str, exchange: Exchange, reply: object) -> None:
-        if exchange is self._board.exchange:
-            self._board.deliver(name, reply)
+    def _deliver(self, name: str, exchange: Exchange, reply: object) -> None:
+        if exchange is self._connections.exchange:
+            self._connections.deliver(name, reply)
         else:
-            self._board.note_late_reply(name)
+            self._connections.note_late_reply(name)
 
     async def _status(self, _: pb.StatusRequest, context: Context) -> pb.Status:
-        member = None if self._gate.is_operator(context) else await self._gate.member(context)
-        if self.desk is None:
+        member = (
+            None
+            if self._authenticator.is_operator(context)
+            else await self._authenticator.member(context)
+        )
+        if self.admin is None:
             await context.abort(StatusCode.UNAVAILABLE, "the coordinator is still starting")
-        assert self.desk is not None
-        status = self.desk.status()
+        assert self.admin is not None
+        status = self.admin.status()
         visible = [client for client in status.clients if member in (None, client.name)]
         for client in visible:
-            client.connected = client.name in self._board.lines
+            client.connected = client.name in self._connections.streams
         status.ClearField("clients")
         status.clients.extend(visible)
         return status
 
     async def _readmit(self, request: pb.ReadmitRequest, context: Context) -> pb.Status:
-        if not self._gate.is_operator(context):
+        if not self._authenticator.is_operator(context):
             await context.abort(StatusCode.PERMISSION_DENIED, "this needs the coordinator's kit")
-        if self.desk is None or not self.desk.readmit(request.name):
+        if self.admin is None or not self.admin.readmit(request.name):
             name = printable(request.name, 60)
             await context.abort(StatusCode.NOT_FOUND, f"no client named {name} is excluded")
         return await self._status(pb.StatusRequest(), context)

@@ -10,7 +10,7 @@ import yaml
 from robfed.deployment.containers.compose import compose_file
 from robfed.deployment.containers.kubernetes import manifests
 from robfed.deployment.containers.workloads import IMAGE_USER, workloads
-from robfed.deployment.registry import read_registry
+from robfed.deployment.record import read_record
 from robfed_common.wire.channel import write_secret
 from robfed_server.transport.roster import fingerprint
 
@@ -19,14 +19,14 @@ _NOTICE = "# Written by robfed, and written again whenever the members change.\n
 
 def write_manifests(federation: Path) -> None:
     """Writes `compose.yaml` and `kubernetes/`, for the members that the roster has now."""
-    registry = read_registry(federation)
-    everyone = workloads(federation, registry)
+    record = read_record(federation)
+    everyone = workloads(federation, record)
 
     # Two federations must not share volumes because their folders share a name.
     project = f"robfed-{fingerprint((federation / 'authority/ca.pem').read_bytes())[:8]}"
     owner = (federation / "authority").stat()
     user = f"{owner.st_uid}:{owner.st_gid}" if owner.st_uid else f"{IMAGE_USER}:{IMAGE_USER}"
-    compose = compose_file(project, everyone, registry.image, user)
+    compose = compose_file(project, everyone, record.image, user)
     (federation / "compose.yaml").write_bytes(_as_yaml([compose]))
     if not owner.st_uid:
         for workload in everyone:
@@ -38,7 +38,7 @@ def write_manifests(federation: Path) -> None:
         if stale.read_bytes().startswith(_NOTICE.encode()):
             stale.unlink()
     for workload in everyone:
-        objects = manifests(workload, registry.image)
+        objects = manifests(workload, record.image)
         write_secret(folder / f"{workload.name}.yaml", _as_yaml(objects))
 
 

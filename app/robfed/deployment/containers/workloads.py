@@ -6,10 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from robfed.deployment.addresses import EVERY_INTERFACE, SERVICE_NAME
-from robfed.deployment.registry import Registry
+from robfed.deployment.record import ProvisionRecord
 from robfed_client import kit as client_kit
-from robfed_common.config.clients import Site
-from robfed_common.config.tasks import Custom
+from robfed_common.config.clients import SiteSettings
 from robfed_server import kit as coordinator_kit
 from robfed_server.transport.roster import Roster
 
@@ -30,9 +29,9 @@ class Workload:
     port: int | None = None
 
 
-def workloads(federation: Path, registry: Registry) -> list[Workload]:
+def workloads(federation: Path, record: ProvisionRecord) -> list[Workload]:
     """A client whose kit has been taken away runs elsewhere, and is left out."""
-    home, sites = federation / "coordinator", {site.name: site for site in registry.sites}
+    home, sites = federation / "coordinator", {site.name: site for site in record.sites}
     port = coordinator_kit.read_settings(home).plan.network.port
     serve = ["serve", KIT, "--out", f"{RESULTS}/run", "--resume", "--bind", EVERY_INTERFACE]
     kits = (federation / "clients" / name for name in Roster(home).current())
@@ -42,19 +41,19 @@ def workloads(federation: Path, registry: Registry) -> list[Workload]:
     ]
 
 
-def _client(kit: Path, site: Site | None, port: int) -> Workload:
+def _client(kit: Path, site: SiteSettings | None, port: int) -> Workload:
     settings, target = client_kit.read_settings(kit), f"{SERVICE_NAME}:{port}"
     arguments = ["join", KIT, "--out", RESULTS, "--coordinator", target]
     files = {}
     if not (kit / client_kit.ROWS_FOLDER).exists():
-        site = site or Site(name=kit.name, file=kit.parents[1] / "data" / f"{kit.name}.csv")
+        site = site or SiteSettings(name=kit.name, file=kit.parents[1] / "data" / f"{kit.name}.csv")
         for flag, file in (("data", site.file), ("validation", site.validation)):
             if file is not None:
                 name = flag + "".join(file.suffixes)
                 files[name] = file
                 arguments += [f"--{flag}", f"{DATA}/{name}"]
-    if isinstance(settings.task, Custom):
-        arguments += ["--factory", _inside(settings.task.factory)]
+    if settings.task.code:
+        arguments += ["--factory", _inside(settings.task.code)]
     if settings.attack and settings.attack.function:
         arguments += ["--attack", _inside(settings.attack.function)]
     return Workload(_label(kit.name), kit, arguments, _check(target), files)

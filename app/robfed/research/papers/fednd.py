@@ -20,16 +20,16 @@ from robfed.research.page import (
     add_legend,
     panels,
 )
-from robfed.research.runner import Outcome, run_all
+from robfed.research.runner import CompletedRun, run_all
 from robfed.research.sweep import spread
 from robfed.results import Result, open_model
-from robfed.simulation.cast import Cast
+from robfed.simulation.dataset import Dataset, build_dataset
 from robfed.simulation.downloads import fetch_all
-from robfed.simulation.examiner import matching_rows
-from robfed.simulation.world import World, build_world
+from robfed.simulation.ground_truth import matching_rows
+from robfed.simulation.roles import Roles
 from robfed_common.config.run import Config
 from robfed_common.errors import RunError
-from robfed_common.metrics import auc, score
+from robfed_common.outcomes.classes import auc
 
 ROUNDS = 10
 STEP_SIZES = (0.01, 0.1, 0.5, 1, 2, 4, 8)
@@ -57,30 +57,34 @@ Scores = Mapping[str, float | None]
 
 
 @dataclass(frozen=True)
-class Scale:
+class Preset:
     seeds: int
     long_rounds: int
 
 
-FULL, QUICK = Scale(seeds=5, long_rounds=100), Scale(seeds=1, long_rounds=30)
+FULL, QUICK = Preset(seeds=5, long_rounds=100), Preset(seeds=1, long_rounds=30)
 
 
-def reproduce(out: Path, *, quick: bool, jobs: int | None) -> tuple[Page, Mapping[str, Outcome]]:
+def reproduce(
+    out: Path, *, quick: bool, jobs: int | None
+) -> tuple[Page, Mapping[str, CompletedRun]]:
     fetch_all("magic")
-    scale = QUICK if quick else FULL
-    outcomes = run_all(runs(scale), out, jobs=jobs)
-    if error := next((outcome.error for outcome in outcomes.values() if outcome.error), None):
+    preset = QUICK if quick else FULL
+    completed_runs = run_all(runs(preset), out, jobs=jobs)
+    if error := next(
+        (completed.error for completed in completed_runs.values() if completed.error), None
+    ):
         raise RunError(f"A run failed: {error}")
-    return present(outcomes, scale), outcomes
+    return present(completed_runs, preset), completed_runs
 
 
-def runs(scale: Scale) -> dict[str, Config]:
+def runs(preset: Preset) -> dict[str, Config]:
     methods = {f"fedsgd {step}": f"kind = 'fedsgd', step_size = {step}" for step in STEP_SIZES}
     methods |= {"fednd": "kind = 'fednd'", "newton": "kind = 'newton'"}
     kinds = {weighting: (ROUNDS, ROUNDS, weighting) for weighting in WEIGHTINGS}
-    kinds["long"] = (scale.long_rounds, 1, "size")
+    kinds["long"] = (preset.long_rounds, 1, "size")
     plan = {}
-    for seed, method, kind in product(range(scale.seeds), methods, kinds):
+    for seed, method, kind in product(range(preset.seeds), methods, kinds):
         rounds, every, weighting = kinds[kind]
         if method != "newton" or kind == "long":
             plan[f"{method} {kind} {seed}"] = load_config(
@@ -98,16 +102,16 @@ def runs(scale: Scale) -> dict[str, Config]:
     return plan
 
 
-def present(outcomes: Mapping[str, Outcome], scale: Scale) -> Page:
-    study = _Study(outcomes, range(scale.seeds))
+def present(completed_runs: Mapping[str, CompletedRun], preset: Preset) -> Page:
+    study = _Study(completed_runs, range(preset.seeds))
     configurations = {}
     for weighting in WEIGHTINGS:
         untuned = study.of(f"fedsgd {UNTUNED_STEP_SIZE} {weighting}")
         configurations[f"FedSGD, {weighting}"] = untuned
         configurations[f"FedSGD tuned, {weighting}"] = study.tuned(weighting)
         configurations[f"FedND, {weighting}"] = study.of(f"fednd {weighting}")
-    configs = [runs(scale)[f"fednd size {seed}"] for seed in study.seeds]
-    worlds = [build_world(config, Cast.of(config.clients, config.seed)) for config in configs]
+    configs = [runs(preset)[f"fednd size {seed}"] for seed in study.seeds]
+    worlds = [build_dataset(config, Roles.of(config.clients, config.seed)) for config in configs]
     scores = {
         label: [*map(client_scores, results, worlds, study.seeds)]
         for label, results in configurations.items()
@@ -117,26 +121,29 @@ def present(outcomes: Mapping[str, Outcome], scale: Scale) -> Page:
         "example magic-fednd. The paper gives neither its split, its rounds nor its step sizes, "
         "and our copy lacks its fuzzy rules, so all of these are ours. Each client is scored on "
         "test rows drawn to match its class mix.",
-        f"Seeds: {scale.seeds}, each with its own split; ± is the standard deviation over them. "
+        f"Seeds: {preset.seeds}, each with its own split; ± is the standard deviation over them. "
         f"FedSGD has step size {UNTUNED_STEP_SIZE}. Tuned FedSGD has whichever of "
         f"{', '.join(map(str, STEP_SIZES))} ends with the lowest training loss, so no test row "
         "has a say. Every run's settings are in its folder in runs/.",
     ]
-    sections = [_means(scores), _clients(scores), _step_sizes(study), _race(study, scale)]
+    sections = [_means(scores), _clients(scores), _step_sizes(study), _race(study, preset)]
     return Page("FedND", paragraphs, sections)
 
 
-def client_scores(result: Result, world: World, seed: int) -> list[Scores]:
+def client_scores(result: Result, dataset: Dataset, seed: int) -> list[Scores]:
     """As in a run's summary, and also the AUC of predicted labels in place of scores."""
-    recipe, parameters, _ = open_model(result.folder, None, {})
-    assert world.test is not None
-    test = recipe.agreed.encode(world.test, parameters.dtype)
-    probabilities = np.asarray(recipe.problem().predict(parameters, test.features))
+    spec, parameters, _ = open_model(result.folder, None, {})
+    assert dataset.test is not None
+    test = spec.agreed.encode(dataset.test, parameters.dtype)
+    probabilities = np.asarray(spec.problem().predict(parameters, test.features))
     scores: list[Scores] = []
-    for shard in world.shards.values():
-        rows = matching_rows(test.labels, recipe.agreed.encode_labels(shard.train), seed)
+    for shard in dataset.shards.values():
+        rows = matching_rows(test.labels, spec.agreed.outcome.encode(shard.train), seed)
         labels, chances = test.labels[rows], probabilities[rows]
-        scores.append(score(labels, chances) | {"label_auc": auc(labels == 1, chances.argmax(1))})
+        scores.append(
+            spec.agreed.outcome.score(labels, chances)
+            | {"label_auc": auc(labels == 1, chances.argmax(1))}
+        )
     return scores
 
 
@@ -144,11 +151,11 @@ def client_scores(result: Result, world: World, seed: int) -> list[Scores]:
 class _Study:
     """Each list of results has one for each seed."""
 
-    outcomes: Mapping[str, Outcome]
+    completed_runs: Mapping[str, CompletedRun]
     seeds: range
 
     def of(self, name: str) -> list[Result]:
-        return [self.outcomes[f"{name} {seed}"].result for seed in self.seeds]
+        return [self.completed_runs[f"{name} {seed}"].result for seed in self.seeds]
 
     def tuned(self, kind: str) -> list[Result]:
         by_seed = zip(*(self.of(f"fedsgd {step} {kind}") for step in STEP_SIZES), strict=True)
@@ -208,7 +215,7 @@ def _step_sizes(study: _Study) -> Section:
     return Section("step-sizes", "What the step size does to FedSGD", text, None, table)
 
 
-def _race(study: _Study, scale: Scale) -> Section:
+def _race(study: _Study, preset: Preset) -> Section:
     methods = {
         "FedSGD": (study.of(f"fedsgd {UNTUNED_STEP_SIZE} long"), GREY),
         "FedSGD tuned": (study.tuned("long"), ORANGE),
@@ -237,7 +244,7 @@ def _race(study: _Study, scale: Scale) -> Section:
     accuracy.set(xscale="log", xlabel="round", ylabel="test accuracy − pooled model's")
     add_legend(figure)
     text = (
-        f"Weighted by size, for up to {scale.long_rounds} rounds, with a line for each seed. "
+        f"Weighted by size, for up to {preset.long_rounds} rounds, with a line for each seed. "
         f"Targets are set by the model of the pooled rows, whose accuracy is {spread(pooled)}. "
         "`newton` is robfed's default here; its rounds take several exchanges, the others' one."
     )

@@ -19,13 +19,13 @@ from robfed.research.page import (
     panels,
 )
 from robfed.research.papers import rob_fedbob_runs as plan
-from robfed.research.runner import Outcome, run_all
+from robfed.research.runner import CompletedRun, run_all
 from robfed.research.sweep import spread
 from robfed.results import Result
 from robfed.simulation.downloads import fetch_all
 from robfed_common.arrays import Vector
 
-Outcomes = Mapping[str, Outcome]
+CompletedRuns = Mapping[str, CompletedRun]
 
 MEASURES = {"grad_norm_sq": "‖∇h‖²", "violation": "violation"}
 _SCORES = {
@@ -36,24 +36,24 @@ _SCORES = {
 _CALM = {"plain mean": "no attackers, plain mean", "no attack": "no attackers"}
 
 
-def reproduce(out: Path, *, quick: bool, jobs: int | None) -> tuple[Page, Outcomes]:
+def reproduce(out: Path, *, quick: bool, jobs: int | None) -> tuple[Page, CompletedRuns]:
     fetch_all("mnist", "20news")
-    scale = plan.QUICK if quick else plan.FULL
-    outcomes = run_all(plan.runs(scale), out, jobs=jobs)
-    return present(outcomes, scale), outcomes
+    preset = plan.QUICK if quick else plan.FULL
+    completed_runs = run_all(plan.runs(preset), out, jobs=jobs)
+    return present(completed_runs, preset), completed_runs
 
 
-def present(outcomes: Outcomes, scale: plan.Scale) -> Page:
+def present(completed_runs: CompletedRuns, preset: plan.Preset) -> Page:
     sections = [
         _attacks(
-            outcomes,
+            completed_runs,
             "cleaning",
             plan.CLEANING_ATTACKS,
             "Figures 1 and 2: attackers against label cleaning",
             "The paper finds that both measures level off, and the higher the more attackers.",
         ),
         _attacks(
-            outcomes,
+            completed_runs,
             "regularization",
             plan.REGULARIZATION_ATTACKS,
             "Figures 3 and 4: attackers against learned regularisation",
@@ -61,29 +61,29 @@ def present(outcomes: Outcomes, scale: plan.Scale) -> Page:
         ),
         _setting(
             "penalty",
-            {f"λ = {penalty}": outcomes[f"penalty {penalty}"] for penalty in plan.PENALTIES},
+            {f"λ = {penalty}": completed_runs[f"penalty {penalty}"] for penalty in plan.PENALTIES},
             "Figure 5: the penalty λ",
             "3 attackers flip bits. The paper finds that a larger λ gives a larger gradient and a "
             "smaller violation. The steps of x and y are divided by (1 + λ) / 2.",
         ),
         _setting(
             "inner-steps",
-            {f"T = {steps}": outcomes[f"inner steps {steps}"] for steps in plan.INNER_STEPS},
+            {f"T = {steps}": completed_runs[f"inner steps {steps}"] for steps in plan.INNER_STEPS},
             "Figure 6: the number of inner steps T",
             "3 attackers flip labels. A round costs T + 1 exchanges.",
         ),
-        _second_order(outcomes),
-        _shared(outcomes),
+        _second_order(completed_runs),
+        _shared(completed_runs),
         _attacks(
-            outcomes,
+            completed_runs,
             "mlp",
             plan.MLP_ATTACKS,
             "A lower level that is not convex",
-            f"Label cleaning with {scale.hidden} tanh units. The paper's theory allows such a "
+            f"Label cleaning with {preset.hidden} tanh units. The paper's theory allows such a "
             "model, and its experiments use none. The minimum of g is a local one here.",
         ),
     ]
-    return Page("Rob-FedBOB", _paragraphs(scale), sections)
+    return Page("Rob-FedBOB", _paragraphs(preset), sections)
 
 
 def running_mean(rounds: Vector, values: Vector) -> Vector:
@@ -93,13 +93,13 @@ def running_mean(rounds: Vector, values: Vector) -> Vector:
     return np.asarray(filled.cumsum() / every)
 
 
-def _paragraphs(scale: plan.Scale) -> list[str]:
-    size = "This is the quick version, too short to judge any claim. " * (scale == plan.QUICK)
+def _paragraphs(preset: plan.Preset) -> list[str]:
+    size = "This is the quick version, too short to judge any claim. " * (preset == plan.QUICK)
     return [
-        f"{size}{plan.CLIENTS} clients in one process, one seed, {scale.rounds} rounds where the "
-        f"paper has 1,000. Label cleaning has {scale.images:,} MNIST training rows, half of them "
-        f"mislabelled. Learned regularisation has {scale.messages:,} training messages, hashed to "
-        f"{scale.hash_features:,} features. Each has as many validation rows again, and each "
+        f"{size}{plan.CLIENTS} clients in one process, one seed, {preset.rounds} rounds where the "
+        f"paper has 1,000. Label cleaning has {preset.images:,} MNIST training rows, half of them "
+        f"mislabelled. Learned regularisation has {preset.messages:,} training messages, hashed to "
+        f"{preset.hash_features:,} features. Each has as many validation rows again, and each "
         "client draws its class mix from a Dirichlet distribution with concentration 1.",
         "The rule is the paper's: bucketing, then the geometric median. The paper states no bucket "
         "size or attack strength. Ours are buckets of 2, ε = 0.1 for IPM and, for ALIE, the z of "
@@ -107,59 +107,63 @@ def _paragraphs(scale: plan.Scale) -> list[str]:
         "buckets are clean, which 4 or more attackers among 16 can undo. Those runs opt in with "
         "defense.allow_breakdown, and are marked †.",
         "The measures are computed centrally over the honest clients, in round 1 and every "
-        f"{scale.measure_every} rounds. Dots are those values. Lines are the running means that "
+        f"{preset.measure_every} rounds. Dots are those values. Lines are the running means that "
         "the paper plots, with the rounds in between interpolated. Row weights stay on their "
         "clients except where marked as shared. Every run's settings are in its folder in runs/.",
     ]
 
 
 def _attacks(
-    outcomes: Outcomes, task: str, attacks: Mapping[str, tuple[int, int]], title: str, text: str
+    completed_runs: CompletedRuns,
+    task: str,
+    attacks: Mapping[str, tuple[int, int]],
+    title: str,
+    text: str,
 ) -> Section:
     rows, columns = (2, len(attacks)) if len(attacks) > 1 else (1, 2)
     figure, axes = panels(rows, columns, share_y=rows > 1)
-    runs = {label: outcomes[f"{task} {case}"] for case, label in _CALM.items()}
+    runs = {label: completed_runs[f"{task} {case}"] for case, label in _CALM.items()}
     calm = list(zip(runs.items(), (GREY, BLACK), strict=True))
     for column, (attack, counts) in enumerate(attacks.items()):
         pair = axes[column :: len(attacks)]
         pair[0].set_title(attack)
-        for (label, outcome), colour in calm:
-            _draw_measures(pair, outcome, label, colour)
+        for (label, completed), colour in calm:
+            _draw_measures(pair, completed, label, colour)
         for count in counts:
-            label, outcome = _attackers(count), outcomes[f"{task} {attack} {count}"]
-            _draw_measures(pair, outcome, label, {2: GREEN, 3: BLUE}.get(count, RED))
-            runs[f"{attack}, {label}"] = outcome
+            label, completed = _attackers(count), completed_runs[f"{task} {attack} {count}"]
+            _draw_measures(pair, completed, label, {2: GREEN, 3: BLUE}.get(count, RED))
+            runs[f"{attack}, {label}"] = completed
     for panel in axes if rows > 1 else ():
         panel.label_outer()
     add_legend(figure, columns=5 if rows > 1 else 4)
     return Section(task, title, text, figure, _measure_table(runs))
 
 
-def _setting(name: str, runs: Outcomes, title: str, text: str) -> Section:
+def _setting(name: str, runs: CompletedRuns, title: str, text: str) -> Section:
     figure, axes = panels(1, 2)
-    for (label, outcome), colour in zip(runs.items(), (BLUE, ORANGE, RED), strict=False):
-        _draw_measures(axes, outcome, label, colour)
+    for (label, completed), colour in zip(runs.items(), (BLUE, ORANGE, RED), strict=False):
+        _draw_measures(axes, completed, label, colour)
     add_legend(figure)
     return Section(name, title, text, figure, _measure_table(runs))
 
 
-def _second_order(outcomes: Outcomes) -> Section:
+def _second_order(completed_runs: CompletedRuns) -> Section:
     figure, (by_exchanges, by_time) = panels(1, 2, share_y=True)
     table = [["method", "exchanges", "CPU seconds", *_SCORES.values()]]
     baselines: dict[str, dict[str, float]] = {}
     for kind, colour in (("rob-fedbob", BLUE), ("implicit", ORANGE)):
         for step_size, dashes in zip(plan.OUTER_STEP_SIZES, (":", "-", "--"), strict=True):
-            label, outcome = f"{kind}, β = {step_size}", outcomes[f"{kind} {step_size}"]
-            if outcome.error:
-                table.append([label, "", "", *_scores(outcome)])
+            label, completed = f"{kind}, β = {step_size}", completed_runs[f"{kind} {step_size}"]
+            if completed.error:
+                table.append([label, "", "", *_scores(completed)])
                 continue
-            result = outcome.result
+            result = completed.result
             rounds, accuracy = _curve(result, "accuracy")
             exchanges = [result.history[int(number) - 1]["exchanges"] for number in rounds]
             seconds = rounds * (result.summary["cpu_seconds_per_round"] or np.nan)
             by_exchanges.plot(exchanges, accuracy, dashes, color=colour, label=label)
             by_time.plot(seconds, accuracy, dashes, color=colour)
-            table.append([label, str(exchanges[-1]), f"{seconds[-1]:.1f}", *_scores(outcome)])
+            table.append([label, str(exchanges[-1]), f"{seconds[-1]:.1f}", *_scores(completed)])
             baselines |= result.summary.get("baselines", {})
     for rows, colour in (
         ("validation rows only", GREEN),
@@ -181,14 +185,14 @@ def _second_order(outcomes: Outcomes) -> Section:
     return Section("second-order", "Figure 7: against a second-order method", text, figure, table)
 
 
-def _shared(outcomes: Outcomes) -> Section:
+def _shared(completed_runs: CompletedRuns) -> Section:
     forms = {"private": "cleaning", "shared": "shared"}
     table = [["attack", *(f"{form}: {score}" for form in forms for score in _SCORES.values())]]
     for case in plan.SHARED_CASES:
         attack, _, count = case.rpartition(" ")
         label = _CALM.get(case) or f"{attack}, {_attackers(int(count))}"
-        pair = (outcomes[f"{prefix} {case}"] for prefix in forms.values())
-        table.append([label, *(score for outcome in pair for score in _scores(outcome))])
+        pair = (completed_runs[f"{prefix} {case}"] for prefix in forms.values())
+        table.append([label, *(score for completed in pair for score in _scores(completed))])
     text = (
         "Algorithm 1 to the letter aggregates the gradient of every row's weight, so any client "
         "has a say in any other's. By default robfed keeps each weight on its own client."
@@ -205,38 +209,38 @@ def _curve(result: Result, metric: str) -> tuple[Vector, Vector]:
     return np.array([line["round"] for line in lines]), np.array([line[metric] for line in lines])
 
 
-def _draw_measures(axes: list[Axes], outcome: Outcome, label: str, colour: str) -> None:
+def _draw_measures(axes: list[Axes], completed: CompletedRun, label: str, colour: str) -> None:
     for panel, (metric, title) in zip(axes, MEASURES.items(), strict=True):
         panel.set(xlabel="round", ylabel=title, yscale="log")
-        if outcome.error:
+        if completed.error:
             continue
-        rounds, values = _curve(outcome.result, metric)
+        rounds, values = _curve(completed.result, metric)
         if len(rounds):
             means = running_mean(rounds, values)
             panel.plot(np.arange(len(means)) + 1, means, color=colour, label=label)
             panel.plot(rounds, values, ".", color=colour, markersize=4, alpha=0.7)
 
 
-def _measure_table(runs: Outcomes) -> list[list[str]]:
+def _measure_table(runs: CompletedRuns) -> list[list[str]]:
     headings = [f"{title}, {kind}" for title in MEASURES.values() for kind in ("mean", "last")]
     table = [["run", *headings, *_SCORES.values()]]
-    for label, outcome in runs.items():
-        if outcome.error:
+    for label, completed in runs.items():
+        if completed.error:
             table.append([label, *["failed"] * (len(table[0]) - 1)])
             continue
         figures = []
         for metric in MEASURES:
-            rounds, values = _curve(outcome.result, metric)
+            rounds, values = _curve(completed.result, metric)
             figures.append(running_mean(rounds, values)[-1] if len(rounds) else None)
-            figures.append(outcome.result.metrics[metric])
+            figures.append(completed.result.metrics[metric])
         shown = ("-" if figure is None else f"{figure:.3g}" for figure in figures)
-        table.append([label, *shown, *_scores(outcome)])
+        table.append([label, *shown, *_scores(completed)])
     filled = (column for column in zip(*table, strict=True) if set(column[1:]) != {"-"})
     return [list(row) for row in zip(*filled, strict=True)]
 
 
-def _scores(outcome: Outcome) -> list[str]:
+def _scores(completed: CompletedRun) -> list[str]:
     return [
-        "failed" if outcome.error else spread([outcome.result.metrics.get(name)])
+        "failed" if completed.error else spread([completed.result.metrics.get(name)])
         for name in _SCORES
     ]

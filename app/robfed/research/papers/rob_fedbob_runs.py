@@ -19,7 +19,7 @@ SHARED_CASES = ("no attack", "bit-flip 3", "alie 3", "alie 6")
 
 
 @dataclass(frozen=True)
-class Scale:
+class Preset:
     """`images` and `messages` count training rows; there are as many validation rows again."""
 
     rounds: int
@@ -30,27 +30,27 @@ class Scale:
     hidden: int
 
 
-FULL = Scale(300, 20, images=1000, messages=2000, hash_features=1024, hidden=16)
-QUICK = Scale(20, 10, images=260, messages=520, hash_features=1024, hidden=4)
+FULL = Preset(300, 20, images=1000, messages=2000, hash_features=1024, hidden=16)
+QUICK = Preset(20, 10, images=260, messages=520, hash_features=1024, hidden=4)
 
 
-def runs(scale: Scale) -> dict[str, Config]:
+def runs(preset: Preset) -> dict[str, Config]:
     """Names that figures share stand for equal configurations, which run only once."""
     plan = {}
     for case, settings in _cases(REGULARIZATION_ATTACKS).items():
-        plan[f"regularization {case}"] = _regularization(scale, *settings)
+        plan[f"regularization {case}"] = _regularization(preset, *settings)
 
-    mlp = ["task.model=mlp", f"task.hidden={scale.hidden}", "output.measure_tolerance=5e-3"]
+    mlp = ["task.model=mlp", f"task.hidden={preset.hidden}", "output.measure_tolerance=5e-3"]
     for case, settings in _cases(MLP_ATTACKS).items():
-        plan[f"mlp {case}"] = _cleaning(scale, *settings, *mlp)
+        plan[f"mlp {case}"] = _cleaning(preset, *settings, *mlp)
 
     cases = _cases(CLEANING_ATTACKS)
     for case, settings in cases.items():
-        plan[f"cleaning {case}"] = _cleaning(scale, *settings)
+        plan[f"cleaning {case}"] = _cleaning(preset, *settings)
     for penalty in PENALTIES:
         # The theorem asks for steps under 1 / (Lf + λ Lg), so they shrink as λ grows.
         plan[f"penalty {penalty}"] = _cleaning(
-            scale,
+            preset,
             *cases["bit-flip 3"],
             f"algorithm.penalty={penalty}",
             f"algorithm.model_step_size={0.5 / (1 + penalty)}",
@@ -58,22 +58,22 @@ def runs(scale: Scale) -> dict[str, Config]:
         )
     for steps in INNER_STEPS:
         inner = f"algorithm.inner_steps={steps}"
-        plan[f"inner steps {steps}"] = _cleaning(scale, *cases["label-flip 3"], inner)
+        plan[f"inner steps {steps}"] = _cleaning(preset, *cases["label-flip 3"], inner)
 
     # A shared x gets the mean over all rows; this step undoes it, as a private x does by itself.
-    shared = ["task.outer=shared", f"algorithm.outer_step_size={scale.images}"]
+    shared = ["task.outer=shared", f"algorithm.outer_step_size={preset.images}"]
     for case in SHARED_CASES:
-        plan[f"shared {case}"] = _cleaning(scale, *cases[case], *shared, "output.measure_every=0")
+        plan[f"shared {case}"] = _cleaning(preset, *cases[case], *shared, "output.measure_every=0")
 
     # A round of `implicit` has twice the exchanges, so it gets half the rounds.
     for kind, cost in (("rob-fedbob", 1), ("implicit", 2)):
         for step_size in OUTER_STEP_SIZES:
             plan[f"{kind} {step_size}"] = _cleaning(
-                scale,
+                preset,
                 *cases["bit-flip 3"],
                 f"algorithm={{ kind = '{kind}', outer_step_size = {step_size} }}",
-                f"rounds={scale.rounds // (2 * cost)}",
-                f"output.evaluate_every={max(scale.rounds // (30 * cost), 1)}",
+                f"rounds={preset.rounds // (2 * cost)}",
+                f"output.evaluate_every={max(preset.rounds // (30 * cost), 1)}",
                 "output.measure_every=0",
                 f"output.baselines={'true' if step_size == 1 else 'false'}",
             )
@@ -101,13 +101,13 @@ def breaks_bucketing(attackers: int) -> bool:
     return 2 * attackers >= CLIENTS // 2
 
 
-def _cleaning(scale: Scale, *overrides: str) -> Config:
+def _cleaning(preset: Preset, *overrides: str) -> Config:
     settings = [
-        f"rounds={scale.rounds}",
-        f"data.train={scale.images}",
-        f"data.validation={scale.images}",
-        f"output.evaluate_every={scale.measure_every}",
-        f"output.measure_every={scale.measure_every}",
+        f"rounds={preset.rounds}",
+        f"data.train={preset.images}",
+        f"data.validation={preset.images}",
+        f"output.evaluate_every={preset.measure_every}",
+        f"output.measure_every={preset.measure_every}",
         "output.measure_tolerance=5e-4",
         "output.baselines=false",
         "output.report=false",
@@ -115,14 +115,14 @@ def _cleaning(scale: Scale, *overrides: str) -> Config:
     return load_config("mnist-cleaning", [*settings, *overrides])
 
 
-def _regularization(scale: Scale, *overrides: str) -> Config:
+def _regularization(preset: Preset, *overrides: str) -> Config:
     return _cleaning(
-        scale,
+        preset,
         "data.source=20news",
         "data.label_noise=0",
-        f"data.train={scale.messages}",
-        f"data.validation={scale.messages}",
-        f"data.hash_features={scale.hash_features}",
+        f"data.train={preset.messages}",
+        f"data.validation={preset.messages}",
+        f"data.hash_features={preset.hash_features}",
         "task={ kind = 'learn-regularization', l2 = 1e-4 }",
         # Rows of unit length make the loss very flat, hence the long steps.
         "algorithm.inner_step_size=20",

@@ -65,12 +65,14 @@ class ClientFrame(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., overflow: _Optional[_Union[Overflow, _Mapping]] = ..., bytes_to_follow: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("name", "task")
+    __slots__ = ("name", "task", "capabilities")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
+    CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
     name: str
     task: str
-    def __init__(self, name: _Optional[str] = ..., task: _Optional[str] = ...) -> None: ...
+    capabilities: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., task: _Optional[str] = ..., capabilities: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Briefing(_message.Message):
     __slots__ = ("run", "schema", "total_rows", "slots")
@@ -99,7 +101,7 @@ class Farewell(_message.Message):
     def __init__(self, failure: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("exchange", "durable", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients")
+    __slots__ = ("exchange", "durable", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension")
     EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
@@ -116,6 +118,7 @@ class Call(_message.Message):
     FINISH_FIELD_NUMBER: _ClassVar[int]
     SENSITIVITY_FIELD_NUMBER: _ClassVar[int]
     REFIT_GRADIENTS_FIELD_NUMBER: _ClassVar[int]
+    EXTENSION_FIELD_NUMBER: _ClassVar[int]
     exchange: int
     durable: int
     describe: Describe
@@ -132,7 +135,41 @@ class Call(_message.Message):
     finish: Finish
     sensitivity: Sensitivity
     refit_gradients: RefitGradients
-    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ...) -> None: ...
+    extension: Extension
+    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ...) -> None: ...
+
+class Extension(_message.Message):
+    __slots__ = ("operation", "vectors", "reals", "integers")
+    class VectorsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: Span
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+    class RealsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    class IntegersEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: int
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[int] = ...) -> None: ...
+    OPERATION_FIELD_NUMBER: _ClassVar[int]
+    VECTORS_FIELD_NUMBER: _ClassVar[int]
+    REALS_FIELD_NUMBER: _ClassVar[int]
+    INTEGERS_FIELD_NUMBER: _ClassVar[int]
+    operation: str
+    vectors: _containers.MessageMap[str, Span]
+    reals: _containers.ScalarMap[str, float]
+    integers: _containers.ScalarMap[str, int]
+    def __init__(self, operation: _Optional[str] = ..., vectors: _Optional[_Mapping[str, Span]] = ..., reals: _Optional[_Mapping[str, float]] = ..., integers: _Optional[_Mapping[str, int]] = ...) -> None: ...
 
 class Describe(_message.Message):
     __slots__ = ()

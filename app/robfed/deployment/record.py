@@ -1,0 +1,36 @@
+"""`authority/`: what is kept back from every kit, so that members can come and go later."""
+
+from pathlib import Path
+from typing import Literal
+
+from robfed_client.kit import ClientSettings
+from robfed_common.config import files
+from robfed_common.config.base import Settings
+from robfed_common.config.clients import SiteSettings
+from robfed_common.errors import InputError
+
+_FILE = "authority/federation.toml"
+
+
+class ProvisionRecord(Settings):
+    """`newcomer` is what a new member's settings start from. `image` is for containers."""
+
+    format: Literal[1] = 1
+    image: str
+    sites: tuple[SiteSettings, ...] = ()
+    newcomer: ClientSettings
+
+    def save(self, federation: Path) -> None:
+        (federation / _FILE).write_text(files.to_toml(self), encoding="utf-8")
+
+
+def read_record(federation: Path) -> ProvisionRecord:
+    if not is_federation(federation):
+        raise InputError(
+            f"{federation} has no {_FILE}. Name the folder that `robfed provision --out` wrote."
+        )
+    return files.load_versioned(ProvisionRecord, federation / _FILE)
+
+
+def is_federation(folder: Path) -> bool:
+    return (folder / _FILE).is_file()

@@ -1,0 +1,159 @@
+"""All the rows of an experiment, and the truth about their labels."""
+
+import hashlib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robfed.simulation.partition import split_rows
+from robfed.simulation.roles import Roles
+from robfed.simulation.sources import load_source
+from robfed_common.config.data import SOURCE_NAMES, Explicit
+from robfed_common.config.run import Config
+from robfed_common.data.reading import read_table
+from robfed_common.data.records import Categorical, Records
+from robfed_common.data.shard import Shard, read_shard, set_aside
+from robfed_common.errors import InputError
+from robfed_common.randomness import generator
+from robfed_server.setup.alignment import agree
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`planted` marks each honest client's training rows whose labels were made wrong."""
+
+    shards: dict[str, Shard]
+    test: Records | None
+    reference: Records | None
+    planted: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
+
+    def test_rows(self) -> Records | None:
+        """The coordinator's or, failing that, all that the sites hold out."""
+        held_out = [shard.held_out for shard in self.shards.values() if shard.held_out]
+        return self.test or (Records.concatenate(held_out) if held_out else None)
+
+    def without(self, names: Collection[str]) -> Self:
+        shards = {name: shard for name, shard in self.shards.items() if name not in names}
+        planted = {name: wrong for name, wrong in self.planted.items() if name not in names}
+        return replace(self, shards=shards, planted=planted)
+
+    def label_column(self) -> str | None:
+        names = {shard.train.label_column for shard in self.shards.values()}
+        return names.pop() if len(names) == 1 else None
+
+    def digest(self) -> str:
+        """Changes when the rows do, so that a run is not resumed on other data."""
+        own = [Shard(records) for records in (self.test, self.reference) if records]
+        digests = "".join(shard.digest() for shard in (*self.shards.values(), *own))
+        return hashlib.sha256(digests.encode()).hexdigest()
+
+
+def build_dataset(config: Config, roles: Roles) -> Dataset:
+    dataset = _from_sites(config) if config.clients.sites else _from_source(config, roles.honest)
+    dataset = with_coordinator_files(dataset, config)
+    return _with_noise(dataset, config) if config.data.label_noise else dataset
+
+
+def with_coordinator_files(dataset: Dataset, config: Config) -> Dataset:
+    """Reads `data.test` and `data.reference`, like the sites' rows where those are at hand."""
+    data, schema = config.data, None
+    if dataset.shards and (data.test or isinstance(data.reference, str)):
+        profiles = {name: shard.describe() for name, shard in dataset.shards.items()}
+        schema = agree(profiles, data.tables(), 0).schema
+    if data.test is not None:
+        dataset = replace(dataset, test=read_table(data.test, data.tables(), schema=schema))
+    if isinstance(data.reference, str):
+        reference = read_table(Path(data.reference), data.tables(), schema=schema)
+        dataset = replace(dataset, reference=reference)
+    return dataset
+
+
+def _from_sites(config: Config) -> Dataset:
+    shards = {
+        site.name: read_shard(
+            site.file,
+            site.validation,
+            tables=config.data.tables(),
+            task=config.task,
+            held_out_share=config.data.held_out_share,
+            seed=config.seed,
+        )
+        for site in config.clients.sites
+    }
+    return Dataset(shards, None, None)
+
+
+def _from_source(config: Config, names: list[str]) -> Dataset:
+    data, source = config.data, load_source(config.data)
+    pool, test, reference = source.train, source.test, None
+    if test is None or data.test_fraction is not None:
+        pool, test = set_aside(pool, data.held_out_share, generator(config.seed, "test"))
+    if isinstance(data.reference, int):
+        if data.reference >= len(pool):
+            raise InputError(f"data.reference asks for {data.reference:,} of {len(pool):,} rows.")
+        share = data.reference / len(pool)
+        pool, reference = set_aside(pool, share, generator(config.seed, "reference"))
+
+    assert pool.labels is not None
+    train, validation = _row_counts(config, len(pool), len(names))
+    random = generator(config.seed, "partition")
+    splits = split_rows(data.partition, pool.labels, len(names), train, validation, random)
+    shards = {
+        name: Shard(*(source.scaled(pool.take(rows)) for rows in split if len(rows)))
+        for name, split in zip(names, splits, strict=True)
+    }
+    return Dataset(shards, test and source.scaled(test), reference and source.scaled(reference))
+
+
+def _row_counts(config: Config, available: int, sites: int) -> tuple[int, int]:
+    data, task = config.data, config.task
+    train, validation = data.train, data.validation
+    if isinstance(data.partition, Explicit):
+        if train is not None:
+            raise InputError("data.partition.counts gives the training rows; leave data.train out.")
+        train = sum(sum(site.values()) for site in data.partition.counts)
+    if validation is None and task.weighs_rows and data.source not in SOURCE_NAMES:
+        raise InputError(
+            "clean-labels needs some rows whose labels are known to be right. Give clients.sites "
+            "with `validation` files or, to experiment on a clean file, set data.validation."
+        )
+    if validation is None:
+        share = task.validation_share
+        validation = int(share * available)
+        if train is not None:
+            validation = max(min(int(train * share / (1 - share)), available - train), 0)
+    train = available - validation if train is None else train
+    if train + validation > available or train < 1:
+        raise InputError(
+            f"{max(train, 1):,} training and {validation:,} validation rows are more than the "
+            f"{available:,} that {data.source} has, once test and reference rows are set aside."
+        )
+    for key, rows in (("train", train), ("validation", validation)):
+        if 0 < rows < sites:
+            raise InputError(f"data.{key} = {rows} leaves some of {sites} honest clients no rows.")
+    return train, validation
+
+
+def _with_noise(dataset: Dataset, config: Config) -> Dataset:
+    classes = _classes(shard.train for shard in dataset.shards.values())
+    if len(classes) < 2:
+        raise InputError("data.label_noise needs at least two classes.")
+    shards, planted = {}, {}
+    for place, (name, shard) in enumerate(dataset.shards.items()):
+        labels, random = shard.train.labels, generator(config.seed, "noise", place)
+        assert labels is not None
+        codes = labels.recoded([classes.get(value, -1) for value in labels.values])
+        wrong = random.permutation(len(codes)) < round(config.data.label_noise * len(codes))
+        codes[wrong] = (codes[wrong] + random.integers(1, len(classes), wrong.sum())) % len(classes)
+        train = replace(shard.train, labels=Categorical(codes, tuple(classes)))
+        shards[name], planted[name] = replace(shard, train=train), wrong
+    return replace(dataset, shards=shards, planted=planted)
+
+
+def _classes(parts: Iterable[Records]) -> dict[str, int]:
+    seen = {value for part in parts if part.labels for value in part.labels.seen()}
+    return {value: code for code, value in enumerate(sorted(seen))}

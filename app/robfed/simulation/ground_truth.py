@@ -1,0 +1,137 @@
+"""Adds to a run what only the experiment knows: who is hostile, and which labels are wrong."""
+
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+
+from robfed.simulation.baselines import baselines
+from robfed.simulation.dataset import Dataset
+from robfed.simulation.exact import Measures
+from robfed.simulation.roles import Roles
+from robfed_common.arrays import Arrays, Indices, Vector, sigmoid
+from robfed_common.config.run import Config
+from robfed_common.context import RunContext
+from robfed_common.data.rows import Rows
+from robfed_common.operations.local import LocalProblem
+from robfed_common.outcomes.base import Metrics
+from robfed_common.outcomes.classes import auc
+from robfed_common.randomness import generator
+from robfed_server.algorithms.base import State
+from robfed_server.run.observer import Observer
+from robfed_server.run.scoring import Pending, score_rows
+
+
+class GroundTruthObserver(Observer):
+    """`peek` gives an honest client's private state, or None while that is the initial one."""
+
+    def __init__(
+        self, config: Config, roles: Roles, dataset: Dataset, peek: Callable[[str], Arrays | None]
+    ) -> None:
+        self._config, self._roles, self._dataset, self._peek = config, roles, dataset, peek
+        self._kept: Arrays = {}
+
+    def began(self, context: RunContext, description: str) -> None:
+        self._context = context
+
+    def measure(self, round_number: int, state: State) -> Pending | None:
+        every = self._config.output.measure_every
+        is_last = round_number == self._config.rounds or state.converged
+        if not every or (round_number % every and round_number > 1 and not is_last):
+            return None
+        return partial(self._measures, state.model, list(self._outers(state).values()))
+
+    def save(self) -> Arrays:
+        return self._kept
+
+    def restore(self, arrays: Arrays) -> None:
+        self._kept |= arrays
+
+    def conclude(self, summary: dict[str, Any], state: State) -> None:
+        attacks = self._roles.attacks
+        for client in summary["clients"]:
+            group = attacks.get(client["name"])
+            client["attack"] = group and group.attack
+        # The model may be unable to read the rows of a site that did not fit the schema.
+        self._dataset = self._dataset.without(
+            [c["name"] for c in summary["clients"] if not c["rows"]]
+        )
+        summary["label_column"] = self._dataset.label_column()
+        summary["test_rows"] = len(self._dataset.test_rows() or ())
+        if summary["status"] != "finished":
+            return
+        if self._dataset.planted and self._context.task.weighs_rows:
+            summary["metrics"] |= self._noise_metrics(state)
+        scores = self._client_scores(state.model)
+        for client in summary["clients"]:
+            client["metrics"] = scores.get(client["name"])
+        if summary["tested_by_clients"] and (
+            test := self._context.encode(self._dataset.test_rows())
+        ):
+            summary["untrimmed_metrics"] = score_rows(self._context, state.model, test)
+        if self._config.output.baselines:
+            summary["baselines"] = baselines(self._dataset, self._context, self._config.seed)
+
+    @cached_property
+    def _measures(self) -> Measures:
+        config, shards = self._config, self._dataset.shards
+        exact = config.task.model_copy(update={"dtype": "float64"})
+        context = RunContext.of(self._context.briefing, exact, config.seed)
+        sites = [
+            LocalProblem.of(s, context, context.slots(name, len(s.train)))
+            for name, s in shards.items()
+        ]
+        uniform = config.defense.weighting == "uniform"
+        weights = np.array([1.0 if uniform else len(site.train) for site in sites], float)
+        train = sum(len(site.train) for site in sites)
+        validation = sum(len(site.validation or site.train) for site in sites)
+        penalty = getattr(config.algorithm, "penalty", None) or train / validation
+        return Measures(sites, weights, penalty, config.output.measure_tolerance, self._kept)
+
+    def _outers(self, state: State) -> dict[str, Vector]:
+        problem = self._context.problem
+        if not problem.private_outer:
+            return dict.fromkeys(self._dataset.shards, state.outer)
+        return {
+            name: (self._peek(name) or {"outer": problem.initial_outer(len(shard.train))})["outer"]
+            for name, shard in self._dataset.shards.items()
+        }
+
+    def _noise_metrics(self, state: State) -> Metrics:
+        own = []
+        for name, outer in self._outers(state).items():
+            slots = self._context.slots(name, len(self._dataset.planted[name]))
+            own.append(outer if slots is None else outer[slots])
+        logits, wrong = np.concatenate(own), np.concatenate(list(self._dataset.planted.values()))
+        flagged = sigmoid(logits) < 0.5
+        either = flagged.sum() + wrong.sum()
+        f1 = float(2 * (flagged & wrong).sum() / either) if either else None
+        return {"noise_auc": auc(wrong, -logits), "noise_f1": f1}
+
+    def _client_scores(self, model: Vector) -> dict[str, Metrics]:
+        """On each site's held-out rows, or on as many test rows as can match its class mix."""
+        schema, test = self._context.schema, self._context.encode(self._dataset.test)
+        scores = {}
+        for name, shard in self._dataset.shards.items():
+            rows = self._context.encode(shard.held_out)
+            if rows is None and test is not None:
+                correct = ~self._dataset.planted.get(name, np.zeros(len(shard.train), bool))
+                own = schema.outcome.encode(shard.train)[correct]
+                chosen = matching_rows(test.labels, own, self._config.seed)
+                rows = Rows(test.features[chosen], test.labels[chosen])
+            if rows:
+                scores[name] = score_rows(self._context, model, rows)
+        return scores
+
+
+def matching_rows(test_labels: Indices, own_labels: Indices, seed: int) -> Indices:
+    """As many test rows as can have the class mix of `own_labels`."""
+    classes = int(test_labels.max(initial=0)) + 1
+    present = np.bincount(test_labels, minlength=classes)
+    wanted = np.bincount(own_labels, minlength=classes)[:classes]
+    both = np.flatnonzero(wanted * present)
+    scale = (present[both] / wanted[both]).min(initial=len(test_labels))
+    order = generator(seed, "client scores").permutation(len(test_labels))
+    picks = [order[test_labels[order] == c][: round(scale * wanted[c])] for c in range(classes)]
+    return np.concatenate(picks)

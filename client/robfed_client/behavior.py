@@ -1,0 +1,55 @@
+"""How a client behaves: the interface that honest clients and attackers share."""
+
+from pathlib import Path
+from typing import Protocol
+
+from robfed_client.results import write_results
+from robfed_common.arrays import Arrays, is_usable
+from robfed_common.context import RunContext
+from robfed_common.data.profile import Profile
+from robfed_common.data.shard import Shard
+from robfed_common.messages import Answer, Call, Overflow
+from robfed_common.operations.lifecycle import Finish
+from robfed_common.operations.local import LocalProblem
+
+
+class Behavior(Protocol):
+    def describe(self) -> Profile: ...
+
+    def prepare(self, context: RunContext) -> Arrays:
+        """Readies the rows, and returns the first private state."""
+
+    def answer(self, call: Call, state: Arrays) -> tuple[Answer | Overflow, Arrays]: ...
+
+    def delay(self, call: Call) -> float:
+        """Seconds to hold the reply back. May be infinite."""
+
+
+class HonestBehavior:
+    def __init__(self, name: str, shard: Shard, folder: Path) -> None:
+        self._name, self._shard, self._folder = name, shard, folder
+
+    def describe(self) -> Profile:
+        return self._shard.describe()
+
+    def prepare(self, context: RunContext) -> Arrays:
+        self._local = LocalProblem.of(
+            self._shard, context, context.slots(self._name, len(self._shard.train))
+        )
+        return self._local.initial_state()
+
+    def answer(self, call: Call, state: Arrays) -> tuple[Answer | Overflow, Arrays]:
+        request = call.request
+        if isinstance(request, Finish):
+            outer = state.get("outer", request.outer)
+            write_results(
+                self._folder, self._local, self._shard.train.numbers, outer, request.model
+            )
+        vectors, moved = self._local.answer(request, state)
+        kept = () if moved is state else moved.values()
+        if not all(map(is_usable, (*vectors, *kept))):
+            return Overflow(), state
+        return Answer(tuple(vectors)), moved
+
+    def delay(self, call: Call) -> float:
+        return 0.0

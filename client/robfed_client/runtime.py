@@ -1,0 +1,109 @@
+"""A client as the coordinator meets it, whichever transport lies between them."""
+
+import logging
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from robfed_client.behavior import Behavior
+from robfed_client.state_store import StateStore, claim_state_folder
+from robfed_common.arrays import Arrays
+from robfed_common.bfloat16 import from_bfloat16, is_bfloat16, to_bfloat16
+from robfed_common.config.tasks import Task
+from robfed_common.context import Briefing, RunContext
+from robfed_common.errors import ProtocolError
+from robfed_common.messages import Call, Reply
+from robfed_common.operations.lifecycle import Describe, Finish
+
+log = logging.getLogger("robfed")
+
+# Each run gets a folder, so a coordinator may not name new ones without end.
+MAX_RUNS = 16
+
+
+def state_folder(folder: Path, run: str) -> Path:
+    return folder / "state" / run
+
+
+class ClientRuntime:
+    """Checks what it is asked, and keeps the private state. `behavior` says what it answers."""
+
+    def __init__(
+        self,
+        behavior: Behavior,
+        task: Task,
+        seed: int,
+        folder: Path,
+        *,
+        write_ahead: bool = True,
+        owner: str | None = None,
+    ) -> None:
+        self.task, self._behavior, self._owner = task, behavior, owner
+        self._seed, self._folder, self._write_ahead = seed, folder, write_ahead
+        self._context: RunContext | None = None
+        self._last: tuple[Call, Reply] | None = None
+        self._runs = 0
+
+    def brief(self, briefing: Briefing) -> None:
+        if self._context is not None and self._context.briefing == briefing:
+            return
+        if not re.fullmatch(r"[0-9a-f]{8,64}", briefing.run):  # it names a folder
+            raise ProtocolError("a run id that is not hexadecimal")
+        self._runs += 1
+        if self._runs > MAX_RUNS:
+            raise ProtocolError(f"the briefings of over {MAX_RUNS} different runs")
+        context = RunContext.of(briefing, self.task, self._seed)
+        folder, initial = state_folder(self._folder, briefing.run), self._behavior.prepare(context)
+        if self._owner is not None:
+            claim_state_folder(folder, self._owner)
+        self._states = StateStore(folder, initial, write_ahead=self._write_ahead)
+        self._context, self._last, self._is_new = context, None, True
+
+    def reply(self, call: Call) -> Reply:
+        """Colluding identities share one runtime, which works once for the same `call`."""
+        if self._last is None or self._last[0] is not call:
+            self._last = call, self._compute(call)
+        return self._last[1]
+
+    @property
+    def request_bytes(self) -> int:
+        """No request has more numbers than two models and an x."""
+        if self._context is None:
+            return 0
+        sizes = self._context.dimensions
+        return (2 * sizes.model + sizes.outer) * sizes.dtype.itemsize
+
+    def delay(self, call: Call) -> float:
+        return self._behavior.delay(call)
+
+    def flush(self, exchange: int) -> None:
+        self._states.flush(exchange)
+
+    def private_state(self) -> Arrays:
+        return {} if self._context is None else self._states.before(sys.maxsize)
+
+    def final_model(self) -> tuple[RunContext, Finish] | None:
+        """The final model and what it means, if that was the last thing sent."""
+        request = self._last and self._last[0].request
+        return (self._context, request) if self._context and isinstance(request, Finish) else None
+
+    def _compute(self, call: Call) -> Reply:
+        if isinstance(call.request, Describe):
+            return self._behavior.describe()
+        if self._context is None:
+            raise ProtocolError("a request ahead of the briefing")
+        if is_bfloat16(call.request):
+            request = from_bfloat16(call.request, self._context.dimensions.dtype)
+            return to_bfloat16(self._compute(replace(call, request=request)))
+        call.request.check(self._context.dimensions)
+        # The first checkpoint follows exchange 1, before any state has moved.
+        if self._is_new and call.durable > 1 and self._states.lacks_state_at(call.exchange):
+            log.warning("%s has no private state of this run, so that starts afresh.", self._folder)
+        self._is_new = False
+        self._states.forget_before(call.durable)
+        state = self._states.before(call.exchange)
+        reply, moved = self._behavior.answer(call, state)
+        if moved is not state:
+            self._states.record(call.exchange, moved)
+        return reply

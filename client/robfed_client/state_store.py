@@ -1,0 +1,118 @@
+"""A client's private state after each exchange that changed it.
+
+A request is answered from the last state before its exchange. That one rule makes a repeated
+request harmless, and winds the client back when the coordinator resumes from a checkpoint.
+"""
+
+from pathlib import Path
+
+import numpy as np
+
+from robfed_common.arrays import Arrays
+from robfed_common.errors import InputError
+from robfed_common.storage import load_arrays, save_arrays, sync_to_disk, write_text
+
+FORMAT = 1
+
+# A checkpoint is announced within a few rounds of being taken, so no resume needs the states
+# between the announced one and the latest few. Keeping them would let a coordinator fill the disk.
+MAX_STATES = 32
+
+
+class StateStore:
+    """With `write_ahead`, a state is on disk before its reply leaves; without, only on `flush`."""
+
+    def __init__(self, folder: Path, initial: Arrays, *, write_ahead: bool) -> None:
+        self._folder, self._initial, self._write_ahead = folder, initial, write_ahead
+        self._exchanges = _stored(folder)
+        self._unwritten: dict[int, Arrays] = {}
+        self._newest: Arrays | None = None
+        self._durable = 0
+
+    def lacks_state_at(self, exchange: int) -> bool:
+        return bool(self._initial) and not (self._exchanges and self._exchanges[0] <= exchange)
+
+    def before(self, exchange: int) -> Arrays:
+        """Forgets what came of this exchange and later ones."""
+        kept = [earlier for earlier in self._exchanges if earlier < exchange]
+        if self._newest is None or kept != self._exchanges:
+            self._newest = self._load(kept[-1]) if kept else self._initial
+        while len(self._exchanges) > len(kept):
+            self._drop(-1)
+        return self._newest
+
+    def record(self, exchange: int, state: Arrays) -> None:
+        self._exchanges.append(exchange)
+        self._newest = self._unwritten[exchange] = state
+        if self._write_ahead:
+            self.flush(exchange)
+        if len(self._exchanges) > MAX_STATES:
+            self._drop(1)
+
+    def flush(self, exchange: int) -> None:
+        """Writes down the state as it was after this exchange."""
+        latest = max((earlier for earlier in self._exchanges if earlier <= exchange), default=0)
+        if (state := self._unwritten.pop(latest, None)) is not None:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            save_arrays(self._path(latest), state, version=FORMAT, sync=not self._write_ahead)
+
+    def forget_before(self, durable: int) -> None:
+        """Keeps later states, and that at the checkpoint, which it makes safe from a power cut."""
+        if durable <= self._durable:
+            return
+        self._durable = durable
+        settled = [exchange for exchange in self._exchanges if exchange <= durable]
+        if settled and settled[-1] not in self._unwritten:
+            sync_to_disk(self._path(settled[-1]), self._folder)
+        for _ in settled[:-1]:
+            self._drop(0)
+
+    def _load(self, exchange: int) -> Arrays:
+        if exchange in self._unwritten:
+            return self._unwritten[exchange]
+        path = self._path(exchange)
+        try:
+            state = load_arrays(path, version=FORMAT)
+        except InputError as error:
+            raise InputError(f"{error} Or delete it, to go on from an older state.") from error
+        if any(
+            np.shape(state.get(name, ())) != first.shape for name, first in self._initial.items()
+        ):
+            raise InputError(
+                f"{path} belongs to other rows. Join with the rows that began this run, "
+                f"or delete {self._folder} to start this client's private state afresh."
+            )
+        return state
+
+    def _drop(self, place: int) -> None:
+        exchange = self._exchanges.pop(place)
+        if self._unwritten.pop(exchange, None) is None:
+            self._path(exchange).unlink(missing_ok=True)
+
+    def _path(self, exchange: int) -> Path:
+        return self._folder / f"{exchange}.npz"
+
+
+def claim_state_folder(folder: Path, owner: str) -> None:
+    """A run's state is of use only to the member and the rows that began it."""
+    if folder.is_symlink() or folder.parent.is_symlink():
+        raise InputError(f"{folder} is behind a link. Name a folder of your own with --out.")
+    folder.mkdir(parents=True, exist_ok=True)
+    mark = folder / "owner"
+    if not mark.exists():
+        write_text(mark, owner)
+    if mark.read_bytes() != owner.encode():
+        raise InputError(
+            f"{folder} belongs to another member or to other rows. Give each member its own --out "
+            "and the rows that began this run, or delete that folder to start its state afresh."
+        )
+
+
+def newest_state(folder: Path) -> Arrays | None:
+    """What another process's store last wrote."""
+    stored = _stored(folder)
+    return load_arrays(folder / f"{stored[-1]}.npz", version=FORMAT) if stored else None
+
+
+def _stored(folder: Path) -> list[int]:
+    return sorted(int(path.stem) for path in folder.glob("*.npz") if path.stem.isdigit())

@@ -1,0 +1,41 @@
+"""`[network]` and `[output]`: settings that say how a run is carried out, not what it computes."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from robfed_common.config.base import Count, Natural, NonNegative, Positive, Settings
+
+Port = Annotated[int, Field(ge=0, le=65535)]
+
+
+class StragglerCutoff(Settings):
+    """Once all but `max_byzantine` have replied, the rest get `factor` times as long again."""
+
+    factor: Positive = 2.0
+    floor: Positive = 1.0
+
+
+class NetworkSettings(Settings):
+    """Times are in seconds."""
+
+    port: Port = 0
+    deadline: Positive = 60.0
+    join_wait: Positive = 600.0
+    quorum: Count | None = None
+    quorum_wait: NonNegative = 300.0
+    straggler_cutoff: StragglerCutoff | None = None
+    reconnect_wait: Positive = 3600.0
+    keepalive: Annotated[float, Field(ge=0.1)] = 10.0
+    max_message_mib: Annotated[int, Field(ge=1, le=2047)] = 64
+    use_proxy: bool = False
+    bfloat16: bool = False
+
+
+class Output(Settings):
+    evaluate_every: Count = 1
+    measure_every: Natural = 0
+    measure_tolerance: Positive = 1e-5
+    checkpoint_seconds: NonNegative = 5.0
+    baselines: bool = True
+    report: bool = True

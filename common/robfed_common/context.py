@@ -1,0 +1,96 @@
+"""What a briefing means: the schema, the problem and its sizes, the same on every machine."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from pydantic import ValidationError
+
+from robfed_common.arrays import Indices, Vector
+from robfed_common.config.tasks import MAX_MODEL_SIZE, Task
+from robfed_common.data.records import Records
+from robfed_common.data.rows import Rows
+from robfed_common.data.schema import Schema
+from robfed_common.errors import InputError, ProtocolError
+from robfed_common.problems.base import Problem
+
+
+@dataclass(frozen=True)
+class Slot:
+    """Where a client's rows start, in a shared x that has an entry for every row."""
+
+    name: str
+    start: int
+
+
+@dataclass(frozen=True)
+class Briefing:
+    """What was agreed. It precedes the first request that needs it, on every stream."""
+
+    run: str
+    schema: str
+    total_rows: int
+    slots: tuple[Slot, ...]
+
+
+@dataclass(frozen=True)
+class Dimensions:
+    """The sizes that every message of a run must have."""
+
+    model: int
+    outer: int
+    tally: int
+    dtype: np.dtype[np.floating]
+
+
+@dataclass(frozen=True)
+class RunContext:
+    briefing: Briefing
+    task: Task
+    schema: Schema
+    problem: Problem
+    dimensions: Dimensions
+
+    @classmethod
+    def of(cls, briefing: Briefing, task: Task, seed: int) -> Self:
+        try:
+            schema = Schema.model_validate_json(briefing.schema)
+        except ValidationError as error:
+            raise ProtocolError(f"a bad schema ({error.errors()[0]['msg']})") from error
+        if task.has_row_slots != bool(briefing.slots):
+            raise ProtocolError("places in a shared x that do not fit this task")
+        if task.has_row_slots and briefing.total_rows > MAX_MODEL_SIZE:
+            raise ProtocolError(f"a shared x of over {MAX_MODEL_SIZE:,} rows")
+        problem = task.problem(schema, seed)
+        model = np.asarray(problem.initial_model())
+        if model.ndim != 1 or not 1 <= model.size <= MAX_MODEL_SIZE:
+            raise InputError(
+                f"initial_model gave shape {model.shape}; it must be a flat vector of "
+                f"1 to {MAX_MODEL_SIZE:,} numbers."
+            )
+        outer = 0 if problem.private_outer else len(problem.initial_outer(briefing.total_rows))
+        dimensions = Dimensions(model.size, outer, schema.outcome.tally_size, np.dtype(task.dtype))
+        return cls(briefing, task, schema, problem, dimensions)
+
+    def encode(self, records: Records | None) -> Rows | None:
+        return None if records is None else self.schema.encode(records, self.dimensions.dtype)
+
+    def initial_model(self) -> Vector:
+        return np.asarray(self.problem.initial_model(), self.dimensions.dtype)
+
+    def initial_outer(self) -> Vector:
+        """The shared x. Empty when x is private or absent."""
+        if not self.dimensions.outer:
+            return np.zeros(0, self.dimensions.dtype)
+        return np.asarray(
+            self.problem.initial_outer(self.briefing.total_rows), self.dimensions.dtype
+        )
+
+    def slots(self, name: str, rows: int) -> Indices | None:
+        """The places of a client's rows in x, where x is shared and has one for every row."""
+        if not self.briefing.slots:
+            return None
+        start = next((slot.start for slot in self.briefing.slots if slot.name == name), None)
+        if start is None or start + rows > self.dimensions.outer:
+            raise ProtocolError(f"a shared x with no room for the rows of {name}, who joined late")
+        return np.arange(start, start + rows)

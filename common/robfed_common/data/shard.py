@@ -1,0 +1,119 @@
+"""The rows that one client holds."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from robfed_common.config.tables import TableSettings
+from robfed_common.config.tasks import Task
+from robfed_common.data.profile import Profile, describe
+from robfed_common.data.records import Categorical, Records
+from robfed_common.errors import InputError
+from robfed_common.randomness import generator
+
+
+@dataclass(frozen=True)
+class Shard:
+    train: Records
+    validation: Records | None = None
+    held_out: Records | None = None
+
+    def describe(self) -> Profile:
+        return describe(self.train, self.validation, self.held_out)
+
+    def digest(self) -> str:
+        """Changes when the training rows do, in content or in order."""
+        digest, features = hashlib.sha256(repr(self.describe()).encode()), self.train.features
+        columns = features.values() if isinstance(features, dict) else [features.sum(axis=1)]
+        for column in (*columns, self.train.labels):
+            values = column.codes if isinstance(column, Categorical) else column
+            digest.update(np.asarray(values).tobytes())
+        return digest.hexdigest()
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(parents=True)
+        for field in fields(self):
+            if (records := getattr(self, field.name)) is not None:
+                records.save(folder / f"{field.name}.npz")
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        others = (folder / "validation.npz", folder / "held_out.npz")
+        train = Records.load(folder / "train.npz")
+        return cls(train, *(Records.load(path) if path.exists() else None for path in others))
+
+    @classmethod
+    def pool(cls, shards: Sequence[Self]) -> Self:
+        def join(parts: list[Records | None]) -> Records | None:
+            present = [part for part in parts if part is not None]
+            return Records.concatenate(present) if present else None
+
+        return cls(
+            Records.concatenate([shard.train for shard in shards]),
+            join([shard.validation for shard in shards]),
+            join([shard.held_out for shard in shards]),
+        )
+
+    def split(self, count: int) -> list["Shard"]:
+        """Round robin."""
+
+        def part(records: Records | None, first: int) -> Records | None:
+            if records is None or len(records) < count:
+                return records
+            return records.take(np.arange(first, len(records), count))
+
+        return [
+            Shard(
+                part(self.train, first) or self.train, part(self.validation, first), self.held_out
+            )
+            for first in range(count)
+        ]
+
+
+def read_shard(
+    file: Path,
+    validation_file: Path | None,
+    *,
+    tables: TableSettings,
+    task: Task,
+    held_out_share: float,
+    seed: int,
+) -> Shard:
+    """A site's own files, with some rows held out for testing."""
+    from robfed_common.data.reading import read_table
+
+    random = generator(seed, "held out")
+    train = read_table(file, tables)
+    validation = None if validation_file is None else read_table(validation_file, tables)
+    held_out = None
+    if task.weighs_rows:
+        if validation is None:
+            raise InputError(
+                f"clean-labels needs some rows whose labels are known to be right, beside {file}. "
+                "Give the site a `validation` file (with `robfed join`: --validation FILE)."
+            )
+        # Every doubtful row should get a verdict, and test labels should be right.
+        validation, held_out = set_aside(validation, held_out_share, random)
+        return Shard(train, validation, held_out)
+    train, held_out = set_aside(train, held_out_share, random)
+    if task.validation_share and validation is None:
+        train, validation = set_aside(train, task.validation_share, random)
+    return Shard(train, validation, held_out)
+
+
+def set_aside(
+    records: Records, share: float, random: np.random.Generator
+) -> tuple[Records, Records | None]:
+    """The rest and a stratified `share` of the rows, each in its original order."""
+    count = min(round(share * len(records)), len(records) - 1)
+    if count == 0:
+        return records, None
+    assert records.labels is not None
+    by_class = np.lexsort((random.random(len(records)), records.labels.codes))
+    chosen = np.zeros(len(records), dtype=bool)
+    chosen[by_class[((np.arange(count) + 0.5) * len(records) / count).astype(int)]] = True
+    return records.take(np.flatnonzero(~chosen)), records.take(np.flatnonzero(chosen))

@@ -1,0 +1,9 @@
+"""Everything that a coordinator can ask of a client. Importing a module registers its operations.
+
+`model` is y and `proxy` is z. `outer` is x where x is shared, and empty where it is not.
+"""
+
+from robfed_common.operations import bilevel, curvature, first_order, lifecycle
+from robfed_common.operations.base import OPERATIONS
+
+__all__ = ["OPERATIONS", "bilevel", "curvature", "first_order", "lifecycle"]

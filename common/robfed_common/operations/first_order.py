@@ -1,0 +1,34 @@
+"""Gradients in the model."""
+
+from robfed_common.arrays import Arrays, Vector
+from robfed_common.operations.base import Computed, Operation, Part, operation
+from robfed_common.operations.local import LocalProblem
+
+GRADIENT = Part("gradient", is_step=True, gradient_at="model", objective="lower")
+UPPER_GRADIENT = Part("upper-gradient", is_step=True, gradient_at="model", objective="upper")
+
+
+@operation
+class LowerGradient(Operation):
+    """∇y g."""
+
+    parts = (GRADIENT,)
+    additive = allows_bfloat16 = True
+    model: Vector
+    outer: Vector
+
+    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+        return [local.lower(outer, self.model).model_gradient], state
+
+
+@operation
+class UpperGradient(Operation):
+    """∇y f."""
+
+    parts = (UPPER_GRADIENT,)
+    additive = True
+    model: Vector
+    outer: Vector
+
+    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+        return [local.upper(outer, self.model).model_gradient], state

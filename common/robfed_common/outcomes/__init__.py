@@ -1,0 +1,1 @@
+"""What a model predicts. All that follows from the kind of label is behind `Outcome`."""

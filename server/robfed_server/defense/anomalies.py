@@ -1,0 +1,59 @@
+"""Signs that a client is odd. An honest site can be odd too, so these are only ever reported."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import lru_cache
+from statistics import median
+
+import numpy as np
+
+from robfed_common.aggregation.sorting import trimmed_column_means
+from robfed_common.arrays import Indices, Vector
+from robfed_common.operations.base import Part
+from robfed_common.randomness import generator
+from robfed_server.defense.combiner import RuleCombiner
+from robfed_server.federation.replies import Replies
+from robfed_server.registry import ClientRegistry
+
+SAMPLED_COORDINATES = 512
+FAR = 3.0  # times the median distance
+MEMORY = 0.8  # the decay of each flag's moving average, per round
+
+
+class AnomalyMonitor:
+    def __init__(self, registry: ClientRegistry) -> None:
+        self._registry = registry
+
+    def observe(self, replies: Replies, part: Part, combiner: RuleCombiner) -> None:
+        """Once a round. Where liars may be the majority, lying far from most is no anomaly."""
+        is_far, is_copy = _outliers(replies.vectors(part))
+        may_vote = combiner.has_honest_majority(replies)
+        for name, far, copy in zip(replies.names, is_far, is_copy, strict=True):
+            flags = {
+                "its replies lie far from the others'": may_vote and far,
+                "its replies equal another client's": copy,
+                "its replies disagree with the reference rows": combiner.distrusts(name),
+            }
+            record = self._registry.records[name]
+            record.anomalies = {
+                anomaly: MEMORY * record.anomalies.get(anomaly, 0.0) + (1 - MEMORY) * flag
+                for anomaly, flag in flags.items()
+            }
+
+
+def _outliers(vectors: Sequence[Vector]) -> tuple[list[bool], list[bool]]:
+    """Which vectors lie far from the coordinate-wise median, and which equal another."""
+    sampled = _sampled(len(vectors[0]))
+    sample = np.array([vector[sampled] for vector in vectors], float)
+    offsets = sample - trimmed_column_means(sample.copy(), (len(sample) - 1) // 2)
+    distances = np.sqrt(np.vecdot(offsets, offsets)).tolist()
+    limit, copies = FAR * median(distances), Counter(row.tobytes() for row in sample)
+    is_copy = [copies[row.tobytes()] > 1 and bool(row.any()) for row in sample]
+    return [distance > limit for distance in distances], is_copy
+
+
+@lru_cache
+def _sampled(size: int) -> Indices:
+    if size <= SAMPLED_COORDINATES:
+        return np.arange(size)
+    return generator(0, "sample").integers(size, size=SAMPLED_COORDINATES)

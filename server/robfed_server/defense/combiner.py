@@ -1,0 +1,67 @@
+"""Combines replies by the configured rule. Other defences extend this class."""
+
+from functools import cache
+from typing import Any
+
+from robfed_common.aggregation import Aggregate, Pipeline
+from robfed_common.aggregation.rules import TrimmedMean
+from robfed_common.arrays import Vector
+from robfed_common.config.run import Plan
+from robfed_common.operations.base import Part
+from robfed_common.randomness import generator
+from robfed_server.defense.weighting import ClientWeights
+from robfed_server.federation.replies import Replies
+from robfed_server.registry import ClientRegistry
+
+
+class RuleCombiner:
+    def __init__(self, plan: Plan, registry: ClientRegistry) -> None:
+        self.is_named = plan.defense.rule is not None
+        self._registry, self._weights = registry, ClientWeights(registry, plan.defense)
+        self._seed = plan.seed if plan.defense.seed is None else plan.defense.seed
+        self._pipeline = cache(plan.defense.pipeline)
+        self._rule_states: dict[str, Any] = {}
+
+    def __str__(self) -> str:
+        return str(self._pipeline(self._registry.max_byzantine))
+
+    @property
+    def is_plain_mean(self) -> bool:
+        return self._pipeline(self._registry.remaining_byzantine).is_plain_mean
+
+    def combine(self, replies: Replies, part: Part, preconditioner: Vector | float) -> Aggregate:
+        """The replies have been multiplied by `preconditioner` already."""
+        max_byzantine = self._registry.remaining_byzantine
+        pipeline = self._pipeline(max_byzantine)
+        aggregate = pipeline.combine(
+            replies.vectors(part),
+            max_byzantine,
+            generator(self._seed, replies.exchange, part.name) if pipeline.is_random else None,
+            self.weights(replies),
+            self._rule_states.get(part.name),
+        )
+        if aggregate.state is not None:
+            self._rule_states[part.name] = aggregate.state
+        return aggregate
+
+    def trimmed(self, replies: Replies, part: Part) -> Vector:
+        """Each coordinate lies within the honest clients' range."""
+        # With the plain mean, smoothness is not trimmed either: the step must suit every client.
+        trim = 0 if self.is_plain_mean else self._registry.remaining_byzantine
+        pipeline = Pipeline(rule=TrimmedMean())
+        return pipeline.combine(replies.vectors(part), trim, None, self.weights(replies)).vector
+
+    def weights(self, replies: Replies) -> Vector:
+        return self._weights.of(replies.names, capped=not self.is_plain_mean)
+
+    def has_honest_majority(self, replies: Replies) -> bool:
+        return True
+
+    def distrusts(self, name: str) -> bool:
+        return False
+
+    def save(self) -> dict[str, Any]:
+        return {"previous": dict(self._rule_states)}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self._rule_states = dict(saved.get("previous", {}))

@@ -1,0 +1,1 @@
+"""The path of a reply: selection, exchange, validation, inspection, combination."""

@@ -1,0 +1,36 @@
+"""Stages 1 to 3 together: from a request to valid replies. They need no briefing."""
+
+from functools import partial
+
+from robfed_common.config.run import Plan
+from robfed_common.context import Dimensions
+from robfed_common.data.profile import Profile
+from robfed_common.operations.base import Operation
+from robfed_common.operations.lifecycle import Describe
+from robfed_server.federation.exchange import Exchanges
+from robfed_server.federation.replies import Replies
+from robfed_server.federation.selection import Selection
+from robfed_server.federation.validation import Validation, validate_answer, validate_profile
+from robfed_server.registry import ClientRegistry
+from robfed_server.transport.base import Transport
+
+
+class Collector:
+    def __init__(
+        self, transport: Transport, registry: ClientRegistry, plan: Plan, *, has_reference: bool
+    ) -> None:
+        self.selection = Selection(transport, registry, plan, has_reference=has_reference)
+        self.exchanges = Exchanges(transport, bfloat16=plan.network.bfloat16)
+        self.validation = Validation(registry, self.selection.quorum)
+
+    def profiles(self) -> dict[str, Profile]:
+        cohort = self.selection.select()
+        arrived = self.exchanges.send(Describe(), cohort, 0)
+        return self.validation.validate(arrived, cohort, self.exchanges.count, validate_profile)
+
+    def collect(self, request: Operation, dimensions: Dimensions) -> Replies:
+        cohort = self.selection.select()
+        arrived, number = self.exchanges.ask(request, cohort, dimensions), self.exchanges.count
+        sizes = request.reply_sizes(dimensions)
+        check = partial(validate_answer, sizes=sizes, dtype=dimensions.dtype)
+        return Replies(request, number, self.validation.validate(arrived, cohort, number, check))

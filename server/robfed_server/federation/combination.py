@@ -1,0 +1,74 @@
+"""Stage 5: one vector from all the clients'. This is the Agg of the papers."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from robfed_common.arrays import Vector
+from robfed_common.operations.base import Part
+from robfed_server.defense.anomalies import AnomalyMonitor
+from robfed_server.defense.combiner import RuleCombiner
+from robfed_server.federation.replies import Replies
+
+
+class Combination:
+    """Combines, and notes for the round's record whose replies counted and whose looked odd."""
+
+    def __init__(self, combiner: RuleCombiner, monitor: AnomalyMonitor) -> None:
+        self.combiner, self._monitor = combiner, monitor
+        self._influence: Counter[str] = Counter()
+        self._is_monitored = False
+
+    def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Vector:
+        if preconditioner is None or self.combiner.is_plain_mean:
+            return self._combine(replies, part, 1.0)
+        scaled = replies.scaled(part, preconditioner)
+        return self._combine(scaled, part, preconditioner) / preconditioner
+
+    def close_round(self) -> dict[str, float]:
+        """Each client's share in this round's results."""
+        total = sum(self._influence.values()) or 1
+        shares = {name: share / total for name, share in self._influence.items()}
+        self._influence, self._is_monitored = Counter(), False
+        return shares
+
+    def _combine(self, replies: Replies, part: Part, preconditioner: Vector | float) -> Vector:
+        aggregate = self.combiner.combine(replies, part, preconditioner)
+        if aggregate.shares is not None:
+            shares = aggregate.shares.clip(0).tolist()  # a trim can move away from a client
+            self._influence.update(dict(zip(replies.names, shares, strict=True)))
+        if not self._is_monitored:
+            self._monitor.observe(replies, part, self.combiner)
+            self._is_monitored = True
+        return aggregate.vector
+
+
+@dataclass(frozen=True)
+class Aggregates:
+    """An exchange as an algorithm sees it. Each part is combined when it is asked for."""
+
+    _combination: Combination
+    _replies: Replies
+
+    def of(self, part: Part | None = None, preconditioner: Vector | None = None) -> Vector:
+        """By default the first part.
+
+        With the diagonal `preconditioner` of the step to come, replies are judged in its units.
+        Otherwise a liar could hide a large push in the coordinates that take long steps.
+        """
+        part = part or self._replies.parts[0]
+        if part.is_statistic:
+            return self._combination.combiner.trimmed(self._replies, part)
+        return self._combination.combine(self._replies, part, preconditioner)
+
+    def coordinatewise(self, part: Part) -> Vector:
+        """For Adam, which would magnify a lie in any coordinate where the truth is near zero.
+
+        Unless the user named a rule, each coordinate stays within the honest clients' range.
+        """
+        combiner = self._combination.combiner
+        return self.of(part) if combiner.is_named else combiner.trimmed(self._replies, part)
+
+    def summed(self, total: Part, factors: Mapping[Part, float]) -> "Aggregates":
+        """With one part, `total`: each client's own weighted sum of its parts."""
+        return Aggregates(self._combination, self._replies.summed(total, factors))

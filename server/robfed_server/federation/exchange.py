@@ -1,0 +1,39 @@
+"""Stage 2: one numbered request out, and whatever comes back."""
+
+from collections.abc import Mapping
+
+from robfed_common.bfloat16 import from_bfloat16, to_bfloat16
+from robfed_common.context import Dimensions
+from robfed_common.messages import Call
+from robfed_common.operations.base import Operation
+from robfed_server.transport.base import Cohort, Transport
+
+
+class Exchanges:
+    """`count` numbers the latest exchange. `durable` is the last that a checkpoint covers."""
+
+    def __init__(self, transport: Transport, *, bfloat16: bool) -> None:
+        self.count = self.durable = 0
+        self._transport, self._bfloat16 = transport, bfloat16
+
+    def send(self, request: Operation, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
+        self.count += 1
+        call = Call(self.count, self.durable, request)
+        return self._transport.exchange(call, cohort, reply_bytes)
+
+    def ask(self, request: Operation, cohort: Cohort, sizes: Dimensions) -> Mapping[str, object]:
+        """For a request that is answered with vectors."""
+        reply_bytes = sum(request.reply_sizes(sizes).values()) * sizes.dtype.itemsize
+        if not self._bfloat16:
+            return self.send(request, cohort, reply_bytes)
+        arrived = self.send(to_bfloat16(request), cohort, reply_bytes)
+        return {name: from_bfloat16(reply, sizes.dtype) for name, reply in arrived.items()}
+
+    def set_durable(self, exchange: int) -> None:
+        self.durable = exchange
+
+    def save(self) -> int:
+        return self.count
+
+    def restore(self, saved: int) -> None:
+        self.count = saved

@@ -1,0 +1,42 @@
+"""All that an algorithm knows of clients: it sends a request, and gets aggregates."""
+
+from collections.abc import Callable, Sequence
+
+from robfed_common.arrays import Vector
+from robfed_common.context import Dimensions
+from robfed_common.operations.base import Operation
+from robfed_server.federation.collector import Collector
+from robfed_server.federation.combination import Aggregates, Combination
+from robfed_server.federation.replies import Replies
+
+Stage = Callable[[Replies], Replies]
+
+
+class Federation:
+    """`stages` stand between validation and combination, in order."""
+
+    def __init__(
+        self,
+        collector: Collector,
+        stages: Sequence[Stage],
+        combination: Combination,
+        dimensions: Dimensions,
+        rows_per_validation_row: Callable[[], float],
+    ) -> None:
+        self._collector, self._stages, self._combination = collector, stages, combination
+        self._dimensions, self.rows_per_validation_row = dimensions, rows_per_validation_row
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether aggregates are plain means, and so true gradients of one function."""
+        return self._combination.combiner.is_plain_mean
+
+    def ask(self, request: Operation) -> Aggregates:
+        replies = self._collector.collect(request, self._dimensions)
+        for stage in self._stages:
+            replies = stage(replies)
+        return Aggregates(self._combination, replies)
+
+    def aggregate(self, request: Operation, preconditioner: Vector | None = None) -> Vector:
+        """For a reply of one part."""
+        return self.ask(request).of(preconditioner=preconditioner)

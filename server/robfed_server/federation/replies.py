@@ -1,0 +1,80 @@
+"""The valid replies to one request."""
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import reduce
+from operator import iadd
+from typing import Any, Self, cast
+
+import numpy as np
+
+from robfed_common.arrays import Vector, is_usable
+from robfed_common.operations.base import Operation, Part
+
+Parts = Mapping[Part, Vector]
+
+
+class _Scaled:
+    """`factors * vector`, worked out as it is read, so that the replies are not held twice."""
+
+    def __init__(self, vector: Vector, factors: Vector) -> None:
+        self._vector, self._factors, self.dtype = vector, factors, np.result_type(vector, factors)
+
+    def __len__(self) -> int:
+        return len(self._vector)
+
+    def __getitem__(self, where: Any) -> Vector:
+        return np.asarray(self._factors[where] * self._vector[where])
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Vector:
+        return np.asarray(self[:], dtype)
+
+
+@dataclass(frozen=True)
+class Replies:
+    """`by_client` is in order of name. `reference` is the answer of the coordinator's rows."""
+
+    request: Operation
+    exchange: int
+    by_client: Mapping[str, Parts]
+    reference: Parts | None = None
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.by_client)
+
+    @property
+    def parts(self) -> list[Part]:
+        return list(next(iter(self.by_client.values())))
+
+    def vectors(self, part: Part) -> list[Vector]:
+        return [parts[part] for parts in self.by_client.values()]
+
+    def own(self, part: Part) -> Vector:
+        assert self.reference is not None
+        return self.reference[part]
+
+    def without(self, names: Collection[str]) -> Self:
+        kept = {name: parts for name, parts in self.by_client.items() if name not in names}
+        return replace(self, by_client=kept)
+
+    def summed(self, total: Part, factors: Mapping[Part, float]) -> Self:
+        """Replies whose one part, `total`, is each client's weighted sum of its own parts."""
+
+        def add(parts: Parts) -> Parts:
+            vector = reduce(iadd, (factor * parts[part] for part, factor in factors.items()))
+            # Finite parts can overflow together, and rules rely on finite input.
+            return {total: vector if is_usable(vector) else np.nan_to_num(vector, copy=False)}
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            return self._each(add)
+
+    def scaled(self, part: Part, factors: Vector) -> Self:
+        return self._each(lambda parts: {part: cast(Vector, _Scaled(parts[part], factors))})
+
+    def _each(self, change: Callable[[Parts], Parts]) -> Self:
+        return replace(
+            self,
+            by_client={name: change(parts) for name, parts in self.by_client.items()},
+            reference=None if self.reference is None else change(self.reference),
+        )

@@ -1,0 +1,24 @@
+"""Stage 1: whom to ask."""
+
+from functools import cache, partial
+
+from robfed_common.config.run import Plan
+from robfed_server.registry import ClientRegistry
+from robfed_server.transport.base import Cohort, Transport
+
+
+class Selection:
+    def __init__(
+        self, transport: Transport, registry: ClientRegistry, plan: Plan, *, has_reference: bool
+    ) -> None:
+        self._transport, self._registry, self._quorum = transport, registry, plan.network.quorum
+        self._needed = cache(partial(plan.defense.clients_needed, has_reference=has_reference))
+
+    def select(self) -> Cohort:
+        names = self._registry.active(self._transport.members())
+        return Cohort(names, self.quorum(len(names)), self._registry.remaining_byzantine)
+
+    def quorum(self, asked: int) -> int:
+        """A missing client may be honest, so those who answer must outnumber every liar left."""
+        needed = self._needed(self._registry.remaining_byzantine)
+        return max(needed, min(self._quorum or asked // 2 + 1, asked))

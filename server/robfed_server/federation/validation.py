@@ -1,0 +1,99 @@
+"""Stage 3: the one place where the form of a client's reply is checked."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from robfed_common.arrays import is_usable
+from robfed_common.data.profile import Profile, check_profile
+from robfed_common.errors import DivergedError, ProtocolError
+from robfed_common.messages import Answer, Overflow, Rejected
+from robfed_common.operations.base import Part
+from robfed_server.federation.replies import Parts
+from robfed_server.registry import ClientRegistry
+from robfed_server.transport.base import Cohort, QuorumLostError
+
+T = TypeVar("T")
+
+
+class Validation:
+    """Excludes the sender of a bad reply. `short` counts the exchanges that someone missed."""
+
+    def __init__(self, registry: ClientRegistry, quorum: Callable[[int], int]) -> None:
+        self.short = 0
+        self._registry, self._quorum = registry, quorum
+
+    def validate(
+        self,
+        arrived: Mapping[str, object],
+        cohort: Cohort,
+        exchange: int,
+        check: Callable[[object], T | Rejected],
+    ) -> dict[str, T]:
+        valid: dict[str, T] = {}
+        absent, overflowed = [], 0
+        for name in cohort.names:
+            reply, absence = arrived.get(name), None
+            if reply is None:
+                absence = f"did not answer exchange {exchange}"
+            elif isinstance(reply, Overflow):
+                absence, overflowed = f"overflowed in exchange {exchange}", overflowed + 1
+            elif isinstance(checked := check(reply), Rejected):
+                self._registry.exclude(name, f"{checked.reason} (exchange {exchange})")
+            else:
+                valid[name] = checked
+            self._registry.set_absence(name, absence)
+            absent += [name] if absence else []
+        self.short += bool(absent)
+        quorum = self._quorum(len(valid) + len(absent))
+        if len(valid) >= quorum:
+            return valid
+        if overflowed > self._registry.remaining_byzantine:  # so at least one of them is honest
+            raise DivergedError("the clients' results are no longer finite")
+        raise QuorumLostError(
+            f"Lost the quorum: {len(valid)} clients answered exchange {exchange}, and "
+            f"{quorum} are needed. Missing: {', '.join(absent) or 'none; the rest are excluded'}."
+        )
+
+    def save(self) -> int:
+        return self.short
+
+    def restore(self, saved: int) -> None:
+        self.short = saved
+
+
+def validate_answer(reply: object, sizes: dict[Part, int], dtype: np.dtype) -> Parts | Rejected:
+    if not isinstance(reply, Answer):
+        return _out_of_turn(reply)
+    if len(reply.vectors) != len(sizes):
+        return Rejected(f"sent {len(reply.vectors)} vectors where {len(sizes)} were due")
+    for (part, size), vector in zip(sizes.items(), reply.vectors, strict=True):
+        name = part.name
+        if vector.shape != (size,):
+            return Rejected(f"sent a {name} of {vector.size:,} numbers where {size:,} were due")
+        if vector.dtype != dtype:
+            return Rejected(f"sent a {name} in {vector.dtype} where {dtype} was due")
+        if not is_usable(vector):
+            return Rejected(f"sent a {name} that is not finite")
+        if part.non_negative and vector.min() < 0:
+            return Rejected(f"sent a negative {name}")
+        if part.is_count and (vector != vector.round()).any():
+            return Rejected("sent counts that are not whole numbers")
+    return dict(zip(sizes, reply.vectors, strict=True))
+
+
+def validate_profile(reply: object) -> Profile | Rejected:
+    if not isinstance(reply, Profile):
+        return _out_of_turn(reply)
+    try:
+        check_profile(reply)
+    except ProtocolError as error:
+        return Rejected(f"described impossible data: {error}")
+    return reply
+
+
+def _out_of_turn(reply: object) -> Rejected:
+    if isinstance(reply, Rejected):
+        return reply
+    return Rejected(f"sent a message of kind {type(reply).__name__} out of turn")

@@ -1,0 +1,113 @@
+"""What the coordinator knows about each client, and how many of them may still be Byzantine."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from robfed_common.data.profile import Profile
+from robfed_common.text import printable
+from robfed_server.stateful import Stored, stored
+
+Status = Literal["ok", "suspected", "excluded", "lost"]
+
+# Takes the kind of event, the client if it concerns one, and the reason.
+EventLog = Callable[[str, str | None, str], None]
+
+
+@dataclass
+class ClientRecord(Stored):
+    """Rows and `balance` are its own claims. `anomalies` are moving averages of 0/1 flags."""
+
+    rows: int | None = stored("rows", None)
+    validation_rows: int = stored("validation_rows", 0)
+    balance: float | None = stored("balance", None)
+    exclusion: str | None = stored("exclusion", None)
+    schema_mismatch: bool = stored("is_misfit", False)
+    proof: dict[str, Any] | None = stored("proof", None)
+    absence: str | None = stored("absence", None)
+    anomalies: dict[str, float] = stored("signs", factory=dict)
+
+    def status(self) -> tuple[Status, str | None]:
+        if self.exclusion is not None:
+            return "excluded", self.exclusion
+        if self.absence is not None:
+            return "lost", self.absence
+        if seen := [anomaly for anomaly, score in self.anomalies.items() if score > 0.5]:
+            return "suspected", "; ".join(seen)
+        return "ok", None
+
+
+class ClientRegistry:
+    def __init__(self, names: Iterable[str], max_byzantine: int, log_event: EventLog) -> None:
+        self.records = {name: ClientRecord() for name in names}
+        self.max_byzantine, self._log_event = max_byzantine, log_event
+
+    @property
+    def remaining_byzantine(self) -> int:
+        """`max_byzantine`, less the clients that were caught."""
+        records = list(self.records.values())
+        caught = sum(r.exclusion is not None and not r.schema_mismatch for r in records)
+        return max(self.max_byzantine - caught, 0)
+
+    def active(self, members: Collection[str]) -> list[str]:
+        """The members that are not excluded, in order of name. New ones get a record."""
+        for name in members:
+            if name not in self.records:
+                self.records[name] = ClientRecord()
+        for name in self.records.keys() - members:
+            self.set_absence(name, "is no longer a member")
+        return sorted(name for name in members if self.records[name].exclusion is None)
+
+    def record_profile(self, name: str, profile: Profile, balance: float) -> None:
+        record = self.records[name]
+        record.rows, record.validation_rows = profile.rows, profile.validation_rows
+        record.balance = balance
+
+    def exclude(self, name: str, reason: str, proof: dict[str, Any] | None = None) -> None:
+        record = self.records[name]
+        record.exclusion, record.proof = printable(reason), proof
+        self._log_event("excluded", name, record.exclusion)
+
+    def exclude_for_schema(self, name: str, reason: str) -> None:
+        """Data that does not fit the others' may be a mistake, so it does not count as caught."""
+        self.records[name].schema_mismatch = True
+        self.exclude(name, reason)
+
+    def readmit(self, name: str) -> None:
+        record = self.records[name]
+        if record.exclusion is not None:
+            record.exclusion, record.proof, record.schema_mismatch = None, None, False
+            self._log_event("readmitted", name, "by the operator")
+
+    def set_absence(self, name: str, absence: str | None) -> None:
+        """Notes why a client gave no answer or, with None, that it gave one."""
+        record = self.records[name]
+        if (absence is None) != (record.absence is None):
+            self._log_event("lost" if absence else "recovered", name, absence or "answers again")
+        record.absence = absence
+
+    def rows_per_validation_row(self) -> float:
+        """As the clients claim. A Byzantine majority could claim anything, so then it is 1."""
+        claims = [r for r in self.records.values() if r.rows and r.validation_rows]
+        if not claims or 2 * self.max_byzantine >= len(self.records):
+            return 1.0
+        train, validation = np.array([(r.rows, r.validation_rows) for r in claims], float).T
+        if self.max_byzantine:
+            return float(np.median(train / validation))
+        return float(train.sum() / validation.sum())
+
+    def rows(self) -> list[dict[str, Any]]:
+        """As `summary.json` lists clients."""
+        return [
+            dict(zip(("name", "status", "reason"), (name, *record.status()), strict=True))
+            | {"rows": record.rows, "proof": record.proof}
+            for name, record in sorted(self.records.items())
+        ]
+
+    def save(self) -> dict[str, Any]:
+        return {name: record.save() for name, record in self.records.items()}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        self.records |= {name: ClientRecord().restored(each) for name, each in saved.items()}

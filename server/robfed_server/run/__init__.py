@@ -1,0 +1,1 @@
+"""One run: its loop, its checkpoints, its scores and its folder."""

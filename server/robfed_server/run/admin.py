@@ -1,0 +1,35 @@
+"""A live run, as its operator sees it."""
+
+from robfed_common.wire.v1 import federation_pb2 as pb
+from robfed_server.run.coordinator import Coordinator
+
+
+class AdminApi:
+    """Called from the gRPC thread, so it only reads, or queues work for the run loop."""
+
+    def __init__(self, coordinator: Coordinator) -> None:
+        self._coordinator = coordinator
+
+    def status(self) -> pb.Status:
+        run, training = self._coordinator, self._coordinator.training
+        scores = run.recorder.metrics.items()
+        return pb.Status(
+            phase="running" if training else "waiting",
+            round=training.round if training else 0,
+            rounds=run.plan.rounds,
+            exchanges=run.collector.exchanges.count,
+            max_byzantine=run.registry.remaining_byzantine,
+            metrics={name: value for name, value in scores if value is not None},
+            clients=[
+                pb.MemberStatus(name=row["name"], status=row["status"], reason=row["reason"])
+                for row in run.registry.rows()
+            ],
+        )
+
+    def readmit(self, name: str) -> bool:
+        """Takes effect from the next round."""
+        record = self._coordinator.registry.records.get(name)
+        if record is None or record.exclusion is None:
+            return False
+        self._coordinator.readmissions.append(name)
+        return True

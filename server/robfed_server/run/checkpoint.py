@@ -1,0 +1,51 @@
+"""A checkpoint's file. Arrays are members of an npz archive, and all else is JSON in `facts`."""
+
+import json
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from robfed_common.arrays import Arrays
+from robfed_common.errors import InputError
+from robfed_common.storage import load_arrays, save_arrays
+
+# Format 1 has some single numbers as arrays, not in the JSON. Both are read alike.
+FORMAT = 2
+
+# What each `Stateful` saved, by its key.
+Checkpoint: TypeAlias = dict[str, Any]
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    arrays: Arrays = {}
+    facts = json.dumps(_without_arrays(checkpoint, "", arrays), default=np.generic.item)
+    save_arrays(path, {"facts": np.frombuffer(facts.encode(), np.uint8), **arrays}, version=FORMAT)
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    arrays = load_arrays(path, version=FORMAT)
+    try:
+        checkpoint = dict(json.loads(arrays.pop("facts").tobytes()))
+        for key, array in arrays.items():
+            *parents, last = key.split("/")
+            place = checkpoint
+            for parent in parents:
+                place = place.setdefault(parent, {})
+            place[last] = array if array.ndim else array.item()
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged, or is no checkpoint. Restore it.") from error
+    return checkpoint
+
+
+def _without_arrays(tree: dict[str, Any], prefix: str, arrays: Arrays) -> dict[str, Any]:
+    """Moves them to `arrays`, each under its path."""
+    rest = {}
+    for key, value in tree.items():
+        if isinstance(value, np.ndarray):
+            arrays[prefix + key] = value
+        elif isinstance(value, dict):
+            rest[key] = _without_arrays(value, f"{prefix}{key}/", arrays)
+        else:
+            rest[key] = value
+    return rest

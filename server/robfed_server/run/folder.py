@@ -1,0 +1,191 @@
+"""A run's folder. Nothing in it is overwritten except by the run that it belongs to."""
+
+import json
+import logging
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from robfed_common.arrays import Arrays
+from robfed_common.config.execution import NetworkSettings
+from robfed_common.config.files import to_toml, validate
+from robfed_common.config.run import Plan
+from robfed_common.errors import InputError
+from robfed_common.storage import (
+    UNFINISHED,
+    check_format,
+    save_arrays,
+    sync_to_disk,
+    write_text,
+)
+from robfed_server.run.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+
+log = logging.getLogger("robfed.events")
+
+FORMAT = 1
+
+_LOCK = ".lock"
+_LOGS = ("metrics.jsonl", "influence.jsonl")
+_WARNINGS = ("excluded", "lost", "refused", "waiting", "warning")
+
+# Settings that may change on resuming, because no result depends on them.
+_OPERATIONAL: dict[str, Any] = {
+    "network": set(NetworkSettings.model_fields) - {"bfloat16"},
+    "output": {"checkpoint_seconds", "report", "baselines"},
+    "clients": {"jitter", "per_process"},
+}
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+    run: str
+
+    def event(self, kind: str, client: str | None, reason: str) -> None:
+        time = datetime.now(UTC).isoformat(timespec="milliseconds")
+        self.append(
+            "events.jsonl", {"time": time, "event": kind, "client": client, "reason": reason}
+        )
+        level = logging.WARNING if kind in _WARNINGS else logging.INFO
+        log.log(level, "%s%s: %s", f"{client} " if client else "", kind, reason)
+
+    def append(self, name: str, line: dict[str, Any]) -> None:
+        with (self.path / name).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(line, allow_nan=False) + "\n")
+
+    def keep_evidence(self, client: str, arrays: Arrays) -> None:
+        (self.path / "evidence").mkdir(exist_ok=True)
+        save_arrays(self.path / "evidence" / f"{client}.npz", arrays, version=FORMAT)
+
+    def write_summary(self, summary: dict[str, Any]) -> None:
+        text = json.dumps({"format": FORMAT, **summary}, indent=2, allow_nan=False)
+        write_text(self.path / "summary.json", text + "\n")
+
+    def is_finished(self) -> bool:
+        summary = self.path / "summary.json"
+        return summary.exists() and read_json(summary)["status"] == "finished"
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        sync_to_disk(*(self.path / name for name in _LOGS))  # they must reach as far as it does
+        write_checkpoint(self.path / "checkpoint.npz", checkpoint)
+
+    def load(self) -> Checkpoint | None:
+        if not (self.path / "checkpoint.npz").exists():
+            metrics = self.path / _LOGS[0]
+            if metrics.exists() and metrics.stat().st_size and not self.is_finished():
+                raise InputError(
+                    f"{self.path} has lost its checkpoint.npz. Restore it, or choose another --out."
+                )
+            return None
+        checkpoint = read_checkpoint(self.path / "checkpoint.npz")
+        if checkpoint.get("run") != self.run:
+            raise InputError(f"{self.path / 'checkpoint.npz'} is the checkpoint of another run.")
+        return checkpoint
+
+    def rewind(self, rounds: int) -> None:
+        """Drops what was logged after the checkpoint, which the run is about to redo."""
+        (self.path / "summary.json").unlink(missing_ok=True)
+        for path in (self.path / name for name in _LOGS):
+            with path.open("a+b") as file:
+                file.seek(0)
+                file.truncate(sum(map(len, islice(file, rounds))))
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = dict(json.loads(path.read_bytes()))
+    except OSError as error:
+        raise InputError(
+            f"Cannot read {path}: {error.strerror}. Is that a run's folder?"
+        ) from error
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({error}).") from error
+    check_format(path, content.get("format"), FORMAT)
+    return content
+
+
+@contextmanager
+def claim(path: Path, config: Plan, *, resume: bool, rows: str = "") -> Iterator[RunFolder]:
+    """Holds the folder against other processes. `rows` is a digest of the data that the run uses.
+
+    A new run that fails before it has agreed on a schema leaves the folder empty again.
+    """
+    is_new = not path.exists()
+    lock = FileLock(path / _LOCK, blocking=False)
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        _is_empty(path, resume=resume)  # before the lock file goes into someone else's folder
+        lock.acquire()
+    except Timeout as error:
+        raise InputError(f"Another robfed process is using {path}.") from error
+    except OSError as error:
+        raise InputError(f"Cannot write to {path}: {error.strerror}.") from error
+    is_fresh = False
+    try:
+        is_fresh = _is_empty(path, resume=resume)
+        if is_fresh:
+            record = {"format": FORMAT, "run": secrets.token_hex(8), "rows": rows}
+            settings = config.model_dump(mode="json", exclude_none=True)
+            write_text(path / "run.json", json.dumps(record | {"settings": settings}))
+        folder = RunFolder(path, _same_run(path, config, rows))
+        folder.load()  # a damaged checkpoint is refused before anything is written
+        write_text(path / "config.toml", to_toml(config))
+        yield folder
+    finally:
+        if is_fresh and not (path / "checkpoint.npz").exists():
+            _withdraw(path, remove_folder=is_new)
+        lock.release()
+
+
+def _is_empty(path: Path, *, resume: bool) -> bool:
+    if all(
+        entry.name in (_LOCK, "lost+found", f"run.json{UNFINISHED}") for entry in path.iterdir()
+    ):
+        return True
+    if not (path / "run.json").exists():
+        raise InputError(f"{path} is not empty and holds no run. Choose another folder with --out.")
+    if not resume:
+        raise InputError(f"{path} already holds a run. Choose another --out, or add --resume.")
+    return False
+
+
+def _same_run(path: Path, config: Plan, rows: str) -> str:
+    record = read_json(path / "run.json")
+    if not record.keys() >= {"run", "rows", "settings"}:
+        raise InputError(f"{path / 'run.json'} is damaged. Restore it from a copy.")
+    # Validating fills in the defaults of any keys that later releases have added.
+    began = validate(type(config), record["settings"], origin=str(path / "run.json"), folder=path)
+    old, new = (each.model_dump(mode="json", exclude=_OPERATIONAL) for each in (began, config))
+    if changed := list(_differences(old, new)):
+        raise InputError(
+            f"Cannot resume {path} with other settings: {'; '.join(changed)}. "
+            "Change them back, or choose another --out."
+        )
+    if record["rows"] != rows:
+        raise InputError(f"Cannot resume {path}: the data have changed since the run began.")
+    return str(record["run"])
+
+
+def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
+    if isinstance(old, dict) and isinstance(new, dict):
+        for name in old | new:
+            yield from _differences(old.get(name), new.get(name), f"{key}.{name}".lstrip("."))
+    elif old != new:
+        yield f"{key} was {old!r} and is now {new!r}"
+
+
+def _withdraw(path: Path, *, remove_folder: bool) -> None:
+    """Removes what a run writes before it begins, and nothing that someone has put there since."""
+    for name in (*_LOGS, "events.jsonl", "config.toml", "run.json", _LOCK):
+        (path / name).unlink(missing_ok=True)
+        (path / f"{name}{UNFINISHED}").unlink(missing_ok=True)
+    if remove_folder:
+        with suppress(OSError):
+            path.rmdir()

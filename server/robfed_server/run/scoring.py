@@ -1,0 +1,49 @@
+"""Test metrics: from the coordinator's own test rows, or from rows that the clients hold out."""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from robfed_common.arrays import Vector
+from robfed_common.context import RunContext
+from robfed_common.data.rows import Rows
+from robfed_common.operations.lifecycle import TALLY, Evaluate
+from robfed_common.outcomes.base import Metrics
+from robfed_server.federation.collector import Collector
+from robfed_server.kit import CoordinatorKit
+from robfed_server.registry import ClientRegistry
+
+# The slow part of a measurement, left to the background writer.
+Pending = Callable[[], Metrics]
+
+
+class Scorer:
+    def __init__(
+        self,
+        kit: CoordinatorKit,
+        context: RunContext,
+        collector: Collector,
+        registry: ClientRegistry,
+    ) -> None:
+        self._context, self._collector, self._registry = context, collector, registry
+        self._test, self._asks_clients = context.encode(kit.test), kit.settings.ask_clients
+
+    def __call__(self, model: Vector) -> Pending | None:
+        context = self._context
+        if self._test is not None:
+            return partial(score_rows, context, model, self._test)
+        if not self._asks_clients:
+            return None
+        max_byzantine = self._registry.remaining_byzantine
+        tallies = self._collector.collect(Evaluate(model), context.dimensions).vectors(TALLY)
+        return partial(context.schema.outcome.score_tallies, tallies, max_byzantine)
+
+
+def score_rows(context: RunContext, model: Vector, rows: Rows) -> Metrics:
+    with np.errstate(all="ignore"):
+        predictions = context.problem.predict(model, rows.features)
+    if predictions is None:
+        return {}
+    metrics = context.schema.outcome.score(rows.labels, np.asarray(predictions))
+    return metrics if np.isfinite(predictions).all() else dict.fromkeys(metrics)

@@ -1,0 +1,48 @@
+"""What a run says of itself: one line as it begins, and its model and summary as it ends."""
+
+from robfed_common.model import ModelSpec, write_model
+from robfed_server.kit import CoordinatorKit
+from robfed_server.registry import ClientRegistry
+from robfed_server.run.training import Training
+
+
+def describe_run(training: Training, registry: ClientRegistry) -> str:
+    return (
+        f"{training.plan.task.kind} by {training.assembly.algorithm.settings.kind}, "
+        f"{len(registry.records)} clients, withstanding {registry.remaining_byzantine} hostile "
+        f"({training.assembly.defense})"
+    )
+
+
+def write_results(
+    training: Training,
+    kit: CoordinatorKit,
+    registry: ClientRegistry,
+    status: str,
+    failure: str,
+    seconds: float,
+) -> None:
+    plan, state, algorithm = training.plan, training.state, training.assembly.algorithm
+    schema = algorithm.context.schema
+    spec = ModelSpec(seed=plan.seed, task=plan.task, tables=plan.data, agreed=schema)
+    write_model(training.folder.path / "model.npz", spec, state.model, state.outer)
+    summary = {
+        "status": status,
+        "error": failure or None,
+        "rounds": training.round,
+        "converged": state.converged,
+        "exchanges": training.collector.exchanges.count,
+        "short_exchanges": training.collector.validation.short,
+        "seconds": seconds,
+        "algorithm": algorithm.settings.kind,
+        "defense": training.assembly.defense,
+        "budget_left": registry.remaining_byzantine,
+        "metrics": dict(training.recorder.metrics),
+        "test_rows": None if kit.test is None else len(kit.test),
+        "tested_by_clients": kit.test is None and kit.settings.ask_clients,
+        "clients": registry.rows(),
+        "warnings": list(training.constants["warnings"]),
+    }
+    for observer in training.observers:
+        observer.conclude(summary, state)
+    training.folder.write_summary(summary)

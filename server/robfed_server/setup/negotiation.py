@@ -1,0 +1,66 @@
+"""The first exchange of a run: clients describe their data, and a briefing is agreed."""
+
+from heapq import nlargest
+from itertools import accumulate
+
+from robfed_common.config.tasks import MAX_MODEL_SIZE
+from robfed_common.context import Briefing, Slot
+from robfed_common.data.profile import Profile, describe
+from robfed_common.errors import InputError
+from robfed_common.text import printable
+from robfed_server.federation.collector import Collector
+from robfed_server.kit import CoordinatorKit
+from robfed_server.registry import ClientRegistry
+from robfed_server.setup.alignment import agree
+
+# Every row claimed lengthens a shared x for everyone, so a claim may be at most 100 times the
+# (f + 1)-th largest.
+LARGEST_CLAIM = 100
+
+
+def negotiate(
+    collector: Collector, registry: ClientRegistry, kit: CoordinatorKit, run: str
+) -> tuple[Briefing, tuple[str, ...]]:
+    """The briefing, and warnings about the data."""
+    plan, profiles = kit.settings.plan, collector.profiles()
+    reference = None if kit.reference is None else describe(kit.reference)
+    max_byzantine = registry.remaining_byzantine
+    if plan.defense.rule is not None and reference is None:
+        max_byzantine = min(
+            max_byzantine, (len(profiles) - 1) // 2
+        )  # the mean, or a breakdown opted in to
+    aligned = agree(profiles, plan.data, max_byzantine, reference)
+    inflated = _inflated_claims(profiles, max_byzantine) if plan.task.has_row_slots else {}
+    mismatches = inflated | dict(aligned.mismatches)
+    for name, reason in mismatches.items():
+        registry.exclude_for_schema(name, reason)
+        del profiles[name]
+    left = len(registry.active(list(registry.records)))
+    needed = plan.defense.clients_needed(
+        registry.remaining_byzantine, has_reference=reference is not None
+    )
+    if mismatches and left < needed:
+        name, reason = min(mismatches.items())
+        raise InputError(
+            f"The data of {name} does not fit: {printable(reason)}. That leaves {left} clients, "
+            f"and the defence needs {needed}. Mend it, or lower defense.max_byzantine."
+        )
+    for name, profile in profiles.items():
+        registry.record_profile(name, profile, aligned.schema.outcome.balance(profile))
+
+    *starts, total = accumulate((profile.rows for profile in profiles.values()), initial=0)
+    slots: tuple[Slot, ...] = ()
+    if plan.task.has_row_slots:
+        if total > MAX_MODEL_SIZE:
+            raise InputError(f'{total:,} rows are too many for task.outer = "shared".')
+        slots = tuple(map(Slot, profiles, starts))
+    return Briefing(run, aligned.schema.model_dump_json(), total, slots), aligned.warnings
+
+
+def _inflated_claims(profiles: dict[str, Profile], max_byzantine: int) -> dict[str, str]:
+    sure = min(nlargest(max_byzantine + 1, (profile.rows for profile in profiles.values())))
+    return {
+        name: f"claims {profile.rows:,} rows, over {LARGEST_CLAIM} times the others' {sure:,}"
+        for name, profile in profiles.items()
+        if profile.rows > LARGEST_CLAIM * sure
+    }

@@ -1,0 +1,126 @@
+"""Who is let in. Nothing is read from a caller until its certificate has been checked."""
+
+import asyncio
+import time
+from typing import Any, NoReturn
+
+import grpc
+from grpc import StatusCode
+
+from robfed_common.errors import ProtocolError
+from robfed_common.messages import Hello
+from robfed_common.text import printable
+from robfed_common.wire import codec
+from robfed_server.registry import EventLog
+from robfed_server.transport.roster import Roster, fingerprint
+
+FIRST_MESSAGE_SECONDS = 10
+FIRST_MESSAGE_BYTES = 4096
+REPEAT_SECONDS = 10  # a refusal is logged no more often, so that a flood cannot fill the disk
+
+# What a client can do that lists no capabilities.
+FIRST_RELEASE_OPERATIONS = [
+    "Describe",
+    "LowerGradient",
+    "UpperGradient",
+    "PenaltyGradient",
+    "JointGradients",
+    "HessianProduct",
+    "ImplicitGradient",
+    "NewtonDirection",
+    "LineSlopes",
+    "Smoothness",
+    "Evaluate",
+    "Finish",
+    "Sensitivity",
+    "RefitGradients",
+]
+
+Context = Any  # grpc.aio.ServicerContext, over raw bytes
+
+
+class Authenticator:
+    """`operator` is the fingerprint of the coordinator's own certificate; None means plain text."""
+
+    def __init__(
+        self, roster: Roster, task: str, needs: set[str], operator: str | None, log_event: EventLog
+    ) -> None:
+        self._roster, self._task, self._operator, self._log_event = (
+            roster,
+            task,
+            operator,
+            log_event,
+        )
+        self._needs = needs
+        self._reading: set[str] = set()
+        self._refused_at: dict[tuple[str | None, StatusCode], float] = {}
+
+    def is_operator(self, context: Context) -> bool:
+        return self._operator is None or _credential(context) == self._operator
+
+    async def member(self, context: Context) -> str | None:
+        """The name that the caller's certificate proves. None in plain text."""
+        if self._operator is None:
+            return None
+        name = context.auth_context().get("x509_common_name", [b""])[0].decode(errors="replace")
+        if self._roster.current().get(name) != _credential(context):
+            reason = f"the certificate of {printable(name, 60)} is revoked, or is not a member's"
+            await self.refuse(context, StatusCode.PERMISSION_DENIED, None, reason)
+        return str(name)
+
+    async def read_hello(self, context: Context) -> tuple[str, str]:
+        """Reads a Hello. Returns the caller's name, and its entry in the roster."""
+        members = self._roster.current()
+        proven = await self.member(context)
+        try:
+            hello = codec.decode_from_client(await self.read_first(context, proven))
+        except ProtocolError as error:
+            await self.refuse(context, StatusCode.FAILED_PRECONDITION, proven, f"it sent {error}")
+        if not isinstance(hello, Hello):
+            reason = "it did not open with Hello"
+            await self.refuse(context, StatusCode.FAILED_PRECONDITION, proven, reason)
+        await self.member(context)  # it may have been revoked while we waited
+        if hello.name != (proven or hello.name) or hello.name not in members:
+            reason = f"it may not join as {printable(hello.name, 60)}"
+            await self.refuse(context, StatusCode.PERMISSION_DENIED, proven, reason)
+        if hello.task != self._task:
+            reason = "its [task] differs from the coordinator's; use kits that were made together"
+            await self.refuse(context, StatusCode.FAILED_PRECONDITION, hello.name, reason)
+        if lacking := self._needs - set(hello.capabilities or FIRST_RELEASE_OPERATIONS):
+            reason = f"this run needs {', '.join(sorted(lacking))}, which it lacks; upgrade robfed"
+            await self.refuse(context, StatusCode.FAILED_PRECONDITION, hello.name, reason)
+        return hello.name, members[hello.name]
+
+    async def read_first(self, context: Context, member: str | None) -> bytes:
+        """A call's first message. A member gets one read at a time, on all its streams."""
+        if member in self._reading:
+            await self.refuse(context, StatusCode.ALREADY_EXISTS, member, "a second stream")
+        self._reading |= {member} if member else set()
+        try:
+            async with asyncio.timeout(FIRST_MESSAGE_SECONDS):
+                message = await context.read()
+        except TimeoutError:
+            message = grpc.aio.EOF
+        finally:
+            self._reading -= {member}
+        if message is grpc.aio.EOF:
+            await self.refuse(context, StatusCode.ABORTED, member, "it sent nothing readable")
+        if len(message) > FIRST_MESSAGE_BYTES:
+            del message  # the traceback of an abort would keep it alive
+            reason = f"it opened with over {FIRST_MESSAGE_BYTES:,} bytes"
+            await self.refuse(context, StatusCode.FAILED_PRECONDITION, member, reason)
+        return bytes(message)
+
+    async def refuse(
+        self, context: Context, code: StatusCode, name: str | None, reason: str
+    ) -> NoReturn:
+        now = time.monotonic()
+        if now - self._refused_at.get((name, code), -REPEAT_SECONDS) >= REPEAT_SECONDS:
+            self._refused_at[name, code] = now
+            self._log_event("refused", name or "a stranger", reason)
+        await context.abort(code, reason)
+        raise AssertionError("abort always raises")
+
+
+def _credential(context: Context) -> str:
+    return fingerprint(context.auth_context()["x509_pem_cert"][0])

@@ -1,0 +1,37 @@
+"""What the coordinator needs of a transport."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from robfed_common.context import Briefing
+from robfed_common.errors import RunError
+from robfed_common.messages import Call
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """Whom an exchange asks, how many must answer, and how many slow ones may be left behind."""
+
+    names: Sequence[str]
+    quorum: int
+    max_stragglers: int
+
+
+class Transport(Protocol):
+    def members(self) -> Collection[str]: ...
+
+    def gather(self, names: Sequence[str], quorum: int) -> None:
+        """Waits until the run can start."""
+
+    def brief(self, briefing: Briefing) -> None: ...
+
+    def exchange(self, call: Call, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
+        """What arrived in time, unchecked, by sender."""
+
+    def flush_client_state(self, exchange: int) -> None:
+        """Returns once the clients' private state after `exchange` would outlast them."""
+
+
+class QuorumLostError(RunError):
+    pass

@@ -1,0 +1,196 @@
+"""When an exchange closes, and whom it waits for. Runs on one event loop, and does no I/O."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from robfed_common.config.execution import NetworkSettings
+from robfed_common.messages import Overflow, Rejected
+from robfed_server.registry import EventLog
+from robfed_server.transport.base import Cohort
+
+# A client whose streams keep breaking on one request is not sent it for ever.
+MAX_ATTEMPTS = 5
+MAX_BACKOFF = 1024  # exchanges
+
+
+@dataclass(eq=False)
+class Exchange:
+    """Everyone in `asked` is sent the frame. Only those in `awaited` can hold the exchange up."""
+
+    frame: bytes
+    reply_limit: int
+    asked: frozenset[str]
+    awaited: set[str]
+    replies: dict[str, object] = field(default_factory=dict)
+    attempts: Counter[str] = field(default_factory=Counter)
+
+    def is_due_from(self, name: str) -> bool:
+        is_open = name in self.asked and name not in self.replies
+        return is_open and self.attempts[name] < MAX_ATTEMPTS
+
+
+@dataclass(eq=False)
+class ClientStream:
+    """One live stream. `close` ends its handler."""
+
+    name: str
+    credential: str
+    close: Callable[[], object]
+    wake: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+class ConnectionManager:
+    def __init__(self, network: NetworkSettings, log_event: EventLog) -> None:
+        self.streams: dict[str, ClientStream] = {}
+        self.exchange: Exchange | None = None
+        self.briefing: bytes | None = None
+        self.farewell: bytes | None = None
+        self._network, self._log_event = network, log_event
+        self._away: set[str] = set()  # missed a deadline, and not heard from since
+        self._gone: set[str] = set()  # known never to return
+        self._misses: Counter[str] = Counter()
+        self._backoff_until: Counter[str] = Counter()
+        self._failure: Exception | None = None
+        self._condition: Callable[[], bool] = lambda: False
+        self._satisfied = asyncio.Event()
+
+    def connect(self, stream: ClientStream) -> bool:
+        """One stream to a name. Only one that has missed a deadline gives way to a new one."""
+        if old := self.streams.get(stream.name):
+            if stream.name not in self._away:
+                return False
+            old.close()
+        self.streams[stream.name] = stream
+        self._away.discard(stream.name)
+        self._gone.discard(stream.name)  # revoked, and then added again
+        self._check()
+        return True
+
+    def disconnect(self, stream: ClientStream) -> None:
+        """The client is still awaited: if it is back within the deadline, nothing is lost."""
+        if self.streams.get(stream.name) is stream:
+            del self.streams[stream.name]
+            if self.exchange and self.exchange.attempts[stream.name] >= MAX_ATTEMPTS:
+                self.exchange.awaited.discard(stream.name)
+        self._check()
+
+    def deliver(self, name: str, reply: object) -> None:
+        assert self.exchange is not None
+        self.exchange.replies[name] = reply
+        self.exchange.awaited.discard(name)
+        self._away.discard(name)
+        self._misses[name] = self._backoff_until[name] = 0
+        self._check()
+
+    def note_late_reply(self, name: str) -> None:
+        self._away.discard(name)
+
+    def give_up_on(self, name: str) -> None:
+        self._gone.add(name)
+        if self.exchange:
+            self.exchange.awaited.discard(name)
+        self._check()
+
+    def fail(self, failure: Exception) -> None:
+        self._failure = failure
+        self._satisfied.set()
+
+    async def gather(self, names: Sequence[str], quorum: int) -> list[str]:
+        """Waits for everyone, then for a quorum. Returns those who have not come."""
+
+        def absent() -> list[str]:
+            return [name for name in names if name not in self.streams]
+
+        def is_complete() -> bool:
+            return self._gone.issuperset(absent())
+
+        await self._until(is_complete, self._network.join_wait)
+        await self._until_quorum(
+            lambda: is_complete() or len(names) - len(absent()) >= quorum, quorum, absent()
+        )
+        self._away.update(absent())
+        return absent()
+
+    async def run_exchange(
+        self, number: int, frame: bytes, reply_limit: int, cohort: Cohort
+    ) -> dict[str, object]:
+        network, names = self._network, frozenset(cohort.names)
+        expected = {n for n in names - self._away - self._gone if self._backoff_until[n] < number}
+        self.exchange = exchange = Exchange(frame, reply_limit, names, set(expected))
+        replies, awaited = exchange.replies, exchange.awaited
+        self._wake_all()
+
+        def is_settled() -> bool:
+            """Whether there is a quorum, or waiting cannot bring one."""
+            void = [reply for reply in replies.values() if isinstance(reply, Overflow | Rejected)]
+            return (
+                len(replies) - len(void) >= cohort.quorum
+                or len(void) > cohort.max_stragglers
+                or self._gone >= names - replies.keys()
+            )
+
+        try:
+            patience = network.deadline
+            if cutoff := network.straggler_cutoff:
+                enough = max(len(names) - cohort.max_stragglers, cohort.quorum)
+                taken = await self._until(lambda: len(replies) >= enough or not awaited, patience)
+                patience = min(max(cutoff.floor, cutoff.factor * taken), patience - taken)
+            await self._until(lambda: not awaited, patience)
+            await self._until_quorum(is_settled, cohort.quorum, names - replies.keys())
+        finally:
+            self.exchange, exchange.replies = None, {}  # a frozen client's handler outlives it
+        for name in expected - replies.keys():
+            self._miss(name, number)
+        return replies
+
+    async def shut_down(self, farewell: bytes | None, patience: float) -> None:
+        """With no farewell, clients keep dialling, and so find the coordinator if it resumes."""
+        self._failure, self.farewell = None, farewell
+        if farewell is not None:
+            self._wake_all()
+            await self._until(lambda: self._away.issuperset(self.streams), patience)
+        for stream in list(self.streams.values()):
+            stream.close()
+
+    def _miss(self, name: str, number: int) -> None:
+        """Exponential backoff: a client that keeps missing is asked, but rarely waited for."""
+        self._away.add(name)
+        self._backoff_until[name] = number + min(4 ** self._misses[name] - 1, MAX_BACKOFF)
+        self._misses[name] = min(self._misses[name] + 1, 10)
+
+    def _wake_all(self) -> None:
+        for stream in self.streams.values():
+            stream.wake.set()
+
+    def _check(self) -> None:
+        if self._condition():
+            self._satisfied.set()
+
+    async def _until_quorum(
+        self, condition: Callable[[], bool], quorum: int, missing: Collection[str]
+    ) -> None:
+        if (seconds := self._network.quorum_wait) and not condition():
+            names = ", ".join(sorted(missing))
+            self._log_event(
+                "waiting", None, f"up to {seconds:g} s for a quorum of {quorum}: no {names}"
+            )
+            await self._until(condition, seconds)
+
+    async def _until(self, condition: Callable[[], bool], seconds: float) -> float:
+        """Waits no longer than `seconds`, and returns how long it did."""
+        clock = asyncio.get_running_loop().time
+        self._condition, began = condition, clock()
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    while self._failure is None and not condition():
+                        self._satisfied.clear()
+                        await self._satisfied.wait()
+        finally:
+            self._condition = lambda: False
+        if self._failure is not None:
+            raise self._failure
+        return clock() - began

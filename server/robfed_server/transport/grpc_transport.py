@@ -1,0 +1,192 @@
+"""The gRPC transport: a server on an event loop of its own, behind blocking methods.
+
+Status requests, health checks and rejoining clients are served while the algorithm computes.
+"""
+
+import asyncio
+import socket
+import threading
+from collections.abc import Collection, Coroutine, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+import grpc
+import uvloop
+
+from robfed_common.config.run import Plan
+from robfed_common.context import Briefing
+from robfed_common.errors import InputError, RobfedError, RunError
+from robfed_common.messages import Call, Farewell
+from robfed_common.operations.lifecycle import Describe
+from robfed_common.wire import codec, pieces
+from robfed_common.wire.allocator import recycling_memory
+from robfed_common.wire.channel import Identity, address, server_options
+from robfed_server.algorithms import operations_needed
+from robfed_server.registry import EventLog
+from robfed_server.transport.authentication import Authenticator
+from robfed_server.transport.base import Cohort, QuorumLostError
+from robfed_server.transport.connections import ConnectionManager
+from robfed_server.transport.roster import Roster, fingerprint
+from robfed_server.transport.service import Service
+
+T = TypeVar("T")
+
+FAREWELL_SECONDS = 3
+ROSTER_SECONDS = 1
+FRAME_OVERHEAD = 4096  # bytes beside the numbers, with room for fields of later releases
+
+
+class GrpcTransport:
+    """A context manager. With no `identity` it speaks plain text and believes any name."""
+
+    def __init__(
+        self, kit: Path, plan: Plan, identity: Identity | None, bind: str, log_event: EventLog
+    ) -> None:
+        self.port, self._bind = plan.network.port, bind
+        self._network, self._identity, self._roster = plan.network, identity, Roster(kit)
+        self._connections = ConnectionManager(plan.network, log_event)
+        operator = None if identity is None else fingerprint(identity.certificate)
+        task, needs = plan.task.fingerprint(), operations_needed(plan)
+        authenticator = Authenticator(self._roster, task, needs, operator, log_event)
+        self.service = Service(self._connections, authenticator, log_event)
+        self._known = self._roster.current()
+
+    def __enter__(self) -> Self:
+        _check_port(self._bind, self.port)
+        self._tuning = ExitStack()
+        self._tuning.enter_context(recycling_memory(frugal=True))
+        self._loop = uvloop.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="grpc", daemon=True)
+        self._thread.start()
+        try:
+            self._wait(self._start())
+        except BaseException:
+            self._stop_loop()
+            raise
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
+        farewell = None
+        if error is None or (
+            isinstance(error, RobfedError) and not isinstance(error, QuorumLostError)
+        ):
+            farewell = codec.encode_for_client(
+                Farewell("" if error is None else _public_message(error))
+            )
+        try:
+            self._wait(self._stop(farewell))
+        finally:
+            self._stop_loop()
+
+    def members(self) -> Collection[str]:
+        members = self._roster.current()
+        if members is not self._known:
+            self._loop.call_soon_threadsafe(self._drop_revoked)
+        return members.keys()
+
+    def gather(self, names: Sequence[str], quorum: int) -> None:
+        absent = self._wait(self._connections.gather(names, quorum))
+        if len(names) - len(absent) < quorum:
+            raise QuorumLostError(
+                f"Only {len(names) - len(absent)} of {len(names)} clients joined, and {quorum} are "
+                f"needed. Missing: {', '.join(absent)}."
+            )
+
+    def brief(self, briefing: Briefing) -> None:
+        self._connections.briefing = codec.encode_for_client(briefing)
+
+    def exchange(self, call: Call, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
+        frame = codec.encode_for_client(call)
+        limit = reply_bytes + FRAME_OVERHEAD
+        longest = min(max(len(frame), limit), pieces.LONGEST_WHOLE)
+        mebibytes = max(longest, len(self._connections.briefing or b"")) // 2**20 + 1
+        if mebibytes > self._network.max_message_mib:
+            raise InputError(
+                f"This model needs messages of {mebibytes} MiB. "
+                "Raise network.max_message_mib to that or more, in every kit."
+            )
+        if isinstance(call.request, Describe):
+            limit += codec.MAX_CLIENT_STRUCTURE
+        return self._wait(self._connections.run_exchange(call.exchange, frame, limit, cohort))
+
+    def flush_client_state(self, exchange: int) -> None:
+        """Nothing to do: a client process writes its state down before it replies."""
+
+    def give_up_on(self, name: str) -> None:
+        """For a launcher that knows a client's process to be gone. Safe from any thread."""
+        self._loop.call_soon_threadsafe(self._connections.give_up_on, name)
+
+    def fail(self, error: RobfedError) -> None:
+        """Ends the run from outside. Safe from any thread."""
+        self._loop.call_soon_threadsafe(self._connections.fail, error)
+
+    async def _start(self) -> None:
+        self._server = grpc.aio.server(options=server_options(self._network))
+        self._server.add_generic_rpc_handlers(await self.service.handlers())
+        where = address(self._bind, self.port)
+        try:
+            if self._identity is None:
+                self.port = self._server.add_insecure_port(where)
+            else:
+                self.port = self._server.add_secure_port(where, self._identity.for_server())
+        except RuntimeError as error:
+            raise RunError(f"Cannot listen on {where}. Are the kit's PEM files intact?") from error
+        await self._server.start()
+        self._watcher = asyncio.create_task(self._watch_roster())
+
+    async def _stop(self, farewell: bytes | None) -> None:
+        await self._connections.shut_down(farewell, FAREWELL_SECONDS)
+        await self._server.stop(grace=0.5)
+        others = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in others:
+            task.cancel()
+        await asyncio.gather(*others, return_exceptions=True)
+
+    async def _watch_roster(self) -> None:
+        """So that a revocation also ends a wait for that member."""
+        while True:
+            await asyncio.sleep(ROSTER_SECONDS)
+            self._drop_revoked()
+
+    def _drop_revoked(self) -> None:
+        before, members = self._known, self._roster.current()
+        self._known = members
+        for name in before.keys() - members.keys():
+            self._connections.give_up_on(name)
+        for stream in list(self._connections.streams.values()):
+            if members.get(stream.name) != stream.credential:
+                stream.close()
+
+    def _wait(self, work: Coroutine[Any, Any, T]) -> T:
+        future = asyncio.run_coroutine_threadsafe(work, self._loop)
+        try:
+            return future.result()
+        except KeyboardInterrupt:
+            future.cancel()
+            raise
+
+    def _stop_loop(self) -> None:
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+        self._tuning.close()
+
+
+def _check_port(host: str, port: int) -> None:
+    """gRPC's own failure to bind does not say why."""
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        socket.create_server((host, port), family=family).close()
+    except OSError as error:
+        reason = str(error.strerror).partition(" (")[0]
+        raise RunError(
+            f"Cannot listen on {address(host, port)}: {reason}. "
+            "Stop what is using it, or choose another port."
+        ) from error
+
+
+def _public_message(error: BaseException) -> str:
+    """Details of bad input can name other sites' columns and labels, so they stay here."""
+    return "see the coordinator's log" if isinstance(error, InputError) else str(error)

@@ -1,0 +1,38 @@
+import numpy as np
+import pytest
+
+import robfed
+from robfed_common.messages import Answer, Rejected
+from robfed_common.operations.lifecycle import TALLY
+from robfed_server.federation.validation import validate_answer
+from small import BASE, run, sites
+
+
+def federation(folder, count):
+    """The first site has misspelt a column."""
+    random = np.random.default_rng(0)
+    tables = [(random.normal(size=(40, 2)), np.arange(40) % 2) for _ in range(count)]
+    base = BASE | {"data": {"label": "label"}, "clients": {"sites": sites(folder, *tables)}}
+    (folder / "0.csv").write_text((folder / "0.csv").read_text().replace("x1", "xl"))
+    return run(
+        folder / "run", "defense.max_byzantine=1", "rounds=1", "output.baselines=true", base=base
+    )
+
+
+def test_a_site_that_does_not_fit_is_set_aside_without_spending_the_budget(tmp_path):
+    summary = federation(tmp_path, 4).summary
+    assert (summary["clients"][0]["status"], summary["budget_left"]) == ("excluded", 1)
+
+
+def test_when_too_few_are_left_the_run_does_not_begin(tmp_path):
+    with pytest.raises(robfed.InputError, match=r"data of s0 does not fit.*leaves 2 clients"):
+        federation(tmp_path, 3)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_tally_must_hold_whole_counts():
+    def admit(counts):
+        return validate_answer(Answer((np.array(counts),)), {TALLY: 2}, np.dtype(float))
+
+    assert isinstance(admit([3e-315, 0.0]), Rejected)
+    assert not isinstance(admit([3.0, 0.0]), Rejected)

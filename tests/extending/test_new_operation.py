@@ -1,0 +1,92 @@
+"""A new operation and an algorithm that uses it, from this file alone.
+
+Run as a script, the file is the `robfed` command with both added.
+"""
+
+import subprocess
+import sys
+from typing import Literal
+
+import numpy as np
+
+import robfed
+from robfed.cli import main
+from robfed_common.arrays import Vector
+from robfed_common.config.algorithms import AlgorithmSettings
+from robfed_common.operations.base import Operation, Part, operation
+from robfed_server.algorithms import ALGORITHMS
+from robfed_server.algorithms.base import Algorithm, State
+
+STEPS, STEP_SIZE = 3, 0.25
+
+
+def extend():
+    @operation
+    class LocalSteps(Operation):
+        parts = (Part("local-model"),)
+        model: Vector
+        steps: int
+        step_size: float
+
+        def compute(self, local, outer, state):
+            model = self.model
+            for _ in range(self.steps):
+                model = model - self.step_size * local.lower(outer, model).model_gradient
+            return [model], state
+
+    class FedAvgSettings(AlgorithmSettings):
+        kind: Literal["fedavg"] = "fedavg"
+
+    class FedAvg(Algorithm):
+        operations = (LocalSteps,)
+
+        def step(self, state):
+            model = self.federation.aggregate(LocalSteps(state.model, STEPS, STEP_SIZE))
+            return State(model=model, outer=state.outer)
+
+    ALGORITHMS[FedAvgSettings] = FedAvg
+
+
+def test_it_runs_over_grpc_and_a_client_without_it_is_refused_by_name(tmp_path):
+    from faults.harness import LOOPBACK, PATIENCE, free_port, statuses
+
+    random = np.random.default_rng(0)
+    features, labels = random.normal(size=(2, 30, 4)), random.integers(2, size=(2, 30))
+    for site in range(2):
+        np.savez(tmp_path / f"{site}.npz", X=features[site], y=labels[site])
+    (tmp_path / "study.toml").write_text(
+        'rounds = 1\nalgorithm = "fedavg"\ntask.l2 = 0\ndata.test_fraction = 0\n'
+        'clients.sites = [{ name = "a", file = "0.npz" }, { name = "b", file = "1.npz" }]'
+    )
+    started = []
+
+    def start(words, program=(__file__,)):
+        command = [sys.executable, *program, *words.split()]
+        started.append(subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.PIPE, text=True))
+        return started[-1]
+
+    try:
+        provision = f"provision study.toml --host {LOOPBACK} --port {free_port()} --out kits"
+        assert start(provision).wait(PATIENCE) == 0
+        serving = start("serve kits/coordinator --out run")
+        plain = start("join kits/clients/a --data 0.npz", program=("-m", "robfed"))
+        assert "this run needs LocalSteps" in plain.communicate(timeout=PATIENCE)[1]
+        assert plain.returncode == 1
+        sites = start("join kits/clients/a --data 0.npz"), start("join kits/clients/b --data 1.npz")
+        assert [each.wait(PATIENCE) for each in (serving, *sites)] == [0, 0, 0]
+    finally:
+        for process in started:
+            process.kill()
+            process.communicate()
+
+    rows, models = np.dstack([features, np.ones((2, 30))]), np.zeros((2, 5))
+    for _ in range(STEPS):
+        errors = 1 / (1 + np.exp(-np.einsum("srf,sf->sr", rows, models))) - labels
+        models -= STEP_SIZE * np.einsum("srf,sr->sf", rows, errors) / 30
+    np.testing.assert_allclose(robfed.load_model(tmp_path / "run").parameters, models.mean(axis=0))
+    assert set(statuses(tmp_path / "run").values()) == {"ok"}
+
+
+if __name__ == "__main__":
+    extend()
+    main()
