@@ -10,6 +10,7 @@ from robfed_server.run.admin import AdminApi
 from robfed_server.run.coordinator import Coordinator
 from robfed_server.run.folder import RunFolder
 from robfed_server.run.observer import Observer
+from robfed_server.run.resources import Resources
 from robfed_server.transport.base import Transport
 from robfed_server.transport.grpc_transport import GrpcTransport
 
@@ -17,7 +18,7 @@ from robfed_server.transport.grpc_transport import GrpcTransport
 def host(
     kit: CoordinatorKit, transport: Transport, folder: RunFolder, observers: Sequence[Observer]
 ) -> None:
-    coordinator = Coordinator(kit, transport, folder, observers)
+    coordinator = Coordinator(Resources(kit, transport, folder), observers)
     if isinstance(transport, GrpcTransport):
         transport.service.admin = AdminApi(coordinator)
     # More threads would change the order of sums, and with it the last bits of the model.

@@ -33,18 +33,15 @@ class HonestBehavior:
         return self._shard.describe()
 
     def prepare(self, context: RunContext) -> Arrays:
-        self._local = LocalProblem.of(
-            self._shard, context, context.slots(self._name, len(self._shard.train))
-        )
+        slots = context.slots(self._name, len(self._shard.train))
+        self._local = LocalProblem.of(self._shard, context, slots)
         return self._local.initial_state()
 
     def answer(self, call: Call, state: Arrays) -> tuple[Answer | Overflow, Arrays]:
         request = call.request
         if isinstance(request, Finish):
-            outer = state.get("outer", request.outer)
-            write_results(
-                self._folder, self._local, self._shard.train.numbers, outer, request.model
-            )
+            outer, numbers = state.get("outer", request.outer), self._shard.train.numbers
+            write_results(self._folder, self._local, numbers, outer, request.model)
         vectors, moved = self._local.answer(request, state)
         kept = () if moved is state else moved.values()
         if not all(map(is_usable, (*vectors, *kept))):

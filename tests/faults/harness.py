@@ -52,10 +52,8 @@ def tiny(folder, *overrides, features=6):
 def hostile(*attacks):
     """The override for one attacker of each kind. An attack may go on with more of its keys."""
     tables = (attack.partition(",") for attack in attacks)
-    attacker_groups = ", ".join(
-        f'{{attack = "{name}"{comma}{rest}}}' for name, comma, rest in tables
-    )
-    return f"clients.byzantine=[{attacker_groups}]"
+    groups = ", ".join(f'{{attack = "{name}"{comma}{rest}}}' for name, comma, rest in tables)
+    return f"clients.byzantine=[{groups}]"
 
 
 def saved(config, folder):

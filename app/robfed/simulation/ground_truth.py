@@ -54,9 +54,8 @@ class GroundTruthObserver(Observer):
             group = attacks.get(client["name"])
             client["attack"] = group and group.attack
         # The model may be unable to read the rows of a site that did not fit the schema.
-        self._dataset = self._dataset.without(
-            [c["name"] for c in summary["clients"] if not c["rows"]]
-        )
+        unfit = [client["name"] for client in summary["clients"] if not client["rows"]]
+        self._dataset = self._dataset.without(unfit)
         summary["label_column"] = self._dataset.label_column()
         summary["test_rows"] = len(self._dataset.test_rows() or ())
         if summary["status"] != "finished":
@@ -66,9 +65,8 @@ class GroundTruthObserver(Observer):
         scores = self._client_scores(state.model)
         for client in summary["clients"]:
             client["metrics"] = scores.get(client["name"])
-        if summary["tested_by_clients"] and (
-            test := self._context.encode(self._dataset.test_rows())
-        ):
+        test = summary["tested_by_clients"] and self._context.encode(self._dataset.test_rows())
+        if test:
             summary["untrimmed_metrics"] = score_rows(self._context, state.model, test)
         if self._config.output.baselines:
             summary["baselines"] = baselines(self._dataset, self._context, self._config.seed)

@@ -10,10 +10,10 @@ from robfed_common.randomness import generator
 
 @dataclass(frozen=True)
 class Roles:
-    """`honest` is in the order of the shards. Each of `attacker_groups` colludes in one attack."""
+    """`honest` is in the order of the shards. Each of `groups` colludes in one attack."""
 
     honest: list[str]
-    attacker_groups: list[tuple[Byzantine, list[str]]]
+    groups: list[tuple[Byzantine, list[str]]]
 
     @classmethod
     def of(cls, clients: Clients, seed: int) -> Self:
@@ -22,16 +22,12 @@ class Roles:
         numbered = (f"client-{n:0{max(len(str(clients.total)), 2)}}" for n in count(1))
         free = list(islice((n for n in numbered if n not in honest), clients.total - len(honest)))
         shuffled = iter(generator(seed, "cast").permutation(free).tolist())
-        attacker_groups = [
-            (group, sorted(islice(shuffled, group.count))) for group in clients.byzantine
-        ]
-        return cls(
-            honest + sorted(shuffled), [(group, names) for group, names in attacker_groups if names]
-        )
+        groups = [(group, sorted(islice(shuffled, group.count))) for group in clients.byzantine]
+        return cls(honest + sorted(shuffled), [(group, names) for group, names in groups if names])
 
     @property
     def attacks(self) -> dict[str, Byzantine]:
-        return {name: group for group, names in self.attacker_groups for name in names}
+        return {name: group for group, names in self.groups for name in names}
 
     @property
     def names(self) -> list[str]:

@@ -79,7 +79,7 @@ def _in_memory(
 ) -> None:
     kits = client_kits(config, roles, dataset, "memory")
     runtimes: dict[str, ClientRuntime] = {}
-    for names in [[name] for name in roles.honest] + [names for _, names in roles.attacker_groups]:
+    for names in [[name] for name in roles.honest] + [names for _, names in roles.groups]:
         runtime = kits[names[0]].runtime(folder.path / "clients" / names[0], write_ahead=False)
         runtimes |= dict.fromkeys(names, runtime)
     ground_truth = GroundTruthObserver(
@@ -104,20 +104,16 @@ def _over_grpc(
         home, kit = scratch / "coordinator", coordinator_kit(config, dataset, LOOPBACK)
         plan, identity = kit.settings.plan, Identity.load(home)
         with GrpcTransport(home, plan, identity, LOOPBACK, folder.event) as transport:
-            followers = {name for _, names in roles.attacker_groups for name in names[1:]}
+            followers = {name for _, names in roles.groups for name in names[1:]}
             for name, own in client_kits(
                 config, roles, dataset, address(LOOPBACK, transport.port)
             ).items():
                 (replace(own, shards={}) if name in followers else own).save(
                     scratch / "clients" / name
                 )
+            observers = [GroundTruthObserver(config, roles, dataset, peek), *observers]
             with Launcher(scratch / "clients", _processes(config, roles), clients, transport):
-                host(
-                    kit,
-                    transport,
-                    folder,
-                    [GroundTruthObserver(config, roles, dataset, peek), *observers],
-                )
+                host(kit, transport, folder, observers)
     finally:
         shutil.rmtree(scratch)
 
@@ -125,4 +121,4 @@ def _over_grpc(
 def _processes(config: Config, roles: Roles) -> list[list[str]]:
     size = config.clients.per_process
     honest = [roles.honest[start : start + size] for start in range(0, len(roles.honest), size)]
-    return honest + [names for _, names in roles.attacker_groups]
+    return honest + [names for _, names in roles.groups]

@@ -36,9 +36,8 @@ def geometric_median(points: Points) -> Vector:
     coefficients[nearest_half] = 1 / len(nearest_half)
     tolerance = max(TOLERANCE, 0.1 * float(np.finfo(points.replies.dtype).eps))
     for _ in range(MAX_ITERATIONS):
-        moved = points.weights / np.maximum(
-            np.sqrt(points.squared_distances_to(coefficients)), floor
-        )
+        gaps = np.sqrt(points.squared_distances_to(coefficients))
+        moved = points.weights / np.maximum(gaps, floor)
         moved /= moved.sum()
         change, coefficients = moved - coefficients, moved
         if change.dot(points.centred_gram).dot(change) <= (tolerance * extent) ** 2:

@@ -88,9 +88,8 @@ class Config(Plan):
             )
         if data.reference is not None and self.task.has_row_slots:
             raise ValueError('data.reference cannot be used with task.outer = "shared"')
-        if problem := self.infeasibility(
-            self.clients.total, has_reference=data.reference is not None
-        ):
+        has_reference = data.reference is not None
+        if problem := self.infeasibility(self.clients.total, has_reference=has_reference):
             raise ValueError(problem)
         return self
 

@@ -42,9 +42,8 @@ class Implicit(Algorithm[ImplicitSettings, ImplicitState]):
             product = self.federation.aggregate(HessianProduct(model, outer, solution))
             solution = solution - settings.solver_step_size * (product - target)
 
-        aggregates = self.federation.ask(
-            ImplicitGradient(model, outer, solution, settings.outer_step_size)
-        )
+        request = ImplicitGradient(model, outer, solution, settings.outer_step_size)
+        aggregates = self.federation.ask(request)
         if len(outer):
             outer = outer - settings.outer_step_size * aggregates.of()
         return ImplicitState(model=model, outer=outer, solution=solution)

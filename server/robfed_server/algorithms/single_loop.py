@@ -73,10 +73,8 @@ class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
         curvature = Curvature(self.federation, state.outer, self._penalty)
         if not state.rounds:
             state = replace(state, preconditioner=curvature.preconditioner(state.model))
-        nesterov, proxy = (
-            curvature.with_step_size(state.nesterov, state.preconditioner),
-            state.proxy,
-        )
+        nesterov = curvature.with_step_size(state.nesterov, state.preconditioner)
+        proxy = state.proxy
         if not self._is_refitting(state.rounds):
             proxy = replace(curvature, penalty=0).with_step_size(proxy, state.preconditioner)
         return replace(state, nesterov=nesterov, proxy=proxy)

@@ -2,7 +2,6 @@
 
 from functools import partial
 
-from robfed_common.config.run import Plan
 from robfed_common.context import Dimensions
 from robfed_common.data.profile import Profile
 from robfed_common.operations.base import Operation
@@ -11,16 +10,15 @@ from robfed_server.federation.exchange import Exchanges
 from robfed_server.federation.replies import Replies
 from robfed_server.federation.selection import Selection
 from robfed_server.federation.validation import Validation, validate_answer, validate_profile
+from robfed_server.kit import CoordinatorKit
 from robfed_server.registry import ClientRegistry
 from robfed_server.transport.base import Transport
 
 
 class Collector:
-    def __init__(
-        self, transport: Transport, registry: ClientRegistry, plan: Plan, *, has_reference: bool
-    ) -> None:
-        self.selection = Selection(transport, registry, plan, has_reference=has_reference)
-        self.exchanges = Exchanges(transport, bfloat16=plan.network.bfloat16)
+    def __init__(self, transport: Transport, registry: ClientRegistry, kit: CoordinatorKit) -> None:
+        self.selection = Selection(transport, registry, kit)
+        self.exchanges = Exchanges(transport, bfloat16=kit.settings.plan.network.bfloat16)
         self.validation = Validation(registry, self.selection.quorum)
 
     def profiles(self) -> dict[str, Profile]:

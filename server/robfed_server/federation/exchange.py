@@ -29,9 +29,6 @@ class Exchanges:
         arrived = self.send(to_bfloat16(request), cohort, reply_bytes)
         return {name: from_bfloat16(reply, sizes.dtype) for name, reply in arrived.items()}
 
-    def set_durable(self, exchange: int) -> None:
-        self.durable = exchange
-
     def save(self) -> int:
         return self.count
 

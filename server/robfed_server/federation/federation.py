@@ -1,6 +1,7 @@
 """All that an algorithm knows of clients: it sends a request, and gets aggregates."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from robfed_common.arrays import Vector
 from robfed_common.context import Dimensions
@@ -8,23 +9,21 @@ from robfed_common.operations.base import Operation
 from robfed_server.federation.collector import Collector
 from robfed_server.federation.combination import Aggregates, Combination
 from robfed_server.federation.replies import Replies
+from robfed_server.registry import ClientRegistry
 
 Stage = Callable[[Replies], Replies]
 
 
+@dataclass(frozen=True)
 class Federation:
-    """`stages` stand between validation and combination, in order."""
+    _collector: Collector
+    _stages: Sequence[Stage]  # between validation and combination, in order
+    _combination: Combination
+    _dimensions: Dimensions
+    _registry: ClientRegistry
 
-    def __init__(
-        self,
-        collector: Collector,
-        stages: Sequence[Stage],
-        combination: Combination,
-        dimensions: Dimensions,
-        rows_per_validation_row: Callable[[], float],
-    ) -> None:
-        self._collector, self._stages, self._combination = collector, stages, combination
-        self._dimensions, self.rows_per_validation_row = dimensions, rows_per_validation_row
+    def rows_per_validation_row(self) -> float:
+        return self._registry.rows_per_validation_row()
 
     @property
     def is_exact(self) -> bool:

@@ -2,17 +2,16 @@
 
 from functools import cache, partial
 
-from robfed_common.config.run import Plan
+from robfed_server.kit import CoordinatorKit
 from robfed_server.registry import ClientRegistry
 from robfed_server.transport.base import Cohort, Transport
 
 
 class Selection:
-    def __init__(
-        self, transport: Transport, registry: ClientRegistry, plan: Plan, *, has_reference: bool
-    ) -> None:
+    def __init__(self, transport: Transport, registry: ClientRegistry, kit: CoordinatorKit) -> None:
+        plan = kit.settings.plan
         self._transport, self._registry, self._quorum = transport, registry, plan.network.quorum
-        self._needed = cache(partial(plan.defense.clients_needed, has_reference=has_reference))
+        self._needed = cache(partial(plan.defense.clients_needed, has_reference=kit.uses_reference))
 
     def select(self) -> Cohort:
         names = self._registry.active(self._transport.members())

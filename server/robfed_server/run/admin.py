@@ -11,8 +11,8 @@ class AdminApi:
         self._coordinator = coordinator
 
     def status(self) -> pb.Status:
-        run, training = self._coordinator, self._coordinator.training
-        scores = run.recorder.metrics.items()
+        run, training = self._coordinator.resources, self._coordinator.training
+        scores = training.recorder.metrics.items() if training else ()
         return pb.Status(
             phase="running" if training else "waiting",
             round=training.round if training else 0,
@@ -28,7 +28,7 @@ class AdminApi:
 
     def readmit(self, name: str) -> bool:
         """Takes effect from the next round."""
-        record = self._coordinator.registry.records.get(name)
+        record = self._coordinator.resources.registry.records.get(name)
         if record is None or record.exclusion is None:
             return False
         self._coordinator.readmissions.append(name)

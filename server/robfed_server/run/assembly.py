@@ -10,13 +10,10 @@ from robfed_server.defense.anomalies import AnomalyMonitor
 from robfed_server.defense.audit import Audit
 from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.reference import ReferenceCombiner, ReferenceRows
-from robfed_server.federation.collector import Collector
 from robfed_server.federation.combination import Combination
 from robfed_server.federation.federation import Federation, Stage
 from robfed_server.federation.inspection import Inspection
-from robfed_server.kit import CoordinatorKit
-from robfed_server.registry import ClientRegistry
-from robfed_server.run.folder import RunFolder
+from robfed_server.run.resources import Resources
 from robfed_server.stateful import Stateful
 
 
@@ -30,14 +27,8 @@ class Assembly:
     defense: str
 
 
-def assemble(
-    kit: CoordinatorKit,
-    context: RunContext,
-    registry: ClientRegistry,
-    collector: Collector,
-    folder: RunFolder,
-) -> Assembly:
-    plan, convexity = kit.settings.plan, context.problem.convexity
+def assemble(run: Resources, context: RunContext) -> Assembly:
+    kit, plan, registry, collector = run.kit, run.plan, run.registry, run.collector
     stages: list[Stage] = []
     combiner = RuleCombiner(plan, registry)
     if kit.uses_reference and kit.reference is not None:
@@ -51,15 +42,14 @@ def assemble(
         "aggregator": combiner,
     }
     # Gradients that were rounded to bfloat16 would prove nothing.
+    convexity = context.problem.convexity
     if plan.defense.rule is None and convexity is not None and not plan.network.bfloat16:
         stateful["audit"] = audit = Audit(convexity)
-        stages.append(Inspection(audit, registry, folder.keep_evidence))
+        stages.append(Inspection(audit, registry, run.folder.keep_evidence))
         defense = f"audit + {defense}"
 
     combination = Combination(combiner, AnomalyMonitor(registry))
-    federation = Federation(
-        collector, stages, combination, context.dimensions, registry.rows_per_validation_row
-    )
+    federation = Federation(collector, stages, combination, context.dimensions, registry)
     settings = choose(plan.algorithm, context, uses_reference=kit.uses_reference)
     algorithm = ALGORITHMS[type(settings)](settings, context, federation)
     return Assembly(algorithm, combination, stateful, defense)

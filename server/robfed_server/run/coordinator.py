@@ -7,54 +7,36 @@ from collections.abc import Sequence
 
 from robfed_common.context import Briefing, RunContext, Slot
 from robfed_common.errors import DivergedError, RobfedError
-from robfed_server.federation.collector import Collector
-from robfed_server.kit import CoordinatorKit
-from robfed_server.registry import ClientRegistry
-from robfed_server.run.assembly import assemble
 from robfed_server.run.checkpoint import Checkpoint
-from robfed_server.run.folder import RunFolder
 from robfed_server.run.observer import Observer
-from robfed_server.run.recorder import Recorder
-from robfed_server.run.scoring import Scorer
+from robfed_server.run.resources import Resources
 from robfed_server.run.summary import describe_run, write_results
 from robfed_server.run.training import Training
 from robfed_server.setup.negotiation import negotiate
-from robfed_server.transport.base import QuorumLostError, Transport
+from robfed_server.transport.base import QuorumLostError
 
 
 class Coordinator:
     """`training` is None until the clients have joined and the briefing is agreed."""
 
-    def __init__(
-        self,
-        kit: CoordinatorKit,
-        transport: Transport,
-        folder: RunFolder,
-        observers: Sequence[Observer] = (),
-    ) -> None:
-        self._kit, self._transport, self._folder = kit, transport, folder
-        self._observers, self.plan = observers, kit.settings.plan
-        members = sorted(transport.members())
-        self.registry = ClientRegistry(members, self.plan.max_byzantine(len(members)), folder.event)
-        self.collector = Collector(
-            transport, self.registry, self.plan, has_reference=kit.uses_reference
-        )
-        self.recorder = Recorder(folder, observers, self.collector.exchanges.set_durable)
+    def __init__(self, run: Resources, observers: Sequence[Observer] = ()) -> None:
+        self.resources, self._observers = run, observers
         self.readmissions: deque[str] = deque()
         self.training: Training | None = None
 
     def run(self) -> None:
         """Once there is a briefing, every way out leaves a checkpoint, a model and a summary."""
-        checkpoint = self._folder.load() or {}
-        self.registry.restore(checkpoint.get("ledger", {}))
-        cohort = self.collector.selection.select()
-        self._transport.gather(cohort.names, cohort.quorum)
+        run = self.resources
+        checkpoint = run.folder.load() or {}
+        run.registry.restore(checkpoint.get("ledger", {}))
+        cohort = run.collector.selection.select()
+        run.transport.gather(cohort.names, cohort.quorum)
         self.training = training = self._begin(checkpoint)
         status, failure = "failed", "an unexpected error"
         try:
             while not training.is_done:
                 while self.readmissions:
-                    self.registry.readmit(self.readmissions.popleft())
+                    run.registry.readmit(self.readmissions.popleft())
                 training.play_round()
             training.finish()
             status, failure = "finished", ""
@@ -66,40 +48,30 @@ class Coordinator:
             raise type(error)(failure) from error
         finally:
             seconds = training.close()
-            write_results(training, self._kit, self.registry, status, failure, seconds)
-            self._folder.event(status, None, failure or f"after {training.round} rounds")
+            write_results(training, status, failure, seconds)
+            run.folder.event(status, None, failure or f"after {training.round} rounds")
 
     def _begin(self, checkpoint: Checkpoint) -> Training:
-        kit, folder, collector = self._kit, self._folder, self.collector
-        started = time.monotonic() - checkpoint.get("seconds", 0.0)
+        run, started = self.resources, time.monotonic() - checkpoint.get("seconds", 0.0)
         briefing, warnings = self._briefing(checkpoint)
-        context = RunContext.of(briefing, self.plan.task, self.plan.seed)
-        self._transport.brief(briefing)
-        training = Training(
-            plan=self.plan,
-            folder=folder,
-            transport=self._transport,
-            collector=collector,
-            assembly=assemble(kit, context, self.registry, collector, folder),
-            scorer=Scorer(kit, context, collector, self.registry),
-            recorder=self.recorder,
-            observers=self._observers,
-            started=started,
-            constants={"briefing": dataclasses.asdict(briefing), "warnings": warnings},
-        )
+        context = RunContext.of(briefing, run.plan.task, run.plan.seed)
+        run.transport.brief(briefing)
+        constants = {"briefing": dataclasses.asdict(briefing), "warnings": warnings}
+        training = Training(run, context, self._observers, constants, started)
         training.begin(checkpoint)
-        folder.event("resumed" if checkpoint else "started", None, f"at round {training.round}")
+        run.folder.event("resumed" if checkpoint else "started", None, f"at round {training.round}")
         for observer in self._observers:
-            observer.began(context, describe_run(training, self.registry))
+            observer.began(context, describe_run(training))
         return training
 
     def _briefing(self, checkpoint: Checkpoint) -> tuple[Briefing, Sequence[str]]:
         if saved := checkpoint.get("briefing"):
             slots = tuple(Slot(**slot) for slot in saved["slots"])
             return Briefing(**saved | {"slots": slots}), checkpoint["warnings"]
-        briefing, warnings = negotiate(self.collector, self.registry, self._kit, self._folder.run)
+        run = self.resources
+        briefing, warnings = negotiate(run.collector, run.registry, run.kit, run.folder.run)
         for warning in warnings:
-            self._folder.event("warning", None, warning)
+            run.folder.event("warning", None, warning)
         return briefing, warnings
 
 

@@ -10,33 +10,24 @@ from robfed_common.context import RunContext
 from robfed_common.data.rows import Rows
 from robfed_common.operations.lifecycle import TALLY, Evaluate
 from robfed_common.outcomes.base import Metrics
-from robfed_server.federation.collector import Collector
-from robfed_server.kit import CoordinatorKit
-from robfed_server.registry import ClientRegistry
+from robfed_server.run.resources import Resources
 
 # The slow part of a measurement, left to the background writer.
 Pending = Callable[[], Metrics]
 
 
 class Scorer:
-    def __init__(
-        self,
-        kit: CoordinatorKit,
-        context: RunContext,
-        collector: Collector,
-        registry: ClientRegistry,
-    ) -> None:
-        self._context, self._collector, self._registry = context, collector, registry
-        self._test, self._asks_clients = context.encode(kit.test), kit.settings.ask_clients
+    def __init__(self, run: Resources, context: RunContext) -> None:
+        self._run, self._context, self._test = run, context, context.encode(run.kit.test)
 
     def __call__(self, model: Vector) -> Pending | None:
-        context = self._context
+        run, context = self._run, self._context
         if self._test is not None:
             return partial(score_rows, context, model, self._test)
-        if not self._asks_clients:
+        if not run.kit.settings.ask_clients:
             return None
-        max_byzantine = self._registry.remaining_byzantine
-        tallies = self._collector.collect(Evaluate(model), context.dimensions).vectors(TALLY)
+        max_byzantine = run.registry.remaining_byzantine
+        tallies = run.collector.collect(Evaluate(model), context.dimensions).vectors(TALLY)
         return partial(context.schema.outcome.score_tallies, tallies, max_byzantine)
 
 

@@ -1,12 +1,11 @@
 """What a run says of itself: one line as it begins, and its model and summary as it ends."""
 
 from robfed_common.model import ModelSpec, write_model
-from robfed_server.kit import CoordinatorKit
-from robfed_server.registry import ClientRegistry
 from robfed_server.run.training import Training
 
 
-def describe_run(training: Training, registry: ClientRegistry) -> str:
+def describe_run(training: Training) -> str:
+    registry = training.run.registry
     return (
         f"{training.plan.task.kind} by {training.assembly.algorithm.settings.kind}, "
         f"{len(registry.records)} clients, withstanding {registry.remaining_byzantine} hostile "
@@ -14,27 +13,20 @@ def describe_run(training: Training, registry: ClientRegistry) -> str:
     )
 
 
-def write_results(
-    training: Training,
-    kit: CoordinatorKit,
-    registry: ClientRegistry,
-    status: str,
-    failure: str,
-    seconds: float,
-) -> None:
-    plan, state, algorithm = training.plan, training.state, training.assembly.algorithm
-    schema = algorithm.context.schema
+def write_results(training: Training, status: str, failure: str, seconds: float) -> None:
+    run, plan, state = training.run, training.plan, training.state
+    kit, registry, schema = run.kit, run.registry, training.context.schema
     spec = ModelSpec(seed=plan.seed, task=plan.task, tables=plan.data, agreed=schema)
-    write_model(training.folder.path / "model.npz", spec, state.model, state.outer)
+    write_model(run.folder.path / "model.npz", spec, state.model, state.outer)
     summary = {
         "status": status,
         "error": failure or None,
         "rounds": training.round,
         "converged": state.converged,
-        "exchanges": training.collector.exchanges.count,
-        "short_exchanges": training.collector.validation.short,
+        "exchanges": run.collector.exchanges.count,
+        "short_exchanges": run.collector.validation.short,
         "seconds": seconds,
-        "algorithm": algorithm.settings.kind,
+        "algorithm": training.assembly.algorithm.settings.kind,
         "defense": training.assembly.defense,
         "budget_left": registry.remaining_byzantine,
         "metrics": dict(training.recorder.metrics),
@@ -45,4 +37,4 @@ def write_results(
     }
     for observer in training.observers:
         observer.conclude(summary, state)
-    training.folder.write_summary(summary)
+    run.folder.write_summary(summary)

@@ -71,7 +71,7 @@ def agree(
 
 @dataclass
 class _Alignment:
-    """`sites` are those not excluded. `arbiter`, if any, decides all that a vote otherwise would."""
+    """`sites` are those not excluded. `arbiter`, if any, decides what a vote otherwise would."""
 
     sites: dict[str, Profile]
     settings: TableSettings

@@ -70,12 +70,10 @@ def reproduce(
 ) -> tuple[Page, Mapping[str, CompletedRun]]:
     fetch_all("magic")
     preset = QUICK if quick else FULL
-    completed_runs = run_all(runs(preset), out, jobs=jobs)
-    if error := next(
-        (completed.error for completed in completed_runs.values() if completed.error), None
-    ):
+    completed = run_all(runs(preset), out, jobs=jobs)
+    if error := next((run.error for run in completed.values() if run.error), None):
         raise RunError(f"A run failed: {error}")
-    return present(completed_runs, preset), completed_runs
+    return present(completed, preset), completed
 
 
 def runs(preset: Preset) -> dict[str, Config]:
@@ -102,8 +100,8 @@ def runs(preset: Preset) -> dict[str, Config]:
     return plan
 
 
-def present(completed_runs: Mapping[str, CompletedRun], preset: Preset) -> Page:
-    study = _Study(completed_runs, range(preset.seeds))
+def present(completed: Mapping[str, CompletedRun], preset: Preset) -> Page:
+    study = _Study(completed, range(preset.seeds))
     configurations = {}
     for weighting in WEIGHTINGS:
         untuned = study.of(f"fedsgd {UNTUNED_STEP_SIZE} {weighting}")
@@ -151,11 +149,11 @@ def client_scores(result: Result, dataset: Dataset, seed: int) -> list[Scores]:
 class _Study:
     """Each list of results has one for each seed."""
 
-    completed_runs: Mapping[str, CompletedRun]
+    completed: Mapping[str, CompletedRun]
     seeds: range
 
     def of(self, name: str) -> list[Result]:
-        return [self.completed_runs[f"{name} {seed}"].result for seed in self.seeds]
+        return [self.completed[f"{name} {seed}"].result for seed in self.seeds]
 
     def tuned(self, kind: str) -> list[Result]:
         by_seed = zip(*(self.of(f"fedsgd {step} {kind}") for step in STEP_SIZES), strict=True)

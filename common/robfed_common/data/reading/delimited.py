@@ -3,16 +3,15 @@
 import csv
 import logging
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 from robfed_common.config.tables import TableSettings
-from robfed_common.data.reading.database import connect, literal
-from robfed_common.data.reading.table import Row, check_size
+from robfed_common.data.reading.table import Row
 from robfed_common.errors import InputError
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ def delimited_rows(
         with path.open(encoding=encoding) as file:
             head = list(islice(file, _SAMPLE_LINES))
             head[:1] = [line.removeprefix("\ufeff") for line in head[:1]]
-            delimiter = settings.delimiter or _delimiter(path, head[settings.skip_rows :])
+            delimiter = settings.delimiter or _delimiter(head[settings.skip_rows :])
             lines: Iterable[str] = chain(head, file)
             # A strict reader refuses padding after a closing quote.
             padding = re.compile(rf'(?<=") +(?={re.escape(delimiter)}|$)')
@@ -95,30 +94,15 @@ def _telling_bytes(path: Path) -> bytes:
     return b""
 
 
-def _delimiter(path: Path, lines: list[str]) -> str:
-    import duckdb
+def _delimiter(lines: list[str]) -> str:
+    """The one that splits the most lines into the same number of cells."""
+    bare = [re.sub(r'"[^"]*"', "", line) for line in lines]
 
-    # Only the delimiter is taken from the sniffer: it would skip any rows that puzzle it.
-    query = """
-        SELECT Delimiter FROM sniff_csv(
-            ?, comment = '', header = false, all_varchar = true, null_padding = true,
-            ignore_errors = true
-        )
-    """
-    filled = list(filter(str.strip, lines))
-    # The sniffer is slowest on just the tables that are too wide to be taken.
-    check_size(str(path), 0, max(map("".join(filled[:1]).count, ",;\t|")))
-    enough = max(4, _SAMPLE_BYTES // max(map(len, filled), default=1))
-    with TemporaryDirectory() as folder, connect() as database:
-        sample = Path(folder, "sample.csv")
-        sample.write_text("".join(filled[:enough]), encoding="utf-8")
-        try:
-            [(delimiter,)] = database.execute(query, [literal(sample)]).fetchall()
-        except duckdb.Error as error:
-            raise InputError(
-                f"{path}: cannot tell what separates its cells. Set data.delimiter."
-            ) from error
-    return str(delimiter)
+    def agreement(delimiter: str) -> tuple[int, int]:
+        counts = Counter(line.count(delimiter) for line in bare if delimiter in line)
+        return max(((agreeing, count) for count, agreeing in counts.items()), default=(0, 0))
+
+    return max(",;\t|", key=agreement)
 
 
 def _split(path: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
