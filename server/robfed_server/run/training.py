@@ -23,6 +23,8 @@ from robfed_server.run.scoring import Scorer
 class Training:
     """`constants` go into every checkpoint. `started` is on the monotonic clock."""
 
+    _latest: tuple[State, Checkpoint]
+
     def __init__(
         self,
         run: Resources,
