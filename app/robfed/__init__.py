@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from robfed.gradients import check_gradients
     from robfed.results import Result, load_model
     from robfed.simulation.running import run
+    from robfed_client.attacks.custom import AttackInput
+    from robfed_common.aggregation.custom import RuleInput
     from robfed_common.config.run import Config
     from robfed_common.data.rows import Rows
     from robfed_common.errors import InputError, RobfedError, RunError
@@ -19,6 +21,7 @@ if TYPE_CHECKING:
     from robfed_common.problems.base import Problem, Setup, Value
 
 __all__ = [
+    "AttackInput",
     "Config",
     "InputError",
     "Model",
@@ -26,6 +29,7 @@ __all__ = [
     "Result",
     "RobfedError",
     "Rows",
+    "RuleInput",
     "RunError",
     "Setup",
     "Value",
@@ -40,6 +44,8 @@ _HOMES = {
     "robfed.gradients": ["check_gradients"],
     "robfed.results": ["Result", "load_model"],
     "robfed.simulation.running": ["run"],
+    "robfed_client.attacks.custom": ["AttackInput"],
+    "robfed_common.aggregation.custom": ["RuleInput"],
     "robfed_common.config.run": ["Config"],
     "robfed_common.data.rows": ["Rows"],
     "robfed_common.errors": ["InputError", "RobfedError", "RunError"],

@@ -1,5 +1,6 @@
 """How a client behaves: the interface that honest clients and attackers share."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -8,7 +9,7 @@ from robfed_common.arrays import Arrays, is_usable
 from robfed_common.context import RunContext
 from robfed_common.data.profile import Profile
 from robfed_common.data.shard import Shard
-from robfed_common.messages import Answer, Call, Overflow
+from robfed_common.messages import Answer, Call, Overflow, Reply
 from robfed_common.operations.lifecycle import Finish
 from robfed_common.operations.local import LocalProblem
 
@@ -19,7 +20,8 @@ class Behavior(Protocol):
     def prepare(self, context: RunContext) -> Arrays:
         """Readies the rows, and returns the first private state."""
 
-    def answer(self, call: Call, state: Arrays) -> tuple[Answer | Overflow, Arrays]: ...
+    def answer(self, call: Call, state: Arrays) -> tuple[Sequence[Reply], Arrays]:
+        """One reply or, from attackers that collude, one for each. Then the next state."""
 
     def delay(self, call: Call) -> float:
         """Seconds to hold the reply back. May be infinite."""
@@ -37,7 +39,7 @@ class HonestBehavior:
         self._local = LocalProblem.of(self._shard, context, slots)
         return self._local.initial_state()
 
-    def answer(self, call: Call, state: Arrays) -> tuple[Answer | Overflow, Arrays]:
+    def answer(self, call: Call, state: Arrays) -> tuple[Sequence[Reply], Arrays]:
         request = call.request
         if isinstance(request, Finish):
             outer, numbers = state.get("outer", request.outer), self._shard.train.numbers
@@ -45,8 +47,8 @@ class HonestBehavior:
         vectors, moved = self._local.answer(request, state)
         kept = () if moved is state else moved.values()
         if not all(map(is_usable, (*vectors, *kept))):
-            return Overflow(), state
-        return Answer(tuple(vectors)), moved
+            return [Overflow()], state
+        return [Answer(tuple(vectors))], moved
 
     def delay(self, call: Call) -> float:
         return 0.0

@@ -121,7 +121,7 @@ class Connection:
         delay = self._runtime.delay(call) + random.uniform(0, self._settings.jitter)
         if delay == float("inf"):
             return
-        frame = codec.encode_for_coordinator(self._runtime.reply(call))
+        frame = codec.encode_for_coordinator(self._runtime.reply(call, self._settings.place))
         self._saw_finish = isinstance(call.request, Finish)
         if delay:
             await asyncio.sleep(delay)

@@ -10,7 +10,7 @@ from pydantic import Field
 from robfed_client.behavior import Behavior, HonestBehavior
 from robfed_client.runtime import ClientRuntime
 from robfed_common.config import files
-from robfed_common.config.base import ClientName, Natural, NonNegative, Settings, Share
+from robfed_common.config.base import ClientName, Natural, NonNegative, Settings, Share, added
 from robfed_common.config.clients import AttackTarget, Byzantine
 from robfed_common.config.execution import NetworkSettings
 from robfed_common.config.tables import TableSettings
@@ -38,6 +38,7 @@ class ClientSettings(Settings):
     task: AnyTask
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     attack: Byzantine | None = None
+    place: Natural = added(0)  # among the attackers that collude
     target: AttackTarget
 
 

@@ -3,6 +3,7 @@
 import logging
 import re
 import sys
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -42,7 +43,7 @@ class ClientRuntime:
         self.task, self._behavior, self._owner = task, behavior, owner
         self._seed, self._folder, self._write_ahead = seed, folder, write_ahead
         self._context: RunContext | None = None
-        self._last: tuple[Call, Reply] | None = None
+        self._last: tuple[Call, Sequence[Reply]] | None = None
         self._runs = 0
 
     def brief(self, briefing: Briefing) -> None:
@@ -60,11 +61,11 @@ class ClientRuntime:
         self._states = StateStore(folder, initial, write_ahead=self._write_ahead)
         self._context, self._last, self._is_new = context, None, True
 
-    def reply(self, call: Call) -> Reply:
+    def reply(self, call: Call, place: int = 0) -> Reply:
         """Colluding identities share one runtime, which works once for the same `call`."""
         if self._last is None or self._last[0] is not call:
             self._last = call, self._compute(call)
-        return self._last[1]
+        return self._last[1][place % len(self._last[1])]
 
     @property
     def request_bytes(self) -> int:
@@ -88,14 +89,14 @@ class ClientRuntime:
         request = self._last and self._last[0].request
         return (self._context, request) if self._context and isinstance(request, Finish) else None
 
-    def _compute(self, call: Call) -> Reply:
+    def _compute(self, call: Call) -> Sequence[Reply]:
         if isinstance(call.request, Describe):
-            return self._behavior.describe()
+            return [self._behavior.describe()]
         if self._context is None:
             raise ProtocolError("a request ahead of the briefing")
         if is_bfloat16(call.request):
             request = from_bfloat16(call.request, self._context.dimensions.dtype)
-            return to_bfloat16(self._compute(replace(call, request=request)))
+            return list(map(to_bfloat16, self._compute(replace(call, request=request))))
         call.request.check(self._context.dimensions)
         # The first checkpoint follows exchange 1, before any state has moved.
         if self._is_new and call.durable > 1 and self._states.lacks_state_at(call.exchange):
@@ -103,7 +104,7 @@ class ClientRuntime:
         self._is_new = False
         self._states.forget_before(call.durable)
         state = self._states.before(call.exchange)
-        reply, moved = self._behavior.answer(call, state)
+        replies, moved = self._behavior.answer(call, state)
         if moved is not state:
             self._states.record(call.exchange, moved)
-        return reply
+        return replies

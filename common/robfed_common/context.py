@@ -13,6 +13,7 @@ from robfed_common.data.rows import Rows
 from robfed_common.data.schema import Schema
 from robfed_common.errors import InputError, ProtocolError
 from robfed_common.problems.base import Problem
+from robfed_common.problems.linear import LinearStructure
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,10 @@ class RunContext:
         outer = 0 if problem.private_outer else len(problem.initial_outer(briefing.total_rows))
         dimensions = Dimensions(model.size, outer, schema.outcome.tally_size, np.dtype(task.dtype))
         return cls(briefing, task, schema, problem, dimensions)
+
+    @property
+    def linear(self) -> LinearStructure | None:
+        return self.task.linear_structure(self.problem)
 
     def encode(self, records: Records | None) -> Rows | None:
         return None if records is None else self.schema.encode(records, self.dimensions.dtype)

@@ -21,6 +21,7 @@ class Call:
     exchange: int
     durable: int
     request: Operation
+    round: int = 0
 
 
 @dataclass(frozen=True)

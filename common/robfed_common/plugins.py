@@ -16,6 +16,7 @@ from robfed_common.config.base import resolve
 from robfed_common.errors import InputError
 
 _loaded: dict[str, Callable[..., Any]] = {}
+_stale: set[str] = set()
 
 
 def _locate(name: str, info: ValidationInfo) -> str:
@@ -30,7 +31,8 @@ FunctionName = Annotated[str, Field(pattern=r"^.+:\w+$"), AfterValidator(_locate
 
 
 def load_function(name: str) -> Callable[..., Any]:
-    if name not in _loaded:
+    if name not in _loaded or name in _stale:
+        _stale.discard(name)
         module, _, function = name.rpartition(":")
         try:
             home = _run_file(Path(module)) if module.endswith(".py") else _import(module)
@@ -41,6 +43,12 @@ def load_function(name: str) -> Callable[..., Any]:
             raise InputError(f"Cannot load {name}: {module} has no function or class {function}.")
         _loaded[name] = found
     return _loaded[name]
+
+
+def reload_files() -> None:
+    """Makes the next use of each file run it again, so that its globals start afresh."""
+    _run_file.cache_clear()
+    _stale.update(_loaded)
 
 
 def is_loaded(name: str) -> bool:

@@ -19,7 +19,7 @@ from robfed.deployment.addresses import checked_address
 from robfed_client.connection import Connection, FrameCache
 from robfed_client.kit import ClientKit, ClientSettings, read_settings
 from robfed_client.results import LABELS_FILE, OUTER_FILE
-from robfed_common.aggregation.rules import CustomRule
+from robfed_common.aggregation.custom import CustomRule
 from robfed_common.config import files
 from robfed_common.config.clients import Byzantine
 from robfed_common.config.tasks import CustomSettings, Task
@@ -61,6 +61,8 @@ def open_kit(
             "The optimized attack would run the code of the coordinator's custom rule, and a "
             "client runs only what you name. Try that attack with `robfed run`."
         )
+    if settings.attack is not None:  # nor may an attack that the operator names set it off
+        settings = settings.model_copy(update={"target": settings.target.without_code()})
     if data is None:
         return ClientKit.load(home, settings)
     return ClientKit.with_files(settings, data, validation)

@@ -28,10 +28,11 @@ def client_kits(
     config: Config, roles: Roles, dataset: Dataset, coordinator: str
 ) -> dict[str, ClientKit]:
     """An honest client gets its own shard, if the data set has it. An attacker gets them all."""
-    attacks = roles.attacks
+    attacks, places = roles.attacks, roles.places
 
     def kit(name: str) -> ClientKit:
         settings = client_settings(config, name, coordinator, attacks.get(name))
+        settings = settings.model_copy(update={"place": places.get(name, 0)})
         known = {
             key: shard for key, shard in dataset.shards.items() if name in attacks or key == name
         }

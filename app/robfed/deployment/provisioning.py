@@ -12,7 +12,7 @@ from robfed.deployment.containers import write_manifests
 from robfed.deployment.record import ProvisionRecord
 from robfed.simulation.dataset import Dataset, build_dataset, with_coordinator_files
 from robfed.simulation.roles import Roles
-from robfed_common.aggregation.rules import CustomRule
+from robfed_common.aggregation.custom import CustomRule
 from robfed_common.config.run import Config
 from robfed_common.errors import InputError
 from robfed_common.wire.channel import address

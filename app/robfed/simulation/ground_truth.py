@@ -10,6 +10,9 @@ from robfed.simulation.baselines import baselines
 from robfed.simulation.dataset import Dataset
 from robfed.simulation.exact import Measures
 from robfed.simulation.roles import Roles
+from robfed_client.attacks.back_door import Trigger
+from robfed_client.attacks.catalogue import checked_options
+from robfed_client.attacks.knowledge import Knowledge
 from robfed_common.arrays import Arrays, Indices, Vector, sigmoid
 from robfed_common.config.run import Config
 from robfed_common.context import RunContext
@@ -62,6 +65,7 @@ class GroundTruthObserver(Observer):
             return
         if self._dataset.planted and self._context.task.weighs_rows:
             summary["metrics"] |= self._noise_metrics(state)
+        summary["metrics"] |= self._back_door_success(state.model)
         scores = self._client_scores(state.model)
         for client in summary["clients"]:
             client["metrics"] = scores.get(client["name"])
@@ -106,6 +110,21 @@ class GroundTruthObserver(Observer):
         either = flagged.sum() + wrong.sum()
         f1 = float(2 * (flagged & wrong).sum() / either) if either else None
         return {"noise_auc": auc(wrong, -logits), "noise_f1": f1}
+
+    def _back_door_success(self, model: Vector) -> Metrics:
+        """The share of triggered test rows, of other classes, that get the attacker's class."""
+        context, groups = self._context, self._config.clients.byzantine
+        options = [checked_options(group) for group in groups if group.attack == "back-door"]
+        if not options or (test := context.encode(self._dataset.test_rows())) is None:
+            return {}
+        knowledge = Knowledge(dict(sorted(self._dataset.shards.items())), context)
+        trigger = Trigger.of(knowledge, options[0])
+        others = test.features[np.flatnonzero(test.labels != trigger.target)]
+        predictions = context.problem.predict(model, trigger.stamped(others))
+        if predictions is None or not len(predictions):
+            return {}
+        decided = context.schema.outcome.decide(np.asarray(predictions))
+        return {"back_door_success": float(np.mean(decided == trigger.target))}
 
     def _client_scores(self, model: Vector) -> dict[str, Metrics]:
         """On each site's held-out rows, or on as many test rows as can match its class mix."""

@@ -30,5 +30,10 @@ class Roles:
         return {name: group for group, names in self.groups for name in names}
 
     @property
+    def places(self) -> dict[str, int]:
+        """Each attacker's place in its group, which picks its own one of the group's replies."""
+        return {name: place for _, names in self.groups for place, name in enumerate(names)}
+
+    @property
     def names(self) -> list[str]:
         return sorted([*self.honest, *self.attacks])

@@ -21,6 +21,7 @@ from robfed_client.state_store import newest_state
 from robfed_common.arrays import Arrays
 from robfed_common.config.run import Config
 from robfed_common.errors import InputError
+from robfed_common.plugins import reload_files
 from robfed_common.wire.channel import Identity, address
 from robfed_server.run.folder import RunFolder, claim
 from robfed_server.run.observer import Observer
@@ -61,6 +62,7 @@ def simulate(
     runners = {"grpc": _over_grpc, "memory": _in_memory}
     if transport not in runners:
         raise InputError(f"The transport is 'grpc' or 'memory', not {transport!r}.")
+    reload_files()
     roles = Roles.of(config.clients, config.seed)
     dataset = build_dataset(config, roles)
     with claim(out.absolute(), config, resume=resume, rows=dataset.digest()) as folder:
@@ -86,7 +88,7 @@ def _in_memory(
         config, roles, dataset, lambda name: runtimes[name].private_state()
     )
     kit = coordinator_kit(config, dataset, LOOPBACK)
-    host(kit, MemoryTransport(runtimes), folder, [ground_truth, *observers])
+    host(kit, MemoryTransport(runtimes, roles.places), folder, [ground_truth, *observers])
 
 
 def _over_grpc(

@@ -5,17 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from robfed_client.attacks.catalogue import ATTACKS, AttackContext
+from robfed_client.attacks.catalogue import ATTACKS, checked_options
+from robfed_client.attacks.context import AttackContext
+from robfed_client.attacks.evasion import EVASIONS
 from robfed_client.attacks.knowledge import HonestReplies, Knowledge
-from robfed_common.arrays import Arrays, Vector
+from robfed_common.arrays import Arrays, Matrix, Vector
 from robfed_common.config.clients import AttackTarget, Byzantine
 from robfed_common.context import RunContext
 from robfed_common.data.profile import Profile
 from robfed_common.data.shard import Shard
 from robfed_common.errors import SimulatedCrashError
-from robfed_common.messages import Answer, Call, Overflow
+from robfed_common.messages import Answer, Call
 from robfed_common.operations.curvature import Smoothness
 from robfed_common.operations.lifecycle import Describe
+from robfed_common.storage import unnest
 
 
 class Attacker:
@@ -23,7 +26,7 @@ class Attacker:
         self, settings: Byzantine, known: Mapping[str, Shard], target: AttackTarget, seed: int
     ) -> None:
         self._settings, self._known, self._target, self._seed = settings, known, target, seed
-        self._attack = ATTACKS[settings.attack]
+        self._attack, self._options = ATTACKS[settings.attack], checked_options(settings)
 
     def describe(self) -> Profile:
         """Passes for an average site, unless it is told to claim another size."""
@@ -40,29 +43,42 @@ class Attacker:
         self._knowledge = Knowledge(self._known, context)
         return {}
 
-    def answer(self, call: Call, state: Arrays) -> tuple[Answer | Overflow, Arrays]:
+    def answer(self, call: Call, state: Arrays) -> tuple[list[Answer], Arrays]:
         if self._attack.crashes and self._is_active(call):
             raise SimulatedCrashError("Crashing, as configured.")
-        dimensions = self._knowledge.context.dimensions
         if isinstance(call.request, Smoothness):
             state = state | {"scales": call.request.scales}
         replies = HonestReplies(self._knowledge, call.request, state)
-        parts = call.request.reply_sizes(dimensions)
+        parts = call.request.reply_sizes(self._knowledge.context.dimensions)
         if not parts:
             getattr(replies, self._attack.benign)  # nothing to send, but a private x may move
-        vectors, seed = [], (self._seed, call.exchange)
+        shared = self._settings, self._options, self._target, self._seed
         with np.errstate(all="ignore"):
-            for at, part in enumerate(parts):
-                context = AttackContext(replies, at, part, self._settings, self._target, seed)
-                only = self._settings.only
-                strikes = self._is_active(call) and (not only or part.name in only)
-                vector = self._attack.craft(context) if strikes else self._benign(context)
-                if part.non_negative:
-                    vector = np.maximum(vector, 0)  # as far as it can go and not be caught at once
-                if part.is_count:
-                    vector = vector.round()
-                vectors.append(vector.astype(dimensions.dtype, copy=False))
-        return Answer(tuple(vectors)), replies.state
+            crafted = [
+                self._craft(AttackContext(replies, call, place, part, *shared))
+                for place, part in enumerate(parts)
+            ]
+        if call.request.moves_outer and unnest("audit/lower", replies.state):
+            kept = replies.state.items()  # the audit starts afresh, and so does its evasion
+            replies.state = {key: each for key, each in kept if not key.startswith("audit/lower")}
+        places = range(max(map(len, crafted), default=1))
+        answers = [Answer(tuple(rows[at % len(rows)] for rows in crafted)) for at in places]
+        return answers, replies.state
+
+    def _craft(self, context: AttackContext) -> Matrix:
+        """One row for all the attackers, or one for each."""
+        part, only, evade = context.part, self._settings.only, self._settings.evade
+        strikes = self._is_active(context.call) and (not only or part.name in only)
+        rows = np.atleast_2d(self._attack.craft(context) if strikes else self._benign(context))
+        if evade and part.gradient_at:
+            rows = np.resize(rows, (self._settings.count, rows.shape[1]))
+            for name, evasion in EVASIONS.items():
+                if name in evade and (strikes or name == "audit"):
+                    rows = evasion(context, rows)
+        if part.non_negative:
+            rows = np.maximum(rows, 0)  # as far as it can go and not be caught at once
+        rows = rows.round() if part.is_count else rows
+        return rows.astype(self._knowledge.context.dimensions.dtype, copy=False)
 
     def delay(self, call: Call) -> float:
         return self._attack.delay(self._settings.scale) if self._is_active(call) else 0.0

@@ -1,50 +1,26 @@
-"""Every attack. A new one is a function here, a line in `ATTACKS` and a name in `AttackName`."""
+"""Every attack. A new one is a function, a line in `ATTACKS` and a name in `AttackName`."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 import numpy as np
 
-from robfed_client.attacks import formulas
-from robfed_client.attacks.knowledge import HonestReplies
+from robfed_client.attacks import formulas, offsets
+from robfed_client.attacks.back_door import BackDoorOptions, back_door
+from robfed_client.attacks.context import AttackContext
+from robfed_client.attacks.custom import custom
+from robfed_client.attacks.fake_rows import FakeRowsOptions, fake_rows
 from robfed_client.attacks.search import most_damaging
 from robfed_common.arrays import Matrix, Vector, norm
-from robfed_common.config.clients import AttackName, AttackTarget, Byzantine
-from robfed_common.operations.base import Part
+from robfed_common.config.base import Settings
+from robfed_common.config.clients import AttackName, Byzantine
+from robfed_common.config.files import validate
+from robfed_common.errors import InputError
 from robfed_common.operations.curvature import NewtonDirection
-from robfed_common.plugins import load_function
-from robfed_common.randomness import generator
 
 OVERSIZE_SURPLUS = 2**21
-
-
-@dataclass(frozen=True)
-class AttackContext:
-    """One part of one reply, as the attacker sees it."""
-
-    replies: HonestReplies
-    place: int
-    part: Part
-    settings: Byzantine
-    target: AttackTarget
-    seed: tuple[int, int]
-
-    def scale(self, default: float) -> float:
-        return default if self.settings.scale is None else self.settings.scale
-
-    @property
-    def honest(self) -> Matrix:
-        return self.replies.honest[self.place]
-
-    @property
-    def pooled(self) -> Vector:
-        return self.replies.pooled[self.place]
-
-    def in_rule_units(self, craft: Callable[[Matrix], Vector]) -> Vector:
-        """Crafts from the honest replies as the rule will see them: scaled, where steps are."""
-        scales = self.replies.state.get("scales", 1) if self.part.gradient_at else 1
-        return craft(self.honest * scales) / scales
 
 
 def _label_flip(context: AttackContext) -> Vector:
@@ -58,7 +34,7 @@ def _alie(context: AttackContext) -> Vector:
 
 def _gaussian(context: AttackContext) -> Vector:
     """Noise that is `scale` times as long as the true reply."""
-    noise = generator(*context.seed, context.place).normal(size=len(context.pooled))
+    noise = context.random.normal(size=len(context.pooled))
     return context.scale(10) * norm(context.pooled) / norm(noise) * noise
 
 
@@ -76,25 +52,30 @@ def _impostor(context: AttackContext) -> Vector:
     if not context.part.gradient_at and not is_own_step:
         return context.pooled
     model, _ = request.point(context.part)
-    return context.pooled + context.scale(0.03) * (model - context.replies.knowledge.poisoned_model)
+    return context.pooled + context.scale(0.03) * (model - context.knowledge.poisoned_model)
 
 
-def _custom(context: AttackContext) -> Vector:
-    assert context.settings.function is not None
-    return np.asarray(
-        load_function(context.settings.function)(context.honest, context.settings.count)
-    )
+def _cancel(context: AttackContext) -> Matrix:
+    """Each attacker opposes one of the sites that hold the most of the rarest classes."""
+    knowledge = context.knowledge
+    rarity = [np.mean(1 / knowledge.class_shares[site.train.labels]) for site in knowledge.honest]
+    victims = np.argsort(rarity)[::-1][: context.settings.count]
+    return -context.scale(1) * context.honest[victims]
 
 
 @dataclass(frozen=True)
 class Attack:
-    """`benign` is what is sent while not attacking: the pooled reply, or the honest mean."""
+    """`craft` gives one vector for all, or rows that the attackers share out among themselves.
+
+    `benign` is what is sent while not attacking: the pooled reply, or the honest mean.
+    """
 
     craft: Callable[[AttackContext], Vector]
     benign: Literal["pooled", "honest"] = "pooled"
     after: int = 0
     delay: Callable[[float | None], float] = lambda scale: 0.0
     crashes: bool = False
+    options: type[Settings] | None = Settings  # None takes any
 
 
 def _from_honest(formula: Callable[[Matrix, Vector], Vector]) -> Attack:
@@ -116,16 +97,19 @@ ATTACKS: dict[AttackName, Attack] = {
         "honest",
     ),
     "alie": Attack(_alie, "honest"),
-    "mimic": Attack(
-        lambda context: context.honest[context.replies.knowledge.most_skewed], "honest"
-    ),
+    "mimic": Attack(lambda context: context.honest[context.knowledge.most_skewed], "honest"),
     "min-max": _from_honest(formulas.min_max),
     "min-sum": _from_honest(formulas.min_sum),
     "gaussian": Attack(_gaussian),
     "optimized": Attack(_optimized, "honest"),
     "impostor": Attack(_impostor),
     "sleeper": Attack(_label_flip, after=30),
-    "custom": Attack(_custom, "honest"),
+    "tilt": Attack(offsets.tilt, "honest", options=offsets.TiltOptions),
+    "decoy": Attack(offsets.decoy, "honest", options=offsets.DecoyOptions),
+    "fake-rows": Attack(fake_rows, options=FakeRowsOptions),
+    "back-door": Attack(back_door, "honest", options=BackDoorOptions),
+    "cancel": Attack(_cancel, "honest"),
+    "custom": Attack(custom, "honest", options=None),
     "nan": Attack(lambda context: context.pooled * np.nan),
     "wrong-shape": Attack(lambda context: context.pooled[:-1]),
     "oversize": Attack(lambda context: np.pad(context.pooled, (0, OVERSIZE_SURPLUS))),
@@ -133,3 +117,10 @@ ATTACKS: dict[AttackName, Attack] = {
     "slow": Attack(_truthful, delay=lambda scale: 0.5 if scale is None else scale),
     "crash": Attack(_truthful, crashes=True),
 }
+
+
+def checked_options(settings: Byzantine) -> Any:
+    kind, origin = ATTACKS[settings.attack].options, f"the options of attack {settings.attack!r}"
+    if kind is Settings and settings.options:
+        raise InputError(f"The attack {settings.attack!r} takes no options.")
+    return kind and validate(kind, settings.options, origin=origin, folder=Path())

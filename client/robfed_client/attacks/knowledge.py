@@ -1,8 +1,9 @@
 """What an attacker can work out from the rows that it knows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -23,6 +24,7 @@ class Knowledge:
 
     shards: Mapping[str, Shard]
     context: RunContext
+    prepared: dict[Any, Any] = field(default_factory=dict)
 
     @cached_property
     def honest(self) -> list[LocalProblem]:
@@ -70,11 +72,37 @@ class Knowledge:
         shares = [np.bincount(local.train.labels).max() / len(local.train) for local in self.honest]
         return int(np.argmax(shares))
 
+    @cached_property
+    def class_shares(self) -> Vector:
+        return self.context.schema.outcome.constant_prediction(self.pooled.train.labels)
+
+    @cached_property
+    def rarest_classes(self) -> Indices:
+        return self.class_shares.argsort(kind="stable")
+
+    @cached_property
+    def class_means(self) -> Matrix:
+        """(classes, features)."""
+        rows = self.pooled.train
+        members = rows.labels == np.arange(len(self.class_shares))[:, None]
+        return np.asarray(members / members.sum(axis=1, keepdims=True).clip(1) @ rows.features)
+
+    @cached_property
+    def usage(self) -> Vector:
+        """The mean size of each feature."""
+        return np.asarray(abs(self.pooled.train.features).mean(axis=0))
+
+    def site_of(self, rows: Rows) -> LocalProblem:
+        """A site that has these rows for every purpose."""
+        slots = np.arange(len(rows)) % self.context.briefing.total_rows
+        features = rows.features.astype(self.context.dimensions.dtype)
+        rows = Rows(features, rows.labels, slots if self.context.briefing.slots else None)
+        return LocalProblem(self.context, rows, rows, rows)
+
     def _slots(self, name: str) -> Indices | None:
         rows = len(self.shards[name].train)
-        if self.context.briefing.slots and name not in (
-            s.name for s in self.context.briefing.slots
-        ):
+        placed = [slot.name for slot in self.context.briefing.slots]
+        if placed and name not in placed:
             return np.arange(rows)  # a split of the attacker's own rows
         return self.context.slots(name, rows)
 
@@ -84,22 +112,29 @@ class HonestReplies:
 
     def __init__(self, knowledge: Knowledge, request: Operation, state: Arrays) -> None:
         self.knowledge, self.request, self.state = knowledge, request, state
+        self._answers: dict[str, list[Vector]] = {}
 
     @cached_property
     def honest(self) -> list[Matrix]:
         """(honest, d) for each part of the reply."""
-        answers = [self._ask(str(at), local) for at, local in enumerate(self.knowledge.honest)]
+        answers = [self.of(str(at), local) for at, local in enumerate(self.knowledge.honest)]
         return [np.stack(vectors) for vectors in zip(*answers, strict=True)]
 
-    @cached_property
+    @property
     def pooled(self) -> list[Vector]:
-        return self._ask("pooled", self.knowledge.pooled)
+        return self.of("pooled", self.knowledge.pooled)
 
-    @cached_property
+    @property
     def flipped(self) -> list[Vector]:
-        return self._ask("flipped", self.knowledge.flipped)
+        return self.of("flipped", self.knowledge.flipped)
 
-    def _ask(self, key: str, local: LocalProblem) -> list[Vector]:
+    def of(self, key: str, local: LocalProblem) -> list[Vector]:
+        """Each site answers once, or its private x would move twice."""
+        if key not in self._answers:
+            self._answers[key] = self._answer(key, local)
+        return self._answers[key]
+
+    def _answer(self, key: str, local: LocalProblem) -> list[Vector]:
         state = unnest(key, self.state) or local.initial_state()
         vectors, moved = local.answer(self.request, state)
         if moved is not state:

@@ -1,14 +1,33 @@
 """Pre-aggregators, then a rule."""
 
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Annotated, Any
 
+from pydantic import Field
+
+from robfed_common.aggregation import rules
+from robfed_common.aggregation.custom import CustomRule
 from robfed_common.aggregation.points import Aggregate, Points, Vectors
 from robfed_common.aggregation.preaggregators import AnyPreAggregator, Rng
-from robfed_common.aggregation.rules import AnyRule
 from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Vector
-from robfed_common.config.base import Settings
+from robfed_common.config.base import NameOrTable, Settings
+
+AnyRule = Annotated[
+    rules.Mean
+    | rules.Median
+    | rules.TrimmedMean
+    | rules.GeometricMedian
+    | rules.Krum
+    | rules.MultiKrum
+    | rules.CenteredClipping
+    | rules.CovarianceFilter
+    | rules.SpectralTrim
+    | CustomRule,
+    Field(discriminator="kind"),
+    NameOrTable,
+]
 
 
 def default_max_byzantine(clients: int) -> int:
@@ -29,7 +48,7 @@ class Pipeline(Settings):
 
     @property
     def is_random(self) -> bool:
-        return any(step.is_random for step in self.before)
+        return any(stage.is_random for stage in (*self.before, self.rule))
 
     def clients_needed(self, max_byzantine: int) -> int:
         needed = self.rule.clients_needed(max_byzantine)
@@ -56,9 +75,11 @@ class Pipeline(Settings):
         random: Rng,
         weights: Vector | None = None,
         state: Any = None,
+        names: Sequence[str] | None = None,
     ) -> Aggregate:
         """(n, d) -> (d,). The vectors are finite, and are left unchanged."""
-        return self.reduce(Points.of(vectors, weights), max_byzantine, random, state)
+        points = replace(Points.of(vectors, weights), names=names)
+        return self.reduce(points, max_byzantine, random, state)
 
     def reduce(
         self,
@@ -80,4 +101,4 @@ class Pipeline(Settings):
         for step in self.before:
             # Buckets gather weight, so the cap must hold again after each step.
             points = capped(step.apply(points, bounded(points), random))
-        return self.rule.update(points, bounded(points), state)
+        return self.rule.update(points, bounded(points), state, random)

@@ -84,6 +84,7 @@ class Points:
     replies: VectorStack
     weights: Vector
     mixing: Matrix | None = None
+    names: Sequence[str] | None = None  # while each point stands for one client
 
     @classmethod
     def of(cls, vectors: Vectors, weights: Vector | None = None) -> Points:
@@ -104,6 +105,7 @@ class Points:
             self.replies,
             self.weights if weights is None else weights / weights.sum(),
             mixing if self.mixing is None else mixing @ self.mixing,
+            self.names if weights is None else None,
         )
 
     def with_point(self, point: Vector | None) -> Points:

@@ -1,29 +1,31 @@
 """Rules: from weighted points to one vector. A new one is a class, listed in `AnyRule`."""
 
 from abc import abstractmethod
-from typing import Annotated, Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
-from pydantic import Field
 
 from robfed_common.aggregation import coordinatewise, weiszfeld
 from robfed_common.aggregation.points import Aggregate, Points
-from robfed_common.aggregation.preaggregators import AdaptiveClipping
+from robfed_common.aggregation.preaggregators import AdaptiveClipping, Rng
 from robfed_common.aggregation.spectrum import top_eigenpair
-from robfed_common.arrays import Vector
-from robfed_common.config.base import Count, NameOrTable, Positive, Settings
-from robfed_common.errors import InputError
-from robfed_common.plugins import FunctionName, load_function
+from robfed_common.config.base import Count, Positive, Settings
 
 
 class Rule(Settings):
+    is_random: ClassVar[bool] = False
+
+    @property
+    def uses_weights(self) -> bool:
+        return True
+
     def clients_needed(self, max_byzantine: int) -> int:
         return 2 * max_byzantine + 1
 
     @abstractmethod
     def combine(self, points: Points, max_byzantine: int) -> Aggregate: ...
 
-    def update(self, points: Points, max_byzantine: int, state: Any) -> Aggregate:
+    def update(self, points: Points, max_byzantine: int, state: Any, random: Rng) -> Aggregate:
         """For a rule with a memory: `state` is that of its last result for this part of a reply."""
         return self.combine(points, max_byzantine)
 
@@ -79,6 +81,10 @@ class _ByKrumScore(Rule):
 class Krum(_ByKrumScore):
     kind: Literal["krum"] = "krum"
 
+    @property
+    def uses_weights(self) -> bool:
+        return False
+
     def combine(self, points: Points, max_byzantine: int) -> Aggregate:
         return self.mean_of_best(points, max_byzantine, keep=1)
 
@@ -105,9 +111,9 @@ class CenteredClipping(Rule):
     iterations: Count = 3
 
     def combine(self, points: Points, max_byzantine: int) -> Aggregate:
-        return self.update(points, max_byzantine, None)
+        return self.update(points, max_byzantine, None, None)
 
-    def update(self, points: Points, max_byzantine: int, state: Vector | None) -> Aggregate:
+    def update(self, points: Points, max_byzantine: int, state: Any, random: Rng) -> Aggregate:
         clients, points = len(points.replies.vectors), points.with_point(state)
         centre = np.zeros(len(points))
         centre[-1] = 1
@@ -167,37 +173,3 @@ class SpectralTrim(Rule):
         # Not the top component alone, or liars would hide behind a decoy of more variance.
         strengths = (variances / variances[-1]).clip(0) ** 2
         return points.combine(weights * (1 + positions @ (strengths * centres)))
-
-
-class CustomRule(Rule):
-    """The user's `function(vectors, max_byzantine)`, from (n, d) to (d,)."""
-
-    kind: Literal["custom"] = "custom"
-    function: FunctionName
-
-    def combine(self, points: Points, max_byzantine: int) -> Aggregate:
-        matrix = np.empty((len(points), points.replies.size), points.replies.dtype)
-        for span, block in points.blocks(matrix.dtype):
-            matrix[:, span] = block
-        vector = np.asarray(load_function(self.function)(matrix, max_byzantine), matrix.dtype)
-        if vector.shape != matrix.shape[1:]:
-            raise InputError(
-                f"{self.function} returned shape {vector.shape}; it must be {matrix.shape[1:]}."
-            )
-        return Aggregate(vector, None)
-
-
-AnyRule = Annotated[
-    Mean
-    | Median
-    | TrimmedMean
-    | GeometricMedian
-    | Krum
-    | MultiKrum
-    | CenteredClipping
-    | CovarianceFilter
-    | SpectralTrim
-    | CustomRule,
-    Field(discriminator="kind"),
-    NameOrTable,
-]

@@ -2,10 +2,20 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from robfed_common.aggregation import Pipeline
-from robfed_common.config.base import ClientName, Count, FilePath, Natural, NonNegative, Settings
+from robfed_common.aggregation.custom import CustomRule
+from robfed_common.aggregation.rules import SpectralTrim
+from robfed_common.config.base import (
+    ClientName,
+    Count,
+    FilePath,
+    Natural,
+    NonNegative,
+    Settings,
+    added,
+)
 from robfed_common.operations import OPERATIONS
 from robfed_common.plugins import FunctionName
 
@@ -23,6 +33,11 @@ AttackName = Literal[
     "optimized",
     "impostor",
     "sleeper",
+    "tilt",
+    "decoy",
+    "fake-rows",
+    "back-door",
+    "cancel",
     "custom",
     "nan",
     "wrong-shape",
@@ -31,6 +46,8 @@ AttackName = Literal[
     "slow",
     "crash",
 ]
+
+Evasion = Literal["audit", "conflicts", "reference"]
 
 
 def _known_part(name: str) -> str:
@@ -50,6 +67,8 @@ class Byzantine(Settings):
     only: tuple[Annotated[str, AfterValidator(_known_part)], ...] = ()
     claimed_rows: Natural | None = None
     function: FunctionName | None = None
+    evade: tuple[Evasion, ...] = added(())
+    options: dict[str, JsonValue] = added({})
 
     @model_validator(mode="after")
     def _check_function(self) -> Self:
@@ -64,6 +83,12 @@ class AttackTarget(Settings):
     clients: Count
     max_byzantine: Natural
     pipeline: Pipeline
+
+    def without_code(self) -> Self:
+        """With a built-in stand-in for a custom rule, whose code a client must not run unasked."""
+        if not isinstance(self.pipeline.rule, CustomRule):
+            return self
+        return self.model_copy(update={"pipeline": Pipeline(rule=SpectralTrim())})
 
 
 class SiteSettings(Settings):

@@ -3,7 +3,7 @@
 import hashlib
 import inspect
 from abc import abstractmethod
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, cast
 
 import numpy as np
 from pydantic import BeforeValidator, Field, JsonValue
@@ -14,6 +14,7 @@ from robfed_common.errors import InputError
 from robfed_common.plugins import FunctionName, load_function
 from robfed_common.problems import tasks
 from robfed_common.problems.base import Problem, Setup
+from robfed_common.problems.linear import LinearStructure
 from robfed_common.problems.networks import Layer, Linear, Mlp, Network
 
 MAX_MODEL_SIZE = 50_000_000
@@ -47,6 +48,9 @@ class Task(Settings):
         """The same model and penalty, trained plainly, as far as the task can tell."""
         return self
 
+    def linear_structure(self, problem: Problem) -> LinearStructure | None:
+        return None
+
     def linear_layer(self, schema: Schema) -> Layer | None:
         """The whole model, if it is linear."""
         return None
@@ -73,6 +77,11 @@ class _BuiltIn(Task):
     def linear_layer(self, schema: Schema) -> Layer | None:
         is_linear = self.model == "linear"
         return Layer(schema.width, _outputs(schema.outcome.size)) if is_linear else None
+
+    def linear_structure(self, problem: Problem) -> LinearStructure | None:
+        built = cast(tasks.Classify, problem)
+        is_linear = self.model == "linear"
+        return LinearStructure(built.network.first_layer, built.ridge) if is_linear else None
 
     def network(self, setup: Setup) -> Network:
         outputs = _outputs(setup.classes)

@@ -10,6 +10,7 @@ import numpy as np
 
 from robfed_common.arrays import LARGEST_VALUE, Arrays, Vector
 from robfed_common.errors import ProtocolError
+from robfed_common.problems.linear import LinearStructure
 
 if TYPE_CHECKING:
     from robfed_common.context import Dimensions
@@ -74,6 +75,17 @@ class Operation:
         """The model and the shared x at which this part of the reply is computed."""
         model = getattr(self, part.gradient_at or "model")
         return model, getattr(self, "outer", model[:0])
+
+    def lower_factor(self, part: Part) -> float:
+        """How many times this part holds the lower objective's gradient."""
+        return float(part.objective == "lower")
+
+    def ridge_gradient(self, part: Part, linear: LinearStructure) -> Vector | float:
+        """The share of this part that is the same at every honest site, whatever its rows."""
+        if not (factor := self.lower_factor(part)):
+            return 0.0
+        model, outer = self.point(part)
+        return factor * linear.ridge(outer) * model
 
     def acute_to(self, part: Part) -> Vector | None:
         """A vector with which this part of every honest reply makes an acute angle."""

@@ -36,6 +36,9 @@ class PenaltyGradient(Operation):
         in_model = upper.model_gradient + self.penalty * at_model.model_gradient
         return _descend(local, [in_model], in_outer, self.outer_step_size, state)
 
+    def lower_factor(self, part: Part) -> float:
+        return self.penalty if part is PENALTY_GRADIENT else super().lower_factor(part)
+
     def _evaluate(
         self, local: LocalProblem, outer: Vector
     ) -> tuple[Evaluation, Evaluation, Evaluation, Vector]:

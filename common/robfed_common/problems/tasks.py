@@ -46,6 +46,9 @@ class Classify(Problem):
     def initial_model(self) -> Vector:
         return self.network.initial(self.setup.seed, self.setup.dtype)
 
+    def ridge(self, outer: Vector) -> Vector | float:
+        return self.l2
+
     def lower(self, outer: Vector, model: Vector, train: Rows) -> _Penalised:
         return _Penalised(CrossEntropy(self.network, model, train), model, self.l2)
 
@@ -117,10 +120,13 @@ class LearnRegularization(_Validated):
     def initial_outer(self, rows: int) -> Vector:
         return np.full(self.setup.features, np.log(self.l2), self.setup.dtype)
 
-    def lower(self, outer: Vector, model: Vector, train: Rows) -> _Penalised:
-        ridge = np.full_like(model, self.l2)
+    def ridge(self, outer: Vector) -> Vector:
+        ridge = np.full(self.network.size, self.l2, self.setup.dtype)
         self._by_feature(ridge)[:] = np.exp(outer)[:, None]
-        fit = CrossEntropy(self.network, model, train)
+        return ridge
+
+    def lower(self, outer: Vector, model: Vector, train: Rows) -> _Penalised:
+        fit, ridge = CrossEntropy(self.network, model, train), self.ridge(outer)
         return _Penalised(
             fit, model, ridge, lambda: 0.5 * self.mixed_product(outer, model, model, train)
         )

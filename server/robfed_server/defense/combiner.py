@@ -39,6 +39,7 @@ class RuleCombiner:
             generator(self._seed, replies.exchange, part.name) if pipeline.is_random else None,
             self.weights(replies),
             self._rule_states.get(part.name),
+            replies.names,
         )
         if aggregate.state is not None:
             self._rule_states[part.name] = aggregate.state

@@ -13,12 +13,12 @@ class Exchanges:
     """`count` numbers the latest exchange. `durable` is the last that a checkpoint covers."""
 
     def __init__(self, transport: Transport, *, bfloat16: bool) -> None:
-        self.count = self.durable = 0
+        self.count = self.durable = self.round = 0
         self._transport, self._bfloat16 = transport, bfloat16
 
     def send(self, request: Operation, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
         self.count += 1
-        call = Call(self.count, self.durable, request)
+        call = Call(self.count, self.durable, request, self.round)
         return self._transport.exchange(call, cohort, reply_bytes)
 
     def ask(self, request: Operation, cohort: Cohort, sizes: Dimensions) -> Mapping[str, object]:

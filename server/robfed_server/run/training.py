@@ -63,11 +63,12 @@ class Training:
         self.recorder.save(self._latest[1])
 
     def play_round(self) -> None:
+        self.run.collector.exchanges.round = number = self.round + 1
         with np.errstate(over="ignore", invalid="ignore"):
             state = self.assembly.algorithm.step(self.state)
         if not (is_usable(state.model) and is_usable(state.outer)):
             raise DivergedError("the model is no longer finite")
-        number, output = self.round + 1, self.plan.output
+        output = self.plan.output
         is_scored = not number % output.evaluate_every or number == self.plan.rounds
         pending = [self._scorer(state.model) if is_scored or state.converged else None]
         pending += [observer.measure(number, state) for observer in self.observers]

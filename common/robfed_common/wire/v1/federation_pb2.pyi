@@ -101,9 +101,10 @@ class Farewell(_message.Message):
     def __init__(self, failure: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("exchange", "durable", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension")
+    __slots__ = ("exchange", "durable", "round", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension")
     EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
     LOWER_GRADIENT_FIELD_NUMBER: _ClassVar[int]
     UPPER_GRADIENT_FIELD_NUMBER: _ClassVar[int]
@@ -121,6 +122,7 @@ class Call(_message.Message):
     EXTENSION_FIELD_NUMBER: _ClassVar[int]
     exchange: int
     durable: int
+    round: int
     describe: Describe
     lower_gradient: LowerGradient
     upper_gradient: UpperGradient
@@ -136,7 +138,7 @@ class Call(_message.Message):
     sensitivity: Sensitivity
     refit_gradients: RefitGradients
     extension: Extension
-    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ...) -> None: ...
+    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ...) -> None: ...
 
 class Extension(_message.Message):
     __slots__ = ("operation", "vectors", "reals", "integers")

@@ -1,0 +1,100 @@
+"""For each of the default defence's checks, the least change to a lie that just passes it.
+
+Each takes and returns (attackers, d) gradients. "Least" is in the units of the step to come.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from robfed_client.attacks.context import AttackContext
+from robfed_common.arrays import Matrix, Vector, norm
+from robfed_common.config.clients import Evasion
+from robfed_common.data.rows import Rows
+from robfed_common.operations.local import LocalProblem
+from robfed_common.problems.solvers import conjugate_gradients
+from robfed_common.randomness import generator
+from robfed_common.storage import nest, unnest
+
+# Just inside what the coordinator tolerates.
+CONFLICT_COSINE, REFERENCE_COSINE = -0.15, -0.03
+REFERENCE_ROWS = 100
+PROJECTIONS = 8
+
+
+def pass_conflicts(context: AttackContext, lies: Matrix) -> Matrix:
+    """Adds just enough of the honest replies that no lie pulls against any of them."""
+    from scipy.optimize import nnls
+
+    linear, scales = context.knowledge.context.linear, context.preconditioner
+    if linear is None:
+        return lies
+    count, fits = len(context.honest), np.vstack([context.honest, lies]) - context.ridge_gradient
+    weights = (np.arange(len(fits)) < count).astype(float)
+    honest, own = np.split((fits - linear.class_mix_part(fits, weights)) * scales, [count])
+    honest /= np.linalg.norm(honest, axis=1, keepdims=True) + 1e-30
+    # The dual of the projection onto a cone is a non-negative least-squares problem.
+    root = np.linalg.cholesky(honest @ honest.T + 1e-4 * np.eye(count))
+    shortfalls = (CONFLICT_COSINE * norm(lie) - honest @ lie for lie in own)
+    amounts = [nnls(root.T, np.linalg.solve(root, np.nan_to_num(each)))[0] for each in shortfalls]
+    return np.asarray(lies + np.array(amounts) @ honest / scales)
+
+
+def pass_reference(context: AttackContext, lies: Matrix) -> Matrix:
+    """Keeps each lie from opposing the Newton step of rows like the coordinator's."""
+    site, scales = context.once(_like_reference), context.preconditioner
+    model, outer = context.call.request.point(context.part)
+    step = conjugate_gradients(
+        site.hessian(site.initial_state().get("outer", outer), model),
+        context.replies.of("reference", site)[context.place],
+        damping=0,
+        iterations=5,
+        tolerance=0,
+    )
+    axis, scaled = step / scales / (norm(step / scales) or 1), lies * scales
+    shortfalls = REFERENCE_COSINE * np.linalg.norm(scaled, axis=1) - scaled @ axis
+    return np.asarray(lies + shortfalls.clip(0)[:, None] * axis / scales)
+
+
+def pass_audit(context: AttackContext, lies: Matrix) -> Matrix:
+    """Keeps each attacker's slope rising along the model's path, and its loss bound above 0."""
+    run, objective, state = context.knowledge.context, context.part.objective, context.replies.state
+    if objective is None or run.problem.convexity is None:
+        return lies
+    model, _ = context.call.request.point(context.part)
+    last, ridge = unnest(f"audit/{objective}", state), context.ridge_gradient
+    origin = np.inf if run.linear is None else run.linear.fit_at_origin
+    fits, bounds = lies.astype(np.float64) - ridge, np.full(len(lies), np.inf)
+    floors: list[tuple[Vector, Vector | float]] = [(model, -0.999 * origin)]
+    if last:
+        move = model - last["model"]
+        curvature = run.problem.convexity if run.linear is None and objective == "lower" else 0
+        floor = np.maximum(last["fits"] @ move + curvature * (move @ move), -0.999 * last["bounds"])
+        floors.append((move, floor))
+    for _ in range(PROJECTIONS):  # alternating projections onto the half-spaces
+        for normal, least in floors:
+            if (shortfalls := (least - fits @ normal).clip(0)).any() and normal.any():
+                cheapest = normal / context.preconditioner**2
+                fits += shortfalls[:, None] * cheapest / (cheapest @ normal)
+    if last:
+        bounds = last["bounds"] + fits @ move
+    if run.linear is not None:
+        bounds = np.minimum(bounds, origin + fits @ model).clip(0)
+    seen = {"model": model, "fits": fits, "bounds": bounds}
+    context.replies.state = state | nest(f"audit/{objective}", seen)
+    return np.asarray(fits + ridge)
+
+
+def _like_reference(context: AttackContext) -> LocalProblem:
+    """The attacker knows where the reference rows come from, but not the rows."""
+    rows = context.knowledge.pooled.train
+    sample = generator(context.seed, "like reference").permutation(len(rows))[:REFERENCE_ROWS]
+    return context.knowledge.site_of(Rows(rows.features[sample], rows.labels[sample]))
+
+
+# In the order in which they are applied. The audit excludes for good, so it has the last word.
+EVASIONS: dict[Evasion, Callable[[AttackContext, Matrix], Matrix]] = {
+    "conflicts": pass_conflicts,
+    "reference": pass_reference,
+    "audit": pass_audit,
+}
