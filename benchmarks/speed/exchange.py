@@ -32,7 +32,7 @@ def _compare(bench: Bench, floats: int, rounds: int) -> None:
     }
     lengths = dict.fromkeys(commands, rounds) | {"Flower, TLS": rounds // 4 + 1}
     records = race(commands, turns=bench.size(9, 1), rounds=lengths)
-    ours, floor = records["robfed, mutual TLS"], records["bare echo, TLS"]
+    ours, bare = records["robfed, mutual TLS"], records["bare echo, TLS"]
     table(
         f"One exchange of {floats:,} floats with {clients} clients",
         ["", "time", "of robfed's", "of TLS echo's", *CPU_HEADINGS, "start-up", "a client"],
@@ -41,7 +41,7 @@ def _compare(bench: Bench, floats: int, rounds: int) -> None:
                 name,
                 ms(record.time),
                 times(record.over(ours)),
-                times(record.over(floor)),
+                times(record.over(bare)),
                 *map(ms, record.cpu_times),
                 ms(record.start_up),
                 mib(record.client_mib),

@@ -33,16 +33,16 @@ def measure(bench: Bench) -> None:
 
 
 def _time_to_accuracy(bench: Bench) -> None:
-    goal = 0.1 if bench.quick else 0.87
+    accuracy = 0.1 if bench.quick else 0.87
     fewer = ["clients={count=3}", "defense.max_byzantine=0"] if bench.quick else []
     rows = []
     for name, overrides in METHODS.items():
         with closing(_rounds(bench, "mnist-cleaning", *overrides, *fewer)) as rounds:
-            line = next((line for line in rounds if line["accuracy"] >= goal), None)
+            line = next((line for line in rounds if line["accuracy"] >= accuracy), None)
         reached = line and [ms(line["seconds"]), line["round"], line["exchanges"]]
         rows.append([name, *(reached or ["never", "", ""])])
     table(
-        f"mnist-cleaning to an accuracy of {goal}, with round trips of {ms(ROUND_TRIP)}",
+        f"mnist-cleaning to an accuracy of {accuracy}, with round trips of {ms(ROUND_TRIP)}",
         ["method", "time", "rounds", "exchanges"],
         rows,
     )

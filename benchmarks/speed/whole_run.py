@@ -1,4 +1,4 @@
-"""`mnist-cleaning` beside its floor: its matrix products on all cores, plus bare transport."""
+"""`mnist-cleaning` beside a lower bound: its matrix products on all cores, plus transport."""
 
 import os
 import statistics
@@ -26,7 +26,7 @@ def measure(bench: Bench) -> None:
     ratios = [a / (b + c) for a, b, c in zip(run.times, products, transport, strict=True)]
     table(
         "A round of mnist-cleaning",
-        ["robfed", "products", "bare transport", "of the floor", *CPU_HEADINGS, "a client"],
+        ["robfed", "products", "bare transport", "of their sum", *CPU_HEADINGS, "a client"],
         [
             [
                 ms(run.time),

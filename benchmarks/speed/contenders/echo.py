@@ -1,4 +1,4 @@
-"""The floor: `grpc.aio` carrying raw bytes out and back, with one stream for each client.
+"""A lower bound: `grpc.aio` carrying raw bytes out and back, with one stream for each client.
 
 Usage: echo PEM_FOLDER plain|tls|mutual|tuned CLIENTS FLOATS
 
