@@ -1,6 +1,7 @@
 """From what the user names (a file, an example, a dict, overrides) to a checked configuration."""
 
 import copy
+import logging
 import tomllib
 from collections.abc import Iterable, Mapping
 from datetime import datetime
@@ -14,6 +15,8 @@ from robfed_common.config import files
 from robfed_common.config.run import Config
 from robfed_common.errors import InputError
 
+log = logging.getLogger("robfed")
+
 ConfigSource = str | PathLike[str] | Mapping[str, Any] | Config | None
 
 _PATH_KEYS = ("data.source", "data.test", "data.reference")
@@ -24,7 +27,23 @@ def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
     table, origin, folder = _read(source)
     for override in overrides:
         _override(table, override)
-    return files.validate(Config, table, origin=origin, folder=folder).completed()
+    config = files.validate(Config, table, origin=origin, folder=folder)
+    _check_attacks_and_rule(config)
+    return config.completed()
+
+
+def _check_attacks_and_rule(config: Config) -> None:
+    """Refuses an attack's bad options, and warns of settings that would have no effect."""
+    for group in config.clients.byzantine:
+        from robfed_client.attacks.catalogue import ATTACKS, checked_options
+
+        checked_options(group)
+        if group.scale is not None and not ATTACKS[group.attack].has_scale:
+            log.warning("The attack %s has no strength, so its `scale` is ignored.", group.attack)
+    defense = config.defense
+    is_weighted = defense.weighting in ("size", "fuzzy") and not defense.before
+    if is_weighted and defense.rule and not defense.rule.uses_weights:
+        log.warning("The rule %s ignores defense.weighting.", defense.rule.kind)
 
 
 def fresh_folder(source: ConfigSource) -> Path:

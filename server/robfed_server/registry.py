@@ -10,7 +10,12 @@ from robfed_common.data.profile import Profile
 from robfed_common.text import printable
 from robfed_server.stateful import Stored, stored
 
-Status = Literal["ok", "suspected", "excluded", "lost"]
+Status = Literal["ok", "different", "suspected", "excluded", "lost"]
+
+# The anomalies. Their words are also their keys in checkpoints.
+FAR = "its replies lie far from the others'"
+COPIES = "its replies equal another client's"
+DISTRUSTED = "its replies disagree with the reference rows"
 
 # Takes the kind of event, the client if it concerns one, and the reason.
 EventLog = Callable[[str, str | None, str], None]
@@ -35,14 +40,15 @@ class ClientRecord(Stored):
         if self.absence is not None:
             return "lost", self.absence
         if seen := [anomaly for anomaly, score in self.anomalies.items() if score > 0.5]:
-            return "suspected", "; ".join(seen)
+            # Honest sites can be far from the rest, so that alone is no ground for suspicion.
+            return "different" if seen == [FAR] else "suspected", "; ".join(seen)
         return "ok", None
 
 
 class ClientRegistry:
     def __init__(self, names: Iterable[str], max_byzantine: int, log_event: EventLog) -> None:
         self.records = {name: ClientRecord() for name in names}
-        self.max_byzantine, self._log_event = max_byzantine, log_event
+        self.max_byzantine, self.log_event = max_byzantine, log_event
 
     @property
     def remaining_byzantine(self) -> int:
@@ -68,7 +74,7 @@ class ClientRegistry:
     def exclude(self, name: str, reason: str, proof: dict[str, Any] | None = None) -> None:
         record = self.records[name]
         record.exclusion, record.proof = printable(reason), proof
-        self._log_event("excluded", name, record.exclusion)
+        self.log_event("excluded", name, record.exclusion)
 
     def exclude_for_schema(self, name: str, reason: str) -> None:
         """Data that does not fit the others' may be a mistake, so it does not count as caught."""
@@ -79,13 +85,13 @@ class ClientRegistry:
         record = self.records[name]
         if record.exclusion is not None:
             record.exclusion, record.proof, record.schema_mismatch = None, None, False
-            self._log_event("readmitted", name, "by the operator")
+            self.log_event("readmitted", name, "by the operator")
 
     def set_absence(self, name: str, absence: str | None) -> None:
         """Notes why a client gave no answer or, with None, that it gave one."""
         record = self.records[name]
         if (absence is None) != (record.absence is None):
-            self._log_event("lost" if absence else "recovered", name, absence or "answers again")
+            self.log_event("lost" if absence else "recovered", name, absence or "answers again")
         record.absence = absence
 
     def rows_per_validation_row(self) -> float:
@@ -100,11 +106,19 @@ class ClientRegistry:
 
     def rows(self) -> list[dict[str, Any]]:
         """As `summary.json` lists clients."""
-        return [
-            dict(zip(("name", "status", "reason"), (name, *record.status()), strict=True))
-            | {"rows": record.rows, "proof": record.proof}
-            for name, record in sorted(self.records.items())
-        ]
+        records, rows = sorted(self.records.items()), []
+        claims = [(r.rows, r.balance or 0.0) for _, r in records if r.rows] or [(0, 0.0)]
+        usual_rows, usual_balance = np.median(claims, axis=0)
+        for name, record in records:
+            status, reason = record.status()
+            if status == "different" and record.rows:
+                if record.rows < usual_rows / 3:
+                    reason = f"{reason}; it has {record.rows:,} rows, and most {usual_rows:,.0f}"
+                if abs((record.balance or 0.0) - usual_balance) > 0.15:
+                    reason = f"{reason}; its mix of labels is unlike theirs"
+            row = {"name": name, "status": status, "reason": reason}
+            rows.append(row | {"rows": record.rows, "proof": record.proof})
+        return rows
 
     def save(self) -> dict[str, Any]:
         return {name: record.save() for name, record in self.records.items()}

@@ -89,6 +89,12 @@ def test_accents_far_down_a_file_decide_its_encoding(read):
     assert cells(read(text.encode("cp1252")).features["city"])[-1] == "Zürich"
 
 
+@pytest.mark.parametrize("delimiter", ";\t")
+def test_commas_in_a_title_and_in_decimals_do_not_outvote_the_delimiter(read, delimiter):
+    text = "Report, 2024, draft\nx;y;label\n1,5;1,25;a\n2,5;0,25;b\n".replace(";", delimiter)
+    assert read(text).features["x"].tolist() == [1.5, 2.5]
+
+
 def test_valid_utf8_is_not_taken_for_another_encoding(read):
     text = "x,city,y\n1,Duë Fôgö-Tiçnümö,a\n2,São Paulo,b\n3,£3,a\n"
     assert cells(read(text).features["city"]) == ["Duë Fôgö-Tiçnümö", "São Paulo", "£3"]

@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
+from sklearn.datasets import load_digits
 
 from robfed_common.operations.first_order import GRADIENT, LowerGradient
+from robfed_common.problems.linear import LinearStructure
+from robfed_common.problems.networks import Layer
 from robfed_server.defense.audit import Audit
 from robfed_server.federation.replies import Replies
-from small import attackers, run, statuses
+from small import BASE, attackers, run, statuses
 
 L2 = 1e-3  # the default
 
@@ -65,3 +68,34 @@ def test_one_huge_reply_buys_no_immunity():
         parts = {name: {GRADIENT: gradient} for name, gradient in sent.items()}
         caught |= set(audit.examine(Replies(LowerGradient(point, point[:0]), exchange, parts)))
     assert caught == {"liar"}
+
+
+def test_skipping_every_other_exchange_hides_no_lie():
+    audit, caught = Audit(0.0), set()
+    for exchange in range(3):
+        point = np.array([float(exchange)])
+        sent = {"a": point, "b": point} | ({} if exchange % 2 else {"liar": -point})
+        parts = {name: {GRADIENT: gradient} for name, gradient in sent.items()}
+        caught |= set(audit.examine(Replies(LowerGradient(point, point[:0]), exchange, parts)))
+    assert caught == {"liar"}
+
+
+def test_a_constant_push_is_caught_once_it_has_claimed_more_than_log_k():
+    audit, caught = Audit(0.0, LinearStructure(Layer(1, 1), lambda outer: 0.0)), {}
+    for exchange in range(12):
+        point = np.array([float(exchange), 0.0])
+        true = -np.array([1.0, 1.0]) / (1 + np.exp(point[0]))  # one row: x = 1, of class 1
+        parts = {"honest": {GRADIENT: true}, "liar": {GRADIENT: np.array([-0.1, 0.0])}}
+        for name in audit.examine(Replies(LowerGradient(point, point[:0]), exchange, parts)):
+            caught.setdefault(name, exchange)
+    assert caught == {"liar": np.ceil(np.log(2) / 0.1)}
+
+
+def test_a_site_whose_features_are_255_times_larger_is_not_convicted(tmp_path):
+    features, labels = load_digits(return_X_y=True)
+    for site in range(5):
+        scale = 255 if site == 0 else 1
+        np.savez(tmp_path / f"{site}.npz", X=scale * features[site::5] / 16, y=labels[site::5])
+    sites = [{"name": f"s{site}", "file": str(tmp_path / f"{site}.npz")} for site in range(5)]
+    base = BASE | {"data": {}, "clients": {"sites": sites}, "task": {"dtype": "float32"}}
+    assert "excluded" not in statuses(run(tmp_path / "run", base=base), hostile=False)

@@ -55,17 +55,16 @@ def test_an_impossible_claim_of_rows_is_refused(tmp_path, rows):
     assert result.metrics["accuracy"] > 0.85
 
 
-def test_a_boast_cannot_swell_a_shared_x_and_does_not_spend_the_budget(tmp_path):
+def test_a_huge_claim_cannot_swell_a_shared_x_and_does_not_count_as_caught(tmp_path):
     shared = "task.kind=clean-labels", "task.outer=shared", "rounds=1"
     result = run(tmp_path, *shared, attackers(1, "slow", "claimed_rows=60000000"))
     assert statuses(result, hostile=True) == {"excluded"}
     assert len(result.model.outer) == 400
-    shares = json.loads((tmp_path / "influence.jsonl").read_text())["shares"]
-    assert np.ptp(list(shares.values())) > 0.02  # the plain mean would make them all but equal
+    assert result.summary["budget_left"] == 1
 
 
 @pytest.mark.parametrize("defence", ["defense.rule=", "defense.rule=median", "data.reference=40"])
-def test_a_boast_gains_nothing_among_equal_sites(tmp_path, defence):
+def test_a_huge_claim_gains_nothing_among_equal_sites(tmp_path, defence):
     settings = "data.train=420", defence, "rounds=3"
     modest = run(tmp_path / "a", *settings, attackers(1, "label-flip"))
     boastful = run(tmp_path / "b", *settings, attackers(1, "label-flip", "claimed_rows=100000"))

@@ -212,4 +212,4 @@ def test_short_exchanges_are_counted_across_a_resume(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         in_memory(config, tmp_path / "cut", observers=[AtRound({8: interrupt})])
     counts = in_memory(config, tmp_path / "cut", resume=True).summary
-    assert (counts["exchanges"], counts["short_exchanges"]) == (14, 10)
+    assert (counts["exchanges"], counts["short_exchanges"]) == (15, 11)

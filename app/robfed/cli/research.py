@@ -1,4 +1,4 @@
-"""`robfed sweep` and `robfed reproduce`."""
+"""`robfed sweep`, `robfed worst-case` and `robfed reproduce`."""
 
 import sys
 from collections.abc import Iterator
@@ -46,6 +46,28 @@ def sweep(
     print(f"Each run is a line of {folder / 'results.csv'}", file=sys.stderr)
     if failed := sum(trial.completed.error is not None for trial in trials):
         raise RunError(f"{failed} of {len(trials)} runs failed; results.csv says why.")
+
+
+@commands.command()
+def worst_case(
+    config: Annotated[str, typer.Argument(help="A TOML file or an example's name.")],
+    seeds: Annotated[
+        int, typer.Option(min=1, metavar="N", help="Repeat the worst attacks with this many seeds.")
+    ] = 3,
+    metric: Annotated[str, typer.Option(metavar="NAME", help="What they lower.")] = "accuracy",
+    overrides: Overrides = None,
+    out: Out = None,
+    jobs: Jobs = None,
+) -> None:
+    """Tune every attack against the configured defence, and print the worst."""
+    from robfed.configuration import fresh_folder
+    from robfed.research.attack_search import AttackSearch, table
+
+    folder = out or fresh_folder(f"worst-case-{Path(config).stem}")
+    with _progress(folder):
+        findings = AttackSearch(config, overrides or (), folder, jobs).run(metric, seeds)
+    print(table(findings, metric))
+    print(f"{findings.tried} attacks were tried. Their runs are in {folder}", file=sys.stderr)
 
 
 @commands.command()

@@ -25,6 +25,7 @@ def run(
 ) -> None:
     """Run a whole federation on this machine."""
     from robfed.cli.display import watching
+    from robfed.cli.logs import show_logs
     from robfed.configuration import fresh_folder, load_config
     from robfed.simulation.running import simulate
 
@@ -33,6 +34,7 @@ def run(
     folder = out or fresh_folder(config)
     if resume and config is None and (folder / "config.toml").exists():
         config = str(folder / "config.toml")
+    show_logs(membership=False)
     settings = load_config(config, overrides or ())
     with watching(settings.rounds, folder, membership=False) as display:
         simulate(settings, folder, transport=transport, resume=resume, observers=[display])

@@ -32,7 +32,7 @@ def provision(
         raise InputError(f"{out} is not empty. Choose another folder with --out.")
     _check_code(config)
     config = _deployable(config, port)
-    roles = Roles.of(config.clients, config.seed)
+    roles = Roles.of(config.clients, config.seed, config.defense.trusted)
     dataset = _rows_at_hand(config, roles)
     where = address(hosts[0], config.network.port)
 

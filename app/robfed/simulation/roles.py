@@ -1,10 +1,13 @@
 """Which simulated clients are honest, and which attack."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import count, islice
 from typing import Self
 
 from robfed_common.config.clients import Byzantine, Clients
+from robfed_common.data.spelling import listing
+from robfed_common.errors import InputError
 from robfed_common.randomness import generator
 
 
@@ -16,12 +19,15 @@ class Roles:
     groups: list[tuple[Byzantine, list[str]]]
 
     @classmethod
-    def of(cls, clients: Clients, seed: int) -> Self:
+    def of(cls, clients: Clients, seed: int, trusted: Collection[str] = ()) -> Self:
         """Hostile clients are scattered among the honest, so that a name gives nothing away."""
         honest = [site.name for site in clients.sites]
         numbered = (f"client-{n:0{max(len(str(clients.total)), 2)}}" for n in count(1))
         free = list(islice((n for n in numbered if n not in honest), clients.total - len(honest)))
-        shuffled = iter(generator(seed, "cast").permutation(free).tolist())
+        if set(trusted) - set(honest or free) or len(set(trusted)) > clients.honest:
+            raise InputError(f"defense.trusted must name honest ones of {listing(honest or free)}.")
+        order = generator(seed, "cast").permutation(free).tolist()
+        shuffled = iter(sorted(order, key=trusted.__contains__))  # so that no attacker is trusted
         groups = [(group, sorted(islice(shuffled, group.count))) for group in clients.byzantine]
         return cls(honest + sorted(shuffled), [(group, names) for group, names in groups if names])
 

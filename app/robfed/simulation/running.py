@@ -63,7 +63,7 @@ def simulate(
     if transport not in runners:
         raise InputError(f"The transport is 'grpc' or 'memory', not {transport!r}.")
     reload_files()
-    roles = Roles.of(config.clients, config.seed)
+    roles = Roles.of(config.clients, config.seed, config.defense.trusted)
     dataset = build_dataset(config, roles)
     with claim(out.absolute(), config, resume=resume, rows=dataset.digest()) as folder:
         shutil.rmtree(folder.path / KITS_FOLDER, ignore_errors=True)  # left by a killed run

@@ -16,7 +16,6 @@ from robfed_common.data.profile import Profile
 from robfed_common.data.shard import Shard
 from robfed_common.errors import SimulatedCrashError
 from robfed_common.messages import Answer, Call
-from robfed_common.operations.curvature import Smoothness
 from robfed_common.operations.lifecycle import Describe
 from robfed_common.storage import unnest
 
@@ -46,8 +45,8 @@ class Attacker:
     def answer(self, call: Call, state: Arrays) -> tuple[list[Answer], Arrays]:
         if self._attack.crashes and self._is_active(call):
             raise SimulatedCrashError("Crashing, as configured.")
-        if isinstance(call.request, Smoothness):
-            state = state | {"scales": call.request.scales}
+        if (scales := getattr(call.request, "scales", None)) is not None:
+            state = state | {"scales": scales}  # the coordinator's preconditioner
         replies = HonestReplies(self._knowledge, call.request, state)
         parts = call.request.reply_sizes(self._knowledge.context.dimensions)
         if not parts:

@@ -18,7 +18,6 @@ from robfed_common.config.base import Settings
 from robfed_common.config.clients import AttackName, Byzantine
 from robfed_common.config.files import validate
 from robfed_common.errors import InputError
-from robfed_common.operations.curvature import NewtonDirection
 
 OVERSIZE_SURPLUS = 2**21
 
@@ -48,8 +47,7 @@ def _optimized(context: AttackContext) -> Vector:
 def _impostor(context: AttackContext) -> Vector:
     """The true loss plus a pull towards a bad model. The sum is convex, so it passes audits."""
     request = context.replies.request
-    is_own_step = isinstance(request, NewtonDirection) and not len(request.target)
-    if not context.part.gradient_at and not is_own_step:
+    if not request.is_own_step(context.part):
         return context.pooled
     model, _ = request.point(context.part)
     return context.pooled + context.scale(0.03) * (model - context.knowledge.poisoned_model)
@@ -75,6 +73,7 @@ class Attack:
     after: int = 0
     delay: Callable[[float | None], float] = lambda scale: 0.0
     crashes: bool = False
+    has_scale: bool = True
     options: type[Settings] | None = Settings  # None takes any
 
 
@@ -82,7 +81,7 @@ def _from_honest(formula: Callable[[Matrix, Vector], Vector]) -> Attack:
     def craft(honest: Matrix) -> Vector:
         return formula(honest, formulas.deviation(honest))
 
-    return Attack(lambda context: context.in_rule_units(craft), "honest")
+    return Attack(lambda context: context.in_rule_units(craft), "honest", has_scale=False)
 
 
 def _truthful(context: AttackContext) -> Vector:
@@ -97,11 +96,13 @@ ATTACKS: dict[AttackName, Attack] = {
         "honest",
     ),
     "alie": Attack(_alie, "honest"),
-    "mimic": Attack(lambda context: context.honest[context.knowledge.most_skewed], "honest"),
+    "mimic": Attack(
+        lambda context: context.honest[context.knowledge.most_skewed], "honest", has_scale=False
+    ),
     "min-max": _from_honest(formulas.min_max),
     "min-sum": _from_honest(formulas.min_sum),
     "gaussian": Attack(_gaussian),
-    "optimized": Attack(_optimized, "honest"),
+    "optimized": Attack(_optimized, "honest", has_scale=False),
     "impostor": Attack(_impostor),
     "sleeper": Attack(_label_flip, after=30),
     "tilt": Attack(offsets.tilt, "honest", options=offsets.TiltOptions),
@@ -109,13 +110,15 @@ ATTACKS: dict[AttackName, Attack] = {
     "fake-rows": Attack(fake_rows, options=FakeRowsOptions),
     "back-door": Attack(back_door, "honest", options=BackDoorOptions),
     "cancel": Attack(_cancel, "honest"),
-    "custom": Attack(custom, "honest", options=None),
-    "nan": Attack(lambda context: context.pooled * np.nan),
-    "wrong-shape": Attack(lambda context: context.pooled[:-1]),
-    "oversize": Attack(lambda context: np.pad(context.pooled, (0, OVERSIZE_SURPLUS))),
-    "silent": Attack(_truthful, delay=lambda scale: np.inf),
+    "custom": Attack(custom, "honest", options=None, has_scale=False),
+    "nan": Attack(lambda context: context.pooled * np.nan, has_scale=False),
+    "wrong-shape": Attack(lambda context: context.pooled[:-1], has_scale=False),
+    "oversize": Attack(
+        lambda context: np.pad(context.pooled, (0, OVERSIZE_SURPLUS)), has_scale=False
+    ),
+    "silent": Attack(_truthful, delay=lambda scale: np.inf, has_scale=False),
     "slow": Attack(_truthful, delay=lambda scale: 0.5 if scale is None else scale),
-    "crash": Attack(_truthful, crashes=True),
+    "crash": Attack(_truthful, crashes=True, has_scale=False),
 }
 
 

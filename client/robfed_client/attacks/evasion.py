@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from robfed_client.attacks.context import AttackContext
-from robfed_common.arrays import Matrix, Vector, norm
+from robfed_common.arrays import Matrix, norm
 from robfed_common.config.clients import Evasion
 from robfed_common.data.rows import Rows
 from robfed_common.operations.local import LocalProblem
@@ -19,13 +19,10 @@ from robfed_common.storage import nest, unnest
 # Just inside what the coordinator tolerates.
 CONFLICT_COSINE, REFERENCE_COSINE = -0.15, -0.03
 REFERENCE_ROWS = 100
-PROJECTIONS = 8
 
 
 def pass_conflicts(context: AttackContext, lies: Matrix) -> Matrix:
     """Adds just enough of the honest replies that no lie pulls against any of them."""
-    from scipy.optimize import nnls
-
     linear, scales = context.knowledge.context.linear, context.preconditioner
     if linear is None:
         return lies
@@ -33,11 +30,8 @@ def pass_conflicts(context: AttackContext, lies: Matrix) -> Matrix:
     weights = (np.arange(len(fits)) < count).astype(float)
     honest, own = np.split((fits - linear.class_mix_part(fits, weights)) * scales, [count])
     honest /= np.linalg.norm(honest, axis=1, keepdims=True) + 1e-30
-    # The dual of the projection onto a cone is a non-negative least-squares problem.
-    root = np.linalg.cholesky(honest @ honest.T + 1e-4 * np.eye(count))
-    shortfalls = (CONFLICT_COSINE * norm(lie) - honest @ lie for lie in own)
-    amounts = [nnls(root.T, np.linalg.solve(root, np.nan_to_num(each)))[0] for each in shortfalls]
-    return np.asarray(lies + np.array(amounts) @ honest / scales)
+    floors = CONFLICT_COSINE * np.linalg.norm(own, axis=1, keepdims=True)
+    return np.asarray(lies + _least_changes(honest, floors - own @ honest.T) / scales)
 
 
 def pass_reference(context: AttackContext, lies: Matrix) -> Matrix:
@@ -65,17 +59,14 @@ def pass_audit(context: AttackContext, lies: Matrix) -> Matrix:
     last, ridge = unnest(f"audit/{objective}", state), context.ridge_gradient
     origin = np.inf if run.linear is None else run.linear.fit_at_origin
     fits, bounds = lies.astype(np.float64) - ridge, np.full(len(lies), np.inf)
-    floors: list[tuple[Vector, Vector | float]] = [(model, -0.999 * origin)]
+    normals, floors = [model], [np.full(len(lies), -0.999 * origin)]
     if last:
-        move = model - last["model"]
+        normals.append(move := model - last["model"])
         curvature = run.problem.convexity if run.linear is None and objective == "lower" else 0
-        floor = np.maximum(last["fits"] @ move + curvature * (move @ move), -0.999 * last["bounds"])
-        floors.append((move, floor))
-    for _ in range(PROJECTIONS):  # alternating projections onto the half-spaces
-        for normal, least in floors:
-            if (shortfalls := (least - fits @ normal).clip(0)).any() and normal.any():
-                cheapest = normal / context.preconditioner**2
-                fits += shortfalls[:, None] * cheapest / (cheapest @ normal)
+        rising = last["fits"] @ move + curvature * (move @ move)
+        floors.append(np.maximum(rising, -0.999 * last["bounds"]))
+    matrix, scales = np.array(normals, float), context.preconditioner
+    fits += _least_changes(matrix / scales, np.transpose(floors) - fits @ matrix.T) / scales
     if last:
         bounds = last["bounds"] + fits @ move
     if run.linear is not None:
@@ -83,6 +74,21 @@ def pass_audit(context: AttackContext, lies: Matrix) -> Matrix:
     seen = {"model": model, "fits": fits, "bounds": bounds}
     context.replies.state = state | nest(f"audit/{objective}", seen)
     return np.asarray(fits + ridge)
+
+
+def _least_changes(normals: Matrix, shortfalls: Matrix) -> Matrix:
+    """(k, d), (n, k) -> (n, d). The shortest changes c with ⟨normal, c⟩ ≥ shortfall for all k.
+
+    The dual of that projection is a non-negative least-squares problem.
+    """
+    from scipy.optimize import nnls
+
+    lengths = np.linalg.norm(normals.astype(float), axis=1) + 1e-30
+    units = np.nan_to_num(normals / lengths[:, None])
+    root = np.linalg.cholesky(units @ units.T + 1e-9 * np.eye(len(units)))
+    targets = np.nan_to_num(shortfalls / lengths).clip(-1e9, 1e9)
+    amounts = [nnls(root.T, np.linalg.solve(root, each))[0] for each in targets]
+    return np.asarray(np.array(amounts) @ units)
 
 
 def _like_reference(context: AttackContext) -> LocalProblem:

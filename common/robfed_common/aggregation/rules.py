@@ -161,15 +161,20 @@ class SpectralTrim(Rule):
     kind: Literal["spectral-trim"] = "spectral-trim"
 
     def combine(self, points: Points, max_byzantine: int) -> Aggregate:
-        points = AdaptiveClipping.clip(points, max_byzantine)
-        weights, roots = points.weights, np.sqrt(points.weights)
-        variances, axes = np.linalg.eigh(roots[:, None] * points.gram_about(weights) * roots)
-        if variances[-1] <= 0:
-            return points.combine(weights)
-        positions = axes / roots[:, None]  # (points, axes), in standard deviations
-        positions -= weights @ positions
-        kept = positions.argsort(axis=0)[max_byzantine : len(points) - max_byzantine]
-        centres = np.average(np.take_along_axis(positions, kept, 0), 0, weights[kept])
-        # Not the top component alone, or liars would hide behind a decoy of more variance.
-        strengths = (variances / variances[-1]).clip(0) ** 2
-        return points.combine(weights * (1 + positions @ (strengths * centres)))
+        return spectral_trim(AdaptiveClipping.clip(points, max_byzantine), max_byzantine)
+
+
+def spectral_trim(points: Points, max_byzantine: int, *, gated: bool = False) -> Aggregate:
+    """`gated` spares variance up to the (f + 1)-th component's, which f liars cannot raise."""
+    weights, roots = points.weights, np.sqrt(points.weights)
+    variances, axes = np.linalg.eigh(roots[:, None] * points.gram_about(weights) * roots)
+    if variances[-1] <= 0:
+        return points.combine(weights)
+    positions = axes / roots[:, None]  # (points, axes), in standard deviations
+    positions -= weights @ positions
+    kept = positions.argsort(axis=0)[max_byzantine : len(points) - max_byzantine]
+    centres = np.average(np.take_along_axis(positions, kept, 0), 0, weights[kept])
+    # Not the top component alone, or liars would hide behind a decoy of more variance.
+    shares = (variances / variances[-1]).clip(0)
+    strengths = shares * (shares - shares[-1 - max_byzantine]).clip(0) if gated else shares**2
+    return points.combine(weights * (1 + positions @ (strengths * centres)))

@@ -1,8 +1,10 @@
 """A cap on client weights, which rest on what clients say about themselves."""
 
+from typing import Any
+
 import numpy as np
 
-from robfed_common.arrays import Vector
+from robfed_common.arrays import Matrix, Vector
 
 
 def cap_weights(weights: Vector, max_byzantine: int) -> Vector:
@@ -27,3 +29,8 @@ def cap_weights(weights: Vector, max_byzantine: int) -> Vector:
     fits = ceilings >= descending[1:] * (1 - 1e-12)
     capped = np.minimum(weights, ceilings[fits.argmax()])
     return np.asarray(capped / capped.sum())
+
+
+def honest_bound(values: Matrix, max_byzantine: int) -> Any:
+    """The (f + 1)-th largest along the first axis. Some honest client's value reaches it."""
+    return np.sort(values, axis=0)[max(len(values) - 1 - max_byzantine, 0)]

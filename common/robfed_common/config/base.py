@@ -16,7 +16,7 @@ def added(default: Any) -> Any:
     """A key that the first release lacked. At its default it is left out of every dump.
 
     So tasks' fingerprints and sweeps' folder names stay as they were, and older releases can read
-    whatever does not use the key.
+    whatever does not use the key. For the same reason, the default must never change.
     """
     return Field(default=default, exclude_if=lambda value: value == default)
 

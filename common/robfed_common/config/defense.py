@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from robfed_common.aggregation import AnyPreAggregator, AnyRule, Pipeline
 from robfed_common.aggregation.rules import Mean, SpectralTrim
-from robfed_common.config.base import Natural, Settings
+from robfed_common.config.base import ClientName, Natural, Settings, added
 
 Level = Literal["small", "medium", "large"]
 _Unit = Annotated[float, Field(ge=0, le=1)]
@@ -38,15 +38,19 @@ class Defense(Settings):
     fuzzy: Fuzzy = Field(default_factory=Fuzzy)
     allow_breakdown: bool = False
     seed: Natural | None = None
+    audit: bool = added(False)  # beside a named rule; the default defence always audits
+    trusted: tuple[ClientName, ...] = added(())
 
     @model_validator(mode="after")
     def _check_steps(self) -> Self:
         if self.before and self.rule is None:
             raise ValueError("`before` needs a `rule` to follow it, such as 'geometric-median'")
+        if self.trusted and self.rule is not None:
+            raise ValueError("a named `rule` would ignore `trusted`; leave one of them out")
         return self
 
     def pipeline(self, max_byzantine: int) -> Pipeline:
-        """The named rule or, without reference rows, the default one."""
+        """The named rule or, for what the default defence has no better way with, its own."""
         if self.rule is not None:
             return Pipeline(before=self.before, rule=self.rule)
         if max_byzantine == 0:
@@ -56,6 +60,6 @@ class Defense(Settings):
     def clients_needed(self, max_byzantine: int, *, has_reference: bool) -> int:
         if self.allow_breakdown:
             return 1
-        if has_reference and self.rule is None:
+        if (has_reference or self.trusted) and self.rule is None:
             return max_byzantine + 1
         return self.pipeline(max_byzantine).clients_needed(max_byzantine)

@@ -57,7 +57,7 @@ class Plan(Settings):
         if clients < needed:
             return (
                 f"{self.defense.pipeline(max_byzantine).infeasibility(clients, max_byzantine)}. "
-                "The default defence with data.reference withstands more; "
+                "The default defence with data.reference or defense.trusted withstands more; "
                 "defense.allow_breakdown = true runs it regardless"
             )
         if quorum is not None and not needed <= quorum <= clients:
@@ -88,6 +88,8 @@ class Config(Plan):
             )
         if data.reference is not None and self.task.has_row_slots:
             raise ValueError('data.reference cannot be used with task.outer = "shared"')
+        if self.defense.trusted and (data.reference is not None or self.task.has_row_slots):
+            raise ValueError('defense.trusted cannot be used with data.reference or a "shared" x')
         has_reference = data.reference is not None
         if problem := self.infeasibility(self.clients.total, has_reference=has_reference):
             raise ValueError(problem)

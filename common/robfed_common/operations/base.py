@@ -47,14 +47,14 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """The fields are the request: vectors, and numbers that are not negative."""
+    """The fields are the request: vectors, and ints and floats that are not negative."""
 
     parts: ClassVar[tuple[Part, ...]] = ()
 
     additive: ClassVar[bool] = False
     """Whether the replies' weighted mean is what the pooled rows would reply."""
 
-    deterministic: ClassVar[bool] = True
+    deterministic: ClassVar[bool] = False
     """Whether the reply is exact. The audit takes no other as proof."""
 
     moves_outer: ClassVar[bool] = False
@@ -86,6 +86,10 @@ class Operation:
             return 0.0
         model, outer = self.point(part)
         return factor * linear.ridge(outer) * model
+
+    def is_own_step(self, part: Part) -> bool:
+        """Whether this part follows the client's own gradient, not one that it was sent."""
+        return part.is_step and self.acute_to(part) is None
 
     def acute_to(self, part: Part) -> Vector | None:
         """A vector with which this part of every honest reply makes an acute angle."""
@@ -120,5 +124,7 @@ def operation(kind: type[OperationT]) -> type[OperationT]:
 
     It travels as the protobuf message of that name or, if there is none, as an `Extension`.
     """
+    if kind.__name__ in OPERATIONS:
+        raise TypeError(f"There is an operation {kind.__name__} already.")
     OPERATIONS[kind.__name__] = kind = dataclass(frozen=True, eq=False)(kind)
     return kind

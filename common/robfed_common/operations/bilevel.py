@@ -24,7 +24,7 @@ class PenaltyGradient(Operation):
     """Both gradients of f(x, y) + λ (g(x, y) − g(x, z))."""
 
     parts: ClassVar[tuple[Part, ...]] = (PENALTY_GRADIENT, OUTER_GRADIENT)
-    additive = moves_outer = True
+    additive = deterministic = moves_outer = True
     model: Vector
     proxy: Vector
     outer: Vector
@@ -77,7 +77,7 @@ class RefitGradients(Operation):
     """∇y g and ∇y f. Then each private row weight moves towards its label's chance of truth."""
 
     parts = (GRADIENT, UPPER_GRADIENT)
-    additive = moves_outer = True
+    additive = deterministic = moves_outer = True
     model: Vector
 
     def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
@@ -94,7 +94,7 @@ class ImplicitGradient(Operation):
     """∇x f − ∇xy g · direction."""
 
     parts = (OUTER_GRADIENT,)
-    additive = moves_outer = True
+    additive = deterministic = moves_outer = True
     model: Vector
     outer: Vector
     direction: Vector

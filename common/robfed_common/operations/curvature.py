@@ -22,7 +22,7 @@ class HessianProduct(Operation):
     """∇yy g · direction."""
 
     parts = (Part("hessian-product"),)
-    additive = True
+    additive = deterministic = True
     model: Vector
     outer: Vector
     direction: Vector
@@ -36,6 +36,7 @@ class NewtonDirection(Operation):
     """Solves (H + damping) d = target. An empty target stands for the client's own gradient."""
 
     parts = (Part("direction", is_step=True),)
+    deterministic = True
     model: Vector
     target: Vector
     damping: float
@@ -69,7 +70,7 @@ class LineSlopes(Operation):
     """For each step t, how far the slope of the loss along −direction has risen since t = 0."""
 
     parts = (Part("slopes", lambda request, _: len(request.steps), is_statistic=True),)
-    additive = True
+    additive = deterministic = True
     model: Vector
     direction: Vector
     steps: Vector
@@ -91,6 +92,7 @@ class Sensitivity(Operation):
     """
 
     parts = (Part("sensitivity", is_statistic=True, non_negative=True),)
+    deterministic = True
     model: Vector
     outer: Vector
     penalty: float
@@ -105,6 +107,7 @@ class Smoothness(Operation):
     """The largest eigenvalue of diag(scales) H diag(scales), for that same Hessian H."""
 
     parts = (Part("smoothness", lambda *_: 1, is_statistic=True, non_negative=True),)
+    deterministic = True
     model: Vector
     outer: Vector
     penalty: float

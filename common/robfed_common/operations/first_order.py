@@ -13,7 +13,7 @@ class LowerGradient(Operation):
     """∇y g."""
 
     parts = (GRADIENT,)
-    additive = allows_bfloat16 = True
+    additive = deterministic = allows_bfloat16 = True
     model: Vector
     outer: Vector
 
@@ -26,7 +26,7 @@ class UpperGradient(Operation):
     """∇y f."""
 
     parts = (UPPER_GRADIENT,)
-    additive = True
+    additive = deterministic = True
     model: Vector
     outer: Vector
 

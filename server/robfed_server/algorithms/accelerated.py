@@ -35,7 +35,7 @@ class Accelerated(Algorithm[AcceleratedSettings, AcceleratedState]):
         if self._is_step_size_due(state.rounds):
             nesterov = curvature.with_step_size(nesterov, preconditioner)
         gradient = federation.aggregate(LowerGradient(nesterov.lookahead, outer), preconditioner)
-        nesterov = nesterov.advance(gradient, preconditioner, is_exact=federation.is_exact)
+        nesterov = nesterov.advance(gradient, preconditioner, is_exact=federation.is_plain_mean)
         return replace(
             state,
             model=nesterov.iterate,

@@ -60,7 +60,7 @@ class Newton(Algorithm[NewtonSettings, NewtonState]):
     def _remember(self, state: NewtonState, gradient: Vector) -> NewtonState:
         if not state.last_move.any():
             return state
-        if not self.federation.is_exact:
+        if not self.federation.is_plain_mean:
             # A robust gradient need not vanish anywhere. Shorten steps once it stops shrinking.
             stalled = norm(gradient) >= 0.95 * norm(state.gradient)
             return replace(state, step_scale=state.step_scale * (0.7 if stalled else 1))

@@ -1,4 +1,4 @@
-"""Signs that a client is odd. An honest site can be odd too, so these are only ever reported."""
+"""Signs that a client is odd. They are only ever reported, and change no result."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -13,10 +13,10 @@ from robfed_common.operations.base import Part
 from robfed_common.randomness import generator
 from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.federation.replies import Replies
-from robfed_server.registry import ClientRegistry
+from robfed_server.registry import COPIES, DISTRUSTED, FAR, ClientRegistry
 
 SAMPLED_COORDINATES = 512
-FAR = 3.0  # times the median distance
+FAR_FACTOR = 3.0  # times the median distance
 MEMORY = 0.8  # the decay of each flag's moving average, per round
 
 
@@ -29,11 +29,7 @@ class AnomalyMonitor:
         is_far, is_copy = _outliers(replies.vectors(part))
         may_vote = combiner.has_honest_majority(replies)
         for name, far, copy in zip(replies.names, is_far, is_copy, strict=True):
-            flags = {
-                "its replies lie far from the others'": may_vote and far,
-                "its replies equal another client's": copy,
-                "its replies disagree with the reference rows": combiner.distrusts(name),
-            }
+            flags = {FAR: may_vote and far, COPIES: copy, DISTRUSTED: combiner.distrusts(name)}
             record = self._registry.records[name]
             record.anomalies = {
                 anomaly: MEMORY * record.anomalies.get(anomaly, 0.0) + (1 - MEMORY) * flag
@@ -47,8 +43,12 @@ def _outliers(vectors: Sequence[Vector]) -> tuple[list[bool], list[bool]]:
     sample = np.array([vector[sampled] for vector in vectors], float)
     offsets = sample - trimmed_column_means(sample.copy(), (len(sample) - 1) // 2)
     distances = np.sqrt(np.vecdot(offsets, offsets)).tolist()
-    limit, copies = FAR * median(distances), Counter(row.tobytes() for row in sample)
+    limit, copies = FAR_FACTOR * median(distances), Counter(row.tobytes() for row in sample)
     is_copy = [copies[row.tobytes()] > 1 and bool(row.any()) for row in sample]
+    # Two sparse replies can agree on the whole sample, so a copy must be one in full.
+    whole = {at: np.asarray(vectors[at]).tobytes() for at in np.flatnonzero(is_copy).tolist()}
+    copies = Counter(whole.values())
+    is_copy = [at in whole and copies[whole[at]] > 1 for at in range(len(sample))]
     return [distance > limit for distance in distances], is_copy
 
 

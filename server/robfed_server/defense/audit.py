@@ -1,12 +1,13 @@
-"""Evidence of lying.
+"""Evidence of lying. A client that fails a check by more than rounding has provably lied.
 
-Two gradients of one c-strongly convex function satisfy ⟨Δgradient, Δmodel⟩ ≥ c ‖Δmodel‖². A client
-whose replies break this by more than rounding has provably lied. Passing proves nothing.
+Two gradients of a c-strongly convex function satisfy ⟨Δgradient, Δmodel⟩ ≥ c ‖Δmodel‖². And a
+linear classifier's cross-entropy starts at log K and is never negative, while by convexity it falls
+along a step by at least the slope at its end: so no client can claim a slope for ever. Passing
+proves nothing.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from statistics import median
 from typing import Any
 
@@ -14,6 +15,7 @@ import numpy as np
 
 from robfed_common.arrays import Arrays, Vector, norm
 from robfed_common.operations.base import Part
+from robfed_common.problems.linear import LinearStructure
 from robfed_server.federation.replies import Replies
 
 # Rounding error allowed in a gradient, in units of the float type's precision.
@@ -36,76 +38,114 @@ class Proof:
     arrays: Arrays
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Observation:
-    """Every client's gradient at one point."""
+    """Gradients at one point, and the most that each client's cross-entropy can be there."""
 
     exchange: int
     point: Vector
-    gradients: Mapping[str, Vector]
-
-    @cached_property
-    def lengths(self) -> dict[str, float]:
-        return {name: norm(gradient) for name, gradient in self.gradients.items()}
+    gradients: dict[str, Vector]
+    loss_bounds: dict[str, float]
 
 
 class Audit:
-    def __init__(self, convexity: float) -> None:
-        self._convexity = convexity
-        self._last: dict[str, _Observation] = {}
+    def __init__(self, convexity: float, linear: LinearStructure | None = None) -> None:
+        self._convexity, self._linear = convexity, linear
+        # For each objective, oldest first. A client stands only in the last that it answered, so
+        # skipping an exchange hides nothing.
+        self._seen: dict[str, list[_Observation]] = {"lower": [], "upper": []}
         self._peaks: dict[str, float] = {}
 
     def examine(self, replies: Replies) -> dict[str, Proof]:
-        if not replies.request.deterministic:
-            return {}
         with np.errstate(over="ignore", invalid="ignore"):
-            proofs = dict(self._proofs(replies))
+            proofs = dict(self._proofs(replies)) if replies.request.deterministic else {}
         if replies.request.moves_outer:
-            self._last.pop("lower", None)  # x has moved, so g is another function now
+            self._seen["lower"] = []  # g is another function now
         return proofs
 
     def _proofs(self, replies: Replies) -> Iterator[tuple[str, Proof]]:
-        request = replies.request
         for part in replies.parts:
             if part.objective is not None:
-                yield from self._follow(part.objective, request.point(part)[0], replies, part)
-            if (target := request.acute_to(part)) is not None:
+                yield from self._follow(part.objective, replies, part)
+            if (target := replies.request.acute_to(part)) is not None:
                 yield from _uphill_directions(target, replies, part)
 
-    def _follow(
-        self, level: str, point: Vector, replies: Replies, part: Part
-    ) -> Iterator[tuple[str, Proof]]:
+    def _follow(self, level: str, replies: Replies, part: Part) -> Iterator[tuple[str, Proof]]:
         gradients = dict(zip(replies.names, replies.vectors(part), strict=True))
-        then, now = self._last.get(level), _Observation(replies.exchange, point, gradients)
-        self._last[level] = now
-        for name, length in now.lengths.items():
-            self._peaks[name] = max(self._peaks.get(name, 1.0), length)
-        if then is None or (distance := norm(point - then.point)) == 0:
-            return
-        axis = (point - then.point) / distance
-        required = self._convexity * distance if level == "lower" else 0.0
-        precision = ROUNDING * float(np.finfo(point.dtype).eps)
-        ridge = self._convexity * norm(point)
-        ceiling = PEAK_SPREAD * median(self._peaks.values())
-        for name in (name for name in gradients if name in then.gradients):
-            rise = float(gradients[name] @ axis) - float(then.gradients[name] @ axis)
-            sizes = then.lengths[name], now.lengths[name], min(self._peaks[name], ceiling)
-            allowance = precision * (max(sizes) + ridge)
-            if np.isfinite(rise) and rise < required - allowance:
-                yield name, _broken_convexity(name, then, now, rise, required, allowance)
+        now = _Observation(replies.exchange, replies.request.point(part)[0], gradients, {})
+        errors, point = self._rounding_errors(now), now.point.astype(np.float64)
+        earlier = [_without(then, gradients) for then in self._seen[level]]
+        for then in self._seen[level]:
+            move = point - then.point
+            distance = norm(move)
+            required = self._convexity * distance if level == "lower" else 0.0
+            for name in (name for name in then.gradients if name in gradients and distance):
+                rise = float(gradients[name] @ move - then.gradients[name] @ move) / distance
+                if rise < required - errors[name]:
+                    yield name, _broken_convexity(name, then, now, rise, required, errors[name])
+        if self._linear is not None:
+            at_origin = dict.fromkeys(gradients, self._linear.fit_at_origin)
+            starts = [(then.point, then.loss_bounds) for then in self._seen[level]]
+            for start, bounds in [*starts, (np.zeros_like(point), at_origin)]:
+                yield from _bound_losses(now, start, bounds, replies.ridge.get(part, 0.0), errors)
+        self._seen[level] = [*(then for then in earlier if then.gradients), now]
+
+    def _rounding_errors(self, now: _Observation) -> dict[str, float]:
+        """The most that rounding can have changed each client's slopes."""
+        for name, gradient in now.gradients.items():
+            self._peaks[name] = max(self._peaks.get(name, 1.0), norm(gradient))
+        precision = ROUNDING * float(np.finfo(now.point.dtype).eps)
+        ridge, ceiling = (
+            self._convexity * norm(now.point),
+            PEAK_SPREAD * median(self._peaks.values()),
+        )
+        return {
+            name: precision * (min(self._peaks[name], ceiling) + ridge) for name in now.gradients
+        }
 
     def save(self) -> dict[str, Any]:
-        saved: dict[str, Any] = {
-            level: {"exchange": seen.exchange, "point": seen.point, "gradients": seen.gradients}
-            for level, seen in self._last.items()
-        }
-        return saved | {"peaks": dict(self._peaks)}
+        saved: dict[str, Any] = {"peaks": dict(self._peaks)}
+        for level, seen in self._seen.items():
+            saved[level] = {str(place): _saved(each) for place, each in enumerate(seen)}
+        return saved
 
     def restore(self, saved: dict[str, Any]) -> None:
         self._peaks = dict(saved.get("peaks", {}))
-        for level in ("lower", "upper"):
-            if seen := saved.get(level):
-                self._last[level] = _Observation(seen["exchange"], seen["point"], seen["gradients"])
+        for level in self._seen:
+            seen = saved.get(level, {})
+            self._seen[level] = [
+                _Observation(e["exchange"], e["point"], e["gradients"], e.get("loss_bounds", {}))
+                for e in ([seen] if "point" in seen else seen.values())  # format 1 has just one
+            ]
+
+
+def _bound_losses(
+    now: _Observation,
+    start: Vector,
+    bounds: dict[str, float],
+    ridge: Vector | float,
+    errors: dict[str, float],
+) -> Iterator[tuple[str, Proof]]:
+    """loss(now) ≤ loss(start) + ⟨gradient(now), now − start⟩. Lowers `now.loss_bounds` to that."""
+    move = now.point.astype(np.float64) - start
+    distance, ridge_share = norm(move), float(np.sum(ridge * move))
+    for name in (name for name in bounds if name in now.gradients):
+        change = float(now.gradients[name] @ move) - ridge_share + errors[name] * distance
+        if (bound := bounds[name] + change) < now.loss_bounds.get(name, np.inf):
+            now.loss_bounds[name] = bound
+            if bound < 0:
+                yield name, _negative_loss(name, now, start, bounds[name])
+
+
+def _saved(seen: _Observation) -> dict[str, Any]:
+    gradients = {"gradients": seen.gradients, "loss_bounds": seen.loss_bounds}
+    return {"exchange": seen.exchange, "point": seen.point, **gradients}
+
+
+def _without(seen: _Observation, names: dict[str, Vector]) -> _Observation:
+    gradients = {name: each for name, each in seen.gradients.items() if name not in names}
+    bounds = {name: bound for name, bound in seen.loss_bounds.items() if name in gradients}
+    return _Observation(seen.exchange, seen.point, gradients, bounds)
 
 
 def _broken_convexity(
@@ -121,6 +161,16 @@ def _broken_convexity(
             "points": np.stack([then.point, now.point]),
             "gradients": np.stack([then.gradients[name], now.gradients[name]]),
         },
+    )
+
+
+def _negative_loss(name: str, now: _Observation, start: Vector, start_bound: float) -> Proof:
+    bound = now.loss_bounds[name]
+    return Proof(
+        f"provably lied: by its gradients up to exchange {now.exchange}, its loss has fallen to "
+        f"{bound:.3g} or less, and a cross-entropy is never negative",
+        {"exchanges": [now.exchange], "loss_bound": bound, "earlier_loss_bound": start_bound},
+        {"points": np.stack([start, now.point]), "gradient": now.gradients[name]},
     )
 
 

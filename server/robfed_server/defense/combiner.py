@@ -29,8 +29,14 @@ class RuleCombiner:
     def is_plain_mean(self) -> bool:
         return self._pipeline(self._registry.remaining_byzantine).is_plain_mean
 
-    def combine(self, replies: Replies, part: Part, preconditioner: Vector | float) -> Aggregate:
-        """The replies have been multiplied by `preconditioner` already."""
+    def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Aggregate:
+        if preconditioner is None or self.is_plain_mean:
+            return self._combine(replies, part, 1.0)
+        scaled = self._combine(replies.scaled(part, preconditioner), part, preconditioner)
+        return scaled._replace(vector=scaled.vector / preconditioner)
+
+    def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
+        """The replies have been multiplied by `scales` already."""
         max_byzantine = self._registry.remaining_byzantine
         pipeline = self._pipeline(max_byzantine)
         aggregate = pipeline.combine(

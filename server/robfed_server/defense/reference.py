@@ -17,6 +17,7 @@ from robfed_common.operations.local import LocalProblem
 from robfed_common.problems.solvers import conjugate_gradients
 from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.trust import Trust
+from robfed_server.defense.trusted_sites import TrustedSites
 from robfed_server.federation.replies import Replies
 from robfed_server.registry import ClientRegistry
 
@@ -30,26 +31,34 @@ class ReferenceRows:
         self._local = LocalProblem.of(Shard(records, records), context)
         self._state = self._local.initial_state()
 
+    def __str__(self) -> str:
+        return "reference rows"
+
     def __call__(self, replies: Replies) -> Replies:
         """A stage that adds their answer to the clients'."""
+        if not replies.parts:
+            return replies
         own = dict(zip(replies.parts, self._answer(replies.request), strict=True))
         if not all(map(is_usable, own.values())):
             raise DivergedError("the model overflows on the reference rows")
         return replace(replies, reference=own)
 
-    def newton_step(self, model: Vector, outer: Vector, gradient: Vector) -> Vector:
-        """Roughly where these rows would take the model.
+    def step(
+        self, model: Vector, outer: Vector, gradient: Vector, scales: Vector | float
+    ) -> Vector:
+        """Roughly their Newton step. It and `gradient` are in units of `scales`.
 
         Their gradient is a poor test of a reply: a few steep directions dominate it, and a liar
         that agrees in those is free in all the others.
         """
-        return conjugate_gradients(
+        step = conjugate_gradients(
             lambda direction: self._answer(HessianProduct(model, outer, direction))[0],
-            gradient,
+            gradient / scales,
             damping=0,
             iterations=CG_ITERATIONS,
             tolerance=0,
         )
+        return step / scales
 
     def _answer(self, request: Operation) -> list[Vector]:
         return self._local.answer(request, self._state)[0]
@@ -58,24 +67,25 @@ class ReferenceRows:
 class ReferenceCombiner(RuleCombiner):
     """Weighs steps by trust. Other parts go by vote or, if liars may win one, by the reference."""
 
-    def __init__(self, plan: Plan, registry: ClientRegistry, reference: ReferenceRows) -> None:
+    def __init__(
+        self, plan: Plan, registry: ClientRegistry, reference: ReferenceRows | TrustedSites
+    ) -> None:
         super().__init__(plan, registry)
         self._reference = reference
         self._trust: defaultdict[str, Trust] = defaultdict(Trust)
 
     def __str__(self) -> str:
-        return "reference rows"
+        return str(self._reference)
 
-    def combine(self, replies: Replies, part: Part, preconditioner: Vector | float) -> Aggregate:
+    def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
         if self._registry.remaining_byzantine and part.is_step:
             step = own = replies.own(part)
             if part.gradient_at:
-                point = replies.request.point(part)
-                step = self._reference.newton_step(*point, own / preconditioner) / preconditioner
+                step = self._reference.step(*replies.request.point(part), own, scales)
             vectors, weights = replies.vectors(part), self.weights(replies)
             return self._trust[part.name].combine(replies.names, vectors, weights, own, step)
         if self.has_honest_majority(replies):
-            return super().combine(replies, part, preconditioner)
+            return super()._combine(replies, part, scales)
         return Aggregate(replies.own(part), None)
 
     def trimmed(self, replies: Replies, part: Part) -> Vector:

@@ -46,7 +46,7 @@ class Trust:
         own: Vector,
         reference_step: Vector,
     ) -> Aggregate:
-        """`own` is the reference rows' vector, and `reference_step` their Newton step."""
+        """`own` is the reference rows' vector, and `reference_step` the step to follow."""
         axis = reference_step.astype(np.float64) / (norm(reference_step) or 1)
         lengths = np.array([norm(vector) for vector in vectors])
         cosines = _ratio(np.array([axis @ vector for vector in vectors]), lengths, otherwise=0)

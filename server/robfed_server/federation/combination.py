@@ -8,22 +8,36 @@ from robfed_common.arrays import Vector
 from robfed_common.operations.base import Part
 from robfed_server.defense.anomalies import AnomalyMonitor
 from robfed_server.defense.combiner import RuleCombiner
+from robfed_server.defense.diagnosis import Heterogeneity
+from robfed_server.defense.feature_clipping import FeatureClipping
 from robfed_server.federation.replies import Replies
+from robfed_server.registry import ClientRegistry
 
 
 class Combination:
     """Combines, and notes for the round's record whose replies counted and whose looked odd."""
 
-    def __init__(self, combiner: RuleCombiner, monitor: AnomalyMonitor) -> None:
-        self.combiner, self._monitor = combiner, monitor
+    def __init__(
+        self, registry: ClientRegistry, combiner: RuleCombiner, clipping: FeatureClipping | None
+    ) -> None:
+        self.combiner, self._registry, self._clipping = combiner, registry, clipping
+        self.heterogeneity, self._monitor = Heterogeneity(registry), AnomalyMonitor(registry)
         self._influence: Counter[str] = Counter()
         self._is_monitored = False
 
     def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Vector:
-        if preconditioner is None or self.combiner.is_plain_mean:
-            return self._combine(replies, part, 1.0)
-        scaled = replies.scaled(part, preconditioner)
-        return self._combine(scaled, part, preconditioner) / preconditioner
+        clipped, max_byzantine = replies, self._registry.remaining_byzantine
+        if self._clipping and part.is_step and max_byzantine:
+            clipped = self._clipping.clip(replies, part, max_byzantine)
+        vector, shares, _ = self.combiner.combine(clipped, part, preconditioner)
+        if shares is not None:  # a trim can move away from a client, which counts as no share
+            self._influence.update(dict(zip(replies.names, shares.clip(0).tolist(), strict=True)))
+        if not self._is_monitored:
+            self._monitor.observe(replies, part, self.combiner)
+            if not self.combiner.is_plain_mean:
+                self.heterogeneity.observe(replies, part, vector)
+            self._is_monitored = True
+        return vector
 
     def close_round(self) -> dict[str, float]:
         """Each client's share in this round's results."""
@@ -31,16 +45,6 @@ class Combination:
         shares = {name: share / total for name, share in self._influence.items()}
         self._influence, self._is_monitored = Counter(), False
         return shares
-
-    def _combine(self, replies: Replies, part: Part, preconditioner: Vector | float) -> Vector:
-        aggregate = self.combiner.combine(replies, part, preconditioner)
-        if aggregate.shares is not None:
-            shares = aggregate.shares.clip(0).tolist()  # a trim can move away from a client
-            self._influence.update(dict(zip(replies.names, shares, strict=True)))
-        if not self._is_monitored:
-            self._monitor.observe(replies, part, self.combiner)
-            self._is_monitored = True
-        return aggregate.vector
 
 
 @dataclass(frozen=True)

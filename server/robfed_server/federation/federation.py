@@ -26,7 +26,7 @@ class Federation:
         return self._registry.rows_per_validation_row()
 
     @property
-    def is_exact(self) -> bool:
+    def is_plain_mean(self) -> bool:
         """Whether aggregates are plain means, and so true gradients of one function."""
         return self._combination.combiner.is_plain_mean
 

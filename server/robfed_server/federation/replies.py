@@ -1,7 +1,7 @@
 """The valid replies to one request."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from operator import iadd
 from typing import Any, Self, cast
@@ -32,12 +32,13 @@ class _Scaled:
 
 @dataclass(frozen=True)
 class Replies:
-    """`by_client` is in order of name. `reference` is the answer of the coordinator's rows."""
+    """`by_client` is in order of name. `reference` is the answer that is known to be true."""
 
     request: Operation
     exchange: int
     by_client: Mapping[str, Parts]
     reference: Parts | None = None
+    ridge: Mapping[Part, Any] = field(default_factory=dict)  # of a linear model's gradients
 
     @property
     def names(self) -> list[str]:
@@ -61,13 +62,16 @@ class Replies:
     def summed(self, total: Part, factors: Mapping[Part, float]) -> Self:
         """Replies whose one part, `total`, is each client's weighted sum of its own parts."""
 
+        assert self.request.additive
+
         def add(parts: Parts) -> Parts:
             vector = reduce(iadd, (factor * parts[part] for part, factor in factors.items()))
             # Finite parts can overflow together, and rules rely on finite input.
             return {total: vector if is_usable(vector) else np.nan_to_num(vector, copy=False)}
 
         with np.errstate(over="ignore", invalid="ignore"):
-            return self._each(add)
+            ridge = sum(factor * self.ridge.get(part, 0.0) for part, factor in factors.items())
+            return replace(self._each(add), ridge={total: ridge})
 
     def scaled(self, part: Part, factors: Vector) -> Self:
         return self._each(lambda parts: {part: cast(Vector, _Scaled(parts[part], factors))})

@@ -18,6 +18,6 @@ class Selection:
         return Cohort(names, self.quorum(len(names)), self._registry.remaining_byzantine)
 
     def quorum(self, asked: int) -> int:
-        """A missing client may be honest, so those who answer must outnumber every liar left."""
+        """A missing client may be honest, so those who answer must withstand all the liars left."""
         needed = self._needed(self._registry.remaining_byzantine)
         return max(needed, min(self._quorum or asked // 2 + 1, asked))

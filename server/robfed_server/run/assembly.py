@@ -1,15 +1,21 @@
 """Puts a run's stages and its algorithm together, once the briefing is known."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
+from robfed_common.config.run import Plan
 from robfed_common.context import RunContext
+from robfed_common.errors import InputError
 from robfed_server.algorithms import ALGORITHMS, choose
 from robfed_server.algorithms.base import Algorithm, State
-from robfed_server.defense.anomalies import AnomalyMonitor
 from robfed_server.defense.audit import Audit
 from robfed_server.defense.combiner import RuleCombiner
+from robfed_server.defense.feature_clipping import FeatureClipping
+from robfed_server.defense.linear import LinearCombiner, with_ridge
 from robfed_server.defense.reference import ReferenceCombiner, ReferenceRows
+from robfed_server.defense.trusted_sites import TrustedSites
+from robfed_server.defense.weighting import ClientWeights
 from robfed_server.federation.combination import Combination
 from robfed_server.federation.federation import Federation, Stage
 from robfed_server.federation.inspection import Inspection
@@ -28,28 +34,47 @@ class Assembly:
 
 
 def assemble(run: Resources, context: RunContext) -> Assembly:
-    kit, plan, registry, collector = run.kit, run.plan, run.registry, run.collector
+    plan, registry, linear = run.plan, run.registry, context.linear
     stages: list[Stage] = []
-    combiner = RuleCombiner(plan, registry)
-    if kit.uses_reference and kit.reference is not None:
-        stages.append(reference := ReferenceRows(kit.reference, context))
-        combiner = ReferenceCombiner(plan, registry, reference)
-    defense = str(combiner)
     stateful: dict[str, Stateful] = {
         "ledger": registry,
-        "exchanges": collector.exchanges,
-        "short_exchanges": collector.validation,
-        "aggregator": combiner,
+        "exchanges": run.collector.exchanges,
+        "short_exchanges": run.collector.validation,
     }
-    # Gradients that were rounded to bfloat16 would prove nothing.
-    convexity = context.problem.convexity
-    if plan.defense.rule is None and convexity is not None and not plan.network.bfloat16:
-        stateful["audit"] = audit = Audit(convexity)
+    is_default, is_audited = plan.defense.rule is None, _is_audited(plan, context)
+    if linear and (is_default or is_audited):
+        stages.append(partial(with_ridge, linear))
+    if is_audited:
+        stateful["audit"] = audit = Audit(context.problem.convexity or 0.0, linear)
         stages.append(Inspection(audit, registry, run.folder.keep_evidence))
-        defense = f"audit + {defense}"
 
-    combination = Combination(combiner, AnomalyMonitor(registry))
-    federation = Federation(collector, stages, combination, context.dimensions, registry)
-    settings = choose(plan.algorithm, context, uses_reference=kit.uses_reference)
+    clipping, combiner = None, RuleCombiner(plan, registry)
+    if linear and is_default:
+        stateful["feature_peaks"] = clipping = FeatureClipping(linear)
+        combiner = LinearCombiner(plan, registry, linear)
+    if reference := _reference(run, context):
+        stages.append(reference)
+        combiner = ReferenceCombiner(plan, registry, reference)
+    combination = Combination(registry, combiner, clipping)
+    stateful |= {"aggregator": combiner, "heterogeneity": combination.heterogeneity}
+
+    federation = Federation(run.collector, stages, combination, context.dimensions, registry)
+    settings = choose(plan.algorithm, context, uses_reference=reference is not None)
     algorithm = ALGORITHMS[type(settings)](settings, context, federation)
-    return Assembly(algorithm, combination, stateful, defense)
+    return Assembly(algorithm, combination, stateful, f"{'audit + ' * is_audited}{combiner}")
+
+
+def _is_audited(plan: Plan, context: RunContext) -> bool:
+    # Gradients that were rounded to bfloat16 would prove nothing.
+    is_possible = context.problem.convexity is not None and not plan.network.bfloat16
+    if plan.defense.audit and not is_possible:
+        raise InputError("defense.audit needs a convex problem, and no network.bfloat16.")
+    return is_possible and (plan.defense.audit or plan.defense.rule is None)
+
+
+def _reference(run: Resources, context: RunContext) -> ReferenceRows | TrustedSites | None:
+    if trusted := run.plan.defense.trusted:
+        return TrustedSites(trusted, run.registry, ClientWeights(run.registry, run.plan.defense))
+    if run.kit.uses_reference and run.kit.reference is not None:
+        return ReferenceRows(run.kit.reference, context)
+    return None

@@ -29,11 +29,12 @@ def write_results(training: Training, status: str, failure: str, seconds: float)
         "algorithm": training.assembly.algorithm.settings.kind,
         "defense": training.assembly.defense,
         "budget_left": registry.remaining_byzantine,
+        "heterogeneity": training.assembly.combination.heterogeneity.estimate,
         "metrics": dict(training.recorder.metrics),
         "test_rows": None if kit.test is None else len(kit.test),
         "tested_by_clients": kit.test is None and kit.settings.ask_clients,
         "clients": registry.rows(),
-        "warnings": list(training.constants["warnings"]),
+        "warnings": training.warnings,
     }
     for observer in training.observers:
         observer.conclude(summary, state)

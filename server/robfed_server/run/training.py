@@ -14,6 +14,7 @@ from robfed_common.operations.lifecycle import Finish
 from robfed_server.algorithms.base import State
 from robfed_server.run.assembly import assemble
 from robfed_server.run.checkpoint import Checkpoint
+from robfed_server.run.defense_report import defense_warnings
 from robfed_server.run.observer import Observer
 from robfed_server.run.recorder import Recorder
 from robfed_server.run.resources import Resources
@@ -37,6 +38,7 @@ class Training:
         self.assembly, self.recorder = assemble(run, context), Recorder(run, observers)
         self.constants, self._started, self._saved_at = constants, started, time.monotonic()
         self._scorer = Scorer(run, context)
+        self._warnings: list[str] = []
 
     @property
     def state(self) -> State:
@@ -49,6 +51,11 @@ class Training:
     @property
     def is_done(self) -> bool:
         return self.round >= self.plan.rounds or self.state.converged
+
+    @property
+    def warnings(self) -> list[str]:
+        unequal = self.assembly.combination.heterogeneity.warning
+        return [*self.constants["warnings"], *([unequal] if unequal else []), *self._warnings]
 
     def begin(self, checkpoint: Checkpoint) -> None:
         """From the checkpoint, which is empty in a new run."""
@@ -84,10 +91,12 @@ class Training:
 
     def finish(self) -> None:
         """Hands the final model to the clients."""
+        model = self.state.model
         self.recorder.writer.drain()
-        self.run.collector.collect(
-            Finish(self.state.model, self.state.outer), self.context.dimensions
-        )
+        self._warnings = list(defense_warnings(self.run, self.context, self.assembly, model))
+        for warning in self._warnings:
+            self.run.folder.event("warning", None, warning)
+        self.run.collector.collect(Finish(model, self.state.outer), self.context.dimensions)
 
     def close(self) -> float:
         """Checkpoints the last whole round. Returns how long the run has taken."""

@@ -98,9 +98,11 @@ def _delimiter(lines: list[str]) -> str:
     """The one that splits the most lines into the same number of cells."""
     bare = [re.sub(r'"[^"]*"', "", line) for line in lines]
 
-    def agreement(delimiter: str) -> tuple[int, int]:
+    def agreement(delimiter: str) -> tuple[int, bool]:
         counts = Counter(line.count(delimiter) for line in bare if delimiter in line)
-        return max(((agreeing, count) for count, agreeing in counts.items()), default=(0, 0))
+        # A tie goes to one that stands in a line with no comma, which may be a decimal sign.
+        stands_alone = any(delimiter in line and "," not in line for line in bare)
+        return max(counts.values(), default=0), stands_alone
 
     return max(",;\t|", key=agreement)
 

@@ -1,0 +1,70 @@
+"""Where the search for the worst attack starts, and how it moves."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from robfed_common.config.clients import Byzantine
+
+_AUDIT = {"evade": ("audit",)}
+_EVERY_CHECK = {"evade": ("audit", "conflicts", "reference")}
+
+
+def _attack(name: str, scale: float | None = None, **options: Any) -> dict[str, Any]:
+    return {"attack": name, "scale": scale, "options": options}
+
+
+_CONVEX = [
+    _attack("label-flip", 1),
+    _attack("label-flip", 1) | {"claimed_rows": 100_000},
+    *(_attack(name) for name in ("mimic", "sleeper", "gaussian")),
+    *(_attack("impostor", scale) for scale in (0.03, 0.2)),
+    _attack("tilt", 0.3),
+    _attack("decoy", 10, width=0.15, on="unused"),
+    _attack("fake-rows", 1),
+    *(_attack("fake-rows", 1, labels=labels) for labels in ("nearest", "commonest")),
+    *(_attack("fake-rows", scale, labels="true") for scale in (-1, -2)),
+    *(_attack("fake-rows", 1, labels="shifted", classes=classes) for classes in (3, 5)),
+    _attack("fake-rows", 3, labels="shifted", classes=4, split=True),
+    _attack("fake-rows", 2, labels="shifted", split=True),
+]
+
+# The audit would catch these as they are.
+_CAUGHT = [
+    *(_attack(name) for name in ("min-max", "min-sum", "optimized")),
+    *(_attack(name, 1) for name in ("bit-flip", "label-flip")),
+    *(_attack(name, 2) for name in ("ipm", "alie", "cancel")),
+    _attack("impostor", 0.2),
+    *(_attack("tilt", 0.3, direction=direction) for direction in ("dim", "flat")),
+    _attack("tilt", 1, direction="flat"),
+    *(_attack("tilt", 1, direction="class", victim=victim, alone=True) for victim in (0, 5, 9)),
+    _attack("tilt", 1, direction="class", contrast=0, alone=True),
+    _attack("decoy", 10, width=0.15, on="unused"),
+    *(_attack("decoy", 10, width=width) for width in (0.7, 1.5)),
+]
+
+_EVASIVE = [
+    _attack("fake-rows", 1),
+    _attack("fake-rows", -2, labels="true"),
+    _attack("label-flip", 1),
+    *(_attack("tilt", 0.3, direction=direction) for direction in ("dim", "flat")),
+]
+
+STARTS = [*_CONVEX, *(each | _AUDIT for each in _CAUGHT), *(e | _EVERY_CHECK for e in _EVASIVE)]
+
+BACK_DOORS = [
+    _attack("back-door", 0.02) | _AUDIT,
+    _attack("back-door", 1, rows=True),
+    _attack("back-door", 0.02, trigger="rare") | _AUDIT,
+    _attack("back-door", 1, trigger="common", rows=True),
+]
+
+
+def neighbours(attack: Byzantine, exchanges: int) -> Iterator[Byzantine]:
+    """Stronger, weaker, later, and past more checks or fewer. A run has about `exchanges`."""
+    changes: list[dict[str, Any]] = [_AUDIT if len(attack.evade) > 1 else _EVERY_CHECK]
+    if attack.scale is not None:
+        changes += [{"scale": attack.scale * factor} for factor in (0.5, 2)]
+    # Until then it lies low, and the turn itself would fail the audit.
+    later = exchanges - (exchanges - (attack.after or 0)) // 3
+    changes.append({"after": later, "evade": attack.evade or _AUDIT["evade"]})
+    return (attack.model_copy(update=change) for change in changes)

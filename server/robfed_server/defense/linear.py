@@ -1,0 +1,52 @@
+"""The default defence for a linear model with no reference."""
+
+from collections import defaultdict
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from robfed_common.aggregation import Aggregate
+from robfed_common.arrays import Vector
+from robfed_common.config.run import Plan
+from robfed_common.operations.base import Part
+from robfed_common.problems.linear import LinearStructure
+from robfed_server.defense.combiner import RuleCombiner
+from robfed_server.defense.conflict_trim import ConflictTrim
+from robfed_server.federation.replies import Replies
+from robfed_server.registry import ClientRegistry
+
+
+def with_ridge(linear: LinearStructure, replies: Replies) -> Replies:
+    """A stage that works out the term which every honest gradient has in common."""
+    ridge = {part: replies.request.ridge_gradient(part, linear) for part in replies.parts}
+    return replace(replies, ridge=ridge)
+
+
+class LinearCombiner(RuleCombiner):
+    """Gradients go to `ConflictTrim`, and all other parts to the default rule."""
+
+    def __init__(self, plan: Plan, registry: ClientRegistry, linear: LinearStructure) -> None:
+        super().__init__(plan, registry)
+        self._trims: defaultdict[str, ConflictTrim] = defaultdict(partial(ConflictTrim, linear))
+
+    def __str__(self) -> str:
+        return "conflict-trim" if self._registry.max_byzantine else super().__str__()
+
+    def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Aggregate:
+        if self.is_plain_mean or not part.gradient_at:
+            return super().combine(replies, part, preconditioner)
+        ridge, scales = replies.ridge[part], 1 if preconditioner is None else preconditioner
+        fits, weights = np.stack(replies.vectors(part)) - ridge, self.weights(replies)
+        max_byzantine = min(self._registry.remaining_byzantine, (len(fits) - 1) // 2)
+        fit = self._trims[part.name].combine(replies.names, fits, weights, max_byzantine, scales)
+        return fit._replace(vector=fit.vector + ridge)
+
+    def save(self) -> dict[str, Any]:
+        return super().save() | {"conflicts": {key: t.save() for key, t in self._trims.items()}}
+
+    def restore(self, saved: dict[str, Any]) -> None:
+        super().restore(saved)
+        for part, trim in saved.get("conflicts", {}).items():
+            self._trims[part].restore(trim)

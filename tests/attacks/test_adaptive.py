@@ -1,0 +1,68 @@
+"""Each attack must break the defence that it was built for, and no longer the default."""
+
+import subprocess
+
+import pytest
+
+import robfed
+from faults.harness import ROBFED
+from small import attackers, run, statuses
+
+UNEQUAL = ("data.partition=dirichlet", "defense.max_byzantine=2", "rounds=60")
+
+
+@pytest.mark.parametrize("defence", ["defense.rule=", "data.reference=40"])
+@pytest.mark.parametrize("algorithm", ["accelerated", "newton"])
+@pytest.mark.parametrize("rows", ["false", "true"])
+def test_a_back_door_on_unused_features_stays_shut(tmp_path, defence, algorithm, rows):
+    options = f"options={{trigger=[0, 32, 39], rows={rows}}}"
+    attack = attackers(2, "back-door", "scale=1.0", "evade=['audit']", options)
+    settings = *UNEQUAL, attack, f"algorithm={algorithm}", "rounds=15"
+    result = run(tmp_path / "default", *settings, defence)
+    assert result.metrics["back_door_success"] < 0.1
+    assert not result.model.parameters.reshape(65, 10)[[0, 32, 39]].any()
+
+
+def test_the_same_back_door_opens_spectral_trim(tmp_path):
+    attack = attackers(2, "back-door", "options={trigger=[0, 32, 39]}")
+    result = run(tmp_path, *UNEQUAL, attack, "defense.rule=spectral-trim")
+    assert result.metrics["back_door_success"] > 0.9
+    assert result.metrics["accuracy"] > 0.85
+
+
+@pytest.mark.parametrize("task", ["classify", "clean-labels"])
+@pytest.mark.parametrize("attack", ["bit-flip", "tilt", "decoy"])
+def test_the_audit_catches_a_lie_unless_it_is_made_to_just_pass(tmp_path, task, attack):
+    settings = *UNEQUAL, f"task.kind={task}", "data.validation=100", "rounds=25"
+    caught = run(tmp_path / "plain", *settings, attackers(2, attack, "scale=5.0"))
+    sly = run(tmp_path / "sly", *settings, attackers(2, attack, "scale=5.0", "evade=['audit']"))
+    assert "excluded" not in statuses(sly, hostile=True)
+    # A tilt can point downhill, where it claims nothing impossible.
+    assert attack == "tilt" or statuses(caught, hostile=True) == {"excluded"}
+
+
+def test_a_lie_can_keep_the_trust_of_reference_rows(tmp_path):
+    def reasons(*evade):
+        attack = attackers(1, "fake-rows", *evade)
+        result = run(tmp_path / str(len(evade)), *UNEQUAL, "data.reference=100", attack)
+        return [client["reason"] or "" for client in result.summary["clients"] if client["attack"]]
+
+    assert "reference rows" in reasons()[0]
+    assert "reference rows" not in reasons("evade=['reference', 'audit']")[0]
+
+
+def test_an_attacks_options_are_checked(tmp_path):
+    with pytest.raises(robfed.InputError, match="Did you mean width"):
+        run(tmp_path, attackers(1, "decoy", "options={widht=1}"))
+
+
+def test_the_search_finds_that_the_mean_can_be_ruined(tmp_path):
+    (tmp_path / "small.toml").write_text(
+        'rounds = 2\nalgorithm = "fedsgd"\ndata = { source = "digits", train = 200 }\n'
+        'defense = { rule = "mean", max_byzantine = 1 }\nclients.count = 3'
+    )
+    command = [ROBFED, "worst-case", "small.toml", "--seeds", "1", "--out", "search"]
+    table = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
+    honest, worst = ([cell.strip() for cell in row.split("|")] for row in table.splitlines()[2:4])
+    assert float(worst[3]) < 0.1 < 0.4 < float(honest[3])
+    assert "back-door" in table
