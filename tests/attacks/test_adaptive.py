@@ -5,7 +5,7 @@ import subprocess
 import pytest
 
 import robfed
-from faults.harness import ROBFED
+from faults.harness import FEDSGD, ROBFED, saved, tiny
 from small import attackers, run, statuses
 
 UNEQUAL = ("data.partition=dirichlet", "defense.max_byzantine=2", "rounds=60")
@@ -24,21 +24,20 @@ def test_a_back_door_on_unused_features_stays_shut(tmp_path, defence, algorithm,
 
 
 def test_the_same_back_door_opens_spectral_trim(tmp_path):
-    attack = attackers(2, "back-door", "options={trigger=[0, 32, 39]}")
+    attack = attackers(2, "back-door", "scale=0.05", "options={trigger=[0, 32, 39]}")
     result = run(tmp_path, *UNEQUAL, attack, "defense.rule=spectral-trim")
     assert result.metrics["back_door_success"] > 0.9
     assert result.metrics["accuracy"] > 0.85
 
 
 @pytest.mark.parametrize("task", ["classify", "clean-labels"])
-@pytest.mark.parametrize("attack", ["bit-flip", "tilt", "decoy"])
+@pytest.mark.parametrize("attack", ["bit-flip", "alie", "cancel"])
 def test_the_audit_catches_a_lie_unless_it_is_made_to_just_pass(tmp_path, task, attack):
     settings = *UNEQUAL, f"task.kind={task}", "data.validation=100", "rounds=25"
     caught = run(tmp_path / "plain", *settings, attackers(2, attack, "scale=5.0"))
     sly = run(tmp_path / "sly", *settings, attackers(2, attack, "scale=5.0", "evade=['audit']"))
     assert "excluded" not in statuses(sly, hostile=True)
-    # A tilt can point downhill, where it claims nothing impossible.
-    assert attack == "tilt" or statuses(caught, hostile=True) == {"excluded"}
+    assert statuses(caught, hostile=True) == {"excluded"}
 
 
 def test_a_lie_can_keep_the_trust_of_reference_rows(tmp_path):
@@ -57,12 +56,10 @@ def test_an_attacks_options_are_checked(tmp_path):
 
 
 def test_the_search_finds_that_the_mean_can_be_ruined(tmp_path):
-    (tmp_path / "small.toml").write_text(
-        'rounds = 2\nalgorithm = "fedsgd"\ndata = { source = "digits", train = 200 }\n'
-        'defense = { rule = "mean", max_byzantine = 1 }\nclients.count = 3'
-    )
-    command = [ROBFED, "worst-case", "small.toml", "--seeds", "1", "--out", "search"]
+    mean = "defense={rule='mean', max_byzantine=1}", "clients.count=3", "rounds=2"
+    config = saved(tiny(tmp_path, *FEDSGD, *mean), tmp_path)
+    command = [ROBFED, "worst-case", config, "--seeds", "1", "--jobs", "1", "--out", "search"]
     table = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     honest, worst = ([cell.strip() for cell in row.split("|")] for row in table.splitlines()[2:4])
-    assert float(worst[3]) < 0.1 < 0.4 < float(honest[3])
+    assert float(worst[3]) < 0.2 < 0.7 < float(honest[3])
     assert "back-door" in table

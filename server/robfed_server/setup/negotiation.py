@@ -24,6 +24,8 @@ def negotiate(
     """The briefing, and warnings about the data."""
     plan, profiles = kit.settings.plan, collector.profiles()
     reference = None if kit.reference is None else describe(kit.reference)
+    if trusted := [profiles[name] for name in plan.defense.trusted if name in profiles]:
+        reference = trusted[0]
     max_byzantine = registry.remaining_byzantine
     if plan.defense.rule is not None and reference is None:
         max_byzantine = min(
