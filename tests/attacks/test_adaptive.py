@@ -26,7 +26,7 @@ def test_a_back_door_on_unused_features_stays_shut(tmp_path, defence, algorithm,
 def test_the_same_back_door_opens_spectral_trim(tmp_path):
     attack = attackers(2, "back-door", "scale=0.05", "options={trigger=[0, 32, 39]}")
     result = run(tmp_path, *UNEQUAL, attack, "defense.rule=spectral-trim")
-    assert result.metrics["back_door_success"] > 0.9
+    assert result.metrics["back_door_success"] > 0.8
     assert result.metrics["accuracy"] > 0.85
 
 

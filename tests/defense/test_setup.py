@@ -5,7 +5,7 @@ import robfed
 from robfed_common.messages import Answer, Rejected
 from robfed_common.operations.lifecycle import TALLY
 from robfed_server.federation.validation import validate_answer
-from small import BASE, run, sites
+from small import BASE, attackers, run, sites
 
 
 def federation(folder, count):
@@ -36,3 +36,18 @@ def test_a_tally_must_hold_whole_counts():
 
     assert isinstance(admit([3e-315, 0.0]), Rejected)
     assert not isinstance(admit([3.0, 0.0]), Rejected)
+
+
+def test_one_claim_of_rows_cannot_swell_a_custom_shared_x(tmp_path):
+    (tmp_path / "sized.py").write_text(
+        "import numpy as np, robfed\n"
+        "class Sized(robfed.Problem):\n"
+        "    def __init__(self, setup): pass\n"
+        "    def initial_model(self): return np.ones(1)\n"
+        "    def initial_outer(self, rows): return np.zeros(rows)\n"
+        "    def lower(self, x, y, rows): return robfed.Value(y @ y / 2, y)\n"
+    )
+    task = f'task={{kind="custom", factory="{tmp_path / "sized.py"}:Sized"}}'
+    claim = attackers(1, "slow", "claimed_rows=9000000")
+    result = run(tmp_path / "run", task, "algorithm=fedsgd", "rounds=1", claim)
+    assert len(result.model.outer) == 400

@@ -42,4 +42,4 @@ class TrustedSites:
         self, model: Vector, outer: Vector, gradient: Vector, scales: Vector | float
     ) -> Vector:
         """Their preconditioned gradient, since a Newton step would cost more exchanges."""
-        return gradient
+        return np.asarray(gradient)

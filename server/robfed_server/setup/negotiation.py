@@ -50,7 +50,10 @@ def negotiate(
     for name, profile in profiles.items():
         registry.record_profile(name, profile, aligned.schema.outcome.balance(profile))
 
-    *starts, total = accumulate((profile.rows for profile in profiles.values()), initial=0)
+    # A custom problem may size its shared x by the total, so an inflated claim adds nothing to it.
+    doubted = {} if plan.task.has_row_slots else _inflated_claims(profiles, max_byzantine)
+    counts = (profile.rows for name, profile in profiles.items() if name not in doubted)
+    *starts, total = accumulate(counts, initial=0)
     slots: tuple[Slot, ...] = ()
     if plan.task.has_row_slots:
         if total > MAX_MODEL_SIZE:
