@@ -14,6 +14,14 @@ def test_one_trusted_site_outlasts_a_hostile_majority(tmp_path, attack):
     assert statuses(result, hostile=False) == {"ok"}
 
 
+@pytest.mark.parametrize("task", ["clean-labels", "learn-regularization"])
+def test_it_serves_bilevel_tasks_too(tmp_path, task):
+    settings = f"task.kind={task}", "data.validation=150", "rounds=40"
+    assert (
+        run(tmp_path, *MAJORITY, *settings, attackers(5, "label-flip")).metrics["accuracy"] > 0.88
+    )
+
+
 @pytest.mark.parametrize(
     ("setting", "complaint"),
     [

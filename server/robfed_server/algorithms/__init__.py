@@ -6,6 +6,7 @@ from robfed_common.config import algorithms as settings
 from robfed_common.config.run import Plan
 from robfed_common.context import RunContext
 from robfed_common.errors import InputError
+from robfed_common.operations.curvature import HessianProduct, NewtonDirection
 from robfed_common.operations.lifecycle import Describe, Evaluate, Finish
 from robfed_server.algorithms.accelerated import Accelerated
 from robfed_server.algorithms.base import Algorithm
@@ -36,7 +37,8 @@ def operations_needed(plan: Plan) -> set[str]:
     """By name. `auto` chooses only once the clients have joined, so all its choices count."""
     kinds = [ALGORITHMS[type(plan.algorithm)]] if type(plan.algorithm) in ALGORITHMS else _AUTO
     asked = (operation for kind in kinds for operation in kind.operations)
-    return {operation.__name__ for operation in (Describe, Evaluate, Finish, *asked)}
+    of_trusted = (HessianProduct, NewtonDirection) if plan.defense.trusted else ()
+    return {operation.__name__ for operation in (Describe, Evaluate, Finish, *asked, *of_trusted)}
 
 
 def choose(

@@ -12,7 +12,7 @@ from robfed_common.data.records import Records
 from robfed_common.data.shard import Shard
 from robfed_common.errors import DivergedError
 from robfed_common.operations.base import Operation, Part
-from robfed_common.operations.curvature import HessianProduct
+from robfed_common.operations.curvature import HessianProduct, NewtonDirection
 from robfed_common.operations.local import LocalProblem
 from robfed_common.problems.solvers import conjugate_gradients
 from robfed_server.defense.combiner import RuleCombiner
@@ -38,29 +38,12 @@ class ReferenceRows:
         """A stage that adds their answer to the clients'."""
         if not replies.parts:
             return replies
-        own = dict(zip(replies.parts, self._answer(replies.request), strict=True))
+        own = dict(zip(replies.parts, self.answer(replies.request), strict=True))
         if not all(map(is_usable, own.values())):
             raise DivergedError("the model overflows on the reference rows")
         return replace(replies, reference=own)
 
-    def step(
-        self, model: Vector, outer: Vector, gradient: Vector, scales: Vector | float
-    ) -> Vector:
-        """Roughly their Newton step. It and `gradient` are in units of `scales`.
-
-        Their gradient is a poor test of a reply: a few steep directions dominate it, and a liar
-        that agrees in those is free in all the others.
-        """
-        step = conjugate_gradients(
-            lambda direction: self._answer(HessianProduct(model, outer, direction))[0],
-            gradient / scales,
-            damping=0,
-            iterations=CG_ITERATIONS,
-            tolerance=0,
-        )
-        return step / scales
-
-    def _answer(self, request: Operation) -> list[Vector]:
+    def answer(self, request: Operation) -> list[Vector]:
         return self._local.answer(request, self._state)[0]
 
 
@@ -81,12 +64,29 @@ class ReferenceCombiner(RuleCombiner):
         if self._registry.remaining_byzantine and part.is_step:
             step = own = replies.own(part)
             if part.gradient_at:
-                step = self._reference.step(*replies.request.point(part), own, scales)
+                step = self._newton_step(*replies.request.point(part), own / scales) / scales
             vectors, weights = replies.vectors(part), self.weights(replies)
             return self._trust[part.name].combine(replies.names, vectors, weights, own, step)
         if self.has_honest_majority(replies):
             return super()._combine(replies, part, scales)
         return Aggregate(replies.own(part), None)
+
+    def _newton_step(self, model: Vector, outer: Vector, gradient: Vector) -> Vector:
+        """Roughly where the reference would take the model.
+
+        Its gradient is a poor test of a reply: a few steep directions dominate it, and a liar that
+        agrees in those is free in all the others.
+        """
+        answer = self._reference.answer
+        if not len(outer):  # in one exchange, where the reference is a site
+            return answer(NewtonDirection(model, gradient, 0.0, CG_ITERATIONS, 0.0))[0]
+        return conjugate_gradients(
+            lambda direction: answer(HessianProduct(model, outer, direction))[0],
+            gradient,
+            damping=0,
+            iterations=CG_ITERATIONS,
+            tolerance=0,
+        )
 
     def trimmed(self, replies: Replies, part: Part) -> Vector:
         if self.has_honest_majority(replies):

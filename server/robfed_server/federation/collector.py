@@ -1,5 +1,6 @@
 """Stages 1 to 3 together: from a request to valid replies. They need no briefing."""
 
+from collections.abc import Collection
 from functools import partial
 
 from robfed_common.context import Dimensions
@@ -12,7 +13,7 @@ from robfed_server.federation.selection import Selection
 from robfed_server.federation.validation import Validation, validate_answer, validate_profile
 from robfed_server.kit import CoordinatorKit
 from robfed_server.registry import ClientRegistry
-from robfed_server.transport.base import Transport
+from robfed_server.transport.base import Cohort, Transport
 
 
 class Collector:
@@ -26,8 +27,13 @@ class Collector:
         arrived = self.exchanges.send(Describe(), cohort, 0)
         return self.validation.validate(arrived, cohort, self.exchanges.count, validate_profile)
 
-    def collect(self, request: Operation, dimensions: Dimensions) -> Replies:
+    def collect(
+        self, request: Operation, dimensions: Dimensions, only: Collection[str] = ()
+    ) -> Replies:
+        """With `only`, those alone are asked, and one answer is enough."""
         cohort = self.selection.select()
+        if only:
+            cohort = Cohort([name for name in cohort.names if name in only], 1, 0)
         arrived, number = self.exchanges.ask(request, cohort, dimensions), self.exchanges.count
         sizes = request.reply_sizes(dimensions)
         check = partial(validate_answer, sizes=sizes, dtype=dimensions.dtype)

@@ -46,7 +46,8 @@ class Validation:
             self._registry.set_absence(name, absence)
             absent += [name] if absence else []
         self.short += bool(absent)
-        quorum = self._quorum(len(valid) + len(absent))
+        # Those just excluded lower both n and f, and so may lower the quorum.
+        quorum = min(cohort.quorum, self._quorum(len(valid) + len(absent)))
         if len(valid) >= quorum:
             return valid
         if overflowed > self._registry.remaining_byzantine:  # so at least one of them is honest

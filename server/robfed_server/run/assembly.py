@@ -74,7 +74,12 @@ def _is_audited(plan: Plan, context: RunContext) -> bool:
 
 def _reference(run: Resources, context: RunContext) -> ReferenceRows | TrustedSites | None:
     if trusted := run.plan.defense.trusted:
-        return TrustedSites(trusted, run.registry, ClientWeights(run.registry, run.plan.defense))
+        return TrustedSites(
+            trusted,
+            run.registry,
+            ClientWeights(run.registry, run.plan.defense),
+            lambda request, names: run.collector.collect(request, context.dimensions, names),
+        )
     if run.kit.uses_reference and run.kit.reference is not None:
         return ReferenceRows(run.kit.reference, context)
     return None
