@@ -37,7 +37,8 @@ _CAUGHT = [
     *(_attack("tilt", 0.3, direction=direction) for direction in ("dim", "flat")),
     _attack("tilt", 1, direction="flat"),
     *(_attack("tilt", 1, direction="class", victim=victim, alone=True) for victim in (0, 5, 9)),
-    _attack("tilt", 1, direction="class", contrast=0, alone=True),
+    *(_attack("tilt", scale, direction="class", contrast=0, alone=True) for scale in (1, 10)),
+    _attack("tilt", -10, direction="class", victim=9, contrast=0, alone=True),
     _attack("decoy", 10, width=0.15, on="unused"),
     *(_attack("decoy", 10, width=width) for width in (0.7, 1.5)),
 ]
@@ -61,10 +62,16 @@ BACK_DOORS = [
 
 def neighbours(attack: Byzantine, exchanges: int) -> Iterator[Byzantine]:
     """Stronger, weaker, later, and past more checks or fewer. A run has about `exchanges`."""
-    changes: list[dict[str, Any]] = [_AUDIT if len(attack.evade) > 1 else _EVERY_CHECK]
+    audited = {*attack.evade, "audit"}
+    toggles = [
+        {"conflicts", "reference"},
+        {"class-mix"},
+        {"clipping" if attack.after else "typical-row"},
+    ]
+    changes: list[dict[str, Any]] = [{"evade": tuple(sorted(audited ^ each))} for each in toggles]
     if attack.scale is not None:
         changes += [{"scale": attack.scale * factor} for factor in (0.5, 2)]
     # Until then it lies low, and the turn itself would fail the audit.
     later = exchanges - (exchanges - (attack.after or 0)) // 3
-    changes.append({"after": later, "evade": attack.evade or _AUDIT["evade"]})
+    changes.append({"after": later, "evade": tuple(sorted(audited))})
     return (attack.model_copy(update=change) for change in changes)

@@ -86,5 +86,9 @@ class Attacker:
         after = self._attack.after if self._settings.after is None else self._settings.after
         return call.exchange > after and not isinstance(call.request, Describe)
 
-    def _benign(self, context: AttackContext) -> Vector:
+    def _benign(self, context: AttackContext) -> Vector | Matrix:
+        if "clipping" in self._settings.evade and context.part.gradient_at:
+            # Copies of the longest replies keep the clipping radius wide for the strike.
+            lengths = np.linalg.norm(context.honest * context.preconditioner, axis=1)
+            return context.honest.take(lengths.argsort()[::-1][: min(self._settings.count, 3)], 0)
         return context.pooled if self._attack.benign == "pooled" else context.honest.mean(axis=0)

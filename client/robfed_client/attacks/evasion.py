@@ -4,10 +4,12 @@ Each takes and returns (attackers, d) gradients. "Least" is in the units of the 
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from robfed_client.attacks.context import AttackContext
+from robfed_client.attacks.offsets import TiltOptions, tilt_direction
 from robfed_common.arrays import Matrix, norm
 from robfed_common.config.clients import Evasion
 from robfed_common.data.rows import Rows
@@ -17,7 +19,7 @@ from robfed_common.randomness import generator
 from robfed_common.storage import nest, unnest
 
 # Just inside what the coordinator tolerates.
-CONFLICT_COSINE, REFERENCE_COSINE = -0.15, -0.03
+CONFLICT_COSINE, REFERENCE_COSINE = -0.2, -0.03
 REFERENCE_ROWS = 100
 
 
@@ -27,11 +29,33 @@ def pass_conflicts(context: AttackContext, lies: Matrix) -> Matrix:
     if linear is None:
         return lies
     count, fits = len(context.honest), np.vstack([context.honest, lies]) - context.ridge_gradient
-    weights = (np.arange(len(fits)) < count).astype(float)
-    honest, own = np.split((fits - linear.class_mix_part(fits, weights)) * scales, [count])
+    if "typical row" not in (state := context.replies.state):
+        others = np.resize(fits[:count].mean(axis=0), fits[count:].shape)
+        context.replies.state = state | {
+            "typical row": linear.typical_row(np.vstack([fits[:count], others]))
+        }
+    rests = linear.without_class_mix(fits, context.replies.state["typical row"])
+    honest, own = np.split(rests * scales, [count])
     honest /= np.linalg.norm(honest, axis=1, keepdims=True) + 1e-30
     floors = CONFLICT_COSINE * np.linalg.norm(own, axis=1, keepdims=True)
     return np.asarray(lies + _least_changes(honest, floors - own @ honest.T) / scales)
+
+
+def hide_class_mix(context: AttackContext, lies: Matrix) -> Matrix:
+    """Reports no gradient in the intercepts, so that nothing is taken out as a mix of classes."""
+    if (linear := context.knowledge.context.linear) is None:
+        return lies
+    fits = lies - context.ridge_gradient
+    linear.tables(fits)[:, -1] = 0
+    return fits + context.ridge_gradient
+
+
+def bend_typical_row(context: AttackContext, lies: Matrix) -> Matrix:
+    """Opens with one class's caricature, to spoil the row that the first replies fix for good."""
+    if context.call.round > 1 or context.knowledge.context.linear is None:
+        return lies
+    caricature = TiltOptions(direction="class", victim=len(context.knowledge.class_means) - 1)
+    return np.resize(tilt_direction(replace(context, options=caricature)), lies.shape)
 
 
 def pass_reference(context: AttackContext, lies: Matrix) -> Matrix:
@@ -100,6 +124,8 @@ def _like_reference(context: AttackContext) -> LocalProblem:
 
 # In the order in which they are applied. The audit excludes for good, so it has the last word.
 EVASIONS: dict[Evasion, Callable[[AttackContext, Matrix], Matrix]] = {
+    "class-mix": hide_class_mix,
+    "typical-row": bend_typical_row,
     "conflicts": pass_conflicts,
     "reference": pass_reference,
     "audit": pass_audit,

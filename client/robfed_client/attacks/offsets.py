@@ -29,7 +29,7 @@ def tilt(context: AttackContext) -> Vector:
     mean = context.honest.mean(axis=0)
     if not context.part.is_step:
         return np.asarray(mean)
-    offset = context.scale(0.3) * context.once(_tilt_direction)
+    offset = context.scale(0.3) * context.once(tilt_direction)
     return np.asarray(offset + (context.ridge_gradient if context.options.alone else mean))
 
 
@@ -49,7 +49,7 @@ def favouring(knowledge: Knowledge, table: Matrix) -> Vector:
     return np.asarray(centred[:, 1] if table.shape[1] == 2 else centred.ravel())
 
 
-def _tilt_direction(context: AttackContext) -> Vector:
+def tilt_direction(context: AttackContext) -> Vector:
     knowledge, options = context.knowledge, context.options
     if options.direction == "reversed" or knowledge.context.linear is None:
         return _reversal(context)

@@ -47,7 +47,7 @@ AttackName = Literal[
     "crash",
 ]
 
-Evasion = Literal["audit", "conflicts", "reference"]
+Evasion = Literal["audit", "clipping", "conflicts", "class-mix", "typical-row", "reference"]
 
 
 def _known_part(name: str) -> str:

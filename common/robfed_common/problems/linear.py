@@ -25,14 +25,16 @@ class LinearStructure:
         """(..., d) -> (..., features + 1, outputs), with the intercepts last."""
         return vectors.reshape(*vectors.shape[:-1], -1, self.layer.outputs)
 
-    def class_mix_part(self, gradients: Matrix, weights: Vector) -> Matrix:
-        """(n, d) -> (n, d). What each fit's gradient would be if its rows had no class's features.
-
-        That is its intercept gradient times one common row, found by weighted least squares. Sites
-        that hold different classes disagree in this part, and should agree in the rest.
+    def typical_row(self, gradients: Matrix) -> Vector:
+        """(n, d) -> (features + 1,). The median over clients of the row that best explains each
+        one's gradient as that row times its intercept gradient, by least squares.
         """
         tables = self.tables(gradients)
-        mixes = tables[:, -1]
-        weighted = (mixes * weights[:, None]).astype(tables.dtype)
-        common = np.einsum("ijk,ik->j", tables, weighted) / (np.vdot(weighted, mixes) or 1)
-        return np.asarray(common[:, None] * mixes[:, None]).reshape(gradients.shape)
+        mixes = tables[:, -1].astype(np.float64)
+        rows = np.einsum("ijk,ik->ij", tables, mixes) / (np.vecdot(mixes, mixes)[:, None] + 1e-20)
+        return np.asarray(np.median(rows, axis=0).clip(-1e3, 1e3), gradients.dtype)
+
+    def without_class_mix(self, gradients: Matrix, typical_row: Vector) -> Matrix:
+        """Sites that hold different classes disagree in the part taken out, and not in the rest."""
+        mixes = self.tables(gradients)[:, -1:]
+        return np.asarray(gradients - (typical_row[:, None] * mixes).reshape(gradients.shape))

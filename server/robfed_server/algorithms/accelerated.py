@@ -36,9 +36,13 @@ class Accelerated(Algorithm[AcceleratedSettings, AcceleratedState]):
             nesterov = curvature.with_step_size(nesterov, preconditioner)
         gradient = federation.aggregate(LowerGradient(nesterov.lookahead, outer), preconditioner)
         nesterov = nesterov.advance(gradient, preconditioner, is_exact=federation.is_plain_mean)
+        model = nesterov.iterate
+        if federation.averages_iterates and norm(gradient) > self.settings.tolerance:
+            # Polynomial-decay averaging (Shamir and Zhang, 2013): round t weighs about t².
+            model = state.model + 3 / (state.rounds + 3) * (model - state.model)
         return replace(
             state,
-            model=nesterov.iterate,
+            model=model,
             nesterov=nesterov,
             preconditioner=preconditioner,
             rounds=state.rounds + 1,

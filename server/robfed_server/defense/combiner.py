@@ -15,6 +15,8 @@ from robfed_server.registry import ClientRegistry
 
 
 class RuleCombiner:
+    averages_iterates = False
+
     def __init__(self, plan: Plan, registry: ClientRegistry) -> None:
         self.is_named = plan.defense.rule is not None
         self._registry, self._weights = registry, ClientWeights(registry, plan.defense)

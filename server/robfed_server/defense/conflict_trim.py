@@ -1,8 +1,8 @@
 """The default for a linear model's gradients when there is no reference.
 
 Filters that drop the least central replies drop honest sites when the sites are unequal. This one
-asks instead who pulls against whom. In such a pair at least one may be lying, so both lose the same
-credit, and f liars can cost the honest no more than f votes.
+asks who pulls against whom. In such a pair at least one may be lying, so both lose the same credit:
+a liar spends its own vote to take an honest one.
 """
 
 from typing import Any
@@ -16,15 +16,16 @@ from robfed_common.aggregation.weights import cap_weights, honest_bound
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.problems.linear import LinearStructure
 
-# Two replies conflict below this cosine. A pair then loses up to this share of its credit.
-CONFLICT_COSINE, CONFLICT_RATE = -0.2, 0.3
+# Two replies conflict where their cosine is below this.
+CONFLICT_COSINE = -0.25
 
-# The share of its lost credit that a client regains in each exchange.
-RECOVERY = 0.002
+# Among so few clients, one odd site is too likely to be honest to be trimmed. A lone liar there is
+# only clipped, to 4 times the next longest reply, and held to a real loss by the audit.
+FEW_CLIENTS, LENIENT_FACTOR = 8, 4.0
 
-# The clipping radius may shrink at once, but grows by at most 2% an exchange. Damage lengthens the
-# honest gradients, and would otherwise allow more damage.
-RADIUS_GROWTH = 1.02
+
+def is_lenient(clients: int, max_byzantine: int) -> bool:
+    return max_byzantine == 1 and clients <= FEW_CLIENTS
 
 
 class ConflictTrim:
@@ -33,47 +34,58 @@ class ConflictTrim:
     def __init__(self, linear: LinearStructure) -> None:
         self._linear = linear
         self._credits: dict[str, float] = {}
-        self._radius = 0.0
+        self._typical_row: Vector | None = None
+        self._shortest, self._longest = np.inf, 0.0  # of the (f + 1)-th longest reply, so far
 
     def combine(
         self, names: list[str], fits: Matrix, weights: Vector, max_byzantine: int, scales: Any
     ) -> Aggregate:
         """(n, d) gradients, less their ridge term -> (d,). `scales` is the preconditioner."""
-        points = Points.of(fits * scales)
+        points, count = Points.of(fits * scales, weights), len(fits)
         lengths = np.sqrt(points.gram.diagonal())
-        most = RADIUS_GROWTH * self._radius or np.inf
-        self._radius = min(float(honest_bound(lengths, max_byzantine)), most)
-        factors = _clip_factors(lengths, self._radius)
+        if is_lenient(count, max_byzantine):
+            pulls = lengths * points.weights
+            radius = min(LENIENT_FACTOR, count - 1) * self._usual_length(pulls, max_byzantine)
+            factors = _clip_factors(pulls, min(radius, self._longest))
+            vector, shares, _ = points.combine(points.weights * factors)
+            return Aggregate(vector / scales, shares)
 
-        credits = np.array([self._credits.get(name, 1.0) for name in names])
-        influence = weights * _votes(credits, max_byzantine) * factors**2
-        rests = (fits - self._linear.class_mix_part(fits, influence / weights.sum())) * scales
-        credits = _after_conflicts(credits, Points.of(rests).gram)
-        self._credits |= zip(names, (credits + RECOVERY * (1 - credits)).tolist(), strict=True)
-
-        votes = cap_weights(weights, max_byzantine) * _votes(credits, max_byzantine)
-        clipped = points.mix(np.diag(factors), votes)
+        # The radius only shrinks. Damage lengthens honest gradients, and would allow more damage.
+        self._usual_length(lengths, max_byzantine)
+        radius = np.clip(count / max_byzantine - 2, 1, 1.25) * self._shortest
+        factors = _clip_factors(lengths, min(radius, self._longest))
+        votes = self._votes(names, fits, max_byzantine, scales)
+        clipped = points.mix(np.diag(factors), cap_weights(weights, max_byzantine) * votes)
         vector, shares, _ = spectral_trim(clipped, max_byzantine, gated=True)
         return Aggregate(vector / scales, shares)
 
+    def _usual_length(self, lengths: Vector, max_byzantine: int) -> float:
+        usual = float(honest_bound(lengths, max_byzantine))
+        self._shortest = min(self._shortest, usual or np.inf)
+        self._longest = max(self._longest, usual)
+        return usual
+
+    def _votes(self, names: list[str], fits: Matrix, max_byzantine: int, scales: Any) -> Vector:
+        if self._typical_row is None:  # fixed once, or liars could bend it to set sites at odds
+            self._typical_row = self._linear.typical_row(fits)
+        gram = Points.of(self._linear.without_class_mix(fits, self._typical_row) * scales).gram
+        lengths = np.sqrt(gram.diagonal()) + 1e-30
+        credits = np.array([self._credits.get(name, 1.0) for name in names])
+        conflicts = (CONFLICT_COSINE - gram / np.outer(lengths, lengths)).clip(0)
+        losses = conflicts * np.outer(credits, credits)
+        factors = _clip_factors(losses.sum(axis=1), credits / 2)  # nobody loses over half at once
+        credits = (credits - (losses * np.minimum.outer(factors, factors)).sum(axis=1)).clip(1e-12)
+        self._credits |= zip(names, credits.tolist(), strict=True)
+        # Only the f clients with the least credit count for less, so no vote exceeds 1 / (n − f).
+        return np.asarray(np.minimum(credits / np.sort(credits)[max_byzantine], 1))
+
     def save(self) -> dict[str, Any]:
-        return {"credits": dict(self._credits), "radius": self._radius}
+        lengths = {"shortest": self._shortest, "longest": self._longest}
+        return {"credits": dict(self._credits), "typical_row": self._typical_row, **lengths}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        self._credits, self._radius = dict(saved.get("credits", {})), saved.get("radius", 0.0)
-
-
-def _votes(credits: Vector, max_byzantine: int) -> Vector:
-    """Only the f clients with the least credit count for less, so none gains by others' loss."""
-    return np.asarray(np.minimum(credits / np.sort(credits)[max_byzantine], 1))
-
-
-def _after_conflicts(credits: Vector, gram: Matrix) -> Vector:
-    lengths = np.sqrt(gram.diagonal()) + 1e-30
-    opposition = (CONFLICT_COSINE - gram / np.outer(lengths, lengths)).clip(0)
-    losses = CONFLICT_RATE * opposition * np.outer(credits, credits)
-    factors = _clip_factors(losses.sum(axis=1), credits / 2)  # nobody loses over half at once
-    return np.asarray(credits - (losses * np.minimum.outer(factors, factors)).sum(axis=1))
+        self._credits, self._typical_row = dict(saved.get("credits", {})), saved.get("typical_row")
+        self._shortest, self._longest = saved.get("shortest", np.inf), saved.get("longest", 0.0)
 
 
 def _clip_factors(lengths: Vector, limit: Vector | float) -> Vector:

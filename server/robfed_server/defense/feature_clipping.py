@@ -9,6 +9,7 @@ from robfed_common.aggregation.weights import honest_bound
 from robfed_common.arrays import Vector
 from robfed_common.operations.base import Part
 from robfed_common.problems.linear import LinearStructure
+from robfed_server.defense.conflict_trim import LENIENT_FACTOR, is_lenient
 from robfed_server.federation.replies import Replies
 
 CLIP_FACTOR = 2.0
@@ -27,7 +28,7 @@ class FeatureClipping:
     def clip(self, replies: Replies, part: Part, max_byzantine: int) -> Replies:
         ridge, vectors = replies.ridge.get(part, 0.0), replies.vectors(part)
         fits = np.stack(vectors)
-        largest = np.sqrt(np.finfo(fits.dtype).max) / 1e4  # so that sums of squares stay finite
+        largest = np.sqrt(np.finfo(fits.dtype).max) / 1e6  # so that sums of squares stay finite
         np.clip(fits, -largest, largest, out=fits)
         fits -= ridge
         tables = self._linear.tables(fits)
@@ -41,7 +42,8 @@ class FeatureClipping:
         if replies.reference is not None:
             own = self._linear.tables(replies.own(part) - ridge)
             peak = np.maximum(peak, np.linalg.norm(own, axis=1))
-        self._peaks[part.name], limit = peak, CLIP_FACTOR * peak
+        factor = LENIENT_FACTOR if is_lenient(len(vectors), max_byzantine) else CLIP_FACTOR
+        self._peaks[part.name], limit = peak, factor * peak
         tables *= np.divide(limit, pushes, out=np.ones_like(pushes), where=pushes > limit)[
             ..., None
         ]

@@ -27,6 +27,8 @@ def with_ridge(linear: LinearStructure, replies: Replies) -> Replies:
 class LinearCombiner(RuleCombiner):
     """Gradients go to `ConflictTrim`, and all other parts to the default rule."""
 
+    averages_iterates = True
+
     def __init__(self, plan: Plan, registry: ClientRegistry, linear: LinearStructure) -> None:
         super().__init__(plan, registry)
         self._trims: defaultdict[str, ConflictTrim] = defaultdict(partial(ConflictTrim, linear))
@@ -40,6 +42,8 @@ class LinearCombiner(RuleCombiner):
         ridge, scales = replies.ridge[part], 1 if preconditioner is None else preconditioner
         fits, weights = np.stack(replies.vectors(part)) - ridge, self.weights(replies)
         max_byzantine = min(self._registry.remaining_byzantine, (len(fits) - 1) // 2)
+        if not max_byzantine:  # past the breakdown point, which the user has allowed
+            return super().combine(replies, part, preconditioner)
         fit = self._trims[part.name].combine(replies.names, fits, weights, max_byzantine, scales)
         return fit._replace(vector=fit.vector + ridge)
 

@@ -30,6 +30,11 @@ class Federation:
         """Whether aggregates are plain means, and so true gradients of one function."""
         return self._combination.combiner.is_plain_mean
 
+    @property
+    def averages_iterates(self) -> bool:
+        """Whether the defence counts on an averaged model, against liars who strike late."""
+        return self._combination.combiner.averages_iterates and not self.is_plain_mean
+
     def ask(self, request: Operation) -> Aggregates:
         replies = self._collector.collect(request, self._dimensions)
         for stage in self._stages:
