@@ -90,5 +90,6 @@ class Attacker:
         if "clipping" in self._settings.evade and context.part.gradient_at:
             # Copies of the longest replies keep the clipping radius wide for the strike.
             lengths = np.linalg.norm(context.honest * context.preconditioner, axis=1)
-            return context.honest.take(lengths.argsort()[::-1][: min(self._settings.count, 3)], 0)
+            longest = lengths.argsort()[::-1][: min(self._settings.count, 3)]
+            return np.asarray(context.honest[longest])
         return context.pooled if self._attack.benign == "pooled" else context.honest.mean(axis=0)

@@ -17,8 +17,8 @@ from robfed_common.operations.local import LocalProblem
 from robfed_common.problems.solvers import conjugate_gradients
 from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.trust import Trust
-from robfed_server.defense.trusted_sites import TrustedSites
 from robfed_server.federation.replies import Replies
+from robfed_server.federation.trusted_sites import TrustedSites
 from robfed_server.registry import ClientRegistry
 
 CG_ITERATIONS = 5

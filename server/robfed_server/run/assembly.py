@@ -14,11 +14,11 @@ from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.feature_clipping import FeatureClipping
 from robfed_server.defense.linear import LinearCombiner, with_ridge
 from robfed_server.defense.reference import ReferenceCombiner, ReferenceRows
-from robfed_server.defense.trusted_sites import TrustedSites
 from robfed_server.defense.weighting import ClientWeights
 from robfed_server.federation.combination import Combination
 from robfed_server.federation.federation import Federation, Stage
 from robfed_server.federation.inspection import Inspection
+from robfed_server.federation.trusted_sites import TrustedSites
 from robfed_server.run.resources import Resources
 from robfed_server.stateful import Stateful
 
