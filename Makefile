@@ -4,7 +4,7 @@ PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 PROTO := proto/robfed_common/wire/v1/federation.proto
 
-.PHONY: bench run test test-figures test-docker test-network test-kubernetes test-soak test-released lint stubs stubs-current
+.PHONY: bench run test test-figures test-docker test-network test-kubernetes test-soak test-released test-windows lint stubs stubs-current
 
 run: $(VENV)/.installed  ## Run the demo
 	$(BIN)/robfed run
@@ -23,6 +23,9 @@ test-network: $(VENV)/.developer  ## Test across network namespaces; needs root,
 
 test-kubernetes: $(VENV)/.developer  ## Submit the manifests; needs kube-apiserver, etcd and kubectl
 	$(BIN)/pytest -q -m kubernetes tests/deployment
+
+test-windows: $(VENV)/.developer  ## Test on Windows's Python; WINDOWS_PYTHON names what starts it
+	$(BIN)/pytest -q -m windows tests/deployment
 
 bench: $(VENV)/.developer $(PEERS)/.installed  ## Measure speed and memory; needs Linux. Try ARGS=--help
 	$(BIN)/python -m benchmarks.speed --peers $(PEERS)/bin/python $(ARGS)
