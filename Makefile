@@ -3,6 +3,11 @@ VENV ?= .venv
 PEERS ?= .venv-peers
 BIN := $(VENV)/bin
 PROTO := proto/robfed_common/wire/v1/federation.proto
+UV := $(BIN)/uv -q
+# Stubs refuse a protobuf older than their generator, so this one matches protobuf's floor.
+# It runs in an environment of its own, or it would hold the tests to that old protobuf too.
+PROTOC := $(UV) run --isolated --no-project --python $(BIN)/python --with grpcio-tools==1.81.0 \
+	python -m grpc_tools.protoc -Iproto
 
 .PHONY: bench run test test-figures test-docker test-network test-kubernetes test-soak test-released test-windows lint stubs stubs-current
 
@@ -43,11 +48,11 @@ lint: $(VENV)/.developer stubs-current
 	$(BIN)/lint-imports
 
 stubs: $(VENV)/.developer  ## Regenerate the protobuf stubs
-	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=common --pyi_out=common $(PROTO)
+	$(PROTOC) --python_out=common --pyi_out=common $(PROTO)
 
 stubs-current: $(VENV)/.developer
 	fresh=$$(mktemp -d) && trap 'rm -r $$fresh' EXIT && \
-	$(BIN)/python -m grpc_tools.protoc -Iproto --python_out=$$fresh --pyi_out=$$fresh $(PROTO) && \
+	$(PROTOC) --python_out=$$fresh --pyi_out=$$fresh $(PROTO) && \
 	diff -r -x __init__.py -x __pycache__ $$fresh/robfed_common/wire/v1 common/robfed_common/wire/v1
 
 $(BIN)/python:
