@@ -34,7 +34,7 @@ class Authority:
     def create(cls) -> Self:
         """Its name is unique, so that TLS tells another federation from a damaged handshake."""
         key, name = _new_key(), _subject(f"robfed authority {secrets.token_hex(8)}")
-        draft = _draft(name, name, key).add_extension(x509.BasicConstraints(True, 0), critical=True)
+        draft = _draft(name, name, key, is_authority=True)
         return cls(draft.sign(key, hashes.SHA256()), key)
 
     def save(self, folder: Path) -> None:
@@ -66,8 +66,10 @@ class Authority:
 
     def _issue(self, name: str, extensions: list[x509.ExtensionType]) -> Identity:
         key = _new_key()
-        draft = _draft(_subject(name), self.certificate.subject, key)
-        for extension in (x509.BasicConstraints(False, None), *extensions):
+        draft = _draft(_subject(name), self.certificate.subject, key, is_authority=False)
+        # From the key, since the first release's authorities carry no identifier to copy.
+        issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
+        for extension in (issuer, *extensions):
             draft = draft.add_extension(extension, critical=False)
         certificate = draft.sign(self.key, hashes.SHA256()).public_bytes(_PEM)
         return Identity(self.certificate.public_bytes(_PEM), certificate, _key_bytes(key))
@@ -93,9 +95,22 @@ def _host_name(host: str) -> x509.GeneralName:
 
 
 def _draft(
-    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, *, is_authority: bool
 ) -> x509.CertificateBuilder:
+    """With the extensions that RFC 5280 asks for, which strict verifiers insist on."""
     now = datetime.now(UTC)
+    constraints = x509.BasicConstraints(is_authority, path_length=0 if is_authority else None)
+    usage = x509.KeyUsage(
+        digital_signature=not is_authority,
+        key_cert_sign=is_authority,
+        crl_sign=is_authority,
+        content_commitment=False,
+        key_encipherment=False,
+        data_encipherment=False,
+        key_agreement=False,
+        encipher_only=False,
+        decipher_only=False,
+    )
     return (
         x509.CertificateBuilder(
             issuer_name=issuer,
@@ -105,4 +120,7 @@ def _draft(
         )
         .not_valid_before(now - CLOCK_SLACK)
         .not_valid_after(now + VALIDITY)
+        .add_extension(constraints, critical=True)
+        .add_extension(usage, critical=True)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
     )
