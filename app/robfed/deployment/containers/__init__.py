@@ -1,6 +1,7 @@
 """A provisioned federation as a Compose file and as Kubernetes manifests."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -42,8 +43,17 @@ def write_manifests(federation: Path) -> None:
         write_secret(folder / f"{workload.name}.yaml", _as_yaml(objects))
 
 
+class _Dumper(yaml.CSafeDumper):
+    """PyYAML leaves `n`, `008` and `1e3` bare, which Go's parsers read as false, 8 and 1000."""
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        if tag == self.DEFAULT_SCALAR_TAG and not re.match(r"[A-Za-z/].", value):
+            style = '"'
+        return super().represent_scalar(tag, value, style)
+
+
 def _as_yaml(documents: list[dict[str, Any]]) -> bytes:
-    return (_NOTICE + yaml.dump_all(documents, Dumper=yaml.CSafeDumper, sort_keys=False)).encode()
+    return (_NOTICE + yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False)).encode()
 
 
 def _hand_over(kit: Path) -> None:

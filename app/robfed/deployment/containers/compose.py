@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
+from robfed.deployment.addresses import EVERY_INTERFACE
 from robfed.deployment.containers.workloads import DATA, KIT, RESULTS, Workload
+from robfed_common.wire.channel import address
 
 
 def compose_file(
@@ -39,7 +41,12 @@ def _service(workload: Workload, image: str, user: str) -> dict[str, Any]:
             "timeout": "30s",
             "start_period": "2m",
         },
-    } | ({"ports": [f"{workload.port}:{workload.port}"]} if workload.port else {})
+    } | ({"ports": [_published(workload.bind, workload.port)]} if workload.port else {})
+
+
+def _published(bind: str, port: int) -> str:
+    """With no address Docker takes every interface, those of IPv6 too."""
+    return f"{port if bind == EVERY_INTERFACE else address(bind, port)}:{port}"
 
 
 def _read_only(source: str | PurePath, target: str) -> dict[str, Any]:

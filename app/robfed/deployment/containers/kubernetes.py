@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from robfed.deployment.containers.workloads import DATA, IMAGE_USER, KIT, RESULTS, Workload
+from robfed_common.errors import InputError
 
 # A Secret holds 1 MiB at most.
 MAX_ROW_BYTES = 900_000
@@ -25,8 +26,10 @@ def manifests(workload: Workload, image: str) -> list[dict[str, Any]]:
     delivered = DATA if workload.files else None if rows_fit else f"{KIT}/{_ROWS}"
 
     claim = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "2Gi"}}}
+    bad_input = {"containerName": "robfed", "operator": "In", "values": [InputError.exit_status]}
     job = {
         "backoffLimit": 20,
+        "podFailurePolicy": {"rules": [{"action": "FailJob", "onExitCodes": bad_input}]},
         "template": {
             "metadata": {"labels": _labels(name)},
             "spec": _pod(workload, image, packed, delivered),
@@ -74,7 +77,7 @@ def _pod(
     }
     secret = {"secretName": workload.name, "items": items, "defaultMode": 0o440}
     return {
-        "restartPolicy": "OnFailure",
+        "restartPolicy": "Never",  # the Job restarts it, and so can tell exit statuses apart
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,
         "securityContext": {

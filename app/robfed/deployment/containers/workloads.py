@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from robfed.deployment.addresses import EVERY_INTERFACE, SERVICE_NAME
+from robfed.deployment.addresses import EVERY_INTERFACE, SERVICE_NAME, default_bind
 from robfed.deployment.record import ProvisionRecord
 from robfed_client import kit as client_kit
 from robfed_common.config.clients import SiteSettings
@@ -19,7 +19,10 @@ KIT, RESULTS, DATA = "/kit", "/results", "/data"
 
 @dataclass(frozen=True)
 class Workload:
-    """`files` maps names under DATA to a site's own files. Only the coordinator has a `port`."""
+    """`files` maps names under DATA to a site's own files.
+
+    Only the coordinator has a `port`, and `bind` is the host's address to publish it on.
+    """
 
     name: str
     kit: Path
@@ -27,16 +30,18 @@ class Workload:
     check: list[str]
     files: dict[str, Path] = field(default_factory=dict)
     port: int | None = None
+    bind: str = EVERY_INTERFACE
 
 
 def workloads(federation: Path, record: ProvisionRecord) -> list[Workload]:
     """A client whose kit has been taken away runs elsewhere, and is left out."""
     home, sites = federation / "coordinator", {site.name: site for site in record.sites}
-    port = coordinator_kit.read_settings(home).plan.network.port
+    settings = coordinator_kit.read_settings(home)
+    port, bind = settings.plan.network.port, default_bind(settings.host)
     serve = ["serve", KIT, "--out", f"{RESULTS}/run", "--resume", "--bind", EVERY_INTERFACE]
     kits = (federation / "clients" / name for name in Roster(home).current())
     return [
-        Workload(SERVICE_NAME, home, serve, _check(f"localhost:{port}"), port=port),
+        Workload(SERVICE_NAME, home, serve, _check(f"localhost:{port}"), port=port, bind=bind),
         *(_client(kit, sites.get(kit.name), port) for kit in kits if kit.is_dir()),
     ]
 
