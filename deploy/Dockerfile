@@ -6,9 +6,11 @@ ENV PIP_NO_CACHE_DIR=1 PIP_ROOT_USER_ACTION=ignore PIP_DISABLE_PIP_VERSION_CHECK
 WORKDIR /src
 
 # The dependencies get a layer of their own, which outlasts changes to the code.
-COPY pyproject.toml .
-RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
-    | pip install --quiet --requirement /dev/stdin
+# EXTRAS names optional ones, with commas between: --build-arg EXTRAS=torch
+ARG EXTRAS=
+COPY pyproject.toml deploy/requirements.py ./
+RUN python requirements.py "$EXTRAS" >requirements.txt \
+    && pip install --quiet --requirement requirements.txt
 
 COPY . .
 RUN pip install --quiet --no-deps .

@@ -7,10 +7,13 @@ import secrets
 import shutil
 import subprocess
 import tarfile
+import tomllib
+from contextlib import contextmanager
 from pathlib import Path
 
 import docker
 import pytest
+import tomli_w
 
 from deployment.federation import CLEANING, PATIENCE, sites, until, weights, write_table
 
@@ -27,20 +30,38 @@ def engine():
     client.close()
 
 
-@pytest.fixture(scope="module")
-def image(engine):
-    tag, base = f"robfed-test:{secrets.token_hex(4)}", os.environ.get("BASE_IMAGE")
-    arguments = {"BASE_IMAGE": base} if base else {}
+@contextmanager
+def built(engine, folder, **arguments):
+    tag = f"robfed-test:{secrets.token_hex(4)}"
+    if base := os.environ.get("BASE_IMAGE"):
+        arguments["BASE_IMAGE"] = base
     engine.images.build(
-        path=str(ROOT),
+        path=str(folder),
         dockerfile="deploy/Dockerfile",
         tag=tag,
         buildargs=arguments,
+        forcerm=True,
         rm=True,
         timeout=BUILD_SECONDS,
     )
     yield tag
     engine.images.remove(tag, noprune=True)
+
+
+@pytest.fixture(scope="module")
+def image(engine):
+    with built(engine, ROOT) as tag:
+        yield tag
+
+
+@pytest.fixture
+def clone(tmp_path):
+    clone = tmp_path / "clone"
+    for folder in ("app", "client", "common", "server", "deploy"):
+        shutil.copytree(ROOT / folder, clone / folder)
+    for file in ("docker-compose.yml", ".dockerignore", "pyproject.toml", "README.md"):
+        shutil.copy(ROOT / file, clone)
+    return clone
 
 
 class VectorStack:
@@ -93,12 +114,23 @@ def is_healthy(container):
     return container.attrs["State"]["Health"]["Status"] == "healthy"
 
 
-def test_the_demo_runs_to_its_end_and_again_with_another_attack(stack, tmp_path):
-    clone = tmp_path / "clone"
-    for folder in ("app", "client", "common", "server", "deploy"):
-        shutil.copytree(ROOT / folder, clone / folder)
-    for file in ("docker-compose.yml", ".dockerignore", "pyproject.toml", "README.md"):
-        shutil.copy(ROOT / file, clone)
+def test_the_image_has_the_extras_that_were_asked_for(engine, clone):
+    """Small packages stand in for PyTorch."""
+    settings = tomllib.loads((clone / "pyproject.toml").read_text())
+    extras = {"one": ["filelock"], "two": ["threadpoolctl"], "three": ["pyyaml"]}
+    settings["project"] |= {"dependencies": ["tomli-w"], "optional-dependencies": extras}
+    (clone / "pyproject.toml").write_text(tomli_w.dumps(settings))
+    with built(engine, clone, EXTRAS="one,two") as tag:
+        frozen = engine.containers.run(tag, "freeze", entrypoint="pip", remove=True).lower()
+    assert [name in frozen for name in (b"filelock", b"threadpoolctl", b"tomli")] == 3 * [True]
+    assert b"pyyaml" not in frozen
+
+    with pytest.raises(docker.errors.BuildError) as failure, built(engine, clone, EXTRAS="tow"):
+        pass
+    assert "no extra 'tow'" in "".join(line.get("stream", "") for line in failure.value.build_log)
+
+
+def test_the_demo_runs_to_its_end_and_again_with_another_attack(stack, clone, tmp_path):
     demo = stack(clone)
     demo.compose("up", "--detach", "coordinator")
     until(lambda: is_healthy(demo.containers()["coordinator"]), "the coordinator is healthy")
@@ -179,7 +211,7 @@ def test_faults_that_pass_within_the_deadline_change_nothing(provision, stack, i
 
 
 def test_a_run_finishes_without_clients_that_never_return(provision, stack, image, tmp_path):
-    names = ["killed", "paused", "unplugged", "North", "south", "west"]
+    names = ["killed", "paused", "unplugged", "North", "n", "008"]
     config = sites(*names) | {
         "rounds": 150,
         "defense": {"rule": "median", "max_byzantine": 1},
@@ -194,6 +226,9 @@ def test_a_run_finishes_without_clients_that_never_return(provision, stack, imag
     containers = running.containers()
 
     until(lambda: (federation.status() or {}).get("round"), "the run has begun")
+    containers["coordinator"].reload()
+    published = containers["coordinator"].ports[f"{federation.port}/tcp"]
+    assert [binding["HostIp"] for binding in published] == ["127.0.0.1"]
     containers["killed"].kill()
     containers["paused"].pause()
     running.unplug(containers["unplugged"])
