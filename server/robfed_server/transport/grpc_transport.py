@@ -140,6 +140,9 @@ class GrpcTransport:
         await self._connections.shut_down(farewell, FAREWELL_SECONDS)
         await self._server.stop(grace=0.5)
         others = asyncio.all_tasks() - {asyncio.current_task()}
+        self._watcher.cancel()
+        # gRPC prints a traceback if a task of its own is cancelled while it winds down.
+        await asyncio.wait({self._watcher, *others}, timeout=1)
         for task in others:
             task.cancel()
         await asyncio.gather(*others, return_exceptions=True)
