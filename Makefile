@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 PEERS ?= .venv-peers
+NEWEST_PYTHON ?= python3.15
 BIN := $(VENV)/bin
 PROTO := proto/robfed_common/wire/v1/federation.proto
 UV := $(BIN)/uv -q
@@ -8,8 +9,10 @@ UV := $(BIN)/uv -q
 # It runs in an environment of its own, or it would hold the tests to that old protobuf too.
 PROTOC := $(UV) run --isolated --no-project --python $(BIN)/python --with grpcio-tools==1.81.0 \
 	python -m grpc_tools.protoc -Iproto
+# The quick tests but the slowest, which exercise our own logic more than any library.
+MOST_TESTS := -q -n 2 --ignore tests/faults/test_resume.py --ignore tests/faults/test_fault_kinds.py
 
-.PHONY: bench run test test-figures test-docker test-network test-kubernetes test-soak test-released test-windows lint stubs stubs-current
+.PHONY: bench run test test-figures test-docker test-network test-kubernetes test-soak test-released test-windows test-oldest test-newest beside-flower lint stubs stubs-current
 
 run: $(VENV)/.installed  ## Run the demo
 	$(BIN)/robfed run
@@ -31,6 +34,21 @@ test-kubernetes: $(VENV)/.developer  ## Submit the manifests; needs kube-apiserv
 
 test-windows: $(VENV)/.developer  ## Test on Windows's Python; WINDOWS_PYTHON names what starts it
 	$(BIN)/pytest -q -m windows tests/deployment
+
+test-oldest: $(VENV)/.developer  ## Test on the oldest dependencies that pyproject.toml allows
+	$(UV) venv --clear --python $(BIN)/python .venv-oldest
+	$(UV) pip compile pyproject.toml --python .venv-oldest --no-deps --resolution lowest-direct \
+		--output-file .venv-oldest/floors.txt
+	$(UV) pip install --python .venv-oldest --compile-bytecode -c .venv-oldest/floors.txt -e '.[dev]'
+	.venv-oldest/bin/pytest $(MOST_TESTS)
+
+test-newest: $(VENV)/.developer  ## Test on NEWEST_PYTHON, with the newest dependencies
+	$(UV) venv --clear --python $(NEWEST_PYTHON) .venv-newest
+	$(UV) pip install --python .venv-newest --compile-bytecode -e '.[dev]'
+	.venv-newest/bin/pytest $(MOST_TESTS)
+
+beside-flower: $(VENV)/.developer  ## Check that one environment can hold both robfed and Flower
+	grep ^flwr benchmarks/speed/peers.txt | $(UV) pip compile --python $(BIN)/python pyproject.toml - >/dev/null
 
 bench: $(VENV)/.developer $(PEERS)/.installed  ## Measure speed and memory; needs Linux. Try ARGS=--help
 	$(BIN)/python -m benchmarks.speed --peers $(PEERS)/bin/python $(ARGS)
