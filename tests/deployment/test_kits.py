@@ -215,7 +215,7 @@ def test_kits_of_format_1_still_run(tmp_path):
     }
     kit = CoordinatorKit.load(FORMAT_1 / "coordinator")
     with claim(tmp_path / "run", kit.settings.plan, resume=False) as folder:
-        host(kit, MemoryTransport(members), folder, [])
+        host(kit, MemoryTransport(members, {}), folder, [])
     summary = Result(tmp_path / "run").summary
     assert summary["metrics"]["accuracy"] > 0.9
     assert [client["status"] for client in summary["clients"]].count("excluded") == 1
