@@ -1,5 +1,7 @@
 """The bounds that docs/defences.md states, against arbitrary replies in arbitrary sequences."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -49,8 +51,9 @@ def test_a_result_is_within_the_stated_bounds_whatever_the_liars_send(federation
         replies = Replies(
             request, 1, {n: {GRADIENT: v} for n, v in zip(names, everyone, strict=True)}
         )
-        fits = np.stack(clipping.clip(replies, GRADIENT, hostile).vectors(GRADIENT))
-        result, shares, _ = trim.combine(names, fits, np.ones(clients), hostile, 1)
+        clipped = clipping.clip(replace(replies, is_audited=True), GRADIENT, hostile)
+        fits = np.stack(clipped.vectors(GRADIENT))
+        result, shares, _ = trim.combine(clipped, GRADIENT, np.ones(clients), hostile, 1)
 
         peaks = np.maximum(peaks, np.linalg.norm(honest, axis=2).max(axis=0))
         longest = max(longest, np.linalg.norm(honest, axis=(1, 2)).max())

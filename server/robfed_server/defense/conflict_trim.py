@@ -14,7 +14,9 @@ from robfed_common.aggregation.points import Points
 from robfed_common.aggregation.rules import spectral_trim
 from robfed_common.aggregation.weights import cap_weights, honest_bound
 from robfed_common.arrays import Matrix, Vector
+from robfed_common.operations.base import Part
 from robfed_common.problems.linear import LinearStructure
+from robfed_server.federation.replies import Replies
 
 # Two replies conflict where their cosine is below this.
 CONFLICT_COSINE = -0.25
@@ -24,8 +26,8 @@ CONFLICT_COSINE = -0.25
 FEW_CLIENTS, LENIENT_FACTOR = 8, 4.0
 
 
-def is_lenient(clients: int, max_byzantine: int) -> bool:
-    return max_byzantine == 1 and clients <= FEW_CLIENTS
+def is_lenient(replies: Replies, max_byzantine: int) -> bool:
+    return max_byzantine == 1 and len(replies.by_client) <= FEW_CLIENTS and replies.is_audited
 
 
 class ConflictTrim:
@@ -38,26 +40,28 @@ class ConflictTrim:
         self._shortest, self._longest = np.inf, 0.0  # of the (f + 1)-th longest reply, so far
 
     def combine(
-        self, names: list[str], fits: Matrix, weights: Vector, max_byzantine: int, scales: Any
+        self, replies: Replies, part: Part, weights: Vector, max_byzantine: int, scales: Any
     ) -> Aggregate:
-        """(n, d) gradients, less their ridge term -> (d,). `scales` is the preconditioner."""
+        """`scales` is the preconditioner. The ridge term is known, so it is left out of it all."""
+        ridge = replies.ridge.get(part, 0.0)
+        fits = np.stack(replies.vectors(part)) - ridge
         points, count = Points.of(fits * scales, weights), len(fits)
         lengths = np.sqrt(points.gram.diagonal())
-        if is_lenient(count, max_byzantine):
+        if is_lenient(replies, max_byzantine):
             pulls = lengths * points.weights
             radius = min(LENIENT_FACTOR, count - 1) * self._usual_length(pulls, max_byzantine)
             factors = _clip_factors(pulls, min(radius, self._longest))
             vector, shares, _ = points.combine(points.weights * factors)
-            return Aggregate(vector / scales, shares)
+            return Aggregate(vector / scales + ridge, shares)
 
         # The radius only shrinks. Damage lengthens honest gradients, and would allow more damage.
         self._usual_length(lengths, max_byzantine)
         radius = np.clip(count / max_byzantine - 2, 1, 1.25) * self._shortest
         factors = _clip_factors(lengths, min(radius, self._longest))
-        votes = self._votes(names, fits, max_byzantine, scales)
+        votes = self._votes(replies.names, fits, max_byzantine, scales)
         clipped = points.mix(np.diag(factors), cap_weights(weights, max_byzantine) * votes)
         vector, shares, _ = spectral_trim(clipped, max_byzantine, gated=True)
-        return Aggregate(vector / scales, shares)
+        return Aggregate(vector / scales + ridge, shares)
 
     def _usual_length(self, lengths: Vector, max_byzantine: int) -> float:
         usual = float(honest_bound(lengths, max_byzantine))

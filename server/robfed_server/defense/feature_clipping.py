@@ -42,7 +42,7 @@ class FeatureClipping:
         if replies.reference is not None:
             own = self._linear.tables(replies.own(part) - ridge)
             peak = np.maximum(peak, np.linalg.norm(own, axis=1))
-        factor = LENIENT_FACTOR if is_lenient(len(vectors), max_byzantine) else CLIP_FACTOR
+        factor = LENIENT_FACTOR if is_lenient(replies, max_byzantine) else CLIP_FACTOR
         self._peaks[part.name], limit = peak, factor * peak
         tables *= np.divide(limit, pushes, out=np.ones_like(pushes), where=pushes > limit)[
             ..., None

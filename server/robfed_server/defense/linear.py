@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from robfed_common.aggregation import Aggregate
 from robfed_common.arrays import Vector
 from robfed_common.config.run import Plan
@@ -37,15 +35,11 @@ class LinearCombiner(RuleCombiner):
         return "conflict-trim" if self._registry.max_byzantine else super().__str__()
 
     def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Aggregate:
-        if self.is_plain_mean or not part.gradient_at:
+        max_byzantine = min(self._registry.remaining_byzantine, (len(replies.by_client) - 1) // 2)
+        if not max_byzantine or not part.gradient_at:
             return super().combine(replies, part, preconditioner)
-        ridge, scales = replies.ridge[part], 1 if preconditioner is None else preconditioner
-        fits, weights = np.stack(replies.vectors(part)) - ridge, self.weights(replies)
-        max_byzantine = min(self._registry.remaining_byzantine, (len(fits) - 1) // 2)
-        if not max_byzantine:  # past the breakdown point, which the user has allowed
-            return super().combine(replies, part, preconditioner)
-        fit = self._trims[part.name].combine(replies.names, fits, weights, max_byzantine, scales)
-        return fit._replace(vector=fit.vector + ridge)
+        weights, scales = self.weights(replies), 1 if preconditioner is None else preconditioner
+        return self._trims[part.name].combine(replies, part, weights, max_byzantine, scales)
 
     def save(self) -> dict[str, Any]:
         return super().save() | {"conflicts": {key: t.save() for key, t in self._trims.items()}}

@@ -1,6 +1,7 @@
 """Stage 4: what a valid reply says may still be impossible. Such a client is excluded."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from robfed_common.arrays import Arrays
 from robfed_server.defense.audit import Audit
@@ -22,4 +23,4 @@ class Inspection:
             self._registry.exclude(name, proof.reason, proof.figures)
         if len(proofs) == len(replies.by_client):
             raise QuorumLostError("Every client that answered failed the convexity audit.")
-        return replies.without(proofs)
+        return replace(replies.without(proofs), is_audited=replies.request.deterministic)

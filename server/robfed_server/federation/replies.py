@@ -39,6 +39,7 @@ class Replies:
     by_client: Mapping[str, Parts]
     reference: Parts | None = None
     ridge: Mapping[Part, Any] = field(default_factory=dict)  # of a linear model's gradients
+    is_audited: bool = False
 
     @property
     def names(self) -> list[str]:
