@@ -7,7 +7,7 @@ from robfed_common.config.tables import TableSettings
 from robfed_common.data.profile import ColumnProfile, Profile, check_profile, describe
 from robfed_common.data.records import Categorical, Records
 from robfed_common.errors import InputError, ProtocolError
-from robfed_server.setup.alignment import CATEGORY_QUOTA, agree
+from robfed_server.setup.alignment import CATEGORY_QUOTA, CLASS_QUOTA, agree
 
 DEFAULTS = TableSettings()
 
@@ -113,6 +113,47 @@ def test_a_flood_of_categories_is_cut_and_a_rare_one_kept():
     assert len(categories) == 3 + CATEGORY_QUOTA
     assert "only here" in categories
     assert "liar has 9,500 categories over its quota" in aligned.warnings[0]
+
+
+def gang(own):
+    """50 liars beside 151 honest sites, of which one has a class and a category of its own."""
+    profiles = honest(150) | {"rare": site(number(), words("a", "rare"), classes=("no", "rare"))}
+    return profiles | {f"liar-{k}": own(k) for k in range(50)}
+
+
+@pytest.mark.parametrize("each", [2, 20, 998])
+@pytest.mark.parametrize("shared", [False, True])
+def test_liars_share_one_quota_of_classes_and_categories(each, shared):
+    def names(k):
+        return [f"{0 if shared else k}/{n}" for n in range(each + 100 * shared)][:998]
+
+    aligned = agree(gang(lambda k: site(classes=("no", *names(k)))), DEFAULTS, 50)
+    assert {"no", "yes", "rare"} <= set(aligned.schema.classes)
+    assert len(aligned.schema.classes) <= 3 + CLASS_QUOTA
+    assert all(name.startswith("liar") for name in aligned.mismatches)
+
+    aligned = agree(gang(lambda k: site(number(), words(*names(k)))), DEFAULTS, 50)
+    assert "rare" in aligned.schema.columns[1].categories
+    assert aligned.schema.columns[1].width <= 3 + CATEGORY_QUOTA
+
+
+def test_liars_cannot_stop_a_run_by_crowding_honest_sites_out():
+    profiles = honest(150) | {f"rare-{k}": site(classes=(f"r{k}", f"s{k}")) for k in range(30)}
+    profiles |= {f"misfit-{k}": site(number()) for k in range(35)}
+    profiles |= {f"liar-{k}": site(classes=(f"x{k}",)) for k in range(15)}
+    assert len(agree(profiles, DEFAULTS, 35 + 15).schema.classes) <= 2 + CLASS_QUOTA
+
+
+def test_a_liar_cannot_take_a_wide_model_past_the_limit():
+    wide = replace(site(), columns=(), width=2**22)
+    liar = replace(site(classes=tuple(map(str, range(20)))), columns=(), width=2**22)
+    aligned = agree(dict.fromkeys("abcd", wide) | {"liar": liar}, DEFAULTS, 1)
+    assert (aligned.schema.classes, list(aligned.mismatches)) == (("no", "yes"), ["liar"])
+
+
+def test_honest_sites_keep_their_own_categories_however_many():
+    towns = {f"s{k}": site(words(*(f"{k}/{n}" for n in range(400)))) for k in range(16)}
+    assert agree(towns, DEFAULTS, 3).schema.width == 16 * 400
 
 
 def test_classes_are_a_union_in_numeric_order():

@@ -31,18 +31,27 @@ def pooled_moments(reports: Sequence[ColumnProfile], liars: int) -> tuple[float,
 
 
 def union_under_quota(
-    held: Mapping[str, Sequence[Item]], trusted: Collection[Item], liars: int, least_quota: int
+    held: Mapping[str, Sequence[Item]],
+    trusted: Collection[Item],
+    liars: int,
+    least_quota: int,
+    most: int,
 ) -> tuple[set[Item], dict[str, int]]:
-    """Everything within quota, and how many items each site lost.
+    """Everything within one quota that all sites share, and how many items each site lost.
 
-    An item is free if more sites than `liars` hold it. For the others the quota is twice what
-    the (liars + 1)-th richest site brings, which is no more than some honest site does.
+    An item is free if more sites than `liars` hold it. Any other costs each of its k holders 1/k,
+    and the cheapest sites come first. Without the `liars` dearest, the costs add up to no more than
+    the honest sites' rare items, so liars cannot raise the quota, however many they are.
     """
     holders = Counter(item for items in held.values() for item in items)
     allowed = {*trusted, *(item for item, count in holders.items() if count > liars)}
     rare = {site: [item for item in items if item not in allowed] for site, items in held.items()}
-    sizes = sorted(map(len, rare.values()), reverse=True)
-    quota = max(least_quota, 2 * sizes[liars] if liars < len(sizes) else 0)
-    for items in rare.values():
-        allowed.update(items[:quota])
-    return allowed, {site: len(items) - quota for site, items in rare.items() if len(items) > quota}
+    costs = {site: sum(1 / holders[item] for item in items) for site, items in rare.items()}
+    order = sorted(held, key=lambda site: (costs[site], site))
+    honest = round(sum(costs[site] for site in order[: max(len(order) - liars, 0)]))
+    limit = min(len(allowed) + honest + max(least_quota, 2 * honest), most)
+    for site in order:
+        new = [item for item in rare[site] if item not in allowed]
+        allowed.update(new[: max(limit - len(allowed), 0)])
+    lost = {site: sum(item not in allowed for item in items) for site, items in rare.items()}
+    return allowed, {site: count for site, count in lost.items() if count}

@@ -8,14 +8,15 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from robfed_common.config.tables import TableSettings
-from robfed_common.data.limits import MAX_MAGNITUDE
+from robfed_common.config.tasks import MAX_MODEL_SIZE
+from robfed_common.data.limits import MAX_CLASSES, MAX_MAGNITUDE
 from robfed_common.data.pooling import pooled_moments, union_under_quota
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.data.schema import CategoryColumn, NumberColumn, Schema
 from robfed_common.data.spelling import alike, column_key, in_order, listing, quote
 from robfed_common.errors import InputError
 
-# How many names any site may add that too few others hold for them to be certainly real.
+# How many names the sites together may add that too few hold for them to be certainly real.
 CLASS_QUOTA = 20
 CATEGORY_QUOTA = 500
 
@@ -50,8 +51,12 @@ def agree(
     )
     layout = alignment.agree_layout()
     kinds = alignment.agree_kinds(layout)
-    classes = alignment.agree_classes()
-    categories = alignment.agree_categories([name for name, number in kinds.items() if not number])
+    # Rare names must not take the model past its limit, or liars could stop the run with them.
+    classes = alignment.agree_classes(MAX_MODEL_SIZE // (layout.width + len(kinds) + 1))
+    categories = alignment.agree_categories(
+        [name for name, number in kinds.items() if not number],
+        MAX_MODEL_SIZE // len(classes) - len(kinds) - 1,
+    )
     columns = tuple(
         alignment.agree_scale(name) if number else categories[name]
         for name, number in kinds.items()
@@ -134,18 +139,22 @@ class _Alignment:
         # A side that liars could fill alone must not get an honest site excluded.
         return votes[0][0] if len(votes) == 1 or votes[0][1] > self.max_byzantine else None
 
-    def agree_classes(self) -> tuple[str, ...]:
+    def agree_classes(self, most: int) -> tuple[str, ...]:
         held = {site: profile.classes for site, profile in self.sites.items()}
         if self.settings.classes:
             allowed, why = set(self.settings.classes), "which data.classes does not list"
         else:
             trusted = self.reference.classes if self.reference else ()
-            allowed, _ = union_under_quota(held, trusted, self.max_byzantine, CLASS_QUOTA)
+            most = min(most, MAX_CLASSES)
+            allowed, _ = union_under_quota(held, trusted, self.max_byzantine, CLASS_QUOTA, most)
             why = "over its quota of classes that few others have"
         refused = {site: [c for c in held[site] if c not in allowed] for site in held}
+        # A site with few classes of its own may have been crowded out of the quota by liars.
+        crowded = sum(0 < len(bad) <= CLASS_QUOTA for bad in refused.values())
         self._exclude(
             {site: f"has the labels {listing(bad)}, {why}" for site, bad in refused.items() if bad},
             "Map them in data.labels, or list every class in data.classes.",
+            spare=0 if self.settings.classes else min(crowded, self.max_byzantine),
         )
         if not self.settings.classes:
             # An excluded site's classes go with it.
@@ -179,7 +188,7 @@ class _Alignment:
                     "differently, map them in data.labels."
                 )
 
-    def agree_categories(self, names: Sequence[str]) -> dict[str, CategoryColumn]:
+    def agree_categories(self, names: Sequence[str], most: int) -> dict[str, CategoryColumn]:
         fixed = {column_key(name): values for name, values in self.settings.categories.items()}
         keys = [column_key(name) for name in names if column_key(name) not in fixed]
 
@@ -194,7 +203,9 @@ class _Alignment:
 
         held = {site: pairs(self._columns[site]) for site in self.sites}
         trusted = pairs(self._reference_columns)
-        allowed, over_quota = union_under_quota(held, trusted, self.max_byzantine, CATEGORY_QUOTA)
+        allowed, over_quota = union_under_quota(
+            held, trusted, self.max_byzantine, CATEGORY_QUOTA, most
+        )
         self.warnings += [
             f"{site} has {count:,} categories over its quota; they count as missing. "
             "To keep them, list them in data.categories."
@@ -248,10 +259,10 @@ class _Alignment:
         columns = ((site, self._columns[site][key]) for site in self.sites)
         return {site: column for site, column in columns if column.present}
 
-    def _exclude(self, reasons: Mapping[str, str], remedy: str) -> None:
+    def _exclude(self, reasons: Mapping[str, str], remedy: str, spare: int = 0) -> None:
         self.mismatches |= {site: reason for site, reason in reasons.items() if reason}
         self.sites = {site: p for site, p in self.sites.items() if site not in self.mismatches}
-        if len(self.mismatches) > self.max_byzantine or not self.sites:
+        if len(self.mismatches) > self.max_byzantine + spare or not self.sites:
             shown = "; ".join(f"{site} {why}" for site, why in sorted(self.mismatches.items())[:8])
             fitting = f" Those that fit: {listing(self.sites)}." if self.sites else ""
             raise InputError(f"The sites' data do not fit together: {shown}.{fitting} {remedy}")
