@@ -19,6 +19,8 @@ __all__ = ["TorchProblem"]
 
 _Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
 
+_PROBES, _PROBE_ROWS = 24, 4
+
 # The seed that `build` draws from is global, and several problems may be built at once.
 _building = threading.Lock()
 
@@ -42,10 +44,16 @@ class TorchProblem(Problem):
         self._initial = _flat(self._parameters)
         self._moved: dict[int, tuple[Rows, Tensor, Tensor]] = {}
         self._lock = threading.Lock()  # a round is scored while the next one runs
+        if type(self).predict is TorchProblem.predict and self._device.type != "meta":
+            with _building, torch.random.fork_rng(), torch.no_grad():
+                fault = self._output_fault()
+                self._load(self._initial)
+            if fault:
+                raise InputError(f"The module of {type(self).__name__} {fault}, or define predict.")
 
     @abstractmethod
     def build(self, setup: Setup) -> torch.nn.Module:
-        """Called under the run's seed. The module should map features to a score for each class."""
+        """Called under the run's seed. The module should map features to logits."""
 
     @abstractmethod
     def lower_loss(self, outer: Tensor, features: Tensor, labels: Tensor) -> Tensor:
@@ -86,6 +94,33 @@ class TorchProblem(Problem):
         if scores.shape[1:] != (self.setup.classes,):
             return None
         return np.asarray(scores.softmax(dim=1).cpu().numpy())
+
+    def _output_fault(self) -> str | None:
+        """Why `predict` would misread the module's outputs, judged from random rows and weights."""
+        random = np.random.default_rng(0)
+        rows = self._tensor(random.standard_normal((_PROBE_ROWS, self.setup.features)))
+        try:
+            scores, fewer = self.module(rows), self.module(rows[:2])
+        except (IndexError, RuntimeError, TypeError, ValueError):
+            return None  # it takes other inputs, and fails aloud if it is asked to predict
+        widths = [(self.setup.classes,), *([(), (1,)] if self.setup.classes == 2 else [])]
+        if not isinstance(scores, Tensor) or scores.shape[1:] not in widths or not scores.ndim:
+            return None
+        if not torch.allclose(scores[:2], fewer, rtol=1e-2, atol=1e-3, equal_nan=True):
+            return "gives a row a score that depends on chance or on the other rows. Correct that"
+
+        low, high = np.inf, -np.inf
+        for _ in range(_PROBES):
+            self._load(3 * random.standard_normal(len(self._initial)))
+            scores = self.module(rows).nan_to_num()
+            low, high = min(low, scores.min().item()), max(high, scores.max().item())
+            # One score must take both signs. Among several, only the differences count.
+            if (low < -1 and high > 1) if scores[0].numel() == 1 else (low < -1 or high > 1):
+                return None
+        return (
+            f"gives only outputs from {low:.3g} to {high:.3g}, as a final sigmoid, softmax, tanh "
+            "or ReLU does, and they would be taken for log-odds. Move that layer into the loss"
+        )
 
     def _evaluate(self, loss: _Loss, outer: Vector, model: Vector, rows: Rows) -> Value:
         with self._lock, torch.enable_grad():

@@ -86,3 +86,38 @@ def test_the_example_learns(torch, run_example):
     result = run_example("network", "rounds=30", "output.baselines=false")
     assert result.metrics["accuracy"] > 0.9
     assert (result.model.outer < np.log(0.01)).all()
+
+
+@pytest.mark.parametrize(
+    ("outputs", "last", "fault"),
+    [
+        (1, lambda nn: nn.Sigmoid(), "log-odds"),
+        (1, lambda nn: nn.ReLU(), "log-odds"),
+        (1, lambda nn: nn.Tanh(), "log-odds"),
+        (1, lambda nn: nn.LogSigmoid(), "log-odds"),
+        (2, lambda nn: nn.Softmax(dim=1), "log-odds"),
+        (2, lambda nn: nn.LogSoftmax(dim=0), "other rows"),
+        (2, lambda nn: nn.BatchNorm1d(2, track_running_stats=False), "other rows"),
+        (2, lambda nn: nn.LogSoftmax(dim=1), None),
+        (1, lambda nn: nn.Identity(), None),
+    ],
+)
+def test_a_module_whose_outputs_would_be_misread_is_refused(torch, logistic, outputs, last, fault):
+    class Ending(logistic):
+        def build(self, setup):
+            nn = torch.nn
+            self.layer = nn.Linear(setup.features, 3)
+            self.start = self.layer.weight.tolist()
+            return nn.Sequential(self.layer, nn.Tanh(), nn.Linear(3, outputs), last(nn))
+
+    class Predicting(Ending):
+        def predict(self, model, features):
+            return None
+
+    Predicting(SETUP)
+    if fault:
+        with pytest.raises(robfed.InputError, match=fault):
+            Ending(SETUP)
+    else:
+        problem = Ending(SETUP)
+        assert problem.layer.weight.tolist() == problem.start
