@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from robfed_common.arrays import Vector
-from robfed_common.config.files import validate
+from robfed_common.config.clients import SiteSettings
+from robfed_common.config.files import read_toml, validate
 from robfed_common.config.tables import TableSettings
 from robfed_common.config.tasks import CustomSettings
 from robfed_common.errors import InputError
@@ -41,6 +42,20 @@ def open_model(
     spec, parameters, outer = read_model(run if is_file else run / "model.npz")
     amended = {"task": _named_task(spec, factory), "tables": _tables(spec, data)}
     return spec.model_copy(update=amended), parameters, outer
+
+
+def site_amendments(run: Path, name: str | None, file: Path) -> SiteSettings | None:
+    """Of the named site or, with no name, of the site that trained on this very file."""
+    config = run / "config.toml"
+    listed = read_toml(config).get("clients", {}).get("sites", ()) if config.is_file() else ()
+    sites = [validate(SiteSettings, site, origin=str(config), folder=run) for site in listed]
+    if name is None:
+        return next((s for s in sites if file.resolve() in (s.file, s.validation)), None)
+    if found := [site for site in sites if site.name == name]:
+        return found[0]
+    raise InputError(
+        f"{run} lists no site {name!r}. A site that joined has its settings in its own model.npz."
+    )
 
 
 def _named_task(spec: ModelSpec, factory: str | None) -> object:

@@ -15,6 +15,7 @@ from robfed_common.arrays import Arrays, Matrix, Vector
 from robfed_common.config.base import Settings
 from robfed_common.config.tables import TableSettings
 from robfed_common.config.tasks import AnyTask
+from robfed_common.data.novelty import warn_of_novelty
 from robfed_common.data.records import Records
 from robfed_common.data.schema import Schema
 from robfed_common.errors import InputError
@@ -89,6 +90,7 @@ class Model:
             )
         if np.min(probabilities, initial=0) < 0 or np.max(probabilities, initial=0) > 1 + 1e-4:
             raise InputError("The problem's `predict` must return probabilities, not scores.")
+        warn_of_novelty(self._spec.agreed, records, self._spec.tables.scales)
         return np.asarray(probabilities)
 
     @cached_property

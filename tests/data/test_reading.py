@@ -1,4 +1,6 @@
 import logging
+import re
+from zipfile import ZipFile
 
 import duckdb
 import numpy as np
@@ -185,8 +187,8 @@ def test_a_long_file_is_refused_before_it_is_parsed(read, monkeypatch, limit, si
 def test_identifiers_and_dates_are_warned_of(read, caplog):
     rows = [f"{k + 7},p{k},2024-01-0{k % 9 + 1},{k * k % 17},{k % 2}\n" for k in range(40)]
     with caplog.at_level(logging.WARNING, "robfed"):
-        read("no,name,day,x,y\n" + "".join(rows))
-    assert [message.split("'")[1] for message in caplog.messages] == ["no", "name", "day"]
+        findings = read("no,name,day,x,y\n" + "".join(rows)).inspection.findings
+    assert [text.split("'")[1] for text in (*findings, *caplog.messages)] == ["no", "name", "day"]
 
 
 def test_a_doubtful_last_column_is_not_taken_as_the_label_in_silence(read, caplog):
@@ -309,3 +311,89 @@ def test_the_columns_that_become_features_are_announced(read, caplog):
     with caplog.at_level(logging.INFO, "robfed"):
         read(CLEAN, label="sick")
     assert "has 3 rows, with numbers in 'dose'; categories in 'city'." in caplog.text
+
+
+def test_parquet_keeps_codes_as_they_were_written(tmp_path):
+    path = tmp_path / "site.parquet"
+    rows = """VALUES (123456789012345678, 250.1::FLOAT, encode('Zürich'), -99.9::FLOAT, 1),
+        (123456789012345679, 250.2::FLOAT, NULL, 0.5::FLOAT, 0)"""
+    duckdb.sql(f"FROM ({rows}) t(card, icd, city, dose, sick)").write_parquet(str(path))
+    settings = TableSettings(categorical=["card", "icd"], missing=[-99.9])
+    assert content(read_table(path, settings))[0] == {
+        "card": ["123456789012345678", "123456789012345679"],
+        "icd": ["250.1", "250.2"],
+        "city": ["Zürich", None],
+        "dose": [None, 0.5],
+    }
+
+
+@pytest.mark.parametrize(
+    ("stored", "is_refused"), [(b"", True), (b"<v>0</v>", True), (b"<v>4</v>", False)]
+)
+def test_a_formula_must_have_been_calculated(tmp_path, stored, is_refused):
+    book, path = openpyxl.Workbook(), tmp_path / "site.xlsx"
+    for row in [], ["dose", "twice", "sick"], [1, 2, 0], [2, "=2*B4", 1]:
+        book.active.append([None, *row])
+    book.save(tmp_path / "plain.xlsx")
+    with ZipFile(tmp_path / "plain.xlsx") as plain, ZipFile(path, "w") as edited:
+        for name in plain.namelist():
+            edited.writestr(name, re.sub(rb"<v ?/>|<v></v>", stored, plain.read(name)))
+    if is_refused:
+        with pytest.raises(InputError, match=r"'twice', row 4 .* never calculated"):
+            read_table(path, TableSettings())
+        assert list(read_table(path, TableSettings(ignore=["twice"])).features) == ["dose"]
+    else:
+        assert cells(read_table(path, TableSettings()).features["twice"]) == [2, 4]
+
+
+@pytest.mark.parametrize("first", ["young", "31"])
+def test_further_header_rows_are_not_data(read, first):
+    body = f"{first},north,Yes\n{first},south,No\n" * 15
+    text = f"Title\nQ1,Q2,back\nYour age,Your region,Come back?\nid one,id two,id three\n{body}"
+    with pytest.raises(InputError, match=r"row 3 .*'Your age'.*data\.header_rows = 3"):
+        read(text, label="back")
+    assert content(read(text, label="back", header_rows=3)) == content(read(f"Q1,Q2,back\n{body}"))
+    with pytest.raises(InputError, match="row 32 repeats the header"):
+        read(f"Q1,Q2,back\n{body}" * 2)
+
+
+def test_a_sites_own_settings_apply_in_order(read):
+    text = "Fieber,sex,score,seen,Krank\n212,m,9,20240102,ja\n-1,w,-1,20240315,nein\n"
+    settings = {
+        "label": "sick",
+        "date_format": "%Y%m%d",
+        "rename": {"fieber": "fever", "Krank": "sick"},
+        "recode": {"sex": {"m": 0, "w": 1}, "sick": {"ja": 1, "nein": 0}},
+        "missing_in": {"Fever": [-1]},
+        "factors": {"fever": 0.5},
+        "offsets": {"fever": -6},
+    }
+    features = {"fever": [100, None], "sex": [0, 1], "score": [9, -1], "seen": [45293, 45366]}
+    trained = read(text, **settings)
+    for records in trained, read(text, schema_of(trained), **settings):
+        assert content(records) == (features, ["1", "0"])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"rename": {"dos": "x"}},
+        {"factors": {"dos": 2}},
+        {"missing_in": {"dos": [9]}},
+        {"recode": {"dos": {1: 2}}},
+        {"group": "dos"},
+    ],
+)
+def test_a_setting_for_no_column_is_refused(read, settings):
+    with pytest.raises(InputError, match="Is 'dose' meant"):
+        read(CLEAN, **settings)
+
+
+@pytest.mark.parametrize(("old", "new"), [(b"(2,), }", b"(2,, } "), (b"a\0\0\0", b"a\0\0\xff")])
+def test_an_npz_with_a_damaged_array_is_refused(tmp_path, old, new):
+    np.save(tmp_path / "y.npy", ["a", "b"])
+    with ZipFile(tmp_path / "site.npz", "w") as archive:
+        for name in "x.npy", "y.npy":
+            archive.writestr(name, (tmp_path / "y.npy").read_bytes().replace(old, new))
+    with pytest.raises(InputError, match="damaged"):
+        read_table(tmp_path / "site.npz", TableSettings())

@@ -75,8 +75,16 @@ def closing_lines(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
         f"\n{summary['status'].capitalize()} after {summary['rounds']} rounds "
         f"({summary['exchanges']} exchanges, {summary['seconds']:.1f} s{converged})."
     )
-    if learned := _figures(summary["metrics"]):
+    # Baselines are scored on every honest site's test rows, so the headline must be too.
+    learned = _figures(summary["metrics"] | summary.get("untrimmed_metrics", {}))
+    if summary.get("not_converged"):
+        yield f"Doubt:      {summary['not_converged']}"
+    if learned:
         yield f"Learned:    {learned}"
+    trimmed = summary["budget_left"] if summary["tested_by_clients"] else 0
+    if trimmed and learned:
+        scores = "these scores are" if (own := _figures(summary["metrics"])) == learned else own
+        yield f"Trimmed:    {scores} without the {trimmed} best and {trimmed} worst sites"
     for rows, metrics in summary.get("baselines", {}).items():
         yield f"Baseline:   {_figures({'accuracy': metrics['accuracy']})} on {rows}"
     odd = [c for c in summary["clients"] if c["status"] != "ok" or c.get("attack")]
@@ -87,7 +95,9 @@ def closing_lines(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
     if len(odd) > LISTED_CLIENTS:
         yield f"            and {len(odd) - LISTED_CLIENTS} more, in summary.json"
     if not odd:
-        yield f"Clients:    nothing odd was seen in any of the {len(summary['clients'])}"
+        yield f"Clients:    none of the {len(summary['clients'])} was suspected or excluded"
+    if count := len(summary["warnings"]):
+        yield f"Data:       {count:,} finding{'s' * (count > 1)}, above and in the report"
     if summary["short_exchanges"]:
         yield f"Short:      {summary['short_exchanges']} exchanges closed without some member"
     yield f"Files:      {folder}"

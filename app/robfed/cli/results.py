@@ -20,6 +20,9 @@ def predict(
     numbered: Annotated[
         bool, typer.Option("--numbered", help="Add a last column: each row's number in FILE.")
     ] = False,
+    site: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Read FILE with this site's own settings.")
+    ] = None,
     overrides: Overrides = None,
     factory: Annotated[
         str | None, typer.Option(metavar="FILE.py:NAME", help="The code of a custom problem.")
@@ -30,11 +33,13 @@ def predict(
     FILE is read with the run's [data] settings, unless --set changes them.
     """
     from robfed.cli.logs import show_logs
-    from robfed.results import open_model
+    from robfed.results import open_model, site_amendments
     from robfed_common.model import Model
 
     show_logs()
     spec, parameters, outer = open_model(run, factory, _data_settings(overrides or []))
+    if (own := site_amendments(run, site, file)) is not None:
+        spec = spec.model_copy(update={"tables": spec.tables.amended(own)})
     records = spec.read(file)
     probabilities = Model(spec, parameters, outer).predict_proba(records)
 

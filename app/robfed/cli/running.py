@@ -1,10 +1,11 @@
-"""`robfed run` and `robfed examples`."""
+"""`robfed run`, `robfed check` and `robfed examples`."""
 
 from typing import Annotated, Literal
 
 import typer
 
 from robfed import examples as built_in
+from robfed.cli.checking import check
 from robfed.cli.options import Overrides, Resume, RunOut
 from robfed_common.errors import InputError
 
@@ -38,6 +39,9 @@ def run(
     settings = load_config(config, overrides or ())
     with watching(settings.rounds, folder, membership=False) as display:
         simulate(settings, folder, transport=transport, resume=resume, observers=[display])
+
+
+commands.command()(check)
 
 
 @commands.command()

@@ -13,6 +13,7 @@ from robfed_client.kit import ClientKit, ClientSettings
 from robfed_common.config.base import Settings
 from robfed_common.config.clients import AttackTarget, Byzantine
 from robfed_common.config.run import Config
+from robfed_common.config.tables import Amendments
 from robfed_server.kit import CoordinatorKit, CoordinatorSettings
 from robfed_server.transport.roster import fingerprint, write_roster
 
@@ -47,13 +48,14 @@ def client_settings(
     clients = config.clients.total
     max_byzantine = config.max_byzantine(clients)
     pipeline = config.defense.pipeline(max_byzantine)
+    site = next((site for site in config.clients.sites if site.name == name), Amendments())
     return ClientSettings(
         name=name,
         coordinator=coordinator,
         seed=config.seed,
         held_out_share=_held_out(config),
         jitter=config.clients.jitter,
-        data=config.data.tables(),
+        data=config.data.tables().amended(site),
         task=config.task,
         network=config.network,
         attack=attack,

@@ -14,7 +14,7 @@ GUESS = "class shares only"
 
 _ORACLE = "correctly labelled training rows"  # nobody could know which those are
 _NAMED = 6
-_WARNINGS = 8
+_WARNINGS = 20
 
 
 class Finding(NamedTuple):
@@ -39,6 +39,8 @@ def _ending(run: Run) -> Iterator[Finding]:
         yield Finding("bad", f"The run failed after {rounds}.", summary.error or "")
     elif summary.status != "finished":
         yield Finding("bad", f"The run was stopped after {rounds}.", "Go on with --resume.")
+    elif summary.not_converged:
+        yield Finding("warning", f"Training ended unsettled after {rounds}.", summary.not_converged)
     elif summary.converged:
         yield Finding("good", f"Training settled in {rounds}.")
     else:
@@ -48,7 +50,7 @@ def _ending(run: Run) -> Iterator[Finding]:
 
 def _scores(run: Run) -> Iterator[Finding]:
     summary = run.summary
-    accuracy = (summary.untrimmed_metrics or summary.metrics).get("accuracy")  # as baselines are
+    accuracy = summary.headline.get("accuracy")
     if accuracy is None:
         detail = "There were no test rows, or the problem does not define predict."
         yield Finding("warning", "The model was not tested.", detail)
@@ -78,7 +80,7 @@ def _scores(run: Run) -> Iterator[Finding]:
         yield Finding("note", "There are no baselines to compare with.", detail)
     if summary.tested_by_clients:
         detail = "Each site tested the model on rows that it held out."
-        if trimmed := run.trimmed:
+        if (trimmed := run.trimmed) and not summary.untrimmed_metrics:
             detail += f" The {trimmed} best and {trimmed} worst are left out, in case they lied."
         yield Finding("note", "The scores are the sites' own reports.", detail)
     if summary.test_rows and (doubt := _doubt(accuracy, summary.test_rows)) > 2 * MARGIN:

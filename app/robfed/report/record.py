@@ -44,6 +44,7 @@ class Summary(_Stored):
     error: str | None = None
     rounds: int
     converged: bool = False
+    not_converged: str | None = None
     exchanges: int
     short_exchanges: int = 0
     seconds: float
@@ -58,6 +59,11 @@ class Summary(_Stored):
     test_rows: int | None = None
     budget_left: int = 0
     tested_by_clients: bool = False
+
+    @property
+    def headline(self) -> Metrics:
+        """The scores on the rows that baselines are tested on, where those are known."""
+        return self.metrics | self.untrimmed_metrics
 
 
 class Event(_Stored):

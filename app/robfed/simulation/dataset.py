@@ -1,6 +1,7 @@
 """All the rows of an experiment, and the truth about their labels."""
 
 import hashlib
+import logging
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,12 +15,16 @@ from robfed.simulation.roles import Roles
 from robfed.simulation.sources import load_source
 from robfed_common.config.data import SOURCE_NAMES, Explicit
 from robfed_common.config.run import Config
+from robfed_common.data.profile import describe
 from robfed_common.data.reading import read_table
 from robfed_common.data.records import Categorical, Records
 from robfed_common.data.shard import Shard, read_shard, set_aside
+from robfed_common.data.spelling import quote
 from robfed_common.errors import InputError
 from robfed_common.randomness import generator
-from robfed_server.setup.alignment import agree
+from robfed_server.setup.alignment import Alignment, agree
+
+log = logging.getLogger("robfed")
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,29 @@ class Dataset:
         names = {shard.train.label_column for shard in self.shards.values()}
         return names.pop() if len(names) == 1 else None
 
+    def align(self, config: Config) -> Alignment:
+        """What a coordinator would agree with the honest sites."""
+        profiles = {name: shard.describe() for name, shard in self.shards.items()}
+        liars = min(config.max_byzantine(config.clients.total), (len(profiles) - 1) // 2)
+        reference = describe(self.reference) if self.reference else None
+        return agree(profiles, config.data.tables(), liars, reference)
+
+    def unshared_findings(self) -> list[str]:
+        """Those that no profile shows the coordinator. Only a simulation has them at hand."""
+        found: list[str] = []
+        for shard in self.shards.values():
+            found += shard.train.inspection.unshared
+            if shard.validation and shard.validation.origin != shard.train.origin:
+                found += shard.validation.inspection.findings
+        tested = set(self.test.groups.seen() if self.test and self.test.groups else ())
+        for name, shard in self.shards.items():
+            if shard.train.groups and (both := tested.intersection(shard.train.groups.seen())):
+                found.append(
+                    f"{len(both):,} values of data.group are both at {quote(name)} and in "
+                    "data.test, so the scores are too good. Remove their rows from one file."
+                )
+        return list(dict.fromkeys(found))
+
     def digest(self) -> str:
         """Changes when the rows do, so that a run is not resumed on other data."""
         own = [Shard(records) for records in (self.test, self.reference) if records]
@@ -64,11 +92,17 @@ def with_coordinator_files(dataset: Dataset, config: Config) -> Dataset:
     if dataset.shards and (data.test or isinstance(data.reference, str)):
         profiles = {name: shard.describe() for name, shard in dataset.shards.items()}
         schema = agree(profiles, data.tables(), 0).schema
+
+    def read(file: Path) -> Records:
+        records = read_table(file, data.tables(), schema=schema)
+        for finding in records.inspection.findings:
+            log.warning("%s", finding)
+        return records
+
     if data.test is not None:
-        dataset = replace(dataset, test=read_table(data.test, data.tables(), schema=schema))
+        dataset = replace(dataset, test=read(data.test))
     if isinstance(data.reference, str):
-        reference = read_table(Path(data.reference), data.tables(), schema=schema)
-        dataset = replace(dataset, reference=reference)
+        dataset = replace(dataset, reference=read(Path(data.reference)))
     return dataset
 
 
@@ -77,7 +111,7 @@ def _from_sites(config: Config) -> Dataset:
         site.name: read_shard(
             site.file,
             site.validation,
-            tables=config.data.tables(),
+            tables=config.data.tables().amended(site),
             task=config.task,
             held_out_share=config.data.held_out_share,
             seed=config.seed,

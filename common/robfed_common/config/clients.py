@@ -16,6 +16,7 @@ from robfed_common.config.base import (
     Settings,
     added,
 )
+from robfed_common.config.tables import Amendments
 from robfed_common.operations import OPERATIONS
 from robfed_common.plugins import FunctionName
 
@@ -91,7 +92,7 @@ class AttackTarget(Settings):
         return self.model_copy(update={"pipeline": Pipeline(rule=SpectralTrim())})
 
 
-class SiteSettings(Settings):
+class SiteSettings(Amendments):
     name: ClientName
     file: FilePath
     validation: FilePath | None = None

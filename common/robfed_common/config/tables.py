@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from robfed_common.config.base import Natural, Settings
+from robfed_common.config.base import Count, Natural, Settings, added
 from robfed_common.data.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_MAGNITUDE, MAX_NAME_LENGTH
 from robfed_common.data.spelling import column_key, spell
 
@@ -40,7 +40,17 @@ Scale = Annotated[float, Field(ge=1 / MAX_MAGNITUDE, le=4 * MAX_MAGNITUDE)]
 Value = Annotated[Name, BeforeValidator(_as_spelled)]
 
 
-class TableSettings(Settings):
+class Amendments(Settings):
+    """What one site may set for itself, by column. They apply in this order."""
+
+    rename: dict[Name, Name] = added({})
+    recode: dict[Name, dict[Value, Value]] = added({})
+    missing_in: dict[Name, tuple[Value, ...]] = added({})
+    factors: dict[Name, Number] = added({})
+    offsets: dict[Name, Number] = added({})
+
+
+class TableSettings(Amendments):
     """Every key is optional. Columns are named without regard to letter case."""
 
     # Which column is what.
@@ -49,6 +59,7 @@ class TableSettings(Settings):
     ignore: tuple[Name, ...] = ()
     categorical: tuple[Name, ...] = ()
     labels: dict[Value, Value] = Field(default_factory=dict)
+    group: Name | None = added(None)
 
     # How the file is written. What is not given is worked out from the file.
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
@@ -57,6 +68,7 @@ class TableSettings(Settings):
     date_format: Annotated[Name, AfterValidator(_known_date_format)] | None = None
     missing: tuple[Value, ...] = ()
     header: bool | None = None
+    header_rows: Count | None = added(None)
     skip_rows: Natural | None = None
     sheet: Name | None = None
 
@@ -75,10 +87,27 @@ class TableSettings(Settings):
             raise ValueError("`columns` names a column twice")
         if self.label is not None and column_key(self.label) in map(column_key, self.ignore):
             raise ValueError(f"{self.label!r} is the label, so it cannot be in `ignore`")
+        if self.group is not None and column_key(self.group) == column_key(self.label or ""):
+            raise ValueError(f"{self.label!r} is the label, so it cannot be the `group`")
         for name in (*self.fills, *self.scales):
             if column_key(name) in self.categorical_keys:
                 raise ValueError(f"{name!r} is categorical, so it takes no fill or scale")
         return self
+
+    def amended(self, site: Amendments) -> Self:
+        """With a site's own settings, which win for the columns that they name."""
+        merged = {}
+        for key in Amendments.model_fields:
+            own, general = getattr(site, key), getattr(self, key)
+            named = set(map(column_key, own))
+            merged[key] = {n: v for n, v in general.items() if column_key(n) not in named} | own
+        return self.model_copy(update=merged)
+
+    @property
+    def left_out(self) -> tuple[str, ...]:
+        """The columns that are neither features nor the label."""
+        is_extra = self.group and column_key(self.group) not in map(column_key, self.ignore)
+        return (*self.ignore, self.group) if self.group and is_extra else self.ignore
 
     @property
     def categorical_keys(self) -> frozenset[str]:

@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from robfed_common.data import limits
+from robfed_common.data.facts import MAX_CODE, MAX_CODES, MAX_MISSING_CODES, ColumnFacts
 from robfed_common.data.records import Categorical, Column, Records
 from robfed_common.data.spelling import column_key, in_order, quote
 from robfed_common.errors import InputError, ProtocolError
@@ -19,6 +20,8 @@ class ColumnProfile:
     """`present` counts the cells that are not missing; at 0, `is_number` means nothing.
 
     `mean` and `deviation` are over those cells. `categories` has the commonest first.
+    The rest are the `ColumnFacts`, which older clients do not send. They are kept out of `repr`,
+    from which stored digests were made.
     """
 
     name: str
@@ -27,6 +30,10 @@ class ColumnProfile:
     mean: float
     deviation: float
     categories: tuple[str, ...]
+    traits: int = field(default=0, repr=False)
+    codes: tuple[int, ...] = field(default=(), repr=False)
+    missing_codes: tuple[float, ...] = field(default=(), repr=False)
+    magnitude: float = field(default=0.0, repr=False)
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,7 @@ class Profile:
     class_counts: tuple[int, ...]
     width: int
     columns: tuple[ColumnProfile, ...]
+    unmatched_labels: tuple[str, ...] = field(default=(), repr=False)
 
 
 def describe(
@@ -60,13 +68,18 @@ def describe(
         width, table = 0, train.features
     else:
         width, table = int(train.features.shape[1]), {}
+    facts = train.inspection.columns
     profile = Profile(
         rows=len(train),
         validation_rows=0 if validation is None else len(validation),
         classes=classes,
         class_counts=tuple(counts.get(name, 0) for name in classes),
         width=width,
-        columns=tuple(_describe_column(name, column) for name, column in table.items()),
+        columns=tuple(
+            replace(_describe_column(name, column), **vars(facts.get(name, ColumnFacts())))
+            for name, column in table.items()
+        ),
+        unmatched_labels=train.inspection.unmatched_labels,
     )
     try:
         check_profile(profile)
@@ -104,6 +117,7 @@ def check_profile(profile: Profile) -> None:
         raise ProtocolError("there must be either a matrix or columns")
 
     _check_names("class", profile.classes)
+    _check_lengths("label", profile.unmatched_labels)
     # Predictions spell classes out, often to a terminal.
     if odd := [name for name in profile.classes if _CONTROL.search(name)]:
         raise ProtocolError(f"the class {quote(odd[0])} holds a control character")
@@ -129,6 +143,12 @@ def _check_column(column: ColumnProfile, rows: int) -> None:
     _check_range(f"the deviation of {name}", column.deviation, 0, largest)
     _check_range(f"the number of categories in {name}", len(column.categories), 0, most)
     _check_names("category", column.categories)
+    _check_range(f"the magnitude of {name}", column.magnitude, 0, largest)
+    _check_range(f"the number of codes in {name}", len(column.codes), 0, MAX_CODES)
+    _check_range(f"the missing codes in {name}", len(column.missing_codes), 0, MAX_MISSING_CODES)
+    for codes, bound in (column.codes, MAX_CODE), (column.missing_codes, largest):
+        for code in codes:
+            _check_range(f"a code in {name}", code, -bound, bound)
 
 
 def _check_range(what: str, value: float, least: float, most: float) -> None:

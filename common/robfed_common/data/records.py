@@ -4,15 +4,18 @@ import json
 import logging
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any, TypeAlias
 from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
 from robfed_common.arrays import Arrays, Features, Indices
+from robfed_common.data.facts import Inspection
 from robfed_common.data.spelling import column_key, likeness, listing, quote
 from robfed_common.errors import InputError
 
@@ -23,7 +26,10 @@ MANIFEST = "robfed_records"
 MISSING = -1
 
 # What NumPy raises on an archive that is cut short, altered or of another kind.
-DAMAGE = (BadZipFile, EOFError, LookupError, RuntimeError, TypeError, ValueError, zlib.error)
+DAMAGE = (
+    *(BadZipFile, EOFError, zlib.error),
+    *(LookupError, RuntimeError, SyntaxError, TokenError, TypeError, ValueError),
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +99,7 @@ class Records:
 
     `numbers` are the row numbers that people see in their own file, and `origin` is that file's
     name, for messages. `label_column` is the name of the column that a table's labels came from.
+    `groups` are the values of data.group, which are needed only to split rows and are not saved.
     """
 
     features: Features | dict[str, Column]
@@ -100,6 +107,8 @@ class Records:
     numbers: NDArray[np.int64]
     origin: str = "the data"
     label_column: str | None = None
+    groups: Categorical | None = None
+    inspection: Inspection = field(default_factory=Inspection)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -110,23 +119,29 @@ class Records:
         else:
             features = self.features[indices]
         labels = None if self.labels is None else self.labels[indices]
-        return Records(features, labels, self.numbers[indices], self.origin, self.label_column)
+        groups = None if self.groups is None else self.groups[indices]
+        numbers = self.numbers[indices]
+        return replace(self, features=features, labels=labels, numbers=numbers, groups=groups)
 
     @staticmethod
     def concatenate(parts: Sequence["Records"]) -> "Records":
         """One after the other. Columns match by name; there are labels if every part has them."""
         labels = [part.labels for part in parts if part.labels is not None]
+        is_one_file = all(part.origin == parts[0].origin for part in parts)
         return Records(
             _join_features(parts),
             Categorical.concatenate(labels) if len(labels) == len(parts) else None,
             np.concatenate([part.numbers for part in parts]),
             " and ".join(dict.fromkeys(part.origin for part in parts)),
+            inspection=parts[0].inspection if is_one_file else Inspection(),
         )
 
     def save(self, path: Path) -> None:
         """An uncompressed npz archive. Text is in a JSON manifest, so nothing is pickled."""
         arrays: Arrays = {"numbers": self.numbers}
         manifest: dict[str, Any] = {"format": FORMAT, "origin": self.origin}
+        if self.inspection != Inspection():
+            manifest["inspection"] = asdict(replace(self.inspection, findings=(), unshared=()))
         if self.labels is not None:
             arrays["labels"], manifest["labels"] = self.labels.codes, self.labels.values
         if isinstance(self.features, dict):
@@ -195,7 +210,11 @@ def _unpack(manifest: dict[str, Any], archive: Any) -> Records:
         if features.shape[:-1] != numbers.shape or features.dtype.kind not in "biuf":
             raise ValueError("the matrix has the wrong shape or type")
     labels = column("labels", list(manifest["labels"])) if "labels" in manifest else None
-    return Records(features, labels, numbers, str(manifest["origin"]))
+    records = Records(features, labels, numbers, str(manifest["origin"]))
+    if "inspection" not in manifest:
+        return records
+    inspection = TypeAdapter(Inspection).validate_python(manifest["inspection"])
+    return replace(records, inspection=inspection)
 
 
 def _join_features(parts: Sequence[Records]) -> Any:

@@ -1,6 +1,7 @@
 """The agreed meaning of columns and labels, which turns every site's records into like rows."""
 
 import logging
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
@@ -8,9 +9,10 @@ from numpy.typing import DTypeLike, NDArray
 from pydantic import Field, model_validator
 
 from robfed_common.arrays import Features, Matrix, Vector
-from robfed_common.config.base import Settings
+from robfed_common.config.base import Settings, added
 from robfed_common.config.tables import Name, Number, Scale
 from robfed_common.data import limits
+from robfed_common.data.facts import NOTATION
 from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present
 from robfed_common.data.rows import Rows
 from robfed_common.data.spelling import column_key, listing, quote
@@ -29,13 +31,18 @@ _BLOCK = 4096
 
 
 class NumberColumn(Settings):
-    """One feature: (cell − mean) / deviation, with `fill` for a missing cell."""
+    """One feature: (cell − mean) / deviation, with `fill` for a missing cell.
+
+    `notation` has the `Trait`s that say how training files wrote it. They settle a later file that
+    could be read in two ways.
+    """
 
     kind: Literal["number"] = "number"
     name: Name
     mean: Number
     deviation: Scale
     fill: Number
+    notation: Annotated[int, Field(ge=0)] = added(0)
 
     @property
     def width(self) -> int:
@@ -101,6 +108,21 @@ class Schema(Settings):
             else:
                 names += [f"{column.name}={category}" for category in column.categories]
         return tuple(names)
+
+    @property
+    def notations(self) -> dict[str, int]:
+        return {c.name: c.notation for c in self.columns if c.kind == "number" and c.notation}
+
+    def with_notations(self, traits: Mapping[str, int]) -> Self:
+        """With these, by column, in place of any that it had."""
+        keyed = {column_key(name): int(each & NOTATION) for name, each in traits.items()}
+        columns = (
+            column.model_copy(update={"notation": keyed.get(column_key(column.name), 0)})
+            if column.kind == "number"
+            else column
+            for column in self.columns
+        )
+        return self.model_copy(update={"columns": tuple(columns)})
 
     def encode(self, records: Records, dtype: DTypeLike = np.float64) -> Rows:
         labels = self.outcome.encode(records)

@@ -7,11 +7,12 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robfed_common.config.tables import TableSettings
 from robfed_common.config.tasks import Task
 from robfed_common.data.profile import Profile, describe
-from robfed_common.data.records import Categorical, Records
+from robfed_common.data.records import MISSING, Categorical, Records
 from robfed_common.errors import InputError
 from robfed_common.randomness import generator
 
@@ -108,12 +109,26 @@ def read_shard(
 def set_aside(
     records: Records, share: float, random: np.random.Generator
 ) -> tuple[Records, Records | None]:
-    """The rest and a stratified `share` of the rows, each in its original order."""
+    """The rest and a stratified `share` of the rows or of whole groups, in their original order."""
     count = min(round(share * len(records)), len(records) - 1)
     if count == 0:
         return records, None
     assert records.labels is not None
-    by_class = np.lexsort((random.random(len(records)), records.labels.codes))
-    chosen = np.zeros(len(records), dtype=bool)
-    chosen[by_class[((np.arange(count) + 0.5) * len(records) / count).astype(int)]] = True
+    if records.groups is None:
+        chosen = _stratified(records.labels.codes, count, random)
+    else:
+        codes = records.groups.codes  # a row with no group is a group of its own
+        keys = np.where(codes == MISSING, -1 - np.arange(len(codes)), codes)
+        _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
+        if len(firsts) == 1:
+            raise InputError(f"{records.origin} has one value in data.group, so cannot be split.")
+        count = min(max(round(share * len(firsts)), 1), len(firsts) - 1)
+        chosen = _stratified(records.labels.codes[firsts], count, random)[places]
     return records.take(np.flatnonzero(~chosen)), records.take(np.flatnonzero(chosen))
+
+
+def _stratified(labels: NDArray[np.int32], count: int, random: np.random.Generator) -> np.ndarray:
+    by_class = np.lexsort((random.random(len(labels)), labels))
+    chosen = np.zeros(len(labels), dtype=bool)
+    chosen[by_class[((np.arange(count) + 0.5) * len(labels) / count).astype(int)]] = True
+    return chosen

@@ -52,6 +52,11 @@ def in_order(values: Iterable[str]) -> tuple[str, ...]:
     return tuple(ordered)
 
 
+def as_number(text: str) -> float | None:
+    """The value of a plain, finite number."""
+    return float(text) if _DECIMAL.fullmatch(text) and abs(float(text)) < 1e300 else None
+
+
 def quote(text: str) -> str:
     """Short and free of control characters, so safe in a message or a log."""
     return repr(text if len(text) <= 60 else text[:59] + "…")

@@ -9,12 +9,14 @@ from pydantic import ValidationError
 
 from robfed_common.config.tables import TableSettings
 from robfed_common.config.tasks import MAX_MODEL_SIZE
+from robfed_common.data.facts import NOTATION
 from robfed_common.data.limits import MAX_CLASSES, MAX_MAGNITUDE
 from robfed_common.data.pooling import pooled_moments, union_under_quota
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.data.schema import CategoryColumn, NumberColumn, Schema
 from robfed_common.data.spelling import alike, column_key, in_order, listing, quote
 from robfed_common.errors import InputError
+from robfed_server.setup.checking import check
 
 # How many names the sites together may add that too few hold for them to be certainly real.
 CLASS_QUOTA = 20
@@ -71,7 +73,10 @@ def agree(
         raise InputError(
             f"No model fits these data ({reason}). Check data.label and data.ignore."
         ) from error
-    return Alignment(schema, tuple(alignment.warnings), dict(sorted(alignment.mismatches.items())))
+    findings = check(alignment.sites, schema, settings, max_byzantine)
+    return Alignment(
+        schema, (*alignment.warnings, *findings), dict(sorted(alignment.mismatches.items()))
+    )
 
 
 @dataclass
@@ -100,7 +105,8 @@ class _Alignment:
             layout = next(profile for profile in fitting if _names(profile) == names)
         self._exclude(
             {site: _difference(p, layout) for site, p in self.sites.items()},
-            "Give every file the same columns: see data.label, data.columns and data.ignore.",
+            "Give every file the same columns: see a site's `rename`, data.label, data.columns "
+            "and data.ignore.",
         )
         fixed = (*self.settings.categories, *self.settings.fills, *self.settings.scales)
         known = _by_key(layout)
@@ -126,7 +132,11 @@ class _Alignment:
             found, wanted = ("words", "numbers") if number else ("numbers", "words")
             for site in (site for site, claim in claims.items() if claim != number):
                 reasons.setdefault(site, f"has {found} in column {quote(name)}, not {wanted}")
-        self._exclude(reasons, "List the column in data.categorical, or its words in data.missing.")
+        self._exclude(
+            reasons,
+            "Give that site a `recode`, or list the column in data.categorical or its words in "
+            "data.missing.",
+        )
         return kinds
 
     def _kind(self, name: str, claims: Mapping[str, bool]) -> bool | None:
@@ -162,31 +172,7 @@ class _Alignment:
         classes = in_order(allowed)
         if len(classes) < 2:
             raise InputError(f"Every row has the label {listing(classes)}. Check data.label.")
-        self._warn_of_labels(classes)
         return classes
-
-    def _warn_of_labels(self, classes: Sequence[str]) -> None:
-        holders: dict[str, list[str]] = {name: [] for name in classes}
-        for site, profile in self.sites.items():
-            for name in profile.classes:
-                holders[name].append(site)
-        for group in alike(classes):
-            spellings = " and ".join(
-                f"{quote(name)} (at {listing(holders[name], 3) or 'no site'})" for name in group
-            )
-            self.warnings.append(
-                f"The labels {spellings} are separate classes. If they are one, map them in "
-                "data.labels."
-            )
-        if len(self.sites) == 1 or self.settings.classes:
-            return
-        for site, profile in self.sites.items():
-            own = [name for name in profile.classes if holders[name] == [site]]
-            if own and profile.columns:
-                self.warnings.append(
-                    f"Only {site} has the labels {listing(own)}. If other sites spell them "
-                    "differently, map them in data.labels."
-                )
 
     def agree_categories(self, names: Sequence[str], most: int) -> dict[str, CategoryColumn]:
         fixed = {column_key(name): values for name, values in self.settings.categories.items()}
@@ -234,7 +220,21 @@ class _Alignment:
         # The rounding error of a constant column must not be blown up into a feature.
         if key not in scales and deviation <= max(1e-13 * abs(mean), 1 / MAX_MAGNITUDE):
             deviation = max(1.0, 1e-6 * abs(mean))
-        return NumberColumn(name=name, mean=mean, deviation=deviation, fill=fills.get(key, mean))
+        return NumberColumn(
+            name=name,
+            mean=mean,
+            deviation=deviation,
+            fill=fills.get(key, mean),
+            notation=self._notation(name),
+        )
+
+    def _notation(self, name: str) -> int:
+        """Where sites write a column in both ways, the model learns both, and settles nothing."""
+        claims = [column.traits for column in self._reports(name).values()]
+        counts = {trait.value: sum(bool(c & trait.value) for c in claims) for trait in NOTATION}
+        found = [trait for trait, count in counts.items() if count]
+        # What liars alone could have claimed must not decide how a later file is read.
+        return sum(found) if max(counts.values()) > self.max_byzantine else 0
 
     def _moments(self, name: str) -> tuple[float, float]:
         trusted = self._reference_columns.get(column_key(name))
@@ -266,6 +266,7 @@ class _Alignment:
             shown = "; ".join(f"{site} {why}" for site, why in sorted(self.mismatches.items())[:8])
             fitting = f" Those that fit: {listing(self.sites)}." if self.sites else ""
             raise InputError(f"The sites' data do not fit together: {shown}.{fitting} {remedy}")
+        self.warnings += [f"{site} {why}. {remedy}" for site, why in reasons.items() if why]
 
 
 def _commonest(items: Iterable[Item]) -> Item:

@@ -2,6 +2,7 @@
 
 from heapq import nlargest
 from itertools import accumulate
+from typing import Any
 
 from robfed_common.config.tasks import MAX_MODEL_SIZE
 from robfed_common.context import Briefing, Slot
@@ -20,8 +21,8 @@ LARGEST_CLAIM = 100
 
 def negotiate(
     collector: Collector, registry: ClientRegistry, kit: CoordinatorKit, run: str
-) -> tuple[Briefing, tuple[str, ...]]:
-    """The briefing, and warnings about the data."""
+) -> tuple[Briefing, dict[str, Any]]:
+    """The briefing, and what only the coordinator keeps: `warnings` and columns' `notations`."""
     plan, profiles = kit.settings.plan, collector.profiles()
     reference = None if kit.reference is None else describe(kit.reference)
     if trusted := [profiles[name] for name in plan.defense.trusted if name in profiles]:
@@ -59,7 +60,9 @@ def negotiate(
         if total > MAX_MODEL_SIZE:
             raise InputError(f'{total:,} rows are too many for task.outer = "shared".')
         slots = tuple(map(Slot, profiles, starts))
-    return Briefing(run, aligned.schema.model_dump_json(), total, slots), aligned.warnings
+    # Clients of the first release would refuse a schema with notations.
+    briefing = Briefing(run, aligned.schema.with_notations({}).model_dump_json(), total, slots)
+    return briefing, {"warnings": aligned.warnings, "notations": aligned.schema.notations}
 
 
 def _inflated_claims(profiles: dict[str, Profile], max_byzantine: int) -> dict[str, str]:

@@ -7,9 +7,11 @@ import numpy as np
 
 from robfed_common.arrays import Arrays
 from robfed_common.config.tables import TableSettings
+from robfed_common.data.facts import Inspection
 from robfed_common.data.limits import MAX_CELLS
+from robfed_common.data.reading.amendments import column_settings, recoded
 from robfed_common.data.reading.interpret import interpret
-from robfed_common.data.reading.labels import drop_unlabelled, read_labels
+from robfed_common.data.reading.labels import drop_unlabelled, read_labels, unmatched_labels
 from robfed_common.data.reading.matrix import matrix_records
 from robfed_common.data.reading.memory import records_from
 from robfed_common.data.reading.table import Table, as_cells, check_size, counted
@@ -25,11 +27,16 @@ def read_archive(path: Path, settings: TableSettings, schema: Schema | None) -> 
     arrays = _load(path)
     if arrays is None:
         return Records.load(path)
-    ignored = set(map(column_key, settings.ignore))
+    ignored = set(map(column_key, settings.ignore)) - {column_key(settings.group or "")}
     arrays = {name: array for name, array in arrays.items() if column_key(name) not in ignored}
     if all(array.ndim == 1 for array in arrays.values()):
         return interpret(_table(path, arrays, settings), settings, schema)
 
+    if settings.group or settings.rename or settings.factors or settings.offsets:
+        raise InputError(
+            f"{path} holds a matrix, which is used as it is. `group`, `rename`, `factors` and "
+            "`offsets` need named columns."
+        )
     wanted = (column_key(settings.label),) if settings.label else _LABEL_NAMES
     label = next((name for name in arrays if column_key(name) in wanted), None)
     matrices = [array for name, array in arrays.items() if array.ndim > 1 and name != label]
@@ -50,8 +57,11 @@ def read_archive(path: Path, settings: TableSettings, schema: Schema | None) -> 
             f"each of the {len(records):,} rows."
         )
     table = Table(str(path), [], records.numbers)
-    labels = read_labels(table, label, as_cells(arrays[label].ravel()), settings, schema)
-    records = replace(records, labels=labels)
+    cells = as_cells(arrays[label].ravel())
+    cells = recoded(table.place(label), label, cells, settings, is_training=schema is None)
+    labels = read_labels(table, label, cells, column_settings(label, settings), schema)
+    unmatched = unmatched_labels(cells, settings)
+    records = replace(records, labels=labels, inspection=Inspection(unmatched_labels=unmatched))
     return records if schema else drop_unlabelled(records)
 
 
@@ -63,7 +73,11 @@ def _load(path: Path) -> Arrays | None:
                 return None
             if archive.zip and sum(part.file_size for part in archive.zip.filelist) > 8 * MAX_CELLS:
                 raise InputError(f"{path} is over the limit of {MAX_CELLS:,} cells.")
-            return {name: np.asarray(array) for name, array in archive.items()}
+            arrays = {name: np.asarray(array) for name, array in archive.items()}
+        # NumPy does not check that its strings are Unicode.
+        for text in (array for array in arrays.values() if array.dtype.kind == "U"):
+            text.astype(text.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
+        return arrays
     except (*DAMAGE, MemoryError) as error:
         raise InputError(
             f"{path} is damaged, or holds Python objects, which are never unpickled. "

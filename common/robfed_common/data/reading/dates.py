@@ -1,7 +1,7 @@
 """A column of dates as numbers: the days that a spreadsheet counts, so that its exports agree."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import islice
@@ -10,6 +10,7 @@ from math import nan
 import numpy as np
 from numpy.typing import NDArray
 
+from robfed_common.data.facts import Trait
 from robfed_common.data.reading.table import Table, Text
 from robfed_common.data.spelling import quote, tidy
 from robfed_common.errors import InputError
@@ -17,8 +18,8 @@ from robfed_common.errors import InputError
 _DAY_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 
-_NUMERIC = ("%d %m %Y", "%m %d %Y", "%Y %m %d")
-_NAMED = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
+_ORDERS = {"%d %m %Y": Trait.DAY_FIRST, "%m %d %Y": Trait.MONTH_FIRST}
+_DAYS = (*_ORDERS, "%Y %m %d", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _SEPARATORS = re.compile(r"[-/., ]+")
 
@@ -26,36 +27,44 @@ _Reader = Callable[[str], datetime]
 
 
 def read_dates(
-    table: Table, name: str, text: Text, gaps: Collection[str], given: str | None
-) -> NDArray[np.float64] | None:
-    """None unless one format fits every cell. `given` is data.date_format."""
-    readings = _readings([partial(_exactly, given)], text, gaps) if given else []
+    table: Table, name: str, text: Text, gaps: Collection[str], given: str | None, learned: int
+) -> tuple[NDArray[np.float64], Trait] | None:
+    """The days and their notation, or None unless one format fits every cell.
+
+    `given` is data.date_format, and `learned` is the notation that a model was trained on.
+    """
+    readings = _readings([(partial(_exactly, given), Trait(0))], text, gaps) if given else []
     if not readings:
-        usual = (day + time for day in (*_NUMERIC, *_NAMED) for time in _TIMES)
-        readings = _readings([_iso, *(partial(_loosely, each) for each in usual)], text, gaps)
+        usual = [
+            (partial(_loosely, day + time), _ORDERS.get(day, Trait(0)))
+            for day in _DAYS
+            for time in _TIMES
+        ]
+        readings = _readings([(_iso, Trait(0)), *usual], text, gaps)
     if not readings:
         return None
-    first, *others = readings
-    for other in others:
+    (first, order), *others = [each for each in readings if each[1] & learned] or readings
+    for other, _ in others:
         if (differs := np.abs(other - first) > 0).any():
             at = int(differs.argmax())
             raise InputError(
                 f"{table.place(name, at)}: in {quote(next(islice(text, at, None)))}, the day or "
                 'the month could come first. Set data.date_format, such as "%d/%m/%Y".'
             )
-    return first
+    return first, Trait.DATES if others else Trait.DATES | order
 
 
 def _readings(
-    readers: list[_Reader], text: Text, gaps: Collection[str]
-) -> list[NDArray[np.float64]]:
+    readers: Sequence[tuple[_Reader, Trait]], text: Text, gaps: Collection[str]
+) -> list[tuple[NDArray[np.float64], Trait]]:
     """Those of the readers that fit. One that fits ISO dates settles the matter."""
     readings = []
-    for reader in readers:
+    for reader, order in readers:
         try:
-            readings.append(np.concatenate([_days(reader, block, gaps) for block in text.blocks]))
+            days = np.concatenate([_days(reader, block, gaps) for block in text.blocks])
         except ValueError:
             continue
+        readings.append((days, order))
         if reader is _iso:
             break
     return readings
@@ -79,7 +88,11 @@ def _iso(cell: str) -> datetime:
 
 
 def _exactly(pattern: str, cell: str) -> datetime:
-    return datetime.strptime(cell, pattern)
+    moment = datetime.strptime(cell, pattern)
+    # Left to itself, strptime would find a date in many a plain number.
+    if cell.isdecimal() and (moment.strftime(pattern) != cell or abs(moment.year - 2000) > 200):
+        raise ValueError(cell)
+    return moment
 
 
 def _loosely(pattern: str, cell: str) -> datetime:

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robfed_common.config.tables import TableSettings
+from robfed_common.data.facts import Trait
 from robfed_common.data.limits import MAX_CATEGORIES, MAX_MAGNITUDE, MAX_ROWS
-from robfed_common.data.profile import is_identifier
 from robfed_common.data.reading.categories import check_lengths, read_categories
 from robfed_common.data.reading.dates import read_dates
 from robfed_common.data.reading.numbers import (
@@ -24,45 +24,47 @@ from robfed_common.data.reading.numbers import (
     parse_numbers,
     proven_mark,
 )
-from robfed_common.data.reading.table import Cells, Table, Text
-from robfed_common.data.records import Categorical, Column
+from robfed_common.data.reading.table import Cells, Table, Text, as_cells
+from robfed_common.data.records import Column
 from robfed_common.data.schema import SchemaColumn
-from robfed_common.data.spelling import column_key, listing, quote, tidy
+from robfed_common.data.spelling import column_key, quote, tidy
 from robfed_common.errors import InputError
 
 log = logging.getLogger("robfed")
 
-_IDENTIFIER_NAME = re.compile(r"(^|[\W_])(?i:id|index|mrn)($|[\W_])|[a-z]I[dD]$|^Unnamed: 0$")
-_DATE = re.compile(r"(\d{1,4}[-/. ]+(\d\d?|[A-Za-z]{3,9})|[A-Za-z]{3,9}[-. ]+\d\d?)[-/., ]+\d.*")
-_QUANTITY = re.compile(r"\D{0,4}\d[\d.,: ]*\D{0,8}")
+DATE = re.compile(r"(\d{1,4}[-/. ]+(\d\d?|[A-Za-z]{3,9})|[A-Za-z]{3,9}[-. ]+\d\d?)[-/., ]+\d.*")
+_DIGITS_ONLY = re.compile("(%[YymdHMS]){2,}")
+_MARKS = {".": Trait.DECIMAL_POINT, ",": Trait.DECIMAL_COMMA}
 _IGNORE = "List the column in data.ignore."
 
 
 @dataclass(frozen=True)
 class FeatureReader:
-    """`marks` are the decimal marks that the table's columns are proven to use."""
+    """`marks` are the decimal marks that the table's columns are proven to use.
+
+    `learned` is how a model's training files wrote the column, for when this file does not show.
+    """
 
     table: Table
     settings: TableSettings
     marks: frozenset[str]
+    learned: int = 0
 
-    def discover(self, name: str, cells: Cells) -> Column:
-        """A column of training rows, whose kind is not known yet."""
+    def discover(self, name: str, cells: Cells) -> tuple[Column, Trait]:
+        """A column of training rows, whose kind is not known yet, and its notation."""
         key = column_key(name)
         fixed = {column_key(column): values for column, values in self.settings.categories.items()}
         if key not in self.settings.categorical_keys:
-            if (days := self._dates(name, cells)) is not None:
+            if (dates := self._dates(name, cells)) is not None:
                 log.warning(
                     "%s holds dates, which are read as numbers of days. If the model should not "
                     "use them, list the column in data.ignore.",
                     self.table.place(name),
                 )
-                return days
+                return dates
             numbers = self._parse(cells)
             if _is_numeric(numbers):
-                values = self._checked(name, cells, numbers)
-                self._warn_of_numbers(name, values)
-                return values
+                return self._checked(name, cells, numbers), self._notation(cells, numbers)
         column = read_categories(cells, self._gaps(fixed.get(key, ())), MAX_CATEGORIES)
         if column is None:
             raise InputError(
@@ -70,14 +72,13 @@ class FeatureReader:
                 f"identifiers, times and free text are. {_IGNORE}"
             )
         check_lengths(self.table, name, column, _IGNORE)
-        self._warn_of_categories(name, column)
-        return column
+        return column, Trait(0)
 
     def follow(self, agreed: SchemaColumn, name: str, cells: Cells) -> Column:
         """A column of the kind that a schema gives it."""
         if agreed.kind == "number":
-            days = self._dates(name, cells)
-            return self._checked(name, cells, self._parse(cells)) if days is None else days
+            dates = self._dates(name, cells)
+            return dates[0] if dates else self._checked(name, cells, self._parse(cells))
         column = read_categories(cells, self._gaps(agreed.categories), MAX_ROWS)
         assert column is not None
         return column
@@ -91,20 +92,32 @@ class FeatureReader:
             return self.settings.decimal
         if self.table.delimiter is None and any(map(AMBIGUOUS["."].search, text.blocks)):
             return "."  # a real number that we wrote out
-        return proven_mark(text) or (min(self.marks) if len(self.marks) == 1 else None)
+        marks = self.marks or {mark for mark, trait in _MARKS.items() if self.learned & trait}
+        return proven_mark(text) or (min(marks) if len(marks) == 1 else None)
 
-    def _dates(self, name: str, cells: Cells) -> NDArray[np.float64] | None:
+    def _dates(self, name: str, cells: Cells) -> tuple[NDArray[np.float64], Trait] | None:
+        gaps, given = number_gaps(self.settings), self.settings.date_format
+        could_be_numbers = bool(given and _DIGITS_ONLY.fullmatch(given))
+        if could_be_numbers and not isinstance(cells, Text):
+            cells = as_cells(cells.tolist())
         if not isinstance(cells, Text):
             return None
-        gaps, given = number_gaps(self.settings), self.settings.date_format
         first = next((cell for cell in map(tidy, cells) if cell not in gaps), "")
-        if not _DATE.fullmatch(first) and not (given and first and not looks_numeric(first)):
+        may_fit = given and first and (could_be_numbers or not looks_numeric(first))
+        if not (DATE.fullmatch(first) or may_fit):
             return None
-        return read_dates(self.table, name, cells, gaps, given)
+        return read_dates(self.table, name, cells, gaps, given, self.learned)
+
+    def _notation(self, cells: Cells, numbers: Numbers) -> Trait:
+        notation = Trait.PERCENT if "%" in numbers.units else Trait(0)
+        if isinstance(cells, Text) and any("." in part or "," in part for part in cells.blocks):
+            notation |= _MARKS.get(self._mark(cells) or "", 0)
+        return notation
 
     def _parse(self, cells: Cells) -> Numbers:
         if not isinstance(cells, Text):
-            return Numbers(cells.astype(np.float64))
+            with np.errstate(invalid="ignore", over="ignore"):  # `_checked` refuses infinity
+                return Numbers(cells.astype(np.float64))
         rows, gaps = len(self.table.numbers), number_gaps(self.settings)
         return parse_numbers(cells, rows, self._mark(cells) or ".", gaps, MAX_CATEGORIES)
 
@@ -121,7 +134,10 @@ class FeatureReader:
         values = numbers.values
         for marker in self.settings.missing:
             if number := parse_number(marker, "."):
-                values[values == number[0]] = np.nan
+                # Compared as the file stores it: no float32 equals −99.9.
+                stored = values if isinstance(cells, Text) else cells
+                with np.errstate(over="ignore"):
+                    values[stored == number[0]] = np.nan
         if (huge := np.abs(values) > MAX_MAGNITUDE).any():
             at = int(huge.argmax())
             raise InputError(
@@ -159,37 +175,6 @@ class FeatureReader:
                     'or thousands. Set data.decimal to "." or ",".'
                 )
 
-    def _warn_of_numbers(self, name: str, values: NDArray[np.float64]) -> None:
-        sample = values[:1000]
-        if not (sample == np.round(sample)).all():
-            return
-        distinct = len(np.unique(sample)) / len(sample)
-        counts = len(sample) >= 30 and (np.diff(sample) == 1).all()
-        serial = len(sample) >= 100 and distinct > 0.995 and sample.min() >= 1000
-        if counts or serial or (distinct > 0.5 and _IDENTIFIER_NAME.search(name)):
-            where = self.table.place(name)
-            log.warning("%s looks like an identifier. If it is one, list it in data.ignore.", where)
-
-    def _warn_of_categories(self, name: str, column: Categorical) -> None:
-        where, values = self.table.place(name), column.values
-        if is_identifier(column):
-            log.warning(
-                "%s has a new value in nearly every row (%s), like an identifier, and is not "
-                "used. List it in data.ignore.",
-                where,
-                listing(values, 2),
-            )
-        elif column_key(name) not in self.settings.categorical_keys and (
-            _mostly(_DATE, values) or (len(values) > 20 and _mostly(_QUANTITY, values))
-        ):
-            log.warning(
-                "%s looks like dates, codes or numbers with units (%s), and is read as categories. "
-                "Write it as plain numbers, set data.date_format, or list it in data.categorical "
-                "or data.ignore.",
-                where,
-                listing(values, 2),
-            )
-
 
 def _is_numeric(numbers: Numbers) -> bool:
     """Whether any words are strays: rarer than the numbers, or a few among many different ones."""
@@ -197,10 +182,6 @@ def _is_numeric(numbers: Numbers) -> bool:
         return True  # no words, or only numbers with the other decimal mark
     values = numbers.values[~np.isnan(numbers.values)]
     return len(values) >= numbers.word_count or len(np.unique(values)) > 2 * len(numbers.words)
-
-
-def _mostly(pattern: re.Pattern[str], values: tuple[str, ...]) -> bool:
-    return 2 * sum(pattern.fullmatch(value) is not None for value in values) > len(values)
 
 
 def _show(cells: Cells, index: int) -> str:

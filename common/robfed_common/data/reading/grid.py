@@ -9,11 +9,11 @@ from itertools import chain, islice
 import numpy as np
 
 from robfed_common.config.tables import TableSettings
-from robfed_common.data.reading.header import find_start, usual_width
+from robfed_common.data.reading.header import extra_header_rows, find_start, usual_width
 from robfed_common.data.reading.names import numbered
 from robfed_common.data.reading.table import Cells, Row, Table, Text, check_size
 from robfed_common.data.schema import Schema
-from robfed_common.data.spelling import quote, tidy
+from robfed_common.data.spelling import listing, quote, tidy
 from robfed_common.errors import InputError
 
 log = logging.getLogger("robfed")
@@ -53,9 +53,23 @@ def gather(
         )
     names, start = find_start(origin, head, settings, schema)
 
+    header, below = head[start - 1][1] if start else None, start
+    if start and (extra := (settings.header_rows or 1) - 1):
+        if schema:
+            log.warning(
+                "%s: %d rows under the header are skipped (data.header_rows).", origin, extra
+            )
+        start = min(start + extra, len(head))
     if 0 < start < len(head) and all(map(_UNIT.fullmatch, map(tidy, head[start][1]))):
         log.warning("%s, row %d is skipped as a row of units.", origin, head[start][0])
         start += 1
+    is_doubted = header and not (schema or settings.header_rows)
+    if is_doubted and (extra := extra_header_rows(head[start:], settings)):
+        raise InputError(
+            f"{origin}, row {head[start][0]} looks like more of the header: "
+            f"{listing(head[start][1])}. Set data.header_rows = {1 + start + extra - below}, or 1 "
+            "if it is data."
+        )
 
     above = head[start - 1][0] if start else skip
     for lines in line_counts:
@@ -67,6 +81,8 @@ def gather(
     while block := list(islice(body, max(32, _BLOCK_CELLS // len(names)))):
         numbers.extend(number for number, _ in block)
         check_size(origin, len(numbers), len(names))
+        if again := [number for number, cells in block if cells == header]:
+            raise InputError(f"{origin}, row {again[0]} repeats the header. Remove the row.")
         even = [
             cells if len(cells) == len(names) else _fitted(origin, number, cells, len(names))
             for number, cells in block

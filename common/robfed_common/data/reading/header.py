@@ -3,9 +3,10 @@
 import logging
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from robfed_common.config.tables import TableSettings
+from robfed_common.data.reading.amendments import renamed
 from robfed_common.data.reading.names import layouts, names_by_position
 from robfed_common.data.reading.numbers import looks_numeric, number_gaps
 from robfed_common.data.reading.table import Row
@@ -14,6 +15,8 @@ from robfed_common.data.spelling import column_key, listing, quote, tidy
 from robfed_common.errors import InputError
 
 log = logging.getLogger("robfed")
+
+_EXTRA_HEADERS = 4
 
 
 def find_start(
@@ -54,6 +57,26 @@ def find_start(
     return names, first
 
 
+def extra_header_rows(body: Sequence[Row], settings: TableSettings) -> int:
+    """How many of the first rows are all words that never come again, as in a survey's export."""
+    rows, gaps = [[tidy(cell) for cell in cells] for _, cells in body], number_gaps(settings)
+
+    def is_header(at: int) -> bool:
+        cells = {place: cell for place, cell in enumerate(rows[at]) if cell not in gaps}
+        if any(map(looks_numeric, cells.values())):
+            return False
+        regular = 0
+        for place, cell in cells.items():
+            below = [row[place] for row in rows[at + 1 :] if place < len(row)]
+            if cell in below:
+                return False
+            is_numeric = 2 * sum(map(looks_numeric, below)) > len(below)
+            regular += is_numeric or 4 * len(set(below)) <= len(below)
+        return regular >= 2
+
+    return len(list(takewhile(is_header, range(min(_EXTRA_HEADERS, len(rows) - 20)))))
+
+
 def usual_width(rows: Sequence[list[str]]) -> int:
     lengths = Counter(map(len, rows))
     return max(lengths, key=lambda length: (lengths[length] * length, length))
@@ -74,6 +97,8 @@ def _row_of_known_names(
     features = [column.name for column in schema.columns] if schema else []
     required = [*filter(None, [settings.label]), *settings.categorical, *settings.categories]
     expected = features or settings.columns or required
+    if settings.rename and not settings.columns:
+        rows = [[renamed(cell, settings) for cell in row] for row in rows]
     # A number in a cell says nothing, even if a column is called that.
     keys = {column_key(name) for name in expected if not looks_numeric(name)}
     found = [len(keys.intersection(cell.casefold() for cell in row)) for row in rows]
@@ -99,6 +124,8 @@ def _is_header(
 ) -> bool:
     """A header has words above numbers, or else words that do not come again below."""
     gaps = number_gaps(settings)
+    if 20 * body.count(row) <= len(body):  # files that were joined repeat their header
+        body = [other for other in body if other != row]
     words_over_numbers, numbers, repeated, unique = 0, [], 0, 0
     for place, cell in enumerate(row):
         below = [other[place] for other in body if place < len(other)]

@@ -2,18 +2,22 @@
 
 import logging
 from collections.abc import Collection
+from dataclasses import replace
 from difflib import get_close_matches
 
 import numpy as np
 
 from robfed_common.config.tables import TableSettings
-from robfed_common.data.limits import MAX_NAME_LENGTH, MAX_SITE_CATEGORIES
+from robfed_common.data.limits import MAX_NAME_LENGTH, MAX_ROWS, MAX_SITE_CATEGORIES
+from robfed_common.data.reading.amendments import column_settings, converted, recoded, renamed
+from robfed_common.data.reading.categories import read_categories
 from robfed_common.data.reading.features import FeatureReader
-from robfed_common.data.reading.labels import drop_unlabelled, read_labels
-from robfed_common.data.reading.numbers import proven_mark
-from robfed_common.data.reading.table import Cells, Table, Text
+from robfed_common.data.reading.inspection import Inspector
+from robfed_common.data.reading.labels import drop_unlabelled, read_labels, unmatched_labels
+from robfed_common.data.reading.numbers import GAPS, proven_mark
+from robfed_common.data.reading.table import UNCALCULATED, Cells, Table, Text
 from robfed_common.data.records import Categorical, Column, Records
-from robfed_common.data.schema import NumberColumn, Schema
+from robfed_common.data.schema import NumberColumn, Schema, SchemaColumn
 from robfed_common.data.spelling import column_key, listing, quote, tidy
 from robfed_common.errors import InputError
 
@@ -30,7 +34,11 @@ def interpret(table: Table, settings: TableSettings, schema: Schema | None) -> R
     """Empties `table.columns`, so that each column's text is freed once it has been read."""
     if not len(table.numbers):
         raise InputError(f"{table.origin} has a header and no rows.")
+    if schema is None:
+        _require(table, [name for name, _ in table.columns], settings.rename, "`rename`")
+    table.columns[:] = [(renamed(name, settings), cells) for name, cells in table.columns]
     columns = _by_key(table, settings, schema)
+    left_out = {column_key(n): (n, c) for n, c in table.columns if column_key(n) not in columns}
     table.columns.clear()
     categorical = settings.categorical_keys.union(
         column_key(column.name)
@@ -43,13 +51,17 @@ def interpret(table: Table, settings: TableSettings, schema: Schema | None) -> R
         if key not in categorical and isinstance(cells, Text) and (mark := proven_mark(cells))
     )
     reader = FeatureReader(table, settings, marks)
+    groups = None
+    if settings.group and (group := left_out.get(column_key(settings.group))):
+        gaps = GAPS.union(column_settings(settings.group, settings).missing)
+        groups = read_categories(group[1], gaps, MAX_ROWS)
     if schema is None:
-        return _training_records(reader, columns)
-    return _known_records(reader, columns, schema)
+        return drop_unlabelled(_training_records(reader, columns, left_out, groups))
+    return replace(_known_records(reader, columns, schema), groups=groups)
 
 
 def _by_key(table: Table, settings: TableSettings, schema: Schema | None) -> _Columns:
-    ignored = set(map(column_key, settings.ignore))
+    ignored = set(map(column_key, settings.left_out))
     columns: _Columns = {}
     for name, cells in table.columns:
         key = column_key(name)
@@ -64,6 +76,7 @@ def _by_key(table: Table, settings: TableSettings, schema: Schema | None) -> _Co
             raise InputError(
                 f"{table.place(name)}: a name must have 1 to {MAX_NAME_LENGTH} characters."
             )
+        cells = recoded(table.place(name), name, cells, settings, is_training=schema is None)
         columns[key] = tidy(name), cells
     if schema is None:
         _check_named_columns(table, settings)
@@ -75,6 +88,9 @@ def _check_named_columns(table: Table, settings: TableSettings) -> None:
     label = [settings.label] if settings.label else []
     _require(table, names, label, "data.label")
     _require(table, names, settings.categorical, "data.categorical")
+    _require(table, names, [settings.group] if settings.group else [], "data.group")
+    for key in "recode", "missing_in", "factors", "offsets":
+        _require(table, names, getattr(settings, key), f"`{key}`")
     # A column to ignore need not be at every site, but a near miss is a slip of the pen.
     keys = set(map(column_key, names))
     spare = keys.difference(map(column_key, (*settings.ignore, *label)))
@@ -95,19 +111,27 @@ def _require(table: Table, names: list[str], wanted: Collection[str], source: st
         )
 
 
-def _training_records(reader: FeatureReader, columns: _Columns) -> Records:
+def _training_records(
+    reader: FeatureReader, columns: _Columns, left_out: _Columns, groups: Categorical | None
+) -> Records:
     table, settings = reader.table, reader.settings
     if len(columns) < 2:
         raise InputError(f"{table.origin} needs a feature and a label. Check data.ignore.")
     label = column_key(settings.label) if settings.label else list(columns)[-1]
     label, cells = columns.pop(label)
-    labels = read_labels(table, label, cells, settings, None)
+    labels = _labels(reader, label, cells, None)
+    unmatched = unmatched_labels(cells, settings)
     if settings.label is None:
         _announce_label(table, label, labels, columns)
+    inspector = Inspector(table.origin, settings, reader.marks, labels, groups)
+    for name, cells in left_out.values():
+        inspector.ignored(name, cells)
     features: dict[str, Column] = {}
     for key in list(columns):
         name, cells = columns.pop(key)
-        features[name] = reader.discover(name, cells)
+        column, notation = _for_column(reader, name, cells).discover(name, cells)
+        features[name] = converted(table.place(name), name, column, settings)
+        inspector.feature(name, cells, features[name], notation)
     sizes = {n: len(c.values) for n, c in features.items() if isinstance(c, Categorical)}
     if sum(sizes.values()) > MAX_SITE_CATEGORIES:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)
@@ -119,7 +143,29 @@ def _training_records(reader: FeatureReader, columns: _Columns) -> Records:
     kinds = {"numbers": [name for name in features if name not in sizes], "categories": list(sizes)}
     read = "; ".join(f"{kind} in {listing(names, 15)}" for kind, names in kinds.items() if names)
     log.info("%s has %s rows, with %s.", table.origin, f"{len(table.numbers):,}", read)
-    return drop_unlabelled(Records(features, labels, table.numbers, table.origin, label))
+    inspection = inspector.result(unmatched)
+    return Records(features, labels, table.numbers, table.origin, label, groups, inspection)
+
+
+def _for_column(reader: FeatureReader, name: str, cells: Cells) -> FeatureReader:
+    """With the column's own settings. Only a column that is used must have been calculated."""
+    if isinstance(cells, Text) and any(UNCALCULATED in block for block in cells.blocks):
+        at = next(at for at, cell in enumerate(cells) if UNCALCULATED in cell)
+        raise InputError(
+            f"{reader.table.place(name, at)} holds a formula that was never calculated. Open the "
+            "file in a spreadsheet and save it, or list the column in data.ignore."
+        )
+    return replace(reader, settings=column_settings(name, reader.settings))
+
+
+def _labels(reader: FeatureReader, name: str, cells: Cells, schema: Schema | None) -> Categorical:
+    return read_labels(reader.table, name, cells, _for_column(reader, name, cells).settings, schema)
+
+
+def _followed(reader: FeatureReader, agreed: SchemaColumn, name: str, cells: Cells) -> Column:
+    learned = agreed.notation if agreed.kind == "number" else 0
+    column = replace(_for_column(reader, name, cells), learned=learned).follow(agreed, name, cells)
+    return converted(reader.table.place(name), name, column, reader.settings)
 
 
 def _announce_label(table: Table, name: str, labels: Categorical, others: _Columns) -> None:
@@ -138,11 +184,11 @@ def _known_records(reader: FeatureReader, columns: _Columns, schema: Schema) -> 
     table, settings = reader.table, reader.settings
     agreed = list(schema.columns) or _matrix_columns(table, columns, settings, schema.width)
     _require(table, [name for name, _ in columns.values()], [c.name for c in agreed], "the model")
-    features = {c.name: reader.follow(c, *columns.pop(column_key(c.name))) for c in agreed}
+    features = {c.name: _followed(reader, c, *columns.pop(column_key(c.name))) for c in agreed}
     # Of several columns that the model does not take, nothing says which is the label.
     spare = next(iter(columns)) if len(columns) == 1 else ""
     label = column_key(settings.label) if settings.label else spare
-    labels = read_labels(table, *columns[label], settings, schema) if label in columns else None
+    labels = _labels(reader, *columns[label], schema) if label in columns else None
     if schema.columns:
         return Records(features, labels, table.numbers, table.origin)
     matrix = np.column_stack([np.asarray(column) for column in features.values()])

@@ -5,6 +5,7 @@ import logging
 import numpy as np
 
 from robfed_common.config.tables import TableSettings
+from robfed_common.data.facts import MIN_ROWS
 from robfed_common.data.limits import MAX_CLASSES, MAX_ROWS
 from robfed_common.data.profile import is_identifier
 from robfed_common.data.reading.categories import check_lengths, read_categories
@@ -42,6 +43,14 @@ def read_labels(
         raise InputError(f"{table.place(name)} has a new label in nearly every row. {_REMEDY}")
     check_lengths(table, name, labels, _REMEDY)
     return labels
+
+
+def unmatched_labels(cells: Cells, settings: TableSettings) -> tuple[str, ...]:
+    """The keys of data.labels that hardly any cell has. Another site may well have them."""
+    if not settings.labels or (raw := read_categories(cells, (), MAX_ROWS)) is None:
+        return ()
+    counts = dict(zip(raw.values, raw.counts(), strict=True))
+    return tuple(key for key in settings.labels if counts.get(key, 0) < MIN_ROWS)
 
 
 def drop_unlabelled(records: Records) -> Records:

@@ -22,12 +22,12 @@ def layouts(width: int, settings: TableSettings, schema: Schema | None) -> list[
         whole = list(settings.columns)
     elif all(re.fullmatch(r"column_\d{1,5}", name) for name in features):
         last = int(features[-1].removeprefix("column_"))
-        whole = list(map(numbered, range(max(last, len(features) + len(settings.ignore) + 1))))
-    elif settings.label is None and not settings.ignore:
+        whole = list(map(numbered, range(max(last, len(features) + len(settings.left_out) + 1))))
+    elif settings.label is None and not settings.left_out:
         whole = [*features, numbered(len(features))]
     else:
         return [features]  # nothing says where the label or the ignored columns would stand
-    taken = set(map(column_key, (*features, *settings.ignore)))
+    taken = set(map(column_key, (*features, *settings.left_out)))
     return [whole, [name for name in whole if column_key(name) in taken], features]
 
 

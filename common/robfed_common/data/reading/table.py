@@ -17,6 +17,9 @@ Row: TypeAlias = tuple[int, list[str]]
 
 _BLOCK = 4096
 
+# What a workbook's cell is read as, if it holds a formula and no result.
+UNCALCULATED = "#UNCALCULATED!"
+
 
 @dataclass
 class Text:
@@ -75,9 +78,11 @@ def as_text(value: object, decimal: str | None = None) -> str:
     """A typed cell, as a text file would have it."""
     if value is None:
         return ""
+    if isinstance(value, np.float32 | np.float16):
+        value = float(str(value))  # the shortest digits that give it: 250.1, not 250.10000610351562
     if isinstance(value, float | np.floating):
         return str(value).removesuffix(".0").replace(".", decimal or ".")
-    if isinstance(value, bytes):
+    if isinstance(value, bytes | bytearray):
         return value.decode(errors="backslashreplace")
     if isinstance(value, datetime) and value == datetime.combine(value, time()):
         return str(value.date())

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from robfed_common.config.tables import TableSettings
-from robfed_common.data.reading.table import Row, as_text, check_size
+from robfed_common.data.reading.formulas import uncalculated
+from robfed_common.data.reading.table import UNCALCULATED, Row, as_text, check_size
+from robfed_common.data.records import DAMAGE
 from robfed_common.data.spelling import column_key, listing, quote
 from robfed_common.errors import InputError
 
@@ -38,6 +41,14 @@ def workbook_rows(path: Path, settings: TableSettings) -> Iterator[Row]:
             "Name one in data.sheet."
         )
     check_size(str(path), sheet.height, sheet.width)
-    first_row, _ = sheet.start or (0, 0)
-    for number, cells in enumerate(sheet.to_python(), start=first_row + 1):
+    rows: list[list[Any]] = sheet.to_python()
+    top, left = sheet.start or (0, 0)
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        try:
+            for row, column in uncalculated(path, sheet.name):
+                if 0 < row - top <= len(rows) and 0 < column - left <= sheet.width:
+                    rows[row - top - 1][column - left - 1] = UNCALCULATED
+        except DAMAGE as error:
+            raise InputError(f"{path} is damaged ({error}). Save it again.") from error
+    for number, cells in enumerate(rows, start=top + 1):
         yield number, [as_text(cell, settings.decimal) for cell in cells]

@@ -320,36 +320,46 @@ class Overflow(_message.Message):
     def __init__(self) -> None: ...
 
 class Profile(_message.Message):
-    __slots__ = ("rows", "validation_rows", "classes", "class_counts", "width", "columns")
+    __slots__ = ("rows", "validation_rows", "classes", "class_counts", "width", "columns", "unmatched_labels")
     ROWS_FIELD_NUMBER: _ClassVar[int]
     VALIDATION_ROWS_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
     CLASS_COUNTS_FIELD_NUMBER: _ClassVar[int]
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    UNMATCHED_LABELS_FIELD_NUMBER: _ClassVar[int]
     rows: int
     validation_rows: int
     classes: _containers.RepeatedScalarFieldContainer[str]
     class_counts: _containers.RepeatedScalarFieldContainer[int]
     width: int
     columns: _containers.RepeatedCompositeFieldContainer[ColumnProfile]
-    def __init__(self, rows: _Optional[int] = ..., validation_rows: _Optional[int] = ..., classes: _Optional[_Iterable[str]] = ..., class_counts: _Optional[_Iterable[int]] = ..., width: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[ColumnProfile, _Mapping]]] = ...) -> None: ...
+    unmatched_labels: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, rows: _Optional[int] = ..., validation_rows: _Optional[int] = ..., classes: _Optional[_Iterable[str]] = ..., class_counts: _Optional[_Iterable[int]] = ..., width: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[ColumnProfile, _Mapping]]] = ..., unmatched_labels: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ColumnProfile(_message.Message):
-    __slots__ = ("name", "is_number", "present", "mean", "deviation", "categories")
+    __slots__ = ("name", "is_number", "present", "mean", "deviation", "categories", "traits", "codes", "missing_codes", "magnitude")
     NAME_FIELD_NUMBER: _ClassVar[int]
     IS_NUMBER_FIELD_NUMBER: _ClassVar[int]
     PRESENT_FIELD_NUMBER: _ClassVar[int]
     MEAN_FIELD_NUMBER: _ClassVar[int]
     DEVIATION_FIELD_NUMBER: _ClassVar[int]
     CATEGORIES_FIELD_NUMBER: _ClassVar[int]
+    TRAITS_FIELD_NUMBER: _ClassVar[int]
+    CODES_FIELD_NUMBER: _ClassVar[int]
+    MISSING_CODES_FIELD_NUMBER: _ClassVar[int]
+    MAGNITUDE_FIELD_NUMBER: _ClassVar[int]
     name: str
     is_number: bool
     present: int
     mean: float
     deviation: float
     categories: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., is_number: _Optional[bool] = ..., present: _Optional[int] = ..., mean: _Optional[float] = ..., deviation: _Optional[float] = ..., categories: _Optional[_Iterable[str]] = ...) -> None: ...
+    traits: int
+    codes: _containers.RepeatedScalarFieldContainer[int]
+    missing_codes: _containers.RepeatedScalarFieldContainer[float]
+    magnitude: float
+    def __init__(self, name: _Optional[str] = ..., is_number: _Optional[bool] = ..., present: _Optional[int] = ..., mean: _Optional[float] = ..., deviation: _Optional[float] = ..., categories: _Optional[_Iterable[str]] = ..., traits: _Optional[int] = ..., codes: _Optional[_Iterable[int]] = ..., missing_codes: _Optional[_Iterable[float]] = ..., magnitude: _Optional[float] = ...) -> None: ...
 
 class StatusRequest(_message.Message):
     __slots__ = ()
