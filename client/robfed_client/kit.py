@@ -1,5 +1,6 @@
 """A client's kit: its settings, its identity and, in experiments, its rows."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,6 +18,8 @@ from robfed_common.config.tables import TableSettings
 from robfed_common.config.tasks import AnyTask
 from robfed_common.data.shard import Shard, read_shard
 from robfed_common.errors import InputError
+
+log = logging.getLogger("robfed")
 
 SETTINGS_FILE = "client.toml"
 ROWS_FOLDER = "rows"
@@ -72,6 +75,9 @@ class ClientKit:
             held_out_share=settings.held_out_share,
             seed=settings.seed,
         )
+        for records in filter(None, (shard.train, shard.validation if validation else None)):
+            for finding in records.inspection.findings:
+                log.warning("%s", finding)
         return cls(settings, {settings.name: shard})
 
     def runtime(

@@ -88,8 +88,10 @@ def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
         uvloop.run(Connection(settings, identity, runtime, FrameCache()).run())
         if received := runtime.final_model():
             context, final = received
+            own = next(iter(kit.shards.values())).train.inspection.columns
+            schema = context.schema.with_notations({name: own[name].traits for name in own})
             spec = ModelSpec(
-                seed=settings.seed, task=settings.task, tables=settings.data, agreed=context.schema
+                seed=settings.seed, task=settings.task, tables=settings.data, agreed=schema
             )
             write_model(out / MODEL_FILE, spec, final.model, final.outer)
     written = " and ".join(str(file) for file in results if received and file.exists())

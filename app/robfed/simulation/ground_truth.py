@@ -1,5 +1,6 @@
 """Adds to a run what only the experiment knows: who is hostile, and which labels are wrong."""
 
+import logging
 from collections.abc import Callable
 from functools import cached_property, partial
 from typing import Any
@@ -25,6 +26,8 @@ from robfed_server.algorithms.base import State
 from robfed_server.run.observer import Observer
 from robfed_server.run.scoring import Pending, score_rows
 
+log = logging.getLogger("robfed")
+
 
 class GroundTruthObserver(Observer):
     """`peek` gives an honest client's private state, or None while that is the initial one."""
@@ -37,6 +40,8 @@ class GroundTruthObserver(Observer):
 
     def began(self, context: RunContext, description: str) -> None:
         self._context = context
+        for finding in self._dataset.unshared_findings():
+            log.warning("%s", finding)
 
     def measure(self, round_number: int, state: State) -> Pending | None:
         every = self._config.output.measure_every
@@ -59,6 +64,7 @@ class GroundTruthObserver(Observer):
         # The model may be unable to read the rows of a site that did not fit the schema.
         unfit = [client["name"] for client in summary["clients"] if not client["rows"]]
         self._dataset = self._dataset.without(unfit)
+        summary["warnings"] += self._dataset.unshared_findings()
         summary["label_column"] = self._dataset.label_column()
         summary["test_rows"] = len(self._dataset.test_rows() or ())
         if summary["status"] != "finished":

@@ -4,6 +4,7 @@ import dataclasses
 import time
 from collections import deque
 from collections.abc import Sequence
+from typing import Any
 
 from robfed_common.context import Briefing, RunContext, Slot
 from robfed_common.errors import DivergedError, RobfedError
@@ -53,10 +54,10 @@ class Coordinator:
 
     def _begin(self, checkpoint: Checkpoint) -> Training:
         run, started = self.resources, time.monotonic() - checkpoint.get("seconds", 0.0)
-        briefing, warnings = self._briefing(checkpoint)
+        briefing, agreed = self._briefing(checkpoint)
         context = RunContext.of(briefing, run.plan.task, run.plan.seed)
         run.transport.brief(briefing)
-        constants = {"briefing": dataclasses.asdict(briefing), "warnings": warnings}
+        constants = {"briefing": dataclasses.asdict(briefing), **agreed}
         training = Training(run, context, self._observers, constants, started)
         training.begin(checkpoint)
         run.folder.event("resumed" if checkpoint else "started", None, f"at round {training.round}")
@@ -64,15 +65,16 @@ class Coordinator:
             observer.began(context, describe_run(training))
         return training
 
-    def _briefing(self, checkpoint: Checkpoint) -> tuple[Briefing, Sequence[str]]:
+    def _briefing(self, checkpoint: Checkpoint) -> tuple[Briefing, dict[str, Any]]:
         if saved := checkpoint.get("briefing"):
             slots = tuple(Slot(**slot) for slot in saved["slots"])
-            return Briefing(**saved | {"slots": slots}), checkpoint["warnings"]
+            agreed = {key: checkpoint.get(key, {}) for key in ("warnings", "notations")}
+            return Briefing(**saved | {"slots": slots}), agreed
         run = self.resources
-        briefing, warnings = negotiate(run.collector, run.registry, run.kit, run.folder.run)
-        for warning in warnings:
+        briefing, agreed = negotiate(run.collector, run.registry, run.kit, run.folder.run)
+        for warning in agreed["warnings"]:
             run.folder.event("warning", None, warning)
-        return briefing, warnings
+        return briefing, agreed
 
 
 def _with_remedy(error: RobfedError, round_number: int) -> str:
