@@ -89,3 +89,23 @@ def test_step_sizes_under_the_mean_heed_a_steep_site(tmp_path, rows, algorithm):
     fixed = "data.scales={x0=[0, 1], x1=[0, 1], x2=[0, 1], x3=[0, 1]}"
     model, _ = federate(tmp_path, (features, labels), np.split(np.arange(600), 6), *mean, fixed)
     np.testing.assert_allclose(model, pooled_optimum(features, labels), atol=0.02)
+
+
+@pytest.mark.parametrize("algorithm", ["newton", "accelerated"])
+@pytest.mark.parametrize("separates", [False, True])
+def test_a_fit_that_separates_has_not_converged(tmp_path, algorithm, separates):
+    random = np.random.default_rng(0)
+    features = random.normal(size=(600, 2))
+    labels = (features[:, 0] + random.logistic(size=600) > 0).astype(int)
+    marker = (np.arange(600) % 9 == 0) & (labels == 1 if separates else True)
+    marked = np.column_stack([features, marker]), labels
+    _, result = federate(tmp_path, marked, UNEQUAL, f"algorithm={algorithm}", "task.l2=0")
+    assert result.summary["converged"] != separates
+    assert ("task.l2" in (result.summary["not_converged"] or "")) == separates
+
+
+def test_a_fit_that_stalls_has_not_converged(tmp_path, rows, monkeypatch):
+    monkeypatch.setattr("robfed_server.algorithms.newton.Newton._step_size", lambda *_: 0.0)
+    _, result = federate(tmp_path, rows, UNEQUAL, "algorithm=newton")
+    assert not result.summary["converged"]
+    assert "stalled" in result.summary["not_converged"]

@@ -49,6 +49,9 @@ class Accelerated(Algorithm[AcceleratedSettings, AcceleratedState]):
             converged=norm(gradient) <= self.settings.tolerance,
         )
 
+    def fault(self, state: AcceleratedState) -> str | None:
+        return self._separation(state.nesterov.lookahead - state.nesterov.iterate)
+
     def _is_step_size_due(self, rounds: int) -> bool:
         """A convex loss settles, so the gaps double. A network's curvature may grow at any time."""
         periods, rest = divmod(rounds, PERIOD)

@@ -18,6 +18,9 @@ class State(Stored):
     converged: bool = stored("converged", False)
 
 
+# At an optimum, no weight of a standardised feature moves this far in the last round.
+STILL = 0.005
+
 SettingsT = TypeVar("SettingsT")
 StateT = TypeVar("StateT", bound=State)
 
@@ -37,3 +40,16 @@ class Algorithm(ABC, Generic[SettingsT, StateT]):
     @abstractmethod
     def step(self, state: StateT) -> StateT:
         """One round."""
+
+    def fault(self, state: StateT) -> str | None:
+        """Why a state that met the stopping rule is no optimum, if it is not."""
+        return None
+
+    def _separation(self, last_move: Vector) -> str | None:
+        """With no penalty, the gradient also vanishes as weights run off to infinity."""
+        if self.context.problem.convexity != 0 or abs(last_move).max() < STILL:
+            return None
+        return (
+            "The weights were still growing as the gradient vanished, as they do when some columns "
+            "separate the classes. Set task.l2 above 0, or leave those columns out."
+        )

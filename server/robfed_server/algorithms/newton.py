@@ -23,6 +23,9 @@ CG_ITERATIONS, CG_TOLERANCE = 100, 1e-3
 # Levenberg–Marquardt damping, as a share of the gradient's norm, so that it vanishes at the end.
 DAMPING = 0.02
 
+# Steps that end with a longer gradient than this have stalled.
+STALLED_GRADIENT = 1e-4
+
 
 @dataclass(frozen=True, kw_only=True)
 class NewtonState(State):
@@ -46,9 +49,9 @@ class Newton(Algorithm[NewtonSettings, NewtonState]):
 
     def step(self, state: NewtonState) -> NewtonState:
         gradient = self.federation.aggregate(LowerGradient(state.model, state.outer))
-        precision = max(self.settings.tolerance, 100 * float(np.finfo(gradient.dtype).eps))
+        precision = self._precision
         if norm(gradient) <= precision:
-            return replace(state, converged=True)
+            return replace(state, gradient=gradient, converged=True)
         state = self._remember(state, gradient)
         direction = self._direction(state, gradient)
         move = -state.step_scale * self._step_size(state.model, direction, gradient) * direction
@@ -56,6 +59,19 @@ class Newton(Algorithm[NewtonSettings, NewtonState]):
         return replace(
             state, model=state.model + move, gradient=gradient, last_move=move, converged=settled
         )
+
+    def fault(self, state: NewtonState) -> str | None:
+        if (left := norm(state.gradient)) <= max(10 * self._precision, STALLED_GRADIENT):
+            return self._separation(state.last_move)
+        return (
+            f"The steps stalled with a gradient of {left:.2g}. That happens when sites differ "
+            'much, or some lie. Compare with algorithm = "accelerated".'
+        )
+
+    @property
+    def _precision(self) -> float:
+        epsilon = float(np.finfo(self.context.dimensions.dtype).eps)
+        return max(self.settings.tolerance, 100 * epsilon)
 
     def _remember(self, state: NewtonState, gradient: Vector) -> NewtonState:
         if not state.last_move.any():

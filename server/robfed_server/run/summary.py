@@ -15,14 +15,17 @@ def describe_run(training: Training) -> str:
 
 def write_results(training: Training, status: str, failure: str, seconds: float) -> None:
     run, plan, state = training.run, training.plan, training.state
-    kit, registry, schema = run.kit, run.registry, training.context.schema
+    kit, registry = run.kit, run.registry
+    schema = training.context.schema.with_notations(training.constants["notations"])
     spec = ModelSpec(seed=plan.seed, task=plan.task, tables=plan.data, agreed=schema)
     write_model(run.folder.path / "model.npz", spec, state.model, state.outer)
+    fault = training.assembly.algorithm.fault(state) if state.converged else None
     summary = {
         "status": status,
         "error": failure or None,
         "rounds": training.round,
-        "converged": state.converged,
+        "converged": state.converged and not fault,
+        "not_converged": fault,
         "exchanges": run.collector.exchanges.count,
         "short_exchanges": run.collector.validation.short,
         "seconds": seconds,
