@@ -19,6 +19,8 @@ _Counts = NDArray[np.integer[Any]]
 
 def missing_codes(values: Vector, counts: _Counts) -> list[int]:
     """Their places in `values`, which are distinct and ascending."""
+    if len(values) < 2 or _is_plain(values):
+        return []
     places = np.arange(len(values))
     for _ in range(2):  # a code at one end widens the range by which the other end is judged
         places = places[_apart(values[places], counts[places]) :][::-1]
@@ -26,6 +28,13 @@ def missing_codes(values: Vector, counts: _Counts) -> list[int]:
     if _is_zero_apart(values[places], counts[places]):
         found.append(int(places[0]))
     return sorted(found)[:MAX_MISSING_CODES]
+
+
+def _is_plain(values: Vector) -> bool:
+    """A quick test that most columns pass: no usual code at either end, and no wide gap."""
+    low, high = values[0], values[-1]
+    has_code = low == 0 or any(_USUAL.fullmatch(f"{end:.12g}") for end in (low, high))
+    return not has_code and np.diff(values).max() < 0.75 * (high - low)
 
 
 def _apart(values: Vector, counts: _Counts) -> int:
