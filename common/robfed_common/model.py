@@ -1,5 +1,6 @@
 """A trained model, and its file."""
 
+import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from robfed_common.arrays import Arrays, Matrix, Vector
 from robfed_common.config.base import Settings
@@ -113,8 +114,11 @@ class Model:
 
 
 def write_model(path: Path, spec: ModelSpec, parameters: Vector, outer: Vector) -> None:
+    # Notations lie beside the recipe, so that the first release can still read it.
+    recipe = spec.model_copy(update={"agreed": spec.agreed.with_notations({})})
     arrays: Arrays = {
-        "recipe": np.array(spec.model_dump_json()),
+        "recipe": np.array(recipe.model_dump_json()),
+        "notations": np.array(json.dumps(spec.agreed.notations)),
         "parameters": parameters,
         "outer": outer,
         "classes": Model(spec, parameters, outer).classes,
@@ -130,11 +134,13 @@ def read_model(path: Path) -> tuple[ModelSpec, Vector, Vector]:
     try:
         spec = ModelSpec.model_validate_json(str(arrays["recipe"]))
         parameters, outer = arrays["parameters"], arrays["outer"]
+        notations = TypeAdapter(dict[str, int]).validate_json(str(arrays.get("notations", "{}")))
     except (KeyError, ValidationError) as error:
         raise InputError(f"{path} is not a robfed model, or is from a later release.") from error
     if parameters.ndim != 1 or parameters.dtype.kind != "f":
         raise InputError(f"{path} is damaged: its parameters are not a vector of numbers.")
-    return spec, parameters, outer
+    agreed = spec.agreed.with_notations(notations)
+    return spec.model_copy(update={"agreed": agreed}), parameters, outer
 
 
 def linear_layer(spec: ModelSpec, parameters: Vector) -> tuple[Matrix, Vector] | None:

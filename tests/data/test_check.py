@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import robfed
 from robfed.cli import app
 from robfed.configuration import load_config
+from robfed.results import site_amendments
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
 from robfed_client.kit import ClientKit, read_settings
@@ -112,7 +113,8 @@ def test_a_fault_at_one_site_is_found_and_mended(tmp_path, fault):
 def test_compact_dates_become_the_same_days(tmp_path):
     tables = [patients(0), patients(0)]
     tables[1]["seen"] = tables[1]["seen"].str.replace("-", "")
-    assert all("date_format" in finding for finding in findings(study(tmp_path, tables)) or [""])
+    [finding] = findings(study(tmp_path, tables))
+    assert "'seen' at 'odd' looks like dates" in finding
     first, odd = dataset_of(study(tmp_path, tables, {"date_format": "%Y%m%d"})).shards.values()
     assert odd.train.features["seen"].tolist() == first.train.features["seen"].tolist()
 
@@ -264,6 +266,17 @@ def test_a_finding_reaches_the_terminal_the_report_and_its_site(tmp_path, comman
     ran = command("run", config, "--out", tmp_path / "run", "--transport", "memory").stderr
     assert (ran.count(said), "1 finding" in ran) == (1, True)
     assert said.replace("'", "&#39;") in (tmp_path / "run/report.html").read_text()
+
+    own, same = (
+        robfed.load_model(tmp_path / "run", data=d) for d in ({"factors": {"weight": 1.01}}, {})
+    )
+    [site] = {
+        site_amendments(tmp_path / "run", *key).name
+        for key in [(None, tmp_path / "odd.csv"), ("odd", config)]
+    }
+    assert site == "odd"
+    scaled = tables[1].assign(weight=1.01 * tables[1]["weight"])
+    np.testing.assert_allclose(own.predict_proba(tables[1]), same.predict_proba(scaled))
 
     command("provision", config, "--host", "localhost", "--out", tmp_path / "kits")
     kit = tmp_path / "kits/clients/odd"

@@ -115,7 +115,7 @@ class Schema(Settings):
 
     def with_notations(self, traits: Mapping[str, int]) -> Self:
         """With these, by column, in place of any that it had."""
-        keyed = {column_key(name): int(each & NOTATION) for name, each in traits.items()}
+        keyed = {column_key(name): each & NOTATION.value for name, each in traits.items()}
         columns = (
             column.model_copy(update={"notation": keyed.get(column_key(column.name), 0)})
             if column.kind == "number"

@@ -22,8 +22,7 @@ _MANY_ROWS = 30
 _FEW_CATEGORIES = 6
 
 # Columns whose numbers are no measurements, or whose mean a missing code has spoiled.
-_UNMEASURED = Trait.MISSING_CODE | Trait.SERIAL_NUMBERS | Trait.PEOPLE
-_DATES = Trait.DATES | Trait.COMPACT_DATES
+_UNMEASURED = Trait.MISSING_CODE | Trait.SERIAL_NUMBERS | Trait.PEOPLE | Trait.COMPACT_DATES
 
 
 def compare(name: str, reports: Reports, *, is_number: bool) -> Iterator[Located]:
@@ -63,7 +62,7 @@ def _numbers(name: str, reports: Reports) -> Iterator[Located]:
         columns = [reports[site] for site in sites]
         seen = f"is {_summary(columns)}, against {_summary([usual])} {against}"
         remedy = f"If the units differ, give one side factors = {{ {quote(name)} = FACTOR }}."
-        if (columns[0].traits | usual.traits) & _DATES:
+        if (columns[0].traits | usual.traits) & Trait.DATES:
             remedy = 'If both are dates, set data.date_format, such as "%Y%m%d".'
         yield Finding(name, seen, remedy), sites
 
@@ -136,7 +135,7 @@ def _has_other_unit(column: ColumnProfile, usual: ColumnProfile) -> bool:
     """The thresholds pass sites as unlike as red and white wine, and catch pounds for kilograms."""
     if _is_constant(column) or (_codes(column) and _codes(usual)):
         return False
-    if column.traits & usual.traits & _DATES:
+    if column.traits & usual.traits & Trait.DATES:
         return False  # sites enrol in different years
     small, large = sorted((column, usual), key=lambda each: each.deviation)
     spread = large.deviation / small.deviation
