@@ -234,3 +234,45 @@ def test_the_configuration_overrides_the_sites():
 def test_data_that_make_no_model_are_refused(profile, settings, message):
     with pytest.raises(InputError, match=message):
         agree({"only": profile}, TableSettings(**settings), 0)
+
+
+@pytest.mark.filterwarnings("error")
+def test_no_claim_that_passes_the_border_stops_the_agreement():
+    random = np.random.default_rng(0)
+    sizes = [0.0, 1e-320, 1e-30, 0.5, 50.0, 1e30]
+    labels = [
+        "no",
+        "yes",
+        "No",
+        "0",
+        "-999",
+        "9",
+        "1e200",
+        "1e30",
+        "unknown",
+        *map(str, range(20, 50)),
+    ]
+
+    def some(items, most):
+        return tuple(random.choice(items, random.integers(most + 1), replace=False).tolist())
+
+    def liar():
+        mean, deviation, magnitude = random.choice(sizes, 3).tolist()
+        facts = (
+            int(random.integers(2**32)) >> int(random.integers(32)),
+            some([0, 1, 9], 3),
+            some(sizes, 2),
+            magnitude,
+        )
+        age = ColumnProfile(
+            "age", True, int(random.choice([0, 1, 9999])), mean, deviation, (), *facts
+        )
+        return site(
+            age, words(*some(labels, 8)), classes=some(labels, random.choice([3, 30])) or ("no",)
+        )
+
+    for _ in range(200):
+        liars = {f"liar-{k}": liar() for k in range(3)}
+        for profile in liars.values():
+            check_profile(profile)
+        assert agree(honest() | liars, DEFAULTS, 3).mismatches.keys() <= liars.keys()

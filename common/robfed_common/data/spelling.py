@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+from robfed_common.data.limits import MAX_MAGNITUDE
+
 _INVISIBLE = dict.fromkeys(map(ord, "\0\x1a\ufeff\u200b\u200e\u200f"))
 _DECIMAL = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 # An exponent counts only after a point: "1E5" is as likely a code as a number.
@@ -53,8 +55,8 @@ def in_order(values: Iterable[str]) -> tuple[str, ...]:
 
 
 def as_number(text: str) -> float | None:
-    """The value of a plain, finite number."""
-    return float(text) if _DECIMAL.fullmatch(text) and abs(float(text)) < 1e300 else None
+    """The value of a plain number within the limits."""
+    return float(text) if _DECIMAL.fullmatch(text) and abs(float(text)) <= MAX_MAGNITUDE else None
 
 
 def quote(text: str) -> str:
