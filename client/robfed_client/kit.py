@@ -1,7 +1,7 @@
 """A client's kit: its settings, its identity and, in experiments, its rows."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
@@ -81,7 +81,7 @@ class ClientKit:
         return cls(settings, {settings.name: shard})
 
     def runtime(
-        self, out: Path, *, write_ahead: bool = True, owner: str | None = None
+        self, out: Path, *, write_ahead: bool = True, owner: Sequence[str] = ()
     ) -> ClientRuntime:
         task, seed = self.settings.task, self.settings.seed
         return ClientRuntime(

@@ -38,7 +38,7 @@ class ClientRuntime:
         folder: Path,
         *,
         write_ahead: bool = True,
-        owner: str | None = None,
+        owner: Sequence[str] = (),
     ) -> None:
         self.task, self._behavior, self._owner = task, behavior, owner
         self._seed, self._folder, self._write_ahead = seed, folder, write_ahead
@@ -56,7 +56,7 @@ class ClientRuntime:
             raise ProtocolError(f"the briefings of over {MAX_RUNS} different runs")
         context = RunContext.of(briefing, self.task, self._seed)
         folder, initial = state_folder(self._folder, briefing.run), self._behavior.prepare(context)
-        if self._owner is not None:
+        if self._owner:
             claim_state_folder(folder, self._owner)
         self._states = StateStore(folder, initial, write_ahead=self._write_ahead)
         self._context, self._last, self._is_new = context, None, True

@@ -4,6 +4,7 @@ A request is answered from the last state before its exchange. That one rule mak
 request harmless, and winds the client back when the coordinator resumes from a checkpoint.
 """
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -93,19 +94,21 @@ class StateStore:
         return self._folder / f"{exchange}.npz"
 
 
-def claim_state_folder(folder: Path, owner: str) -> None:
-    """A run's state is of use only to the member and the rows that began it."""
+def claim_state_folder(folder: Path, owner: Sequence[str]) -> None:
+    """A run's state is of use only to the member and the rows that began it.
+
+    `owner` names both, first as this release writes it and then as earlier ones did.
+    """
     if folder.is_symlink() or folder.parent.is_symlink():
         raise InputError(f"{folder} is behind a link. Name a folder of your own with --out.")
     folder.mkdir(parents=True, exist_ok=True)
     mark = folder / "owner"
-    if not mark.exists():
-        write_text(mark, owner)
-    if mark.read_bytes() != owner.encode():
+    if mark.exists() and mark.read_text("utf-8", "replace") not in owner:
         raise InputError(
             f"{folder} belongs to another member or to other rows. Give each member its own --out "
             "and the rows that began this run, or delete that folder to start its state afresh."
         )
+    write_text(mark, owner[0])
 
 
 def newest_state(folder: Path) -> Arrays | None:

@@ -2,8 +2,6 @@ import numpy as np
 import pytest
 
 from robfed_client.state_store import MAX_STATES, StateStore, claim_state_folder
-from robfed_common.data.records import Categorical, Records
-from robfed_common.data.shard import Shard
 from robfed_common.errors import InputError
 from robfed_common.storage import save_arrays
 
@@ -56,13 +54,18 @@ def test_a_state_of_a_later_release_is_refused_and_later_ones_are_kept(tmp_path)
 
 
 def test_a_runs_state_is_kept_for_the_member_and_rows_that_began_it(tmp_path):
-    rows = Records(np.eye(3) * [1, 2, 3], Categorical(np.zeros(3, int), ("a",)), np.arange(3), "")
-    first, reordered = Shard(rows).digest(), Shard(rows.take(np.array([2, 1, 0]))).digest()
     for _ in range(2):
-        claim_state_folder(tmp_path / "run", f"north {first}")
-    for owner in (f"south {first}", f"north {reordered}"):
+        claim_state_folder(tmp_path / "run", ["north 1"])
+    for owner in ("south 1", "north 2"):
         with pytest.raises(InputError, match="another member or to other rows"):
-            claim_state_folder(tmp_path / "run", owner)
+            claim_state_folder(tmp_path / "run", [owner])
+
+
+def test_an_earlier_releases_digest_is_taken_once_and_replaced(tmp_path):
+    claim_state_folder(tmp_path / "run", ["north weak"])
+    claim_state_folder(tmp_path / "run", ["north 1", "north weak"])
+    with pytest.raises(InputError, match="other rows"):
+        claim_state_folder(tmp_path / "run", ["north 2", "north weak"])
 
 
 def test_links_in_a_kit_are_not_written_through(tmp_path):
@@ -72,4 +75,4 @@ def test_links_in_a_kit_are_not_written_through(tmp_path):
     assert (tmp_path / "precious").read_text() == "mine"
     (tmp_path / "state").symlink_to(tmp_path)
     with pytest.raises(InputError, match="behind a link"):
-        claim_state_folder(tmp_path / "state" / "run", "north")
+        claim_state_folder(tmp_path / "state" / "run", ["north"])

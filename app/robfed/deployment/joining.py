@@ -23,6 +23,7 @@ from robfed_common.aggregation.custom import CustomRule
 from robfed_common.config import files
 from robfed_common.config.clients import Byzantine
 from robfed_common.config.tasks import CustomSettings, Task
+from robfed_common.data.digest import DIGESTS
 from robfed_common.errors import InputError
 from robfed_common.model import ModelSpec, write_model
 from robfed_common.plugins import load_function
@@ -70,8 +71,9 @@ def open_kit(
 
 def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
     """Returns when the run has finished. `out` gets the private state and this site's results."""
-    settings, digests = kit.settings, (shard.digest() for shard in kit.shards.values())
-    runtime = kit.runtime(out, owner=" ".join([settings.name, *digests]))
+    settings, shards = kit.settings, kit.shards.values()
+    owner = [" ".join([settings.name, *map(digest, shards)]) for digest in DIGESTS]
+    runtime = kit.runtime(out, owner=owner)
     out.mkdir(parents=True, exist_ok=True)
     if (out / "run.json").exists() or not os.access(out, os.W_OK):
         raise InputError(f"{out} is read-only, or is a coordinator's. Name another with --out.")

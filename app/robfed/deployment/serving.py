@@ -43,7 +43,7 @@ def serve(
     ):
         raise InputError(f"{home} has too few members: {problem}.")
 
-    with claim(out.absolute(), plan, resume=resume, rows=_digest(home / ROWS_FOLDER)) as folder:
+    with claim(out.absolute(), plan, resume=resume, rows=[_digest(home / ROWS_FOLDER)]) as folder:
         if folder.is_finished():
             brief = {"join_wait": LAST_CALL_SECONDS, "quorum_wait": 0}
             plan = plan.model_copy(update={"network": plan.network.model_copy(update=brief)})

@@ -15,6 +15,7 @@ from robfed.simulation.roles import Roles
 from robfed.simulation.sources import load_source
 from robfed_common.config.data import SOURCE_NAMES, Explicit
 from robfed_common.config.run import Config
+from robfed_common.data.digest import DIGESTS
 from robfed_common.data.profile import describe
 from robfed_common.data.reading import read_table
 from robfed_common.data.records import Categorical, Records
@@ -73,11 +74,11 @@ class Dataset:
                 )
         return list(dict.fromkeys(found))
 
-    def digest(self) -> str:
-        """Changes when the rows do, so that a run is not resumed on other data."""
+    def digests(self) -> list[str]:
+        """They change when the rows do, so that a run is not resumed on other data."""
         own = [Shard(records) for records in (self.test, self.reference) if records]
-        digests = "".join(shard.digest() for shard in (*self.shards.values(), *own))
-        return hashlib.sha256(digests.encode()).hexdigest()
+        joined = ("".join(map(digest, (*self.shards.values(), *own))) for digest in DIGESTS)
+        return [hashlib.sha256(each.encode()).hexdigest() for each in joined]
 
 
 def build_dataset(config: Config, roles: Roles) -> Dataset:

@@ -65,7 +65,7 @@ def simulate(
     reload_files()
     roles = Roles.of(config.clients, config.seed, config.defense.trusted)
     dataset = build_dataset(config, roles)
-    with claim(out.absolute(), config, resume=resume, rows=dataset.digest()) as folder:
+    with claim(out.absolute(), config, resume=resume, rows=dataset.digests()) as folder:
         shutil.rmtree(folder.path / KITS_FOLDER, ignore_errors=True)  # left by a killed run
         if not folder.is_finished():
             runners[transport](config, roles, dataset, folder, observers)

@@ -1,6 +1,5 @@
 """The rows that one client holds."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -12,7 +11,7 @@ from numpy.typing import NDArray
 from robfed_common.config.tables import TableSettings
 from robfed_common.config.tasks import Task
 from robfed_common.data.profile import Profile, describe
-from robfed_common.data.records import MISSING, Categorical, Records
+from robfed_common.data.records import MISSING, Records
 from robfed_common.errors import InputError
 from robfed_common.randomness import generator
 
@@ -25,15 +24,6 @@ class Shard:
 
     def describe(self) -> Profile:
         return describe(self.train, self.validation, self.held_out)
-
-    def digest(self) -> str:
-        """Changes when the training rows do, in content or in order."""
-        digest, features = hashlib.sha256(repr(self.describe()).encode()), self.train.features
-        columns = features.values() if isinstance(features, dict) else [features.sum(axis=1)]
-        for column in (*columns, self.train.labels):
-            values = column.codes if isinstance(column, Categorical) else column
-            digest.update(np.asarray(values).tobytes())
-        return digest.hexdigest()
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True)

@@ -3,7 +3,7 @@
 import json
 import logging
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -112,9 +112,12 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def claim(path: Path, config: Plan, *, resume: bool, rows: str = "") -> Iterator[RunFolder]:
-    """Holds the folder against other processes. `rows` is a digest of the data that the run uses.
+def claim(
+    path: Path, config: Plan, *, resume: bool, rows: Sequence[str] = ("",)
+) -> Iterator[RunFolder]:
+    """Holds the folder against other processes.
 
+    `rows` are digests of the data that the run uses: this release's, then earlier releases'.
     A new run that fails before it has agreed on a schema leaves the folder empty again.
     """
     is_new = not path.exists()
@@ -131,11 +134,14 @@ def claim(path: Path, config: Plan, *, resume: bool, rows: str = "") -> Iterator
     try:
         is_fresh = _is_empty(path, resume=resume)
         if is_fresh:
-            record = {"format": FORMAT, "run": secrets.token_hex(8), "rows": rows}
+            record = {"format": FORMAT, "run": secrets.token_hex(8), "rows": rows[0]}
             settings = config.model_dump(mode="json", exclude_none=True)
             write_text(path / "run.json", json.dumps(record | {"settings": settings}))
-        folder = RunFolder(path, _same_run(path, config, rows))
+        record = _same_run(path, config, rows)
+        folder = RunFolder(path, str(record["run"]))
         folder.load()  # a damaged checkpoint is refused before anything is written
+        if record["rows"] != rows[0]:
+            write_text(path / "run.json", json.dumps(record | {"rows": rows[0]}))
         write_text(path / "config.toml", to_toml(config))
         yield folder
     finally:
@@ -156,7 +162,7 @@ def _is_empty(path: Path, *, resume: bool) -> bool:
     return False
 
 
-def _same_run(path: Path, config: Plan, rows: str) -> str:
+def _same_run(path: Path, config: Plan, rows: Sequence[str]) -> dict[str, Any]:
     record = read_json(path / "run.json")
     if not record.keys() >= {"run", "rows", "settings"}:
         raise InputError(f"{path / 'run.json'} is damaged. Restore it from a copy.")
@@ -168,9 +174,9 @@ def _same_run(path: Path, config: Plan, rows: str) -> str:
             f"Cannot resume {path} with other settings: {'; '.join(changed)}. "
             "Change them back, or choose another --out."
         )
-    if record["rows"] != rows:
+    if record["rows"] not in rows:
         raise InputError(f"Cannot resume {path}: the data have changed since the run began.")
-    return str(record["run"])
+    return record
 
 
 def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
