@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, Field, ValidationInfo
+from pydantic import AfterValidator, ValidationInfo
 
 from robfed_common.config.base import resolve
 from robfed_common.errors import InputError
@@ -22,12 +22,14 @@ _stale: set[str] = set()
 def _locate(name: str, info: ValidationInfo) -> str:
     """A module beside the configuration becomes a path, so that it loads from any folder."""
     module, _, function = name.rpartition(":")
+    if not (module and function.isidentifier()):
+        raise ValueError(f"cannot read {name!r:.60}. Write FILE.py:FUNCTION or MODULE:FUNCTION")
     typed = Path(module if module.endswith(".py") else f"{module}.py")
     file = resolve(typed.parent, info) / typed.name  # in a pod, it links to a folder that changes
     return f"{file}:{function}" if module.endswith(".py") or file.is_file() else name
 
 
-FunctionName = Annotated[str, Field(pattern=r"^.+:\w+$"), AfterValidator(_locate)]
+FunctionName = Annotated[str, AfterValidator(_locate)]
 
 
 def load_function(name: str) -> Callable[..., Any]:

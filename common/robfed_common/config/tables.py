@@ -24,6 +24,12 @@ def _known_encoding(name: str) -> str:
     return name
 
 
+def _one_character(delimiter: str) -> str:
+    if len(delimiter) != 1 or delimiter in '"\r\n':
+        raise ValueError('give one character that is no quote or line break, such as ";" or "\\t"')
+    return delimiter
+
+
 def _known_date_format(pattern: str) -> str:
     moment = datetime(2001, 2, 3, tzinfo=UTC)
     with suppress(ValueError, re.error):
@@ -63,7 +69,7 @@ class TableSettings(Amendments):
 
     # How the file is written. What is not given is worked out from the file.
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
-    delimiter: Annotated[str, Field(pattern=r'^[^"\r\n]$')] | None = None
+    delimiter: Annotated[str, AfterValidator(_one_character)] | None = None
     decimal: Literal[".", ","] | None = None
     date_format: Annotated[Name, AfterValidator(_known_date_format)] | None = None
     missing: tuple[Value, ...] = ()
