@@ -1,5 +1,6 @@
 """The base of every settings class, and the value types that they share."""
 
+import re
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -24,7 +25,10 @@ def added(default: Any) -> Any:
 def resolve(path: Path, info: ValidationInfo) -> Path:
     """A relative path counts from the folder of the file that names it."""
     folder: Path = (info.context or {}).get("folder", Path.cwd())
-    return (folder / path.expanduser()).resolve()
+    try:
+        return (folder / path.expanduser()).resolve()
+    except (OSError, RuntimeError) as error:  # an unknown ~user, or a loop of links
+        raise ValueError(f"cannot find {path}: {str(error).rstrip('.')}") from error
 
 
 def _name_to_table(value: Any) -> Any:
@@ -37,15 +41,23 @@ def _not_a_switch(value: Any) -> Any:
     return value
 
 
+def _client_name(name: str) -> str:
+    """It is also a folder, a certificate subject and a container."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,49}", name):
+        raise ValueError(
+            f"{name!r:.60} cannot name a site. Use 1 to 50 unaccented letters, digits, - and _, "
+            "starting with a letter or a digit, as in hopital-nord"
+        )
+    return name
+
+
 FilePath = Annotated[Path, AfterValidator(resolve)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
 Count = Annotated[int, Field(ge=1), BeforeValidator(_not_a_switch)]
 Natural = Annotated[int, Field(ge=0), BeforeValidator(_not_a_switch)]
 Share = Annotated[float, Field(ge=0, lt=1)]
-
-# A client's name is also a folder, a certificate subject and a container.
-ClientName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_-]{0,49}$")]
+ClientName = Annotated[str, AfterValidator(_client_name)]
 
 # Lets `rule = "krum"` stand for `rule = { kind = "krum" }`.
 NameOrTable = BeforeValidator(_name_to_table)

@@ -1,6 +1,7 @@
 """Settings to and from TOML, with errors that a person can act on."""
 
 import difflib
+import json
 import tomllib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -16,6 +17,17 @@ from robfed_common.storage import check_format
 
 S = TypeVar("S", bound=Settings)
 
+# By the first word of pydantic's kind of fault, whose own text speaks of Python's types.
+_WANTED = {
+    "bool": "true or false",
+    "dict": "a table, as in { key = value }",
+    "float": "a number",
+    "int": "a whole number",
+    "model": "a table, as in { key = value }",
+    "path": "a file's name, in quotes",
+    "string": "text, in quotes",
+}
+
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
@@ -24,7 +36,7 @@ def read_toml(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
+    except (RecursionError, ValueError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
 
 
@@ -39,8 +51,25 @@ def load(kind: type[S], path: Path) -> S:
 def load_versioned(kind: type[S], path: Path) -> S:
     """A file from a later release is refused as such, not for the keys that it has gained."""
     table = read_toml(path)
-    check_format(path, table.get("format"), kind.model_fields["format"].default)
-    return validate(kind, table, origin=str(path), folder=path.parent)
+    if "format" not in table:
+        raise InputError(f"{path} is cut off, or is not robfed's: it has no format. Copy it again.")
+    check_format(path, table["format"], kind.model_fields["format"].default)
+    settings = validate(kind, table, origin=str(path), folder=path.parent)
+    _check_whole(path, table, tomllib.loads(to_toml(settings)))
+    return settings
+
+
+def _check_whole(path: Path, found: Any, written: Any) -> None:
+    """A file that is cut off is often valid, with defaults in place of the rest.
+
+    So the key that would be written last must be there. Declare new keys ahead of it.
+    """
+    keys = []
+    while isinstance(written, dict) and written and isinstance(found, dict):
+        keys.append(key := next(reversed(written)))
+        if key not in found:
+            raise InputError(f"{path} is cut off: it lacks {'.'.join(keys)}. Copy it again.")
+        found, written = found[key], written[key]
 
 
 def validate(kind: type[S], table: Mapping[str, Any], *, origin: str, folder: Path) -> S:
@@ -65,7 +94,22 @@ def _explain(fault: ErrorDetails, kind: type[Settings], table: Mapping[str, Any]
             return f"{key} cannot be {context['tag']!r}. Choose from {context['expected_tags']}."
         case "value_error":
             return f"{key}: {context['error']}.".removeprefix(": ")
-    return f"{key} cannot be {fault['input']!r:.60}: {fault['msg'].replace('Input', 'it')}."
+    return f"{key} cannot be {fault['input']!r:.60}: {_advice(fault)}."
+
+
+def _advice(fault: ErrorDetails) -> str:
+    context, given = fault.get("ctx", {}), fault["input"]
+    match fault["type"].split("_"):
+        case ["tuple" | "list", "type"]:
+            example = f", as in [{json.dumps(given):.60}]" if isinstance(given, str | int) else ""
+            return f"it should be a list{example}"
+        case [kind, *_, "type" | "parsing" | "float"] if kind in _WANTED:
+            return f"it should be {_WANTED[kind]}"
+        case [*kind, "too", "short" | "long" as fault_kind]:
+            bound, end = ("least", "min") if fault_kind == "short" else ("most", "max")
+            unit = "characters" if kind else "entries"
+            return f"the number of its {unit} should be at {bound} {context[f'{end}_length']:,}"
+    return fault["msg"].replace("Input", "it")
 
 
 def _typed_path(location: tuple[int | str, ...], table: Any, *, keep_last: bool) -> Iterator[str]:
