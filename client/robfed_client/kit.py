@@ -18,6 +18,7 @@ from robfed_common.config.tables import TableSettings
 from robfed_common.config.tasks import AnyTask
 from robfed_common.data.shard import Shard, read_shard
 from robfed_common.errors import InputError
+from robfed_common.storage import write_text
 
 log = logging.getLogger("robfed")
 
@@ -54,7 +55,7 @@ class ClientKit:
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / SETTINGS_FILE).write_text(files.to_toml(self.settings), encoding="utf-8")
+        write_text(folder / SETTINGS_FILE, files.to_toml(self.settings))
         for name, shard in self.shards.items():
             shard.save(folder / ROWS_FOLDER / name)
 

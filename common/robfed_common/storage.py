@@ -1,17 +1,28 @@
 """Files that are either whole or absent, however the process ends."""
 
+import json
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 
 from robfed_common.arrays import Arrays
-from robfed_common.errors import InputError
+from robfed_common.errors import InputError, RunError
 
 UNFINISHED = ".partial"
+IN_USE_SECONDS = 3
+
+
+@contextmanager
+def writing(path: Path, mode: str = "wb") -> Iterator[IO[bytes]]:
+    """Opens a file. A failed write names it, which Python's own error does not."""
+    with _naming(path), path.open(mode) as file:
+        yield file
 
 
 @contextmanager
@@ -19,23 +30,71 @@ def replacing(path: Path, *, sync: bool = True) -> Iterator[IO[bytes]]:
     """Writes beside `path`, then renames. With `sync`, the content also outlasts a power cut."""
     draft = path.with_name(path.name + UNFINISHED)
     draft.unlink(missing_ok=True)  # in a kit from elsewhere, it could be a link to any file
-    with draft.open("xb") as file:
+    with writing(draft, "xb") as file:
         yield file
     if sync:
         sync_to_disk(draft)
-    draft.replace(path)
+    _rename(draft, path)
     if sync:
         sync_to_disk(path.parent)
 
 
 def sync_to_disk(*paths: Path) -> None:
     """Of a file, its content; of a folder, the names in it."""
-    for path in paths:
-        descriptor = os.open(path, os.O_RDONLY)
+    is_windows = sys.platform == "win32"  # it syncs no folders, and only files open for writing
+    for path in filter(Path.is_file, paths) if is_windows else paths:
+        descriptor = os.open(path, os.O_RDWR if is_windows else os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            with _naming(path):
+                os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _rename(draft: Path, path: Path) -> None:
+    """Windows replaces no file that is open: a virus scanner's briefly, and Excel's for long."""
+    if sys.platform == "win32":
+        for _ in range(10 * IN_USE_SECONDS):
+            with suppress(PermissionError):
+                draft.replace(path)
+                return
+            time.sleep(0.1)
+        raise RunError(
+            f"Cannot replace {path}: it is read-only, or open in another program such as Excel. "
+            f"Its new content is in {draft.name}, beside it."
+        )
+    draft.replace(path)
+
+
+@contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        error.filename = error.filename or str(path)
+        raise
+
+
+def append_line(path: Path, line: dict[str, Any]) -> None:
+    with writing(path, "ab") as file:
+        file.write(json.dumps(line, allow_nan=False).encode() + b"\n")
+
+
+def mend_lines(
+    path: Path, keep: Callable[[dict[str, Any]], bool] = lambda line: True
+) -> list[dict[str, Any]]:
+    """Drops the lines of a JSON Lines file that a crash has torn. Returns the rest."""
+    content = path.read_bytes() if path.exists() else b""
+    texts, lines = [], []
+    for text in content.splitlines(keepends=True):
+        with suppress(KeyError, RecursionError, TypeError, ValueError):
+            if text.endswith((b"}\n", b"}\r\n")) and keep(line := json.loads(text)):
+                texts.append(text)
+                lines.append(line)
+    if (mended := b"".join(texts)) != content:
+        with replacing(path) as file:
+            file.write(mended)
+    return lines
 
 
 def write_text(path: Path, text: str) -> None:
@@ -59,6 +118,8 @@ def load_arrays(path: Path, *, version: int) -> Arrays:
         found = int(arrays.pop("format"))
     except FileNotFoundError as error:
         raise InputError(f"There is no file {path}.") from error
+    except MemoryError:
+        raise
     except Exception as error:  # damage surfaces as any of a dozen types, from zipfile and NumPy
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
     check_format(path, found, version)

@@ -9,6 +9,7 @@ from robfed_common.config.base import Settings
 from robfed_common.config.run import Plan
 from robfed_common.data.records import Records
 from robfed_common.errors import InputError
+from robfed_common.storage import write_text
 
 SETTINGS_FILE = "coordinator.toml"
 ROWS_FOLDER = "rows"
@@ -40,7 +41,7 @@ class CoordinatorKit:
         held = {name: records for name, records in both.items() if records is not None}
         settings = self.settings.model_copy(update={"rows": tuple(held)})
         (folder / ROWS_FOLDER).mkdir(parents=True, exist_ok=True)
-        (folder / SETTINGS_FILE).write_text(files.to_toml(settings), encoding="utf-8")
+        write_text(folder / SETTINGS_FILE, files.to_toml(settings))
         for name, records in held.items():
             records.save(folder / ROWS_FOLDER / f"{name}.npz")
 

@@ -8,6 +8,7 @@ from robfed_common.config import files
 from robfed_common.config.base import Settings
 from robfed_common.config.clients import SiteSettings
 from robfed_common.errors import InputError
+from robfed_common.storage import write_text
 
 _FILE = "authority/federation.toml"
 
@@ -21,7 +22,7 @@ class ProvisionRecord(Settings):
     newcomer: ClientSettings
 
     def save(self, federation: Path) -> None:
-        (federation / _FILE).write_text(files.to_toml(self), encoding="utf-8")
+        write_text(federation / _FILE, files.to_toml(self))
 
 
 def read_record(federation: Path) -> ProvisionRecord:

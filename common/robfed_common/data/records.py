@@ -18,6 +18,7 @@ from robfed_common.arrays import Arrays, Features, Indices
 from robfed_common.data.facts import Inspection
 from robfed_common.data.spelling import column_key, likeness, listing, quote
 from robfed_common.errors import InputError
+from robfed_common.storage import writing
 
 log = logging.getLogger("robfed")
 
@@ -156,7 +157,7 @@ class Records:
             manifest["sparse"] = [int(size) for size in self.features.shape]
             arrays |= {part: getattr(self.features, part) for part in _CSR_PARTS}
         arrays[MANIFEST] = np.frombuffer(json.dumps(manifest).encode(), dtype=np.uint8)
-        with Path(path).open("wb") as file:
+        with writing(Path(path)) as file:
             np.savez(file, allow_pickle=False, **arrays)
 
     @staticmethod
