@@ -29,3 +29,23 @@ class SimulatedCrashError(RobfedError):
     """The `crash` fault."""
 
     exit_status = 70
+
+
+# What a lack of memory looks like while a library is loaded, or a thread is started.
+_OUT_OF_MEMORY = ("failed to map segment", "Cannot allocate memory", "can't start new thread")
+
+
+def explain(error: BaseException) -> RobfedError | None:
+    """One of ours, or the machine's failure in our words. None stands for a bug."""
+    if isinstance(error, RobfedError):
+        return error
+    if isinstance(error, MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY):
+        detail = str(error).strip().rpartition("\n")[2]
+        return RunError(
+            f"Out of memory{detail and f' ({detail})'}. "
+            "Give it more, or use fewer rows, fewer clients or a smaller model."
+        )
+    if isinstance(error, OSError):
+        where = f"{error.filename}: " if error.filename else ""
+        return RunError(f"{where}{error.strerror or error}.")
+    return None

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from robfed_common.context import Briefing, RunContext, Slot
-from robfed_common.errors import DivergedError, RobfedError
+from robfed_common.errors import DivergedError, RobfedError, explain
 from robfed_server.run.checkpoint import Checkpoint
 from robfed_server.run.observer import Observer
 from robfed_server.run.resources import Resources
@@ -30,9 +30,13 @@ class Coordinator:
         run = self.resources
         checkpoint = run.folder.load() or {}
         run.registry.restore(checkpoint.get("ledger", {}))
-        cohort = run.collector.selection.select()
-        run.transport.gather(cohort.names, cohort.quorum)
-        self.training = training = self._begin(checkpoint)
+        try:
+            cohort = run.collector.selection.select()
+            run.transport.gather(cohort.names, cohort.quorum)
+            self.training = training = self._begin(checkpoint)
+        except RobfedError as error:
+            run.folder.note_failed_start(str(error))
+            raise
         status, failure = "failed", "an unexpected error"
         try:
             while not training.is_done:
@@ -47,6 +51,9 @@ class Coordinator:
         except RobfedError as error:
             failure = _with_remedy(error, training.round + 1)
             raise type(error)(failure) from error
+        except Exception as error:
+            failure = str(explain(error) or failure)
+            raise
         finally:
             seconds = training.close()
             write_results(training, status, failure, seconds)

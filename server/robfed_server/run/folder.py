@@ -3,15 +3,15 @@
 import json
 import logging
 import secrets
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, Timeout
 
 from robfed_common.arrays import Arrays
 from robfed_common.config.execution import NetworkSettings
@@ -20,11 +20,14 @@ from robfed_common.config.run import Plan
 from robfed_common.errors import InputError
 from robfed_common.storage import (
     UNFINISHED,
+    append_line,
     check_format,
+    mend_lines,
     save_arrays,
     sync_to_disk,
     write_text,
 )
+from robfed_common.version import VERSION
 from robfed_server.run.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 
 log = logging.getLogger("robfed.events")
@@ -32,6 +35,7 @@ log = logging.getLogger("robfed.events")
 FORMAT = 1
 
 _LOCK = ".lock"
+_EVENTS = "events.jsonl"
 _LOGS = ("metrics.jsonl", "influence.jsonl")
 _WARNINGS = ("excluded", "lost", "refused", "waiting", "warning")
 
@@ -50,27 +54,37 @@ class RunFolder:
 
     def event(self, kind: str, client: str | None, reason: str) -> None:
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
-        self.append(
-            "events.jsonl", {"time": time, "event": kind, "client": client, "reason": reason}
-        )
+        self.append(_EVENTS, {"time": time, "event": kind, "client": client, "reason": reason})
         level = logging.WARNING if kind in _WARNINGS else logging.INFO
         log.log(level, "%s%s: %s", f"{client} " if client else "", kind, reason)
 
+    def note_failed_start(self, reason: str) -> None:
+        """A folder in which nothing has happened stays empty."""
+        if (self.path / _EVENTS).exists():
+            self.event("failed", None, reason)
+
     def append(self, name: str, line: dict[str, Any]) -> None:
-        with (self.path / name).open("a", encoding="utf-8") as file:
-            file.write(json.dumps(line, allow_nan=False) + "\n")
+        append_line(self.path / name, line)
 
     def keep_evidence(self, client: str, arrays: Arrays) -> None:
         (self.path / "evidence").mkdir(exist_ok=True)
         save_arrays(self.path / "evidence" / f"{client}.npz", arrays, version=FORMAT)
 
     def write_summary(self, summary: dict[str, Any]) -> None:
-        text = json.dumps({"format": FORMAT, **summary}, indent=2, allow_nan=False)
+        text = json.dumps(
+            {"format": FORMAT, "version": VERSION, **summary}, indent=2, allow_nan=False
+        )
         write_text(self.path / "summary.json", text + "\n")
 
     def is_finished(self) -> bool:
-        summary = self.path / "summary.json"
-        return summary.exists() and read_json(summary)["status"] == "finished"
+        """A summary that is missing or damaged says no, and resuming then writes it again."""
+        path = self.path / "summary.json"
+        try:
+            summary = dict(json.loads(path.read_bytes()))
+        except (FileNotFoundError, RecursionError, TypeError, ValueError):
+            return False
+        check_format(path, summary.get("format", FORMAT), FORMAT)
+        return summary.get("status") == "finished"
 
     def save(self, checkpoint: Checkpoint) -> None:
         sync_to_disk(*(self.path / name for name in _LOGS))  # they must reach as far as it does
@@ -93,9 +107,9 @@ class RunFolder:
         """Drops what was logged after the checkpoint, which the run is about to redo."""
         (self.path / "summary.json").unlink(missing_ok=True)
         for path in (self.path / name for name in _LOGS):
-            with path.open("a+b") as file:
-                file.seek(0)
-                file.truncate(sum(map(len, islice(file, rounds))))
+            path.touch()
+            if lost := rounds - len(mend_lines(path, lambda line: line["round"] <= rounds)):
+                self.event("warning", None, f"{path.name} has lost {lost} of its {rounds} rounds")
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -105,7 +119,7 @@ def read_json(path: Path) -> dict[str, Any]:
         raise InputError(
             f"Cannot read {path}: {error.strerror}. Is that a run's folder?"
         ) from error
-    except (TypeError, ValueError) as error:
+    except (RecursionError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged ({error}).") from error
     check_format(path, content.get("format"), FORMAT)
     return content
@@ -118,7 +132,8 @@ def claim(
     """Holds the folder against other processes.
 
     `rows` are digests of the data that the run uses: this release's, then earlier releases'.
-    A new run that fails before it has agreed on a schema leaves the folder empty again.
+    A new run that fails before it has agreed on a schema leaves only its event log, and the folder
+    counts as empty again.
     """
     is_new = not path.exists()
     lock = FileLock(path / _LOCK, blocking=False)
@@ -134,7 +149,8 @@ def claim(
     try:
         is_fresh = _is_empty(path, resume=resume)
         if is_fresh:
-            record = {"format": FORMAT, "run": secrets.token_hex(8), "rows": rows[0]}
+            run = secrets.token_hex(8)
+            record = {"format": FORMAT, "version": VERSION, "run": run, "rows": rows[0]}
             settings = config.model_dump(mode="json", exclude_none=True)
             write_text(path / "run.json", json.dumps(record | {"settings": settings}))
         record = _same_run(path, config, rows)
@@ -143,17 +159,18 @@ def claim(
         if record["rows"] != rows[0]:
             write_text(path / "run.json", json.dumps(record | {"rows": rows[0]}))
         write_text(path / "config.toml", to_toml(config))
+        if not is_fresh:
+            mend_lines(path / _EVENTS)
         yield folder
     finally:
         if is_fresh and not (path / "checkpoint.npz").exists():
-            _withdraw(path, remove_folder=is_new)
+            _withdraw(path, lock, remove_folder=is_new)
         lock.release()
 
 
 def _is_empty(path: Path, *, resume: bool) -> bool:
-    if all(
-        entry.name in (_LOCK, "lost+found", f"run.json{UNFINISHED}") for entry in path.iterdir()
-    ):
+    leftovers = (_LOCK, _EVENTS, "lost+found", f"run.json{UNFINISHED}")
+    if all(entry.name in leftovers for entry in path.iterdir()):
         return True
     if not (path / "run.json").exists():
         raise InputError(f"{path} is not empty and holds no run. Choose another folder with --out.")
@@ -164,7 +181,8 @@ def _is_empty(path: Path, *, resume: bool) -> bool:
 
 def _same_run(path: Path, config: Plan, rows: Sequence[str]) -> dict[str, Any]:
     record = read_json(path / "run.json")
-    if not record.keys() >= {"run", "rows", "settings"}:
+    kinds = {"run": str, "rows": str, "settings": dict}
+    if not all(isinstance(record.get(key), kind) for key, kind in kinds.items()):
         raise InputError(f"{path / 'run.json'} is damaged. Restore it from a copy.")
     # Validating fills in the defaults of any keys that later releases have added.
     began = validate(type(config), record["settings"], origin=str(path / "run.json"), folder=path)
@@ -187,11 +205,14 @@ def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
         yield f"{key} was {old!r} and is now {new!r}"
 
 
-def _withdraw(path: Path, *, remove_folder: bool) -> None:
+def _withdraw(path: Path, lock: BaseFileLock, *, remove_folder: bool) -> None:
     """Removes what a run writes before it begins, and nothing that someone has put there since."""
-    for name in (*_LOGS, "events.jsonl", "config.toml", "run.json", _LOCK):
+    for name in (*_LOGS, "config.toml", "run.json"):
         (path / name).unlink(missing_ok=True)
         (path / f"{name}{UNFINISHED}").unlink(missing_ok=True)
-    if remove_folder:
-        with suppress(OSError):
+    if sys.platform == "win32":  # it deletes no open file, so another process's lock is safe too
+        lock.release()
+    with suppress(OSError):
+        (path / _LOCK).unlink(missing_ok=True)
+        if remove_folder:
             path.rmdir()
