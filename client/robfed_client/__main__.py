@@ -16,7 +16,7 @@ import uvloop
 from robfed_client.connection import Connection, FrameCache
 from robfed_client.kit import ROWS_FOLDER, ClientKit, read_settings
 from robfed_common.errors import RobfedError
-from robfed_common.wire.allocator import recycling_memory
+from robfed_common.wire.allocator import recycle_memory
 from robfed_common.wire.channel import Identity
 
 
@@ -38,9 +38,9 @@ def follow_launcher() -> None:
 
 if __name__ == "__main__":
     try:
-        with recycling_memory():
-            threading.Thread(target=follow_launcher, daemon=True).start()
-            uvloop.run(run(Path(sys.argv[1]), [Path(kit) for kit in sys.argv[2:]]))
+        recycle_memory()
+        threading.Thread(target=follow_launcher, daemon=True).start()
+        uvloop.run(run(Path(sys.argv[1]), [Path(kit) for kit in sys.argv[2:]]))
     except RobfedError as error:
         print(error, file=sys.stderr)
         sys.exit(error.exit_status)

@@ -12,7 +12,7 @@ import numpy as np
 import tomli_w
 
 import robfed
-from robfed.cli import app
+from robfed.cli.commands import app
 from robfed.deployment.console import Console, as_table
 from robfed_common.errors import RunError
 

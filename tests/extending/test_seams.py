@@ -13,7 +13,7 @@ from robfed_server.transport.memory import MemoryTransport
 
 HONEST_SITE = """
 import sys
-from robfed.cli import app
+from robfed.cli.commands import app
 app(["join", sys.argv[1]], standalone_mode=False)
 print(*sys.modules)
 """

@@ -1,39 +1,36 @@
-"""The `robfed` command. Each subcommand imports what it needs when it runs, to keep help quick."""
+"""The `robfed` command. It imports almost nothing until it can take a Ctrl-C."""
 
 import os
 import signal
 import sys
 
-import typer
+from robfed_common.errors import explain
 
-from robfed.cli import deploying, operating, research, results, running
-from robfed_common.errors import RobfedError
-
-app = typer.Typer(
-    help="Federated optimisation that keeps working when some participants lie.",
-    no_args_is_help=True,
-    add_completion=False,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-)
-app.add_typer(running.commands)
-app.add_typer(deploying.commands)
-app.add_typer(operating.commands)
-app.add_typer(results.commands)
-app.add_typer(research.commands)
+INTERRUPTED = 130
 
 
 def main() -> None:
+    interrupts: list[int] = []
+
+    def interrupt(number: int, _: object) -> None:
+        interrupts.append(number)
+        raise KeyboardInterrupt
+
     # Container runtimes stop a process with SIGTERM; it should checkpoint as on Ctrl-C.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    # gRPC would log a line for each failed handshake, and any stranger can cause those.
-    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    signal.signal(signal.SIGTERM, interrupt)
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, interrupt)
+    # gRPC would log failed handshakes, which any stranger can cause, and ordinary hang-ups.
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
+        from robfed.cli.commands import app
+
         app(prog_name="robfed")
-    except RobfedError as error:
-        print(f"robfed: {error}", file=sys.stderr)
-        sys.exit(error.exit_status)
-    except OSError as error:
-        where = f"{error.filename}: " if error.filename else ""
-        print(f"robfed: {where}{error.strerror or error}.", file=sys.stderr)
-        sys.exit(RobfedError.exit_status)
+    except (Exception, KeyboardInterrupt) as error:
+        if failure := explain(error):
+            print(f"robfed: {failure}", file=sys.stderr)
+            sys.exit(failure.exit_status)
+        # A library that is interrupted while it loads raises an error of its own instead.
+        if interrupts or isinstance(error, KeyboardInterrupt):
+            sys.exit(INTERRUPTED)
+        raise

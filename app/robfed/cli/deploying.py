@@ -67,11 +67,13 @@ def serve(
     from robfed.cli.display import watching
     from robfed.configuration import fresh_folder
     from robfed.deployment import serving
+    from robfed_common.wire.allocator import recycle_memory
     from robfed_server.kit import read_settings
 
     if resume and out is None:
         raise InputError("--resume needs the run's folder. Name it with --out.")
     folder = out or fresh_folder("federation")
+    recycle_memory(frugal=True)
     with watching(read_settings(kit).plan.rounds, folder, membership=True) as display:
         serving.serve(
             kit,
@@ -110,6 +112,7 @@ def join(
     """Run one client of a provisioned federation."""
     from robfed.cli.logs import show_logs
     from robfed.deployment import joining
+    from robfed_common.wire.allocator import recycle_memory
     from robfed_common.wire.channel import Identity
 
     show_logs()
@@ -122,4 +125,5 @@ def join(
         factory=factory,
         coordinator=coordinator,
     )
+    recycle_memory()
     joining.join(own, None if insecure else Identity.load(kit), out or kit)

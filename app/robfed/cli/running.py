@@ -29,6 +29,7 @@ def run(
     from robfed.cli.logs import show_logs
     from robfed.configuration import fresh_folder, load_config
     from robfed.simulation.running import simulate
+    from robfed_common.wire.allocator import recycle_memory
 
     if resume and out is None:
         raise InputError("--resume needs the run's folder. Name it with --out.")
@@ -37,6 +38,8 @@ def run(
         config = str(folder / "config.toml")
     show_logs(membership=False)
     settings = load_config(config, overrides or ())
+    if transport == "grpc":
+        recycle_memory(frugal=True)
     with watching(settings.rounds, folder, membership=False) as display:
         simulate(settings, folder, transport=transport, resume=resume, observers=[display])
 

@@ -28,7 +28,6 @@ from robfed_common.errors import InputError
 from robfed_common.model import ModelSpec, write_model
 from robfed_common.plugins import load_function
 from robfed_common.text import printable
-from robfed_common.wire.allocator import recycling_memory
 from robfed_common.wire.channel import Identity
 
 log = logging.getLogger("robfed")
@@ -86,7 +85,7 @@ def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
     )
     results = [out / name for name in (MODEL_FILE, LABELS_FILE, OUTER_FILE)]
     # More threads would change the order of sums, and with it the last bits of the model.
-    with _keeping(results), threadpool_limits(1), recycling_memory():
+    with _keeping(results), threadpool_limits(1):
         uvloop.run(Connection(settings, identity, runtime, FrameCache()).run())
         if received := runtime.final_model():
             context, final = received

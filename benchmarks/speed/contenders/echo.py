@@ -71,10 +71,10 @@ def run(work: Coroutine[Any, Any, None], security: str) -> None:
         return asyncio.run(work)
     import uvloop
 
-    from robfed_common.wire.allocator import recycling_memory
+    from robfed_common.wire.allocator import recycle_memory
 
-    with recycling_memory():
-        return uvloop.run(work)
+    recycle_memory()
+    return uvloop.run(work)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ from benchmarks.speed.contenders.turns import Turns
 
 from robfed.configuration import load_config
 from robfed.simulation.running import simulate
+from robfed_common.wire.allocator import recycle_memory
 from robfed_server.algorithms.base import State
 from robfed_server.run.observer import Observer
 
@@ -25,4 +26,5 @@ class TurnTaker(Observer):
 if __name__ == "__main__":
     out, source, *overrides = sys.argv[1:]
     config = load_config(source, [*overrides, "rounds=1000000"])
+    recycle_memory(frugal=True)  # as the command does
     simulate(config, Path(out), observers=[TurnTaker()])

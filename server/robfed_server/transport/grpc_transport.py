@@ -7,7 +7,6 @@ import asyncio
 import socket
 import threading
 from collections.abc import Collection, Coroutine, Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -21,7 +20,6 @@ from robfed_common.errors import InputError, RobfedError, RunError
 from robfed_common.messages import Call, Farewell
 from robfed_common.operations.lifecycle import Describe
 from robfed_common.wire import codec, pieces
-from robfed_common.wire.allocator import recycling_memory
 from robfed_common.wire.channel import Identity, address, server_options
 from robfed_server.algorithms import operations_needed
 from robfed_server.registry import EventLog
@@ -55,8 +53,6 @@ class GrpcTransport:
 
     def __enter__(self) -> Self:
         _check_port(self._bind, self.port)
-        self._tuning = ExitStack()
-        self._tuning.enter_context(recycling_memory(frugal=True))
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="grpc", daemon=True)
         self._thread.start()
@@ -174,7 +170,6 @@ class GrpcTransport:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-        self._tuning.close()
 
 
 def _check_port(host: str, port: int) -> None:
