@@ -12,6 +12,7 @@ from robfed_client.kit import SETTINGS_FILE, ClientKit, ClientSettings
 from robfed_common.config import files
 from robfed_common.errors import InputError
 from robfed_common.text import printable
+from robfed_common.windows import check_folder_names
 from robfed_server.kit import read_settings
 from robfed_server.transport.roster import Roster, fingerprint, write_roster
 
@@ -20,6 +21,7 @@ def add_member(federation: Path, name: str) -> Path:
     """Returns the kit. A revoked member keeps its settings and rows, and gets a new key."""
     table = read_record(federation).newcomer.model_dump() | {"name": name}
     settings = files.validate(ClientSettings, table, origin="new member", folder=federation)
+    check_folder_names([name])
     authority = Authority.load(federation / "authority")
     home, kit = federation / "coordinator", federation / "clients" / name
     with _lock(home):

@@ -15,6 +15,7 @@ from robfed.simulation.roles import Roles
 from robfed_common.aggregation.custom import CustomRule
 from robfed_common.config.run import Config
 from robfed_common.errors import InputError
+from robfed_common.windows import check_folder_names
 from robfed_common.wire.channel import address
 
 # The coordinator can always be dialled from its own machine, and from its own containers.
@@ -33,6 +34,7 @@ def provision(
     _check_code(config)
     config = _deployable(config, port)
     roles = Roles.of(config.clients, config.seed, config.defense.trusted)
+    check_folder_names(roles.names)
     dataset = _rows_at_hand(config, roles)
     where = address(hosts[0], config.network.port)
 
