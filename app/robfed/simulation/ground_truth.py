@@ -69,7 +69,9 @@ class GroundTruthObserver(Observer):
         summary["test_rows"] = len(self._dataset.test_rows() or ())
         if summary["status"] != "finished":
             return
-        if self._dataset.planted and self._context.task.weighs_rows:
+        # A finished run's private state is gone, should its summary be written again.
+        has_outer = len(state.outer) or any(map(self._peek, self._dataset.shards))
+        if self._dataset.planted and self._context.task.weighs_rows and has_outer:
             summary["metrics"] |= self._noise_metrics(state)
         summary["metrics"] |= self._back_door_success(state.model)
         scores = self._client_scores(state.model)
