@@ -9,13 +9,13 @@ import gc
 import os
 import sys
 import threading
+import traceback
 from pathlib import Path
-
-import uvloop
 
 from robfed_client.connection import Connection, FrameCache
 from robfed_client.kit import ROWS_FOLDER, ClientKit, read_settings
-from robfed_common.errors import RobfedError
+from robfed_common.errors import CLIENT_FAILED, InputError, SimulatedCrashError, explain
+from robfed_common.wire import loop
 from robfed_common.wire.allocator import recycle_memory
 from robfed_common.wire.channel import Identity
 
@@ -32,15 +32,24 @@ async def run(out: Path, kits: list[Path]) -> None:
 
 
 def follow_launcher() -> None:
-    os.read(sys.stdin.fileno(), 1)
-    os._exit(1)
+    """On Windows, no library can load while a thread reads standard input, so that is moved."""
+    pipe = os.dup(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+
+    def wait() -> None:
+        os.read(pipe, 1)
+        os._exit(1)
+
+    threading.Thread(target=wait, daemon=True).start()
 
 
 if __name__ == "__main__":
     try:
         recycle_memory()
-        threading.Thread(target=follow_launcher, daemon=True).start()
-        uvloop.run(run(Path(sys.argv[1]), [Path(kit) for kit in sys.argv[2:]]))
-    except RobfedError as error:
-        print(error, file=sys.stderr)
-        sys.exit(error.exit_status)
+        follow_launcher()
+        loop.run(run(Path(sys.argv[1]), [Path(kit) for kit in sys.argv[2:]]))
+    except (Exception, SystemExit) as error:
+        failure = explain(error)
+        print(failure or traceback.format_exc(), file=sys.stderr)
+        has_own_status = isinstance(failure, InputError | SimulatedCrashError)
+        sys.exit(failure.exit_status if failure and has_own_status else CLIENT_FAILED)

@@ -12,6 +12,8 @@ import numpy as np
 
 from robfed_client.kit import ClientSettings
 from robfed_client.runtime import ClientRuntime
+from robfed_common.config.execution import NetworkSettings
+from robfed_common.config.reading import reading_hashes
 from robfed_common.context import Briefing
 from robfed_common.errors import ProtocolError, RunError
 from robfed_common.messages import Call, Farewell, FromCoordinator, Hello
@@ -19,12 +21,21 @@ from robfed_common.operations import OPERATIONS
 from robfed_common.operations.lifecycle import Finish
 from robfed_common.text import printable
 from robfed_common.wire import codec, pieces
-from robfed_common.wire.channel import ADMITTED, FAREWELL, SERVICE, Identity, open_channel
+from robfed_common.wire.channel import (
+    ADMITTED,
+    FAREWELL,
+    KEEPALIVE,
+    SERVICE,
+    Identity,
+    open_channel,
+)
+from robfed_common.wire.diagnosis import certificate_fault, likely_cause
 
 log = logging.getLogger("robfed")
 
 REDIAL_SECONDS = 0.25
 EXPLAIN_AFTER_SECONDS = 10
+FAREWELL_SECONDS = 5  # how long a client that has the final model still dials
 
 _BROKEN = (grpc.aio.AioRpcError, asyncio.InvalidStateError)  # the stream's status says why
 _REFUSALS = (
@@ -33,10 +44,6 @@ _REFUSALS = (
     grpc.StatusCode.RESOURCE_EXHAUSTED,
     grpc.StatusCode.UNAUTHENTICATED,
     grpc.StatusCode.UNIMPLEMENTED,
-)
-_LIKELY_CAUSES = (
-    "Check that it is running and reachable, that this kit comes from the same `robfed provision` "
-    "as the coordinator's, and that --insecure is given on both ends or on neither."
 )
 
 
@@ -53,45 +60,50 @@ class FrameCache:
 
 
 class Connection:
+    """`rows` is what the coordinator knows this client's rows by."""
+
     def __init__(
         self,
         settings: ClientSettings,
         identity: Identity | None,
         runtime: ClientRuntime,
         frames: FrameCache,
+        rows: str = "",
     ) -> None:
         self._settings, self._identity = settings, identity
         self._runtime, self._frames = runtime, frames
+        task, reading = runtime.task.fingerprint(), reading_hashes(settings.data)
+        self._hello = Hello(settings.name, task, tuple(OPERATIONS), rows, reading)
         self._last_contact, self._explained = time.monotonic(), False
         self._name_free_at = self._last_contact
         self._saw_finish = False
 
-    async def run(self) -> None:
-        """Returns when the run has finished. Raises when it has failed or cannot be reached."""
+    async def run(self) -> bool:
+        """Returns whether the final model came. Raises if the run fails or cannot be reached."""
         settings = self._settings
         async with open_channel(settings.coordinator, self._identity, settings.network) as channel:
             join: Any = channel.stream_stream(f"/{SERVICE}/Join")
-            farewell = None
-            while farewell is None:
+            while True:
                 stream = join()
                 try:
-                    farewell = await self._serve_stream(stream) or await _farewell_in_trailers(
-                        stream
-                    )
+                    farewell = await self._serve_stream(stream)
+                    trailers = {} if farewell else dict(await stream.trailing_metadata() or ())
+                    farewell = farewell or _farewell_in(trailers)
                 except ProtocolError as error:
                     raise RunError(f"The coordinator sent {error}.") from error
-                if farewell is None:
-                    self._check_failure(await stream.code(), await stream.details() or "")
-                    await asyncio.sleep(REDIAL_SECONDS)
-        if farewell.failure:
-            raise RunError(f"The coordinator ended the run: {printable(farewell.failure)}")
-        if not self._saw_finish:
-            log.warning("%s missed the final model: it was late or excluded.", settings.name)
+                if farewell and farewell.failure:
+                    raise RunError(f"The coordinator ended the run: {printable(farewell.failure)}")
+                patience = min(FAREWELL_SECONDS, settings.network.reconnect_wait)
+                if farewell or (
+                    self._saw_finish and time.monotonic() - self._last_contact > patience
+                ):
+                    return self._saw_finish
+                self._check_failure(await stream.code(), await stream.details() or "", trailers)
+                await asyncio.sleep(REDIAL_SECONDS)
 
     async def _serve_stream(self, stream: Any) -> Farewell | None:
-        hello = Hello(self._settings.name, self._runtime.task.fingerprint(), tuple(OPERATIONS))
         with suppress(*_BROKEN):
-            await stream.write(codec.encode_for_coordinator(hello))
+            await stream.write(codec.encode_for_coordinator(self._hello))
         if ADMITTED not in dict(await stream.initial_metadata()):
             return None
         log.info("%s joined %s.", self._settings.name, self._settings.coordinator)
@@ -128,14 +140,19 @@ class Connection:
         for message in pieces.split(frame):
             await stream.write(message)
 
-    def _check_failure(self, code: grpc.StatusCode, details: str) -> None:
+    def _check_failure(self, code: grpc.StatusCode, details: str, trailers: dict[str, Any]) -> None:
         """Raises unless dialling again may help."""
         where, network = self._settings.coordinator, self._settings.network
-        waited, details = time.monotonic() - self._last_contact, printable(details)
-        # A stream of ours that a partition cut holds the name until keepalive notices.
+        waited, details = time.monotonic() - self._last_contact, printable(details, 1000)
+        # A stream of ours that a partition cut holds the name until the coordinator's pings notice.
         if code != grpc.StatusCode.ALREADY_EXISTS:
             self._name_free_at = time.monotonic()
-        is_duplicate = min(waited, time.monotonic() - self._name_free_at) > 4 * network.keepalive
+        stated = str(trailers.get(KEEPALIVE, ""))
+        keepalive = float(stated) if stated.isdecimal() else NetworkSettings().keepalive
+        held = min(waited, time.monotonic() - self._name_free_at)
+        is_duplicate = held > 4 * keepalive or (
+            code == grpc.StatusCode.ALREADY_EXISTS and waited > network.reconnect_wait
+        )
         if code in _REFUSALS or is_duplicate:
             if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
                 details += ". Raise network.max_message_mib in every kit."
@@ -143,18 +160,16 @@ class Connection:
             raise RunError(f"The coordinator at {where} refused {name}: {details}")
         if "Compression algorithm" in details:
             raise RunError("The coordinator sent a compressed message, which is never inflated.")
-        if "CERTIFICATE_VERIFY_FAILED" in details or "Hostname Verification" in details:
-            raise RunError(
-                f"The certificate at {where} is not for that name, or is from another federation. "
-                "Dial a name that was given to `robfed provision --host`, with a kit that it made."
-            )
+        if fault := certificate_fault(details, where):
+            raise RunError(fault)
+        cause = likely_cause(details, where, network)
         if waited > network.reconnect_wait:
-            raise RunError(f"No coordinator at {where} for {waited:.0f} s. {_LIKELY_CAUSES}")
+            raise RunError(f"No coordinator at {where} for {waited:.0f} s. {cause}")
         if code == grpc.StatusCode.ALREADY_EXISTS and not self._explained:
             log.warning("Refused for now: %s", details)
             self._explained = True
         if waited > EXPLAIN_AFTER_SECONDS and not self._explained:
-            log.warning("Still waiting for the coordinator at %s. %s", where, _LIKELY_CAUSES)
+            log.warning("Still waiting for the coordinator at %s. %s", where, cause)
             self._explained = True
 
 
@@ -167,8 +182,8 @@ def _is_same(one: codec.Bytes, other: codec.Bytes) -> bool:
     )
 
 
-async def _farewell_in_trailers(stream: Any) -> Farewell | None:
+def _farewell_in(trailers: dict[str, Any]) -> Farewell | None:
     """A client that was busy when the run ended finds the farewell in the stream's trailers."""
-    frame = dict(await stream.trailing_metadata() or ()).get(FAREWELL)
+    frame = trailers.get(FAREWELL)
     message = None if frame is None else codec.decode_from_coordinator(frame)
     return message if isinstance(message, Farewell) else None

@@ -3,7 +3,7 @@
 import logging
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from robfed_common.bfloat16 import from_bfloat16, is_bfloat16, to_bfloat16
 from robfed_common.config.tasks import Task
 from robfed_common.context import Briefing, RunContext
 from robfed_common.errors import ProtocolError
-from robfed_common.messages import Call, Reply
+from robfed_common.messages import Answer, Call, Reply
 from robfed_common.operations.lifecycle import Describe, Finish
 
 log = logging.getLogger("robfed")
@@ -28,7 +28,11 @@ def state_folder(folder: Path, run: str) -> Path:
 
 
 class ClientRuntime:
-    """Checks what it is asked, and keeps the private state. `behavior` says what it answers."""
+    """Checks what it is asked, and keeps the private state. `behavior` says what it answers.
+
+    `on_finish` gets the final model before its receipt is confirmed. `lacks_results` is set if that
+    came with no private state at hand, from which the site's own results would follow.
+    """
 
     def __init__(
         self,
@@ -45,6 +49,8 @@ class ClientRuntime:
         self._context: RunContext | None = None
         self._last: tuple[Call, Sequence[Reply]] | None = None
         self._runs = 0
+        self.on_finish: Callable[[RunContext, Finish], None] = lambda context, final: None
+        self.lacks_results = False
 
     def brief(self, briefing: Briefing) -> None:
         if self._context is not None and self._context.briefing == briefing:
@@ -82,12 +88,8 @@ class ClientRuntime:
         self._states.flush(exchange)
 
     def private_state(self) -> Arrays:
-        return {} if self._context is None else self._states.before(sys.maxsize)
-
-    def final_model(self) -> tuple[RunContext, Finish] | None:
-        """The final model and what it means, if that was the last thing sent."""
-        request = self._last and self._last[0].request
-        return (self._context, request) if self._context and isinstance(request, Finish) else None
+        is_absent = self._context is None or self.lacks_results
+        return {} if is_absent else self._states.before(sys.maxsize)
 
     def _compute(self, call: Call) -> Sequence[Reply]:
         if isinstance(call.request, Describe):
@@ -99,7 +101,13 @@ class ClientRuntime:
             return list(map(to_bfloat16, self._compute(replace(call, request=request))))
         call.request.check(self._context.dimensions)
         # The first checkpoint follows exchange 1, before any state has moved.
-        if self._is_new and call.durable > 1 and self._states.lacks_state_at(call.exchange):
+        is_lost = self._is_new and call.durable > 1 and self._states.lacks_state_at(call.exchange)
+        if isinstance(call.request, Finish):
+            self.on_finish(self._context, call.request)
+            self.lacks_results = is_lost
+            if is_lost:
+                return Answer(())
+        if is_lost:
             log.warning("%s has no private state of this run, so that starts afresh.", self._folder)
         self._is_new = False
         self._states.forget_before(call.durable)

@@ -1,5 +1,8 @@
 """Expected failures. Each message names the cause and, where there is one, the remedy."""
 
+# How a client process of a local run reports a failure. On Windows, 1 is what a kill leaves.
+CLIENT_FAILED = 71
+
 
 class RobfedError(Exception):
     """Base of every error that robfed raises on purpose."""

@@ -33,11 +33,16 @@ class Farewell:
 
 @dataclass(frozen=True)
 class Hello:
-    """Opens a stream. `capabilities` are the operations that the client can compute."""
+    """Opens a stream. `capabilities` are the operations that the client can compute.
+
+    `rows` is a keyed hash of its rows, and `reading` has hashes of its `[data]` settings.
+    """
 
     name: str
     task: str
     capabilities: tuple[str, ...] = ()
+    rows: str = ""
+    reading: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)

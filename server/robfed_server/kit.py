@@ -6,6 +6,7 @@ from typing import Literal, Self
 
 from robfed_common.config import files
 from robfed_common.config.base import Settings
+from robfed_common.config.reading import differing_keys, reading_hashes
 from robfed_common.config.run import Plan
 from robfed_common.data.records import Records
 from robfed_common.errors import InputError
@@ -13,6 +14,7 @@ from robfed_common.storage import write_text
 
 SETTINGS_FILE = "coordinator.toml"
 ROWS_FOLDER = "rows"
+_READING_FILE = "reading.txt"  # how those rows were read from their tables
 
 
 class CoordinatorSettings(Settings):
@@ -44,11 +46,21 @@ class CoordinatorKit:
         write_text(folder / SETTINGS_FILE, files.to_toml(settings))
         for name, records in held.items():
             records.save(folder / ROWS_FOLDER / f"{name}.npz")
+        if held:
+            hashes = reading_hashes(settings.plan.data)
+            write_text(folder / ROWS_FOLDER / _READING_FILE, "\n".join(hashes))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         """A kit that has lost its reference rows is refused: it would defend less, in silence."""
         settings = read_settings(folder)
+        if (reading := folder / ROWS_FOLDER / _READING_FILE).exists():
+            hashes = reading.read_text("ascii", "replace").split()
+            if keys := differing_keys(settings.plan.data, hashes):
+                raise InputError(
+                    f"{' and '.join(keys)} changed in {folder / SETTINGS_FILE} after the kit's "
+                    "rows were read. Change it back, or provision again."
+                )
         held = {name: Records.load(folder / ROWS_FOLDER / f"{name}.npz") for name in settings.rows}
         return cls(settings, **held)
 

@@ -112,8 +112,8 @@ def join(
     """Run one client of a provisioned federation."""
     from robfed.cli.logs import show_logs
     from robfed.deployment import joining
+    from robfed.deployment.identities import load_identity
     from robfed_common.wire.allocator import recycle_memory
-    from robfed_common.wire.channel import Identity
 
     show_logs()
     own = joining.open_kit(
@@ -126,4 +126,4 @@ def join(
         coordinator=coordinator,
     )
     recycle_memory()
-    joining.join(own, None if insecure else Identity.load(kit), out or kit)
+    joining.join(own, None if insecure else load_identity(kit), out or kit)

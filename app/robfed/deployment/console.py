@@ -10,10 +10,12 @@ import grpc
 from google.protobuf.message import Message
 
 from robfed.deployment.addresses import checked_address
+from robfed.deployment.identities import load_identity
 from robfed_common.config.execution import NetworkSettings
 from robfed_common.errors import InputError, RunError
 from robfed_common.text import printable
 from robfed_common.wire.channel import SERVICE, Identity, address, open_channel
+from robfed_common.wire.diagnosis import certificate_fault, likely_cause
 from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server import kit as coordinator_kit
 
@@ -44,7 +46,7 @@ class Console:
 
             settings = read_settings(kit)
             network, member, target = settings.network, settings.name, settings.coordinator
-        identity = None if insecure else Identity.load(kit)
+        identity = None if insecure else load_identity(kit)
         return cls(checked_address(coordinator or target), identity, network, member)
 
     def status(self) -> pb.Status:
@@ -69,12 +71,12 @@ class Console:
         return pb.Status.FromString(answer)
 
     def _explained(self, error: grpc.aio.AioRpcError) -> InputError | RunError:
-        details = printable(error.details() or "")
+        details = printable(error.details() or "", 1000)
         if error.code() in _SILENCES:
+            cause = likely_cause(details, self.target, self.network)
             return RunError(
-                f"No coordinator answers at {self.target}. Check that it is running, that this kit "
-                "is from its federation, and that --insecure is given on both ends or on neither. "
-                f"gRPC says: {details}"
+                certificate_fault(details, self.target)
+                or f"No coordinator answers at {self.target}. {cause} gRPC says: {details}"
             )
         kind = InputError if error.code() in _MISUSES else RunError
         return kind(f"The coordinator at {self.target} refused: {details}.")

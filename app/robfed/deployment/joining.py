@@ -4,6 +4,7 @@ Someone else wrote the kit, so the only code that is loaded, and the only files 
 outside the kit, are those that this site's operator names.
 """
 
+import hmac
 import logging
 import os
 import shutil
@@ -12,7 +13,6 @@ from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 
-import uvloop
 from threadpoolctl import threadpool_limits
 
 from robfed.deployment.addresses import checked_address
@@ -23,11 +23,14 @@ from robfed_common.aggregation.custom import CustomRule
 from robfed_common.config import files
 from robfed_common.config.clients import Byzantine
 from robfed_common.config.tasks import CustomSettings, Task
+from robfed_common.context import RunContext
 from robfed_common.data.digest import DIGESTS
-from robfed_common.errors import InputError
+from robfed_common.errors import InputError, RunError
 from robfed_common.model import ModelSpec, write_model
+from robfed_common.operations.lifecycle import Finish
 from robfed_common.plugins import load_function
 from robfed_common.text import printable
+from robfed_common.wire import loop
 from robfed_common.wire.channel import Identity
 
 log = logging.getLogger("robfed")
@@ -83,19 +86,35 @@ def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
         "PLAIN TEXT" if identity is None else "mutual TLS",
         f" to attack it with {settings.attack.attack}" if settings.attack else "",
     )
+
+    def keep_model(context: RunContext, final: Finish) -> None:
+        own = next(iter(shards)).train.inspection.columns
+        schema = context.schema.with_notations({name: own[name].traits for name in own})
+        spec = ModelSpec(
+            seed=settings.seed, task=settings.task, tables=settings.data, agreed=schema
+        )
+        write_model(out / MODEL_FILE, spec, final.model, final.outer)
+
+    runtime.on_finish = keep_model
+    # With a plain hash, the coordinator could test its guesses about the rows.
+    rows = hmac.digest(identity.key if identity else b"", owner[0].encode(), "sha256").hex()
     results = [out / name for name in (MODEL_FILE, LABELS_FILE, OUTER_FILE)]
     # More threads would change the order of sums, and with it the last bits of the model.
     with _keeping(results), threadpool_limits(1):
-        uvloop.run(Connection(settings, identity, runtime, FrameCache()).run())
-        if received := runtime.final_model():
-            context, final = received
-            own = next(iter(kit.shards.values())).train.inspection.columns
-            schema = context.schema.with_notations({name: own[name].traits for name in own})
-            spec = ModelSpec(
-                seed=settings.seed, task=settings.task, tables=settings.data, agreed=schema
-            )
-            write_model(out / MODEL_FILE, spec, final.model, final.outer)
-    written = " and ".join(str(file) for file in results if received and file.exists())
+        has_model = loop.run(Connection(settings, identity, runtime, FrameCache(), rows).run())
+    if not has_model and settings.attack is None:
+        raise RunError(
+            f"The run has finished without {settings.name}, which was late or is excluded. Unless "
+            "it is excluded, it can fetch its results: join again, and have the coordinator's "
+            "operator run `robfed serve` again with the run's --out and --resume."
+        )
+    if runtime.lacks_results:
+        raise RunError(
+            f"The final model is in {out / MODEL_FILE}. But that folder has no private state of "
+            "this run, so there is no verdict on this site's rows. Join with the --out that "
+            "took part."
+        )
+    written = " and ".join(str(file) for file in results if has_model and file.exists())
     log.info("The run has finished.%s", written and f" See {written}.")
 
 
@@ -107,10 +126,12 @@ def _keeping(results: Sequence[Path]) -> Iterator[None]:
         written = datetime.fromtimestamp(file.stat().st_mtime)
         copies[file] = file.with_stem(f"{file.stem}-{written:%Y%m%d-%H%M%S-%f}")
         shutil.copy2(file, copies[file])
-    yield
-    for file, copy in copies.items():
-        if file.read_bytes() == copy.read_bytes():
-            copy.unlink()
+    try:
+        yield
+    finally:
+        for file, copy in copies.items():
+            if file.exists() and file.read_bytes() == copy.read_bytes():
+                copy.unlink()
 
 
 def _task(task: Task, factory: str | None) -> Task:

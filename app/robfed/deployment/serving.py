@@ -3,25 +3,23 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from pathlib import Path
 
 from robfed.deployment.addresses import default_bind
+from robfed.deployment.identities import load_identity
 from robfed.deployment.monitoring import exporting
 from robfed.hosting import host
 from robfed_common.errors import InputError
-from robfed_common.wire.channel import Identity, address
+from robfed_common.wire.channel import address
 from robfed_server.kit import ROWS_FOLDER, CoordinatorKit
 from robfed_server.run.folder import claim
+from robfed_server.run.handover import hand_over
 from robfed_server.run.observer import Observer
-from robfed_server.transport.base import QuorumLostError
 from robfed_server.transport.grpc_transport import GrpcTransport
 from robfed_server.transport.roster import Roster
 
 log = logging.getLogger("robfed")
-
-# A finished run, resumed, listens this long for clients that never heard of its end.
-LAST_CALL_SECONDS = 15.0
 
 
 def serve(
@@ -36,7 +34,7 @@ def serve(
 ) -> None:
     kit = CoordinatorKit.load(home)
     plan, members = kit.settings.plan, sorted(Roster(home).current())
-    identity = None if insecure else Identity.load(home)
+    identity = None if insecure else load_identity(home)
     bind = bind or default_bind(kit.settings.host)
     if not resume and (
         problem := plan.infeasibility(len(members), has_reference=kit.reference is not None)
@@ -44,10 +42,7 @@ def serve(
         raise InputError(f"{home} has too few members: {problem}.")
 
     with claim(out.absolute(), plan, resume=resume, rows=[_digest(home / ROWS_FOLDER)]) as folder:
-        if folder.is_finished():
-            brief = {"join_wait": LAST_CALL_SECONDS, "quorum_wait": 0}
-            plan = plan.model_copy(update={"network": plan.network.model_copy(update=brief)})
-        transport = GrpcTransport(home, plan, identity, bind, folder.event)
+        transport = GrpcTransport(home, plan, identity, bind, folder)
         with exporting(transport.service, metrics) if metrics else nullcontext(), transport:
             log.info(
                 "Listening on %s (%s) for %d members, who dial %s.",
@@ -56,11 +51,9 @@ def serve(
                 len(members),
                 kit.settings.host,
             )
-            if folder.is_finished():
-                with suppress(QuorumLostError):
-                    transport.gather(members, 0)
-            else:
+            if not (was_finished := folder.is_finished()):
                 host(kit, transport, folder, observers)
+            hand_over(folder, transport, plan.network, to_all=was_finished)
 
 
 def _digest(rows: Path) -> str:

@@ -1,5 +1,6 @@
 """Starts client processes, starts again any that is killed, and leaves none behind."""
 
+import logging
 import os
 import subprocess
 import sys
@@ -8,14 +9,22 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from robfed_common.errors import InputError, RunError, SimulatedCrashError
+from robfed_common.errors import CLIENT_FAILED, InputError, RunError, SimulatedCrashError
 from robfed_server.transport.grpc_transport import GrpcTransport
 
 # A client is given up once its process has been killed this often in a row, each time while young.
 MAX_EARLY_DEATHS = 8
 EARLY_SECONDS = 5
+
+# Any other exit status is that of a kill or a crash. Windows has no negative ones to say so.
+_DELIBERATE = (InputError.exit_status, SimulatedCrashError.exit_status, CLIENT_FAILED)
+
+# So that Ctrl-C reaches the coordinator alone, which ends the rest.
+_APART: dict[str, Any] = {"start_new_session": True}
+if sys.platform == "win32":
+    _APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 
 # Clients share the cores already; BLAS threads on top of that make each exchange far slower.
 _ONE_THREAD = dict.fromkeys(
@@ -60,18 +69,21 @@ class Launcher:
             except OSError as error:
                 self._transport.fail(RunError(f"Cannot start {names[0]}: {error.strerror}."))
                 return
-            if status >= 0 or self._is_closing:
+            if status in _DELIBERATE or self._is_closing:
                 break
             early_deaths = early_deaths + 1 if time.monotonic() - started < EARLY_SECONDS else 0
-        if self._is_closing or status == 0:
+        if self._is_closing:
             return
-        if status < 0 or status == SimulatedCrashError.exit_status:
-            for name in names:
-                self._transport.give_up_on(name)
-            return
-        kind = InputError if status == InputError.exit_status else RunError
         said = log.read_text(errors="replace").strip()[-4000:]
-        self._transport.fail(kind(f"{names[0]} stopped: {said}"))
+        if status in (InputError.exit_status, CLIENT_FAILED):
+            kind = RunError if status == CLIENT_FAILED else InputError
+            self._transport.fail(kind(f"{names[0]} stopped: {said}"))
+            return
+        if status not in _DELIBERATE:
+            message = "%s keeps dying, with status %d, perhaps for lack of memory. %s"
+            logging.getLogger("robfed").warning(message, names[0], status, said)
+        for name in names:
+            self._transport.give_up_on(name)
 
     def _run(self, names: Sequence[str], log: Path) -> int:
         command = [sys.executable, "-P", "-m", "robfed_client", str(self._out)]
@@ -84,7 +96,7 @@ class Launcher:
                 stdout=output,
                 stderr=output,
                 env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                start_new_session=True,  # Ctrl-C reaches the coordinator alone, which ends the rest
+                **_APART,
             )
         try:
             return process.wait()

@@ -1,6 +1,7 @@
 """`robfed run`: a coordinator and all its clients on this machine."""
 
 import shutil
+import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
@@ -22,6 +23,7 @@ from robfed_common.arrays import Arrays
 from robfed_common.config.run import Config
 from robfed_common.errors import InputError
 from robfed_common.plugins import reload_files
+from robfed_common.windows import check_folder_names
 from robfed_common.wire.channel import Identity, address
 from robfed_server.run.folder import RunFolder, claim
 from robfed_server.run.observer import Observer
@@ -64,6 +66,8 @@ def simulate(
         raise InputError(f"The transport is 'grpc' or 'memory', not {transport!r}.")
     reload_files()
     roles = Roles.of(config.clients, config.seed, config.defense.trusted)
+    if sys.platform == "win32":
+        check_folder_names(roles.names)
     dataset = build_dataset(config, roles)
     with claim(out.absolute(), config, resume=resume, rows=dataset.digests()) as folder:
         shutil.rmtree(folder.path / KITS_FOLDER, ignore_errors=True)  # left by a killed run
@@ -105,7 +109,7 @@ def _over_grpc(
         write_identities(scratch, Authority.create(), [LOOPBACK], roles.names)
         home, kit = scratch / "coordinator", coordinator_kit(config, dataset, LOOPBACK)
         plan, identity = kit.settings.plan, Identity.load(home)
-        with GrpcTransport(home, plan, identity, LOOPBACK, folder.event) as transport:
+        with GrpcTransport(home, plan, identity, LOOPBACK, folder) as transport:
             followers = {name for _, names in roles.groups for name in names[1:]}
             for name, own in client_kits(
                 config, roles, dataset, address(LOOPBACK, transport.port)

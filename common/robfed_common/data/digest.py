@@ -17,7 +17,7 @@ def digest(shard: Shard) -> str:
         hashed.update(b"|")
         for name, array in _arrays(records) if records is not None else ():
             hashed.update(ascii((name, array.dtype.str, array.shape)).encode())
-            hashed.update(np.ascontiguousarray(array))
+            hashed.update(np.ascontiguousarray(array).data)
     return hashed.hexdigest()
 
 

@@ -9,11 +9,18 @@ import grpc
 
 from robfed_common.config.execution import NetworkSettings
 from robfed_common.errors import InputError
+from robfed_common.storage import writing
+from robfed_common.windows import restrict_to_owner
 
 SERVICE = "robfed.v1.Federation"
 
 # Keys of a Join stream's metadata: a header that names the client, and a trailer with a Farewell.
 ADMITTED, FAREWELL = "robfed-admitted", "robfed-farewell-bin"
+# A trailer for a caller whose name is taken: the coordinator's keepalive, in whole seconds.
+KEEPALIVE = "robfed-keepalive"
+
+# However often a client pings, it waits this long for the answer.
+SHORTEST_PING_TIMEOUT = 5
 
 Options = list[tuple[str, int]]
 
@@ -45,7 +52,8 @@ class Identity:
 
     def save(self, kit: Path) -> None:
         for name, content in zip(self.FILES, (self.authority, self.certificate), strict=False):
-            (kit / name).write_bytes(content)
+            with writing(kit / name) as file:
+                file.write(content)
         write_secret(kit / "key.pem", self.key)
 
     def for_server(self) -> grpc.ServerCredentials:
@@ -59,7 +67,9 @@ class Identity:
 
 def write_secret(path: Path, content: bytes) -> None:
     path.touch(mode=0o600)
-    path.write_bytes(content)
+    restrict_to_owner(path)
+    with writing(path) as file:
+        file.write(content)
 
 
 def address(host: str, port: int) -> str:
@@ -70,7 +80,7 @@ def open_channel(
     target: str, identity: Identity | None, network: NetworkSettings
 ) -> grpc.aio.Channel:
     options = [
-        *_shared_options(network),
+        *_shared_options(network, max(2 * network.keepalive, SHORTEST_PING_TIMEOUT)),
         ("grpc.enable_http_proxy", int(network.use_proxy)),  # else http_proxy captures loopback
         ("grpc.use_local_subchannel_pool", 1),  # one connection for each identity in a process
         ("grpc.initial_reconnect_backoff_ms", 200),
@@ -84,21 +94,23 @@ def open_channel(
 
 def server_options(network: NetworkSettings) -> Options:
     return [
-        *_shared_options(network),
+        *_shared_options(network, 2 * network.keepalive),
         ("grpc.so_reuseport", 0),  # else two coordinators share a port in silence
         ("grpc.max_concurrent_streams", 1),
-        ("grpc.http2.min_ping_interval_without_data_ms", int(500 * min(network.keepalive, 10))),
+        ("grpc.http2.min_ping_interval_without_data_ms", 50),  # any kit's keepalive is longer
     ]
 
 
-def _shared_options(network: NetworkSettings) -> Options:
-    interval = int(1000 * network.keepalive)
+def _shared_options(network: NetworkSettings, ping_timeout: float) -> Options:
+    interval, timeout = (
+        int(min(1000 * each, 2**31 - 1)) for each in (network.keepalive, ping_timeout)
+    )
     return [
         ("grpc.max_receive_message_length", network.max_message_mib * 2**20),
         ("grpc.compression_enabled_algorithms_bitset", 1),  # no compression, so no bombs
         ("grpc.keepalive_time_ms", interval),
-        ("grpc.keepalive_timeout_ms", 2 * interval),
-        ("grpc.http2.ping_timeout_ms", 2 * interval),
+        ("grpc.keepalive_timeout_ms", timeout),
+        ("grpc.http2.ping_timeout_ms", timeout),
         ("grpc.http2.max_pings_without_data", 0),
         ("grpc.keepalive_permit_without_calls", 1),
     ]

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from robfed_common.arrays import Arrays
+from robfed_common.context import Briefing, Slot
 from robfed_common.errors import InputError
 from robfed_common.storage import load_arrays, save_arrays
 
@@ -33,9 +34,14 @@ def read_checkpoint(path: Path) -> Checkpoint:
             for parent in parents:
                 place = place.setdefault(parent, {})
             place[last] = array if array.ndim else array.item()
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged, or is no checkpoint. Restore it.") from error
     return checkpoint
+
+
+def saved_briefing(checkpoint: Checkpoint) -> Briefing:
+    saved = checkpoint["briefing"]
+    return Briefing(**saved | {"slots": tuple(Slot(**slot) for slot in saved["slots"])})
 
 
 def _without_arrays(tree: dict[str, Any], prefix: str, arrays: Arrays) -> dict[str, Any]:

@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from robfed_common.context import Briefing, RunContext, Slot
+from robfed_common.context import Briefing, RunContext
 from robfed_common.errors import DivergedError, RobfedError, explain
-from robfed_server.run.checkpoint import Checkpoint
+from robfed_server.run.checkpoint import Checkpoint, saved_briefing
 from robfed_server.run.observer import Observer
 from robfed_server.run.resources import Resources
 from robfed_server.run.summary import describe_run, write_results
@@ -73,10 +73,9 @@ class Coordinator:
         return training
 
     def _briefing(self, checkpoint: Checkpoint) -> tuple[Briefing, dict[str, Any]]:
-        if saved := checkpoint.get("briefing"):
-            slots = tuple(Slot(**slot) for slot in saved["slots"])
+        if checkpoint:
             agreed = {key: checkpoint.get(key, {}) for key in ("warnings", "notations")}
-            return Briefing(**saved | {"slots": slots}), agreed
+            return saved_briefing(checkpoint), agreed
         run = self.resources
         briefing, agreed = negotiate(run.collector, run.registry, run.kit, run.folder.run)
         for warning in agreed["warnings"]:

@@ -18,42 +18,20 @@ FIRST_MESSAGE_SECONDS = 10
 FIRST_MESSAGE_BYTES = 4096
 REPEAT_SECONDS = 10  # a refusal is logged no more often, so that a flood cannot fill the disk
 
-# What a client can do that lists no capabilities.
-FIRST_RELEASE_OPERATIONS = [
-    "Describe",
-    "LowerGradient",
-    "UpperGradient",
-    "PenaltyGradient",
-    "JointGradients",
-    "HessianProduct",
-    "ImplicitGradient",
-    "NewtonDirection",
-    "LineSlopes",
-    "Smoothness",
-    "Evaluate",
-    "Finish",
-    "Sensitivity",
-    "RefitGradients",
-]
-
 Context = Any  # grpc.aio.ServicerContext, over raw bytes
 
 
 class Authenticator:
     """`operator` is the fingerprint of the coordinator's own certificate; None means plain text."""
 
-    def __init__(
-        self, roster: Roster, task: str, needs: set[str], operator: str | None, log_event: EventLog
-    ) -> None:
-        self._roster, self._task, self._operator, self._log_event = (
-            roster,
-            task,
-            operator,
-            log_event,
-        )
-        self._needs = needs
+    def __init__(self, roster: Roster, operator: str | None, log_event: EventLog) -> None:
+        self._roster, self._operator, self._log_event = roster, operator, log_event
         self._reading: set[str] = set()
         self._refused_at: dict[tuple[str | None, StatusCode], float] = {}
+
+    @property
+    def is_plain_text(self) -> bool:
+        return self._operator is None
 
     def is_operator(self, context: Context) -> bool:
         return self._operator is None or _credential(context) == self._operator
@@ -64,12 +42,13 @@ class Authenticator:
             return None
         name = context.auth_context().get("x509_common_name", [b""])[0].decode(errors="replace")
         if self._roster.current().get(name) != _credential(context):
-            reason = f"the certificate of {printable(name, 60)} is revoked, or is not a member's"
-            await self.refuse(context, StatusCode.PERMISSION_DENIED, None, reason)
+            # This federation's authority signed the name, so it is no stranger's invention.
+            reason = "its certificate is revoked, or is not a member's"
+            await self.refuse(context, StatusCode.PERMISSION_DENIED, printable(name, 60), reason)
         return str(name)
 
-    async def read_hello(self, context: Context) -> tuple[str, str]:
-        """Reads a Hello. Returns the caller's name, and its entry in the roster."""
+    async def read_hello(self, context: Context) -> tuple[Hello, str]:
+        """Returns the caller's Hello, and its entry in the roster."""
         members = self._roster.current()
         proven = await self.member(context)
         try:
@@ -83,13 +62,7 @@ class Authenticator:
         if hello.name != (proven or hello.name) or hello.name not in members:
             reason = f"it may not join as {printable(hello.name, 60)}"
             await self.refuse(context, StatusCode.PERMISSION_DENIED, proven, reason)
-        if hello.task != self._task:
-            reason = "its [task] differs from the coordinator's; use kits that were made together"
-            await self.refuse(context, StatusCode.FAILED_PRECONDITION, hello.name, reason)
-        if lacking := self._needs - set(hello.capabilities or FIRST_RELEASE_OPERATIONS):
-            reason = f"this run needs {', '.join(sorted(lacking))}, which it lacks; upgrade robfed"
-            await self.refuse(context, StatusCode.FAILED_PRECONDITION, hello.name, reason)
-        return hello.name, members[hello.name]
+        return hello, members[hello.name]
 
     async def read_first(self, context: Context, member: str | None) -> bytes:
         """A call's first message. A member gets one read at a time, on all its streams."""

@@ -14,6 +14,8 @@ from robfed_server.transport.base import Cohort
 # A client whose streams keep breaking on one request is not sent it for ever.
 MAX_ATTEMPTS = 5
 MAX_BACKOFF = 1024  # exchanges
+# A wait looks at the clock this often, to notice that this process has been paused.
+TICK_SECONDS = 0.25
 
 
 @dataclass(eq=False)
@@ -48,7 +50,7 @@ class ConnectionManager:
         self.exchange: Exchange | None = None
         self.briefing: bytes | None = None
         self.farewell: bytes | None = None
-        self._network, self._log_event = network, log_event
+        self.network, self._log_event = network, log_event
         self._away: set[str] = set()  # missed a deadline, and not heard from since
         self._gone: set[str] = set()  # known never to return
         self._misses: Counter[str] = Counter()
@@ -66,6 +68,8 @@ class ConnectionManager:
         self.streams[stream.name] = stream
         self._away.discard(stream.name)
         self._gone.discard(stream.name)  # revoked, and then added again
+        if self.exchange and self.farewell is not None:  # a new process may lack the final model
+            self.exchange.replies.pop(stream.name, None)
         self._check()
         return True
 
@@ -107,7 +111,7 @@ class ConnectionManager:
         def is_complete() -> bool:
             return self._gone.issuperset(absent())
 
-        await self._until(is_complete, self._network.join_wait)
+        await self._until(is_complete, self.network.join_wait)
         await self._until_quorum(
             lambda: is_complete() or len(names) - len(absent()) >= quorum, quorum, absent()
         )
@@ -117,7 +121,7 @@ class ConnectionManager:
     async def run_exchange(
         self, number: int, frame: bytes, reply_limit: int, cohort: Cohort
     ) -> dict[str, object]:
-        network, names = self._network, frozenset(cohort.names)
+        network, names = self.network, frozenset(cohort.names)
         expected = {n for n in names - self._away - self._gone if self._backoff_until[n] < number}
         self.exchange = exchange = Exchange(frame, reply_limit, names, set(expected))
         replies, awaited = exchange.replies, exchange.awaited
@@ -146,10 +150,20 @@ class ConnectionManager:
             self._miss(name, number)
         return replies
 
+    async def hand_over(self, final: Exchange, farewell: bytes, seconds: float) -> set[str]:
+        """Each client gets the farewell as soon as it has answered. Returns who has not."""
+        self.exchange, self.farewell = final, farewell
+        self._wake_all()
+        try:
+            await self._until(lambda: self._gone >= final.awaited, seconds)
+        finally:
+            self.exchange = None
+        return final.awaited - self._gone
+
     async def shut_down(self, farewell: bytes | None, patience: float) -> None:
         """With no farewell, clients keep dialling, and so find the coordinator if it resumes."""
-        self._failure, self.farewell = None, farewell
-        if farewell is not None:
+        self._failure, self.farewell = None, farewell or self.farewell
+        if self.farewell is not None:
             self._wake_all()
             await self._until(lambda: self._away.issuperset(self.streams), patience)
         for stream in list(self.streams.values()):
@@ -172,7 +186,7 @@ class ConnectionManager:
     async def _until_quorum(
         self, condition: Callable[[], bool], quorum: int, missing: Collection[str]
     ) -> None:
-        if (seconds := self._network.quorum_wait) and not condition():
+        if (seconds := self.network.quorum_wait) and not condition():
             names = ", ".join(sorted(missing))
             self._log_event(
                 "waiting", None, f"up to {seconds:g} s for a quorum of {quorum}: no {names}"
@@ -180,17 +194,27 @@ class ConnectionManager:
             await self._until(condition, seconds)
 
     async def _until(self, condition: Callable[[], bool], seconds: float) -> float:
-        """Waits no longer than `seconds`, and returns how long it did."""
+        """Waits no longer than `seconds`, and returns how long it did.
+
+        Time in which this process did not run is not counted, since no reply could be read. After
+        a pause, clients have at least as long as it lasted, in which to dial again.
+        """
         clock = asyncio.get_running_loop().time
-        self._condition, began = condition, clock()
+        self._condition, waited, left = condition, 0.0, seconds
         try:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    while self._failure is None and not condition():
-                        self._satisfied.clear()
+            while self._failure is None and not condition() and left > 1e-9:
+                self._satisfied.clear()
+                began, tick = clock(), min(left, TICK_SECONDS)
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(tick):
                         await self._satisfied.wait()
+                passed = clock() - began
+                if passed > tick + TICK_SECONDS:
+                    left = max(left, min(passed, seconds))
+                else:
+                    waited, left = waited + passed, left - passed
         finally:
             self._condition = lambda: False
         if self._failure is not None:
             raise self._failure
-        return clock() - began
+        return waited

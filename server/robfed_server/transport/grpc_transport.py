@@ -7,12 +7,12 @@ import asyncio
 import socket
 import threading
 from collections.abc import Collection, Coroutine, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
 import grpc
-import uvloop
 
 from robfed_common.config.run import Plan
 from robfed_common.context import Briefing
@@ -21,11 +21,12 @@ from robfed_common.messages import Call, Farewell
 from robfed_common.operations.lifecycle import Describe
 from robfed_common.wire import codec, pieces
 from robfed_common.wire.channel import Identity, address, server_options
-from robfed_server.algorithms import operations_needed
-from robfed_server.registry import EventLog
+from robfed_common.wire.loop import new_event_loop
+from robfed_server.run.folder import RunFolder
 from robfed_server.transport.authentication import Authenticator
 from robfed_server.transport.base import Cohort, QuorumLostError
-from robfed_server.transport.connections import ConnectionManager
+from robfed_server.transport.connections import ConnectionManager, Exchange
+from robfed_server.transport.consistency import Consistency
 from robfed_server.transport.roster import Roster, fingerprint
 from robfed_server.transport.service import Service
 
@@ -40,20 +41,20 @@ class GrpcTransport:
     """A context manager. With no `identity` it speaks plain text and believes any name."""
 
     def __init__(
-        self, kit: Path, plan: Plan, identity: Identity | None, bind: str, log_event: EventLog
+        self, kit: Path, plan: Plan, identity: Identity | None, bind: str, folder: RunFolder
     ) -> None:
         self.port, self._bind = plan.network.port, bind
         self._network, self._identity, self._roster = plan.network, identity, Roster(kit)
-        self._connections = ConnectionManager(plan.network, log_event)
+        self._connections = ConnectionManager(plan.network, folder.event)
         operator = None if identity is None else fingerprint(identity.certificate)
-        task, needs = plan.task.fingerprint(), operations_needed(plan)
-        authenticator = Authenticator(self._roster, task, needs, operator, log_event)
-        self.service = Service(self._connections, authenticator, log_event)
+        authenticator = Authenticator(self._roster, operator, folder.event)
+        consistency = Consistency(plan, folder.path, folder.event)
+        self.service = Service(self._connections, authenticator, consistency, folder.event)
         self._known = self._roster.current()
 
     def __enter__(self) -> Self:
         _check_port(self._bind, self.port)
-        self._loop = uvloop.new_event_loop()
+        self._loop = new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="grpc", daemon=True)
         self._thread.start()
         try:
@@ -106,6 +107,18 @@ class GrpcTransport:
         if isinstance(call.request, Describe):
             limit += codec.MAX_CLIENT_STRUCTURE
         return self._wait(self._connections.run_exchange(call.exchange, frame, limit, cohort))
+
+    def hand_over(
+        self, final: Call, names: Collection[str], awaited: Collection[str], seconds: float
+    ) -> set[str]:
+        """Ends a finished run. Any of `names` that joins meanwhile is sent the final call too.
+
+        Returns those of `awaited` that have not answered it.
+        """
+        done: dict[str, object] = dict.fromkeys(set(names) - set(awaited))
+        frame, farewell = codec.encode_for_client(final), codec.encode_for_client(Farewell(""))
+        exchange = Exchange(frame, FRAME_OVERHEAD, frozenset(names), set(awaited), done)
+        return self._wait(self._connections.hand_over(exchange, farewell, seconds))
 
     def flush_client_state(self, exchange: int) -> None:
         """Nothing to do: a client process writes its state down before it replies."""
@@ -161,6 +174,9 @@ class GrpcTransport:
     def _wait(self, work: Coroutine[Any, Any, T]) -> T:
         future = asyncio.run_coroutine_threadsafe(work, self._loop)
         try:
+            while not future.done():  # on Windows, Ctrl-C cannot end a wait that has no limit
+                with suppress(TimeoutError):
+                    future.exception(timeout=0.5)
             return future.result()
         except KeyboardInterrupt:
             future.cancel()

@@ -1,8 +1,10 @@
 """The gRPC handlers: the conversation on each client's stream, and the operator's calls."""
 
 import asyncio
+import math
 import time
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any, Protocol
 
 import grpc
@@ -14,11 +16,12 @@ from robfed_common.errors import ProtocolError
 from robfed_common.messages import Rejected
 from robfed_common.text import printable
 from robfed_common.wire import codec, pieces
-from robfed_common.wire.channel import ADMITTED, FAREWELL, SERVICE
+from robfed_common.wire.channel import ADMITTED, FAREWELL, KEEPALIVE, SERVICE
 from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server.registry import EventLog
 from robfed_server.transport.authentication import Authenticator, Context
 from robfed_server.transport.connections import ClientStream, ConnectionManager, Exchange
+from robfed_server.transport.consistency import Consistency
 
 # A client that joins again sooner than this is not logged, so that it cannot fill the disk.
 REJOIN_SECONDS = 0.2
@@ -33,14 +36,15 @@ class Admin(Protocol):
 
 class Service:
     def __init__(
-        self, connections: ConnectionManager, authenticator: Authenticator, log_event: EventLog
+        self,
+        connections: ConnectionManager,
+        authenticator: Authenticator,
+        consistency: Consistency,
+        log_event: EventLog,
     ) -> None:
         self.admin: Admin | None = None
-        self._connections, self._authenticator, self._log_event = (
-            connections,
-            authenticator,
-            log_event,
-        )
+        self._connections, self._log_event = connections, log_event
+        self._authenticator, self._consistency = authenticator, consistency
         self._joined_at: dict[str, float] = {}
 
     async def handlers(self) -> list[grpc.GenericRpcHandler]:
@@ -79,12 +83,17 @@ class Service:
         )
 
     async def _join(self, _: object, context: Context) -> None:
-        name, credential = await self._authenticator.read_hello(context)
-        connections, handler = self._connections, asyncio.current_task()
+        hello, credential = await self._authenticator.read_hello(context)
+        name, connections, handler = hello.name, self._connections, asyncio.current_task()
         assert handler is not None
+        key = name if self._authenticator.is_plain_text else credential
+        if reason := self._consistency.objection(hello, key):
+            await self._authenticator.refuse(context, StatusCode.FAILED_PRECONDITION, name, reason)
         stream = ClientStream(name, credential, handler.cancel)
         if not connections.connect(stream):
             reason = f"another process is already connected as {name}"
+            seconds = math.ceil(connections.network.keepalive)
+            context.set_trailing_metadata([(KEEPALIVE, str(seconds))])
             await self._authenticator.refuse(context, StatusCode.ALREADY_EXISTS, name, reason)
         is_logged = time.monotonic() - self._joined_at.get(name, 0) >= REJOIN_SECONDS
         try:
@@ -92,9 +101,13 @@ class Service:
                 self._joined_at[name] = time.monotonic()
                 self._log_event("joined", name, f"from {context.peer()}")
             await context.send_initial_metadata([(ADMITTED, name)])
-            await self._serve_stream(stream, context)
+            await self._serve_stream(
+                stream, context, partial(self._consistency.note_training, hello, key)
+            )
         except (asyncio.CancelledError, grpc.aio.InternalError, grpc.aio.UsageError):
             context.set_code(StatusCode.UNAVAILABLE)  # the peer died, or we hung up
+        except (MemoryError, OSError) as error:
+            connections.fail(error)  # our own failure, for which no client should be blamed
         finally:
             connections.disconnect(stream)
             if connections.farewell is not None:
@@ -105,23 +118,28 @@ class Service:
                     "left", name, "the run is over" if connections.farewell else "stream closed"
                 )
 
-    async def _serve_stream(self, stream: ClientStream, context: Context) -> None:
+    async def _serve_stream(
+        self, stream: ClientStream, context: Context, on_briefing: Callable[[], None]
+    ) -> None:
         """One request in flight. Nothing is read unless a reply is due."""
         connections, is_briefed = self._connections, False
-        while connections.farewell is None:
+        while True:
             exchange = connections.exchange
             if exchange is None or not exchange.is_due_from(stream.name):
+                if connections.farewell is not None:
+                    await context.write(connections.farewell)
+                    return
                 exchange = None  # an idle stream must not keep a round's request alive
                 stream.wake.clear()
                 await stream.wake.wait()
                 continue
             exchange.attempts[stream.name] += 1
             if connections.briefing is not None and not is_briefed:
+                on_briefing()
                 await context.write(connections.briefing)
                 is_briefed = True
             if not await self._relay(stream.name, exchange, context):
                 return
-        await context.write(connections.farewell)
 
     async def _relay(self, name: str, exchange: Exchange, context: Context) -> bool:
         """Returns whether the stream is fit for another request."""
@@ -165,6 +183,9 @@ class Service:
         visible = [client for client in status.clients if member in (None, client.name)]
         for client in visible:
             client.connected = client.name in self._connections.streams
+            # A liar that could watch the suspicion against it would tune its lies to stay below it.
+            if member is not None and client.status not in ("excluded", "lost"):
+                client.status, client.reason = "ok", ""
         status.ClearField("clients")
         status.clients.extend(visible)
         return status

@@ -65,14 +65,18 @@ class ClientFrame(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., overflow: _Optional[_Union[Overflow, _Mapping]] = ..., bytes_to_follow: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("name", "task", "capabilities")
+    __slots__ = ("name", "task", "capabilities", "rows", "reading")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    READING_FIELD_NUMBER: _ClassVar[int]
     name: str
     task: str
     capabilities: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., task: _Optional[str] = ..., capabilities: _Optional[_Iterable[str]] = ...) -> None: ...
+    rows: str
+    reading: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, name: _Optional[str] = ..., task: _Optional[str] = ..., capabilities: _Optional[_Iterable[str]] = ..., rows: _Optional[str] = ..., reading: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Briefing(_message.Message):
     __slots__ = ("run", "schema", "total_rows", "slots")

@@ -1,0 +1,61 @@
+"""Why a coordinator cannot be reached, from the text of gRPC's error."""
+
+import os
+
+from robfed_common.config.execution import NetworkSettings
+
+_PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")  # the only ones that gRPC reads
+_LOOK_UP_FAILURES = ("errors resolving", "DNS resolution failed", "address lookup failed")
+
+
+def certificate_fault(details: str, where: str) -> str | None:
+    """What is wrong with the coordinator's certificate, which dialling again will not mend."""
+    if "certificate has expired" in details:
+        return (
+            f"The certificate at {where} has expired, by this machine's clock. "
+            "Check the clock; if it is right, provision again."
+        )
+    if "certificate is not yet valid" in details:
+        return (
+            f"The certificate at {where} is not valid yet, by this machine's clock. "
+            "Check the clocks of this machine and of the one that provisioned."
+        )
+    if "CERTIFICATE_VERIFY_FAILED" in details or "Hostname Verification" in details:
+        return (
+            f"The certificate at {where} is not for that name, or is from another federation. "
+            "Dial a name that was given to `robfed provision --host`, with a kit that it made."
+        )
+    return None
+
+
+def likely_cause(details: str, where: str, network: NetworkSettings) -> str:
+    """A proxy's address is never shown, since it may hold a password."""
+    proxy = next((name for name in _PROXY_VARIABLES if os.environ.get(name)), None)
+    is_proxied = network.use_proxy and proxy
+    if any(sign in details for sign in _LOOK_UP_FAILURES):
+        name = f"in {proxy}" if is_proxied else where.rpartition(":")[0]
+        cause = (
+            f"The name {name} could not be looked up. Check its spelling, and this machine's DNS."
+        )
+    else:
+        cause = (
+            "Check that it is running and reachable, that this kit comes from the same `robfed "
+            "provision` as the coordinator's, that both clocks are right, and that --insecure is "
+            "given on both ends or on neither."
+        )
+    if is_proxied:
+        refusal = details.partition("HTTP proxy returned response code ")[2][:3]
+        if refusal.isdigit():
+            return f"The proxy in {proxy} answered {refusal}. Ask its operator to allow {where}."
+        return f"{cause} It is dialled through the proxy in {proxy}."
+    if proxy:
+        return (
+            f"{cause} This machine has a proxy, in {proxy}. If the way out leads through it, set "
+            "use_proxy = true under [network] in the kit."
+        )
+    if capitals := [name for name in _PROXY_VARIABLES if os.environ.get(name.upper())]:
+        return (
+            f"{cause} This machine has a proxy, in {capitals[0].upper()}. To use it, copy that to "
+            f"{capitals[0]}, in lower case, and set use_proxy = true under [network] in the kit."
+        )
+    return cause

@@ -1,0 +1,36 @@
+"""Gives a finished run's model to members that were not there for its last exchange."""
+
+from robfed_common.config.execution import NetworkSettings
+from robfed_common.errors import InputError
+from robfed_common.messages import Call
+from robfed_common.model import read_model
+from robfed_common.operations.lifecycle import Finish
+from robfed_server.run.checkpoint import saved_briefing
+from robfed_server.run.folder import RunFolder, read_json
+from robfed_server.transport.grpc_transport import GrpcTransport
+
+LAST_CALL_SECONDS = 15.0
+
+
+def hand_over(
+    folder: RunFolder, transport: GrpcTransport, network: NetworkSettings, *, to_all: bool
+) -> None:
+    """Waits a little for the members that were lost at the end or, with `to_all`, for every one."""
+    clients = read_json(folder.path / "summary.json")["clients"]
+    statuses = {client["name"]: client["status"] for client in clients}
+    names = {name for name in transport.members() if statuses.get(name) != "excluded"}
+    lost = {name for name in names if statuses.get(name) == "lost"}
+    if (checkpoint := folder.load()) is None:
+        raise InputError(
+            f"{folder.path} has lost its checkpoint.npz, so no member can fetch from it."
+        )
+    _, model, outer = read_model(folder.path / "model.npz")
+    final = Call(checkpoint["exchanges"] + 1, checkpoint["exchanges"], Finish(model, outer))
+    transport.brief(saved_briefing(checkpoint))
+    seconds = LAST_CALL_SECONDS if to_all else min(LAST_CALL_SECONDS, network.deadline)
+    absent = transport.hand_over(final, names, names if to_all else lost, seconds)
+    for name in sorted(lost - absent):
+        folder.event("fetched", name, "the final model")
+    for name in sorted(lost & absent):
+        remedy = f"join, and serve again with --out {folder.path} --resume"
+        folder.event("warning", name, f"it missed the final model. To send it, have it {remedy}")
