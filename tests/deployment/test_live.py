@@ -84,7 +84,7 @@ def test_only_members_get_in_and_each_only_once(provision, tmp_path):
     until(lambda: federation.client("north").get("connected"), "north has joined")
 
     def visit(name, identity, *options, patience=PATIENCE):
-        """Joins in this process. A duplicate is given four keepalive periods to take over."""
+        """Joins in this process."""
         network = {"keepalive": 0.5, "reconnect_wait": patience}
         kit = provision(sites(name) | {"network": network}).kit(name)
         identity.save(kit)
@@ -95,7 +95,7 @@ def test_only_members_get_in_and_each_only_once(provision, tmp_path):
     north, west = (Identity.load(federation.kit(name)) for name in ("north", "west"))
     foreign = Identity.load(other.kit("south"))
     unlisted = Authority.load(federation.kits / "authority").issue_client("south")
-    assert "already connected" in visit("north", north)
+    assert "already connected" in visit("north", north, patience=1)
     assert "may not join as south" in visit("south", west)
     assert "not a member's" in visit("south", unlisted)
     assert "another federation" in visit("south", foreign)
@@ -107,7 +107,7 @@ def test_only_members_get_in_and_each_only_once(provision, tmp_path):
 
     events = [(event["event"], event["client"]) for event in federation.lines("events")]
     assert [event for event in events if event[0] != "refused"] == [("joined", "north")]
-    assert {("refused", "north"), ("refused", "a stranger")} <= set(events)
+    assert {("refused", "north"), ("refused", "west")} <= set(events)
 
 
 def test_an_operator_watches_a_run_and_changes_its_members(provision, tmp_path, capsys):

@@ -102,6 +102,20 @@ def test_a_dead_client_costs_one_deadline_and_can_rejoin(stage):
     assert scene.exchange(e=5) == ("abcde", 5)
 
 
+@pytest.mark.parametrize(("begins", "cutoff"), [(0.05, None), (59.9, None), (0.5, CUTOFF)])
+def test_a_pause_of_the_coordinator_is_not_held_against_a_client(stage, begins, cutoff):
+    """Its reply can be read only after the pause, and perhaps only once it has dialled again."""
+    scene = stage(straggler_cutoff=cutoff)
+    scene.loop.call_later(begins, lambda: setattr(scene.clock, "now", begins + 500))
+    assert scene.exchange(e=begins + 500.9)[0] == "abcde"
+
+
+def test_a_dead_client_is_still_given_up_after_a_pause(stage):
+    scene = stage()
+    scene.loop.call_later(1, lambda: setattr(scene.clock, "now", 500))
+    assert scene.exchange(e=NEVER) == ("abcd", 560)
+
+
 def test_a_client_that_keeps_rejoining_and_never_answers_is_awaited_ever_more_rarely(stage):
     scene, deadlines = stage(), 0
     for _ in range(1000):

@@ -1,12 +1,31 @@
 """What would spoil a run, or someone's files, is refused, and nothing is written."""
 
+import json
+from importlib.metadata import version
+
 import numpy as np
 import pytest
 
-from faults.harness import FEDBOB, PATIENCE, AtRound, contents, in_memory, outcome, saved, tiny
-from robfed_common.errors import InputError
+from faults.harness import (
+    FEDBOB,
+    PATIENCE,
+    AtRound,
+    Federation,
+    contents,
+    events,
+    finish,
+    in_memory,
+    lines,
+    outcome,
+    saved,
+    tiny,
+)
+from robfed.configuration import load_config
+from robfed.report.record import Run
+from robfed_common.errors import InputError, RunError
 from robfed_common.storage import load_arrays, save_arrays
 from robfed_server.run.folder import claim
+from small import sites
 
 
 def interrupt():
@@ -126,9 +145,64 @@ def test_a_folder_in_use_is_refused_with_status_2(tmp_path, config, robfed):
 
 def test_a_run_that_never_began_takes_away_only_its_own_files(tmp_path, config):
     with claim(tmp_path / "run", config, resume=False) as folder:
-        folder.event("refused", "a stranger", "for the test")
         (folder.path / "notes.txt").write_text("added while it waited")
     assert [path.name for path in folder.path.iterdir()] == ["notes.txt"]
+
+
+def test_a_failed_start_keeps_its_event_log_and_the_folder_can_be_used_again(tmp_path):
+    config = tiny(tmp_path, "network={join_wait = 0.01, quorum_wait = 0.01}")
+    federation = Federation(config, tmp_path)
+    with pytest.raises(RunError, match="Only 0 of 5"):
+        finish(federation.serve())
+    assert [path.name for path in federation.out.iterdir()] == ["events.jsonl"]
+    in_memory(config, federation.out)
+    story = [event["event"] for event in lines(federation.out / "events.jsonl")]
+    assert story == ["waiting", "failed", "started", "finished"]
+
+
+@pytest.mark.parametrize("log", ["events", "metrics", "influence"])
+@pytest.mark.parametrize(
+    "tail", [b'{"round": 9, "ex', bytes(40), b""], ids=["torn", "zeros", "cut"]
+)
+def test_a_torn_log_does_not_spoil_the_report(config, out, log, tail):
+    path = out / f"{log}.jsonl"
+    path.write_bytes(path.read_bytes() + tail if tail else path.read_bytes()[:-9])
+    in_memory(config, out, resume=True)
+    assert Run.load(out, "").summary.status == "finished"
+    lost = [event["reason"] for event in events(out, "warning")]
+    assert lost == ([] if tail or log == "events" else [f"{path.name} has lost 1 of its 3 rounds"])
+
+
+@pytest.mark.parametrize("content", [b"", bytes(9), b"[1]", b"{}"])
+def test_a_damaged_summary_is_written_again(tmp_path, config, out, content):
+    (out / "summary.json").write_bytes(content)
+    in_memory(config, out, resume=True)
+    assert outcome(out) == outcome(in_memory(config, tmp_path / "whole").folder)
+
+
+def test_a_finished_runs_summary_is_written_again_without_what_is_no_longer_known(config, out):
+    in_memory(config, out, resume=True)
+    before = outcome(out)
+    (out / "summary.json").write_bytes(b"")
+    in_memory(config, out, resume=True)
+    del before["summary"]["metrics"]["noise_auc"], before["summary"]["metrics"]["noise_f1"]
+    assert outcome(out) == before
+
+
+def test_changed_validation_labels_are_refused(tmp_path):
+    random = np.random.default_rng(0)
+    rows, labels = random.normal(size=(30, 2)), np.arange(30) % 2
+    site, right = sites(tmp_path, (rows, labels), (-rows, labels))
+    table = {"clients": {"sites": [site | {"validation": right["file"]}]}, "rounds": 1}
+    config = load_config(table, ["task=clean-labels", "output={report=false, baselines=false}"])
+    in_memory(config, tmp_path / "run")
+    sites(tmp_path, (rows, labels), (-rows, 1 - labels))
+    assert_refused(config, tmp_path / "run", "the data have changed")
+
+
+def test_a_runs_files_name_the_release(out):
+    for name in ("run.json", "summary.json"):
+        assert json.loads((out / name).read_text())["version"] == version("robfed")
 
 
 def test_resuming_a_finished_run_changes_nothing(config, out):
