@@ -106,7 +106,7 @@ class ClientRuntime:
             self.on_finish(self._context, call.request)
             self.lacks_results = is_lost
             if is_lost:
-                return Answer(())
+                return [Answer(())]
         if is_lost:
             log.warning("%s has no private state of this run, so that starts afresh.", self._folder)
         self._is_new = False
