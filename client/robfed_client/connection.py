@@ -25,6 +25,7 @@ from robfed_common.wire.channel import (
     ADMITTED,
     FAREWELL,
     KEEPALIVE,
+    ROUNDS,
     SERVICE,
     Identity,
     open_channel,
@@ -36,6 +37,11 @@ log = logging.getLogger("robfed")
 REDIAL_SECONDS = 0.25
 EXPLAIN_AFTER_SECONDS = 10
 FAREWELL_SECONDS = 5  # how long a client that has the final model still dials
+
+HOW_TO_FETCH = (
+    "join again, and have the coordinator's operator run `robfed serve` again with the run's "
+    "--out and --resume"
+)
 
 _BROKEN = (grpc.aio.AioRpcError, asyncio.InvalidStateError)  # the stream's status says why
 _REFUSALS = (
@@ -76,7 +82,7 @@ class Connection:
         self._hello = Hello(settings.name, task, tuple(OPERATIONS), rows, reading)
         self._last_contact, self._explained = time.monotonic(), False
         self._name_free_at = self._last_contact
-        self._saw_finish = False
+        self._saw_finish = self._in_last_round = False
 
     async def run(self) -> bool:
         """Returns whether the final model came. Raises if the run fails or cannot be reached."""
@@ -104,7 +110,7 @@ class Connection:
     async def _serve_stream(self, stream: Any) -> Farewell | None:
         with suppress(*_BROKEN):
             await stream.write(codec.encode_for_coordinator(self._hello))
-        if ADMITTED not in dict(await stream.initial_metadata()):
+        if ADMITTED not in (headers := dict(await stream.initial_metadata())):
             return None
         log.info("%s joined %s.", self._settings.name, self._settings.coordinator)
         with suppress(*_BROKEN):
@@ -115,6 +121,7 @@ class Connection:
                     case Briefing() as briefing:
                         self._runtime.brief(briefing)
                     case Call() as call:
+                        self._in_last_round = str(call.round) == headers.get(ROUNDS)
                         await self._reply(stream, call)
         self._last_contact, self._explained = time.monotonic(), False
         return None
@@ -162,6 +169,11 @@ class Connection:
             raise RunError("The coordinator sent a compressed message, which is never inflated.")
         if fault := certificate_fault(details, where):
             raise RunError(fault)
+        if self._in_last_round and waited > 2 * network.deadline:
+            raise RunError(
+                f"The coordinator at {where} has been gone since the last round, so the run has "
+                f"probably finished. To fetch this site's results, {HOW_TO_FETCH}."
+            )
         cause = likely_cause(details, where, network)
         if waited > network.reconnect_wait:
             raise RunError(f"No coordinator at {where} for {waited:.0f} s. {cause}")

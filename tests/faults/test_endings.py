@@ -8,6 +8,7 @@ from faults.harness import (
     FEDBOB,
     FEDSGD,
     PATIENCE,
+    AtRound,
     Federation,
     events,
     finish,
@@ -36,10 +37,10 @@ def missed(tmp_path, monkeypatch):
     )
     reply = ClientRuntime.reply
 
-    def die_at_the_end(runtime, call):
+    def die_at_the_end(runtime, call, *rest):
         if isinstance(call.request, Finish) and runtime._folder.name == SOUTH:
             raise SystemError
-        return reply(runtime, call)
+        return reply(runtime, call, *rest)
 
     with monkeypatch.context() as patch:
         patch.setattr(ClientRuntime, "reply", die_at_the_end)
@@ -86,3 +87,17 @@ def test_a_site_with_the_model_does_not_wait_for_a_farewell_that_was_lost(tmp_pa
     federation = Federation(config, tmp_path)
     finish(federation.serve(), federation.join(NORTH))
     assert (federation.kit(NORTH) / "model.npz").exists()
+
+
+def test_a_site_that_is_cut_off_in_the_last_round_soon_stops_dialling(tmp_path):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    config = tiny(tmp_path, *FEDSGD, "clients.count=1", "rounds=2", "network.reconnect_wait=3600")
+    federation = Federation(config, tmp_path)
+    settings = federation.kit(NORTH) / "client.toml"
+    settings.write_text(settings.read_text().replace("deadline = 120.0", "deadline = 0.1"))
+    coordinator = federation.serve(observers=[AtRound({2: interrupt})])
+    with pytest.raises(RunError, match=r"gone since the last round.*--resume"):
+        finish(federation.join(NORTH))
+    assert isinstance(coordinator.exception(PATIENCE), KeyboardInterrupt)

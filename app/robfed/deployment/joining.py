@@ -16,7 +16,7 @@ from pathlib import Path
 from threadpoolctl import threadpool_limits
 
 from robfed.deployment.addresses import checked_address
-from robfed_client.connection import Connection, FrameCache
+from robfed_client.connection import HOW_TO_FETCH, Connection, FrameCache
 from robfed_client.kit import ClientKit, ClientSettings, read_settings
 from robfed_client.results import LABELS_FILE, OUTER_FILE
 from robfed_common.aggregation.custom import CustomRule
@@ -105,8 +105,7 @@ def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
     if not has_model and settings.attack is None:
         raise RunError(
             f"The run has finished without {settings.name}, which was late or is excluded. Unless "
-            "it is excluded, it can fetch its results: join again, and have the coordinator's "
-            "operator run `robfed serve` again with the run's --out and --resume."
+            f"it is excluded, it can fetch its results: {HOW_TO_FETCH}."
         )
     if runtime.lacks_results:
         raise RunError(

@@ -16,6 +16,8 @@ SERVICE = "robfed.v1.Federation"
 
 # Keys of a Join stream's metadata: a header that names the client, and a trailer with a Farewell.
 ADMITTED, FAREWELL = "robfed-admitted", "robfed-farewell-bin"
+# A header with the most rounds that the run can take.
+ROUNDS = "robfed-rounds"
 # A trailer for a caller whose name is taken: the coordinator's keepalive, in whole seconds.
 KEEPALIVE = "robfed-keepalive"
 

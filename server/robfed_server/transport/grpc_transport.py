@@ -49,7 +49,9 @@ class GrpcTransport:
         operator = None if identity is None else fingerprint(identity.certificate)
         authenticator = Authenticator(self._roster, operator, folder.event)
         consistency = Consistency(plan, folder.path, folder.event)
-        self.service = Service(self._connections, authenticator, consistency, folder.event)
+        self.service = Service(
+            self._connections, authenticator, consistency, folder.event, plan.rounds
+        )
         self._known = self._roster.current()
 
     def __enter__(self) -> Self:

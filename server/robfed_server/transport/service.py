@@ -16,7 +16,7 @@ from robfed_common.errors import ProtocolError
 from robfed_common.messages import Rejected
 from robfed_common.text import printable
 from robfed_common.wire import codec, pieces
-from robfed_common.wire.channel import ADMITTED, FAREWELL, KEEPALIVE, SERVICE
+from robfed_common.wire.channel import ADMITTED, FAREWELL, KEEPALIVE, ROUNDS, SERVICE
 from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server.registry import EventLog
 from robfed_server.transport.authentication import Authenticator, Context
@@ -41,9 +41,10 @@ class Service:
         authenticator: Authenticator,
         consistency: Consistency,
         log_event: EventLog,
+        rounds: int,
     ) -> None:
         self.admin: Admin | None = None
-        self._connections, self._log_event = connections, log_event
+        self._connections, self._log_event, self._rounds = connections, log_event, rounds
         self._authenticator, self._consistency = authenticator, consistency
         self._joined_at: dict[str, float] = {}
 
@@ -100,7 +101,7 @@ class Service:
             if is_logged:
                 self._joined_at[name] = time.monotonic()
                 self._log_event("joined", name, f"from {context.peer()}")
-            await context.send_initial_metadata([(ADMITTED, name)])
+            await context.send_initial_metadata([(ADMITTED, name), (ROUNDS, str(self._rounds))])
             await self._serve_stream(
                 stream, context, partial(self._consistency.note_training, hello, key)
             )
