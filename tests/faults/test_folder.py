@@ -103,6 +103,14 @@ def test_a_checkpoint_of_a_later_release_is_refused(config, out):
     assert_refused(config, out, "has format 99.*Upgrade robfed")
 
 
+@pytest.mark.parametrize("key", ["facts", "state/model"])
+def test_a_checkpoint_that_another_program_has_rewritten_is_refused(config, out, key):
+    with np.load(out / "checkpoint.npz") as archive:
+        arrays = dict(archive)
+    np.savez(out / "checkpoint.npz", **arrays | {key: arrays[key][::-1]})
+    assert_refused(config, out, "has been edited")
+
+
 def test_the_checkpoint_of_another_run_is_refused(tmp_path, config, out):
     other = in_memory(config, tmp_path / "other").folder
     (other / "checkpoint.npz").replace(out / "checkpoint.npz")

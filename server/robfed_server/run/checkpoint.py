@@ -1,6 +1,7 @@
 """A checkpoint's file. Arrays are members of an npz archive, and all else is JSON in `facts`."""
 
 import json
+import zlib
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -21,11 +22,15 @@ Checkpoint: TypeAlias = dict[str, Any]
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
     arrays: Arrays = {}
     facts = json.dumps(_without_arrays(checkpoint, "", arrays), default=np.generic.item)
-    save_arrays(path, {"facts": np.frombuffer(facts.encode(), np.uint8), **arrays}, version=FORMAT)
+    arrays = {"facts": np.frombuffer(facts.encode(), np.uint8), **arrays}
+    save_arrays(path, arrays | {"checksum": np.array(_checksum(arrays))}, version=FORMAT)
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
     arrays = load_arrays(path, version=FORMAT)
+    # Format 1 has none.
+    if "checksum" in arrays and arrays.pop("checksum").tolist() != _checksum(arrays):
+        raise InputError(f"{path} has been edited since it was written. Restore it.")
     try:
         checkpoint = dict(json.loads(arrays.pop("facts").tobytes()))
         for key, array in arrays.items():
@@ -42,6 +47,15 @@ def read_checkpoint(path: Path) -> Checkpoint:
 def saved_briefing(checkpoint: Checkpoint) -> Briefing:
     saved = checkpoint["briefing"]
     return Briefing(**saved | {"slots": tuple(Slot(**slot) for slot in saved["slots"])})
+
+
+def _checksum(arrays: Arrays) -> int:
+    """Of the whole. The archive's own checksums are made anew by any program that rewrites it."""
+    checksum = 0
+    for key, array in sorted(arrays.items()):
+        checksum = zlib.crc32(ascii((key, array.dtype.str, array.shape)).encode(), checksum)
+        checksum = zlib.crc32(array.tobytes(), checksum)
+    return checksum
 
 
 def _without_arrays(tree: dict[str, Any], prefix: str, arrays: Arrays) -> dict[str, Any]:
