@@ -12,13 +12,15 @@ from faults.harness import FEDSGD, PATIENCE, ROBFED, hostile, saved, summary, ti
 from robfed.simulation.running import simulate
 from robfed_common.wire import allocator
 
-# Sends itself a signal at the moment that a module is first imported.
+# Sends itself a signal when a module is first imported, or from a finaliser at that moment.
 INTERRUPTED_IMPORT = """
-import os, sys
-module, number = sys.argv.pop(1), int(sys.argv.pop(1))
+import os, sys, weakref
+module, number, where = sys.argv.pop(1), int(sys.argv.pop(1)), sys.argv.pop(1)
+def interrupt(*_):
+    os.kill(os.getpid(), number)
 def hook(event, details):
     if event == "import" and details[0] == module:
-        os.kill(os.getpid(), number)
+        weakref.finalize(set(), interrupt) if where == "finaliser" else interrupt()
 sys.addaudithook(hook)
 from robfed.cli import main
 main()
@@ -36,15 +38,16 @@ def test_the_version():
 
 
 @pytest.mark.parametrize(
-    ("module", "number"),
+    "moment",
     [
-        ("typer", signal.SIGINT),
-        ("typer", signal.SIGTERM),
-        ("numpy._core._exceptions", signal.SIGINT),
+        ("typer", signal.SIGINT.value, "import"),
+        ("typer", signal.SIGTERM.value, "finaliser"),
+        ("numpy._core._exceptions", signal.SIGINT.value, "import"),
     ],
+    ids=str,
 )
-def test_an_interrupt_during_start_up(tmp_path, module, number):
-    ended = run(sys.executable, "-c", INTERRUPTED_IMPORT, module, int(number), "run", cwd=tmp_path)
+def test_an_interrupt_during_start_up(tmp_path, moment):
+    ended = run(sys.executable, "-c", INTERRUPTED_IMPORT, *moment, "run", cwd=tmp_path)
     assert (ended.returncode, ended.stderr) == (130, "")
 
 

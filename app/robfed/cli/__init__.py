@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import threading
 
 from robfed_common.errors import explain
 
@@ -16,6 +17,14 @@ def main() -> None:
         interrupts.append(number)
         raise KeyboardInterrupt
 
+    def report_ignored(ignored: "sys.UnraisableHookArgs") -> None:
+        """Python ignores an exception in a finaliser, of which every import has one."""
+        if interrupts and ignored.exc_type is KeyboardInterrupt:
+            threading.Timer(0.05, signal.raise_signal, interrupts[-1:]).start()
+        else:
+            sys.__unraisablehook__(ignored)
+
+    sys.unraisablehook = report_ignored
     # Container runtimes stop a process with SIGTERM; it should checkpoint as on Ctrl-C.
     signal.signal(signal.SIGTERM, interrupt)
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
