@@ -14,7 +14,7 @@ from robfed_common.storage import write_text
 
 SETTINGS_FILE = "coordinator.toml"
 ROWS_FOLDER = "rows"
-_READING_FILE = "reading.txt"  # how those rows were read from their tables
+_READING_FILE = "rows.toml"
 
 
 class CoordinatorSettings(Settings):
@@ -25,6 +25,13 @@ class CoordinatorSettings(Settings):
     ask_clients: bool = False
     rows: tuple[Literal["test", "reference"], ...] = ()
     plan: Plan
+
+
+class _Reading(Settings):
+    """Hashes of the `[data]` settings with which the kit's rows were read from their tables."""
+
+    format: Literal[1] = 1
+    hashes: tuple[str, ...]
 
 
 @dataclass(frozen=True)
@@ -47,15 +54,15 @@ class CoordinatorKit:
         for name, records in held.items():
             records.save(folder / ROWS_FOLDER / f"{name}.npz")
         if held:
-            hashes = reading_hashes(settings.plan.data)
-            write_text(folder / ROWS_FOLDER / _READING_FILE, "\n".join(hashes))
+            reading = _Reading(hashes=reading_hashes(settings.plan.data))
+            write_text(folder / _READING_FILE, files.to_toml(reading))
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         """A kit that has lost its reference rows is refused: it would defend less, in silence."""
         settings = read_settings(folder)
-        if (reading := folder / ROWS_FOLDER / _READING_FILE).exists():
-            hashes = reading.read_text("ascii", "replace").split()
+        if (folder / _READING_FILE).exists():  # the first release wrote none
+            hashes = files.load_versioned(_Reading, folder / _READING_FILE).hashes
             if keys := differing_keys(settings.plan.data, hashes):
                 raise InputError(
                     f"{' and '.join(keys)} changed in {folder / SETTINGS_FILE} after the kit's "

@@ -27,7 +27,7 @@ def test_a_site_that_does_not_fit_is_set_aside_without_spending_the_budget(tmp_p
 def test_when_too_few_are_left_the_run_does_not_begin(tmp_path):
     with pytest.raises(robfed.InputError, match=r"data of s0 does not fit.*leaves 2 clients"):
         federation(tmp_path, 3)
-    assert not (tmp_path / "run").exists()
+    assert [path.name for path in (tmp_path / "run").iterdir()] == ["events.jsonl"]
 
 
 def test_a_tally_must_hold_whole_counts():

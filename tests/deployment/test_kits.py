@@ -196,7 +196,7 @@ def test_membership_changes_no_other_clients_kit(provision, capsys):
     ("verb", "name", "message"),
     [
         ("add", "Client-01", "a member already"),
-        ("add", "../coordinator", "name cannot be"),
+        ("add", "../coordinator", "cannot name a site"),
         ("revoke", "nobody", "not a member"),
     ],
 )

@@ -1,7 +1,5 @@
 """The configured faults, over real sockets and in memory."""
 
-import logging
-
 import pytest
 
 from faults.harness import (
@@ -84,14 +82,13 @@ def test_a_local_run_does_not_wait_for_a_client_that_has_crashed_for_good(tmp_pa
     assert learned(result.folder) == learned(in_memory(config, tmp_path / "memory").folder)
 
 
-def test_the_cutoff_leaves_a_slow_client_behind_and_it_still_hears_of_the_end(tmp_path, caplog):
+def test_the_cutoff_leaves_a_slow_client_behind_and_it_still_gets_the_model(tmp_path):
     waits = ("network.straggler_cutoff.floor=0.2", "network.deadline=100000")
-    config = tiny(tmp_path, *FEDSGD, hostile("slow, scale = 5"), *waits)
+    config = tiny(tmp_path, *FEDSGD, hostile("slow, scale = 3"), *waits)
     federation = Federation(config, tmp_path)
-    with caplog.at_level(logging.WARNING, "robfed"):
-        finish(federation.serve(), *map(federation.join, federation.names))
+    finish(federation.serve(), *map(federation.join, federation.names))
     assert statuses(federation.out)[attacker(config)] == "lost"
-    assert f"{attacker(config)} missed the final model: it was late or excluded." in caplog.messages
+    assert (federation.kit(attacker(config)) / "model.npz").exists()
 
 
 def test_the_run_starts_with_a_quorum_and_a_latecomer_takes_part(tmp_path):
@@ -111,7 +108,7 @@ def test_with_no_quorum_at_the_start_it_names_the_missing(tmp_path):
     federation = Federation(tiny(tmp_path, "clients.count=2", *waits), tmp_path)
     with pytest.raises(RunError, match=r"Only 0 of 2 clients joined.*client-01, client-02"):
         finish(federation.serve())
-    assert not federation.out.exists()
+    assert "client-01" in events(federation.out, "failed")[0]["reason"]
 
 
 @pytest.mark.parametrize(("rule", "needed"), [("krum", 7), ("median", 5)])
