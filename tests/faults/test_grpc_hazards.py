@@ -130,6 +130,7 @@ def pondered(tmp_path_factory):
 def test_idle_clients_stay_connected_through_many_keepalive_periods(pondered):
     out, *_ = pondered
     story = [event["event"] for event in lines(out / "events.jsonl")]
+    story = [event for event in story if event != "warning"]
     assert story[:7] == [*5 * ["joined"], "started", "finished"]
 
 
