@@ -116,7 +116,7 @@ def test_a_site_with_a_short_keepalive_stays_connected(tmp_path):
     federation = Federation(tiny(tmp_path, "clients.count=1", "rounds=2"), tmp_path)
     settings = federation.kit("client-01") / "client.toml"
     settings.write_text(settings.read_text().replace("keepalive = 10.0", "keepalive = 0.1"))
-    idling = AtRound({1: lambda: time.sleep(1.5)})
+    idling = AtRound({1: lambda: time.sleep(4)})  # gRPC hangs up at the third early ping
     finish(federation.serve(observers=[idling]), federation.join("client-01"))
     assert [event["reason"] for event in events(federation.out, "left")] == ["the run is over"]
 
