@@ -50,14 +50,17 @@ def test_a_member_with_other_rows_and_a_new_folder_is_refused(tmp_path, federati
 def test_another_label_is_refused_and_another_reading_is_told(federation, rows):
     ours, theirs = federation.home / "coordinator.toml", federation.kit("north") / "client.toml"
     edit(ours, 'label = "outcome"', 'label = "age"')
-    edit(ours, "missing = []", 'missing = ["-999"]')
+    edit(ours, "missing = []", 'missing = ["-999"]\nfactors = {dose = 2}')
     coordinator = federation.serve()
     with pytest.raises(RunError, match=r"its data\.label differs"):
         finish(federation.join("north", data=rows))
     edit(theirs, 'label = "outcome"', 'label = "AGE"')
     rows.write_text(rows.read_text().replace("dose,age,outcome", "dose,outcome,age"))
     finish(federation.join("north", data=rows), coordinator)
-    assert any("data.missing" in event["reason"] for event in events(federation.out, "warning"))
+    assert any(
+        "data.factors, data.missing" in event["reason"]
+        for event in events(federation.out, "warning")
+    )
 
 
 def test_a_label_that_changes_after_the_kits_rows_were_read_is_refused(tmp_path, rows):
