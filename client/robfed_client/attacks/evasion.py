@@ -14,12 +14,13 @@ from robfed_common.arrays import Matrix, norm
 from robfed_common.config.clients import Evasion
 from robfed_common.data.rows import Rows
 from robfed_common.operations.local import LocalProblem
+from robfed_common.problems.linear import conflict_cosine
 from robfed_common.problems.solvers import conjugate_gradients
 from robfed_common.randomness import generator
 from robfed_common.storage import nest, unnest
 
 # Just inside what the coordinator tolerates.
-CONFLICT_COSINE, REFERENCE_COSINE = -0.2, -0.03
+CONFLICT_MARGIN, REFERENCE_COSINE = 0.8, -0.03
 REFERENCE_ROWS = 100
 
 
@@ -37,7 +38,8 @@ def pass_conflicts(context: AttackContext, lies: Matrix) -> Matrix:
     rests = linear.without_class_mix(fits, context.replies.state["typical row"])
     honest, own = np.split(rests * scales, [count])
     honest /= np.linalg.norm(honest, axis=1, keepdims=True) + 1e-30
-    floors = CONFLICT_COSINE * np.linalg.norm(own, axis=1, keepdims=True)
+    cosine = CONFLICT_MARGIN * conflict_cosine(context.target.clients, context.target.max_byzantine)
+    floors = cosine * np.linalg.norm(own, axis=1, keepdims=True)
     return np.asarray(lies + _least_changes(honest, floors - own @ honest.T) / scales)
 
 

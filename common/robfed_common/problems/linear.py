@@ -38,3 +38,8 @@ class LinearStructure:
         """Sites that hold different classes disagree in the part taken out, and not in the rest."""
         mixes = self.tables(gradients)[:, -1:]
         return np.asarray(gradients - (typical_row[:, None] * mixes).reshape(gradients.shape))
+
+
+def conflict_cosine(clients: int, max_byzantine: int) -> float:
+    """Two gradients, less their class mixes, conflict below this: sooner, the more liars."""
+    return float(np.clip(max_byzantine / clients - 0.5, -0.25, -0.125))

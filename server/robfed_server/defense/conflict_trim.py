@@ -15,11 +15,8 @@ from robfed_common.aggregation.rules import spectral_trim
 from robfed_common.aggregation.weights import cap_weights, honest_bound
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.operations.base import Part
-from robfed_common.problems.linear import LinearStructure
+from robfed_common.problems.linear import LinearStructure, conflict_cosine
 from robfed_server.federation.replies import Replies
-
-# Two replies conflict where their cosine is below this.
-CONFLICT_COSINE = -0.25
 
 # Among so few clients, one odd site is too likely to be honest to be trimmed. A lone liar there is
 # only clipped, to 4 times the next longest reply, and held to a real loss by the audit.
@@ -75,7 +72,9 @@ class ConflictTrim:
         gram = Points.of(self._linear.without_class_mix(fits, self._typical_row) * scales).gram
         lengths = np.sqrt(gram.diagonal()) + 1e-30
         credits = np.array([self._credits.get(name, 1.0) for name in names])
-        conflicts = (CONFLICT_COSINE - gram / np.outer(lengths, lengths)).clip(0)
+        conflicts = (
+            conflict_cosine(len(names), max_byzantine) - gram / np.outer(lengths, lengths)
+        ).clip(0)
         losses = conflicts * np.outer(credits, credits)
         factors = _clip_factors(losses.sum(axis=1), credits / 2)  # nobody loses over half at once
         credits = (credits - (losses * np.minimum.outer(factors, factors)).sum(axis=1)).clip(1e-12)
