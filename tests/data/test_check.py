@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 import robfed
-from robfed.cli import app
+from robfed.cli.commands import app
 from robfed.configuration import load_config
 from robfed.results import site_amendments
 from robfed.simulation.dataset import build_dataset
