@@ -10,25 +10,36 @@ import os
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from pathlib import Path
 
 from robfed_client.connection import Connection, FrameCache
 from robfed_client.kit import ROWS_FOLDER, ClientKit, read_settings
+from robfed_client.privacy.policy import RefusedError
 from robfed_common.errors import CLIENT_FAILED, InputError, SimulatedCrashError, explain
 from robfed_common.wire import loop
 from robfed_common.wire.allocator import recycle_memory
 from robfed_common.wire.channel import Identity
 
 
+async def attend(connection: Connection) -> None:
+    """A refusal ends its own connection only, and the coordinator has reported it."""
+    with suppress(RefusedError):
+        await connection.run()
+
+
 async def run(out: Path, kits: list[Path]) -> None:
     frames, connections = FrameCache(), []
     for kit in kits:
-        settings = read_settings(kit)
-        if (kit / ROWS_FOLDER).exists():
-            runtime = ClientKit.load(kit, settings).runtime(out / settings.name)
-        connections.append(Connection(settings, Identity.load(kit), runtime, frames))
+        settings, identity = read_settings(kit), Identity.load(kit)
+        has_rows = (kit / ROWS_FOLDER).exists()
+        own = ClientKit.load(kit, settings) if has_rows else ClientKit(settings, {})
+        if has_rows:
+            runtime = own.runtime(out / settings.name)
+        gate = own.gate(out / settings.name, identity, runtime)
+        connections.append(Connection(settings, identity, gate, frames))
     gc.freeze()
-    await asyncio.gather(*(connection.run() for connection in connections))
+    await asyncio.gather(*map(attend, connections))
 
 
 def follow_launcher() -> None:

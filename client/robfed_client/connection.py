@@ -10,8 +10,8 @@ from typing import Any
 import grpc
 import numpy as np
 
-from robfed_client.kit import ClientSettings
-from robfed_client.runtime import ClientRuntime
+from robfed_client.privacy.gate import Gate
+from robfed_client.settings import ClientSettings
 from robfed_common.config.execution import NetworkSettings
 from robfed_common.config.reading import reading_hashes
 from robfed_common.context import Briefing
@@ -72,13 +72,13 @@ class Connection:
         self,
         settings: ClientSettings,
         identity: Identity | None,
-        runtime: ClientRuntime,
+        gate: Gate,
         frames: FrameCache,
         rows: str = "",
     ) -> None:
         self._settings, self._identity = settings, identity
-        self._runtime, self._frames = runtime, frames
-        task, reading = runtime.task.fingerprint(), reading_hashes(settings.data)
+        self._gate, self._frames = gate, frames
+        task, reading = settings.task.fingerprint(), reading_hashes(settings.data)
         self._hello = Hello(settings.name, task, tuple(OPERATIONS), rows, reading)
         self._last_contact, self._explained = time.monotonic(), False
         self._name_free_at = self._last_contact
@@ -119,10 +119,13 @@ class Connection:
                     case Farewell() as farewell:
                         return farewell
                     case Briefing() as briefing:
-                        self._runtime.brief(briefing)
+                        self._gate.brief(briefing)
                     case Call() as call:
                         self._in_last_round = str(call.round) == headers.get(ROUNDS)
                         await self._reply(stream, call)
+                        if self._gate.refusal is not None:
+                            await _flush(stream)
+                            raise self._gate.refusal
         self._last_contact, self._explained = time.monotonic(), False
         return None
 
@@ -132,15 +135,15 @@ class Connection:
             return None
         if not (size := pieces.announced(message)):
             return message
-        if size > self._runtime.request_bytes + codec.MAX_COORDINATOR_STRUCTURE:
+        if size > self._gate.request_bytes + codec.MAX_COORDINATOR_STRUCTURE:
             raise ProtocolError(f"a request of {size:,} bytes, more than this model can need")
         return await pieces.join(size, stream.read)
 
     async def _reply(self, stream: Any, call: Call) -> None:
-        delay = self._runtime.delay(call) + random.uniform(0, self._settings.jitter)
+        delay = self._gate.delay(call) + random.uniform(0, self._settings.jitter)
         if delay == float("inf"):
             return
-        frame = codec.encode_for_coordinator(self._runtime.reply(call, self._settings.place))
+        frame = codec.encode_for_coordinator(self._gate.reply(call))
         self._saw_finish = isinstance(call.request, Finish)
         if delay:
             await asyncio.sleep(delay)
@@ -183,6 +186,13 @@ class Connection:
         if waited > EXPLAIN_AFTER_SECONDS and not self._explained:
             log.warning("Still waiting for the coordinator at %s. %s", where, cause)
             self._explained = True
+
+
+async def _flush(stream: Any) -> None:
+    """Gives the last message time to arrive: closing the channel would discard it."""
+    with suppress(TimeoutError, *_BROKEN):
+        await stream.done_writing()
+        await asyncio.wait_for(stream.read(), FAREWELL_SECONDS)
 
 
 def _is_same(one: codec.Bytes, other: codec.Bytes) -> bool:

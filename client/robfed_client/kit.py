@@ -2,48 +2,32 @@
 
 import logging
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, Self
-
-from pydantic import Field
+from typing import Self
 
 from robfed_client.behavior import Behavior, HonestBehavior
+from robfed_client.privacy.admission import check_run
+from robfed_client.privacy.disclosure import withhold
+from robfed_client.privacy.gate import Gate
+from robfed_client.privacy.policy import Policy
 from robfed_client.runtime import ClientRuntime
+from robfed_client.settings import ClientSettings
 from robfed_common.config import files
-from robfed_common.config.base import ClientName, Natural, NonNegative, Settings, Share, added
-from robfed_common.config.clients import AttackTarget, Byzantine
-from robfed_common.config.execution import NetworkSettings
-from robfed_common.config.tables import TableSettings
-from robfed_common.config.tasks import AnyTask
 from robfed_common.data.shard import Shard, read_shard
 from robfed_common.errors import InputError
 from robfed_common.storage import write_text
+from robfed_common.wire.channel import Identity
 
 log = logging.getLogger("robfed")
 
 SETTINGS_FILE = "client.toml"
 ROWS_FOLDER = "rows"
 
+FEW_ROWS = 20
+
 # An attacker that knows only its own rows takes this many splits of them for honest clients.
 OWN_SPLITS = 5
-
-
-class ClientSettings(Settings):
-    """Written by whoever provisions the federation, so it names no file of the site's."""
-
-    format: Literal[1] = 1
-    name: ClientName
-    coordinator: str
-    seed: Natural
-    held_out_share: Share = 0.0
-    jitter: NonNegative = 0.0
-    data: TableSettings = Field(default_factory=TableSettings)
-    task: AnyTask
-    network: NetworkSettings = Field(default_factory=NetworkSettings)
-    attack: Byzantine | None = None
-    place: Natural = added(0)  # among the attackers that collude
-    target: AttackTarget
 
 
 @dataclass(frozen=True)
@@ -52,6 +36,7 @@ class ClientKit:
 
     settings: ClientSettings
     shards: Mapping[str, Shard]
+    policy: Policy = field(default_factory=Policy)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -73,13 +58,33 @@ class ClientKit:
             validation,
             tables=settings.data,
             task=settings.task,
-            held_out_share=settings.held_out_share,
+            # A stratified split would let one row decide another's part.
+            held_out_share=0 if settings.privacy.epsilon else settings.held_out_share,
             seed=settings.seed,
         )
         for records in filter(None, (shard.train, shard.validation if validation else None)):
             for finding in records.inspection.findings:
                 log.warning("%s", finding)
         return cls(settings, {settings.name: shard})
+
+    def gate(self, out: Path, identity: Identity | None, runtime: ClientRuntime | None) -> Gate:
+        """Around a `runtime` of this kit's or, for an attacker, of its group's."""
+        settings, masks = self.settings, None
+        if settings.group:
+            from robfed_client.privacy.masking import Masks
+            from robfed_client.privacy.secret import site_secret
+
+            if identity is None:
+                raise InputError("Secure sums need the kit's certificate. Leave out --insecure.")
+            secret = site_secret(self.policy.account.parent if self.policy.account else out)
+            masks = Masks(settings.name, settings.group, identity, secret)
+        return Gate(
+            runtime,
+            masks=masks,
+            weighs_by_rows=settings.weighs_by_rows,
+            place=settings.place,
+            is_honest=settings.attack is None,
+        )
 
     def runtime(
         self, out: Path, *, write_ahead: bool = True, owner: Sequence[str] = ()
@@ -94,13 +99,30 @@ class ClientKit:
         if settings.attack is None:
             if own is None:
                 raise InputError(f"The kit of {settings.name} has no rows of its own. Use --data.")
-            return HonestBehavior(settings.name, own, out)
+            return self._honest_behavior(own, out)
         from robfed_client.attacks.attacker import Attacker  # an honest site never loads this
 
         known = self.shards
         if own is not None:
             known = {f"split {at}": part for at, part in enumerate(own.split(OWN_SPLITS))}
         return Attacker(settings.attack, known, settings.target, settings.seed)
+
+    def _honest_behavior(self, shard: Shard, out: Path) -> Behavior:
+        """Raises `RefusedError` if the policy rules the run out."""
+        settings, policy = self.settings, self.policy
+        is_private = settings.privacy.epsilon is not None
+        check_run(policy, settings, shard)
+        if (min_count := max(settings.min_count, policy.min_count)) > 1:
+            shard, notices = withhold(shard, min_count, by_name_only=is_private)
+            if (rows := len(shard.train)) < FEW_ROWS and not is_private:
+                notices.append(f"With only {rows} to train on, the replies give its rows away.")
+            for notice in notices:
+                log.warning("%s: %s", settings.name, notice)
+        if not is_private:
+            return HonestBehavior(settings.name, shard, out)
+        from robfed_client.privacy.private_behavior import PrivateBehavior
+
+        return PrivateBehavior(shard.train, settings.data, settings.privacy, policy, out)
 
 
 def read_settings(folder: Path) -> ClientSettings:

@@ -13,6 +13,7 @@ from robfed_common.arrays import Arrays
 from robfed_common.bfloat16 import from_bfloat16, is_bfloat16, to_bfloat16
 from robfed_common.config.tasks import Task
 from robfed_common.context import Briefing, RunContext
+from robfed_common.data.profile import Profile
 from robfed_common.errors import ProtocolError
 from robfed_common.messages import Answer, Call, Reply
 from robfed_common.operations.lifecycle import Describe, Finish
@@ -72,6 +73,11 @@ class ClientRuntime:
         if self._last is None or self._last[0] is not call:
             self._last = call, self._compute(call)
         return self._last[1][place % len(self._last[1])]
+
+    @property
+    def profile(self) -> Profile:
+        """For the site's own use. Only asking for it with `Describe` spends privacy."""
+        return getattr(self._behavior, "profile", None) or self._behavior.describe()
 
     @property
     def request_bytes(self) -> int:

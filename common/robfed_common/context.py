@@ -25,6 +25,16 @@ class Slot:
 
 
 @dataclass(frozen=True)
+class KeyOffer:
+    """A member's public key for secure sums, signed under its certificate."""
+
+    name: str
+    certificate: bytes
+    public_key: bytes
+    signature: bytes
+
+
+@dataclass(frozen=True)
 class Briefing:
     """What was agreed. It precedes the first request that needs it, on every stream."""
 
@@ -32,6 +42,7 @@ class Briefing:
     schema: str
     total_rows: int
     slots: tuple[Slot, ...]
+    offers: tuple[KeyOffer, ...] = ()
 
 
 @dataclass(frozen=True)

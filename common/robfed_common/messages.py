@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from robfed_common.arrays import Vector
-from robfed_common.context import Briefing
+from robfed_common.context import Briefing, KeyOffer
 from robfed_common.data.profile import Profile
 from robfed_common.operations.base import Operation
 
@@ -56,12 +56,20 @@ class Overflow:
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """The site's policy forbids an answer. That is no offence."""
+
+    key: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Rejected:
     """What validation makes of a reply that breaks the protocol. Never sent."""
 
     reason: str
 
 
-Reply: TypeAlias = Answer | Profile | Overflow
+Reply: TypeAlias = Answer | Profile | Overflow | Refusal | KeyOffer
 FromCoordinator: TypeAlias = Call | Briefing | Farewell
 FromClient: TypeAlias = Hello | Reply

@@ -125,7 +125,7 @@ def write_model(path: Path, spec: ModelSpec, parameters: Vector, outer: Vector) 
     }
     if (layer := linear_layer(spec, parameters)) is not None:
         arrays["coef"], arrays["intercept"] = spec.agreed.unscale(*layer)
-    save_arrays(path, arrays, version=FORMAT)
+    save_arrays(path, arrays, version=FORMAT, private=False)
 
 
 def read_model(path: Path) -> tuple[ModelSpec, Vector, Vector]:

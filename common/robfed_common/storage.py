@@ -26,11 +26,13 @@ def writing(path: Path, mode: str = "wb") -> Iterator[IO[bytes]]:
 
 
 @contextmanager
-def replacing(path: Path, *, sync: bool = True) -> Iterator[IO[bytes]]:
+def replacing(path: Path, *, sync: bool = True, private: bool = False) -> Iterator[IO[bytes]]:
     """Writes beside `path`, then renames. With `sync`, the content also outlasts a power cut."""
     draft = path.with_name(path.name + UNFINISHED)
     draft.unlink(missing_ok=True)  # in a kit from elsewhere, it could be a link to any file
     with writing(draft, "xb") as file:
+        if private:
+            draft.chmod(0o600)
         yield file
     if sync:
         sync_to_disk(draft)
@@ -102,9 +104,11 @@ def write_text(path: Path, text: str) -> None:
         file.write(text.encode())
 
 
-def save_arrays(path: Path, arrays: Arrays, *, version: int, sync: bool = True) -> None:
+def save_arrays(
+    path: Path, arrays: Arrays, *, version: int, sync: bool = True, private: bool = True
+) -> None:
     members: dict[str, Any] = {**arrays, "format": version}  # last, so a cut-off index lacks it
-    with replacing(path, sync=sync) as file:
+    with replacing(path, sync=sync, private=private) as file:
         np.savez(file, allow_pickle=False, **members)
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Literal, Self
 
 from robfed_common.config import files
-from robfed_common.config.base import Settings
+from robfed_common.config.base import ClientName, Settings, added
 from robfed_common.config.reading import differing_keys, reading_hashes
 from robfed_common.config.run import Plan
 from robfed_common.data.records import Records
@@ -24,6 +24,7 @@ class CoordinatorSettings(Settings):
     host: str
     ask_clients: bool = False
     rows: tuple[Literal["test", "reference"], ...] = ()
+    groups: tuple[tuple[ClientName, ...], ...] = added(())  # for secure sums
     plan: Plan
 
 

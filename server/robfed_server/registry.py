@@ -1,7 +1,8 @@
 """What the coordinator knows about each client, and how many of them may still be Byzantine."""
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any, Literal
 
 import numpy as np
@@ -29,7 +30,7 @@ class ClientRecord(Stored):
     validation_rows: int = stored("validation_rows", 0)
     balance: float | None = stored("balance", None)
     exclusion: str | None = stored("exclusion", None)
-    schema_mismatch: bool = stored("is_misfit", False)
+    is_excused: bool = stored("is_misfit", False)
     proof: dict[str, Any] | None = stored("proof", None)
     absence: str | None = stored("absence", None)
     anomalies: dict[str, float] = stored("signs", factory=dict)
@@ -46,15 +47,27 @@ class ClientRecord(Stored):
 
 
 class ClientRegistry:
-    def __init__(self, names: Iterable[str], max_byzantine: int, log_event: EventLog) -> None:
-        self.records = {name: ClientRecord() for name in names}
+    """Under secure sums, a record is a group's, and stands for each of its members."""
+
+    def __init__(
+        self,
+        names: Iterable[str],
+        max_byzantine: int,
+        log_event: EventLog,
+        groups: Mapping[str, Sequence[str]] | None = None,
+    ) -> None:
+        self.records, self.groups = {name: ClientRecord() for name in names}, groups or {}
         self.max_byzantine, self.log_event = max_byzantine, log_event
+        self._homes = {name: group for group, names in self.groups.items() for name in names}
+
+    def record_name(self, client: str) -> str:
+        return self._homes.get(client, client)
 
     @property
     def remaining_byzantine(self) -> int:
         """`max_byzantine`, less the clients that were caught."""
         records = list(self.records.values())
-        caught = sum(r.exclusion is not None and not r.schema_mismatch for r in records)
+        caught = sum(r.exclusion is not None and not r.is_excused for r in records)
         return max(self.max_byzantine - caught, 0)
 
     def active(self, members: Collection[str]) -> list[str]:
@@ -67,24 +80,27 @@ class ClientRegistry:
         return sorted(name for name in members if self.records[name].exclusion is None)
 
     def record_profile(self, name: str, profile: Profile, balance: float) -> None:
-        record = self.records[name]
-        record.rows, record.validation_rows = profile.rows, profile.validation_rows
-        record.balance = balance
+        record = self.records[self.record_name(name)]
+        record.rows = (earlier := record.rows or 0) + profile.rows
+        record.validation_rows += profile.validation_rows
+        record.balance = balance + ((record.balance or 0.0) - balance) * earlier / record.rows
 
     def exclude(self, name: str, reason: str, proof: dict[str, Any] | None = None) -> None:
         record = self.records[name]
         record.exclusion, record.proof = printable(reason), proof
         self.log_event("excluded", name, record.exclusion)
 
-    def exclude_for_schema(self, name: str, reason: str) -> None:
-        """Data that does not fit the others' may be a mistake, so it does not count as caught."""
-        self.records[name].schema_mismatch = True
+    def excuse(self, name: str, reason: str) -> None:
+        """Excludes for a refusal, or for data that does not fit. That does not count as caught."""
+        if (home := self.record_name(name)) != name:
+            name, reason = home, f"has a member, {name}, that {reason}"
+        self.records[name].is_excused = True
         self.exclude(name, reason)
 
     def readmit(self, name: str) -> None:
         record = self.records[name]
         if record.exclusion is not None:
-            record.exclusion, record.proof, record.schema_mismatch = None, None, False
+            record.exclusion, record.proof, record.is_excused = None, None, False
             self.log_event("readmitted", name, "by the operator")
 
     def set_absence(self, name: str, absence: str | None) -> None:
@@ -116,9 +132,10 @@ class ClientRegistry:
                     reason = f"{reason}; it has {record.rows:,} rows, and most {usual_rows:,.0f}"
                 if abs((record.balance or 0.0) - usual_balance) > 0.15:
                     reason = f"{reason}; its mix of labels is unlike theirs"
-            row = {"name": name, "status": status, "reason": reason}
-            rows.append(row | {"rows": record.rows, "proof": record.proof})
-        return rows
+            row = {"status": status, "reason": reason, "rows": record.rows, "proof": record.proof}
+            members = [{"name": each, "group": name} for each in self.groups.get(name, ())]
+            rows += [each | row for each in members or [{"name": name}]]
+        return sorted(rows, key=itemgetter("name"))
 
     def save(self) -> dict[str, Any]:
         return {name: record.save() for name, record in self.records.items()}

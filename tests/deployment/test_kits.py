@@ -15,6 +15,7 @@ from robfed.deployment.joining import open_kit
 from robfed.deployment.record import read_record
 from robfed.hosting import host
 from robfed.results import Result
+from robfed_client.privacy.gate import Gate
 from robfed_common.errors import InputError
 from robfed_server.kit import CoordinatorKit
 from robfed_server.run.folder import claim
@@ -210,12 +211,12 @@ def test_kits_of_format_1_still_run(tmp_path):
     assert not any(b"PRIVATE" in text for text in contents(FORMAT_1).values())
     assert read_record(FORMAT_1).newcomer.coordinator == "fl.example.org:7443"
     members = {
-        name: open_kit(FORMAT_1 / "clients" / name).runtime(tmp_path / name)
+        name: Gate(open_kit(FORMAT_1 / "clients" / name).runtime(tmp_path / name))
         for name in Roster(FORMAT_1 / "coordinator").current()
     }
     kit = CoordinatorKit.load(FORMAT_1 / "coordinator")
     with claim(tmp_path / "run", kit.settings.plan, resume=False) as folder:
-        host(kit, MemoryTransport(members, {}), folder, [])
+        host(kit, MemoryTransport(members), folder, [])
     summary = Result(tmp_path / "run").summary
     assert summary["metrics"]["accuracy"] > 0.9
     assert [client["status"] for client in summary["clients"]].count("excluded") == 1

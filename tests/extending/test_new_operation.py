@@ -23,6 +23,7 @@ STEPS, STEP_SIZE = 3, 0.25
 def extend():
     @operation
     class LocalSteps(Operation):
+        reveals = "the model after a few steps"
         parts = (Part("local-model"),)
         model: Vector
         steps: int

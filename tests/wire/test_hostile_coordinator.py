@@ -15,6 +15,7 @@ from robfed.deployment.kits import client_kits
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
 from robfed_client.connection import Connection, FrameCache
+from robfed_client.privacy.gate import Gate
 from robfed_client.runtime import MAX_RUNS
 from robfed_common.context import Briefing, RunContext, Slot
 from robfed_common.data.schema import Schema
@@ -62,7 +63,9 @@ def attend(folder, script, *overrides, service=SERVICE, compression=None):
     kit = kit_for(folder, *overrides, port=server.add_insecure_port(f"{LOOPBACK}:0"))
     server.start()
     try:
-        connection = Connection(kit.settings, None, kit.runtime(folder / "site"), FrameCache())
+        connection = Connection(
+            kit.settings, None, Gate(kit.runtime(folder / "site")), FrameCache()
+        )
         asyncio.run(asyncio.wait_for(connection.run(), PATIENCE))
     finally:
         server.stop(0)

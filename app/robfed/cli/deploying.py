@@ -106,6 +106,12 @@ def join(
     factory: Annotated[
         str | None, typer.Option(metavar="MODULE:FUNCTION", help="The code of a custom task.")
     ] = None,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="This site's own limits on what leaves it.")
+    ] = None,
+    preview: Annotated[
+        bool, typer.Option("--preview", help="Show what would leave, and dial nobody.")
+    ] = False,
     coordinator: Dial = None,
     insecure: Insecure = False,
 ) -> None:
@@ -124,6 +130,10 @@ def join(
         scale=scale,
         factory=factory,
         coordinator=coordinator,
+        policy=policy,
     )
+    if preview:
+        joining.show_preview(own, out or kit)
+        return
     recycle_memory()
     joining.join(own, None if insecure else load_identity(kit), out or kit)

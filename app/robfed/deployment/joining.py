@@ -10,6 +10,7 @@ import os
 import shutil
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
@@ -17,8 +18,13 @@ from threadpoolctl import threadpool_limits
 
 from robfed.deployment.addresses import checked_address
 from robfed_client.connection import HOW_TO_FETCH, Connection, FrameCache
-from robfed_client.kit import ClientKit, ClientSettings, read_settings
+from robfed_client.kit import ClientKit, read_settings
+from robfed_client.privacy.admission import unlisted_columns
+from robfed_client.privacy.gate import Gate
+from robfed_client.privacy.policy import Policy, RefusedError, read_policy
+from robfed_client.privacy.preview import preview
 from robfed_client.results import LABELS_FILE, OUTER_FILE
+from robfed_client.settings import ClientSettings
 from robfed_common.aggregation.custom import CustomRule
 from robfed_common.config import files
 from robfed_common.config.clients import Byzantine
@@ -35,7 +41,7 @@ from robfed_common.wire.channel import Identity
 
 log = logging.getLogger("robfed")
 
-MODEL_FILE = "model.npz"
+MODEL_FILE, SENT_FILE = "model.npz", "sent.jsonl"
 
 
 def open_kit(
@@ -47,6 +53,7 @@ def open_kit(
     scale: float | None = None,
     factory: str | None = None,
     coordinator: str | None = None,
+    policy: Path | None = None,
 ) -> ClientKit:
     """The kit, as its operator amends it."""
     if validation is not None and data is None:
@@ -66,16 +73,25 @@ def open_kit(
         )
     if settings.attack is not None:  # nor may an attack that the operator names set it off
         settings = settings.model_copy(update={"target": settings.target.without_code()})
+    limits = (
+        Policy() if policy is None else read_policy(policy, data.stem if data else settings.name)
+    )
+    if policy is not None and settings.attack is not None:
+        raise InputError("This kit is set to attack, and an attacker keeps to no --policy.")
     if data is None:
-        return ClientKit.load(home, settings)
-    return ClientKit.with_files(settings, data, validation)
+        return replace(ClientKit.load(home, settings), policy=limits)
+    return replace(ClientKit.with_files(settings, data, validation), policy=limits)
+
+
+def show_preview(kit: ClientKit, out: Path) -> None:
+    _explain_columns(kit)
+    print(*preview(kit.settings, kit.runtime(out).profile), sep="\n")
 
 
 def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
     """Returns when the run has finished. `out` gets the private state and this site's results."""
     settings, shards = kit.settings, kit.shards.values()
     owner = [" ".join([settings.name, *map(digest, shards)]) for digest in DIGESTS]
-    runtime = kit.runtime(out, owner=owner)
     out.mkdir(parents=True, exist_ok=True)
     if (out / "run.json").exists() or not os.access(out, os.W_OK):
         raise InputError(f"{out} is read-only, or is a coordinator's. Name another with --out.")
@@ -95,13 +111,23 @@ def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
         )
         write_model(out / MODEL_FILE, spec, final.model, final.outer)
 
-    runtime.on_finish = keep_model
+    _explain_columns(kit)
+    try:
+        runtime = kit.runtime(out, owner=owner)
+        runtime.on_finish, gate = keep_model, kit.gate(out, identity, runtime)
+    except RefusedError as refusal:
+        log.warning("%s It will tell the coordinator so.", refusal)
+        gate = Gate(None, refusal)
+    gate.sent_log = out / SENT_FILE
     # With a plain hash, the coordinator could test its guesses about the rows.
     rows = hmac.digest(identity.key if identity else b"", owner[0].encode(), "sha256").hex()
+    rows = "" if settings.privacy.epsilon else rows  # it would tell when any one row changes
     results = [out / name for name in (MODEL_FILE, LABELS_FILE, OUTER_FILE)]
     # More threads would change the order of sums, and with it the last bits of the model.
     with _keeping(results), threadpool_limits(1):
-        has_model = loop.run(Connection(settings, identity, runtime, FrameCache(), rows).run())
+        has_model = loop.run(Connection(settings, identity, gate, FrameCache(), rows).run())
+    if gate.refusal is not None:
+        raise gate.refusal
     if not has_model and settings.attack is None:
         raise RunError(
             f"The run has finished without {settings.name}, which was late or is excluded. Unless "
@@ -115,6 +141,13 @@ def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
         )
     written = " and ".join(str(file) for file in results if has_model and file.exists())
     log.info("The run has finished.%s", written and f" See {written}.")
+
+
+def _explain_columns(kit: ClientKit) -> None:
+    """Here only: the refusal that the coordinator hears names no column."""
+    if kit.policy.columns is not None and (own := kit.shards.get(kit.settings.name)):
+        for name in unlisted_columns(kit.policy, kit.settings, own):
+            log.warning("The policy's `columns` does not list %s.", printable(name))
 
 
 @contextmanager

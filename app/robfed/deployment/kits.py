@@ -9,7 +9,9 @@ from typing import TypeVar
 from robfed.deployment.authority import Authority
 from robfed.simulation.dataset import Dataset
 from robfed.simulation.roles import Roles
-from robfed_client.kit import ClientKit, ClientSettings
+from robfed_client.kit import ClientKit
+from robfed_client.privacy.disclosure import MIN_COUNT
+from robfed_client.settings import ClientSettings
 from robfed_common.config.base import Settings
 from robfed_common.config.clients import AttackTarget, Byzantine
 from robfed_common.config.run import Config
@@ -20,8 +22,11 @@ from robfed_server.transport.roster import fingerprint, write_roster
 S = TypeVar("S", bound=Settings)
 
 
-def coordinator_kit(config: Config, dataset: Dataset, host: str) -> CoordinatorKit:
-    settings = CoordinatorSettings(host=host, ask_clients=_held_out(config) > 0, plan=config.plan())
+def coordinator_kit(config: Config, roles: Roles, dataset: Dataset, host: str) -> CoordinatorKit:
+    groups, ask_clients = config.privacy.groups(roles.names), _held_out(config) > 0
+    settings = CoordinatorSettings(
+        host=host, ask_clients=ask_clients, groups=groups, plan=config.plan()
+    )
     return CoordinatorKit(settings, dataset.test, dataset.reference)
 
 
@@ -30,10 +35,13 @@ def client_kits(
 ) -> dict[str, ClientKit]:
     """An honest client gets its own shard, if the data set has it. An attacker gets them all."""
     attacks, places = roles.attacks, roles.places
+    groups = {name: group for group in config.privacy.groups(roles.names) for name in group}
 
     def kit(name: str) -> ClientKit:
         settings = client_settings(config, name, coordinator, attacks.get(name))
-        settings = settings.model_copy(update={"place": places.get(name, 0)})
+        settings = settings.model_copy(
+            update={"place": places.get(name, 0), "group": groups.get(name, ())}
+        )
         known = {
             key: shard for key, shard in dataset.shards.items() if name in attacks or key == name
         }
@@ -59,6 +67,8 @@ def client_settings(
         task=config.task,
         network=config.network,
         attack=attack,
+        privacy=config.privacy,
+        weighs_by_rows=not config.privacy.secure_sums or config.defense.weighting != "uniform",
         target=AttackTarget(clients=clients, max_byzantine=max_byzantine, pipeline=pipeline),
     )
 
@@ -93,10 +103,10 @@ def save_client_kit(kit: ClientKit, home: Path) -> None:
 
 
 def portable(settings: ClientSettings, home: Path) -> ClientSettings:
-    """Copies any code that the settings name into `home`, and names the copies."""
+    """For a real site: with a least count, and with copies in `home` of any code that it names."""
     task = _with_code(settings.task, "factory", home)
     attack = settings.attack and _with_code(settings.attack, "function", home)
-    return settings.model_copy(update={"task": task, "attack": attack})
+    return settings.model_copy(update={"task": task, "attack": attack, "min_count": MIN_COUNT})
 
 
 def _with_code(settings: S, key: str, home: Path) -> S:
@@ -109,5 +119,7 @@ def _with_code(settings: S, key: str, home: Path) -> S:
 
 
 def _held_out(config: Config) -> float:
-    """Only real sites hold rows out. A source's test rows are with the coordinator."""
-    return config.data.held_out_share if config.clients.sites else 0.0
+    """Only real sites hold rows out, and none tells its scores under differential privacy."""
+    return (
+        config.data.held_out_share if config.clients.sites and not config.privacy.epsilon else 0.0
+    )

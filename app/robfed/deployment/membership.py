@@ -8,7 +8,8 @@ from robfed.deployment.authority import Authority
 from robfed.deployment.containers import write_manifests
 from robfed.deployment.kits import save_client_kit
 from robfed.deployment.record import is_federation, read_record
-from robfed_client.kit import SETTINGS_FILE, ClientKit, ClientSettings
+from robfed_client.kit import SETTINGS_FILE, ClientKit
+from robfed_client.settings import ClientSettings
 from robfed_common.config import files
 from robfed_common.errors import InputError
 from robfed_common.text import printable
@@ -22,6 +23,8 @@ def add_member(federation: Path, name: str) -> Path:
     table = read_record(federation).newcomer.model_dump() | {"name": name}
     settings = files.validate(ClientSettings, table, origin="new member", folder=federation)
     check_folder_names([name])
+    if settings.privacy.secure_sums and not (federation / "clients" / name).exists():
+        raise InputError("The groups of secure sums are fixed in every kit. Provision again.")
     authority = Authority.load(federation / "authority")
     home, kit = federation / "coordinator", federation / "clients" / name
     with _lock(home):

@@ -46,7 +46,9 @@ def provision(
     ProvisionRecord(image=image, sites=config.clients.sites, newcomer=newcomer).save(out)
 
     kits.write_identities(out, authority, [*hosts, *_NEARBY], roles.names)
-    kits.save_coordinator_kit(kits.coordinator_kit(config, dataset, hosts[0]), out / "coordinator")
+    kits.save_coordinator_kit(
+        kits.coordinator_kit(config, roles, dataset, hosts[0]), out / "coordinator"
+    )
     for name, kit in kits.client_kits(config, roles, dataset, where).items():
         kits.save_client_kit(kit, out / "clients" / name)
     write_manifests(out)

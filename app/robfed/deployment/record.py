@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from robfed_client.kit import ClientSettings
+from robfed_client.settings import ClientSettings
 from robfed_common.config import files
 from robfed_common.config.base import Settings
 from robfed_common.config.clients import SiteSettings

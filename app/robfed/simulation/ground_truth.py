@@ -77,6 +77,9 @@ class GroundTruthObserver(Observer):
         scores = self._client_scores(state.model)
         for client in summary["clients"]:
             client["metrics"] = scores.get(client["name"])
+        is_untested = self._config.privacy.epsilon and self._dataset.test is None
+        if is_untested and (held_out := self._context.encode(self._dataset.test_rows())):
+            summary["metrics"] |= score_rows(self._context, state.model, held_out)
         test = summary["tested_by_clients"] and self._context.encode(self._dataset.test_rows())
         if test:
             summary["untrimmed_metrics"] = score_rows(self._context, state.model, test)

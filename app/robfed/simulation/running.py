@@ -88,11 +88,19 @@ def _in_memory(
     for names in [[name] for name in roles.honest] + [names for _, names in roles.groups]:
         runtime = kits[names[0]].runtime(folder.path / "clients" / names[0], write_ahead=False)
         runtimes |= dict.fromkeys(names, runtime)
+    identities = {}
+    if config.privacy.secure_sums:
+        authority = Authority.create()
+        identities = {name: authority.issue_client(name) for name in runtimes}
+    gates = {
+        name: kits[name].gate(folder.path / "clients" / name, identities.get(name), each)
+        for name, each in runtimes.items()
+    }
     ground_truth = GroundTruthObserver(
         config, roles, dataset, lambda name: runtimes[name].private_state()
     )
-    kit = coordinator_kit(config, dataset, LOOPBACK)
-    host(kit, MemoryTransport(runtimes, roles.places), folder, [ground_truth, *observers])
+    kit = coordinator_kit(config, roles, dataset, LOOPBACK)
+    host(kit, MemoryTransport(gates), folder, [ground_truth, *observers])
 
 
 def _over_grpc(
@@ -107,7 +115,7 @@ def _over_grpc(
     scratch.mkdir(mode=0o700)
     try:
         write_identities(scratch, Authority.create(), [LOOPBACK], roles.names)
-        home, kit = scratch / "coordinator", coordinator_kit(config, dataset, LOOPBACK)
+        home, kit = scratch / "coordinator", coordinator_kit(config, roles, dataset, LOOPBACK)
         plan, identity = kit.settings.plan, Identity.load(home)
         with GrpcTransport(home, plan, identity, LOOPBACK, folder) as transport:
             followers = {name for _, names in roles.groups for name in names[1:]}

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, GetCoreSchemaHandler, GetPydanticSchema
 
-from robfed_common.config.base import Count, NameOrTable, NonNegative, Positive, Settings
+from robfed_common.config.base import Count, NameOrTable, NonNegative, Positive, Settings, Share
 
 MAX_CG_ITERATIONS = 1000  # the most work that a client will do for one request
 
@@ -80,6 +80,15 @@ class NewtonSettings(AlgorithmSettings):
 class AcceleratedSettings(AlgorithmSettings):
     kind: Literal["accelerated"] = "accelerated"
     tolerance: NonNegative = 1e-4
+
+
+class PrivateGdSettings(AlgorithmSettings):
+    """A step is `step_size` times the velocity, in units of `clip`."""
+
+    kind: Literal["private-gd"] = "private-gd"
+    clip: Annotated[float, Field(ge=1e-6, le=1e6)] = 2.0
+    step_size: Positive = 1.0
+    momentum: Share = 0.9
 
 
 def _any_subclass(_: Any, handler: GetCoreSchemaHandler) -> Any:

@@ -9,18 +9,26 @@ from robfed_common.config.algorithms import (
     AnyAlgorithm,
     AutoSettings,
     FedNdSettings,
+    PrivateGdSettings,
     RobFedBobSettings,
 )
-from robfed_common.config.base import Count, Natural, Settings
+from robfed_common.config.base import Count, Natural, Settings, added
 from robfed_common.config.clients import Clients
 from robfed_common.config.data import SOURCE_NAMES, Data, Iid
 from robfed_common.config.defense import Defense
 from robfed_common.config.execution import NetworkSettings, Output
+from robfed_common.config.privacy import Privacy
 from robfed_common.config.tables import TableSettings
 from robfed_common.config.tasks import AnyTask, ClassifySettings
 
 # Wide sources, where float32 halves the time and the traffic.
 _SINGLE_PRECISION = ("digits", "mnist", "fashion-mnist", "20news")
+
+# Their classes are public, so no site has to spend privacy on naming them.
+_TEN_CLASSES = ("digits", "mnist", "fashion-mnist")
+
+# Each round takes a share of the privacy budget.
+PRIVATE_ROUNDS = 60
 
 
 class Plan(Settings):
@@ -33,6 +41,7 @@ class Plan(Settings):
     algorithm: AnyAlgorithm = Field(default_factory=AutoSettings)
     defense: Defense = Field(default_factory=Defense)
     network: NetworkSettings = Field(default_factory=NetworkSettings)
+    privacy: Privacy = added(Privacy())
     output: Output = Field(default_factory=Output)
 
     @model_validator(mode="after")
@@ -44,14 +53,35 @@ class Plan(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_privacy(self) -> Self:
+        privacy, kind = self.privacy, self.algorithm.kind
+        if privacy.epsilon is None and kind == "private-gd":
+            raise ValueError('algorithm "private-gd" needs privacy.epsilon')
+        if privacy.epsilon and not self.task.has_bounded_sensitivity:
+            raise ValueError(
+                f"task {self.task.kind!r} has no bounded sensitivity, so no privacy.epsilon"
+            )
+        if privacy.epsilon and kind not in ("auto", "private-gd"):
+            raise ValueError(f"algorithm {kind!r} is not private; leave [algorithm] out")
+        if self.defense.trusted and (privacy.epsilon or privacy.secure_sums):
+            raise ValueError("defense.trusted needs that site's own exact replies, so no [privacy]")
+        if privacy.secure_sums and (self.network.bfloat16 or self.task.has_row_slots):
+            raise ValueError(
+                'privacy.secure_sums takes no network.bfloat16 and no "shared" weights'
+            )
+        return self
+
     def max_byzantine(self, clients: int) -> int:
         given = self.defense.max_byzantine
-        return default_max_byzantine(clients) if given is None else given
+        return default_max_byzantine(self.privacy.group_count(clients)) if given is None else given
 
     def infeasibility(self, clients: int, *, has_reference: bool) -> str | None:
         """Why the defence cannot work with this many clients, if it cannot."""
         max_byzantine, quorum = self.max_byzantine(clients), self.network.quorum
         needed = self.defense.clients_needed(max_byzantine, has_reference=has_reference)
+        if self.privacy.secure_sums:
+            return self._group_infeasibility(clients, max_byzantine, needed)
         if max_byzantine >= clients:
             return f"defense.max_byzantine must be less than the {clients} clients"
         if clients < needed:
@@ -63,6 +93,19 @@ class Plan(Settings):
         if quorum is not None and not needed <= quorum <= clients:
             return f"network.quorum must be between {needed}, which the rule needs, and {clients}"
         return None
+
+    def _group_infeasibility(self, clients: int, max_byzantine: int, needed: int) -> str | None:
+        size, groups = self.privacy.secure_sums, self.privacy.group_count(clients)
+        if clients < max(size, 2):
+            return f"privacy.secure_sums needs at least {max(size, 2)} clients"
+        if groups >= (needed := max(needed, max_byzantine + 1, self.network.quorum or 0)):
+            return None
+        smaller = f"privacy.secure_sums = {clients // needed}, or " * (clients // needed >= 2)
+        return (
+            f"each of {max_byzantine} hostile clients can spoil a group, so the defence needs "
+            f"{needed} groups, and there are {groups}. Set {smaller}"
+            f"defense.max_byzantine = {(groups - 1) // 2}"
+        )
 
 
 class Config(Plan):
@@ -110,9 +153,17 @@ class Config(Plan):
         if is_network and isinstance(self.algorithm, FedNdSettings):
             # A network is nearly flat in many directions, where a lightly damped step explodes.
             algorithm = {} if "damping" in self.algorithm.model_fields_set else {"damping": 0.3}
+        method, rounds, data = self.algorithm, self.rounds, self.data
+        if self.privacy.epsilon:
+            method = method if method.kind == "private-gd" else PrivateGdSettings()
+            rounds = rounds if "rounds" in self.model_fields_set else PRIVATE_ROUNDS
+            if data.source in _TEN_CLASSES and not data.classes:
+                data = data.model_copy(update={"classes": tuple("0123456789")})
         return self.model_copy(
             update={
-                "algorithm": self.algorithm.model_copy(update=algorithm),
+                "rounds": rounds,
+                "data": data,
+                "algorithm": method.model_copy(update=algorithm),
                 "defense": self.defense.model_copy(update=defense),
                 "task": self.task.model_copy(update=task),
             }

@@ -32,6 +32,9 @@ class Task(Settings):
     weighs_rows: ClassVar[bool] = False
     """Whether x is a weight for each training row. Then the validation labels must be right."""
 
+    has_bounded_sensitivity: ClassVar[bool] = False
+    """Whether a row's gradient can be clipped, as differential privacy needs."""
+
     dtype: Literal["float32", "float64"] = "float64"
 
     @property
@@ -102,6 +105,7 @@ def _outputs(classes: int) -> int:
 
 
 class ClassifySettings(_BuiltIn):
+    has_bounded_sensitivity = True
     kind: Literal["classify"] = "classify"
 
     def build(self, setup: Setup) -> Problem:

@@ -8,6 +8,7 @@ import numpy as np
 
 from robfed_common.data import limits
 from robfed_common.data.facts import MAX_CODE, MAX_CODES, MAX_MISSING_CODES, ColumnFacts
+from robfed_common.data.magnitudes import BINS
 from robfed_common.data.records import Categorical, Column, Records
 from robfed_common.data.spelling import column_key, in_order, quote
 from robfed_common.errors import InputError, ProtocolError
@@ -34,6 +35,7 @@ class ColumnProfile:
     codes: tuple[int, ...] = field(default=(), repr=False)
     missing_codes: tuple[float, ...] = field(default=(), repr=False)
     magnitude: float = field(default=0.0, repr=False)
+    histogram: tuple[float, ...] = field(default=(), repr=False)  # under differential privacy
 
 
 @dataclass(frozen=True)
@@ -143,6 +145,9 @@ def _check_column(column: ColumnProfile, rows: int) -> None:
     _check_range(f"the deviation of {name}", column.deviation, 0, largest)
     _check_range(f"the number of categories in {name}", len(column.categories), 0, most)
     _check_names("category", column.categories)
+    if column.histogram:
+        _check_range(f"the bins of {name}", len(column.histogram), BINS, BINS)
+        _check_range(f"a bin of {name}", float(np.abs(column.histogram).max()), 0, largest)
     _check_range(f"the magnitude of {name}", column.magnitude, 0, largest)
     _check_range(f"the number of codes in {name}", len(column.codes), 0, MAX_CODES)
     _check_range(f"the missing codes in {name}", len(column.missing_codes), 0, MAX_MISSING_CODES)

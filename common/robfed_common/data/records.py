@@ -100,7 +100,7 @@ class Records:
 
     `numbers` are the row numbers that people see in their own file, and `origin` is that file's
     name, for messages. `label_column` is the name of the column that a table's labels came from.
-    `groups` are the values of data.group, which are needed only to split rows and are not saved.
+    `groups` are the values of data.group. Only their codes are saved.
     """
 
     features: Features | dict[str, Column]
@@ -145,6 +145,8 @@ class Records:
             manifest["inspection"] = asdict(replace(self.inspection, findings=(), unshared=()))
         if self.labels is not None:
             arrays["labels"], manifest["labels"] = self.labels.codes, self.labels.values
+        if self.groups is not None:  # who is who does not matter, only which rows are one person's
+            arrays["groups"] = self.groups.codes
         if isinstance(self.features, dict):
             manifest["columns"] = dict.fromkeys(self.features)
             for place, (name, column) in enumerate(self.features.items()):
@@ -212,6 +214,9 @@ def _unpack(manifest: dict[str, Any], archive: Any) -> Records:
             raise ValueError("the matrix has the wrong shape or type")
     labels = column("labels", list(manifest["labels"])) if "labels" in manifest else None
     records = Records(features, labels, numbers, str(manifest["origin"]))
+    if "groups" in archive:
+        codes = column("groups", None).astype(np.int32)
+        records = replace(records, groups=Categorical(codes, ()))
     if "inspection" not in manifest:
         return records
     inspection = TypeAdapter(Inspection).validate_python(manifest["inspection"])

@@ -51,6 +51,9 @@ class Operation:
 
     parts: ClassVar[tuple[Part, ...]] = ()
 
+    reveals: ClassVar[str | None] = None
+    """What its reply tells of a site, in plain words. A site refuses one that does not say."""
+
     additive: ClassVar[bool] = False
     """Whether the replies' weighted mean is what the pooled rows would reply."""
 

@@ -23,6 +23,7 @@ OUTER_GRADIENT = Part("outer-gradient", lambda _, dimensions: dimensions.outer)
 class PenaltyGradient(Operation):
     """Both gradients of f(x, y) + λ (g(x, y) − g(x, z))."""
 
+    reveals = "gradients of the loss on the training and the validation rows"
     parts: ClassVar[tuple[Part, ...]] = (PENALTY_GRADIENT, OUTER_GRADIENT)
     additive = deterministic = moves_outer = True
     model: Vector
@@ -76,6 +77,7 @@ class JointGradients(PenaltyGradient):
 class RefitGradients(Operation):
     """∇y g and ∇y f. Then each private row weight moves towards its label's chance of truth."""
 
+    reveals = "gradients of the loss on the training and the validation rows"
     parts = (GRADIENT, UPPER_GRADIENT)
     additive = deterministic = moves_outer = True
     model: Vector
@@ -93,6 +95,7 @@ class RefitGradients(Operation):
 class ImplicitGradient(Operation):
     """∇x f − ∇xy g · direction."""
 
+    reveals = "gradients of the loss on the training and the validation rows"
     parts = (OUTER_GRADIENT,)
     additive = deterministic = moves_outer = True
     model: Vector

@@ -21,6 +21,7 @@ POWER_ITERATIONS = PROBES = 8
 class HessianProduct(Operation):
     """∇yy g · direction."""
 
+    reveals = "the loss's curvature on the site's rows"
     parts = (Part("hessian-product"),)
     additive = deterministic = True
     model: Vector
@@ -35,6 +36,7 @@ class HessianProduct(Operation):
 class NewtonDirection(Operation):
     """Solves (H + damping) d = target. An empty target stands for the client's own gradient."""
 
+    reveals = "the loss's curvature on the site's rows"
     parts = (Part("direction", is_step=True),)
     deterministic = True
     model: Vector
@@ -69,6 +71,7 @@ class NewtonDirection(Operation):
 class LineSlopes(Operation):
     """For each step t, how far the slope of the loss along −direction has risen since t = 0."""
 
+    reveals = "the loss's curvature on the site's rows"
     parts = (Part("slopes", lambda request, _: len(request.steps), is_statistic=True),)
     additive = deterministic = True
     model: Vector
@@ -91,6 +94,7 @@ class Sensitivity(Operation):
     Estimated from random sign vectors, as by Hutchinson. Not the sensitivity of privacy.
     """
 
+    reveals = "the loss's curvature on the site's rows"
     parts = (Part("sensitivity", is_statistic=True, non_negative=True),)
     deterministic = True
     model: Vector
@@ -106,6 +110,7 @@ class Sensitivity(Operation):
 class Smoothness(Operation):
     """The largest eigenvalue of diag(scales) H diag(scales), for that same Hessian H."""
 
+    reveals = "the loss's curvature on the site's rows"
     parts = (Part("smoothness", lambda *_: 1, is_statistic=True, non_negative=True),)
     deterministic = True
     model: Vector

@@ -12,6 +12,7 @@ UPPER_GRADIENT = Part("upper-gradient", is_step=True, gradient_at="model", objec
 class LowerGradient(Operation):
     """∇y g."""
 
+    reveals = "gradients of the loss on the training rows"
     parts = (GRADIENT,)
     additive = deterministic = allows_bfloat16 = True
     model: Vector
@@ -25,6 +26,7 @@ class LowerGradient(Operation):
 class UpperGradient(Operation):
     """∇y f."""
 
+    reveals = "gradients of the loss on the training and the validation rows"
     parts = (UPPER_GRADIENT,)
     additive = deterministic = True
     model: Vector

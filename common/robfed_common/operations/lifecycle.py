@@ -17,11 +17,14 @@ TALLY = Part("tally", lambda _, dimensions: dimensions.tally, non_negative=True,
 class Describe(Operation):
     """Asks for the client's `Profile`. It alone precedes the briefing."""
 
+    reveals = "the site's profile"
+
 
 @operation
 class Evaluate(Operation):
     """Counts, of the model's predictions on the held-out rows, from which scores follow."""
 
+    reveals = "counts of the predictions on the held-out rows, by label and by score"
     parts = (TALLY,)
     model: Vector
 
@@ -40,6 +43,7 @@ class Evaluate(Operation):
 class Finish(Operation):
     """The final model. A client writes down what it has learned about its own rows."""
 
+    reveals = "that the final model arrived"
     model: Vector
     outer: Vector
 

@@ -56,6 +56,11 @@ class CrossEntropy:
     def gradient(self) -> Vector:
         return self._pass.pull_back(self._scale * self._residuals)
 
+    def clipped_gradient_sum(self, clip: float, weights: Vector | float) -> Vector:
+        """The weighted sum of the rows' own gradients, each cut to a norm of at most `clip`."""
+        norms = np.sqrt(self._pass.squared_row_norms(self._residuals))
+        return self._pass.pull_back(weights * clip / np.maximum(norms, clip) * self._residuals)
+
     def row_slopes(self, direction: Vector) -> Vector:
         """The derivative of each row's unweighted loss along `direction`."""
         return np.asarray((self._residuals * self._pass.push_forward(direction)).sum(axis=0))

@@ -39,6 +39,10 @@ class Layer:
         intercepts[:] = cotangent.sum(axis=1)
         return gradient
 
+    def squared_row_norms(self, features: Features, cotangent: Matrix) -> Vector:
+        inputs = np.asarray((features * features).sum(axis=1)) + 1
+        return np.asarray(inputs * (cotangent**2).sum(axis=0))
+
 
 class Pass(ABC):
     """One forward pass, kept so that its derivatives need no other."""
@@ -52,6 +56,10 @@ class Pass(ABC):
     @abstractmethod
     def push_forward(self, direction: Vector) -> Matrix:
         """J · direction."""
+
+    @abstractmethod
+    def squared_row_norms(self, cotangent: Matrix) -> Vector:
+        """Of each row's own term in `pull_back`, without forming those (Goodfellow, 2015)."""
 
     def bend(self, cotangent: Matrix, direction: Vector) -> Vector | float:
         """The derivative of `pull_back(cotangent)` along `direction`."""
@@ -94,6 +102,9 @@ class _LinearPass(Pass):
 
     def push_forward(self, direction: Vector) -> Matrix:
         return self.layer.apply(direction, self.features)
+
+    def squared_row_norms(self, cotangent: Matrix) -> Vector:
+        return self.layer.squared_row_norms(self.features, cotangent)
 
 
 class Mlp(Network):
@@ -140,6 +151,11 @@ class _MlpPass(Pass):
         hidden_change = self.slopes * self.first.apply(first_part, self.features)
         through_hidden: Matrix = self.last_weights.T @ hidden_change
         return self.last.apply(last_part, self.hidden.T) + through_hidden
+
+    def squared_row_norms(self, cotangent: Matrix) -> Vector:
+        inner = self.slopes * (self.last_weights @ cotangent)
+        first = self.first.squared_row_norms(self.features, inner)
+        return first + self.last.squared_row_norms(self.hidden.T, cotangent)
 
     def bend(self, cotangent: Matrix, direction: Vector) -> Vector:
         first_part, last_part = self.network.split(direction)

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 from robfed_common.arrays import Vector
 from robfed_common.bfloat16 import BFLOAT16
 from robfed_common.errors import InputError, ProtocolError
+from robfed_common.fixed_point import RING
 from robfed_common.messages import PROTOCOL_VERSION, FromClient, FromCoordinator
 from robfed_common.wire.fields import read_choice, write_choice
 from robfed_common.wire.v1 import federation_pb2 as pb
@@ -32,6 +33,7 @@ _DTYPES: dict[int, np.dtype[Any]] = {
     pb.PRECISION_FLOAT32: np.dtype("<f4"),
     pb.PRECISION_FLOAT64: np.dtype("<f8"),
     pb.PRECISION_BFLOAT16: BFLOAT16,
+    pb.PRECISION_RING64: RING,
 }
 _PRECISIONS: dict[np.dtype[Any], Any] = {dtype: precision for precision, dtype in _DTYPES.items()}
 

@@ -8,12 +8,14 @@ from robfed_common.context import RunContext
 from robfed_common.errors import InputError
 from robfed_common.operations.curvature import HessianProduct, NewtonDirection
 from robfed_common.operations.lifecycle import Describe, Evaluate, Finish
+from robfed_common.operations.private import OfferKey
 from robfed_server.algorithms.accelerated import Accelerated
 from robfed_server.algorithms.base import Algorithm
 from robfed_server.algorithms.fednd import FedNd
 from robfed_server.algorithms.fedsgd import FedSgd
 from robfed_server.algorithms.implicit import Implicit
 from robfed_server.algorithms.newton import Newton
+from robfed_server.algorithms.private_gd import PrivateGd
 from robfed_server.algorithms.rob_fedbob import RobFedBob
 from robfed_server.algorithms.single_loop import SingleLoop
 
@@ -23,6 +25,7 @@ ALGORITHMS: dict[type, type[Algorithm[Any, Any]]] = {
     settings.FedSgdSettings: FedSgd,
     settings.ImplicitSettings: Implicit,
     settings.NewtonSettings: Newton,
+    settings.PrivateGdSettings: PrivateGd,
     settings.RobFedBobSettings: RobFedBob,
     settings.SingleLoopSettings: SingleLoop,
 }
@@ -37,8 +40,9 @@ def operations_needed(plan: Plan) -> set[str]:
     """By name. `auto` chooses only once the clients have joined, so all its choices count."""
     kinds = [ALGORITHMS[type(plan.algorithm)]] if type(plan.algorithm) in ALGORITHMS else _AUTO
     asked = (operation for kind in kinds for operation in kind.operations)
-    of_trusted = (HessianProduct, NewtonDirection) if plan.defense.trusted else ()
-    return {operation.__name__ for operation in (Describe, Evaluate, Finish, *asked, *of_trusted)}
+    more = (HessianProduct, NewtonDirection) * bool(plan.defense.trusted)
+    keys = (OfferKey,) * bool(plan.privacy.secure_sums)
+    return {operation.__name__ for operation in (Describe, Evaluate, Finish, *asked, *more, *keys)}
 
 
 def choose(

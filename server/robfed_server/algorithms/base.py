@@ -33,6 +33,7 @@ class Algorithm(ABC, Generic[SettingsT, StateT]):
     settings: SettingsT
     context: RunContext
     federation: Federation
+    rounds: int  # the most that it will be given
 
     def start(self, model: Vector, outer: Vector) -> StateT:
         return cast(StateT, State(model=model, outer=outer))

@@ -49,8 +49,11 @@ class _Observation:
 
 
 class Audit:
-    def __init__(self, convexity: float, linear: LinearStructure | None = None) -> None:
-        self._convexity, self._linear = convexity, linear
+    def __init__(
+        self, convexity: float, linear: LinearStructure | None = None, resolution: float = 0.0
+    ) -> None:
+        """`resolution` is that of the fixed-point numbers in which gradients travel, if they do."""
+        self._convexity, self._linear, self._resolution = convexity, linear, resolution
         # For each objective, oldest first. A client stands only in the last that it answered, so
         # skipping an exchange hides nothing.
         self._seen: dict[str, list[_Observation]] = {"lower": [], "upper": []}
@@ -94,13 +97,15 @@ class Audit:
         """The most that rounding can have changed each client's slopes."""
         for name, gradient in now.gradients.items():
             self._peaks[name] = max(self._peaks.get(name, 1.0), norm(gradient))
+        fixed = 2 * self._resolution * len(now.point) ** 0.5
         precision = ROUNDING * float(np.finfo(now.point.dtype).eps)
         ridge, ceiling = (
             self._convexity * norm(now.point),
             PEAK_SPREAD * median(self._peaks.values()),
         )
         return {
-            name: precision * (min(self._peaks[name], ceiling) + ridge) for name in now.gradients
+            name: fixed + precision * (min(self._peaks[name], ceiling) + ridge)
+            for name in now.gradients
         }
 
     def save(self) -> dict[str, Any]:

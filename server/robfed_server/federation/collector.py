@@ -10,7 +10,12 @@ from robfed_common.operations.lifecycle import Describe
 from robfed_server.federation.exchange import Exchanges
 from robfed_server.federation.replies import Replies
 from robfed_server.federation.selection import Selection
-from robfed_server.federation.validation import Validation, validate_answer, validate_profile
+from robfed_server.federation.validation import (
+    Validation,
+    validate_answer,
+    validate_profile,
+    validate_profiles,
+)
 from robfed_server.kit import CoordinatorKit
 from robfed_server.registry import ClientRegistry
 from robfed_server.transport.base import Cohort, Transport
@@ -20,12 +25,17 @@ class Collector:
     def __init__(self, transport: Transport, registry: ClientRegistry, kit: CoordinatorKit) -> None:
         self.selection = Selection(transport, registry, kit)
         self.exchanges = Exchanges(transport, bfloat16=kit.settings.plan.network.bfloat16)
+        self._has_groups = bool(kit.settings.groups)
         self.validation = Validation(registry, self.selection.quorum)
 
     def profiles(self) -> dict[str, Profile]:
         cohort = self.selection.select()
         arrived = self.exchanges.send(Describe(), cohort, 0)
-        return self.validation.validate(arrived, cohort, self.exchanges.count, validate_profile)
+        validate = partial(self.validation.validate, arrived, cohort, self.exchanges.count)
+        if not self._has_groups:
+            return validate(validate_profile)
+        groups = validate(validate_profiles).values()
+        return {name: profile for members in groups for name, profile in members.items()}
 
     def collect(
         self, request: Operation, dimensions: Dimensions, only: Collection[str] = ()

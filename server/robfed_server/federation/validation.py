@@ -1,15 +1,16 @@
 """Stage 3: the one place where the form of a client's reply is checked."""
 
 from collections.abc import Callable, Mapping
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import numpy as np
 
 from robfed_common.arrays import is_usable
 from robfed_common.data.profile import Profile, check_profile
 from robfed_common.errors import DivergedError, ProtocolError
-from robfed_common.messages import Answer, Overflow, Rejected
+from robfed_common.messages import Answer, Overflow, Refusal, Rejected
 from robfed_common.operations.base import Part
+from robfed_common.text import printable
 from robfed_server.federation.replies import Parts
 from robfed_server.registry import ClientRegistry
 from robfed_server.transport.base import Cohort, QuorumLostError
@@ -32,13 +33,17 @@ class Validation:
         check: Callable[[object], T | Rejected],
     ) -> dict[str, T]:
         valid: dict[str, T] = {}
-        absent, overflowed = [], 0
+        absent, refusals, overflowed = [], [], 0
         for name in cohort.names:
             reply, absence = arrived.get(name), None
             if reply is None:
                 absence = f"did not answer exchange {exchange}"
             elif isinstance(reply, Overflow):
                 absence, overflowed = f"overflowed in exchange {exchange}", overflowed + 1
+            elif isinstance(reply, Refusal):
+                key, reason = printable(reply.key, 30), printable(reply.reason, 200)
+                self._registry.excuse(name, f"refuses, by `{key}` of its policy: {reason}")
+                refusals.append(f" {name} refuses, by `{key}`.")
             elif isinstance(checked := check(reply), Rejected):
                 self._registry.exclude(name, f"{checked.reason} (exchange {exchange})")
             else:
@@ -55,6 +60,7 @@ class Validation:
         raise QuorumLostError(
             f"Lost the quorum: {len(valid)} clients answered exchange {exchange}, and "
             f"{quorum} are needed. Missing: {', '.join(absent) or 'none; the rest are excluded'}."
+            + "".join(refusals[:3])
         )
 
     def save(self) -> int:
@@ -82,6 +88,17 @@ def validate_answer(reply: object, sizes: dict[Part, int], dtype: np.dtype) -> P
         if part.is_count and (vector != vector.round()).any():
             return Rejected("sent counts that are not whole numbers")
     return dict(zip(sizes, reply.vectors, strict=True))
+
+
+def validate_profiles(replies: object) -> dict[str, Profile] | Rejected:
+    """Of a group's members."""
+    if not isinstance(replies, dict):
+        return _out_of_turn(replies)
+    profiles = {name: validate_profile(reply) for name, reply in replies.items()}
+    for name, profile in profiles.items():
+        if isinstance(profile, Rejected):
+            return Rejected(f"has a member, {name}, that {profile.reason}")
+    return cast(dict[str, Profile], profiles)
 
 
 def validate_profile(reply: object) -> Profile | Rejected:

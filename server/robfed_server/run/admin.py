@@ -28,7 +28,8 @@ class AdminApi:
 
     def readmit(self, name: str) -> bool:
         """Takes effect from the next round."""
-        record = self._coordinator.resources.registry.records.get(name)
+        registry = self._coordinator.resources.registry
+        record = registry.records.get(name := registry.record_name(name))
         if record is None or record.exclusion is None:
             return False
         self._coordinator.readmissions.append(name)

@@ -7,6 +7,7 @@ from typing import Any
 from robfed_common.config.run import Plan
 from robfed_common.context import RunContext
 from robfed_common.errors import InputError
+from robfed_common.fixed_point import RESOLUTION
 from robfed_server.algorithms import ALGORITHMS, choose
 from robfed_server.algorithms.base import Algorithm, State
 from robfed_server.defense.audit import Audit
@@ -45,7 +46,8 @@ def assemble(run: Resources, context: RunContext) -> Assembly:
     if linear and (is_default or is_audited):
         stages.append(partial(with_ridge, linear))
     if is_audited:
-        stateful["audit"] = audit = Audit(context.problem.convexity or 0.0, linear)
+        resolution = RESOLUTION if plan.privacy.secure_sums else 0.0
+        stateful["audit"] = audit = Audit(context.problem.convexity or 0.0, linear, resolution)
         stages.append(Inspection(audit, registry, run.folder.keep_evidence))
 
     clipping, combiner = None, RuleCombiner(plan, registry)
@@ -60,15 +62,16 @@ def assemble(run: Resources, context: RunContext) -> Assembly:
 
     federation = Federation(run.collector, stages, combination, context.dimensions, registry)
     settings = choose(plan.algorithm, context, uses_reference=reference is not None)
-    algorithm = ALGORITHMS[type(settings)](settings, context, federation)
+    algorithm = ALGORITHMS[type(settings)](settings, context, federation, plan.rounds)
     return Assembly(algorithm, combination, stateful, f"{'audit + ' * is_audited}{combiner}")
 
 
 def _is_audited(plan: Plan, context: RunContext) -> bool:
     # Gradients that were rounded to bfloat16 would prove nothing.
     is_possible = context.problem.convexity is not None and not plan.network.bfloat16
+    is_possible &= plan.privacy.epsilon is None  # nor would noisy ones
     if plan.defense.audit and not is_possible:
-        raise InputError("defense.audit needs a convex problem, and no network.bfloat16.")
+        raise InputError("defense.audit needs a convex problem, no noise and no network.bfloat16.")
     return is_possible and (plan.defense.audit or plan.defense.rule is None)
 
 

@@ -46,7 +46,8 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 def saved_briefing(checkpoint: Checkpoint) -> Briefing:
     saved = checkpoint["briefing"]
-    return Briefing(**saved | {"slots": tuple(Slot(**slot) for slot in saved["slots"])})
+    slots = tuple(Slot(**slot) for slot in saved["slots"])
+    return Briefing(saved["run"], saved["schema"], saved["total_rows"], slots)
 
 
 def _checksum(arrays: Arrays) -> int:

@@ -55,7 +55,7 @@ class Coordinator:
             failure = str(explain(error) or failure)
             raise
         finally:
-            seconds = training.close()
+            seconds = training.close(is_finished=status == "finished")
             write_results(training, status, failure, seconds)
             run.folder.event(status, None, failure or f"after {training.round} rounds")
 

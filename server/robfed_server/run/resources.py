@@ -1,15 +1,31 @@
 """What a run has from the moment that it starts, before any client has joined."""
 
+from robfed_common.errors import InputError
 from robfed_server.federation.collector import Collector
 from robfed_server.kit import CoordinatorKit
 from robfed_server.registry import ClientRegistry
 from robfed_server.run.folder import RunFolder
 from robfed_server.transport.base import Transport
+from robfed_server.transport.secure_sums import SecureSums
 
 
 class Resources:
     def __init__(self, kit: CoordinatorKit, transport: Transport, folder: RunFolder) -> None:
-        self.kit, self.plan, self.transport, self.folder = kit, kit.settings.plan, transport, folder
-        members = sorted(transport.members())
-        self.registry = ClientRegistry(members, self.plan.max_byzantine(len(members)), folder.event)
-        self.collector = Collector(transport, self.registry, kit)
+        self.kit, self.plan, self.folder = kit, kit.settings.plan, folder
+        max_byzantine = self.plan.max_byzantine(len(transport.members()))
+        # No client's name has a space.
+        groups = {f"group {at + 1}": names for at, names in enumerate(kit.settings.groups)}
+        if bool(groups) != bool(self.plan.privacy.secure_sums):
+            raise InputError(
+                "privacy.secure_sums is fixed in every kit. To change it, provision again."
+            )
+        if groups:
+            transport = SecureSums(transport, groups, self._weight, self.plan.task.dtype)
+        self.registry = ClientRegistry(
+            sorted(transport.members()), max_byzantine, folder.event, groups
+        )
+        self.transport, self.collector = transport, Collector(transport, self.registry, kit)
+
+    def _weight(self, group: str) -> int | None:
+        is_uniform = self.plan.defense.weighting == "uniform"
+        return len(self.registry.groups[group]) if is_uniform else self.registry.records[group].rows

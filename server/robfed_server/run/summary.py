@@ -1,5 +1,8 @@
 """What a run says of itself: one line as it begins, and its model and summary as it ends."""
 
+from typing import Any
+
+from robfed_common.accounting import THRESHOLD_SHARE, cost_of, epsilon_of, profile_share
 from robfed_common.model import ModelSpec, write_model
 from robfed_server.run.training import Training
 
@@ -8,9 +11,22 @@ def describe_run(training: Training) -> str:
     registry = training.run.registry
     return (
         f"{training.plan.task.kind} by {training.assembly.algorithm.settings.kind}, "
-        f"{len(registry.records)} clients, withstanding {registry.remaining_byzantine} hostile "
+        f"{len(registry.rows())} clients, withstanding {registry.remaining_byzantine} hostile "
         f"({training.assembly.defense})"
     )
+
+
+def _privacy(training: Training) -> dict[str, Any]:
+    """The most that any site spent. A round that was cut short may have been paid for."""
+    plan, privacy = training.plan, training.plan.privacy
+    epsilon = None
+    if privacy.epsilon is not None:
+        profile = profile_share(is_table=bool(training.context.schema.columns))
+        share = profile + (1 - profile) * min((training.round + 1) / plan.rounds, 1)
+        cost = share * cost_of(privacy.epsilon, privacy.delta)
+        epsilon = min(epsilon_of(cost, (1 - THRESHOLD_SHARE) * privacy.delta), privacy.epsilon)
+    groups = list(map(list, training.run.registry.groups.values()))
+    return {"epsilon": epsilon, "delta": epsilon and privacy.delta, "groups": groups}
 
 
 def write_results(training: Training, status: str, failure: str, seconds: float) -> None:
@@ -36,6 +52,7 @@ def write_results(training: Training, status: str, failure: str, seconds: float)
         "metrics": dict(training.recorder.metrics),
         "test_rows": None if kit.test is None else len(kit.test),
         "tested_by_clients": kit.test is None and kit.settings.ask_clients,
+        "privacy": _privacy(training),
         "clients": registry.rows(),
         "warnings": training.warnings,
     }

@@ -20,6 +20,8 @@ from robfed_server.run.recorder import Recorder
 from robfed_server.run.resources import Resources
 from robfed_server.run.scoring import Scorer
 
+_DEFENSE_KEYS = ("audit", "aggregator", "feature_peaks")
+
 
 class Training:
     """`constants` go into every checkpoint. `started` is on the monotonic clock."""
@@ -98,9 +100,11 @@ class Training:
             self.run.folder.event("warning", None, warning)
         self.run.collector.collect(Finish(model, self.state.outer), self.context.dimensions)
 
-    def close(self) -> float:
+    def close(self, *, is_finished: bool) -> float:
         """Checkpoints the last whole round. Returns how long the run has taken."""
         seconds, checkpoint = self._seconds(), self._latest[1]
+        if is_finished:  # the defence's memory holds single sites' replies, and is of no more use
+            checkpoint = {key: each for key, each in checkpoint.items() if key not in _DEFENSE_KEYS}
         self.recorder.writer.close()
         if not self.recorder.writer.has_failed:
             self.run.transport.flush_client_state(checkpoint["exchanges"])

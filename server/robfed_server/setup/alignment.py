@@ -39,6 +39,8 @@ def agree(
     settings: TableSettings,
     max_byzantine: int,
     reference: Profile | None = None,
+    *,
+    is_noisy: bool = False,
 ) -> Alignment:
     """The profiles must have passed `check_profile`. Their order does not matter."""
     outvoted = 2 * max_byzantine >= len(profiles)
@@ -73,7 +75,7 @@ def agree(
         raise InputError(
             f"No model fits these data ({reason}). Check data.label and data.ignore."
         ) from error
-    findings = check(alignment.sites, schema, settings, max_byzantine)
+    findings = () if is_noisy else check(alignment.sites, schema, settings, max_byzantine)
     return Alignment(
         schema, (*alignment.warnings, *findings), dict(sorted(alignment.mismatches.items()))
     )

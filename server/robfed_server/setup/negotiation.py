@@ -13,6 +13,7 @@ from robfed_server.federation.collector import Collector
 from robfed_server.kit import CoordinatorKit
 from robfed_server.registry import ClientRegistry
 from robfed_server.setup.alignment import agree
+from robfed_server.setup.private_scales import muted_columns, with_pooled_scales
 
 # Every row claimed lengthens a shared x for everyone, so a claim may be at most 100 times the
 # (f + 1)-th largest.
@@ -25,18 +26,21 @@ def negotiate(
     """The briefing, and what only the coordinator keeps: `warnings` and columns' `notations`."""
     plan, profiles = kit.settings.plan, collector.profiles()
     reference = None if kit.reference is None else describe(kit.reference)
+    if plan.privacy.epsilon:
+        profiles = with_pooled_scales(profiles, registry.remaining_byzantine)
     if trusted := [profiles[name] for name in plan.defense.trusted if name in profiles]:
         reference = trusted[0]
     max_byzantine = registry.remaining_byzantine
     if plan.defense.rule is not None and reference is None:
-        max_byzantine = min(
-            max_byzantine, (len(profiles) - 1) // 2
-        )  # the mean, or a breakdown opted in to
-    aligned = agree(profiles, plan.data, max_byzantine, reference)
+        # A named rule may run with f ≥ n / 2, but the vote on the schema needs a majority.
+        max_byzantine = min(max_byzantine, (len(profiles) - 1) // 2)
+    aligned = agree(
+        profiles, plan.data, max_byzantine, reference, is_noisy=bool(plan.privacy.epsilon)
+    )
     inflated = _inflated_claims(profiles, max_byzantine) if plan.task.has_row_slots else {}
     mismatches = inflated | dict(aligned.mismatches)
     for name, reason in mismatches.items():
-        registry.exclude_for_schema(name, reason)
+        registry.excuse(name, reason)
         del profiles[name]
     left = len(registry.active(list(registry.records)))
     needed = plan.defense.clients_needed(
@@ -62,7 +66,8 @@ def negotiate(
         slots = tuple(map(Slot, profiles, starts))
     # Clients of the first release would refuse a schema with notations.
     briefing = Briefing(run, aligned.schema.with_notations({}).model_dump_json(), total, slots)
-    return briefing, {"warnings": aligned.warnings, "notations": aligned.schema.notations}
+    warnings = (*aligned.warnings, *muted_columns(aligned.schema))
+    return briefing, {"warnings": warnings, "notations": aligned.schema.notations}
 
 
 def _inflated_claims(profiles: dict[str, Profile], max_byzantine: int) -> dict[str, str]:

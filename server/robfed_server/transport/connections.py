@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from robfed_common.config.execution import NetworkSettings
-from robfed_common.messages import Overflow, Rejected
+from robfed_common.messages import Overflow, Refusal, Rejected
 from robfed_server.registry import EventLog
 from robfed_server.transport.base import Cohort
 
@@ -129,7 +129,11 @@ class ConnectionManager:
 
         def is_settled() -> bool:
             """Whether there is a quorum, or waiting cannot bring one."""
-            void = [reply for reply in replies.values() if isinstance(reply, Overflow | Rejected)]
+            void = [
+                reply
+                for reply in replies.values()
+                if isinstance(reply, Overflow | Refusal | Rejected)
+            ]
             return (
                 len(replies) - len(void) >= cohort.quorum
                 or len(void) > cohort.max_stragglers

@@ -13,13 +13,13 @@ from robfed_server.transport.base import Cohort
 class LocalClient(Protocol):
     def brief(self, briefing: Briefing) -> None: ...
     def delay(self, call: Call) -> float: ...
-    def reply(self, call: Call, place: int) -> Reply: ...
+    def reply(self, call: Call) -> Reply: ...
     def flush(self, exchange: int) -> None: ...
 
 
 class MemoryTransport:
-    def __init__(self, clients: Mapping[str, LocalClient], places: Mapping[str, int]) -> None:
-        self._clients, self._places = clients, places
+    def __init__(self, clients: Mapping[str, LocalClient]) -> None:
+        self._clients = clients
         self._unbriefed: dict[str, Briefing] = {}
 
     def members(self) -> Collection[str]:
@@ -40,7 +40,7 @@ class MemoryTransport:
                 client.brief(briefing)
             try:
                 if client.delay(call) < math.inf:
-                    replies[name] = client.reply(call, self._places.get(name, 0))
+                    replies[name] = client.reply(call)
             except SimulatedCrashError:
                 continue
         return replies

@@ -13,10 +13,12 @@ class Precision(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PRECISION_FLOAT32: _ClassVar[Precision]
     PRECISION_FLOAT64: _ClassVar[Precision]
     PRECISION_BFLOAT16: _ClassVar[Precision]
+    PRECISION_RING64: _ClassVar[Precision]
 PRECISION_UNSPECIFIED: Precision
 PRECISION_FLOAT32: Precision
 PRECISION_FLOAT64: Precision
 PRECISION_BFLOAT16: Precision
+PRECISION_RING64: Precision
 
 class Span(_message.Message):
     __slots__ = ("start", "length")
@@ -45,7 +47,7 @@ class CoordinatorFrame(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., briefing: _Optional[_Union[Briefing, _Mapping]] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ..., bytes_to_follow: _Optional[int] = ...) -> None: ...
 
 class ClientFrame(_message.Message):
-    __slots__ = ("protocol", "numbers", "precision", "hello", "answer", "profile", "overflow", "bytes_to_follow")
+    __slots__ = ("protocol", "numbers", "precision", "hello", "answer", "profile", "overflow", "refusal", "key_offer", "bytes_to_follow")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     NUMBERS_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
@@ -53,6 +55,8 @@ class ClientFrame(_message.Message):
     ANSWER_FIELD_NUMBER: _ClassVar[int]
     PROFILE_FIELD_NUMBER: _ClassVar[int]
     OVERFLOW_FIELD_NUMBER: _ClassVar[int]
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    KEY_OFFER_FIELD_NUMBER: _ClassVar[int]
     BYTES_TO_FOLLOW_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     numbers: bytes
@@ -61,8 +65,10 @@ class ClientFrame(_message.Message):
     answer: Answer
     profile: Profile
     overflow: Overflow
+    refusal: Refusal
+    key_offer: KeyOffer
     bytes_to_follow: int
-    def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., overflow: _Optional[_Union[Overflow, _Mapping]] = ..., bytes_to_follow: _Optional[int] = ...) -> None: ...
+    def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., overflow: _Optional[_Union[Overflow, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., key_offer: _Optional[_Union[KeyOffer, _Mapping]] = ..., bytes_to_follow: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
     __slots__ = ("name", "task", "capabilities", "rows", "reading")
@@ -79,16 +85,38 @@ class Hello(_message.Message):
     def __init__(self, name: _Optional[str] = ..., task: _Optional[str] = ..., capabilities: _Optional[_Iterable[str]] = ..., rows: _Optional[str] = ..., reading: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Briefing(_message.Message):
-    __slots__ = ("run", "schema", "total_rows", "slots")
+    __slots__ = ("run", "schema", "total_rows", "slots", "offers")
     RUN_FIELD_NUMBER: _ClassVar[int]
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     TOTAL_ROWS_FIELD_NUMBER: _ClassVar[int]
     SLOTS_FIELD_NUMBER: _ClassVar[int]
+    OFFERS_FIELD_NUMBER: _ClassVar[int]
     run: str
     schema: str
     total_rows: int
     slots: _containers.RepeatedCompositeFieldContainer[Slot]
-    def __init__(self, run: _Optional[str] = ..., schema: _Optional[str] = ..., total_rows: _Optional[int] = ..., slots: _Optional[_Iterable[_Union[Slot, _Mapping]]] = ...) -> None: ...
+    offers: _containers.RepeatedCompositeFieldContainer[KeyOffer]
+    def __init__(self, run: _Optional[str] = ..., schema: _Optional[str] = ..., total_rows: _Optional[int] = ..., slots: _Optional[_Iterable[_Union[Slot, _Mapping]]] = ..., offers: _Optional[_Iterable[_Union[KeyOffer, _Mapping]]] = ...) -> None: ...
+
+class KeyOffer(_message.Message):
+    __slots__ = ("name", "certificate", "public_key", "signature")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    PUBLIC_KEY_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    certificate: bytes
+    public_key: bytes
+    signature: bytes
+    def __init__(self, name: _Optional[str] = ..., certificate: _Optional[bytes] = ..., public_key: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...
+
+class Refusal(_message.Message):
+    __slots__ = ("key", "reason")
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    key: str
+    reason: str
+    def __init__(self, key: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Slot(_message.Message):
     __slots__ = ("name", "start")
@@ -105,7 +133,7 @@ class Farewell(_message.Message):
     def __init__(self, failure: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("exchange", "durable", "round", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension")
+    __slots__ = ("exchange", "durable", "round", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key")
     EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
@@ -124,6 +152,8 @@ class Call(_message.Message):
     SENSITIVITY_FIELD_NUMBER: _ClassVar[int]
     REFIT_GRADIENTS_FIELD_NUMBER: _ClassVar[int]
     EXTENSION_FIELD_NUMBER: _ClassVar[int]
+    PRIVATE_GRADIENT_FIELD_NUMBER: _ClassVar[int]
+    OFFER_KEY_FIELD_NUMBER: _ClassVar[int]
     exchange: int
     durable: int
     round: int
@@ -142,7 +172,9 @@ class Call(_message.Message):
     sensitivity: Sensitivity
     refit_gradients: RefitGradients
     extension: Extension
-    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ...) -> None: ...
+    private_gradient: PrivateGradient
+    offer_key: OfferKey
+    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ...) -> None: ...
 
 class Extension(_message.Message):
     __slots__ = ("operation", "vectors", "reals", "integers")
@@ -305,6 +337,20 @@ class Evaluate(_message.Message):
     model: Span
     def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
 
+class PrivateGradient(_message.Message):
+    __slots__ = ("model", "clip", "share")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    CLIP_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    clip: float
+    share: float
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., clip: _Optional[float] = ..., share: _Optional[float] = ...) -> None: ...
+
+class OfferKey(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
 class Finish(_message.Message):
     __slots__ = ("model", "outer")
     MODEL_FIELD_NUMBER: _ClassVar[int]
@@ -342,7 +388,7 @@ class Profile(_message.Message):
     def __init__(self, rows: _Optional[int] = ..., validation_rows: _Optional[int] = ..., classes: _Optional[_Iterable[str]] = ..., class_counts: _Optional[_Iterable[int]] = ..., width: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[ColumnProfile, _Mapping]]] = ..., unmatched_labels: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class ColumnProfile(_message.Message):
-    __slots__ = ("name", "is_number", "present", "mean", "deviation", "categories", "traits", "codes", "missing_codes", "magnitude")
+    __slots__ = ("name", "is_number", "present", "mean", "deviation", "categories", "traits", "codes", "missing_codes", "magnitude", "histogram")
     NAME_FIELD_NUMBER: _ClassVar[int]
     IS_NUMBER_FIELD_NUMBER: _ClassVar[int]
     PRESENT_FIELD_NUMBER: _ClassVar[int]
@@ -353,6 +399,7 @@ class ColumnProfile(_message.Message):
     CODES_FIELD_NUMBER: _ClassVar[int]
     MISSING_CODES_FIELD_NUMBER: _ClassVar[int]
     MAGNITUDE_FIELD_NUMBER: _ClassVar[int]
+    HISTOGRAM_FIELD_NUMBER: _ClassVar[int]
     name: str
     is_number: bool
     present: int
@@ -363,7 +410,8 @@ class ColumnProfile(_message.Message):
     codes: _containers.RepeatedScalarFieldContainer[int]
     missing_codes: _containers.RepeatedScalarFieldContainer[float]
     magnitude: float
-    def __init__(self, name: _Optional[str] = ..., is_number: _Optional[bool] = ..., present: _Optional[int] = ..., mean: _Optional[float] = ..., deviation: _Optional[float] = ..., categories: _Optional[_Iterable[str]] = ..., traits: _Optional[int] = ..., codes: _Optional[_Iterable[int]] = ..., missing_codes: _Optional[_Iterable[float]] = ..., magnitude: _Optional[float] = ...) -> None: ...
+    histogram: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, name: _Optional[str] = ..., is_number: _Optional[bool] = ..., present: _Optional[int] = ..., mean: _Optional[float] = ..., deviation: _Optional[float] = ..., categories: _Optional[_Iterable[str]] = ..., traits: _Optional[int] = ..., codes: _Optional[_Iterable[int]] = ..., missing_codes: _Optional[_Iterable[float]] = ..., magnitude: _Optional[float] = ..., histogram: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class StatusRequest(_message.Message):
     __slots__ = ()

@@ -1,0 +1,1 @@
+"""What may leave a site. Everything that does passes `gate.Gate`."""

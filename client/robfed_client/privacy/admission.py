@@ -1,0 +1,45 @@
+"""Whether a site's policy lets it take part in a run at all."""
+
+from robfed_client.privacy.policy import Policy, RefusedError
+from robfed_client.settings import ClientSettings
+from robfed_common.data.shard import Shard
+from robfed_common.data.spelling import column_key, listing
+
+
+def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
+    """The coordinator hears the reason, so that names no count and no column of the site's."""
+    train, privacy = shard.train, settings.privacy
+    if policy.tasks is not None and settings.task.kind not in policy.tasks:
+        raise RefusedError("tasks", f"its policy allows only {listing(policy.tasks) or 'none'}")
+    if policy.columns is not None and unlisted_columns(policy, settings, shard):
+        raise RefusedError("columns", "the run would use a column that its policy does not list")
+    # Each part is answered for on its own: a few validation rows are as exposed as a tiny site.
+    if len(train) < policy.min_rows:
+        raise RefusedError("min_rows", "it has fewer rows than its policy asks for")
+    if any(0 < len(part or ()) < policy.min_count for part in vars(shard).values()):
+        raise RefusedError("min_count", "it has too few validation or held-out rows")
+    if privacy.epsilon is None:
+        if train.labels and any(0 < rows < policy.min_count for rows in train.labels.counts()):
+            raise RefusedError("min_count", "too few of its rows have some label")
+        if policy.epsilon is not None:
+            raise RefusedError("epsilon", "its policy asks for differential privacy")
+    elif policy.group and column_key(policy.group) != column_key(settings.data.group or ""):
+        raise RefusedError("group", "its policy protects persons, so data.group must name them")
+    elif not settings.task.has_bounded_sensitivity:
+        raise RefusedError("epsilon", f"the task {settings.task.kind} has no bounded sensitivity")
+    if len({settings.name, *settings.group}) < policy.secure_group:
+        reason = f"its policy asks for secure sums in groups of {policy.secure_group} or more"
+        raise RefusedError("secure_group", reason)
+
+
+def unlisted_columns(policy: Policy, settings: ClientSettings, shard: Shard) -> list[str]:
+    """By the file's own names. The label counts too, or a kit could make any column the label."""
+    train, data = shard.train, settings.data
+    if data.columns and data.ignore:  # it could give an ignored column's place another name
+        return ["(those that the kit names by their places)"]
+    own_names = {column_key(new): old for old, new in data.rename.items()}
+    used = list(train.features) if isinstance(train.features, dict) else ["(a matrix)"]
+    used.append(train.label_column or settings.data.label or "(the label)")
+    listed = set(map(column_key, policy.columns or ()))
+    used = [own_names.get(column_key(name), name) for name in used]
+    return [name for name in used if column_key(name) not in listed]

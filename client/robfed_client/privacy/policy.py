@@ -1,0 +1,41 @@
+"""The site's own limits. Only its operator writes this file, so no kit can loosen it."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from robfed_common.config import files
+from robfed_common.config.base import Count, FilePath, Settings
+from robfed_common.config.privacy import Delta, Epsilon
+from robfed_common.errors import RunError
+
+
+class Policy(Settings):
+    """`epsilon` and `delta` hold for the life of the data, and `account` is where they are kept."""
+
+    format: Literal[1] = 1
+    columns: tuple[str, ...] | None = None
+    tasks: tuple[str, ...] | None = None
+    min_rows: Count = 1
+    min_count: Count = 1
+    epsilon: Epsilon | None = None
+    delta: Delta = 1e-5
+    group: str | None = None
+    account: FilePath | None = None
+    secure_group: Annotated[int, Field(ge=1)] = 1
+
+
+class RefusedError(RunError):
+    """The message goes to the coordinator too, so it says nothing of the rows."""
+
+    def __init__(self, key: str, reason: str) -> None:
+        super().__init__(f"This site refuses, by `{key}`: {reason}.")
+        self.key, self.reason = key, reason
+
+
+def read_policy(path: Path, data: str) -> Policy:
+    """The account of `data` lies beside it, so that it outlasts any kit and any --out."""
+    policy = files.load(Policy, path)
+    account = policy.account or path.resolve().with_suffix(f".{data}.account.jsonl")
+    return policy.model_copy(update={"account": account})

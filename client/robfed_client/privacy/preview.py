@@ -1,0 +1,56 @@
+"""What would leave a site, in plain words. Nothing is dialled, and no privacy is spent."""
+
+from collections.abc import Iterator
+
+from robfed_client.settings import ClientSettings
+from robfed_common.data.profile import ColumnProfile, Profile
+from robfed_common.operations import OPERATIONS
+from robfed_common.operations.base import Operation
+from robfed_common.operations.private import OfferKey, PrivateGradient
+from robfed_common.text import printable
+
+
+def preview(settings: ClientSettings, profile: Profile) -> Iterator[str]:
+    epsilon = settings.privacy.epsilon
+    about = "about " if epsilon else ""
+    yield f"{settings.name} would send this to {printable(settings.coordinator)}."
+    yield "\nOn connecting: its name, and hashes of its settings and, under a key, of its rows."
+    yield f"\nOnce{', with noise' if epsilon else ''}:"
+    yield f"  Its number of rows: {about}{profile.rows:,}."
+    if profile.validation_rows:
+        yield f"  Its number of validation rows: {profile.validation_rows:,}."
+    for name, count in zip(profile.classes, profile.class_counts, strict=True):
+        yield f"  The class {name!r}, in {about}{count:,} rows."
+    if profile.width:
+        yield f"  The number of its features: {profile.width:,}."
+    yield from (f"  Column {column.name!r}: {_column(column)}." for column in profile.columns)
+    if profile.unmatched_labels:
+        yield f"  That it has none of the labels {list(profile.unmatched_labels)}."
+
+    yield "\nAs often as the coordinator asks, at models that the coordinator chooses:"
+    kinds = [PrivateGradient] if epsilon else filter(_is_exact_answer, OPERATIONS.values())
+    yield from dict.fromkeys(f"  {str(kind.reveals).capitalize()}." for kind in kinds)
+    if others := [name for name in settings.group if name != settings.name]:
+        yield f"These are masked. Only their sum with those of {', '.join(others)} can be read."
+    if epsilon:
+        yield f"\nAll of it together costs at most ε = {epsilon:g}, δ = {settings.privacy.delta:g}."
+    else:
+        yield "\nThere is no noise. A coordinator that cheats can rebuild single rows from these."
+
+
+def _is_exact_answer(kind: type[Operation]) -> bool:
+    return bool(kind.parts and kind.reveals) and kind not in (PrivateGradient, OfferKey)
+
+
+def _column(column: ColumnProfile) -> str:
+    if not column.present:
+        return "its name alone"
+    if column.histogram:
+        return "how many of its values lie between each two powers of two"
+    if not column.is_number:
+        return f"{column.present:,} cells, and the categories {list(column.categories)}"
+    told = f"{column.present:,} cells, mean {column.mean:.6g}, deviation {column.deviation:.6g}"
+    if column.traits or column.magnitude:
+        told += ", how its numbers are written and their order of magnitude"
+    codes = [*column.codes, *column.missing_codes]
+    return f"{told}, and that it holds the codes {codes}" if codes else told

@@ -1,0 +1,76 @@
+"""A profile under differential privacy: noisy histograms, in which a person counts once each."""
+
+from collections.abc import Callable, Iterator
+from statistics import NormalDist
+
+import numpy as np
+
+from robfed_client.privacy.policy import RefusedError
+from robfed_common.arrays import Vector
+from robfed_common.config.tables import TableSettings
+from robfed_common.data import magnitudes
+from robfed_common.data.profile import ColumnProfile, Profile
+from robfed_common.data.records import Categorical, Column, Records
+from robfed_common.data.spelling import column_key, in_order
+
+# Takes the question, the counts and their sensitivity. Gives the noisy counts and the noise's σ.
+Release = Callable[[str, Vector, float], tuple[Vector, float]]
+
+
+def private_profile(
+    rows: Records, tables: TableSettings, release: Release, delta: float, min_count: int
+) -> Profile:
+    """`rows` has one row for each person. A name leaves only if its noisy count is high enough."""
+    assert rows.labels is not None
+    table = rows.features if isinstance(rows.features, dict) else {}
+    fixed = set(map(column_key, (*tables.scales, *tables.categories)))
+    asked = {name: column for name, column in table.items() if column_key(name) not in fixed}
+    counts = [np.array([len(rows)]), *map(_counts, (rows.labels, *asked.values()))]
+    question = repr([(name, getattr(column, "values", ())) for name, column in asked.items()])
+    # Without its classes a site cannot take part, so the labels get a third of the budget.
+    weight = ((len(counts) - 1) / 2) ** 0.5
+    counts[1] *= weight
+    noisy, deviation = release(question, np.concatenate(counts, dtype=float), 3**0.5 * weight)
+    (total,), labels, *histograms = np.split(noisy, np.cumsum(list(map(len, counts)))[:-1])
+
+    # A person who alone holds a name gives it a count of 1, in each of at most so many histograms.
+    margin = -deviation * NormalDist().inv_cdf(delta / len(counts))
+    total = max(round(total), 1)
+    classes = _passing(rows.labels, labels / weight, max(1 + margin / weight, min_count))
+    names = in_order(tables.classes or classes)
+    if not names:
+        raise RefusedError("epsilon", "no class is common enough to name; list data.classes")
+    shares = np.cumsum([0, *(classes.get(name, 1) for name in names)])
+    by_name = dict(zip(asked, histograms, strict=True))
+    return Profile(
+        rows=total,
+        validation_rows=0,
+        classes=names,
+        class_counts=tuple(np.diff(np.round(shares / shares[-1] * total)).astype(int).tolist()),
+        width=0 if table else int(rows.features.shape[1]),  # type: ignore[union-attr]
+        columns=tuple(_columns(table, by_name, total, max(1 + margin, min_count))),
+    )
+
+
+def _counts(column: Column) -> Vector:
+    if isinstance(column, Categorical):
+        return column.counts().astype(float)
+    return magnitudes.histogram(column)
+
+
+def _passing(column: Categorical, noisy: Vector, threshold: float) -> dict[str, float]:
+    """The commonest first. Only names that these rows hold can pass."""
+    passes = (noisy >= threshold) & (column.counts() > 0)
+    return {column.values[at]: noisy[at] for at in np.argsort(-noisy) if passes[at]}
+
+
+def _columns(
+    table: dict[str, Column], histograms: dict[str, Vector], rows: int, threshold: float
+) -> Iterator[ColumnProfile]:
+    for name, column in table.items():
+        noisy = histograms.get(name, np.zeros(0))
+        if isinstance(column, Categorical):
+            categories = tuple(_passing(column, noisy, threshold))[:rows] if len(noisy) else ()
+            yield ColumnProfile(name, False, rows, 0.0, 0.0, categories)
+        else:
+            yield ColumnProfile(name, True, rows, 0.0, 1.0, (), histogram=tuple(noisy.tolist()))

@@ -1,0 +1,98 @@
+"""Secure sums, as a transport whose members are groups. All that follows sees one vector each."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from robfed_common.context import Briefing, KeyOffer
+from robfed_common.fixed_point import RING, from_ring
+from robfed_common.messages import Answer, Call, Overflow, Refusal, Rejected
+from robfed_common.operations.lifecycle import Describe
+from robfed_common.operations.private import OfferKey
+from robfed_server.transport.base import Cohort, Transport
+
+MAX_OFFER_BYTES = 2048
+
+
+class SecureSums:
+    """`weight` gives the sum of a group's members' weights, or None if it is not known."""
+
+    def __init__(
+        self,
+        transport: Transport,
+        groups: Mapping[str, Sequence[str]],
+        weight: Callable[[str], int | None],
+        dtype: str,
+    ) -> None:
+        self._transport, self._groups, self._weight, self._dtype = transport, groups, weight, dtype
+        self._offers: dict[str, KeyOffer] = {}
+        self._broken: dict[str, Refusal | Rejected] = {}
+
+    def members(self) -> Collection[str]:
+        present = self._transport.members()
+        return [group for group, names in self._groups.items() if all(n in present for n in names)]
+
+    def gather(self, names: Sequence[str], quorum: int) -> None:
+        """Then collects the keys. A group with a member missing here sits the run out."""
+        cohort = self._clients(Cohort(names, quorum, 0), self.members())
+        self._transport.gather(cohort.names, cohort.quorum)
+        arrived = self._transport.exchange(Call(0, 0, OfferKey()), cohort, MAX_OFFER_BYTES)
+        for group, members in self._groups.items():
+            for name, offer in ((name, arrived[name]) for name in members if name in arrived):
+                if isinstance(offer, KeyOffer) and offer.name == name:
+                    self._offers[name] = offer
+                else:
+                    self._broken[group] = _blame(name, offer, "no key")
+
+    def brief(self, briefing: Briefing) -> None:
+        self._transport.brief(replace(briefing, offers=tuple(self._offers.values())))
+
+    def exchange(self, call: Call, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
+        """An excluded group is still asked, so that its honest members keep learning their x."""
+        keyed = [g for g in self.members() if all(name in self._offers for name in self._groups[g])]
+        clients = self._clients(cohort, [group for group in keyed if group not in self._broken])
+        wide_bytes = reply_bytes * RING.itemsize // np.dtype(self._dtype).itemsize
+        arrived = self._transport.exchange(call, clients, wide_bytes)
+        replies: dict[str, object] = {}
+        for group in cohort.names:
+            own = {name: arrived[name] for name in self._groups[group] if name in arrived}
+            replies[group] = self._broken.pop(group, None) or self._combine(call, group, own)
+        return {group: reply for group, reply in replies.items() if reply is not None}
+
+    def flush_client_state(self, exchange: int) -> None:
+        self._transport.flush_client_state(exchange)
+
+    def _clients(self, cohort: Cohort, groups: Collection[str]) -> Cohort:
+        names = sorted(name for group in groups for name in self._groups[group])
+        needed = sorted(len(self._groups[group]) for group in groups)[: cohort.quorum]
+        return Cohort(names, sum(needed), cohort.max_stragglers)
+
+    def _combine(self, call: Call, group: str, replies: dict[str, object]) -> object:
+        for name, reply in replies.items():
+            if isinstance(reply, Refusal | Rejected):
+                return _blame(name, reply, "")
+        if len(replies) < len(self._groups[group]):
+            return None  # nothing can be unmasked
+        if isinstance(call.request, Describe):
+            return replies
+        if any(isinstance(reply, Overflow) for reply in replies.values()):
+            return Overflow()
+        answers = []
+        for name, reply in replies.items():
+            if not isinstance(reply, Answer) or any(v.dtype != RING for v in reply.vectors):
+                return _blame(name, reply, "an answer that is not masked")
+            answers.append(reply.vectors)
+        if len({tuple(map(len, vectors)) for vectors in answers}) > 1:
+            return Rejected("has members whose answers differ in length")
+        is_count = any(part.is_count for part in call.request.parts)
+        if (weight := 1 if is_count else self._weight(group)) is None:
+            return None
+        totals = (sum(parts[1:], parts[0]) for parts in zip(*answers, strict=True))
+        return Answer(tuple(from_ring(total, weight, self._dtype) for total in totals))
+
+
+def _blame(name: str, reply: object, fault: str) -> Refusal | Rejected:
+    if isinstance(reply, Refusal):
+        return replace(reply, reason=f"{name} says that {reply.reason}")
+    return Rejected(f"has a member, {name}, that {getattr(reply, 'reason', f'sent {fault}')}")
