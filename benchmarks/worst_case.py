@@ -49,6 +49,7 @@ SETTINGS = {
         for rival, keys in RIVALS.items()
         for case, sizes in CASES.items()
     },
+    "few": siege(100, 1, *SOURCES["adult"], "clients.count=5"),
     "majority": siege(1, 10, "data.reference=100"),
     "trusted": siege(1, 6, "defense.trusted=['client-01']"),
     "newton": [

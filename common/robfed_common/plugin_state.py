@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from robfed_common.arrays import Arrays
 from robfed_common.errors import InputError
 
-_ARRAY = "robfed array"
+_ARRAY, _TUPLE = "robfed array", "robfed tuple"
 
 
 def call_instance(
@@ -21,7 +22,7 @@ def call_instance(
         vars(instance).update(_unpack(state))
     else:
         try:
-            instance = kind(**options)
+            instance = kind(**deepcopy(options))
         except TypeError as error:
             raise InputError(f"{kind.__name__} does not take these options: {error}.") from error
     result = instance(argument)
@@ -36,7 +37,8 @@ def _pack(attributes: dict[str, Any], owner: str) -> Arrays:
             arrays[key := str(len(arrays))] = np.array(value).ravel()
             return {_ARRAY: key, "shape": value.shape}
         if type(value) in (list, tuple):
-            return list(map(plain, value))
+            items = list(map(plain, value))
+            return {_TUPLE: items} if type(value) is tuple else items
         if type(value) is dict and all(isinstance(key, str) for key in value):
             return {key: plain(each) for key, each in value.items()}
         if value is None or isinstance(value, str | int | float):
@@ -52,6 +54,8 @@ def _pack(attributes: dict[str, Any], owner: str) -> Arrays:
 
 def _unpack(state: Arrays) -> Any:
     def with_arrays(table: dict[str, Any]) -> Any:
+        if _TUPLE in table:
+            return tuple(table[_TUPLE])
         return state[table[_ARRAY]].reshape(table["shape"]).copy()[()] if _ARRAY in table else table
 
     return json.loads(state["attributes"].tobytes(), object_hook=with_arrays)

@@ -17,6 +17,7 @@ Status = Literal["ok", "different", "suspected", "excluded", "lost"]
 FAR = "its replies lie far from the others'"
 COPIES = "its replies equal another client's"
 DISTRUSTED = "its replies disagree with the reference rows"
+UNLIKE_TRUSTED = "its replies disagree with the trusted sites'"
 
 # Takes the kind of event, the client if it concerns one, and the reason.
 EventLog = Callable[[str, str | None, str], None]
@@ -41,8 +42,9 @@ class ClientRecord(Stored):
         if self.absence is not None:
             return "lost", self.absence
         if seen := [anomaly for anomaly, score in self.anomalies.items() if score > 0.5]:
-            # Honest sites can be far from the rest, so that alone is no ground for suspicion.
-            return "different" if seen == [FAR] else "suspected", "; ".join(seen)
+            # Honest sites can be unlike the rest, so that alone is no ground for suspicion.
+            is_innocent = {FAR, UNLIKE_TRUSTED}.issuperset(seen)
+            return "different" if is_innocent else "suspected", "; ".join(seen)
         return "ok", None
 
 

@@ -30,8 +30,9 @@ class AttackTrial:
     runs: list[CompletedRun]
 
     def scores(self, metric: str) -> list[float]:
-        """A run that an attack brings down scores 0."""
-        return [0.0 if run.error else run.result.metrics.get(metric) or 0.0 for run in self.runs]
+        """A run that an attack brings down counts as the attack's full success."""
+        lost = float(metric == "back_door_success")
+        return [lost if run.error else run.result.metrics.get(metric) or 0.0 for run in self.runs]
 
     def mean(self, metric: str) -> float:
         return fmean(self.scores(metric))
@@ -117,7 +118,8 @@ def _spelled(trial: AttackTrial) -> str:
     settings = (
         f"{key}={json.dumps(value)}" for key, value in (table | trial.attack.options).items()
     )
-    return " ".join([trial.attack.attack, *settings])
+    failures = [f"(a run failed: {run.error})" for run in trial.runs if run.error]
+    return " ".join([trial.attack.attack, *settings, *failures[:1]])
 
 
 def _begun(run: CompletedRun) -> CompletedRun:

@@ -16,7 +16,10 @@ from robfed_common.storage import nest, unnest
 
 @dataclass(frozen=True)
 class AttackInput:
-    """`honest` is (honest clients, d). `rule` takes (n, d) to what the coordinator makes of it."""
+    """`honest` is (honest clients, d). `rule` applies the named rule to (n, d), with equal weights.
+
+    The default defence has a memory that no attacker sees, so `spectral-trim` stands in for it.
+    """
 
     honest: Matrix
     attackers: int

@@ -61,5 +61,6 @@ class Defense(Settings):
         if self.allow_breakdown:
             return 1
         if (has_reference or self.trusted) and self.rule is None:
-            return max_byzantine + 1
+            # Trust is relative, so one honest client must stand beside the trusted sites.
+            return max_byzantine + 1 + len(self.trusted) * bool(max_byzantine)
         return self.pipeline(max_byzantine).clients_needed(max_byzantine)

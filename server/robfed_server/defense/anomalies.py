@@ -13,7 +13,7 @@ from robfed_common.operations.base import Part
 from robfed_common.randomness import generator
 from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.federation.replies import Replies
-from robfed_server.registry import COPIES, DISTRUSTED, FAR, ClientRegistry
+from robfed_server.registry import COPIES, FAR, ClientRegistry
 
 SAMPLED_COORDINATES = 512
 FAR_FACTOR = 3.0  # times the median distance
@@ -29,7 +29,7 @@ class AnomalyMonitor:
         is_far, is_copy = _outliers(replies.vectors(part))
         may_vote = combiner.has_honest_majority(replies)
         for name, far, copy in zip(replies.names, is_far, is_copy, strict=True):
-            flags = {FAR: may_vote and far, COPIES: copy, DISTRUSTED: combiner.distrusts(name)}
+            flags = {FAR: may_vote and far, COPIES: copy, **combiner.anomalies(name)}
             record = self._registry.records[name]
             record.anomalies = {
                 anomaly: MEMORY * record.anomalies.get(anomaly, 0.0) + (1 - MEMORY) * flag

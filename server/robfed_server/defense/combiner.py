@@ -66,8 +66,8 @@ class RuleCombiner:
     def has_honest_majority(self, replies: Replies) -> bool:
         return True
 
-    def distrusts(self, name: str) -> bool:
-        return False
+    def anomalies(self, name: str) -> dict[str, bool]:
+        return {}
 
     def save(self) -> dict[str, Any]:
         return {"previous": dict(self._rule_states)}

@@ -22,6 +22,8 @@ from robfed_server.federation.replies import Replies
 # only clipped, to 4 times the next longest reply, and held to a real loss by the audit.
 FEW_CLIENTS, LENIENT_FACTOR = 8, 4.0
 
+MAX_SLACK = 1.25
+
 
 def is_lenient(replies: Replies, max_byzantine: int) -> bool:
     return max_byzantine == 1 and len(replies.by_client) <= FEW_CLIENTS and replies.is_audited
@@ -35,6 +37,7 @@ class ConflictTrim:
         self._credits: dict[str, float] = {}
         self._typical_row: Vector | None = None
         self._shortest, self._longest = np.inf, 0.0  # of the (f + 1)-th longest reply, so far
+        self._longest_pull = 0.0
 
     def combine(
         self, replies: Replies, part: Part, weights: Vector, max_byzantine: int, scales: Any
@@ -42,29 +45,33 @@ class ConflictTrim:
         """`scales` is the preconditioner. The ridge term is known, so it is left out of it all."""
         ridge = replies.ridge.get(part, 0.0)
         fits = np.stack(replies.vectors(part)) - ridge
-        points, count = Points.of(fits * scales, weights), len(fits)
-        lengths = np.sqrt(points.gram.diagonal())
+        points = Points.of(fits * scales, weights)
         if is_lenient(replies, max_byzantine):
-            pulls = lengths * points.weights
-            radius = min(LENIENT_FACTOR, count - 1) * self._usual_length(pulls, max_byzantine)
-            factors = _clip_factors(pulls, min(radius, self._longest))
-            vector, shares, _ = points.combine(points.weights * factors)
-            return Aggregate(vector / scales + ridge, shares)
-
-        # The radius only shrinks. Damage lengthens honest gradients, and would allow more damage.
-        self._usual_length(lengths, max_byzantine)
-        radius = np.clip(count / max_byzantine - 2, 1, 1.25) * self._shortest
-        factors = _clip_factors(lengths, min(radius, self._longest))
-        votes = self._votes(replies.names, fits, max_byzantine, scales)
-        clipped = points.mix(np.diag(factors), cap_weights(weights, max_byzantine) * votes)
-        vector, shares, _ = spectral_trim(clipped, max_byzantine, gated=True)
+            vector, shares, _ = self._lenient(points)
+        else:
+            votes = self._votes(replies.names, fits, max_byzantine, scales)
+            weights = cap_weights(weights, max_byzantine) * votes
+            vector, shares, _ = self._strict(points, weights, max_byzantine)
         return Aggregate(vector / scales + ridge, shares)
 
-    def _usual_length(self, lengths: Vector, max_byzantine: int) -> float:
+    def _lenient(self, points: Points) -> Aggregate:
+        """A pull is a reply's length times its weight."""
+        pulls = np.sqrt(points.gram.diagonal()) * points.weights
+        usual = float(honest_bound(pulls, 1))
+        self._longest_pull = max(self._longest_pull, usual)
+        radius = min(min(LENIENT_FACTOR, len(pulls) - 1) * usual, self._longest_pull)
+        return points.combine(points.weights * _clip_factors(pulls, radius))
+
+    def _strict(self, points: Points, weights: Vector, max_byzantine: int) -> Aggregate:
+        """The radius only shrinks. Damage lengthens honest gradients, and would allow more."""
+        lengths = np.sqrt(points.gram.diagonal())
         usual = float(honest_bound(lengths, max_byzantine))
         self._shortest = min(self._shortest, usual or np.inf)
         self._longest = max(self._longest, usual)
-        return usual
+        # Where under a third may lie, there is room to clip honest sites less.
+        slack = np.clip(len(lengths) / max_byzantine - 2, 1, MAX_SLACK)
+        factors = _clip_factors(lengths, min(slack * self._shortest, self._longest))
+        return spectral_trim(points.mix(np.diag(factors), weights), max_byzantine, gated=True)
 
     def _votes(self, names: list[str], fits: Matrix, max_byzantine: int, scales: Any) -> Vector:
         if self._typical_row is None:  # fixed once, or liars could bend it to set sites at odds
@@ -84,11 +91,13 @@ class ConflictTrim:
 
     def save(self) -> dict[str, Any]:
         lengths = {"shortest": self._shortest, "longest": self._longest}
+        lengths["longest_pull"] = self._longest_pull
         return {"credits": dict(self._credits), "typical_row": self._typical_row, **lengths}
 
     def restore(self, saved: dict[str, Any]) -> None:
         self._credits, self._typical_row = dict(saved.get("credits", {})), saved.get("typical_row")
         self._shortest, self._longest = saved.get("shortest", np.inf), saved.get("longest", 0.0)
+        self._longest_pull = saved.get("longest_pull", 0.0)
 
 
 def _clip_factors(lengths: Vector, limit: Vector | float) -> Vector:

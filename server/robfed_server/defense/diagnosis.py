@@ -67,7 +67,8 @@ def gaps_from_plain_mean(
         name = context.schema.classes[-len(excess) :][worst]
         yield f"its mean probability of {quote(name)} is off by {excess[worst]:+.3f}"
     if with_weights and context.schema.columns and norm(gradient) < 1e6:
-        step = mean(NewtonDirection(model, gradient, 0.0, 100, 1e-3))
+        # Damped, since a site's own Hessian may be singular.
+        step = mean(NewtonDirection(model, gradient, 0.02 * norm(gradient), 100, 1e-3))
         weights, shifts = linear.tables(model)[:-1], linear.tables(step)[:-1]
         if abs(shifts[at := np.unravel_index(np.abs(shifts).argmax(), shifts.shape)]) > WEIGHT_GAP:
             yield (

@@ -19,7 +19,7 @@ from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.trust import Trust
 from robfed_server.federation.replies import Replies
 from robfed_server.federation.trusted_sites import TrustedSites
-from robfed_server.registry import ClientRegistry
+from robfed_server.registry import DISTRUSTED, UNLIKE_TRUSTED, ClientRegistry
 
 CG_ITERATIONS = 5
 
@@ -42,6 +42,10 @@ class ReferenceRows:
         if not all(map(is_usable, own.values())):
             raise DivergedError("the model overflows on the reference rows")
         return replace(replies, reference=own)
+
+    def weight(self) -> float:
+        """They are few, and count for the least share."""
+        return 0.0
 
     def answer(self, request: Operation) -> list[Vector]:
         return self._local.answer(request, self._state)[0]
@@ -66,7 +70,8 @@ class ReferenceCombiner(RuleCombiner):
             if part.gradient_at:
                 step = self._newton_step(*replies.request.point(part), own / scales) / scales
             vectors, weights = replies.vectors(part), self.weights(replies)
-            return self._trust[part.name].combine(replies.names, vectors, weights, own, step)
+            trust, own_weight = self._trust[part.name], self._reference.weight()
+            return trust.combine(replies.names, vectors, weights, own, step, own_weight)
         if self.has_honest_majority(replies):
             return super()._combine(replies, part, scales)
         return Aggregate(replies.own(part), None)
@@ -96,8 +101,9 @@ class ReferenceCombiner(RuleCombiner):
     def has_honest_majority(self, replies: Replies) -> bool:
         return 2 * self._registry.remaining_byzantine < len(replies.by_client)
 
-    def distrusts(self, name: str) -> bool:
-        return any(trust.is_lost(name) for trust in self._trust.values())
+    def anomalies(self, name: str) -> dict[str, bool]:
+        anomaly = UNLIKE_TRUSTED if isinstance(self._reference, TrustedSites) else DISTRUSTED
+        return {anomaly: any(trust.is_lost(name) for trust in self._trust.values())}
 
     def save(self) -> dict[str, Any]:
         return super().save() | {"trust": {part: t.save() for part, t in self._trust.items()}}

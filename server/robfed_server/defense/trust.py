@@ -24,7 +24,7 @@ MAX_RECOVERY = 0.01
 # damage done, which would then allow more.
 CLIP_FACTOR = 2.0
 
-# The reference rows' own share in every result.
+# The reference rows' least share in any result.
 OWN_SHARE = 0.05
 
 # Under this share of the most trusted client's, trust counts as lost.
@@ -45,8 +45,12 @@ class Trust:
         weights: Vector,
         own: Vector,
         reference_step: Vector,
+        own_weight: float = 0.0,
     ) -> Aggregate:
-        """`own` is the reference rows' vector, and `reference_step` the step to follow."""
+        """`own` is the reference rows' vector, and `reference_step` the step to follow.
+
+        `own_weight`, on the scale of `weights`, is for trusted sites, whose size is believed.
+        """
         axis = reference_step.astype(np.float64) / (norm(reference_step) or 1)
         lengths = np.array([norm(vector) for vector in vectors])
         cosines = _ratio(np.array([axis @ vector for vector in vectors]), lengths, otherwise=0)
@@ -58,9 +62,10 @@ class Trust:
         self._shortest = min(self._shortest, norm(own) or np.inf)
         limit = CLIP_FACTOR * min(self._shortest, norm(own))
         shares = weights * np.exp(logs)
-        shares *= (1 - OWN_SHARE) / shares.sum()
+        own_share = max(OWN_SHARE, own_weight / (own_weight + weights.sum()))
+        shares *= (1 - own_share) / shares.sum()
         shares *= np.minimum(_ratio(limit, lengths, otherwise=1), 1)
-        vector = Points.of([*vectors, own]).combine(np.append(shares, OWN_SHARE)).vector
+        vector = Points.of([*vectors, own]).combine(np.append(shares, own_share)).vector
         return Aggregate(vector, shares)
 
     def is_lost(self, name: str) -> bool:

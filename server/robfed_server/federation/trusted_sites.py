@@ -35,6 +35,9 @@ class TrustedSites:
         others = replies.without(self.names)
         return replace(others if others.by_client else replies, reference=self._mean(replies))
 
+    def weight(self) -> float:
+        return float(self.weights.of(self.names, capped=False).sum())
+
     def answer(self, request: Operation) -> list[Vector]:
         return list(self._mean(self.ask(request, self.names)).values())
 

@@ -1,6 +1,7 @@
 """Warns, at the end of a run, where the default defence has moved the model from the pooled fit."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import compress
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from robfed_common.arrays import Vector
 from robfed_common.context import RunContext
 from robfed_common.data.spelling import listing
+from robfed_common.errors import DivergedError
 from robfed_common.operations.base import Operation
 from robfed_common.operations.curvature import NewtonDirection
 from robfed_common.operations.first_order import LowerGradient
@@ -15,6 +17,7 @@ from robfed_server.defense.diagnosis import gaps_from_plain_mean
 from robfed_server.defense.weighting import ClientWeights
 from robfed_server.run.assembly import Assembly
 from robfed_server.run.resources import Resources
+from robfed_server.transport.base import QuorumLostError
 
 
 def defense_warnings(
@@ -39,9 +42,11 @@ def defense_warnings(
         weights = ClientWeights(run.registry, run.plan.defense).of(replies.names, capped=False)
         return np.asarray(np.average(replies.vectors(replies.parts[0]), 0, weights), model.dtype)
 
-    with np.errstate(all="ignore"):
+    gaps: list[str] = []
+    # The model is final, so a failure here must not fail the run.
+    with np.errstate(all="ignore"), suppress(DivergedError, QuorumLostError):
         with_weights = NewtonDirection in operations
-        gaps = list(gaps_from_plain_mean(context, model, mean, with_weights=with_weights))
+        gaps += gaps_from_plain_mean(context, model, mean, with_weights=with_weights)
     if gaps:
         yield (
             f"By the sites' own word, the model does not fit their pooled rows: {'; '.join(gaps)}. "
