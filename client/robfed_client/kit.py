@@ -1,5 +1,6 @@
 """A client's kit: its settings, its identity and, in experiments, its rows."""
 
+import hmac
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -67,17 +68,22 @@ class ClientKit:
                 log.warning("%s", finding)
         return cls(settings, {settings.name: shard})
 
+    def rows_digest(self, rows: str, identity: Identity | None) -> str:
+        """For `Hello`. Keyed, or the coordinator could test its guesses about the rows."""
+        if self.settings.privacy.epsilon or self.policy.account:
+            return ""  # it would still tell when one row changes, and the provisioner has the key
+        return hmac.digest(identity.key if identity else b"", rows.encode(), "sha256").hex()
+
     def gate(self, out: Path, identity: Identity | None, runtime: ClientRuntime | None) -> Gate:
         """Around a `runtime` of this kit's or, for an attacker, of its group's."""
         settings, masks = self.settings, None
         if settings.group:
             from robfed_client.privacy.masking import Masks
-            from robfed_client.privacy.secret import site_secret
 
             if identity is None:
                 raise InputError("Secure sums need the kit's certificate. Leave out --insecure.")
-            secret = site_secret(self.policy.account.parent if self.policy.account else out)
-            masks = Masks(settings.name, settings.group, identity, secret)
+            folder = self.policy.account.parent if self.policy.account else out
+            masks = Masks(settings.name, settings.group, identity, folder)
         return Gate(
             runtime,
             masks=masks,

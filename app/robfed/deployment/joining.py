@@ -4,7 +4,6 @@ Someone else wrote the kit, so the only code that is loaded, and the only files 
 outside the kit, are those that this site's operator names.
 """
 
-import hmac
 import logging
 import os
 import shutil
@@ -73,9 +72,7 @@ def open_kit(
         )
     if settings.attack is not None:  # nor may an attack that the operator names set it off
         settings = settings.model_copy(update={"target": settings.target.without_code()})
-    limits = (
-        Policy() if policy is None else read_policy(policy, data.stem if data else settings.name)
-    )
+    limits = Policy() if policy is None else read_policy(policy)
     if policy is not None and settings.attack is not None:
         raise InputError("This kit is set to attack, and an attacker keeps to no --policy.")
     if data is None:
@@ -119,9 +116,7 @@ def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
         log.warning("%s It will tell the coordinator so.", refusal)
         gate = Gate(None, refusal)
     gate.sent_log = out / SENT_FILE
-    # With a plain hash, the coordinator could test its guesses about the rows.
-    rows = hmac.digest(identity.key if identity else b"", owner[0].encode(), "sha256").hex()
-    rows = "" if settings.privacy.epsilon else rows  # it would tell when any one row changes
+    rows = "" if gate.refusal else kit.rows_digest(owner[0], identity)
     results = [out / name for name in (MODEL_FILE, LABELS_FILE, OUTER_FILE)]
     # More threads would change the order of sums, and with it the last bits of the model.
     with _keeping(results), threadpool_limits(1):

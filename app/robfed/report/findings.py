@@ -27,7 +27,7 @@ def findings(run: Run) -> list[Finding]:
     """The gravest first."""
     found = [*_ending(run), *_scores(run), *_defence(run), *_absences(run), *_experiment(run)]
     warnings = run.summary.warnings
-    found += [Finding("warning", "About the data.", text) for text in warnings[:_WARNINGS]]
+    found += [Finding("warning", "Noted during the run.", text) for text in warnings[:_WARNINGS]]
     if len(warnings) > _WARNINGS:
         found.append(Finding("warning", f"summary.json lists all {len(warnings):,} warnings."))
     return sorted(found, key=lambda finding: ("bad", "warning", "good", "note").index(finding.tone))
@@ -118,6 +118,9 @@ def _defence(run: Run) -> Iterator[Finding]:
     if suspected:
         detail = "Replies that look odd still count. An honest site with unusual rows can look so."
         yield Finding("warning", f"Suspected: {_names(suspected)}.", detail)
+    if different := run.clients_that_are("different"):
+        detail = "That is no sign of lying. The table of clients says how they differ."
+        yield Finding("note", f"Different from the rest: {_names(different)}.", detail)
     if not excluded and not suspected:
         yield Finding("good", "No client was excluded or suspected.")
 

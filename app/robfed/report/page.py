@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from robfed.report import charts
 from robfed.report.findings import GUESS, findings
+from robfed.report.privacy import protections
 from robfed.report.record import Client, Run, shown
 from robfed_common.text import printable
 
@@ -23,6 +24,7 @@ TITLES = {
     "auc": "AUC",
     "noise_auc": "Wrong labels: AUC",
     "noise_f1": "Wrong labels: F1",
+    "back_door_success": "Back door: success",
     "grad_norm_sq": "Squared gradient norm",
     "violation": "Violation",
 }
@@ -61,6 +63,7 @@ def render(runs: Sequence[Run]) -> str:
         charts=_charts(runs, list(baselines.values())),
         differences=_differences(runs),
         findings=findings,
+        protections=protections,
         roll=_roll,
         max_events=MAX_EVENTS,
         size=charts,

@@ -39,6 +39,12 @@ class Client(_Stored):
     metrics: Metrics | None = None
 
 
+class Privacy(_Stored):
+    epsilon: float | None = None
+    delta: float | None = None
+    groups: list[list[str]] = []
+
+
 class Summary(_Stored):
     status: str
     error: str | None = None
@@ -59,6 +65,7 @@ class Summary(_Stored):
     test_rows: int | None = None
     budget_left: int = 0
     tested_by_clients: bool = False
+    privacy: Privacy = Privacy()
 
     @property
     def headline(self) -> Metrics:

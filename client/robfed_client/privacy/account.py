@@ -33,13 +33,12 @@ class Account:
         self._path, self._policy = path, policy
         self._charges: dict[str, Charge] = {}
         self._bytes_read = 0
+        self._lock = FileLock(f"{path}.lock")  # another run may be using the same data
 
     def charge(self, charge: Charge, runs: Collection[str], limit: float) -> None:
         """On disk before it returns, unless paid before. `runs` together may cost `limit`."""
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{self._path}.lock"):  # another run may be using the same data
-            self._read()
-            if charge.release in self._charges:
+        with self._lock:
+            if self.has_paid(charge):
                 return
             spent = sum(each.cost for each in self._charges.values() if each.run in runs)
             if spent + charge.cost > limit * SLACK:
@@ -47,6 +46,10 @@ class Account:
             self.check_room(charge.cost, charge.delta)
             append_line(self._path, {"format": FORMAT, **vars(charge)})
             sync_to_disk(self._path, self._path.parent)
+
+    def has_paid(self, charge: Charge) -> bool:
+        self._read()
+        return charge.release in self._charges
 
     def check_room(self, cost: float, delta: float) -> None:
         limit = self._policy.epsilon
@@ -63,7 +66,7 @@ class Account:
     def _read(self) -> None:
         if not self._path.exists():
             return
-        with self._path.open("r+b") as file:
+        with self._lock, self._path.open("r+b") as file:
             file.seek(self._bytes_read)
             for line in file.readlines():
                 if not line.endswith(b"\n"):  # torn by a crash, so its reply never left

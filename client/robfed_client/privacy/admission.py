@@ -2,6 +2,7 @@
 
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.settings import ClientSettings
+from robfed_common.config.tables import Amendments, TableSettings
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import column_key, listing
 
@@ -13,6 +14,8 @@ def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
         raise RefusedError("tasks", f"its policy allows only {listing(policy.tasks) or 'none'}")
     if policy.columns is not None and unlisted_columns(policy, settings, shard):
         raise RefusedError("columns", "the run would use a column that its policy does not list")
+    if policy.columns is not None or policy.epsilon or policy.min_count > 1:
+        _check_reading(policy, settings.data)
     # Each part is answered for on its own: a few validation rows are as exposed as a tiny site.
     if len(train) < policy.min_rows:
         raise RefusedError("min_rows", "it has fewer rows than its policy asks for")
@@ -30,6 +33,16 @@ def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
     if len({settings.name, *settings.group}) < policy.secure_group:
         reason = f"its policy asks for secure sums in groups of {policy.secure_group} or more"
         raise RefusedError("secure_group", reason)
+
+
+def _check_reading(policy: Policy, kit: TableSettings) -> None:
+    """With these keys, a kit could pass one column off as another, or a row as the header."""
+    keys = list(Amendments.model_fields)
+    if policy.columns is None:
+        keys += ["header", "header_rows", "skip_rows"]
+    for key in keys:
+        if (value := getattr(kit, key)) and value != getattr(policy.data, key):
+            raise RefusedError("data", f"its kit sets data.{key}, which its policy lacks")
 
 
 def unlisted_columns(policy: Policy, settings: ClientSettings, shard: Shard) -> list[str]:

@@ -21,6 +21,9 @@ from robfed_common.storage import append_line
 
 log = logging.getLogger("robfed")
 
+# An overflow cannot be masked, so each tells the coordinator one bit about this site alone.
+MAX_OVERFLOWS = 8
+
 
 @dataclasses.dataclass
 class Gate:
@@ -37,6 +40,7 @@ class Gate:
     sent_log: Path | None = None
     place: int = 0
     is_honest: bool = True
+    overflows: int = 0
 
     def brief(self, briefing: Briefing) -> None:
         if self.masks is not None:
@@ -77,7 +81,10 @@ class Gate:
             return self.masks.offer()
         reply = self.runtime.reply(call, self.place)
         if self.masks is not None and isinstance(reply, Answer) and reply.vectors:
-            return self._masked(call, reply, self.masks)
+            reply = self._masked(call, reply, self.masks)
+        self.overflows += isinstance(reply, Overflow)
+        if self.masks is not None and self.overflows > MAX_OVERFLOWS:
+            raise RefusedError("secure_group", "it has overflowed too often")
         return reply
 
     def _masked(self, call: Call, answer: Answer, masks: Masks) -> Reply:

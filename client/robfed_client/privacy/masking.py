@@ -8,6 +8,7 @@ import hashlib
 import hmac
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -18,10 +19,11 @@ from cryptography.hazmat.primitives.asymmetric import ec, x25519
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from robfed_client.privacy.policy import RefusedError
-from robfed_client.privacy.secret import keystream
+from robfed_client.privacy.secret import keystream, site_secret
 from robfed_common.context import Briefing, KeyOffer
 from robfed_common.fixed_point import Ring
 from robfed_common.messages import Call
+from robfed_common.storage import append_line, mend_lines
 from robfed_common.wire.channel import Identity
 
 _ECDSA = ec.ECDSA(hashes.SHA256())
@@ -30,10 +32,14 @@ _ECDSA = ec.ECDSA(hashes.SHA256())
 class Masks:
     """`group` comes from the site's kit, so the coordinator cannot regroup it."""
 
-    def __init__(self, name: str, group: Sequence[str], identity: Identity, secret: bytes) -> None:
+    def __init__(self, name: str, group: Sequence[str], identity: Identity, folder: Path) -> None:
         self.group, self._name, self._identity = sorted(set(group) | {name}), name, identity
-        self._key = x25519.X25519PrivateKey.from_private_bytes(_derive(secret, name.encode()))
+        # The same key in every process, so that a member can restart without a new agreement.
+        seed = _derive(site_secret(folder), name.encode())
+        self._key = x25519.X25519PrivateKey.from_private_bytes(seed)
         self._pair_keys: dict[str, bytes] = {}
+        self._log = folder / "masks.jsonl"
+        self._used = {line["mask"]: line["on"] for line in mend_lines(self._log)}
 
     def offer(self) -> KeyOffer:
         public = self._key.public_key().public_bytes_raw()
@@ -60,9 +66,22 @@ class Masks:
             is_vector = isinstance(value, np.ndarray)
             question.update(f" {len(value)}:".encode() if is_vector else f" {value!r};".encode())
             question.update(np.ascontiguousarray(value).data if is_vector else b"")
-        for peer, key in self._pair_keys.items():
-            mask = keystream(hmac.digest(key, question.digest(), "sha256"), len(numbers))
-            (np.add if self._name < peer else np.subtract)(numbers, mask, out=numbers)
+        keys = {
+            peer: hmac.digest(key, question.digest(), "sha256")
+            for peer, key in self._pair_keys.items()
+        }
+        self._claim(b"".join(keys.values()), numbers)
+        for peer, key in keys.items():
+            combine = np.add if self._name < peer else np.subtract
+            combine(numbers, keystream(key, len(numbers)), out=numbers)
+
+    def _claim(self, keys: bytes, numbers: Ring) -> None:
+        """One mask on two different answers would give their difference away."""
+        mask, answer = (hashlib.sha256(each).hexdigest()[:32] for each in (keys, numbers.data))
+        if mask not in self._used:
+            append_line(self._log, {"format": 1, "mask": mask, "on": answer})
+        if self._used.setdefault(mask, answer) != answer:
+            raise RefusedError("secure_group", "it has masked another answer to this request")
 
     def _shared_secret(self, offer: KeyOffer) -> bytes:
         certificate = x509.load_pem_x509_certificate(offer.certificate)

@@ -8,11 +8,15 @@ from pydantic import Field
 from robfed_common.config import files
 from robfed_common.config.base import Count, FilePath, Settings
 from robfed_common.config.privacy import Delta, Epsilon
+from robfed_common.config.tables import TableSettings
 from robfed_common.errors import RunError
 
 
 class Policy(Settings):
-    """`epsilon` and `delta` hold for the life of the data, and `account` is where they are kept."""
+    """`epsilon` and `delta` hold for the life of the data, and `account` is where they are kept.
+
+    `data` repeats those of the kit's settings that change what a cell means, to approve them.
+    """
 
     format: Literal[1] = 1
     columns: tuple[str, ...] | None = None
@@ -23,6 +27,7 @@ class Policy(Settings):
     delta: Delta = 1e-5
     group: str | None = None
     account: FilePath | None = None
+    data: TableSettings = TableSettings()
     secure_group: Annotated[int, Field(ge=1)] = 1
 
 
@@ -34,8 +39,8 @@ class RefusedError(RunError):
         self.key, self.reason = key, reason
 
 
-def read_policy(path: Path, data: str) -> Policy:
-    """The account of `data` lies beside it, so that it outlasts any kit and any --out."""
+def read_policy(path: Path) -> Policy:
+    """The account lies beside it, so that it outlasts any kit, any --out and any file's name."""
     policy = files.load(Policy, path)
-    account = policy.account or path.resolve().with_suffix(f".{data}.account.jsonl")
+    account = policy.account or path.resolve().with_suffix(".account.jsonl")
     return policy.model_copy(update={"account": account})

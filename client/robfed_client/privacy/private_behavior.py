@@ -4,6 +4,7 @@ Nothing here may fail, or overflow, because of what some row holds: that would b
 """
 
 import hashlib
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -27,6 +28,8 @@ from robfed_common.messages import Answer, Call, Reply
 from robfed_common.operations.lifecycle import Finish
 from robfed_common.operations.private import PrivateGradient
 
+log = logging.getLogger("robfed")
+
 
 class PrivateBehavior:
     def __init__(
@@ -43,9 +46,10 @@ class PrivateBehavior:
         self._profile_share = profile_share(is_table=isinstance(rows.features, dict))
         self._runs: set[str] = set()  # new run ids buy no new budget
 
-        own = np.arange(len(rows))
-        codes = own if rows.groups is None else rows.groups.codes
-        persons = np.where(codes == MISSING, -1 - own, codes)
+        if rows.groups is not None and (is_unknown := rows.groups.codes == MISSING).any():
+            log.warning("%s rows have no %r, and are left out.", is_unknown.sum(), tables.group)
+            self._rows = rows = rows.take(np.flatnonzero(~is_unknown))
+        persons = np.arange(len(rows)) if rows.groups is None else rows.groups.codes
         _, firsts, places, visits = np.unique(persons, True, True, True)
         self._weights = 1 / visits[places]  # so that a person's rows together count as one
         self.profile = private_profile(
@@ -54,7 +58,8 @@ class PrivateBehavior:
 
     def describe(self) -> Profile:
         """A run that the account has no room for is refused now, not halfway."""
-        self._account.check_room(self._budget, self._threshold_delta)
+        if not self._account.has_paid(self._profile_charge):
+            self._account.check_room(self._budget, self._threshold_delta)
         self._account.charge(self._profile_charge, (), np.inf)
         return self.profile
 
@@ -77,7 +82,8 @@ class PrivateBehavior:
         total = request.clipped_sum(context.problem, self._encoded, self._counted)
         model = hashlib.sha256(request.model.tobytes()).hexdigest()
         cost = request.share * self._budget
-        key = release_key(self._secret, repr((context.briefing, model, request.clip, cost)), total)
+        asked = context.briefing, context.task, self._tables, model, request.clip, cost
+        key = release_key(self._secret, repr(asked), total)
         charge = Charge(hashlib.sha256(key).hexdigest(), context.briefing.run, cost)
         self._account.charge(charge, self._runs, (1 - self._profile_share) * self._budget)
         mean = with_noise(total, request.clip / cost**0.5, key) / self.profile.rows
@@ -89,8 +95,10 @@ class PrivateBehavior:
 
     def _profile_noise(self, question: str, counts: Vector, bound: float) -> tuple[Vector, float]:
         cost = self._profile_share * self._budget
-        asked = repr((question, self._rows.labels and self._rows.labels.values, cost))
-        key = release_key(self._secret, asked + repr(self._threshold_delta), counts)
+        # With the kit's settings, or equal noise would show that a setting has changed no count.
+        classes = self._rows.labels and self._rows.labels.values
+        asked = question, classes, self._tables, cost, self._threshold_delta
+        key = release_key(self._secret, repr(asked), counts)
         self._profile_charge = Charge(
             hashlib.sha256(key).hexdigest(), "", cost, self._threshold_delta
         )

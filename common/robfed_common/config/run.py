@@ -84,6 +84,8 @@ class Plan(Settings):
             return self._group_infeasibility(clients, max_byzantine, needed)
         if max_byzantine >= clients:
             return f"defense.max_byzantine must be less than the {clients} clients"
+        if clients < needed and self.defense.trusted:
+            return f"beside defense.trusted and {max_byzantine} hostile clients, one must be honest"
         if clients < needed:
             return (
                 f"{self.defense.pipeline(max_byzantine).infeasibility(clients, max_byzantine)}. "

@@ -11,11 +11,21 @@ from robfed_common.messages import Call
 
 @dataclass(frozen=True)
 class Cohort:
-    """Whom an exchange asks, how many must answer, and how many slow ones may be left behind."""
+    """Whom an exchange asks, how many must answer, and how many slow ones may be left behind.
+
+    With `groups`, both numbers count those, and a group answers only as a whole.
+    """
 
     names: Sequence[str]
     quorum: int
     max_stragglers: int
+    groups: Sequence[Sequence[str]] = ()
+
+    def count(self, names: Collection[str]) -> int:
+        """What the answers of `names` count for."""
+        if not self.groups:
+            return len(names)
+        return sum(all(name in names for name in group) for group in self.groups)
 
 
 class Transport(Protocol):

@@ -122,29 +122,34 @@ class ConnectionManager:
         self, number: int, frame: bytes, reply_limit: int, cohort: Cohort
     ) -> dict[str, object]:
         network, names = self.network, frozenset(cohort.names)
-        expected = {n for n in names - self._away - self._gone if self._backoff_until[n] < number}
+        expected = {
+            n for n in names - self._away - self._gone if self._backoff_until[n] < max(number, 1)
+        }
         self.exchange = exchange = Exchange(frame, reply_limit, names, set(expected))
         replies, awaited = exchange.replies, exchange.awaited
+        total = cohort.count(names)
         self._wake_all()
 
         def is_settled() -> bool:
             """Whether there is a quorum, or waiting cannot bring one."""
-            void = [
-                reply
-                for reply in replies.values()
+            void = {
+                name
+                for name, reply in replies.items()
                 if isinstance(reply, Overflow | Refusal | Rejected)
-            ]
+            }
             return (
-                len(replies) - len(void) >= cohort.quorum
-                or len(void) > cohort.max_stragglers
+                cohort.count(replies.keys() - void) >= cohort.quorum
+                or total - cohort.count(names - void) > cohort.max_stragglers
                 or self._gone >= names - replies.keys()
             )
 
         try:
             patience = network.deadline
             if cutoff := network.straggler_cutoff:
-                enough = max(len(names) - cohort.max_stragglers, cohort.quorum)
-                taken = await self._until(lambda: len(replies) >= enough or not awaited, patience)
+                enough = max(total - cohort.max_stragglers, cohort.quorum)
+                taken = await self._until(
+                    lambda: cohort.count(replies) >= enough or not awaited, patience
+                )
                 patience = min(max(cutoff.floor, cutoff.factor * taken), patience - taken)
             await self._until(lambda: not awaited, patience)
             await self._until_quorum(is_settled, cohort.quorum, names - replies.keys())

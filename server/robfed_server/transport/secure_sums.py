@@ -35,8 +35,8 @@ class SecureSums:
 
     def gather(self, names: Sequence[str], quorum: int) -> None:
         """Then collects the keys. A group with a member missing here sits the run out."""
-        cohort = self._clients(Cohort(names, quorum, 0), self.members())
-        self._transport.gather(cohort.names, cohort.quorum)
+        cohort = self._clients(Cohort(names, quorum, len(names)), self.members())
+        self._transport.gather(cohort.names, sum(sorted(map(len, cohort.groups))[:quorum]))
         arrived = self._transport.exchange(Call(0, 0, OfferKey()), cohort, MAX_OFFER_BYTES)
         for group, members in self._groups.items():
             for name, offer in ((name, arrived[name]) for name in members if name in arrived):
@@ -65,8 +65,8 @@ class SecureSums:
 
     def _clients(self, cohort: Cohort, groups: Collection[str]) -> Cohort:
         names = sorted(name for group in groups for name in self._groups[group])
-        needed = sorted(len(self._groups[group]) for group in groups)[: cohort.quorum]
-        return Cohort(names, sum(needed), cohort.max_stragglers)
+        counted = [self._groups[group] for group in groups if group in cohort.names]
+        return replace(cohort, names=names, groups=counted)
 
     def _combine(self, call: Call, group: str, replies: dict[str, object]) -> object:
         for name, reply in replies.items():

@@ -1,0 +1,3 @@
+from deployment.conftest import provision
+
+__all__ = ["provision"]

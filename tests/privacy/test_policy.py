@@ -1,0 +1,152 @@
+"""What a site's own policy and a new kit keep at the site."""
+
+import json
+import stat
+
+import numpy as np
+import pytest
+
+from deployment.federation import PATIENCE, command
+from privacy.prying import (
+    AGE,
+    DOSE,
+    ISOLATION,
+    ZERO,
+    ask,
+    gate,
+    gradient_at,
+    patients,
+    policy,
+    study,
+)
+from robfed.deployment.joining import open_kit
+from robfed_client.privacy.policy import RefusedError
+from robfed_common.errors import InputError
+from robfed_common.messages import Refusal
+from robfed_common.operations.first_order import LowerGradient
+from robfed_common.operations.lifecycle import Describe
+from small import run
+
+
+def recovered_row(site):
+    """A huge weight on a category changes the residual of its one row, and of no other."""
+    singled_out = ZERO + 50 * np.eye(6)[ISOLATION]
+    before, after = (ask(site, gradient_at(model)).vectors[0] for model in (ZERO, singled_out))
+    return (after - before)[:2] / (after - before)[ISOLATION]
+
+
+def test_a_rare_category_gives_its_row_away_only_from_an_old_kit(provision, tmp_path):
+    federation, file = provision(study("a", "b")), patients(tmp_path / "a.csv")
+    site = gate(federation, "a", file)
+    assert "isolation" not in repr(ask(site, Describe()))
+    assert not recovered_row(site).any()
+
+    settings = federation.kit("a") / "client.toml"
+    settings.write_text(settings.read_text().replace("min_count = 3\n", ""))
+    assert recovered_row(gate(federation, "a", file)) == pytest.approx([AGE, DOSE], rel=1e-3)
+    guarded = gate(federation, "a", file, policy=policy(tmp_path, min_count=3))
+    assert not recovered_row(guarded).any()
+
+
+@pytest.mark.parametrize("column", ["name", "who"])
+@pytest.mark.parametrize("visits", [2, 5])
+def test_names_stay_at_the_site(provision, tmp_path, caplog, column, visits):
+    file = patients(tmp_path / "a.csv", first=(column, lambda at: f"Person {at // visits}"))
+    profile = ask(gate(provision(study("a", "b")), "a", file), Describe())
+    assert "Person" not in repr(profile)
+    assert f"Column '{column}' could identify people" in caplog.text
+
+
+def test_a_tiny_site_is_warned(provision, tmp_path, caplog):
+    gate(provision(study("a", "b")), "a", patients(tmp_path / "a.csv", 5))
+    assert "the replies give its rows away" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("key", "refusing", "allowing"),
+    [
+        ("columns", ["age", "ward", "outcome"], ["AGE", "dose", "ward", "outcome"]),
+        ("columns", ["age", "dose", "ward"], ["age", "dose", "ward", "outcome", "more"]),
+        ("tasks", ["clean-labels"], ["classify"]),
+        ("min_rows", 302, 301),
+        ("min_count", 200, 100),
+        ("secure_group", 2, 1),
+        ("epsilon", 1.0, None),
+    ],
+)
+def test_each_key_refuses_by_name(provision, tmp_path, key, refusing, allowing):
+    federation, file = provision(study("a", "b")), patients(tmp_path / "a.csv")
+    with pytest.raises(RefusedError, match=f"`{key}`"):
+        gate(federation, "a", file, policy=policy(tmp_path, **{key: refusing}))
+    limits = policy(tmp_path, **({key: allowing} if allowing else {}))
+    assert ask(gate(federation, "a", file, policy=limits), Describe()).rows == 301
+
+
+@pytest.mark.parametrize(
+    "trick", [{"skip_rows": 1, "header": True, "label": "ill"}, {"missing_in": {"age": [1.25]}}]
+)
+def test_a_kit_cannot_change_what_cells_mean(provision, tmp_path, trick):
+    federation, file = provision(study("a", "b", data=trick)), patients(tmp_path / "a.csv")
+    with pytest.raises(RefusedError, match="`data`"):
+        gate(federation, "a", file, policy=policy(tmp_path, min_count=3))
+    open_kit(
+        federation.kit("a"), data=file, policy=policy(tmp_path, min_count=3, data=trick)
+    ).runtime(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text", ["min_row = 3", "min_rows = -1", "epsilon = nan", "tasks = 3", "["]
+)
+def test_a_mistaken_policy_is_an_error(provision, tmp_path, text):
+    (limits := tmp_path / "policy.toml").write_text(text)
+    with pytest.raises(InputError, match=r"policy\.toml"):
+        gate(provision(study("a", "b")), "a", patients(tmp_path / "a.csv"), policy=limits)
+
+
+def test_an_operation_that_declares_nothing_is_refused(provision, tmp_path, monkeypatch):
+    site = gate(provision(study("a", "b")), "a", patients(tmp_path / "a.csv"))
+    monkeypatch.setattr(LowerGradient, "reveals", None)
+    assert isinstance(ask(site, gradient_at(ZERO)), Refusal)
+
+
+def test_a_preview_spells_out_what_would_leave(provision, tmp_path, capsys):
+    kit, file = provision(study("a", "b")).kit("a"), patients(tmp_path / "a.csv")
+    command("join", kit, "--data", file, "--preview")  # no coordinator is running
+    shown = capsys.readouterr().out
+    assert all(word in shown for word in ("301", "'ill'", "'dose'", "'east'", "'west'", "no noise"))
+    assert "isolation" not in shown
+    assert not (kit / "sent.jsonl").exists()
+
+
+def test_a_refusal_is_named_at_both_ends_and_is_no_offence(provision, tmp_path):
+    names = "abcd"
+    federation = provision(study(*names) | {"rounds": 2, "defense": {"max_byzantine": 1}})
+    files = [patients(tmp_path / f"{name}.csv", seed=ord(name)) for name in names]
+    strict = "--policy", policy(tmp_path, min_rows=1000)
+    processes = [
+        federation.join(name, "--data", file, *strict * (name == "a"))
+        for name, file in zip(names, files, strict=True)
+    ]
+    processes.append(federation.serve())
+    assert [process.wait(PATIENCE) for process in processes] == [1, 0, 0, 0, 0]
+    summary = federation.summary()
+    assert "`min_rows`" in processes[0].log.read_text()
+    assert "`min_rows`" in summary["clients"][0]["reason"]
+    assert summary["budget_left"] == 1
+
+    def sent(name):
+        lines = (federation.kit(name) / "sent.jsonl").read_text().splitlines()
+        return [json.loads(line) for line in lines]
+
+    assert {entry["reply"] for entry in sent("a")} == {"Refusal"}
+    assert sent("b")[0]["content"]["rows"] == 301
+    assert [entry["exchange"] for entry in sent("b")] == [*range(1, summary["exchanges"] + 1)]
+
+
+def test_a_finished_run_keeps_no_single_reply(tmp_path):
+    result = run(tmp_path / "run", "task.kind=clean-labels", "data.validation=80", "rounds=3")
+    checkpoint = result.folder / "checkpoint.npz"
+    with np.load(checkpoint) as arrays:
+        assert not [name for name in arrays if "client-" in name or "audit" in name]
+    for path in (checkpoint, *result.folder.glob("clients/*/state/*/*.npz")):
+        assert stat.S_IMODE(path.stat().st_mode) == 0o600
