@@ -44,7 +44,8 @@ class HonestBehavior:
         if isinstance(request, Finish):
             outer, numbers = state.get("outer", request.outer), self._shard.train.numbers
             write_results(self._folder, self._local, numbers, outer, request.model)
-        vectors, moved = self._local.answer(request, state)
+        local = self._local.minibatch(call.batch_size, self._name, call.exchange)
+        vectors, moved = local.answer(request, state)
         kept = () if moved is state else moved.values()
         if not all(map(is_usable, (*vectors, *kept))):
             return [Overflow()], state

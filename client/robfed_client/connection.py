@@ -16,7 +16,7 @@ from robfed_common.config.execution import NetworkSettings
 from robfed_common.config.reading import reading_hashes
 from robfed_common.context import Briefing
 from robfed_common.errors import ProtocolError, RunError
-from robfed_common.messages import Call, Farewell, FromCoordinator, Hello
+from robfed_common.messages import MINIBATCHES, Call, Farewell, FromCoordinator, Hello
 from robfed_common.operations import OPERATIONS
 from robfed_common.operations.lifecycle import Finish
 from robfed_common.text import printable
@@ -79,7 +79,7 @@ class Connection:
         self._settings, self._identity = settings, identity
         self._gate, self._frames = gate, frames
         task, reading = settings.task.fingerprint(), reading_hashes(settings.data)
-        self._hello = Hello(settings.name, task, tuple(OPERATIONS), rows, reading)
+        self._hello = Hello(settings.name, task, (*OPERATIONS, MINIBATCHES), rows, reading)
         self._last_contact, self._explained = time.monotonic(), False
         self._name_free_at = self._last_contact
         self._saw_finish = self._in_last_round = False

@@ -121,4 +121,6 @@ class ClientRuntime:
         replies, moved = self._behavior.answer(call, state)
         if moved is not state:
             self._states.record(call.exchange, moved)
+        if call.batch_size:
+            self._states.thin(call.checkpoint)
         return replies

@@ -4,6 +4,7 @@ A request is answered from the last state before its exchange. That one rule mak
 request harmless, and winds the client back when the coordinator resumes from a checkpoint.
 """
 
+from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +19,8 @@ FORMAT = 1
 # A checkpoint is announced within a few rounds of being taken, so no resume needs the states
 # between the announced one and the latest few. Keeping them would let a coordinator fill the disk.
 MAX_STATES = 32
+# The most checkpoints that a coordinator is still writing.
+PENDING_CHECKPOINTS = 5
 
 
 class StateStore:
@@ -29,6 +32,8 @@ class StateStore:
         self._unwritten: dict[int, Arrays] = {}
         self._newest: Arrays | None = None
         self._durable = 0
+        self._checkpoints: deque[int] = deque(maxlen=PENDING_CHECKPOINTS)
+        self._opened_at = max(self._exchanges, default=0)
 
     def lacks_state_at(self, exchange: int) -> bool:
         return bool(self._initial) and not (self._exchanges and self._exchanges[0] <= exchange)
@@ -49,6 +54,19 @@ class StateStore:
             self.flush(exchange)
         if len(self._exchanges) > MAX_STATES:
             self._drop(1)
+
+    def thin(self, checkpoint: int) -> None:
+        """Keeps only the last two states and those at checkpoints, which the coordinator names.
+
+        States that an earlier process wrote stay, since it alone knew which were named.
+        """
+        if checkpoint not in self._checkpoints:
+            self._checkpoints.append(checkpoint)
+        named = (self._durable, *self._checkpoints)
+        needed = {max((e for e in self._exchanges if e <= at), default=0) for at in named}
+        for exchange in self._exchanges[:-2]:
+            if exchange not in needed and exchange > self._opened_at:
+                self._drop(self._exchanges.index(exchange))
 
     def flush(self, exchange: int) -> None:
         """Writes down the state as it was after this exchange."""

@@ -53,6 +53,7 @@ class Dimensions:
     outer: int
     tally: int
     dtype: np.dtype[np.floating]
+    statistics: int = 0  # of the model's last entries
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class RunContext:
     schema: Schema
     problem: Problem
     dimensions: Dimensions
+    seed: int = 0
 
     @classmethod
     def of(cls, briefing: Briefing, task: Task, seed: int) -> Self:
@@ -81,8 +83,9 @@ class RunContext:
                 f"1 to {MAX_MODEL_SIZE:,} numbers."
             )
         outer = 0 if problem.private_outer else len(problem.initial_outer(briefing.total_rows))
-        dimensions = Dimensions(model.size, outer, schema.outcome.tally_size, np.dtype(task.dtype))
-        return cls(briefing, task, schema, problem, dimensions)
+        tally, dtype = schema.outcome.tally_size, np.dtype(task.dtype)
+        dimensions = Dimensions(model.size, outer, tally, dtype, problem.statistics)
+        return cls(briefing, task, schema, problem, dimensions, seed)
 
     @property
     def linear(self) -> LinearStructure | None:

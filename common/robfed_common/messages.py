@@ -12,6 +12,8 @@ from robfed_common.data.profile import Profile
 from robfed_common.operations.base import Operation
 
 PROTOCOL_VERSION = 1
+# A capability beside the operations: to heed `Call.batch_size`.
+MINIBATCHES = "Minibatches"
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +24,8 @@ class Call:
     durable: int
     request: Operation
     round: int = 0
+    batch_size: int = 0
+    checkpoint: int = 0
 
 
 @dataclass(frozen=True)

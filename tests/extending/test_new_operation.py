@@ -22,7 +22,7 @@ STEPS, STEP_SIZE = 3, 0.25
 
 def extend():
     @operation
-    class LocalSteps(Operation):
+    class LocalModel(Operation):
         reveals = "the model after a few steps"
         parts = (Part("local-model"),)
         model: Vector
@@ -39,10 +39,10 @@ def extend():
         kind: Literal["fedavg"] = "fedavg"
 
     class FedAvg(Algorithm):
-        operations = (LocalSteps,)
+        operations = (LocalModel,)
 
         def step(self, state):
-            model = self.federation.aggregate(LocalSteps(state.model, STEPS, STEP_SIZE))
+            model = self.federation.aggregate(LocalModel(state.model, STEPS, STEP_SIZE))
             return State(model=model, outer=state.outer)
 
     ALGORITHMS[FedAvgSettings] = FedAvg
@@ -71,7 +71,7 @@ def test_it_runs_over_grpc_and_a_client_without_it_is_refused_by_name(tmp_path):
         assert start(provision).wait(PATIENCE) == 0
         serving = start("serve kits/coordinator --out run")
         plain = start("join kits/clients/a --data 0.npz", program=("-m", "robfed"))
-        assert "this run needs LocalSteps" in plain.communicate(timeout=PATIENCE)[1]
+        assert "this run needs LocalModel" in plain.communicate(timeout=PATIENCE)[1]
         assert plain.returncode == 1
         sites = start("join kits/clients/a --data 0.npz"), start("join kits/clients/b --data 1.npz")
         assert [each.wait(PATIENCE) for each in (serving, *sites)] == [0, 0, 0]

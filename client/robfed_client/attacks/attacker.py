@@ -47,7 +47,7 @@ class Attacker:
             raise SimulatedCrashError("Crashing, as configured.")
         if (scales := getattr(call.request, "scales", None)) is not None:
             state = state | {"scales": scales}  # the coordinator's preconditioner
-        replies = HonestReplies(self._knowledge, call.request, state)
+        replies = HonestReplies(self._knowledge, call, state)
         parts = call.request.reply_sizes(self._knowledge.context.dimensions)
         if not parts:
             getattr(replies, self._attack.benign)  # nothing to send, but a private x may move

@@ -11,7 +11,7 @@ from robfed_common.arrays import Arrays, Indices, Matrix, Vector
 from robfed_common.context import RunContext
 from robfed_common.data.rows import Rows
 from robfed_common.data.shard import Shard
-from robfed_common.operations.base import Operation
+from robfed_common.messages import Call
 from robfed_common.operations.local import LocalProblem
 from robfed_common.storage import nest, unnest
 
@@ -45,10 +45,8 @@ class Knowledge:
             return replace(rows, labels=self.context.schema.outcome.flip(rows.labels))
 
         local = self.pooled
-        others = (
-            None if rows is None else flip(rows) for rows in (local.validation, local.held_out)
-        )
-        return LocalProblem(self.context, flip(local.train), *others)
+        validation, held_out = (rows and flip(rows) for rows in (local.validation, local.held_out))
+        return LocalProblem(self.context, flip(local.train), validation, held_out)
 
     @cached_property
     def poisoned_model(self) -> Vector:
@@ -110,14 +108,15 @@ class Knowledge:
 class HonestReplies:
     """The known sites' answers to one request. `state` follows their private x."""
 
-    def __init__(self, knowledge: Knowledge, request: Operation, state: Arrays) -> None:
-        self.knowledge, self.request, self.state = knowledge, request, state
+    def __init__(self, knowledge: Knowledge, call: Call, state: Arrays) -> None:
+        self.knowledge, self.request, self.state, self._call = knowledge, call.request, state, call
         self._answers: dict[str, list[Vector]] = {}
 
     @cached_property
     def honest(self) -> list[Matrix]:
         """(honest, d) for each part of the reply."""
-        answers = [self.of(str(at), local) for at, local in enumerate(self.knowledge.honest)]
+        sites = enumerate(zip(self.knowledge.honest, self.knowledge.shards, strict=True))
+        answers = [self.of(str(at), local, name) for at, (local, name) in sites]
         return [np.stack(vectors) for vectors in zip(*answers, strict=True)]
 
     @property
@@ -128,15 +127,16 @@ class HonestReplies:
     def flipped(self) -> list[Vector]:
         return self.of("flipped", self.knowledge.flipped)
 
-    def of(self, key: str, local: LocalProblem) -> list[Vector]:
-        """Each site answers once, or its private x would move twice."""
+    def of(self, key: str, local: LocalProblem, name: str = "") -> list[Vector]:
+        """Each site answers once, or its private x would move twice. `name` picks minibatches."""
         if key not in self._answers:
-            self._answers[key] = self._answer(key, local)
+            self._answers[key] = self._answer(key, local, name or key)
         return self._answers[key]
 
-    def _answer(self, key: str, local: LocalProblem) -> list[Vector]:
+    def _answer(self, key: str, local: LocalProblem, name: str) -> list[Vector]:
         state = unnest(key, self.state) or local.initial_state()
-        vectors, moved = local.answer(self.request, state)
+        batch = local.minibatch(self._call.batch_size, name, self._call.exchange)
+        vectors, moved = batch.answer(self.request, state)
         if moved is not state:
             self.state = self.state | nest(key, moved)
         return vectors

@@ -62,6 +62,7 @@ class Masks:
         if lacking := set(self.group) - {self._name, *self._pair_keys}:
             raise RefusedError("secure_group", f"it has no genuine key of {min(lacking)}")
         question = hashlib.sha256(f"{call.exchange} {type(call.request).__name__}".encode())
+        question.update(f" in batches of {call.batch_size}".encode() * bool(call.batch_size))
         for value in vars(call.request).values():
             is_vector = isinstance(value, np.ndarray)
             question.update(f" {len(value)}:".encode() if is_vector else f" {value!r};".encode())

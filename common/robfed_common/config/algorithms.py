@@ -6,9 +6,18 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import Field, GetCoreSchemaHandler, GetPydanticSchema
 
-from robfed_common.config.base import Count, NameOrTable, NonNegative, Positive, Settings, Share
+from robfed_common.config.base import (
+    Count,
+    NameOrTable,
+    NonNegative,
+    Positive,
+    Settings,
+    Share,
+    added,
+)
 
-MAX_CG_ITERATIONS = 1000  # the most work that a client will do for one request
+# The most work that a client will do for one request.
+MAX_CG_ITERATIONS = MAX_LOCAL_STEPS = 1000
 
 CgIterations = Annotated[int, Field(ge=1, le=MAX_CG_ITERATIONS)]
 
@@ -18,6 +27,11 @@ class AlgorithmSettings(Settings):
 
     is_bilevel: ClassVar[bool | None] = False
     kind: str
+
+    @property
+    def rows_per_batch(self) -> int:
+        """0 for whole shards."""
+        return getattr(self, "batch_size", None) or 0
 
 
 class AutoSettings(AlgorithmSettings):
@@ -34,6 +48,7 @@ class RobFedBobSettings(AlgorithmSettings):
     inner_steps: Count = 10
     inner_step_size: Positive = 0.5
     model_step_size: Positive = 0.25
+    batch_size: Count | None = added(None)
     outer_step_size: NonNegative = 1.0
 
 
@@ -56,6 +71,7 @@ class SingleLoopSettings(AlgorithmSettings):
     outer_step_size: NonNegative = 0.2
     outer_decay: Annotated[float, Field(gt=0, le=1)] = 0.95
     refit_after: Count = 30
+    batch_size: Count | None = added(None)
     tolerance: NonNegative = 0.05
 
 
@@ -70,6 +86,15 @@ class FedNdSettings(AlgorithmSettings):
 class FedSgdSettings(AlgorithmSettings):
     kind: Literal["fedsgd"] = "fedsgd"
     step_size: Positive = 0.5
+
+
+class SgdSettings(AlgorithmSettings):
+    kind: Literal["sgd"] = "sgd"
+    batch_size: Count = 32
+    step_size: Positive = 0.1
+    momentum: Share = 0.9
+    local_steps: Annotated[int, Field(ge=1, le=MAX_LOCAL_STEPS)] = 1
+    schedule: Literal["constant", "cosine", "linear-end"] = "linear-end"
 
 
 class NewtonSettings(AlgorithmSettings):

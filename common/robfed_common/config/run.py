@@ -150,6 +150,8 @@ class Config(Plan):
         task: dict[str, Any] = {}
         if "dtype" not in self.task.model_fields_set and self.data.source in _SINGLE_PRECISION:
             task["dtype"] = "float32"
+        if self.algorithm.kind == "sgd" and getattr(self.task, "training_mode", False) is None:
+            task["training_mode"] = True
         algorithm: dict[str, Any] = {}
         is_network = getattr(self.task, "model", None) == "mlp"
         if is_network and isinstance(self.algorithm, FedNdSettings):

@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, cast
 import numpy as np
 from pydantic import BeforeValidator, Field, JsonValue
 
-from robfed_common.config.base import Count, NameOrTable, NonNegative, Positive, Settings
+from robfed_common.config.base import Count, NameOrTable, NonNegative, Positive, Settings, added
 from robfed_common.data.schema import Schema
 from robfed_common.errors import InputError
 from robfed_common.plugins import FunctionName, load_function
@@ -59,7 +59,12 @@ class Task(Settings):
         return None
 
     def problem(self, schema: Schema, seed: int) -> Problem:
-        return self.build(Setup(schema.width, schema.outcome.size, np.dtype(self.dtype), seed))
+        sizes = schema.width, schema.outcome.size
+        return self.build(Setup(*sizes, np.dtype(self.dtype), seed, self.is_in_training_mode))
+
+    @property
+    def is_in_training_mode(self) -> bool:
+        return False
 
     @abstractmethod
     def build(self, setup: Setup) -> Problem: ...
@@ -141,7 +146,12 @@ class CustomSettings(Task):
     is_bilevel = None
     kind: Literal["custom"] = "custom"
     factory: FunctionName
+    training_mode: bool | None = added(None)  # true by default under `sgd`
     options: dict[str, JsonValue] = Field(default_factory=dict)
+
+    @property
+    def is_in_training_mode(self) -> bool:
+        return bool(self.training_mode)
 
     @property
     def code(self) -> str:

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from robfed_common.arrays import Features, Indices
 
 
@@ -9,13 +11,20 @@ from robfed_common.arrays import Features, Indices
 class Rows:
     """`features` is (rows, width); `labels` holds each row's index into the agreed classes.
 
-    `slots` is set only where one shared vector has an entry for every row of the federation: it
-    gives each row's place there.
+    `slots` gives each row's place in an x that has entries for more rows than these. `seed` is set
+    for a minibatch alone, and is for whatever training draws at random, such as dropout.
     """
 
     features: Features
     labels: Indices
     slots: Indices | None = None
+    seed: int | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def minibatch(self, size: int, random: np.random.Generator) -> "Rows":
+        """Drawn without replacement. All the rows, if there are no more than `size`."""
+        chosen = np.sort(random.choice(len(self), min(size, len(self)), replace=False))
+        slots = chosen if self.slots is None else self.slots[chosen]
+        return Rows(self.features[chosen], self.labels[chosen], slots, int(random.integers(2**62)))

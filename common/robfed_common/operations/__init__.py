@@ -3,7 +3,22 @@
 `model` is y and `proxy` is z. `outer` is x where x is shared, and empty where it is not.
 """
 
-from robfed_common.operations import bilevel, curvature, first_order, lifecycle, private
+from robfed_common.operations import (
+    bilevel,
+    curvature,
+    first_order,
+    lifecycle,
+    local_steps,
+    private,
+)
 from robfed_common.operations.base import OPERATIONS
 
-__all__ = ["OPERATIONS", "bilevel", "curvature", "first_order", "lifecycle", "private"]
+__all__ = [
+    "OPERATIONS",
+    "bilevel",
+    "curvature",
+    "first_order",
+    "lifecycle",
+    "local_steps",
+    "private",
+]

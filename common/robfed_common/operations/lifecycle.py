@@ -26,6 +26,7 @@ class Evaluate(Operation):
 
     reveals = "counts of the predictions on the held-out rows, by label and by score"
     parts = (TALLY,)
+    allows_minibatches = False
     model: Vector
 
     def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:

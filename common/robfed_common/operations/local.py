@@ -1,5 +1,6 @@
 """The run's problem on one holder's rows: a site's, the reference rows, or an attacker's."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -14,6 +15,7 @@ from robfed_common.errors import InputError, ProtocolError
 from robfed_common.operations.base import Computed, Operation
 from robfed_common.problems.base import Evaluation, Problem
 from robfed_common.problems.solvers import Product
+from robfed_common.randomness import generator
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,8 @@ class LocalProblem:
     train: Rows
     validation: Rows | None
     held_out: Rows | None
+    # Where the rows above are minibatches, this draws new ones.
+    redraw: Callable[[], "LocalProblem"] | None = None
 
     @classmethod
     def of(cls, shard: Shard, context: RunContext, slots: Indices | None = None) -> Self:
@@ -36,6 +40,19 @@ class LocalProblem:
     @property
     def problem(self) -> Problem:
         return self.context.problem
+
+    def minibatch(self, size: int, client: str, exchange: int) -> "LocalProblem":
+        """With so many training rows, and so many validation rows. A size of 0 keeps them all."""
+        if not size:
+            return self
+        random = generator(self.context.seed, "minibatch", client, exchange)
+
+        def draw() -> LocalProblem:
+            train = self.train.minibatch(size, random)
+            validation = self.validation and self.validation.minibatch(size, random)
+            return replace(self, train=train, validation=validation, redraw=draw)
+
+        return draw()
 
     def initial_state(self) -> Arrays:
         if not self.problem.private_outer:

@@ -25,6 +25,7 @@ class Setup:
     classes: int
     dtype: np.dtype[np.floating[Any]]
     seed: int = 0
+    training_mode: bool = False
 
 
 class Evaluation(Protocol):
@@ -58,6 +59,12 @@ class Problem(ABC):
     convexity: float | None = None
     """Allows the audit: a c with `lower` c-strongly convex, and `upper` convex and free of x."""
 
+    statistics: int = 0
+    """How many of the model's last entries are running statistics, as BatchNorm keeps.
+
+    No step moves them. On a minibatch, their entries in `model_gradient` are their next values.
+    """
+
     @abstractmethod
     def initial_model(self) -> Vector: ...
 
@@ -78,6 +85,10 @@ class Problem(ABC):
     @property
     def is_bilevel(self) -> bool:
         return type(self).upper is not Problem.upper
+
+    def valid_statistics(self, statistics: Vector) -> Vector:
+        """The nearest that the model can use, whatever liars have made of them."""
+        return statistics
 
     def outer_step_scale(self, train: Rows) -> float:
         """A factor on steps of a private x."""

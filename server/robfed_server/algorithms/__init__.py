@@ -6,6 +6,7 @@ from robfed_common.config import algorithms as settings
 from robfed_common.config.run import Plan
 from robfed_common.context import RunContext
 from robfed_common.errors import InputError
+from robfed_common.messages import MINIBATCHES
 from robfed_common.operations.curvature import HessianProduct, NewtonDirection
 from robfed_common.operations.lifecycle import Describe, Evaluate, Finish
 from robfed_common.operations.private import OfferKey
@@ -17,6 +18,7 @@ from robfed_server.algorithms.implicit import Implicit
 from robfed_server.algorithms.newton import Newton
 from robfed_server.algorithms.private_gd import PrivateGd
 from robfed_server.algorithms.rob_fedbob import RobFedBob
+from robfed_server.algorithms.sgd import Sgd
 from robfed_server.algorithms.single_loop import SingleLoop
 
 ALGORITHMS: dict[type, type[Algorithm[Any, Any]]] = {
@@ -27,6 +29,7 @@ ALGORITHMS: dict[type, type[Algorithm[Any, Any]]] = {
     settings.NewtonSettings: Newton,
     settings.PrivateGdSettings: PrivateGd,
     settings.RobFedBobSettings: RobFedBob,
+    settings.SgdSettings: Sgd,
     settings.SingleLoopSettings: SingleLoop,
 }
 
@@ -42,7 +45,8 @@ def operations_needed(plan: Plan) -> set[str]:
     asked = (operation for kind in kinds for operation in kind.operations)
     more = (HessianProduct, NewtonDirection) * bool(plan.defense.trusted)
     keys = (OfferKey,) * bool(plan.privacy.secure_sums)
-    return {operation.__name__ for operation in (Describe, Evaluate, Finish, *asked, *more, *keys)}
+    names = {each.__name__ for each in (Describe, Evaluate, Finish, *asked, *more, *keys)}
+    return names | {MINIBATCHES} if plan.algorithm.rows_per_batch else names
 
 
 def choose(

@@ -24,7 +24,10 @@ from robfed_server.transport.base import Cohort, Transport
 class Collector:
     def __init__(self, transport: Transport, registry: ClientRegistry, kit: CoordinatorKit) -> None:
         self.selection = Selection(transport, registry, kit)
-        self.exchanges = Exchanges(transport, bfloat16=kit.settings.plan.network.bfloat16)
+        plan = kit.settings.plan
+        self.exchanges = Exchanges(
+            transport, bfloat16=plan.network.bfloat16, batch_size=plan.algorithm.rows_per_batch
+        )
         self._has_groups = bool(kit.settings.groups)
         self.validation = Validation(registry, self.selection.quorum)
 

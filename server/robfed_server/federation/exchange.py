@@ -1,6 +1,7 @@
 """Stage 2: one numbered request out, and whatever comes back."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from robfed_common.bfloat16 import from_bfloat16, to_bfloat16
 from robfed_common.context import Dimensions
@@ -10,15 +11,20 @@ from robfed_server.transport.base import Cohort, Transport
 
 
 class Exchanges:
-    """`count` numbers the latest exchange. `durable` is the last that a checkpoint covers."""
+    """`count` numbers the latest exchange. `durable` is the last that a checkpoint covers.
 
-    def __init__(self, transport: Transport, *, bfloat16: bool) -> None:
-        self.count = self.durable = self.round = 0
-        self._transport, self._bfloat16 = transport, bfloat16
+    `checkpoint` is the last that one will cover, once it is written.
+    """
+
+    def __init__(self, transport: Transport, *, bfloat16: bool, batch_size: int = 0) -> None:
+        self.count = self.durable = self.checkpoint = self.round = 0
+        self._transport, self._bfloat16, self._batch_size = transport, bfloat16, batch_size
 
     def send(self, request: Operation, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
         self.count += 1
         call = Call(self.count, self.durable, request, self.round)
+        if self._batch_size and request.parts and request.allows_minibatches:
+            call = replace(call, batch_size=self._batch_size, checkpoint=self.checkpoint)
         return self._transport.exchange(call, cohort, reply_bytes)
 
     def ask(self, request: Operation, cohort: Cohort, sizes: Dimensions) -> Mapping[str, object]:

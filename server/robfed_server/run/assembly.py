@@ -69,9 +69,12 @@ def assemble(run: Resources, context: RunContext) -> Assembly:
 def _is_audited(plan: Plan, context: RunContext) -> bool:
     # Gradients that were rounded to bfloat16 would prove nothing.
     is_possible = context.problem.convexity is not None and not plan.network.bfloat16
-    is_possible &= plan.privacy.epsilon is None  # nor would noisy ones
+    is_possible &= not (plan.privacy.epsilon or plan.algorithm.rows_per_batch)  # nor noisy ones
     if plan.defense.audit and not is_possible:
-        raise InputError("defense.audit needs a convex problem, no noise and no network.bfloat16.")
+        raise InputError(
+            "defense.audit needs a convex problem and exact gradients: no minibatches, no noise "
+            "and no network.bfloat16."
+        )
     return is_possible and (plan.defense.audit or plan.defense.rule is None)
 
 

@@ -87,6 +87,7 @@ class Training:
         self.recorder.writer.submit(partial(self.recorder.record_round, line, pending, influence))
         self._advance(state, number)
         if time.monotonic() - self._saved_at >= output.checkpoint_seconds:
+            self.run.collector.exchanges.checkpoint = exchanges
             self.run.transport.flush_client_state(exchanges)
             self.recorder.writer.submit(partial(self.recorder.save, self._latest[1]))
             self._saved_at = time.monotonic()

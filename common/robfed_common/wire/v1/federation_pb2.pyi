@@ -133,10 +133,12 @@ class Farewell(_message.Message):
     def __init__(self, failure: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("exchange", "durable", "round", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key")
+    __slots__ = ("exchange", "durable", "round", "batch_size", "checkpoint", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key", "local_steps")
     EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    CHECKPOINT_FIELD_NUMBER: _ClassVar[int]
     DESCRIBE_FIELD_NUMBER: _ClassVar[int]
     LOWER_GRADIENT_FIELD_NUMBER: _ClassVar[int]
     UPPER_GRADIENT_FIELD_NUMBER: _ClassVar[int]
@@ -154,9 +156,12 @@ class Call(_message.Message):
     EXTENSION_FIELD_NUMBER: _ClassVar[int]
     PRIVATE_GRADIENT_FIELD_NUMBER: _ClassVar[int]
     OFFER_KEY_FIELD_NUMBER: _ClassVar[int]
+    LOCAL_STEPS_FIELD_NUMBER: _ClassVar[int]
     exchange: int
     durable: int
     round: int
+    batch_size: int
+    checkpoint: int
     describe: Describe
     lower_gradient: LowerGradient
     upper_gradient: UpperGradient
@@ -174,7 +179,8 @@ class Call(_message.Message):
     extension: Extension
     private_gradient: PrivateGradient
     offer_key: OfferKey
-    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ...) -> None: ...
+    local_steps: LocalSteps
+    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., batch_size: _Optional[int] = ..., checkpoint: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ..., local_steps: _Optional[_Union[LocalSteps, _Mapping]] = ...) -> None: ...
 
 class Extension(_message.Message):
     __slots__ = ("operation", "vectors", "reals", "integers")
@@ -347,6 +353,18 @@ class PrivateGradient(_message.Message):
     share: float
     def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., clip: _Optional[float] = ..., share: _Optional[float] = ...) -> None: ...
 
+class LocalSteps(_message.Message):
+    __slots__ = ("model", "steps", "step_size", "momentum")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    STEP_SIZE_FIELD_NUMBER: _ClassVar[int]
+    MOMENTUM_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    steps: int
+    step_size: float
+    momentum: float
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., steps: _Optional[int] = ..., step_size: _Optional[float] = ..., momentum: _Optional[float] = ...) -> None: ...
+
 class OfferKey(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
@@ -370,7 +388,7 @@ class Overflow(_message.Message):
     def __init__(self) -> None: ...
 
 class Profile(_message.Message):
-    __slots__ = ("rows", "validation_rows", "classes", "class_counts", "width", "columns", "unmatched_labels")
+    __slots__ = ("rows", "validation_rows", "classes", "class_counts", "width", "columns", "unmatched_labels", "target")
     ROWS_FIELD_NUMBER: _ClassVar[int]
     VALIDATION_ROWS_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
@@ -378,6 +396,7 @@ class Profile(_message.Message):
     WIDTH_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     UNMATCHED_LABELS_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
     rows: int
     validation_rows: int
     classes: _containers.RepeatedScalarFieldContainer[str]
@@ -385,7 +404,8 @@ class Profile(_message.Message):
     width: int
     columns: _containers.RepeatedCompositeFieldContainer[ColumnProfile]
     unmatched_labels: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, rows: _Optional[int] = ..., validation_rows: _Optional[int] = ..., classes: _Optional[_Iterable[str]] = ..., class_counts: _Optional[_Iterable[int]] = ..., width: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[ColumnProfile, _Mapping]]] = ..., unmatched_labels: _Optional[_Iterable[str]] = ...) -> None: ...
+    target: _containers.RepeatedCompositeFieldContainer[ColumnProfile]
+    def __init__(self, rows: _Optional[int] = ..., validation_rows: _Optional[int] = ..., classes: _Optional[_Iterable[str]] = ..., class_counts: _Optional[_Iterable[int]] = ..., width: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[ColumnProfile, _Mapping]]] = ..., unmatched_labels: _Optional[_Iterable[str]] = ..., target: _Optional[_Iterable[_Union[ColumnProfile, _Mapping]]] = ...) -> None: ...
 
 class ColumnProfile(_message.Message):
     __slots__ = ("name", "is_number", "present", "mean", "deviation", "categories", "traits", "codes", "missing_codes", "magnitude", "histogram")
