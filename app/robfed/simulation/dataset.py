@@ -176,11 +176,11 @@ def _row_counts(config: Config, available: int, sites: int) -> tuple[int, int]:
 def _with_noise(dataset: Dataset, config: Config) -> Dataset:
     classes = _classes(shard.train for shard in dataset.shards.values())
     if len(classes) < 2:
-        raise InputError("data.label_noise needs at least two classes.")
+        raise InputError("data.label_noise needs labels of at least two classes.")
     shards, planted = {}, {}
     for place, (name, shard) in enumerate(dataset.shards.items()):
         labels, random = shard.train.labels, generator(config.seed, "noise", place)
-        assert labels is not None
+        assert isinstance(labels, Categorical)
         codes = labels.recoded([classes.get(value, -1) for value in labels.values])
         wrong = random.permutation(len(codes)) < round(config.data.label_noise * len(codes))
         codes[wrong] = (codes[wrong] + random.integers(1, len(classes), wrong.sum())) % len(classes)
@@ -190,5 +190,6 @@ def _with_noise(dataset: Dataset, config: Config) -> Dataset:
 
 
 def _classes(parts: Iterable[Records]) -> dict[str, int]:
-    seen = {value for part in parts if part.labels for value in part.labels.seen()}
+    labels = [part.labels for part in parts if isinstance(part.labels, Categorical)]
+    seen = {value for each in labels for value in each.seen()}
     return {value: code for code, value in enumerate(sorted(seen))}

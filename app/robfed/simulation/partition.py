@@ -6,13 +6,13 @@ import numpy as np
 
 from robfed_common.arrays import Indices, Vector
 from robfed_common.config.data import AnyPartition, Dirichlet, Explicit, Iid
-from robfed_common.data.records import Categorical
+from robfed_common.data.records import Categorical, Column, sort_keys
 from robfed_common.errors import InputError
 
 
 def split_rows(
     partition: AnyPartition,
-    labels: Categorical,
+    labels: Column,
     sites: int,
     train: int,
     validation: int,
@@ -24,9 +24,14 @@ def split_rows(
     if not isinstance(partition, Dirichlet | Explicit):
         groups = [order[:train], order[train : train + validation]]
         if not isinstance(partition, Iid):
-            groups = [rows[labels.codes[rows].argsort(kind="stable")] for rows in groups]
+            groups = [rows[sort_keys(labels)[rows].argsort(kind="stable")] for rows in groups]
         return list(zip(*(np.array_split(rows, sites) for rows in groups), strict=True))
 
+    if not isinstance(labels, Categorical):
+        raise InputError(
+            f'data.partition = "{partition.kind}" shares out classes, and the label is a number. '
+            'Use "iid" or "sorted".'
+        )
     pools = _ClassPools(labels, order)
     if isinstance(partition, Explicit):
         counts = _explicit_counts(partition, labels, sites)

@@ -39,6 +39,8 @@ class Source:
 def load_source(data: Data) -> Source:
     assert data.source is not None
     if data.source in SOURCE_NAMES:
+        if data.label_type == "number":
+            raise InputError(f"The labels of {data.source} are classes, not numbers.")
         try:
             return _built_in(data.source, data.hash_features)
         except (EOFError, OSError, ValueError, tarfile.TarError, zlib.error) as error:

@@ -34,7 +34,9 @@ class Attacker:
         if rows is None:
             return profile
         counts = [count * rows // profile.rows for count in profile.class_counts]
-        counts[0] += rows - sum(counts)
+        if counts:
+            counts[0] += rows - sum(counts)
+        profile = replace(profile, target=tuple(replace(t, present=rows) for t in profile.target))
         columns = (replace(c, present=c.present * rows // profile.rows) for c in profile.columns)
         return replace(profile, rows=rows, class_counts=tuple(counts), columns=tuple(columns))
 

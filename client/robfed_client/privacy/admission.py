@@ -3,6 +3,7 @@
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.settings import ClientSettings
 from robfed_common.config.tables import Amendments, TableSettings
+from robfed_common.data.records import Categorical
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import column_key, listing
 
@@ -22,12 +23,15 @@ def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
     if any(0 < len(part or ()) < policy.min_count for part in vars(shard).values()):
         raise RefusedError("min_count", "it has too few validation or held-out rows")
     if privacy.epsilon is None:
-        if train.labels and any(0 < rows < policy.min_count for rows in train.labels.counts()):
+        class_counts = train.labels.counts() if isinstance(train.labels, Categorical) else ()
+        if any(0 < rows < policy.min_count for rows in class_counts):
             raise RefusedError("min_count", "too few of its rows have some label")
         if policy.epsilon is not None:
             raise RefusedError("epsilon", "its policy asks for differential privacy")
     elif policy.group and column_key(policy.group) != column_key(settings.data.group or ""):
         raise RefusedError("group", "its policy protects persons, so data.group must name them")
+    elif not isinstance(train.labels, Categorical):
+        raise RefusedError("epsilon", "differential privacy is for labels that are classes")
     elif not settings.task.has_bounded_sensitivity:
         raise RefusedError("epsilon", f"the task {settings.task.kind} has no bounded sensitivity")
     if len({settings.name, *settings.group}) < policy.secure_group:

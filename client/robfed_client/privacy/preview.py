@@ -21,6 +21,7 @@ def preview(settings: ClientSettings, profile: Profile) -> Iterator[str]:
         yield f"  Its number of validation rows: {profile.validation_rows:,}."
     for name, count in zip(profile.classes, profile.class_counts, strict=True):
         yield f"  The class {name!r}, in {about}{count:,} rows."
+    yield from (f"  The label {each.name!r}: {_column(each)}." for each in profile.target)
     if profile.width:
         yield f"  The number of its features: {profile.width:,}."
     yield from (f"  Column {column.name!r}: {_column(column)}." for column in profile.columns)

@@ -21,7 +21,7 @@ from robfed_common.config.privacy import Privacy
 from robfed_common.config.tables import TableSettings
 from robfed_common.context import RunContext
 from robfed_common.data.profile import Profile
-from robfed_common.data.records import MISSING, Records
+from robfed_common.data.records import MISSING, Categorical, Records
 from robfed_common.data.rows import Rows
 from robfed_common.errors import InputError
 from robfed_common.messages import Answer, Call, Reply
@@ -65,7 +65,7 @@ class PrivateBehavior:
 
     def prepare(self, context: RunContext) -> Arrays:
         self._account.charge(self._profile_charge, (), np.inf)  # its count of rows is used below
-        assert self._rows.labels is not None
+        assert isinstance(self._rows.labels, Categorical)
         labels = self._rows.labels.matched(context.schema.classes, f"{self._rows.origin}: label")
         features = context.schema.encode_features(self._rows, np.float64)
         self._context, self._encoded = context, Rows(features, labels.clip(0))
@@ -96,7 +96,7 @@ class PrivateBehavior:
     def _profile_noise(self, question: str, counts: Vector, bound: float) -> tuple[Vector, float]:
         cost = self._profile_share * self._budget
         # With the kit's settings, or equal noise would show that a setting has changed no count.
-        classes = self._rows.labels and self._rows.labels.values
+        classes = getattr(self._rows.labels, "values", None)
         asked = question, classes, self._tables, cost, self._threshold_delta
         key = release_key(self._secret, repr(asked), counts)
         self._profile_charge = Charge(

@@ -21,7 +21,7 @@ def private_profile(
     rows: Records, tables: TableSettings, release: Release, delta: float, min_count: int
 ) -> Profile:
     """`rows` has one row for each person. A name leaves only if its noisy count is high enough."""
-    assert rows.labels is not None
+    assert isinstance(rows.labels, Categorical)
     table = rows.features if isinstance(rows.features, dict) else {}
     fixed = set(map(column_key, (*tables.scales, *tables.categories)))
     asked = {name: column for name, column in table.items() if column_key(name) not in fixed}

@@ -54,6 +54,20 @@ class Plan(Settings):
         return self
 
     @model_validator(mode="after")
+    def _check_label_type(self) -> Self:
+        data, kind = self.data, self.task.label_type or self.data.label_type
+        if "label_type" in data.model_fields_set and data.label_type != kind:
+            raise ValueError(
+                f"task {self.task.kind!r} takes a {kind} for a label, and data.label_type is "
+                f'{data.label_type!r}; to predict a number, set task.kind = "regress"'
+            )
+        if kind == "number" and (data.labels or data.classes):
+            raise ValueError("data.labels and data.classes are for classes; see data.recode")
+        if kind == "number" and self.privacy.epsilon:
+            raise ValueError("privacy.epsilon is for labels that are classes, not numbers")
+        return self
+
+    @model_validator(mode="after")
     def _check_privacy(self) -> Self:
         privacy, kind = self.privacy, self.algorithm.kind
         if privacy.epsilon is None and kind == "private-gd":
@@ -158,6 +172,8 @@ class Config(Plan):
             # A network is nearly flat in many directions, where a lightly damped step explodes.
             algorithm = {} if "damping" in self.algorithm.model_fields_set else {"damping": 0.3}
         method, rounds, data = self.algorithm, self.rounds, self.data
+        if self.task.label_type == "number":
+            data = data.model_copy(update={"label_type": "number"})
         if self.privacy.epsilon:
             method = method if method.kind == "private-gd" else PrivateGdSettings()
             rounds = rounds if "rounds" in self.model_fields_set else PRIVATE_ROUNDS

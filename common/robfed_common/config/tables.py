@@ -42,6 +42,8 @@ Name = Annotated[str, Field(min_length=1, max_length=MAX_NAME_LENGTH)]
 Number = Annotated[float, Field(ge=-MAX_MAGNITUDE, le=MAX_MAGNITUDE)]
 Scale = Annotated[float, Field(ge=1 / MAX_MAGNITUDE, le=4 * MAX_MAGNITUDE)]
 
+LabelType = Literal["class", "number"]
+
 # What a cell holds. Lets `classes = [0, 1]` stand for `classes = ["0", "1"]`.
 Value = Annotated[Name, BeforeValidator(_as_spelled)]
 
@@ -61,6 +63,7 @@ class TableSettings(Amendments):
 
     # Which column is what.
     label: Name | None = None
+    label_type: LabelType = added("class")
     columns: tuple[Name, ...] | None = None
     ignore: tuple[Name, ...] = ()
     categorical: tuple[Name, ...] = ()

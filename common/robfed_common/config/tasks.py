@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import BeforeValidator, Field, JsonValue
 
 from robfed_common.config.base import Count, NameOrTable, NonNegative, Positive, Settings, added
+from robfed_common.config.tables import LabelType
 from robfed_common.data.schema import Schema
 from robfed_common.errors import InputError
 from robfed_common.plugins import FunctionName, load_function
@@ -38,6 +39,11 @@ class Task(Settings):
     dtype: Literal["float32", "float64"] = "float64"
 
     @property
+    def label_type(self) -> LabelType | None:
+        """None where either will do, and data.label_type decides."""
+        return "class"
+
+    @property
     def has_row_slots(self) -> bool:
         """Whether one shared x has an entry for every row of the federation."""
         return False
@@ -59,6 +65,8 @@ class Task(Settings):
         return None
 
     def problem(self, schema: Schema, seed: int) -> Problem:
+        if self.label_type not in (None, schema.label_type):
+            raise InputError(f"This task's label is a {self.label_type}, and the schema's is not.")
         sizes = schema.width, schema.outcome.size
         return self.build(Setup(*sizes, np.dtype(self.dtype), seed, self.is_in_training_mode))
 
@@ -117,6 +125,23 @@ class ClassifySettings(_BuiltIn):
         return tasks.Classify(self.network(setup), self.l2, setup)
 
 
+class RegressSettings(_BuiltIn):
+    kind: Literal["regress"] = "regress"
+
+    @property
+    def label_type(self) -> LabelType:
+        return "number"
+
+    def single_level(self) -> Task:
+        return self
+
+    def linear_structure(self, problem: Problem) -> None:
+        return None  # its bounds hold for a cross-entropy alone
+
+    def build(self, setup: Setup) -> Problem:
+        return tasks.Regress(self.network(setup), self.l2, setup)
+
+
 class CleanLabelsSettings(_BuiltIn):
     is_bilevel = weighs_rows = True
     validation_share = 0.2
@@ -150,6 +175,10 @@ class CustomSettings(Task):
     options: dict[str, JsonValue] = Field(default_factory=dict)
 
     @property
+    def label_type(self) -> None:
+        return None
+
+    @property
     def is_in_training_mode(self) -> bool:
         return bool(self.training_mode)
 
@@ -180,7 +209,11 @@ def _classify_by_default(table: Any) -> Any:
 
 
 AnyTask = Annotated[
-    ClassifySettings | CleanLabelsSettings | LearnRegularizationSettings | CustomSettings,
+    ClassifySettings
+    | RegressSettings
+    | CleanLabelsSettings
+    | LearnRegularizationSettings
+    | CustomSettings,
     Field(discriminator="kind"),
     BeforeValidator(_classify_by_default),
     NameOrTable,

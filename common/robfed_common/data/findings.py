@@ -80,8 +80,9 @@ def label_findings(
     values = np.array(sorted(numbers))
     if len(values) > _MOST_CLASSES or np.count_nonzero(values % 1) > _MOST_CLASSES // 2:
         remedy = (
-            "Name a column of classes in data.label, or merge values in data.labels. If these are "
-            "classes, list them in data.classes."
+            'To predict it as a number, set task.kind = "regress". Otherwise name a column of '
+            "classes in data.label, or merge values in data.labels. If these are classes, list "
+            "them in data.classes."
         )
         seen = f"looks like a measurement, and each of its {len(values):,} values is a class"
         yield Finding(settings.label, seen, remedy), list(counts)

@@ -1,7 +1,7 @@
 """What a site tells the coordinator about its rows, so that a schema can be agreed."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -43,6 +43,7 @@ class Profile:
     """A ready-made matrix has a `width` and no `columns`; a table has `columns` and width 0.
 
     Only training rows are counted, so a class seen only in other rows has a count of 0.
+    Where the label is a number, there is one `target` and there are no classes.
     """
 
     rows: int
@@ -52,6 +53,7 @@ class Profile:
     width: int
     columns: tuple[ColumnProfile, ...]
     unmatched_labels: tuple[str, ...] = field(default=(), repr=False)
+    target: tuple[ColumnProfile, ...] = field(default=(), repr=False)
 
 
 def describe(
@@ -59,11 +61,15 @@ def describe(
 ) -> Profile:
     if train.labels is None:
         raise InputError(f"{train.origin} has no labels. Name their column in data.label.")
-    counts = dict(zip(train.labels.values, train.labels.counts().tolist(), strict=True))
+    counts, target = {}, {}
+    if isinstance(train.labels, Categorical):
+        counts = dict(zip(train.labels.values, train.labels.counts().tolist(), strict=True))
+    else:
+        target = {train.label_column or "label": train.labels}
     classes = in_order(
         value
         for records in (train, validation, held_out)
-        if records is not None and records.labels is not None
+        if records is not None and isinstance(records.labels, Categorical)
         for value in records.labels.seen()
     )
     if isinstance(train.features, dict):
@@ -71,17 +77,22 @@ def describe(
     else:
         width, table = int(train.features.shape[1]), {}
     facts = train.inspection.columns
+
+    def described(columns: Mapping[str, Column]) -> tuple[ColumnProfile, ...]:
+        return tuple(
+            replace(_describe_column(name, column), **vars(facts.get(name, ColumnFacts())))
+            for name, column in columns.items()
+        )
+
     profile = Profile(
         rows=len(train),
         validation_rows=0 if validation is None else len(validation),
         classes=classes,
         class_counts=tuple(counts.get(name, 0) for name in classes),
         width=width,
-        columns=tuple(
-            replace(_describe_column(name, column), **vars(facts.get(name, ColumnFacts())))
-            for name, column in table.items()
-        ),
+        columns=described(table),
         unmatched_labels=train.inspection.unmatched_labels,
+        target=described(target),
     )
     try:
         check_profile(profile)
@@ -112,14 +123,28 @@ def check_profile(profile: Profile) -> None:
     """Raises `ProtocolError` unless real rows within the limits could have given this profile."""
     _check_range("the number of rows", profile.rows, 1, limits.MAX_ROWS)
     _check_range("the number of validation rows", profile.validation_rows, 0, limits.MAX_ROWS)
-    _check_range("the number of classes", len(profile.classes), 1, limits.MAX_CLASSES)
     _check_range("the matrix's width", profile.width, 0, limits.MAX_WIDTH)
     _check_range("the number of columns", len(profile.columns), 0, limits.MAX_COLUMNS)
     if bool(profile.width) == bool(profile.columns):
         raise ProtocolError("there must be either a matrix or columns")
 
-    _check_names("class", profile.classes)
     _check_lengths("label", profile.unmatched_labels)
+    if profile.target:
+        _check_target(profile)
+    else:
+        _check_classes(profile)
+
+    categories = sum(len(column.categories) for column in profile.columns)
+    _check_range("the number of categories", categories, 0, limits.MAX_SITE_CATEGORIES)
+    _check_lengths("column", (column.name for column in profile.columns))
+    _check_names("column", [column_key(column.name) for column in profile.columns])
+    for column in profile.columns:
+        _check_column(column, profile.rows)
+
+
+def _check_classes(profile: Profile) -> None:
+    _check_range("the number of classes", len(profile.classes), 1, limits.MAX_CLASSES)
+    _check_names("class", profile.classes)
     # Predictions spell classes out, often to a terminal.
     if odd := [name for name in profile.classes if _CONTROL.search(name)]:
         raise ProtocolError(f"the class {quote(odd[0])} holds a control character")
@@ -128,12 +153,15 @@ def check_profile(profile: Profile) -> None:
     if min(profile.class_counts) < 0 or sum(profile.class_counts) != profile.rows:
         raise ProtocolError("the class counts do not add up to the rows")
 
-    categories = sum(len(column.categories) for column in profile.columns)
-    _check_range("the number of categories", categories, 0, limits.MAX_SITE_CATEGORIES)
-    _check_lengths("column", (column.name for column in profile.columns))
-    _check_names("column", [column_key(column.name) for column in profile.columns])
-    for column in profile.columns:
-        _check_column(column, profile.rows)
+
+def _check_target(profile: Profile) -> None:
+    target, *others = profile.target
+    if others or profile.classes or profile.class_counts or not target.is_number:
+        raise ProtocolError("the label must be either classes or one column of numbers")
+    _check_names("label", [target.name])
+    _check_column(target, profile.rows)
+    if target.present != profile.rows:
+        raise ProtocolError("some rows have no label")
 
 
 def _check_column(column: ColumnProfile, rows: int) -> None:

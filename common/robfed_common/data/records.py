@@ -94,22 +94,29 @@ def is_present(column: Column) -> NDArray[np.bool_]:
     return column.codes >= 0 if isinstance(column, Categorical) else ~np.isnan(column)
 
 
+def sort_keys(column: Column) -> NDArray[Any]:
+    """Equal for equal cells, and in order for numbers."""
+    return column.codes if isinstance(column, Categorical) else column
+
+
 @dataclass(frozen=True, eq=False)
 class Records:
     """`features` is a ready-made matrix (dense or CSR), used as it is, or named columns.
 
     `numbers` are the row numbers that people see in their own file, and `origin` is that file's
     name, for messages. `label_column` is the name of the column that a table's labels came from.
-    `groups` are the values of data.group. Only their codes are saved.
+    `groups` are the values of data.group. Only their codes are saved. `unlabelled` counts the
+    rows that the whole file lost for lack of a label, so each part of it has the same count.
     """
 
     features: Features | dict[str, Column]
-    labels: Categorical | None
+    labels: Column | None
     numbers: NDArray[np.int64]
     origin: str = "the data"
     label_column: str | None = None
     groups: Categorical | None = None
     inspection: Inspection = field(default_factory=Inspection)
+    unlabelled: int = 0
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -131,10 +138,12 @@ class Records:
         is_one_file = all(part.origin == parts[0].origin for part in parts)
         return Records(
             _join_features(parts),
-            Categorical.concatenate(labels) if len(labels) == len(parts) else None,
+            _join_labels(labels) if len(labels) == len(parts) else None,
             np.concatenate([part.numbers for part in parts]),
             " and ".join(dict.fromkeys(part.origin for part in parts)),
+            parts[0].label_column,
             inspection=parts[0].inspection if is_one_file else Inspection(),
+            unlabelled=sum({part.origin: part.unlabelled for part in parts}.values()),
         )
 
     def save(self, path: Path) -> None:
@@ -143,8 +152,12 @@ class Records:
         manifest: dict[str, Any] = {"format": FORMAT, "origin": self.origin}
         if self.inspection != Inspection():
             manifest["inspection"] = asdict(replace(self.inspection, findings=(), unshared=()))
-        if self.labels is not None:
+        if self.unlabelled:
+            manifest["unlabelled"] = self.unlabelled
+        if isinstance(self.labels, Categorical):
             arrays["labels"], manifest["labels"] = self.labels.codes, self.labels.values
+        elif self.labels is not None:
+            arrays["target"], manifest["target"] = self.labels, self.label_column
         if self.groups is not None:  # who is who does not matter, only which rows are one person's
             arrays["groups"] = self.groups.codes
         if isinstance(self.features, dict):
@@ -213,7 +226,11 @@ def _unpack(manifest: dict[str, Any], archive: Any) -> Records:
         if features.shape[:-1] != numbers.shape or features.dtype.kind not in "biuf":
             raise ValueError("the matrix has the wrong shape or type")
     labels = column("labels", list(manifest["labels"])) if "labels" in manifest else None
-    records = Records(features, labels, numbers, str(manifest["origin"]))
+    unlabelled = int(manifest.get("unlabelled", 0))
+    records = Records(features, labels, numbers, str(manifest["origin"]), unlabelled=unlabelled)
+    if "target" in manifest:
+        name = manifest["target"] and str(manifest["target"])
+        records = replace(records, labels=column("target", None), label_column=name)
     if "groups" in archive:
         codes = column("groups", None).astype(np.int32)
         records = replace(records, groups=Categorical(codes, ()))
@@ -221,6 +238,15 @@ def _unpack(manifest: dict[str, Any], archive: Any) -> Records:
         return records
     inspection = TypeAdapter(Inspection).validate_python(manifest["inspection"])
     return replace(records, inspection=inspection)
+
+
+def _join_labels(parts: Sequence[Column]) -> Column:
+    classes = [part for part in parts if isinstance(part, Categorical)]
+    if not classes:
+        return np.concatenate([np.asarray(part) for part in parts])
+    if len(classes) < len(parts):
+        raise InputError("The labels are numbers in one file and classes in another.")
+    return Categorical.concatenate(classes)
 
 
 def _join_features(parts: Sequence[Records]) -> Any:

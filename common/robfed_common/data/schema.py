@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from robfed_common.arrays import Features, Matrix, Vector
 from robfed_common.config.base import Settings, added
-from robfed_common.config.tables import Name, Number, Scale
+from robfed_common.config.tables import LabelType, Name, Number, Scale
 from robfed_common.data import limits
 from robfed_common.data.facts import NOTATION
 from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present
@@ -19,6 +19,7 @@ from robfed_common.data.spelling import column_key, listing, quote
 from robfed_common.errors import InputError
 from robfed_common.outcomes.base import Outcome
 from robfed_common.outcomes.classes import Classes
+from robfed_common.outcomes.numbers import Numbers
 
 log = logging.getLogger("robfed")
 
@@ -68,14 +69,20 @@ SchemaColumn = Annotated[NumberColumn | CategoryColumn, Field(discriminator="kin
 
 
 class Schema(Settings):
-    """Has `columns` for a table, or a `matrix_width` for a ready-made matrix."""
+    """Has `columns` for a table, or a `matrix_width` for a ready-made matrix.
 
-    classes: Annotated[tuple[Name, ...], Field(min_length=2, max_length=limits.MAX_CLASSES)]
+    Has `classes`, or a `target` where the label is a number.
+    """
+
+    classes: Annotated[tuple[Name, ...], Field(max_length=limits.MAX_CLASSES)]
     columns: Annotated[tuple[SchemaColumn, ...], Field(max_length=limits.MAX_COLUMNS)] = ()
     matrix_width: Annotated[int, Field(ge=0)] = 0
+    target: NumberColumn | None = added(None)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.classes if self.target else len(self.classes) < 2:
+            raise ValueError("a schema has at least 2 classes or a target, not both")
         if self.columns and self.matrix_width:
             raise ValueError("a schema has columns or a matrix width, not both")
         if not 1 <= self.width <= limits.MAX_WIDTH:
@@ -92,7 +99,13 @@ class Schema(Settings):
         return self
 
     @property
+    def label_type(self) -> LabelType:
+        return "number" if self.target else "class"
+
+    @property
     def outcome(self) -> Outcome:
+        if self.target:
+            return Numbers(self.target.mean, self.target.deviation)
         return Classes(self.classes)
 
     @property
@@ -126,6 +139,8 @@ class Schema(Settings):
 
     def encode(self, records: Records, dtype: DTypeLike = np.float64) -> Rows:
         labels = self.outcome.encode(records)
+        if self.target:
+            labels = labels.astype(dtype, copy=False)
         return Rows(self.encode_features(records, dtype), labels)
 
     def encode_features(self, records: Records, dtype: DTypeLike = np.float64) -> Features:

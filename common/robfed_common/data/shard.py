@@ -6,12 +6,11 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from robfed_common.config.tables import TableSettings
 from robfed_common.config.tasks import Task
 from robfed_common.data.profile import Profile, describe
-from robfed_common.data.records import MISSING, Records
+from robfed_common.data.records import MISSING, Records, sort_keys
 from robfed_common.errors import InputError
 from robfed_common.randomness import generator
 
@@ -104,8 +103,9 @@ def set_aside(
     if count == 0:
         return records, None
     assert records.labels is not None
+    labels = sort_keys(records.labels)
     if records.groups is None:
-        chosen = _stratified(records.labels.codes, count, random)
+        chosen = _stratified(labels, count, random)
     else:
         codes = records.groups.codes  # a row with no group is a group of its own
         keys = np.where(codes == MISSING, -1 - np.arange(len(codes)), codes)
@@ -113,11 +113,15 @@ def set_aside(
         if len(firsts) == 1:
             raise InputError(f"{records.origin} has one value in data.group, so cannot be split.")
         count = min(max(round(share * len(firsts)), 1), len(firsts) - 1)
-        chosen = _stratified(records.labels.codes[firsts], count, random)[places]
+        chosen = _stratified(labels[firsts], count, random)[places]
     return records.take(np.flatnonzero(~chosen)), records.take(np.flatnonzero(chosen))
 
 
-def _stratified(labels: NDArray[np.int32], count: int, random: np.random.Generator) -> np.ndarray:
+def _stratified(labels: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    if labels.dtype.kind == "f":
+        # A stratum for each row to be chosen. Exact ranks would leave the seed nothing to choose.
+        ranks = np.lexsort((random.random(len(labels)), labels)).argsort()
+        labels = ranks * count // len(labels)
     by_class = np.lexsort((random.random(len(labels)), labels))
     chosen = np.zeros(len(labels), dtype=bool)
     chosen[by_class[((np.arange(count) + 0.5) * len(labels) / count).astype(int)]] = True

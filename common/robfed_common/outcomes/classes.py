@@ -7,7 +7,7 @@ import numpy as np
 from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Indices, Matrix, Vector
 from robfed_common.data.profile import Profile
-from robfed_common.data.records import MISSING, Records
+from robfed_common.data.records import MISSING, Categorical, Records
 from robfed_common.data.spelling import listing, quote
 from robfed_common.errors import InputError
 from robfed_common.outcomes.base import Labels, Metrics, Outcome
@@ -29,6 +29,8 @@ class Classes(Outcome):
         """Each row's index into `names`."""
         if records.labels is None:
             raise InputError(f"{records.origin} has no labels. Name their column in data.label.")
+        if not isinstance(records.labels, Categorical):
+            raise InputError(f"{records.origin} has numbers for labels. See data.label_type.")
         labels = records.labels.matched(self.names, f"{records.origin}: label")
         if (labels == MISSING).any():
             row = int(labels.argmin())

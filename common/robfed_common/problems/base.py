@@ -19,7 +19,10 @@ from robfed_common.problems.solvers import Product
 
 @dataclass(frozen=True)
 class Setup:
-    """What the federation has agreed on by the time that a problem is built."""
+    """What the federation has agreed on by the time that a problem is built.
+
+    `classes` is 1 where the label is a number. Rows then have standardised floats for labels.
+    """
 
     features: int
     classes: int
@@ -79,7 +82,7 @@ class Problem(ABC):
         raise NotImplementedError
 
     def predict(self, model: Vector, features: Features) -> Matrix | None:
-        """(rows, classes) probabilities, or None when the problem is not a classifier."""
+        """(rows, classes) probabilities or (rows, 1) standardised numbers. None if neither."""
         return None
 
     @property

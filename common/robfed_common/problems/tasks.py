@@ -1,8 +1,9 @@
-"""The built-in problems. Each is a cross-entropy, weighted by row, plus a ridge penalty."""
+"""The built-in problems. Each is a mean loss over the rows, plus a ridge penalty."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -12,13 +13,16 @@ from robfed_common.problems.base import Evaluation, Problem, Setup
 from robfed_common.problems.cross_entropy import CrossEntropy, log_probabilities
 from robfed_common.problems.networks import Network
 from robfed_common.problems.solvers import Product
+from robfed_common.problems.squared_error import SquaredError
+
+Fit = TypeVar("Fit", CrossEntropy, SquaredError)
 
 
 @dataclass(frozen=True)
-class _Penalised:
+class _Penalised(Generic[Fit]):
     """fit + ½ Σ ridge · model², each part computed when it is read."""
 
-    fit: CrossEntropy
+    fit: Fit
     model: Vector
     ridge: Vector | float = 0.0
     outer_part: Callable[[], Vector | None] = lambda: None
@@ -37,8 +41,11 @@ class _Penalised:
     def outer_gradient(self) -> Vector | None:
         return self.outer_part()
 
+    def hessian_product(self, direction: Vector) -> Vector:
+        return self.fit.hessian_product(direction) + self.ridge * direction
 
-class Classify(Problem):
+
+class _NetworkProblem(Problem):
     def __init__(self, network: Network, l2: float, setup: Setup) -> None:
         self.network, self.l2, self.setup = network, l2, setup
         self.convexity = l2 if network.is_linear else None
@@ -46,15 +53,27 @@ class Classify(Problem):
     def initial_model(self) -> Vector:
         return self.network.initial(self.setup.seed, self.setup.dtype)
 
+
+class Regress(_NetworkProblem):
+    def lower(self, outer: Vector, model: Vector, train: Rows) -> _Penalised[SquaredError]:
+        return _Penalised(SquaredError(self.network, model, train), model, self.l2)
+
+    def hessian(self, outer: Vector, model: Vector, train: Rows) -> Product:
+        return self.lower(outer, model, train).hessian_product
+
+    def predict(self, model: Vector, features: Features) -> Matrix:
+        return self.network.forward(model, features).scores.T
+
+
+class Classify(_NetworkProblem):
     def ridge(self, outer: Vector) -> Vector | float:
         return self.l2
 
-    def lower(self, outer: Vector, model: Vector, train: Rows) -> _Penalised:
+    def lower(self, outer: Vector, model: Vector, train: Rows) -> _Penalised[CrossEntropy]:
         return _Penalised(CrossEntropy(self.network, model, train), model, self.l2)
 
     def hessian(self, outer: Vector, model: Vector, train: Rows) -> Product:
-        here = self.lower(outer, model, train)
-        return lambda direction: here.fit.hessian_product(direction) + here.ridge * direction
+        return self.lower(outer, model, train).hessian_product
 
     def predict(self, model: Vector, features: Features) -> Matrix:
         return np.exp(log_probabilities(self.network.forward(model, features).scores)).T
@@ -84,7 +103,7 @@ class CleanLabels(_Validated):
     def initial_outer(self, rows: int) -> Vector:
         return np.zeros(rows, self.setup.dtype)
 
-    def lower(self, outer: Vector, model: Vector, train: Rows) -> _Penalised:
+    def lower(self, outer: Vector, model: Vector, train: Rows) -> _Penalised[CrossEntropy]:
         fit = CrossEntropy(self.network, model, train, row_weights(outer, train))
         return _Penalised(fit, model, self.l2, lambda: self._chain(outer, fit.row_losses, train))
 
@@ -125,7 +144,7 @@ class LearnRegularization(_Validated):
         self._by_feature(ridge)[:] = np.exp(outer)[:, None]
         return ridge
 
-    def lower(self, outer: Vector, model: Vector, train: Rows) -> _Penalised:
+    def lower(self, outer: Vector, model: Vector, train: Rows) -> _Penalised[CrossEntropy]:
         fit, ridge = CrossEntropy(self.network, model, train), self.ridge(outer)
         return _Penalised(
             fit, model, ridge, lambda: 0.5 * self.mixed_product(outer, model, model, train)

@@ -53,20 +53,23 @@ def agree(
     alignment = _Alignment(
         sites, settings, max_byzantine, reference, reference if outvoted else None
     )
+    alignment.agree_label_type()
     layout = alignment.agree_layout()
     kinds = alignment.agree_kinds(layout)
     # Rare names must not take the model past its limit, or liars could stop the run with them.
-    classes = alignment.agree_classes(MAX_MODEL_SIZE // (layout.width + len(kinds) + 1))
+    most_classes = MAX_MODEL_SIZE // (layout.width + len(kinds) + 1)
+    target = alignment.agree_target() if settings.label_type == "number" else None
+    classes = () if target else alignment.agree_classes(most_classes)
     categories = alignment.agree_categories(
         [name for name, number in kinds.items() if not number],
-        MAX_MODEL_SIZE // len(classes) - len(kinds) - 1,
+        MAX_MODEL_SIZE // max(len(classes), 1) - len(kinds) - 1,
     )
     columns = tuple(
         alignment.agree_scale(name) if number else categories[name]
         for name, number in kinds.items()
     )
     try:
-        schema = Schema(classes=classes, columns=columns, matrix_width=layout.width)
+        schema = Schema(classes=classes, columns=columns, matrix_width=layout.width, target=target)
     except ValidationError as error:
         problem = error.errors()[0]
         reason = ": ".join(
@@ -97,6 +100,14 @@ class _Alignment:
         self._columns = {site: _by_key(profile) for site, profile in self.sites.items()}
         self._reference_columns = _by_key(self.reference) if self.reference else {}
 
+    def agree_label_type(self) -> None:
+        is_number = self.settings.label_type == "number"
+        found, wanted = ("classes", "numbers") if is_number else ("numbers", "classes")
+        odd = [site for site, profile in self.sites.items() if bool(profile.target) != is_number]
+        self._exclude(
+            dict.fromkeys(odd, f"has {found} for labels, not {wanted}"), "See data.label_type."
+        )
+
     def agree_layout(self) -> Profile:
         """A profile with the commonest set of columns, in their commonest order and spelling."""
         layout = self.arbiter
@@ -111,7 +122,9 @@ class _Alignment:
             "and data.ignore.",
         )
         fixed = (*self.settings.categories, *self.settings.fills, *self.settings.scales)
-        known = _by_key(layout)
+        known = set(_by_key(layout))
+        if layout.target and self.settings.label:
+            known.add(column_key(self.settings.label))
         if unknown := [name for name in fixed if column_key(name) not in known]:
             raise InputError(f"[data] fixes {listing(unknown)}, which the sites do not have.")
         return layout
@@ -214,11 +227,25 @@ class _Alignment:
                 )
         return columns
 
+    def agree_target(self) -> NumberColumn:
+        reports = [profile.target[0] for profile in self.sites.values()]
+        if len({each.mean for each in reports}) == 1 and not any(r.deviation for r in reports):
+            raise InputError(f"Every row has the label {reports[0].mean:g}. Check data.label.")
+        trusted = self.reference.target[0] if self.reference and self.reference.target else None
+        name = self.settings.label or _commonest(report.name for report in reports)
+        return self._scale(name, reports, trusted)
+
     def agree_scale(self, name: str) -> NumberColumn:
+        trusted = self._reference_columns.get(column_key(name))
+        return self._scale(name, list(self._reports(name).values()), trusted)
+
+    def _scale(
+        self, name: str, reports: Sequence[ColumnProfile], trusted: ColumnProfile | None
+    ) -> NumberColumn:
         key = column_key(name)
         scales = {column_key(column): scale for column, scale in self.settings.scales.items()}
         fills = {column_key(column): fill for column, fill in self.settings.fills.items()}
-        mean, deviation = scales.get(key) or self._moments(name)
+        mean, deviation = scales.get(key) or self._moments(name, reports, trusted)
         # The rounding error of a constant column must not be blown up into a feature.
         if key not in scales and deviation <= max(1e-13 * abs(mean), 1 / MAX_MAGNITUDE):
             deviation = max(1.0, 1e-6 * abs(mean))
@@ -227,20 +254,20 @@ class _Alignment:
             mean=mean,
             deviation=deviation,
             fill=fills.get(key, mean),
-            notation=self._notation(name),
+            notation=self._notation(reports),
         )
 
-    def _notation(self, name: str) -> int:
+    def _notation(self, reports: Sequence[ColumnProfile]) -> int:
         """Where sites write a column in both ways, the model learns both, and settles nothing."""
-        claims = [column.traits for column in self._reports(name).values()]
+        claims = [column.traits for column in reports]
         counts = {trait.value: sum(bool(c & trait.value) for c in claims) for trait in NOTATION}
         found = [trait for trait, count in counts.items() if count]
         # What liars alone could have claimed must not decide how a later file is read.
         return sum(found) if max(counts.values()) > self.max_byzantine else 0
 
-    def _moments(self, name: str) -> tuple[float, float]:
-        trusted = self._reference_columns.get(column_key(name))
-        reports = list(self._reports(name).values())
+    def _moments(
+        self, name: str, reports: Sequence[ColumnProfile], trusted: ColumnProfile | None
+    ) -> tuple[float, float]:
         max_byzantine = self.max_byzantine
         too_few = len(reports) <= 2 * max_byzantine
         if too_few and trusted and trusted.is_number and trusted.present:

@@ -25,16 +25,19 @@ def check(
     profiles: Mapping[str, Profile], schema: Schema, settings: TableSettings, max_byzantine: int
 ) -> list[str]:
     """`profiles` are those of the sites that fit the schema."""
-    found = list(_labels(profiles, schema, settings, max_byzantine))
+    if schema.target:
+        found = list(_target(schema.target.name, profiles))
+    else:
+        found = list(_labels(profiles, schema, settings, max_byzantine))
     keyed = {site: {column_key(c.name): c for c in p.columns} for site, p in profiles.items()}
-    binary = [site for site, profile in profiles.items() if len(profile.classes) == 2]
+    ordered = [site for site, p in profiles.items() if p.target or len(p.classes) == 2]
     for column in schema.columns:
         name, key = column.name, column_key(column.name)
         reports = {site: columns[key] for site, columns in keyed.items()}
         found += _within(name, reports)
         found += compare(name, reports, is_number=column.kind == "number")
-        if len(schema.classes) == 2:
-            found += opposed(name, {site: reports[site] for site in binary})
+        if schema.target or len(schema.classes) == 2:
+            found += opposed(name, {site: reports[site] for site in ordered})
     return _in_words(found, len(profiles))
 
 
@@ -42,6 +45,12 @@ def _within(name: str, reports: Reports) -> Iterator[Located]:
     for site, column in reports.items():
         for trait in (trait for trait in DOUBTS if column.traits & trait.value):
             yield doubt(trait, name, column.missing_codes), [site]
+
+
+def _target(name: str, profiles: Mapping[str, Profile]) -> Iterator[Located]:
+    reports = {site: profile.target[0] for site, profile in profiles.items()}
+    yield from _within(name, reports)
+    yield from compare(name, reports, is_number=True)
 
 
 def _labels(

@@ -88,7 +88,7 @@ def _categories(name: str, reports: Reports) -> Iterator[Located]:
 
 
 def opposed(name: str, reports: Reports) -> Iterator[Located]:
-    """`reports` are from sites with the same two classes."""
+    """`reports` are from sites whose label is a number, or the same two classes."""
     sides = {
         verb: [site for site, column in reports.items() if column.traits & trait]
         for verb, trait in (("falls", Trait.FALLS), ("rises", Trait.RISES))

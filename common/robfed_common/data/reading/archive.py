@@ -9,9 +9,10 @@ from robfed_common.arrays import Arrays
 from robfed_common.config.tables import TableSettings
 from robfed_common.data.facts import Inspection
 from robfed_common.data.limits import MAX_CELLS
-from robfed_common.data.reading.amendments import column_settings, recoded
-from robfed_common.data.reading.interpret import interpret
-from robfed_common.data.reading.labels import drop_unlabelled, read_labels, unmatched_labels
+from robfed_common.data.reading.amendments import recoded
+from robfed_common.data.reading.features import FeatureReader
+from robfed_common.data.reading.interpret import inspected_labels, interpret, with_known_labels
+from robfed_common.data.reading.labels import drop_unlabelled, unmatched_labels
 from robfed_common.data.reading.matrix import matrix_records
 from robfed_common.data.reading.memory import records_from
 from robfed_common.data.reading.table import Table, as_cells, check_size, counted
@@ -59,10 +60,14 @@ def read_archive(path: Path, settings: TableSettings, schema: Schema | None) -> 
     table = Table(str(path), [], records.numbers)
     cells = as_cells(arrays[label].ravel())
     cells = recoded(table.place(label), label, cells, settings, is_training=schema is None)
-    labels = read_labels(table, label, cells, column_settings(label, settings), schema)
-    unmatched = unmatched_labels(cells, settings)
-    records = replace(records, labels=labels, inspection=Inspection(unmatched_labels=unmatched))
-    return records if schema else drop_unlabelled(records)
+    reader = FeatureReader(table, settings, frozenset())
+    records = replace(
+        records, inspection=Inspection(unmatched_labels=unmatched_labels(cells, settings))
+    )
+    if schema:
+        return with_known_labels(records, reader, label, cells, schema)
+    labels = inspected_labels(reader, label, cells, None).labels
+    return drop_unlabelled(replace(records, labels=labels))
 
 
 def _load(path: Path) -> Arrays | None:

@@ -36,6 +36,8 @@ DATE = re.compile(r"(\d{1,4}[-/. ]+(\d\d?|[A-Za-z]{3,9})|[A-Za-z]{3,9}[-. ]+\d\d
 _DIGITS_ONLY = re.compile("(%[YymdHMS]){2,}")
 _MARKS = {".": Trait.DECIMAL_POINT, ",": Trait.DECIMAL_COMMA}
 _IGNORE = "List the column in data.ignore."
+_WORD_IN_FEATURE = "list the column in data.categorical or data.ignore"
+_WORD_IN_LABEL = "name a column of numbers in data.label"
 
 
 @dataclass(frozen=True)
@@ -83,6 +85,11 @@ class FeatureReader:
         assert column is not None
         return column
 
+    def target(self, name: str, cells: Cells) -> tuple[NDArray[np.float64], Trait]:
+        """A label that is a number, and its notation."""
+        numbers = self._parse(cells)
+        return self._checked(name, cells, numbers, _WORD_IN_LABEL), self._notation(cells, numbers)
+
     def _gaps(self, categories: tuple[str, ...]) -> frozenset[str]:
         return GAPS.union(self.settings.missing).difference(categories)
 
@@ -121,9 +128,11 @@ class FeatureReader:
         rows, gaps = len(self.table.numbers), number_gaps(self.settings)
         return parse_numbers(cells, rows, self._mark(cells) or ".", gaps, MAX_CATEGORIES)
 
-    def _checked(self, name: str, cells: Cells, numbers: Numbers) -> NDArray[np.float64]:
+    def _checked(
+        self, name: str, cells: Cells, numbers: Numbers, last_resort: str = _WORD_IN_FEATURE
+    ) -> NDArray[np.float64]:
         if isinstance(cells, Text):
-            self._check_words(name, cells, numbers)
+            self._check_words(name, cells, numbers, last_resort)
             self._check_mark(name, cells)
         if len(numbers.units) > 1:
             first, second = sorted(numbers.units.values())[:2]
@@ -146,7 +155,7 @@ class FeatureReader:
             )
         return values
 
-    def _check_words(self, name: str, text: Text, numbers: Numbers) -> None:
+    def _check_words(self, name: str, text: Text, numbers: Numbers, last_resort: str) -> None:
         for word, at in numbers.words.items():
             mark = self._mark(text) or "."
             if parse_number(word, OTHER_MARK[mark]):
@@ -155,8 +164,7 @@ class FeatureReader:
                 )
             else:
                 remedy = (
-                    "Correct it, list it in data.missing if it means no value, or list the column "
-                    "in data.categorical or data.ignore."
+                    f"Correct it, list it in data.missing if it means no value, or {last_resort}."
                 )
             raise InputError(
                 f"{self.table.place(name, at)}: {quote(word)} stands among numbers. {remedy}"

@@ -15,7 +15,7 @@ from robfed_common.data.missing_codes import missing_codes
 from robfed_common.data.profile import is_identifier
 from robfed_common.data.reading.features import DATE
 from robfed_common.data.reading.table import Cells, Text
-from robfed_common.data.records import Categorical, Column, is_present
+from robfed_common.data.records import Categorical, Column, is_present, sort_keys
 from robfed_common.data.spelling import column_key, in_order, listing
 
 _SAMPLE = 5000  # cells of a column whose spelling is looked at
@@ -41,14 +41,16 @@ class Inspector:
     origin: str
     settings: TableSettings
     marks: frozenset[str]
-    labels: Categorical
+    labels: Column
     groups: Categorical | None
     _columns: dict[str, ColumnFacts] = field(default_factory=dict)
     _findings: list[str] = field(default_factory=list)
     _unshared: list[str] = field(default_factory=list)
 
     def result(self, unmatched_labels: tuple[str, ...]) -> Inspection:
-        counts = dict(zip(self.labels.values, self.labels.counts().tolist(), strict=True))
+        counts = {}
+        if isinstance(self.labels, Categorical):
+            counts = dict(zip(self.labels.values, self.labels.counts().tolist(), strict=True))
         own = [finding.at(self.origin) for finding, _ in label_findings(counts, self.settings)]
         findings = (*own, *self._findings)
         return Inspection(self._columns, unmatched_labels, findings, tuple(self._unshared))
@@ -69,6 +71,11 @@ class Inspector:
             facts = self._numbers(name, cells, column, notation)
         if np.count_nonzero(is_present(column)) >= MIN_ROWS:
             self._columns[name] = facts
+
+    def target(self, name: str, column: Vector, notation: Trait) -> None:
+        values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
+        if counts.sum() >= MIN_ROWS:
+            self._columns[name] = self._measurements(name, values, counts, notation)
 
     def _note(self, trait: Trait, name: str, rows: int, *examples: str) -> Trait:
         """Returns the trait if enough rows show it for it to leave the site."""
@@ -105,7 +112,11 @@ class Inspector:
         if is_whole and _is_serial(name, column[:1000]):
             return ColumnFacts(int(traits | self._note(Trait.SERIAL_NUMBERS, name, rows)))
         traits |= self._spelling(name, cells, values, traits) | self._direction(column, present)
+        return self._measurements(name, values, counts, traits)
 
+    def _measurements(
+        self, name: str, values: Vector, counts: Indices, traits: Trait
+    ) -> ColumnFacts:
         apart = missing_codes(values, counts)
         shared = tuple(float(values[at]) for at in apart if counts[at] >= MIN_ROWS)
         if apart:
@@ -113,7 +124,9 @@ class Inspector:
             self._findings.append(finding.at(self.origin, f"{counts[apart].sum():,} of its rows"))
             self._unshared += self._findings[-1:] if len(shared) < len(apart) else []
             traits |= Trait.MISSING_CODE if shared else 0
-        is_coded = is_whole and len(values) <= MAX_CODES and np.abs(values).max() <= MAX_CODE
+        is_coded = (
+            len(values) <= MAX_CODES and not (values % 1).any() and np.abs(values).max() <= MAX_CODE
+        )
         codes = tuple(map(int, values[counts >= MIN_ROWS])) if is_coded else ()
         return ColumnFacts(int(traits), codes, shared, _magnitude(values, counts))
 
@@ -138,14 +151,9 @@ class Inspector:
         return Trait(0)
 
     def _direction(self, column: Vector, present: np.ndarray) -> Trait:
-        if len(self.labels.values) != 2:
-            return Trait(0)
         known = present & is_present(self.labels)
-        second = self.labels.values.index(in_order(self.labels.values)[1])
-        numbers, cases = column[known], self.labels.codes[known] == second
-        if min(cases.sum(), (~cases).sum()) < _ENOUGH or not (deviation := numbers.std()):
-            return Trait(0)
-        correlation = (numbers[cases].mean() - numbers[~cases].mean()) * cases.std() / deviation
+        numbers = column[known]
+        correlation = _correlation(numbers, self.labels[np.flatnonzero(known)])
         independent = min(len(numbers), len(self.groups.values if self.groups else numbers))
         if abs(correlation) < max(0.15, 4 / np.sqrt(max(independent, 1))):
             return Trait(0)
@@ -160,12 +168,24 @@ class Inspector:
         if _names_people(name):
             return True
         order = np.flatnonzero(present)[np.argsort(keys[present], kind="stable")]
-        is_within, agrees = np.diff(keys[order]) == 0, np.diff(self.labels.codes[order]) == 0
+        is_within, agrees = np.diff(keys[order]) == 0, np.diff(sort_keys(self.labels)[order]) == 0
         within, between = agrees[is_within], agrees[~is_within]
         if min(len(within), len(between)) < 2 * _ENOUGH:
             return False
         is_typical = np.median(counts) > 1  # and not just one common value, such as 0
         return bool(is_typical and within.mean() > 0.98 and between.mean() < 0.8)
+
+
+def _correlation(numbers: Vector, labels: Column) -> float:
+    """Pearson's, with a number or the second of two classes. 0 where too few rows show it."""
+    if isinstance(labels, Categorical):
+        if len(labels.values) != 2 or labels.counts().min() < _ENOUGH:
+            return 0.0
+        second = labels.values.index(in_order(labels.values)[1])
+        labels = (labels.codes == second).astype(np.float64)
+    if len(numbers) < 2 * _ENOUGH or not (scale := numbers.std() * labels.std()):
+        return 0.0
+    return float(((numbers - numbers.mean()) * (labels - labels.mean())).mean() / scale)
 
 
 def _names_people(name: str) -> bool:

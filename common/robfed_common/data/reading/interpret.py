@@ -6,8 +6,10 @@ from dataclasses import replace
 from difflib import get_close_matches
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robfed_common.config.tables import TableSettings
+from robfed_common.data.facts import Inspection, Trait
 from robfed_common.data.limits import MAX_NAME_LENGTH, MAX_ROWS, MAX_SITE_CATEGORIES
 from robfed_common.data.reading.amendments import column_settings, converted, recoded, renamed
 from robfed_common.data.reading.categories import read_categories
@@ -119,11 +121,10 @@ def _training_records(
         raise InputError(f"{table.origin} needs a feature and a label. Check data.ignore.")
     label = column_key(settings.label) if settings.label else list(columns)[-1]
     label, cells = columns.pop(label)
-    labels = _labels(reader, label, cells, None)
-    unmatched = unmatched_labels(cells, settings)
+    inspector = inspected_labels(reader, label, cells, groups)
+    labels, unmatched = inspector.labels, unmatched_labels(cells, settings)
     if settings.label is None:
         _announce_label(table, label, labels, columns)
-    inspector = Inspector(table.origin, settings, reader.marks, labels, groups)
     for name, cells in left_out.values():
         inspector.ignored(name, cells)
     features: dict[str, Column] = {}
@@ -158,8 +159,41 @@ def _for_column(reader: FeatureReader, name: str, cells: Cells) -> FeatureReader
     return replace(reader, settings=column_settings(name, reader.settings))
 
 
-def _labels(reader: FeatureReader, name: str, cells: Cells, schema: Schema | None) -> Categorical:
+def inspected_labels(
+    reader: FeatureReader, name: str, cells: Cells, groups: Categorical | None
+) -> Inspector:
+    """An inspector that holds the training labels, and what they show."""
+    start = reader.table.origin, reader.settings, reader.marks
+    if reader.settings.label_type == "class":
+        return Inspector(*start, _classes(reader, name, cells, None), groups)
+    numbers, notation = _target(reader, name, cells)
+    if np.isnan(numbers).all():
+        raise InputError(f"{reader.table.place(name)} holds no labels. Check data.label.")
+    inspector = Inspector(*start, numbers, groups)
+    inspector.target(name, numbers, notation)
+    return inspector
+
+
+def with_known_labels(
+    records: Records, reader: FeatureReader, name: str, cells: Cells, schema: Schema
+) -> Records:
+    """A prediction has no use for labels, so a fault in them is kept for whatever needs them."""
+    if schema.target is None:
+        return replace(records, labels=_classes(reader, name, cells, schema))
+    try:
+        numbers, _ = _target(replace(reader, learned=schema.target.notation), name, cells)
+    except InputError as error:
+        return replace(records, inspection=Inspection(findings=(str(error),)))
+    return replace(records, labels=numbers)
+
+
+def _classes(reader: FeatureReader, name: str, cells: Cells, schema: Schema | None) -> Categorical:
     return read_labels(reader.table, name, cells, _for_column(reader, name, cells).settings, schema)
+
+
+def _target(reader: FeatureReader, name: str, cells: Cells) -> tuple[NDArray[np.float64], Trait]:
+    numbers, notation = _for_column(reader, name, cells).target(name, cells)
+    return np.asarray(converted(reader.table.place(name), name, numbers, reader.settings)), notation
 
 
 def _followed(reader: FeatureReader, agreed: SchemaColumn, name: str, cells: Cells) -> Column:
@@ -168,15 +202,18 @@ def _followed(reader: FeatureReader, agreed: SchemaColumn, name: str, cells: Cel
     return converted(reader.table.place(name), name, column, reader.settings)
 
 
-def _announce_label(table: Table, name: str, labels: Categorical, others: _Columns) -> None:
+def _announce_label(table: Table, name: str, labels: Column, others: _Columns) -> None:
     """Says which column was taken by default, and loudly if it is a doubtful choice."""
     rival = column_key(name) not in _LABEL_NAMES and not _LABEL_NAMES.isdisjoint(others)
-    doubtful = rival or not 2 <= len(labels.values) <= _USUAL_CLASSES
+    doubtful, held = rival, "numbers"
+    if isinstance(labels, Categorical):
+        doubtful = rival or not 2 <= len(labels.values) <= _USUAL_CLASSES
+        held = listing(labels.values, 3)
     log.log(
         logging.WARNING if doubtful else logging.INFO,
         "%s is taken as the label (%s), being the last. To choose another, set data.label.",
         table.place(name),
-        listing(labels.values, 3),
+        held,
     )
 
 
@@ -188,16 +225,20 @@ def _known_records(reader: FeatureReader, columns: _Columns, schema: Schema) -> 
     # Of several columns that the model does not take, nothing says which is the label.
     spare = next(iter(columns)) if len(columns) == 1 else ""
     label = column_key(settings.label) if settings.label else spare
-    labels = _labels(reader, *columns[label], schema) if label in columns else None
+    if schema.target and not settings.label:
+        label = column_key(schema.target.name) if schema.columns else spare
+    records = Records(features, None, table.numbers, table.origin)
+    if label in columns:
+        records = with_known_labels(records, reader, *columns[label], schema)
     if schema.columns:
-        return Records(features, labels, table.numbers, table.origin)
+        return records
     matrix = np.column_stack([np.asarray(column) for column in features.values()])
     if np.isnan(matrix).any():
         row, place = np.argwhere(np.isnan(matrix))[0]
         raise InputError(
             f"{table.place(agreed[place].name, row)} is empty; this model fills no gaps."
         )
-    return Records(matrix, labels, table.numbers, table.origin)
+    return replace(records, features=matrix)
 
 
 def _matrix_columns(

@@ -1,6 +1,7 @@
 """The label column: its spellings, its mapping to classes, and rows that lack it."""
 
 import logging
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,13 +12,16 @@ from robfed_common.data.profile import is_identifier
 from robfed_common.data.reading.categories import check_lengths, read_categories
 from robfed_common.data.reading.numbers import GAPS
 from robfed_common.data.reading.table import Cells, Table
-from robfed_common.data.records import MISSING, Categorical, Records
+from robfed_common.data.records import Categorical, Records, is_present
 from robfed_common.data.schema import Schema
 from robfed_common.errors import InputError
 
 log = logging.getLogger("robfed")
 
-_REMEDY = "Name the column of classes in data.label; by default it is the last."
+_REMEDY = (
+    "Name the column of classes in data.label; by default it is the last. "
+    'To predict a number, set task.kind = "regress".'
+)
 
 
 def read_labels(
@@ -55,7 +59,7 @@ def unmatched_labels(cells: Cells, settings: TableSettings) -> tuple[str, ...]:
 
 def drop_unlabelled(records: Records) -> Records:
     assert records.labels is not None
-    lacking = records.labels.codes == MISSING
+    lacking = ~is_present(records.labels)
     if not lacking.any():
         return records
     log.warning(
@@ -64,4 +68,4 @@ def drop_unlabelled(records: Records) -> Records:
         lacking.sum(),
         records.numbers[lacking][0],
     )
-    return records.take(np.flatnonzero(~lacking))
+    return replace(records.take(np.flatnonzero(~lacking)), unlabelled=int(lacking.sum()))
