@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 from robfed_common.arrays import Vector, norm
 from robfed_common.data.rows import Rows
 from robfed_common.errors import InputError
+from robfed_common.outcomes.base import Labels
 from robfed_common.problems.base import Evaluation, Problem, Setup, outer_gradient
 
 ROWS = 12
@@ -33,12 +34,18 @@ def check_gradients(
 ) -> dict[str, float]:
     """Tries the problem on random rows, in float64, at a random point near its initial one.
 
+    With `classes=1` the labels are numbers.
+
     Returns each derivative's relative error. Raises `InputError`, which names the wrong ones, if
     any is over `tolerance`, or if the point disproves the problem's `convexity`.
     """
     random = np.random.default_rng(seed)
     problem = factory(Setup(features, classes, np.dtype(np.float64), seed))
-    rows = Rows(random.normal(size=(ROWS, features)), random.permutation(ROWS) % classes)
+    inputs = random.normal(size=(ROWS, features))
+    labels: Labels = (
+        random.normal(size=ROWS) if classes == 1 else random.permutation(ROWS) % classes
+    )
+    rows = Rows(inputs, labels)
     trial = _Trial(problem, rows, random)
     outer = trial.near(problem.initial_outer(ROWS), "initial_outer")
     model = trial.near(problem.initial_model(), "initial_model")

@@ -19,7 +19,7 @@ from robfed_common.plugins import load_function
 from robfed_server.run.folder import read_json
 
 # The `[data]` keys that were spent in training, and no longer say how a file is read.
-_AGREED = ("categorical", "categories", "classes", "fills", "scales")
+_AGREED = ("categorical", "categories", "classes", "fills", "label_type", "scales")
 
 
 def load_model(

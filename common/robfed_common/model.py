@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -20,6 +21,7 @@ from robfed_common.data.novelty import warn_of_novelty
 from robfed_common.data.records import Records
 from robfed_common.data.schema import Schema
 from robfed_common.errors import InputError
+from robfed_common.outcomes.numbers import Numbers
 from robfed_common.plugins import is_loaded
 from robfed_common.problems.base import Problem
 from robfed_common.storage import load_arrays, save_arrays
@@ -59,11 +61,12 @@ class Model:
 
     def __repr__(self) -> str:
         schema = self._spec.agreed
-        return f"<robfed.Model: {schema.width:,} features, {len(schema.classes):,} classes>"
+        predicted = "a number" if schema.target else f"{len(schema.classes):,} classes"
+        return f"<robfed.Model: {schema.width:,} features, {predicted}>"
 
     @cached_property
     def classes(self) -> NDArray[Any]:
-        """Integers when every class is written as one, else text."""
+        """Integers when every class is written as one, else text. Empty for a regression."""
         names = self._spec.agreed.classes
         whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in names)
         return np.array([int(name) for name in names] if whole else names)
@@ -73,26 +76,37 @@ class Model:
         return list(self._spec.agreed.feature_names)
 
     def predict(self, rows: Any) -> NDArray[Any]:
-        """The likeliest class of each row. Takes what `predict_proba` takes."""
-        return np.asarray(self.classes[self._spec.agreed.outcome.decide(self.predict_proba(rows))])
+        """Each row's likeliest class, or its number in the units of the training labels.
+
+        `rows` are raw: a file, an array, dicts, columns or a data frame.
+        """
+        outcome = self._spec.agreed.outcome
+        labels = outcome.decide(self._predictions(rows))
+        return outcome.decode(labels) if isinstance(outcome, Numbers) else self.classes[labels]
 
     def predict_proba(self, rows: Any) -> Matrix:
-        """(rows, classes), from raw rows: a file, an array, dicts, columns or a data frame."""
-        problem, records = self._problem, self._spec.read(rows)
+        """(rows, classes). Takes what `predict` takes."""
+        if self._spec.agreed.target:
+            raise InputError("This model predicts a number, and no probabilities. Use `predict`.")
+        return self._predictions(rows)
+
+    def _predictions(self, rows: Any) -> Matrix:
+        schema, problem, records = self._spec.agreed, self._problem, self._spec.read(rows)
         with np.errstate(all="ignore"):
-            features = self._spec.agreed.encode_features(records, self.parameters.dtype)
-            probabilities = problem.predict(self.parameters, features)
-        if probabilities is None:
+            features = schema.encode_features(records, self.parameters.dtype)
+            predictions = problem.predict(self.parameters, features)
+        if predictions is None:
             raise InputError("This model's problem does not define `predict`.")
-        if not (finite := np.isfinite(probabilities).all(axis=1)).all():
+        if not (finite := np.isfinite(predictions).all(axis=1)).all():
             raise InputError(
                 f"{records.origin}, row {records.numbers[finite.argmin()]}: the model gives no "
                 "finite answer. Look for a number that is far too large."
             )
-        if np.min(probabilities, initial=0) < 0 or np.max(probabilities, initial=0) > 1 + 1e-4:
+        least, most = np.min(predictions, initial=0), np.max(predictions, initial=0)
+        if schema.classes and (least < 0 or most > 1 + 1e-4):
             raise InputError("The problem's `predict` must return probabilities, not scores.")
-        warn_of_novelty(self._spec.agreed, records, self._spec.tables.scales)
-        return np.asarray(probabilities)
+        warn_of_novelty(schema, records, self._spec.tables.scales)
+        return np.asarray(predictions)
 
     @cached_property
     def _problem(self) -> Problem:
@@ -111,6 +125,11 @@ class Model:
                 f"{size:,}. Is this the code that it was trained with?"
             )
         return problem
+
+
+def prediction_table(model: Model, records: Records) -> Iterable[list[str]]:
+    """A header, then the cells of each row's prediction."""
+    return model._spec.agreed.outcome.table(model._predictions(records))
 
 
 def write_model(path: Path, spec: ModelSpec, parameters: Vector, outer: Vector) -> None:

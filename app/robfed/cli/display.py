@@ -86,7 +86,8 @@ def closing_lines(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
         scores = "these scores are" if (own := _figures(summary["metrics"])) == learned else own
         yield f"Trimmed:    {scores} without the {trimmed} best and {trimmed} worst sites"
     for rows, metrics in summary.get("baselines", {}).items():
-        yield f"Baseline:   {_figures({'accuracy': metrics['accuracy']})} on {rows}"
+        main = {name: metrics[name] for name in ("accuracy", "rmse") if name in metrics}
+        yield f"Baseline:   {_figures(main)} on {rows}"
     odd = [c for c in summary["clients"] if c["status"] != "ok" or c.get("attack")]
     for client in odd[:LISTED_CLIENTS]:
         attack = f" (set to {client['attack']})" if client.get("attack") else ""
@@ -107,4 +108,6 @@ def closing_lines(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
 
 def _figures(metrics: Mapping[str, float | None]) -> str:
     shown = ((name, value) for name, value in metrics.items() if value is not None)
-    return "  ".join(f"{name} {value:{'.3f' if value > 0.01 else '.2g'}}" for name, value in shown)
+    return "  ".join(
+        f"{name} {value:{'.3f' if abs(value) > 0.01 else '.2g'}}" for name, value in shown
+    )

@@ -28,23 +28,23 @@ def predict(
         str | None, typer.Option(metavar="FILE.py:NAME", help="The code of a custom problem.")
     ] = None,
 ) -> None:
-    """Print each row's class and probabilities, as CSV.
+    """Print each row's class and probabilities, or its number, as CSV.
 
     FILE is read with the run's [data] settings, unless --set changes them.
     """
     from robfed.cli.logs import show_logs
     from robfed.results import open_model, site_amendments
-    from robfed_common.model import Model
+    from robfed_common.model import Model, prediction_table
 
     show_logs()
     spec, parameters, outer = open_model(run, factory, _data_settings(overrides or []))
     if (own := site_amendments(run, site, file)) is not None:
         spec = spec.model_copy(update={"tables": spec.tables.amended(own)})
     records = spec.read(file)
-    probabilities = Model(spec, parameters, outer).predict_proba(records)
+    predictions = prediction_table(Model(spec, parameters, outer), records)
 
     numbers = ["row", *records.numbers.tolist()]
-    table = zip(spec.agreed.outcome.table(probabilities), numbers, strict=True)
+    table = zip(predictions, numbers, strict=True)
     with open(sys.stdout.fileno(), "w", encoding="utf-8", newline="", closefd=False) as output:
         writer = csv.writer(output, lineterminator="\n")
         writer.writerows([*cells, *[number] * numbered] for cells, number in table)

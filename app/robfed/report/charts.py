@@ -42,11 +42,13 @@ class Chart:
 
 
 def chart(metric: str, curves: Mapping[int, Curve], levels: Mapping[int, float]) -> Chart:
-    """`levels` are horizontal lines. All but scores between 0 and 1 go on a log scale."""
+    """`levels` are horizontal lines. All but test scores go on a log scale."""
     series = {key: np.array(curve, float).T for key, curve in curves.items()}
     values = np.concatenate([*(each[1] for each in series.values()), list(levels.values())])
-    is_score = metric in ("accuracy", "f1", "auc")
-    ticks = _even_ticks(values.min(), values.max()) if is_score else _powers(values)
+    has_units = metric in ("rmse", "mae")
+    is_score = has_units or metric in ("accuracy", "f1", "auc", "r2")
+    unit = (values.max() or 1) if has_units else max(-values.min(), 1)
+    ticks = _even_ticks(values.min(), values.max(), unit) if is_score else _powers(values)
     last = max(max(each[0].max() for each in series.values()), 1)
 
     def height(value: Vector | float) -> Vector:
@@ -66,7 +68,7 @@ def chart(metric: str, curves: Mapping[int, Curve], levels: Mapping[int, float])
         {key: float(height(level)) for key, level in levels.items()},
         [Mark(round(WIDTH * stop / last, 1), f"{stop:,.0f}") for stop in stops],
         [
-            Mark(at, f"{tick:g}" if is_score else f"1e{tick:.0f}")
+            Mark(at, _short(tick) if is_score else f"1e{tick:.0f}")
             for at, tick in zip(rungs, ticks, strict=True)
         ],
     )
@@ -78,6 +80,14 @@ def strip(shares: Vector, ceiling: float) -> str:
     ys = STRIP_HEIGHT * (1 - np.clip(means / ceiling, 0, 1))
     xs = np.linspace(0, STRIP_WIDTH, len(ys) + 1).repeat(2)
     return _points(xs, np.array([STRIP_HEIGHT, *ys.repeat(2), STRIP_HEIGHT]))
+
+
+def _short(tick: float) -> str:
+    """The margin has room for about five digits."""
+    for unit, suffix in (1e9, "B"), (1e6, "M"), (1e3, "k"):
+        if 10 * unit <= tick < 10_000 * unit:
+            return f"{tick / unit:g}{suffix}"
+    return f"{tick:g}"
 
 
 def _stretches(values: np.ndarray, most: int) -> list[np.ndarray]:
@@ -96,15 +106,15 @@ def _points(xs: Vector, ys: Vector) -> str:
     return " ".join(f"{x:.4g},{y:.4g}" for x, y in zip(xs.tolist(), ys.tolist(), strict=True))
 
 
-def _even_ticks(low: float, high: float) -> list[float]:
+def _even_ticks(low: float, high: float, unit: float = 1) -> list[float]:
     """At most six or so round numbers that take in both ends."""
-    rough = max(high - low, 0.004) / 5
+    rough = max(high - low, 0.004 * unit) / 5
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
     first, last = math.floor(round(low / step, 6)), math.ceil(round(high / step, 6))
     if first == last:
         first, last = (first - 1, last) if first else (first, last + 1)
-    return [round(step * count, 9) for count in range(first, last + 1)]
+    return [float(f"{step * count:.12g}") for count in range(first, last + 1)]
 
 
 def _powers(values: Vector) -> list[float]:

@@ -8,9 +8,14 @@ from robfed.report.record import Client, Run
 
 Tone = Literal["good", "note", "warning", "bad"]
 
-# A baseline must lead by this much accuracy before the page makes anything of it.
+# A baseline must lead by this much accuracy, or R², before the page makes anything of it.
 MARGIN = 0.01
-GUESS = "class shares only"
+
+# The baselines that ignore every feature.
+GUESSES = {
+    "class shares only": "Always naming the commonest class",
+    "the mean label only": "Always predicting the mean",
+}
 
 _ORACLE = "correctly labelled training rows"  # nobody could know which those are
 _NAMED = 6
@@ -50,28 +55,34 @@ def _ending(run: Run) -> Iterator[Finding]:
 
 def _scores(run: Run) -> Iterator[Finding]:
     summary = run.summary
-    accuracy = summary.headline.get("accuracy")
-    if accuracy is None:
+    metric, title = ("r2", "R²") if run.target else ("accuracy", "Accuracy")
+    own = summary.headline.get(metric)
+    if own is None and summary.headline.get("rmse") is not None:
+        yield Finding("warning", "Every test row has the same label.", "So there is no R².")
+        return
+    if own is None:
         detail = "There were no test rows, or the problem does not define predict."
         yield Finding("warning", "The model was not tested.", detail)
         return
     rivals = {
         rows: score
         for rows, metrics in summary.baselines.items()
-        if (score := metrics.get("accuracy")) is not None and rows != _ORACLE
+        if (score := metrics.get(metric)) is not None and rows != _ORACLE
     }
-    if ahead := {rows: score for rows, score in rivals.items() if score > accuracy + MARGIN}:
-        detail = f"Against {accuracy:.3f}, plain training scores {_scored(ahead)}."
+    guess = next((rows for rows in rivals if rows in GUESSES), None)
+    if ahead := {rows: score for rows, score in rivals.items() if score > own + MARGIN}:
+        against = f"an R² of {own:.3f}" if run.target else f"{own:.3f}"
+        detail = f"Against {against}, plain training scores {_scored(ahead)}."
         yield Finding("warning", "A baseline is more accurate.", detail)
-    elif accuracy < rivals.get(GUESS, -1) + MARGIN:
-        detail = f"Always naming the commonest class scores {rivals[GUESS]:.3f}."
+    elif guess and own < rivals[guess] + MARGIN:
+        detail = f"{GUESSES[guess]} scores {rivals[guess]:.3f}."
         yield Finding("warning", "The model is hardly more accurate than a guess.", detail)
     elif rivals:
         best = max(rivals, key=rivals.__getitem__)
         detail = f"The best of them scores {rivals[best]:.3f}, on {best}."
         if _ORACLE in summary.baselines:
             detail += f" Only an experiment knows the {_ORACLE}, so those do not count."
-        headline = f"Accuracy is {accuracy:.3f}, and no baseline is a point better."
+        headline = f"{title} is {own:.3f}, and no baseline is a point better."
         yield Finding("good", headline, detail)
     elif summary.status == "finished":
         detail = "They need all the rows on one machine, as under robfed run."
@@ -83,9 +94,16 @@ def _scores(run: Run) -> Iterator[Finding]:
         if (trimmed := run.trimmed) and not summary.untrimmed_metrics:
             detail += f" The {trimmed} best and {trimmed} worst are left out, in case they lied."
         yield Finding("note", "The scores are the sites' own reports.", detail)
-    if summary.test_rows and (doubt := _doubt(accuracy, summary.test_rows)) > 2 * MARGIN:
+    if not summary.test_rows:
+        return
+    few = f"The test has only {_counted(summary.test_rows, 'row')}."
+    if run.target:
+        # The normal approximation for a standard deviation, if the errors are normal.
+        if (doubt := 1.96 / math.sqrt(2 * summary.test_rows)) > 5 * MARGIN:
+            yield Finding("note", few, f"Chance alone can move the RMSE by about {doubt:.0%}.")
+    elif (doubt := _doubt(own, summary.test_rows)) > 2 * MARGIN:
         detail = f"Chance alone can move the accuracy by {doubt:.2f} either way (95%)."
-        yield Finding("note", f"The test has only {_counted(summary.test_rows, 'row')}.", detail)
+        yield Finding("note", few, detail)
 
 
 def _doubt(accuracy: float, rows: int) -> float:

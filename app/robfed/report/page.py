@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from robfed.report import charts
-from robfed.report.findings import GUESS, findings
+from robfed.report.findings import GUESSES, findings
 from robfed.report.privacy import protections
 from robfed.report.record import Client, Run, shown
 from robfed_common.text import printable
@@ -22,6 +22,9 @@ TITLES = {
     "accuracy": "Accuracy",
     "f1": "F1",
     "auc": "AUC",
+    "rmse": "RMSE",
+    "mae": "MAE",
+    "r2": "R²",
     "noise_auc": "Wrong labels: AUC",
     "noise_f1": "Wrong labels: F1",
     "back_door_success": "Back door: success",
@@ -51,7 +54,9 @@ def render(runs: Sequence[Run]) -> str:
     environment.filters |= {"figure": _figure, "shown": shown}
     metrics = list(dict.fromkeys(name for run in runs for name in run.summary.metrics))
     # A guess is so far below the rest that it would flatten the curves.
-    baselines = {rows: each for rows, each in runs[0].summary.baselines.items() if rows != GUESS}
+    baselines = {
+        rows: each for rows, each in runs[0].summary.baselines.items() if rows not in GUESSES
+    }
     if any(run.trimmed or run.summary.baselines != runs[0].summary.baselines for run in runs):
         baselines = {}  # they would not be comparable, so each run's own section has them
     return environment.get_template("page.html").render(
@@ -109,4 +114,6 @@ def _as_text(value: object) -> object:
 def _figure(value: float | None) -> str:
     if value is None:
         return "–"
+    if 1000 <= abs(value) < 1e9:
+        return f"{value:,.0f}"
     return f"{value:.3f}" if value == 0 or 0.01 <= abs(value) < 1000 else f"{value:.1e}"

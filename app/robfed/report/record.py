@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from robfed.results import read_lines
 from robfed_common.arrays import Vector
 from robfed_common.config.files import read_toml
+from robfed_common.data.schema import NumberColumn
 from robfed_common.errors import InputError
 from robfed_common.model import linear_layer, read_model
 from robfed_common.outcomes.base import Metrics
@@ -96,7 +97,8 @@ Stored = TypeVar("Stored", bound=_Stored)
 class Run:
     """`curves` gives each metric's (round, value) pairs, `influence` each client's share by round.
 
-    `weights` are a linear model's strongest, where its features have names.
+    `weights` are a linear model's strongest, where its features have names. `target` is the
+    label, where that is a number.
     """
 
     name: str
@@ -106,6 +108,7 @@ class Run:
     influence: dict[str, Vector]
     events: list[Event]
     classes: tuple[str, ...]
+    target: NumberColumn | None
     weights: dict[str, float]
 
     @classmethod
@@ -122,6 +125,11 @@ class Run:
     @property
     def task(self) -> str:
         return str(self.settings.get("task.kind", "classify"))
+
+    @property
+    def scores(self) -> tuple[str, ...]:
+        """The names of its test scores, the main one first."""
+        return ("rmse", "mae", "r2") if self.target else ("accuracy", "f1", "auc")
 
     @property
     def max_byzantine(self) -> int:
@@ -194,12 +202,15 @@ def _influence(folder: Path) -> dict[str, Vector]:
     return {name: np.array([shares.get(name, 0.0) for shares in rounds]) for name in names}
 
 
-def _model(folder: Path) -> tuple[tuple[str, ...], dict[str, float]]:
+def _model(folder: Path) -> tuple[tuple[str, ...], NumberColumn | None, dict[str, float]]:
     spec, parameters, _ = read_model(folder / "model.npz")
     schema = spec.agreed
     layer = linear_layer(spec, parameters) if schema.columns else None
     if layer is None:
-        return schema.classes, {}
+        return schema.classes, schema.target, {}
     weights = layer[0][0] if len(layer[0]) == 1 else np.ptp(layer[0], axis=0)
+    if schema.target:
+        weights = weights * schema.target.deviation
     strongest, names = np.argsort(-np.abs(weights))[:_STRONGEST_FEATURES], schema.feature_names
-    return schema.classes, {names[at]: float(weights[at]) for at in strongest if weights[at]}
+    named = {names[at]: float(weights[at]) for at in strongest if weights[at]}
+    return schema.classes, schema.target, named

@@ -41,7 +41,8 @@ def baselines(dataset: Dataset, context: RunContext, seed: int) -> dict[str, Met
     trains = [shard.train for shard in dataset.shards.values()]
     if _is_affordable(context) and len({train.origin for train in trains}) > 1:
         found["one site's rows, on average"] = _mean([scored([train]) for train in trains])
-    return found | {"class shares only": _guess(trains, context, test)}
+    guess = "the mean label only" if context.schema.target else "class shares only"
+    return found | {guess: _guess(trains, context, test)}
 
 
 def _choices(dataset: Dataset, context: RunContext) -> Iterator[tuple[str, list[Records]]]:

@@ -143,7 +143,7 @@ class GroundTruthObserver(Observer):
         scores = {}
         for name, shard in self._dataset.shards.items():
             rows = self._context.encode(shard.held_out)
-            if rows is None and test is not None:
+            if rows is None and test is not None and schema.classes:
                 correct = ~self._dataset.planted.get(name, np.zeros(len(shard.train), bool))
                 own = schema.outcome.encode(shard.train)[correct]
                 chosen = matching_rows(test.labels, own, self._config.seed)

@@ -74,6 +74,7 @@ class Attack:
     delay: Callable[[float | None], float] = lambda scale: 0.0
     crashes: bool = False
     has_scale: bool = True
+    needs_classes: bool = False
     options: type[Settings] | None = Settings  # None takes any
 
 
@@ -97,7 +98,10 @@ ATTACKS: dict[AttackName, Attack] = {
     ),
     "alie": Attack(_alie, "honest"),
     "mimic": Attack(
-        lambda context: context.honest[context.knowledge.most_skewed], "honest", has_scale=False
+        lambda context: context.honest[context.knowledge.most_skewed],
+        "honest",
+        has_scale=False,
+        needs_classes=True,
     ),
     "min-max": _from_honest(formulas.min_max),
     "min-sum": _from_honest(formulas.min_sum),
@@ -107,9 +111,9 @@ ATTACKS: dict[AttackName, Attack] = {
     "sleeper": Attack(_label_flip, after=30),
     "tilt": Attack(offsets.tilt, "honest", options=offsets.TiltOptions),
     "decoy": Attack(offsets.decoy, "honest", options=offsets.DecoyOptions),
-    "fake-rows": Attack(fake_rows, options=FakeRowsOptions),
-    "back-door": Attack(back_door, "honest", options=BackDoorOptions),
-    "cancel": Attack(_cancel, "honest"),
+    "fake-rows": Attack(fake_rows, options=FakeRowsOptions, needs_classes=True),
+    "back-door": Attack(back_door, "honest", options=BackDoorOptions, needs_classes=True),
+    "cancel": Attack(_cancel, "honest", needs_classes=True),
     "custom": Attack(custom, "honest", options=None, has_scale=False),
     "nan": Attack(lambda context: context.pooled * np.nan, has_scale=False),
     "wrong-shape": Attack(lambda context: context.pooled[:-1], has_scale=False),

@@ -154,13 +154,20 @@ class Schema(Settings):
         return self._dense(cells, rows, dtype)
 
     def unscale(self, coef: Matrix, intercept: Vector) -> tuple[Matrix, Vector]:
-        """(k, width), (k,) -> the same linear model, over numbers as the file has them."""
+        """(k, width), (k,) -> the same linear model, over numbers as the file has them.
+
+        A regression's is (width,), (), as in scikit-learn.
+        """
         means, deviations = np.zeros(self.width), np.ones(self.width)
         for column, start in zip(self.columns, self._starts(), strict=True):
             if column.kind == "number":
                 means[start], deviations[start] = column.mean, column.deviation
         raw = coef / deviations
-        return raw, intercept - raw @ means
+        intercept = intercept - raw @ means
+        if self.target:
+            scale = self.target.deviation
+            return scale * raw[0], np.asarray(self.target.mean + scale * intercept[0])
+        return raw, intercept
 
     def _starts(self) -> list[int]:
         """The place of each column's first feature."""

@@ -1,0 +1,50 @@
+"""A regression on real processes and sockets."""
+
+import numpy as np
+import pytest
+from sklearn.linear_model import LinearRegression
+
+import robfed
+import small
+from deployment.federation import PATIENCE, QUIET, Federation, weights
+from results.test_regression import FEATURES, LABELS, NEW, TABLES
+from robfed_common.config.files import read_toml
+
+pytestmark = pytest.mark.figures
+
+
+def test_both_transports_give_one_model_beside_a_liar(tmp_path):
+    clients = {"sites": small.sites(tmp_path, *TABLES), "byzantine": [{"attack": "label-flip"}]}
+    config = {"task": "regress", "clients": clients, "output": QUIET}
+    one, other = (robfed.run(config, out=tmp_path / t, transport=t) for t in ("grpc", "memory"))
+    assert weights(one.folder) == weights(other.folder)
+    assert one.metrics == other.metrics
+    assert one.metrics["r2"] > 0.9
+
+
+@pytest.mark.parametrize("held_out", [0, 0.2])
+def test_deployed_sites_under_secure_sums(tmp_path, held_out):
+    sites = small.sites(tmp_path, *TABLES)
+    config = {
+        "data": {"test_fraction": held_out},
+        "task": {"kind": "regress", "l2": 0},
+        "privacy": {"secure_sums": True},
+        "clients": {"sites": sites},
+        "output": {"baselines": False},
+    }
+    federation = Federation(tmp_path / "federation", config)
+    try:
+        joined = [federation.join(site["name"], "--data", site["file"]) for site in sites]
+        assert {process.wait(PATIENCE) for process in (federation.serve(), *joined)} == {0}
+    finally:
+        federation.close()
+    if held_out:
+        plain = read_toml(federation.config) | {"privacy": {}, "defense": {"max_byzantine": 0}}
+        pooled = robfed.run(plain, out=tmp_path / "plain", transport="memory")
+        expected = pooled.summary["untrimmed_metrics"]
+        assert federation.summary()["metrics"] == pytest.approx(expected, rel=1e-5)
+        assert "RMSE" in (federation.out / "report.html").read_text()
+    else:
+        expected = LinearRegression().fit(FEATURES, LABELS).predict(NEW)
+        for folder in federation.out, federation.kit("s0"):
+            np.testing.assert_allclose(robfed.load_model(folder).predict(NEW), expected, rtol=1e-5)
