@@ -1,6 +1,7 @@
 """How a client behaves: the interface that honest clients and attackers share."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
@@ -28,15 +29,16 @@ class Behavior(Protocol):
 
 
 class HonestBehavior:
-    def __init__(self, name: str, shard: Shard, folder: Path) -> None:
-        self._name, self._shard, self._folder = name, shard, folder
+    def __init__(self, name: str, shard: Shard, folder: Path, min_count: int = 1) -> None:
+        self._name, self._shard, self._folder, self._min_count = name, shard, folder, min_count
 
     def describe(self) -> Profile:
         return self._shard.describe()
 
     def prepare(self, context: RunContext) -> Arrays:
         slots = context.slots(self._name, len(self._shard.train))
-        self._local = LocalProblem.of(self._shard, context, slots)
+        local = LocalProblem.of(self._shard, context, slots)
+        self._local = replace(local, min_count=self._min_count)
         return self._local.initial_state()
 
     def answer(self, call: Call, state: Arrays) -> tuple[Sequence[Reply], Arrays]:

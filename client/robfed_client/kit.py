@@ -125,7 +125,7 @@ class ClientKit:
             for notice in notices:
                 log.warning("%s: %s", settings.name, notice)
         if not is_private:
-            return HonestBehavior(settings.name, shard, out)
+            return HonestBehavior(settings.name, shard, out, min_count)
         from robfed_client.privacy.private_behavior import PrivateBehavior
 
         return PrivateBehavior(shard.train, settings.data, settings.privacy, policy, out)

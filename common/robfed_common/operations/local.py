@@ -26,6 +26,8 @@ class LocalProblem:
     held_out: Rows | None
     # Where the rows above are minibatches, this draws new ones.
     redraw: Callable[[], "LocalProblem"] | None = None
+    # No count from 1 to below this may leave the site, or follow from what does.
+    min_count: int = 1
 
     @classmethod
     def of(cls, shard: Shard, context: RunContext, slots: Indices | None = None) -> Self:
