@@ -75,7 +75,8 @@ def test_the_seed_fixes_the_start_and_leaves_the_callers_draws_alone(torch, netw
 
 def test_rows_go_to_the_device_of_the_module(logistic, monkeypatch):
     """The meta device needs no hardware. It holds no numbers, so none can be read back."""
-    monkeypatch.setattr("robfed.torch._flat", lambda tensors: None)
+    for module in ("problem", "weights"):
+        monkeypatch.setattr(f"robfed.torch.{module}.flat", lambda tensors: None)
     logistic.device = "meta"
     problem = logistic(SETUP)
     problem.hessian(np.zeros(0), np.zeros(5), robfed.Rows(np.eye(4), np.arange(4) % 2))(np.ones(5))

@@ -1,0 +1,92 @@
+"""A module as a flat vector: its trainable parameters, and then its running statistics."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from robfed_common.arrays import Vector
+from robfed_common.errors import InputError
+
+_MIN_VARIANCE = 1e-12
+
+
+class Weights:
+    """A tied parameter appears once. `statistics` names the buffers that belong to the model."""
+
+    def __init__(self, module: nn.Module, statistics: Sequence[str]) -> None:
+        self._module, self._statistics = module, statistics
+        self.parameters = [each for each in module.parameters() if each.requires_grad]
+        self._constants = {
+            name: buffer.clone()
+            for name, buffer in module.named_buffers()
+            if name not in statistics
+        }
+
+    @property
+    def statistics(self) -> list[Tensor]:
+        """Looked up each time, since a layer may replace its buffer."""
+        return [self._module.get_buffer(name) for name in self._statistics]
+
+    def read(self) -> Vector:
+        return flat([*self.parameters, *self.statistics])
+
+    def load(self, model: Vector) -> None:
+        tensors = [*self.parameters, *self.statistics]
+        with torch.no_grad():
+            for tensor, piece in zip(tensors, self.split(model), strict=True):
+                tensor.copy_(piece)
+
+    def split(self, vector: Vector) -> list[Tensor]:
+        """Views of `vector`, shaped as the module's tensors."""
+        tensors = [*self.parameters, *self.statistics]
+        whole = torch.from_numpy(np.require(vector, requirements="CW"))  # PyTorch has no read-only
+        pieces = whole.to(tensors[0].device).split([each.numel() for each in tensors])
+        return list(map(Tensor.view_as, pieces, tensors))
+
+    def with_positive_variances(self, statistics: Vector) -> Vector:
+        is_variance = [name.endswith("running_var") for name in self._statistics]
+        floors = np.where(is_variance, _MIN_VARIANCE, -np.inf).astype(statistics.dtype)
+        return np.maximum(statistics, floors.repeat([each.numel() for each in self.statistics]))
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Training mode. It leaves no trace but in the statistics, so a request can be repeated."""
+        self._module.train()
+        try:
+            yield
+        finally:
+            self._module.eval()
+        for name, constant in self._constants.items():
+            buffer = self._module.get_buffer(name)
+            if not buffer.is_floating_point():  # a counter, such as `num_batches_tracked`
+                buffer.copy_(constant)
+            elif not torch.equal(buffer, constant):
+                raise InputError(
+                    f"Training changes the buffer {name}, which is not part of the model. "
+                    "Add it to what the problem's running_statistics returns."
+                )
+
+
+def normalisation_statistics(module: nn.Module) -> list[str]:
+    """The names of the buffers that BatchNorm and InstanceNorm layers update in training."""
+    names = []
+    for name, buffer in module.train().named_buffers():
+        path, _, last = name.rpartition(".")
+        layer = module.get_submodule(path)
+        if last in ("running_mean", "running_var") and layer.training and buffer.numel():
+            if getattr(layer, "momentum", 0) is None:
+                raise InputError(
+                    f"The layer {path} has momentum=None, which needs a count of all the batches "
+                    "so far. Give it a momentum, such as 0.1."
+                )
+            names.append(name)
+    module.eval()
+    return names
+
+
+def flat(tensors: Sequence[Tensor]) -> Vector:
+    pieces = [each.detach().to_dense().reshape(-1) for each in tensors]
+    return np.asarray(torch.cat(pieces).cpu().numpy())
