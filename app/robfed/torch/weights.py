@@ -42,7 +42,7 @@ class Weights:
     def split(self, vector: Vector) -> list[Tensor]:
         """Views of `vector`, shaped as the module's tensors."""
         tensors = [*self.parameters, *self.statistics]
-        whole = torch.from_numpy(np.require(vector, requirements="CW"))  # PyTorch has no read-only
+        whole = torch.from_numpy(np.require(vector, None, ["C", "W"]))  # no tensor is read-only
         pieces = whole.to(tensors[0].device).split([each.numel() for each in tensors])
         return list(map(Tensor.view_as, pieces, tensors))
 
