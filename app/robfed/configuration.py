@@ -41,6 +41,8 @@ def _check_attacks_and_rule(config: Config) -> None:
         label_type = config.task.label_type or config.data.label_type
         if label_type == "number" and ATTACKS[group.attack].needs_classes:
             raise InputError(f"The attack {group.attack} needs classes, and the label is a number.")
+        if config.task.is_study and not ATTACKS[group.attack].suits_studies:
+            raise InputError(f"The attack {group.attack} is on training, and a study has none.")
         if group.scale is not None and not ATTACKS[group.attack].has_scale:
             log.warning("The attack %s has no strength, so its `scale` is ignored.", group.attack)
     defense = config.defense

@@ -17,7 +17,7 @@ from robfed_common.config.clients import AttackTarget, Byzantine
 from robfed_common.config.execution import NetworkSettings
 from robfed_common.config.privacy import Privacy
 from robfed_common.config.tables import TableSettings
-from robfed_common.config.tasks import AnyTask
+from robfed_common.config.any_task import AnyTask
 
 
 class ClientSettings(Settings):

@@ -92,7 +92,7 @@ class RunContext:
         return self.task.linear_structure(self.problem)
 
     def encode(self, records: Records | None) -> Rows | None:
-        return None if records is None else self.schema.encode(records, self.dimensions.dtype)
+        return None if records is None else self.task.encode(self.problem, self.schema, records)
 
     def initial_model(self) -> Vector:
         return np.asarray(self.problem.initial_model(), self.dimensions.dtype)

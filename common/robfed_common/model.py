@@ -16,7 +16,7 @@ from pydantic import TypeAdapter, ValidationError
 from robfed_common.arrays import Arrays, Matrix, Vector
 from robfed_common.config.base import Settings
 from robfed_common.config.tables import TableSettings
-from robfed_common.config.tasks import AnyTask
+from robfed_common.config.any_task import AnyTask
 from robfed_common.data.novelty import warn_of_novelty
 from robfed_common.data.records import Records
 from robfed_common.data.schema import Schema
@@ -93,14 +93,14 @@ class Model:
     def _predictions(self, rows: Any) -> Matrix:
         schema, problem, records = self._spec.agreed, self._problem, self._spec.read(rows)
         with np.errstate(all="ignore"):
-            features = schema.encode_features(records, self.parameters.dtype)
+            features = self._spec.task.encode_features(problem, schema, records)
             predictions = problem.predict(self.parameters, features)
         if predictions is None:
             raise InputError("This model's problem does not define `predict`.")
         if not (finite := np.isfinite(predictions).all(axis=1)).all():
             raise InputError(
                 f"{records.origin}, row {records.numbers[finite.argmin()]}: the model gives no "
-                "finite answer. Look for a number that is far too large."
+                "finite answer. Look for a number that is far too large or, in a study, missing."
             )
         least, most = np.min(predictions, initial=0), np.max(predictions, initial=0)
         if schema.classes and (least < 0 or most > 1 + 1e-4):

@@ -75,6 +75,7 @@ class Attack:
     crashes: bool = False
     has_scale: bool = True
     needs_classes: bool = False
+    suits_studies: bool = True
     options: type[Settings] | None = Settings  # None takes any
 
 
@@ -107,12 +108,12 @@ ATTACKS: dict[AttackName, Attack] = {
     "min-sum": _from_honest(formulas.min_sum),
     "gaussian": Attack(_gaussian),
     "optimized": Attack(_optimized, "honest", has_scale=False),
-    "impostor": Attack(_impostor),
+    "impostor": Attack(_impostor, suits_studies=False),
     "sleeper": Attack(_label_flip, after=30),
     "tilt": Attack(offsets.tilt, "honest", options=offsets.TiltOptions),
     "decoy": Attack(offsets.decoy, "honest", options=offsets.DecoyOptions),
-    "fake-rows": Attack(fake_rows, options=FakeRowsOptions, needs_classes=True),
-    "back-door": Attack(back_door, "honest", options=BackDoorOptions, needs_classes=True),
+    "fake-rows": Attack(fake_rows, options=FakeRowsOptions, needs_classes=True, suits_studies=False),
+    "back-door": Attack(back_door, "honest", options=BackDoorOptions, needs_classes=True, suits_studies=False),
     "cancel": Attack(_cancel, "honest", needs_classes=True),
     "custom": Attack(custom, "honest", options=None, has_scale=False),
     "nan": Attack(lambda context: context.pooled * np.nan, has_scale=False),

@@ -19,7 +19,8 @@ from robfed_common.config.defense import Defense
 from robfed_common.config.execution import NetworkSettings, Output
 from robfed_common.config.privacy import Privacy
 from robfed_common.config.tables import TableSettings
-from robfed_common.config.tasks import AnyTask, ClassifySettings
+from robfed_common.config.any_task import AnyTask
+from robfed_common.config.tasks import ClassifySettings
 
 # Wide sources, where float32 halves the time and the traffic.
 _SINGLE_PRECISION = ("digits", "mnist", "fashion-mnist", "20news")
@@ -68,6 +69,19 @@ class Plan(Settings):
         return self
 
     @model_validator(mode="after")
+    def _check_study(self) -> Self:
+        defense = self.defense
+        is_chosen = defense.rule or defense.trusted or defense.weighting not in (None, "size")
+        if self.task.is_study and (is_chosen or defense.audit or self.algorithm.kind != "auto"):
+            raise ValueError(
+                f"task {self.task.kind!r} has a method of its own. Leave out [algorithm], and all "
+                "of [defense] but max_byzantine"
+            )
+        if self.task.is_study and self.data.label is None:
+            raise ValueError("a study needs its outcome, or its event, named in data.label")
+        return self
+
+    @model_validator(mode="after")
     def _check_privacy(self) -> Self:
         privacy, kind = self.privacy, self.algorithm.kind
         if privacy.epsilon is None and kind == "private-gd":
@@ -88,6 +102,8 @@ class Plan(Settings):
 
     def max_byzantine(self, clients: int) -> int:
         given = self.defense.max_byzantine
+        if given is None and self.task.is_study:
+            return 0
         return default_max_byzantine(self.privacy.group_count(clients)) if given is None else given
 
     def infeasibility(self, clients: int, *, has_reference: bool) -> str | None:
@@ -149,6 +165,8 @@ class Config(Plan):
             raise ValueError('data.reference cannot be used with task.outer = "shared"')
         if self.defense.trusted and (data.reference is not None or self.task.has_row_slots):
             raise ValueError('defense.trusted cannot be used with data.reference or a "shared" x')
+        if self.task.is_study and (data.reference or data.label_noise):
+            raise ValueError("a study takes no data.reference and no data.label_noise")
         has_reference = data.reference is not None
         if problem := self.infeasibility(self.clients.total, has_reference=has_reference):
             raise ValueError(problem)
@@ -174,6 +192,7 @@ class Config(Plan):
         method, rounds, data = self.algorithm, self.rounds, self.data
         if self.task.label_type == "number":
             data = data.model_copy(update={"label_type": "number"})
+        data = data.model_copy(update=self.task.data_settings(data))
         if self.privacy.epsilon:
             method = method if method.kind == "private-gd" else PrivateGdSettings()
             rounds = rounds if "rounds" in self.model_fields_set else PRIVATE_ROUNDS

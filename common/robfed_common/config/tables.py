@@ -65,6 +65,7 @@ class TableSettings(Amendments):
     label: Name | None = None
     label_type: LabelType = added("class")
     columns: tuple[Name, ...] | None = None
+    use: tuple[Name, ...] | None = added(None)
     ignore: tuple[Name, ...] = ()
     categorical: tuple[Name, ...] = ()
     labels: dict[Value, Value] = Field(default_factory=dict)
@@ -98,6 +99,8 @@ class TableSettings(Amendments):
             raise ValueError(f"{self.label!r} is the label, so it cannot be in `ignore`")
         if self.group is not None and column_key(self.group) == column_key(self.label or ""):
             raise ValueError(f"{self.label!r} is the label, so it cannot be the `group`")
+        if self.use is not None and self.label is None:
+            raise ValueError("`use` needs a `label`")
         for name in (*self.fills, *self.scales):
             if column_key(name) in self.categorical_keys:
                 raise ValueError(f"{name!r} is categorical, so it takes no fill or scale")
@@ -117,6 +120,12 @@ class TableSettings(Amendments):
         """The columns that are neither features nor the label."""
         is_extra = self.group and column_key(self.group) not in map(column_key, self.ignore)
         return (*self.ignore, self.group) if self.group and is_extra else self.ignore
+
+    def reads(self, name: str) -> bool:
+        """Whether a column is a feature or the label."""
+        key, used = column_key(name), (*(self.use or ()), self.label or "")
+        is_used = self.use is None or key in map(column_key, used)
+        return is_used and key not in map(column_key, self.left_out)
 
     @property
     def categorical_keys(self) -> frozenset[str]:

@@ -10,6 +10,10 @@ from pydantic import BeforeValidator, Field, JsonValue
 
 from robfed_common.config.base import Count, NameOrTable, NonNegative, Positive, Settings, added
 from robfed_common.config.tables import LabelType
+from robfed_common.arrays import Features
+from robfed_common.config.data import Data
+from robfed_common.data.records import Records
+from robfed_common.data.rows import Rows
 from robfed_common.data.schema import Schema
 from robfed_common.errors import InputError
 from robfed_common.plugins import FunctionName, load_function
@@ -36,7 +40,14 @@ class Task(Settings):
     has_bounded_sensitivity: ClassVar[bool] = False
     """Whether a row's gradient can be clipped, as differential privacy needs."""
 
+    is_study: ClassVar[bool] = False
+    """Whether it gives a statistician's tables, from all the sites and with no trimming."""
+
     dtype: Literal["float32", "float64"] = "float64"
+
+    def data_settings(self, given: Data) -> dict[str, Any]:
+        """The `[data]` keys that follow from the task."""
+        return {}
 
     @property
     def label_type(self) -> LabelType | None:
@@ -64,6 +75,12 @@ class Task(Settings):
         """The whole model, if it is linear."""
         return None
 
+    def encode(self, problem: Problem, schema: Schema, records: Records) -> Rows:
+        return schema.encode(records, self.dtype)
+
+    def encode_features(self, problem: Problem, schema: Schema, records: Records) -> Features:
+        return schema.encode_features(records, self.dtype)
+
     def problem(self, schema: Schema, seed: int) -> Problem:
         if self.label_type not in (None, schema.label_type):
             raise InputError(f"This task's label is a {self.label_type}, and the schema's is not.")
@@ -74,8 +91,8 @@ class Task(Settings):
     def is_in_training_mode(self) -> bool:
         return False
 
-    @abstractmethod
-    def build(self, setup: Setup) -> Problem: ...
+    def build(self, setup: Setup) -> Problem:
+        raise NotImplementedError
 
     def fingerprint(self) -> str:
         """Equal on two machines that solve the same problem, wherever each keeps its code."""
@@ -202,19 +219,3 @@ class CustomSettings(Task):
                 f"{self.factory} returned a {type(problem).__name__}; it must be a robfed.Problem."
             )
         return problem
-
-
-def _classify_by_default(table: Any) -> Any:
-    return {"kind": "classify", **table} if isinstance(table, dict) else table
-
-
-AnyTask = Annotated[
-    ClassifySettings
-    | RegressSettings
-    | CleanLabelsSettings
-    | LearnRegularizationSettings
-    | CustomSettings,
-    Field(discriminator="kind"),
-    BeforeValidator(_classify_by_default),
-    NameOrTable,
-]

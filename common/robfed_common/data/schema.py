@@ -147,7 +147,7 @@ class Schema(Settings):
         """(rows, width): dense, unless given as CSR or large and almost all one-hot zeros."""
         if not self.columns:
             return self._matrix(records).astype(dtype, copy=False)
-        cells = self._cells(records)
+        cells = self.cells(records)
         rows, width = len(records), self.width
         if rows * width > _DENSE_CELLS and width > _DENSE_FEATURES_PER_COLUMN * len(cells):
             return self._sparse(cells, rows, dtype)
@@ -183,7 +183,7 @@ class Schema(Settings):
             return records.features
         raise InputError(f"{records.origin} has {found}; the model takes a matrix of {self.width}.")
 
-    def _cells(self, records: Records) -> list[NDArray[Any]]:
+    def cells(self, records: Records) -> list[NDArray[Any]]:
         """For each column, its numbers or its indices into the agreed categories."""
         if not isinstance(records.features, dict):
             raise InputError(f"{records.origin} is a matrix, and the model takes named columns.")

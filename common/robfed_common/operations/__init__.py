@@ -10,6 +10,7 @@ from robfed_common.operations import (
     lifecycle,
     local_steps,
     private,
+    studies,
 )
 from robfed_common.operations.base import OPERATIONS
 
@@ -21,4 +22,5 @@ __all__ = [
     "lifecycle",
     "local_steps",
     "private",
+    "studies",
 ]

@@ -31,7 +31,7 @@ class LocalProblem:
 
     @classmethod
     def of(cls, shard: Shard, context: RunContext, slots: Indices | None = None) -> Self:
-        train = replace(context.schema.encode(shard.train, context.dimensions.dtype), slots=slots)
+        train = replace(context.task.encode(context.problem, context.schema, shard.train), slots=slots)
         if context.problem.is_bilevel and shard.validation is None:
             raise InputError(
                 f"A bilevel task needs validation rows, and {shard.train.origin} came with none. "

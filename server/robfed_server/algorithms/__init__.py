@@ -10,6 +10,7 @@ from robfed_common.messages import MINIBATCHES
 from robfed_common.operations.curvature import HessianProduct, NewtonDirection
 from robfed_common.operations.lifecycle import Describe, Evaluate, Finish
 from robfed_common.operations.private import OfferKey
+from robfed_common.operations.studies import LikelihoodSums, Tabulate
 from robfed_server.algorithms.accelerated import Accelerated
 from robfed_server.algorithms.base import Algorithm
 from robfed_server.algorithms.fednd import FedNd
@@ -42,7 +43,9 @@ NEWTON_LIMIT = 500
 def operations_needed(plan: Plan) -> set[str]:
     """By name. `auto` chooses only once the clients have joined, so all its choices count."""
     kinds = [ALGORITHMS[type(plan.algorithm)]] if type(plan.algorithm) in ALGORITHMS else _AUTO
-    asked = (operation for kind in kinds for operation in kind.operations)
+    asked = [operation for kind in kinds for operation in kind.operations]
+    if plan.task.is_study:
+        asked = [LikelihoodSums, Tabulate]
     more = (HessianProduct, NewtonDirection) * bool(plan.defense.trusted)
     keys = (OfferKey,) * bool(plan.privacy.secure_sums)
     names = {each.__name__ for each in (Describe, Evaluate, Finish, *asked, *more, *keys)}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar, cast
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 from robfed_common.arrays import Vector
 from robfed_common.context import RunContext
@@ -45,6 +45,10 @@ class Algorithm(ABC, Generic[SettingsT, StateT]):
     def fault(self, state: StateT) -> str | None:
         """Why a state that met the stopping rule is no optimum, if it is not."""
         return None
+
+    def results(self, state: StateT) -> dict[str, Any]:
+        """What a study has found, as JSON. Its `tables` also become CSV files."""
+        return {}
 
     def _separation(self, last_move: Vector) -> str | None:
         """With no penalty, the gradient also vanishes as weights run off to infinity."""

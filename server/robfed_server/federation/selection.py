@@ -11,6 +11,7 @@ class Selection:
     def __init__(self, transport: Transport, registry: ClientRegistry, kit: CoordinatorKit) -> None:
         plan = kit.settings.plan
         self._transport, self._registry, self._quorum = transport, registry, plan.network.quorum
+        self._is_study = plan.task.is_study
         self._needed = cache(partial(plan.defense.clients_needed, has_reference=kit.uses_reference))
 
     def select(self) -> Cohort:
@@ -20,4 +21,6 @@ class Selection:
     def quorum(self, asked: int) -> int:
         """A missing client may be honest, so those who answer must withstand all the liars left."""
         needed = self._needed(self._registry.remaining_byzantine)
-        return max(needed, min(self._quorum or asked // 2 + 1, asked))
+        # Without some site, a study's estimates would be those of other rows.
+        default = asked - self._registry.remaining_byzantine if self._is_study else asked // 2 + 1
+        return max(needed, min(self._quorum or default, asked))

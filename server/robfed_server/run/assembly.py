@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any
 
 from robfed_common.config.run import Plan
+from robfed_common.config.studies import StudySettings
+from robfed_server.studies.sites import Sites
 from robfed_common.context import RunContext
 from robfed_common.errors import InputError
 from robfed_common.fixed_point import RESOLUTION
@@ -61,6 +63,13 @@ def assemble(run: Resources, context: RunContext) -> Assembly:
     stateful |= {"aggregator": combiner, "heterogeneity": combination.heterogeneity}
 
     federation = Federation(run.collector, stages, combination, context.dimensions, registry)
+    if isinstance(plan.task, StudySettings):
+        from robfed_server.studies.study import Study  # SciPy is slow to import
+
+        sites = Sites(run.collector, registry, context.dimensions)
+        study: Algorithm[Any, Any] = Study(plan.task, context, federation, plan.rounds, sites, plan)
+        defense = "robust intervals" if registry.max_byzantine else "no trimming"
+        return Assembly(study, combination, stateful, defense)
     settings = choose(plan.algorithm, context, uses_reference=reference is not None)
     algorithm = ALGORITHMS[type(settings)](settings, context, federation, plan.rounds)
     return Assembly(algorithm, combination, stateful, f"{'audit + ' * is_audited}{combiner}")

@@ -13,6 +13,7 @@ from robfed_server.federation.collector import Collector
 from robfed_server.kit import CoordinatorKit
 from robfed_server.registry import ClientRegistry
 from robfed_server.setup.alignment import agree
+from robfed_server.setup.common_levels import with_common_levels
 from robfed_server.setup.private_scales import muted_columns, with_pooled_scales
 
 # Every row claimed lengthens a shared x for everyone, so a claim may be at most 100 times the
@@ -34,8 +35,11 @@ def negotiate(
     if plan.defense.rule is not None and reference is None:
         # A named rule may run with f ≥ n / 2, but the vote on the schema needs a majority.
         max_byzantine = min(max_byzantine, (len(profiles) - 1) // 2)
+    tables = plan.data
+    if plan.task.is_study and max_byzantine:
+        tables = with_common_levels(tables, profiles.values(), max_byzantine)
     aligned = agree(
-        profiles, plan.data, max_byzantine, reference, is_noisy=bool(plan.privacy.epsilon)
+        profiles, tables, max_byzantine, reference, is_noisy=bool(plan.privacy.epsilon)
     )
     inflated = _inflated_claims(profiles, max_byzantine) if plan.task.has_row_slots else {}
     mismatches = inflated | dict(aligned.mismatches)

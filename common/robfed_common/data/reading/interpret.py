@@ -63,11 +63,10 @@ def interpret(table: Table, settings: TableSettings, schema: Schema | None) -> R
 
 
 def _by_key(table: Table, settings: TableSettings, schema: Schema | None) -> _Columns:
-    ignored = set(map(column_key, settings.left_out))
     columns: _Columns = {}
     for name, cells in table.columns:
         key = column_key(name)
-        if key in ignored:
+        if not settings.reads(name):
             continue
         if key in columns:
             raise InputError(
@@ -89,6 +88,7 @@ def _check_named_columns(table: Table, settings: TableSettings) -> None:
     names = [name for name, _ in table.columns]
     label = [settings.label] if settings.label else []
     _require(table, names, label, "data.label")
+    _require(table, names, settings.use or (), "task.covariates or data.use")
     _require(table, names, settings.categorical, "data.categorical")
     _require(table, names, [settings.group] if settings.group else [], "data.group")
     for key in "recode", "missing_in", "factors", "offsets":
