@@ -1,10 +1,10 @@
 """`[network]` and `[output]`: settings that say how a run is carried out, not what it computes."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
-from robfed_common.config.base import Count, Natural, NonNegative, Positive, Settings
+from robfed_common.config.base import Count, Natural, NonNegative, Positive, Settings, added
 
 Port = Annotated[int, Field(ge=0, le=65535)]
 
@@ -39,3 +39,8 @@ class Output(Settings):
     checkpoint_seconds: NonNegative = 5.0
     baselines: bool = True
     report: bool = True
+    validation: Literal["sites", "leave-one-site-out"] | None = added(None)
+
+    @property
+    def leaves_sites_out(self) -> bool:
+        return self.validation == "leave-one-site-out"

@@ -4,6 +4,7 @@
 """
 
 from robfed_common.operations import (
+    assess,
     bilevel,
     curvature,
     first_order,
@@ -15,6 +16,7 @@ from robfed_common.operations.base import OPERATIONS
 
 __all__ = [
     "OPERATIONS",
+    "assess",
     "bilevel",
     "curvature",
     "first_order",

@@ -56,6 +56,8 @@ def write_results(training: Training, status: str, failure: str, seconds: float)
         "clients": registry.rows(),
         "warnings": training.warnings,
     }
+    if training.site_scores:
+        summary |= training.site_scores.write(run.folder.path)
     for observer in training.observers:
         observer.conclude(summary, state)
     run.folder.write_summary(summary)

@@ -5,11 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-import numpy as np
-
-from robfed_common.arrays import is_usable
 from robfed_common.context import RunContext
-from robfed_common.errors import DivergedError
 from robfed_common.operations.lifecycle import Finish
 from robfed_server.algorithms.base import State
 from robfed_server.run.assembly import assemble
@@ -18,7 +14,10 @@ from robfed_server.run.defense_report import defense_warnings
 from robfed_server.run.observer import Observer
 from robfed_server.run.recorder import Recorder
 from robfed_server.run.resources import Resources
+from robfed_server.run.retraining import next_state
+from robfed_server.run.score_tables import ScoreTables
 from robfed_server.run.scoring import Scorer
+from robfed_server.run.site_scores import SiteScorer
 
 _DEFENSE_KEYS = ("audit", "aggregator", "feature_peaks")
 
@@ -40,6 +39,8 @@ class Training:
         self.assembly, self.recorder = assemble(run, context), Recorder(run, observers)
         self.constants, self._started, self._saved_at = constants, started, time.monotonic()
         self._scorer = Scorer(run, context)
+        self._site_scorer = SiteScorer(run, context) if self.plan.output.validation else None
+        self.site_scores: ScoreTables | None = None
         self._warnings: list[str] = []
 
     @property
@@ -73,10 +74,7 @@ class Training:
 
     def play_round(self) -> None:
         self.run.collector.exchanges.round = number = self.round + 1
-        with np.errstate(over="ignore", invalid="ignore"):
-            state = self.assembly.algorithm.step(self.state)
-        if not (is_usable(state.model) and is_usable(state.outer)):
-            raise DivergedError("the model is no longer finite")
+        state = next_state(self.assembly.algorithm, self.state)
         output = self.plan.output
         is_scored = not number % output.evaluate_every or number == self.plan.rounds
         pending = [self._scorer(state.model) if is_scored or state.converged else None]
@@ -87,18 +85,19 @@ class Training:
         self.recorder.writer.submit(partial(self.recorder.record_round, line, pending, influence))
         self._advance(state, number)
         if time.monotonic() - self._saved_at >= output.checkpoint_seconds:
-            self.run.collector.exchanges.checkpoint = exchanges
-            self.run.transport.flush_client_state(exchanges)
-            self.recorder.writer.submit(partial(self.recorder.save, self._latest[1]))
-            self._saved_at = time.monotonic()
+            self._save()
 
     def finish(self) -> None:
-        """Hands the final model to the clients."""
+        """Validates the final model, and hands it to the clients."""
         model = self.state.model
+        if self.plan.output.leaves_sites_out:
+            self._save()  # that takes long, and a crash in it should cost no rounds
         self.recorder.writer.drain()
         self._warnings = list(defense_warnings(self.run, self.context, self.assembly, model))
         for warning in self._warnings:
             self.run.folder.event("warning", None, warning)
+        if self._site_scorer:
+            self.site_scores = self._site_scorer(model)
         self.run.collector.collect(Finish(model, self.state.outer), self.context.dimensions)
 
     def close(self, *, is_finished: bool) -> float:
@@ -111,6 +110,13 @@ class Training:
             self.run.transport.flush_client_state(checkpoint["exchanges"])
             self.recorder.save(checkpoint)
         return seconds
+
+    def _save(self) -> None:
+        checkpoint = self._latest[1]
+        self.run.collector.exchanges.checkpoint = checkpoint["exchanges"]
+        self.run.transport.flush_client_state(checkpoint["exchanges"])
+        self.recorder.writer.submit(partial(self.recorder.save, checkpoint))
+        self._saved_at = time.monotonic()
 
     def _advance(self, state: State, number: int) -> None:
         progress = {"run": self.run.folder.run, "round": number, "seconds": self._seconds()}

@@ -1,0 +1,17 @@
+"""How a site scores a model on its own rows, for each kind of outcome."""
+
+from robfed_common.assessment.base import Assessor
+from robfed_common.assessment.classes import ManyClasses, TwoClasses
+from robfed_common.errors import InputError
+from robfed_common.outcomes.base import Outcome
+from robfed_common.outcomes.classes import Classes
+
+# Scores are passed around in reports, so this holds even at a site that asks for less.
+MIN_COUNT = 3
+
+
+def assessor_for(outcome: Outcome, min_count: int = MIN_COUNT) -> Assessor:
+    min_count = max(min_count, MIN_COUNT)
+    if isinstance(outcome, Classes):
+        return TwoClasses(min_count) if outcome.size == 2 else ManyClasses(min_count)
+    raise InputError("output.validation has no scores for this kind of outcome. Leave it out.")
