@@ -72,6 +72,19 @@ class Plan(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_validation(self) -> Self:
+        if self.output.validation and (self.privacy.epsilon or self.privacy.secure_sums):
+            raise ValueError(
+                "output.validation needs each site's own exact scores, so no [privacy]"
+            )
+        if self.output.leaves_sites_out and self.task.weighs_rows and not self.task.has_row_slots:
+            raise ValueError(
+                "leave-one-site-out would replace each site's private weights of its rows. "
+                'Set output.validation = "sites", or task.outer = "shared"'
+            )
+        return self
+
     def max_byzantine(self, clients: int) -> int:
         given = self.defense.max_byzantine
         return default_max_byzantine(self.privacy.group_count(clients)) if given is None else given
@@ -94,6 +107,11 @@ class Plan(Settings):
             )
         if quorum is not None and not needed <= quorum <= clients:
             return f"network.quorum must be between {needed}, which the rule needs, and {clients}"
+        if self.output.leaves_sites_out and clients <= (needed := max(needed, max_byzantine + 1)):
+            return (
+                f"leave-one-site-out trains on {clients - 1} clients, and the defence needs "
+                f'{needed}. Lower defense.max_byzantine, or set output.validation = "sites"'
+            )
         return None
 
     def _group_infeasibility(self, clients: int, max_byzantine: int, needed: int) -> str | None:
@@ -135,6 +153,11 @@ class Config(Plan):
             raise ValueError('data.reference cannot be used with task.outer = "shared"')
         if self.defense.trusted and (data.reference is not None or self.task.has_row_slots):
             raise ValueError('defense.trusted cannot be used with data.reference or a "shared" x')
+        if self.output.validation == "sites" and not (self.clients.sites and data.held_out_share):
+            raise ValueError(
+                'output.validation = "sites" needs held-out rows: clients.sites, no data.test, and '
+                'a data.test_fraction above 0. "leave-one-site-out" needs none'
+            )
         has_reference = data.reference is not None
         if problem := self.infeasibility(self.clients.total, has_reference=has_reference):
             raise ValueError(problem)

@@ -7,6 +7,7 @@ from robfed_common.config.run import Plan
 from robfed_common.context import RunContext
 from robfed_common.errors import InputError
 from robfed_common.messages import MINIBATCHES
+from robfed_common.operations.assess import Assess, Restart
 from robfed_common.operations.curvature import HessianProduct, NewtonDirection
 from robfed_common.operations.lifecycle import Describe, Evaluate, Finish
 from robfed_common.operations.private import OfferKey
@@ -46,6 +47,7 @@ def operations_needed(plan: Plan) -> set[str]:
     more = (HessianProduct, NewtonDirection) * bool(plan.defense.trusted)
     keys = (OfferKey,) * bool(plan.privacy.secure_sums)
     names = {each.__name__ for each in (Describe, Evaluate, Finish, *asked, *more, *keys)}
+    names |= {Assess.__name__, Restart.__name__} if plan.output.validation else set()
     return names | {MINIBATCHES} if plan.algorithm.rows_per_batch else names
 
 
