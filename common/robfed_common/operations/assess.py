@@ -1,4 +1,4 @@
-"""What `output.validation` asks: a site's own scores, and a fresh start for training without one."""
+"""What `output.validation` asks: a site's own scores, and a fresh start for more training."""
 
 from collections.abc import Container, Mapping
 

@@ -61,7 +61,7 @@ class ScoreTables:
         if result.assessment and not found.rows:
             notes.append("Too few rows or events.")
         elif found.rows and (lacking := [each.name for each in scores if row[each.name] is None]):
-            notes.append(f"Too few rows of some kind for {', '.join(lacking)}.")
+            notes.append(f"Withheld for small counts, or undefined: {', '.join(lacking)}.")
         return row | {"note": " ".join(notes).strip() or None}
 
     def _point(self, result: SiteScores, each: Bin) -> Row:

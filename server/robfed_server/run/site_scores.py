@@ -25,17 +25,13 @@ log = logging.getLogger("robfed")
 
 class SiteScorer:
     def __init__(self, run: Resources, context: RunContext) -> None:
-        """Refuses, ahead of the first round, what only the problem can show."""
+        """Refuses, ahead of the first round, what only the problem or the kit can show."""
         self._run, self._context = run, context
         self._assessor = assessor_for(context.schema.outcome)
         if type(context.problem).predict is Problem.predict:
             raise InputError("output.validation needs a problem that defines `predict`.")
         if not (run.plan.output.leaves_sites_out or run.kit.settings.ask_clients):
-            raise InputError(
-                'output.validation = "sites" needs rows that the sites hold out, and they have '
-                'none. Use "leave-one-site-out", or clients.sites with no data.test and a '
-                "data.test_fraction above 0."
-            )
+            raise InputError('These sites hold no rows out, so validate by "leave-one-site-out".')
         if run.plan.output.leaves_sites_out and context.problem.private_outer:
             raise InputError(
                 "Training again would replace each site's private x. "
