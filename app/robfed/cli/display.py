@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from robfed.cli.logs import show_logs
+from robfed.cli.validation import validation_lines
 from robfed.results import Result
 from robfed_common.context import RunContext
 from robfed_server.run.observer import Observer
@@ -87,6 +88,7 @@ def closing_lines(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
         yield f"Trimmed:    {scores} without the {trimmed} best and {trimmed} worst sites"
     for rows, metrics in summary.get("baselines", {}).items():
         yield f"Baseline:   {_figures({'accuracy': metrics['accuracy']})} on {rows}"
+    yield from validation_lines(summary.get("validation", ()))
     odd = [c for c in summary["clients"] if c["status"] != "ok" or c.get("attack")]
     for client in odd[:LISTED_CLIENTS]:
         attack = f" (set to {client['attack']})" if client.get("attack") else ""

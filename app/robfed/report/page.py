@@ -10,6 +10,7 @@ from robfed.report import charts
 from robfed.report.findings import GUESS, findings
 from robfed.report.privacy import protections
 from robfed.report.record import Client, Run, shown
+from robfed.report.validation import Validation
 from robfed_common.text import printable
 
 SIGNATURE = '<meta name="generator" content="robfed">'
@@ -65,6 +66,7 @@ def render(runs: Sequence[Run]) -> str:
         findings=findings,
         protections=protections,
         roll=_roll,
+        validation=Validation.of,
         max_events=MAX_EVENTS,
         size=charts,
     )

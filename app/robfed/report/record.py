@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from robfed.report.validation import CalibrationPoint, SiteScores
 from robfed.results import read_lines
 from robfed_common.arrays import Vector
 from robfed_common.config.files import read_toml
@@ -66,6 +67,8 @@ class Summary(_Stored):
     budget_left: int = 0
     tested_by_clients: bool = False
     privacy: Privacy = Privacy()
+    validation: list[SiteScores] = []
+    calibration: list[CalibrationPoint] = []
 
     @property
     def headline(self) -> Metrics:
