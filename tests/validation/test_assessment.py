@@ -10,6 +10,7 @@ from robfed_common.assessment import assessor_for
 from robfed_common.assessment.base import MAX_BINS
 from robfed_common.assessment.scores import Estimate, Proportion, Score
 from robfed_common.outcomes.classes import Classes
+from robfed_common.outcomes.numbers import Numbers
 
 TWO, THREE = Classes("ab"), Classes("abc")
 
@@ -55,6 +56,26 @@ def test_the_scores_of_three_classes():
     without = [assess(np.delete(labels, at), np.delete(predictions, at, 0)) for at in range(150)]
     jackknife = np.std([each.estimates[0].value for each in without]) * 149**0.5
     assert auc.std_error == pytest.approx(jackknife, rel=0.02)
+
+
+def test_the_scores_of_a_number():
+    random, assess = np.random.default_rng(2), assessor_for(Numbers(50, 10)).assess
+    guesses = random.normal(size=300)
+    labels = 0.3 + 0.7 * guesses + random.normal(size=300) * np.abs(guesses) / 2
+    observed, predicted = 50 + 10 * labels, 50 + 10 * guesses
+    found = assess(labels, guesses[:, None])
+    values, errors = np.transpose(found.estimates)
+    scores = metrics.root_mean_squared_error, metrics.mean_absolute_error, metrics.r2_score
+    calibration = np.mean(observed - predicted), stats.linregress(predicted, observed).slope
+    assert values == pytest.approx(
+        [*(score(observed, predicted) for score in scores), *calibration]
+    )
+    without = [assess(np.delete(labels, at), np.delete(guesses, at)[:, None]) for at in range(300)]
+    jackknife = np.std([each.estimates for each in without], axis=0)[:, 0] * 299**0.5
+    assert errors == pytest.approx(jackknife, rel=0.03)
+    deciles = observed[guesses.argsort()].reshape(10, -1).mean(axis=1)
+    assert [each.observed.value for each in found.curve] == pytest.approx(deciles)
+    assert assess(np.ones(10), np.ones((10, 1))).estimates == [(0, 0), (0, 0), None, (0, 0), None]
 
 
 def test_intervals():

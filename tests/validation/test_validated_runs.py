@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import robfed
@@ -68,6 +68,15 @@ def test_each_site_is_scored_as_by_a_pooled_fit_of_the_others(tmp_path):
     for name in ("validation", "calibration"):
         stored = pd.read_csv(result.folder / f"{name}.csv").select_dtypes("number").dropna(axis=1)
         pd.testing.assert_frame_equal(stored, pd.DataFrame(result.summary[name])[stored.columns])
+
+
+def test_a_numeric_label_is_scored_in_its_own_units(tmp_path):
+    tables = [(features, 200 + 30 * features[:, 0] + 20 * labels) for features, labels in TABLES]
+    settings = LEAVE_OUT, "data.test_fraction=0", "task.l2=0", "task.kind=regress"
+    result = small.run(tmp_path / "run", *settings, base=federation(tmp_path, tables))
+    pooled = LinearRegression().fit(*map(np.concatenate, zip(*tables[:3], strict=True)))
+    row, errors = scores(result, "left-out")["s3"], tables[3][1] - pooled.predict(tables[3][0])
+    assert (row["mae"], row["r2"]) == pytest.approx((abs(errors).mean(), pooled.score(*tables[3])))
 
 
 def test_training_again_starts_with_no_momentum_and_changes_nothing(tmp_path):

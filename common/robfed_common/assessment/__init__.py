@@ -2,9 +2,11 @@
 
 from robfed_common.assessment.base import Assessor
 from robfed_common.assessment.classes import ManyClasses, TwoClasses
+from robfed_common.assessment.numbers import Regression
 from robfed_common.errors import InputError
 from robfed_common.outcomes.base import Outcome
 from robfed_common.outcomes.classes import Classes
+from robfed_common.outcomes.numbers import Numbers
 
 # Scores are passed around in reports, so this holds even at a site that asks for less.
 MIN_COUNT = 3
@@ -14,4 +16,6 @@ def assessor_for(outcome: Outcome, min_count: int = MIN_COUNT) -> Assessor:
     min_count = max(min_count, MIN_COUNT)
     if isinstance(outcome, Classes):
         return TwoClasses(min_count) if outcome.size == 2 else ManyClasses(min_count)
+    if isinstance(outcome, Numbers):
+        return Regression(min_count, outcome)
     raise InputError("output.validation has no scores for this kind of outcome. Leave it out.")
