@@ -11,7 +11,7 @@ from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
-from deployment.federation import PATIENCE, QUIET, Federation
+from deployment.federation import PATIENCE, QUIET, Federation, until, weights
 from robfed_client.privacy.disclosure import withhold
 from robfed_common.assessment import assessor_for
 from robfed_common.data.reading import read_table
@@ -74,6 +74,31 @@ def test_four_deployed_hospitals_get_scikit_learns_scores(tmp_path, data_folder)
     smaller = (curves.rows * np.minimum(curves.observed, 1 - curves.observed)).round()
     least = smaller.groupby(curves.site).min()
     assert least["cleveland"] >= 20 > least["hungary"] >= least.min() >= 3
+
+
+def test_a_coordinator_that_is_killed_while_it_validates_resumes_to_the_same_tables(tmp_path):
+    config = {
+        "rounds": 60,
+        "data": {"source": "digits", "train": 600},
+        "algorithm": {"kind": "sgd", "batch_size": 16},
+        "clients": {"count": 3},
+        "output": QUIET | {"validation": "leave-one-site-out"},
+    }
+    federation = Federation(tmp_path, config)
+    try:
+        first, clients = federation.serve(), list(map(federation.join, federation.names))
+        until(lambda: "(2 of 3)" in first.log.read_text(), "the second site is left out")
+        first.kill()
+        assert first.wait() != 0
+        processes = [federation.serve("--resume"), *clients]
+        assert [process.wait(PATIENCE) for process in processes] == [0] * 4
+    finally:
+        federation.close()
+    assert "at round 60" in [event["reason"] for event in federation.lines("events")]
+    simulated = federation.simulated()
+    assert weights(federation.out) == weights(simulated)
+    for name in ("validation.csv", "calibration.csv"):
+        assert (federation.out / name).read_text() == (simulated / name).read_text()
 
 
 def test_the_intervals_cover_the_truth():

@@ -13,9 +13,9 @@ def validation_lines(table: Sequence[Row]) -> Iterator[str]:
     for scheme, heading in _HEADINGS.items():
         if not (rows := [row for row in table if row["scheme"] == scheme]):
             continue
-        name = "auc" if "auc" in rows[0] else "rmse"
+        name, form = ("auc", ".3f") if "auc" in rows[0] else ("rmse", ".5g")
         scored = sorted((row for row in rows if row[name] is not None), key=itemgetter(name))
-        ends = [f"{row[name]:#.3g} at {row['site']}" for row in scored[:1] + scored[1:][-1:]]
+        ends = [f"{row[name]:{form}} at {row['site']}" for row in scored[:1] + scored[1:][-1:]]
         told = [f"{name} {' to '.join(ends)}"] if ends else []
         if lacking := len(rows) - len(scored):
             told.append(f"none from {lacking} of {len(rows)} sites, see validation.csv")
