@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from robfed.cli.logs import show_logs
+from robfed.cli.validation import validation_lines
 from robfed.results import Result
 from robfed_common.context import RunContext
 from robfed_server.run.observer import Observer
@@ -88,6 +89,7 @@ def closing_lines(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
     for rows, metrics in summary.get("baselines", {}).items():
         main = {name: metrics[name] for name in ("accuracy", "rmse") if name in metrics}
         yield f"Baseline:   {_figures(main)} on {rows}"
+    yield from validation_lines(summary.get("validation", ()))
     odd = [c for c in summary["clients"] if c["status"] != "ok" or c.get("attack")]
     for client in odd[:LISTED_CLIENTS]:
         attack = f" (set to {client['attack']})" if client.get("attack") else ""
