@@ -66,7 +66,7 @@ class FrameCache:
 
 
 class Connection:
-    """`rows` is what the coordinator knows this client's rows by."""
+    """`rows` is what the coordinator knows this client's rows by. With `run`, it joins no other."""
 
     def __init__(
         self,
@@ -75,11 +75,13 @@ class Connection:
         gate: Gate,
         frames: FrameCache,
         rows: str = "",
+        run: str = "",
     ) -> None:
         self._settings, self._identity = settings, identity
         self._gate, self._frames = gate, frames
         task, reading = settings.task.fingerprint(), reading_hashes(settings.data)
-        self._hello = Hello(settings.name, task, (*OPERATIONS, MINIBATCHES), rows, reading)
+        capabilities, refuses = (*OPERATIONS, MINIBATCHES), gate.refusal is not None
+        self._hello = Hello(settings.name, task, capabilities, rows, reading, run, refuses)
         self._last_contact, self._explained = time.monotonic(), False
         self._name_free_at = self._last_contact
         self._saw_finish = self._in_last_round = False
@@ -119,6 +121,8 @@ class Connection:
                     case Farewell() as farewell:
                         return farewell
                     case Briefing() as briefing:
+                        if self._hello.run not in ("", briefing.run):
+                            raise ProtocolError("the briefing of another run than it offered")
                         self._gate.brief(briefing)
                     case Call() as call:
                         self._in_last_round = str(call.round) == headers.get(ROUNDS)

@@ -14,6 +14,7 @@ from robfed_common.operations.base import Operation
 PROTOCOL_VERSION = 1
 # A capability beside the operations: to heed `Call.batch_size`.
 MINIBATCHES = "Minibatches"
+MAX_OFFER_MIB = 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,8 @@ class Farewell:
 class Hello:
     """Opens a stream. `capabilities` are the operations that the client can compute.
 
-    `rows` is a keyed hash of its rows, and `reading` has hashes of its `[data]` settings.
+    `rows` is a keyed hash of its rows, and `reading` has hashes of its `[data]` settings. `run` is
+    that of the offer which a staying site has accepted, or which it `refuses`.
     """
 
     name: str
@@ -47,6 +49,17 @@ class Hello:
     capabilities: tuple[str, ...] = ()
     rows: str = ""
     reading: tuple[str, ...] = ()
+    run: str = ""
+    refuses: bool = False
+
+
+@dataclass(frozen=True)
+class PlanOffer:
+    """An empty `plan` stands for the kits' own. `session` is new whenever a coordinator starts."""
+
+    run: str
+    plan: str
+    session: str
 
 
 @dataclass(frozen=True, eq=False)

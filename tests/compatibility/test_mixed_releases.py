@@ -15,6 +15,8 @@ import pytest
 import tomli_w
 
 import robfed
+from deployment.federation import free_port, weights
+from deployment.staying_sites import cohort, study, toml
 
 pytestmark = pytest.mark.released
 
@@ -132,3 +134,30 @@ def test_old_and_new_clients_finish_a_run_together(start, tmp_path, coordinator,
     # Both releases ran on this machine, so the mixture must not change a bit.
     unmixed = robfed.run(config, out=tmp_path / "unmixed", transport="memory")
     np.testing.assert_array_equal(final, unmixed.model.parameters)
+
+
+def test_the_first_release_s_kits_serve_another_plan(environments, tmp_path):
+    def start(release, *arguments):
+        words = [sys.executable, "-m", "robfed", *map(str, arguments)]
+        return subprocess.Popen(words, env=environments[release], cwd=tmp_path)
+
+    kits, policy = tmp_path / "kits", toml(tmp_path / "policy.toml", {"tasks": ["classify"]})
+    where = "--host", LOOPBACK, "--port", free_port(), "--out", kits
+    config = toml(tmp_path / "study.toml", study("a", "b"))
+    assert start("old", "provision", config, *where).wait(PATIENCE) == 0
+    plan = toml(tmp_path / "plan.toml", study("a", "b", data={"label": "fever"}))
+    joins = [
+        ("join", kits / "clients" / name, "--data", cohort(tmp_path / f"{name}.csv", ord(name)))
+        for name in "ab"
+    ]
+    processes = [start("new", "serve", kits / "coordinator", "--plan", plan, "--out", "run")]
+    try:
+        assert start("old", *joins[0]).wait(PATIENCE) == 1
+        processes += [start("new", *each, "--stay", "--policy", policy) for each in joins]
+        assert processes[0].wait(PATIENCE) == 0
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()
+    alone = robfed.run(plan, out=tmp_path / "alone", transport="memory")
+    assert weights(tmp_path / "run") == weights(alone.folder)

@@ -52,6 +52,10 @@ def provision(
 @commands.command()
 def serve(
     kit: Annotated[Path, typer.Argument(help="The coordinator's kit.")],
+    plan: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Another analysis, for sites that join with --stay."),
+    ] = None,
     out: RunOut = None,
     resume: Resume = False,
     bind: Annotated[
@@ -72,12 +76,19 @@ def serve(
 
     if resume and out is None:
         raise InputError("--resume needs the run's folder. Name it with --out.")
-    folder = out or fresh_folder("federation")
+    folder = out or fresh_folder(plan or "federation")
+    settings, analysis = read_settings(kit), None
+    if plan is not None:
+        from robfed.deployment.plans import load_analysis
+
+        analysis = load_analysis(kit, plan)
+        settings = analysis.kit.settings
     recycle_memory(frugal=True)
-    with watching(read_settings(kit).plan.rounds, folder, membership=True) as display:
+    with watching(settings.plan.rounds, folder, membership=True) as display:
         serving.serve(
             kit,
             folder,
+            analysis=analysis,
             resume=resume,
             bind=bind,
             insecure=insecure,
@@ -112,16 +123,36 @@ def join(
     preview: Annotated[
         bool, typer.Option("--preview", help="Show what would leave, and dial nobody.")
     ] = False,
+    stay: Annotated[
+        bool, typer.Option("--stay", help="Take part in one plan after another, until stopped.")
+    ] = False,
     coordinator: Dial = None,
     insecure: Insecure = False,
 ) -> None:
     """Run one client of a provisioned federation."""
     from robfed.cli.logs import show_logs
-    from robfed.deployment import joining
+    from robfed.deployment import joining, staying
     from robfed.deployment.identities import load_identity
     from robfed_common.wire.allocator import recycle_memory
 
     show_logs()
+    if stay and not preview:
+        if attack is not None or scale is not None:
+            raise InputError(
+                "A site that stays is honest. Leave out --stay, or --attack and --scale."
+            )
+        site = staying.Site(
+            kit,
+            out or kit,
+            data=data,
+            validation=validation,
+            policy=policy,
+            factory=factory,
+            coordinator=coordinator,
+        )
+        recycle_memory()
+        site.stay(None if insecure else load_identity(kit))
+        return
     own = joining.open_kit(
         kit,
         data=data,

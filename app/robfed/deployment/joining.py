@@ -7,7 +7,7 @@ outside the kit, are those that this site's operator names.
 import logging
 import os
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
@@ -60,7 +60,7 @@ def open_kit(
     settings = read_settings(home)
     amendments = {
         "coordinator": checked_address(coordinator or settings.coordinator),
-        "task": _task(settings.task, factory),
+        "task": consented_task(settings.task, factory),
         "attack": _attack(settings, attack, scale),
     }
     settings = settings.model_copy(update=amendments)
@@ -81,17 +81,28 @@ def open_kit(
 
 
 def show_preview(kit: ClientKit, out: Path) -> None:
-    _explain_columns(kit)
+    explain_columns(kit)
     print(*preview(kit.settings, kit.runtime(out).profile), sep="\n")
 
 
 def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
     """Returns when the run has finished. `out` gets the private state and this site's results."""
-    settings, shards = kit.settings, kit.shards.values()
-    owner = [" ".join([settings.name, *map(digest, shards)]) for digest in DIGESTS]
+    loop.run(take_part(kit, identity, out, out / SENT_FILE))
+
+
+def prepare_folder(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     if (out / "run.json").exists() or not os.access(out, os.W_OK):
         raise InputError(f"{out} is read-only, or is a coordinator's. Name another with --out.")
+
+
+async def take_part(
+    kit: ClientKit, identity: Identity | None, out: Path, sent: Path, run: str = "", plan: str = ""
+) -> None:
+    """A staying site names the `run` that it was offered, and the code of its `plan`."""
+    settings, shards = kit.settings, kit.shards.values()
+    owner = [" ".join([settings.name, *map(digest, shards)]) for digest in DIGESTS]
+    prepare_folder(out)
     log.info(
         "%s dials %s (%s)%s.",
         settings.name,
@@ -108,19 +119,21 @@ def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
         )
         write_model(out / MODEL_FILE, spec, final.model, final.outer)
 
-    _explain_columns(kit)
+    explain_columns(kit)
     try:
         runtime = kit.runtime(out, owner=owner)
         runtime.on_finish, gate = keep_model, kit.gate(out, identity, runtime)
     except RefusedError as refusal:
         log.warning("%s It will tell the coordinator so.", refusal)
         gate = Gate(None, refusal)
-    gate.sent_log = out / SENT_FILE
+    gate.sent_log = sent
+    if gate.masks is not None:
+        gate.masks.plan = plan
     rows = "" if gate.refusal else kit.rows_digest(owner[0], identity)
     results = [out / name for name in (MODEL_FILE, LABELS_FILE, OUTER_FILE)]
     # More threads would change the order of sums, and with it the last bits of the model.
     with _keeping(results), threadpool_limits(1):
-        has_model = loop.run(Connection(settings, identity, gate, FrameCache(), rows).run())
+        has_model = await Connection(settings, identity, gate, FrameCache(), rows, run).run()
     if gate.refusal is not None:
         raise gate.refusal
     if not has_model and settings.attack is None:
@@ -138,7 +151,7 @@ def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
     log.info("The run has finished.%s", written and f" See {written}.")
 
 
-def _explain_columns(kit: ClientKit) -> None:
+def explain_columns(kit: ClientKit) -> None:
     """Here only: the refusal that the coordinator hears names no column."""
     if kit.policy.columns is not None and (own := kit.shards.get(kit.settings.name)):
         for name in unlisted_columns(kit.policy, kit.settings, own):
@@ -161,14 +174,17 @@ def _keeping(results: Sequence[Path]) -> Iterator[None]:
                 copy.unlink()
 
 
-def _task(task: Task, factory: str | None) -> Task:
+def consented_task(task: Task, factory: str | None) -> Task:
     if task.code is None:
         if factory is not None:
             raise InputError('--factory is for kits with task.kind = "custom".')
         return task
     if factory is None:
         raise InputError(_consent(task.code, "--factory"))
-    table = task.model_dump() | {"factory": factory}
+    return load_factory(task.model_dump() | {"factory": factory})
+
+
+def load_factory(table: Mapping[str, object]) -> CustomSettings:
     named = files.validate(CustomSettings, table, origin="--factory", folder=Path())
     load_function(named.factory)  # a typing error should not wait for the other members
     return named

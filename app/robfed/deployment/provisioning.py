@@ -69,10 +69,14 @@ def _check_code(config: Config) -> None:
             raise InputError(f"{file} and {other} would have one name in a kit. Rename one.")
 
 
-def _deployable(config: Config, port: int | None) -> Config:
-    """Clients know `seed`, so the defence draws from a seed of its own."""
+def check_label_noise(config: Config) -> None:
     if config.clients.sites and config.data.label_noise:
         raise InputError("data.label_noise cannot reach files that stay at their sites. Remove it.")
+
+
+def _deployable(config: Config, port: int | None) -> Config:
+    """Clients know `seed`, so the defence draws from a seed of its own."""
+    check_label_noise(config)
     network = config.network.model_copy(
         update={"port": port or config.network.port or DEFAULT_PORT}
     )

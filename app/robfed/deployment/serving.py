@@ -5,6 +5,7 @@ import logging
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import NamedTuple
 
 from robfed.deployment.addresses import default_bind
 from robfed.deployment.identities import load_identity
@@ -22,17 +23,28 @@ from robfed_server.transport.roster import Roster
 log = logging.getLogger("robfed")
 
 
+class Analysis(NamedTuple):
+    """`proposal` is what the sites are offered. A run resumes only with the same `digest`."""
+
+    kit: CoordinatorKit
+    proposal: str
+    digest: str
+
+
 def serve(
     home: Path,
     out: Path,
     *,
+    analysis: Analysis | None = None,
     resume: bool = False,
     bind: str | None = None,
     insecure: bool = False,
     metrics: str | None = None,
     observers: Sequence[Observer] = (),
 ) -> None:
-    kit = CoordinatorKit.load(home)
+    """Runs the kit's own plan, unless another `analysis` is given."""
+    analysis = analysis or Analysis(CoordinatorKit.load(home), "", _digest(home / ROWS_FOLDER))
+    kit, proposal, digest = analysis
     plan, members = kit.settings.plan, sorted(Roster(home).current())
     identity = None if insecure else load_identity(home)
     bind = bind or default_bind(kit.settings.host)
@@ -41,8 +53,8 @@ def serve(
     ):
         raise InputError(f"{home} has too few members: {problem}.")
 
-    with claim(out.absolute(), plan, resume=resume, rows=[_digest(home / ROWS_FOLDER)]) as folder:
-        transport = GrpcTransport(home, plan, identity, bind, folder)
+    with claim(out.absolute(), plan, resume=resume, rows=[digest]) as folder:
+        transport = GrpcTransport(home, plan, identity, bind, folder, proposal)
         with exporting(transport.service, metrics) if metrics else nullcontext(), transport:
             log.info(
                 "Listening on %s (%s) for %d members, who dial %s.",

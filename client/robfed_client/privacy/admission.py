@@ -1,5 +1,7 @@
 """Whether a site's policy lets it take part in a run at all."""
 
+from collections.abc import Iterable, Sequence
+
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.settings import ClientSettings
 from robfed_common.config.tables import Amendments, TableSettings
@@ -10,10 +12,9 @@ from robfed_common.data.spelling import column_key, listing
 def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
     """The coordinator hears the reason, so that names no count and no column of the site's."""
     train, privacy = shard.train, settings.privacy
-    if policy.tasks is not None and settings.task.kind not in policy.tasks:
-        raise RefusedError("tasks", f"its policy allows only {listing(policy.tasks) or 'none'}")
-    if policy.columns is not None and unlisted_columns(policy, settings, shard):
-        raise RefusedError("columns", "the run would use a column that its policy does not list")
+    check_task(policy, settings)
+    if policy.columns is not None:
+        check_columns(unlisted_columns(policy, settings, shard))
     if policy.columns is not None or policy.epsilon or policy.min_count > 1:
         _check_reading(policy, settings.data)
     # Each part is answered for on its own: a few validation rows are as exposed as a tiny site.
@@ -35,6 +36,16 @@ def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
         raise RefusedError("secure_group", reason)
 
 
+def check_task(policy: Policy, settings: ClientSettings) -> None:
+    if policy.tasks is not None and settings.task.kind not in policy.tasks:
+        raise RefusedError("tasks", f"its policy allows only {listing(policy.tasks) or 'none'}")
+
+
+def check_columns(unlisted: Sequence[str]) -> None:
+    if unlisted:
+        raise RefusedError("columns", "the run would use a column that its policy does not list")
+
+
 def _check_reading(policy: Policy, kit: TableSettings) -> None:
     """With these keys, a kit could pass one column off as another, or a row as the header."""
     keys = list(Amendments.model_fields)
@@ -50,9 +61,13 @@ def unlisted_columns(policy: Policy, settings: ClientSettings, shard: Shard) -> 
     train, data = shard.train, settings.data
     if data.columns and data.ignore:  # it could give an ignored column's place another name
         return ["(those that the kit names by their places)"]
-    own_names = {column_key(new): old for old, new in data.rename.items()}
     used = list(train.features) if isinstance(train.features, dict) else ["(a matrix)"]
     used.append(train.label_column or settings.data.label or "(the label)")
+    return unlisted(policy, data, used)
+
+
+def unlisted(policy: Policy, data: TableSettings, used: Iterable[str]) -> list[str]:
+    own_names = {column_key(new): old for old, new in data.rename.items()}
     listed = set(map(column_key, policy.columns or ()))
     used = [own_names.get(column_key(name), name) for name in used]
     return [name for name in used if column_key(name) not in listed]

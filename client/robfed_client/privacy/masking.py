@@ -30,7 +30,13 @@ _ECDSA = ec.ECDSA(hashes.SHA256())
 
 
 class Masks:
-    """`group` comes from the site's kit, so the coordinator cannot regroup it."""
+    """`group` comes from the site's kit, so the coordinator cannot regroup it.
+
+    Masks cancel only among members with the same `plan`. Otherwise a coordinator could give all but
+    one of them a plan whose answers it knows.
+    """
+
+    plan = ""
 
     def __init__(self, name: str, group: Sequence[str], identity: Identity, folder: Path) -> None:
         self.group, self._name, self._identity = sorted(set(group) | {name}), name, identity
@@ -50,6 +56,7 @@ class Masks:
     def agree(self, briefing: Briefing) -> None:
         """Keeps the keys of those members whose offers are genuine."""
         self._pair_keys, terms = {}, repr((replace(briefing, offers=()), self.group)).encode()
+        terms += self.plan.encode()
         offers = {offer.name: offer for offer in briefing.offers}
         for peer in (name for name in self.group if name != self._name and name in offers):
             try:

@@ -16,11 +16,13 @@ class Policy(Settings):
     """`epsilon` and `delta` hold for the life of the data, and `account` is where they are kept.
 
     `data` repeats those of the kit's settings that change what a cell means, to approve them.
+    `plans` are the codes of plans that the operator has approved.
     """
 
     format: Literal[1] = 1
     columns: tuple[str, ...] | None = None
     tasks: tuple[str, ...] | None = None
+    plans: tuple[str, ...] = ()
     min_rows: Count = 1
     min_count: Count = 1
     epsilon: Epsilon | None = None

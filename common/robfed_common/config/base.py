@@ -23,8 +23,10 @@ def added(default: Any) -> Any:
 
 
 def resolve(path: Path, info: ValidationInfo) -> Path:
-    """A relative path counts from the folder of the file that names it."""
-    folder: Path = (info.context or {}).get("folder", Path.cwd())
+    """A relative path counts from the folder of the file that names it. A peer's text has none."""
+    folder: Path | None = (info.context or {}).get("folder", Path.cwd())
+    if folder is None:
+        raise ValueError("it may name no file and no code")
     try:
         return (folder / path.expanduser()).resolve()
     except (OSError, RuntimeError) as error:  # an unknown ~user, or a loop of links

@@ -72,7 +72,7 @@ def _check_whole(path: Path, found: Any, written: Any) -> None:
         found, written = found[key], written[key]
 
 
-def validate(kind: type[S], table: Mapping[str, Any], *, origin: str, folder: Path) -> S:
+def validate(kind: type[S], table: Mapping[str, Any], *, origin: str, folder: Path | None) -> S:
     try:
         return kind.model_validate(table, context={"folder": folder})
     except ValidationError as error:

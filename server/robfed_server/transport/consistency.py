@@ -4,7 +4,7 @@ from pathlib import Path
 
 from robfed_common.config.reading import differing_keys
 from robfed_common.config.run import Plan
-from robfed_common.messages import Hello
+from robfed_common.messages import Hello, PlanOffer
 from robfed_common.storage import append_line, mend_lines
 from robfed_server.algorithms import operations_needed
 from robfed_server.registry import EventLog
@@ -36,7 +36,8 @@ class Consistency:
     A digest of rows is keyed with the member's private key, so it is filed under its `credential`.
     """
 
-    def __init__(self, plan: Plan, folder: Path, log_event: EventLog) -> None:
+    def __init__(self, plan: Plan, offer: PlanOffer, folder: Path, log_event: EventLog) -> None:
+        self.offer = offer
         self._task, self._needs = plan.task.fingerprint(), operations_needed(plan)
         self._tables, self._path, self._log_event = plan.data, folder / ROWS_FILE, log_event
         self._rows = {line.get("credential"): line.get("rows") for line in mend_lines(self._path)}
@@ -44,6 +45,12 @@ class Consistency:
 
     def objection(self, hello: Hello, credential: str) -> str | None:
         """Why this member cannot take part, if it cannot."""
+        if self.offer.plan and not hello.run:
+            return "the coordinator serves another plan than the kit's; join with --stay"
+        if hello.run and hello.run != self.offer.run:
+            return "the run that it came for is over, and another has begun"
+        if hello.refuses:
+            return None
         differing = differing_keys(self._tables, hello.reading) if hello.reading else []
         if hello.task != self._task:
             return "its [task] differs from the coordinator's; use kits that were made together"

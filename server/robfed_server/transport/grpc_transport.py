@@ -4,6 +4,7 @@ Status requests, health checks and rejoining clients are served while the algori
 """
 
 import asyncio
+import secrets
 import socket
 import threading
 from collections.abc import Collection, Coroutine, Mapping, Sequence
@@ -17,7 +18,7 @@ import grpc
 from robfed_common.config.run import Plan
 from robfed_common.context import Briefing
 from robfed_common.errors import InputError, RobfedError, RunError
-from robfed_common.messages import Call, Farewell
+from robfed_common.messages import Call, Farewell, PlanOffer
 from robfed_common.operations.lifecycle import Describe
 from robfed_common.wire import codec, pieces
 from robfed_common.wire.channel import Identity, address, server_options
@@ -38,17 +39,27 @@ FRAME_OVERHEAD = 4096  # bytes beside the numbers, with room for fields of later
 
 
 class GrpcTransport:
-    """A context manager. With no `identity` it speaks plain text and believes any name."""
+    """A context manager. With no `identity` it speaks plain text and believes any name.
+
+    `proposal` is the sites' part of `plan`, if that is not the plan in their kits.
+    """
 
     def __init__(
-        self, kit: Path, plan: Plan, identity: Identity | None, bind: str, folder: RunFolder
+        self,
+        kit: Path,
+        plan: Plan,
+        identity: Identity | None,
+        bind: str,
+        folder: RunFolder,
+        proposal: str = "",
     ) -> None:
         self.port, self._bind = plan.network.port, bind
         self._network, self._identity, self._roster = plan.network, identity, Roster(kit)
         self._connections = ConnectionManager(plan.network, folder.event)
         operator = None if identity is None else fingerprint(identity.certificate)
         authenticator = Authenticator(self._roster, operator, folder.event)
-        consistency = Consistency(plan, folder.path, folder.event)
+        offer = PlanOffer(folder.run, proposal, secrets.token_hex(8))
+        consistency = Consistency(plan, offer, folder.path, folder.event)
         self.service = Service(
             self._connections, authenticator, consistency, folder.event, plan.rounds
         )

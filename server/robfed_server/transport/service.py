@@ -53,6 +53,7 @@ class Service:
         await checks.set(SERVICE, "SERVING")
         ours = {
             "Join": grpc.stream_stream_rpc_method_handler(self._join),
+            "GetPlan": self._authenticated(self._plan, pb.PlanRequest),
             "GetStatus": self._authenticated(self._status, pb.StatusRequest),
             "Readmit": self._authenticated(self._readmit, pb.ReadmitRequest),
         }
@@ -170,6 +171,9 @@ class Service:
             self._connections.deliver(name, reply)
         else:
             self._connections.note_late_reply(name)
+
+    async def _plan(self, _: pb.PlanRequest, context: Context) -> pb.PlanOffer:
+        return pb.PlanOffer(**vars(self._consistency.offer))
 
     async def _status(self, _: pb.StatusRequest, context: Context) -> pb.Status:
         member = (

@@ -71,18 +71,36 @@ class ClientFrame(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., overflow: _Optional[_Union[Overflow, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., key_offer: _Optional[_Union[KeyOffer, _Mapping]] = ..., bytes_to_follow: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("name", "task", "capabilities", "rows", "reading")
+    __slots__ = ("name", "task", "capabilities", "rows", "reading", "run", "refuses")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     READING_FIELD_NUMBER: _ClassVar[int]
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    REFUSES_FIELD_NUMBER: _ClassVar[int]
     name: str
     task: str
     capabilities: _containers.RepeatedScalarFieldContainer[str]
     rows: str
     reading: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, name: _Optional[str] = ..., task: _Optional[str] = ..., capabilities: _Optional[_Iterable[str]] = ..., rows: _Optional[str] = ..., reading: _Optional[_Iterable[str]] = ...) -> None: ...
+    run: str
+    refuses: bool
+    def __init__(self, name: _Optional[str] = ..., task: _Optional[str] = ..., capabilities: _Optional[_Iterable[str]] = ..., rows: _Optional[str] = ..., reading: _Optional[_Iterable[str]] = ..., run: _Optional[str] = ..., refuses: _Optional[bool] = ...) -> None: ...
+
+class PlanRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class PlanOffer(_message.Message):
+    __slots__ = ("run", "plan", "session")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    SESSION_FIELD_NUMBER: _ClassVar[int]
+    run: str
+    plan: str
+    session: str
+    def __init__(self, run: _Optional[str] = ..., plan: _Optional[str] = ..., session: _Optional[str] = ...) -> None: ...
 
 class Briefing(_message.Message):
     __slots__ = ("run", "schema", "total_rows", "slots", "offers")

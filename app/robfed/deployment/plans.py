@@ -1,0 +1,131 @@
+"""`robfed serve --plan`: an ordinary configuration, fitted to the kits that a federation has."""
+
+import hashlib
+import logging
+from pathlib import Path
+from typing import Any
+
+from robfed.deployment.kits import client_settings
+from robfed.deployment.provisioning import check_label_noise
+from robfed.deployment.serving import Analysis
+from robfed.simulation.dataset import Dataset, with_coordinator_files
+from robfed_client.proposal import FILE_KEYS, is_looser, propose
+from robfed_common.config import files
+from robfed_common.config.clients import Clients
+from robfed_common.config.run import Config, Plan
+from robfed_common.config.tables import Amendments
+from robfed_common.data.digest import digest
+from robfed_common.data.records import Records
+from robfed_common.data.shard import Shard
+from robfed_common.data.spelling import listing
+from robfed_common.errors import InputError
+from robfed_common.messages import MAX_OFFER_MIB
+from robfed_server.kit import CoordinatorKit
+from robfed_server.transport.roster import Roster
+
+log = logging.getLogger("robfed")
+
+
+def load_analysis(home: Path, file: Path) -> Analysis:
+    kit, members = CoordinatorKit.load(home), sorted(Roster(home).current())
+    config = _fitted(file, kit.settings.plan, members)
+    _check_fit(file, config, kit.settings.plan, members)
+    sites = client_settings(config, members[0], kit.settings.host)
+    if len((proposal := propose(sites)).encode()) > MAX_OFFER_MIB * 2**20 - 1024:
+        raise InputError(f"{file}: [data] and [task] take over {MAX_OFFER_MIB} MiB to send.")
+    changes = {"plan": config.plan(), "ask_clients": sites.held_out_share > 0}
+    rows = _own_rows(file, config, kit)
+    parts = [proposal, *(digest(Shard(each)) if each else "" for each in rows)]
+    return Analysis(
+        CoordinatorKit(kit.settings.model_copy(update=changes), *rows),
+        proposal,
+        hashlib.sha256(" ".join(parts).encode()).hexdigest(),
+    )
+
+
+def _fitted(file: Path, kit: Plan, members: list[str]) -> Config:
+    """The file, with the kit's members and network, and its values for what only it can set."""
+    table = files.read_toml(file)
+    inherited = {
+        "data": kit.data.model_dump(include=FILE_KEYS | {"group"}, exclude_defaults=True),
+        "privacy": kit.privacy.model_dump(exclude_defaults=True),
+        "defense": kit.defense.model_dump(include={"seed"}),
+    }
+    for key, values in inherited.items():
+        if not isinstance(own := table.get(key, {}), dict):
+            raise InputError(f"{file}: {key} should be a table, as in [{key}].")
+        table[key] = values | own
+    if "clients" in table:
+        _check_clients(file, table["clients"], members)
+    sites = [{"name": name, "file": name} for name in members]  # no file of theirs is opened
+    table["clients"] = {"count": len(members)} if "source" in table["data"] else {"sites": sites}
+    network = kit.network.model_dump(exclude_none=True)
+    if isinstance(own := table.get("network"), dict):
+        keys = [key for key in own if key != "port" and own[key] != network.get(key)]
+        if keys:
+            log.warning("[network] comes from the kit, so %s has no effect.", listing(keys))
+    table["network"] = network
+    return files.validate(Config, table, origin=str(file), folder=file.parent).completed()
+
+
+def _check_clients(file: Path, table: Any, members: list[str]) -> None:
+    clients = files.validate(Clients, table, origin=f"{file}, [clients]", folder=file.parent)
+    if clients.total != len(members) or any(site.name not in members for site in clients.sites):
+        raise InputError(
+            f"{file}: a plan runs on all the members, which are {listing(members)}. "
+            "List those, or leave [clients] out."
+        )
+    if any(getattr(site, key) for site in clients.sites for key in Amendments.model_fields):
+        log.warning("Each site's amendments come from its own kit, and not from %s.", file)
+
+
+def _check_fit(file: Path, config: Config, kit: Plan, members: list[str]) -> None:
+    """What the sites would refuse, or would silently do otherwise."""
+    data, privacy = config.data, config.privacy
+    keys = sorted(FILE_KEYS | {"group"} if kit.data.group else FILE_KEYS)
+    fixed = [f"data.{key}" for key in keys if getattr(data, key) != getattr(kit.data, key)]
+    if privacy.secure_sums != kit.privacy.secure_sums:
+        fixed.append("privacy.secure_sums")
+    if fixed:
+        raise InputError(
+            f"{file} changes {' and '.join(fixed)}, which the kits fix. Leave that out of the "
+            "plan, or provision again."
+        )
+    # A group's sum with two sets of weights would give its members' replies away.
+    is_uniform = {each.defense.weighting == "uniform" for each in (config, kit)}
+    if privacy.secure_sums and len(is_uniform) > 1:
+        raise InputError(
+            f"{file}: under secure sums, defense.weighting stays {kit.defense.weighting!r}."
+        )
+    if is_looser(privacy, kit.privacy):
+        raise InputError(
+            f"{file} is less private than the kits, whose privacy.epsilon is {kit.privacy.epsilon} "
+            f"and privacy.delta {kit.privacy.delta}."
+        )
+    if kit.data.label and not data.label:
+        raise InputError(f"{file} must name its data.label. The kit's is {kit.data.label!r}.")
+    if strangers := sorted(set(config.defense.trusted) - set(members)):
+        raise InputError(f"{file}: defense.trusted names {listing(strangers)}, which is no member.")
+    check_label_noise(config)
+
+
+def _own_rows(
+    file: Path, config: Config, kit: CoordinatorKit
+) -> tuple[Records | None, Records | None]:
+    """The test and the reference rows: read afresh from files or, for a data.source, the kit's."""
+    data = config.data
+    if data.source is not None:
+        if data.tables() != kit.settings.plan.data:
+            raise InputError(
+                f"{file}: the rows of a data.source were read when the kits were made, so [data] "
+                "must stay as it was. Provision again."
+            )
+        if (data.reference is None) != (kit.reference is None):
+            raise InputError(f"{file}: with a data.source, data.reference must stay as it was.")
+        log.warning("The rows of data.source stay as they were dealt out when the kits were made.")
+        return kit.test, kit.reference
+    held = with_coordinator_files(Dataset({}, None, None), config)
+    for key in ("test", "reference"):
+        if getattr(kit, key) is not None and getattr(held, key) is None:
+            log.warning("%s names no data.%s, so the kit's %s rows are not used.", file, key, key)
+    return held.test, held.reference

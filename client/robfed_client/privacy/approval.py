@@ -1,0 +1,75 @@
+"""What a site asks of a plan that is not its kit's, beside what it asks of every run."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from robfed_client.privacy.admission import check_columns, check_task, unlisted
+from robfed_client.privacy.disclosure import withhold
+from robfed_client.privacy.policy import Policy
+from robfed_client.settings import ClientSettings
+from robfed_common.data.shard import Shard
+from robfed_common.data.spelling import column_key, quote
+from robfed_common.errors import InputError
+
+
+def for_all_runs(policy: Policy, kit: ClientSettings, out: Path) -> Policy:
+    """With one account and one secret. Where the policy has no budget, the kit's ε is one."""
+    policy = policy.model_copy(update={"account": policy.account or out / "account.jsonl"})
+    if kit.privacy.epsilon is None or policy.epsilon is not None:
+        return policy
+    if policy.columns is None and policy.min_count == 1:  # so it has no say on how cells are read
+        policy = policy.model_copy(update={"data": kit.data})
+    return policy.model_copy(update={"epsilon": kit.privacy.epsilon, "delta": kit.privacy.delta})
+
+
+def is_covered(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> bool:
+    """Whether the policy decides alone. Where it lists only one of the two, the kit sets the other.
+
+    Code is allowed only with the options that its operator has seen.
+    """
+    if policy.tasks is None and policy.columns is None:
+        return False
+    if getattr(plan.task, "options", {}) not in ({}, getattr(kit.task, "options", {})):
+        return False
+    if policy.tasks is None:
+        return plan.task.kind == kit.task.kind
+    if policy.columns is None:
+        kept_back, ignored = ({*map(column_key, each.data.ignore)} for each in (kit, plan))
+        return kept_back <= ignored and column_key(_new_group(kit, plan)) not in kept_back
+    return True
+
+
+def check_names(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> None:
+    """Ahead of any reading, whose failure would tell of a column that the policy does not list."""
+    check_task(policy, plan)
+    group = _new_group(kit, plan)
+    named = [plan.data.label, None if group == policy.group else group]
+    if policy.columns is not None:
+        check_columns(unlisted(policy, plan.data, filter(None, named)))
+
+
+def check_rows(kit: ClientSettings, plan: ClientSettings, shard: Shard) -> None:
+    """The kit's `min_count` hides rare values, so none may leave as a label or in a tiny split."""
+    if kit.min_count == 1:
+        return
+    train, is_private = shard.train, plan.privacy.epsilon is not None
+    parts = (len(part or ()) for part in vars(shard).values())
+    is_new_split = (plan.held_out_share, plan.seed) != (kit.held_out_share, kit.seed)
+    if is_new_split and not is_private and any(0 < rows < kit.min_count for rows in parts):
+        raise InputError(f"The plan sets fewer than {kit.min_count} rows apart.")
+    name = train.label_column or plan.data.label or "label"
+    is_same = column_key(name) == column_key(kit.data.label or "") or plan.data == kit.data
+    if is_same or train.labels is None:
+        return
+    as_feature = Shard(replace(train, features={name: train.labels}))
+    _, notices = withhold(as_feature, kit.min_count, by_name_only=is_private)
+    if notices:
+        raise InputError(
+            f"The plan's label, {quote(name)}, could identify people, or has a value that fewer "
+            f"than {kit.min_count} rows hold."
+        )
+
+
+def _new_group(kit: ClientSettings, plan: ClientSettings) -> str:
+    """It is no feature, but splits and clustered errors tell of it."""
+    return "" if kit.data.group else plan.data.group or ""
