@@ -15,7 +15,7 @@ import pytest
 import tomli_w
 
 import robfed
-from deployment.federation import free_port, weights
+from deployment.federation import weights
 from deployment.staying_sites import cohort, study, toml
 
 pytestmark = pytest.mark.released
