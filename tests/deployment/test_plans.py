@@ -107,6 +107,7 @@ def test_a_plan_sets_only_what_is_a_plan_s_to_set(site, tmp_path):
             proposal(data=FEVER | {"rename": {"age": "dose"}}),
             proposal(data=FEVER | {"skip_rows": 1}),
             proposal(data={"label": "ward"}),  # its classes would name the one rare ward
+            proposal(data={"label": "ward"}, held_out_share=0.9),  # where it is held out, too
             proposal(held_out_share=1 / 80),
         ],
         "tasks": [proposal(task={"kind": "learn-regularization"})],
@@ -124,6 +125,18 @@ def test_the_kit_s_amendments_and_least_count_hold_under_a_plan(site):
     profile = staying.admit(PlanOffer(RUN, proposal(), "")).runtime(Path()).profile
     assert [column.name for column in profile.columns] == ["dose", "years", "ward"]
     assert "isolation" not in repr(profile)
+
+
+def test_a_plan_cannot_turn_the_kit_s_label_into_rare_classes(site):
+    merged = {"label": "ward", "labels": {"east": "out", "west": "in", "isolation": "in"}}
+    assert refusal(site(data=merged), proposal(data={"label": "ward"})) == "data"
+    number = {"label": "age", "label_type": "number"}
+    staying = site({"tasks": ["classify", "regress"]}, data=number, task="regress")
+    assert refusal(staying, proposal(data={"label": "age"})) == "data"
+    assert (
+        refusal(staying, proposal(data=number | {"label": "dose"}, task={"kind": "regress"}))
+        is None
+    )
 
 
 def test_only_the_operator_s_own_code_runs(site, tmp_path):
@@ -160,17 +173,20 @@ def test_a_plan_that_is_not_allowed_learns_nothing_of_the_file(site):
     assert {refusal(staying, plan) for plan in plans} == {"plans"}
 
 
-def test_an_answer_at_the_prompt_holds_for_one_run_of_one_plan(site, monkeypatch, capsys):
+def test_an_answer_at_the_prompt_holds_for_one_run_of_one_plan(site, monkeypatch, caplog):
     class Terminal(io.StringIO):
         def isatty(self):
             return True
 
     staying = site(None)
+    caplog.set_level("INFO", "robfed")
     monkeypatch.setattr("sys.stdin", Terminal("\ny\nn\n"))
     sly = proposal(data=FEVER | {"fills": {"\x1b[2J\x9b": 0}})
     keys = [refusal(staying, plan) for plan in (sly, proposal(), proposal(), proposal(seed=1))]
     assert keys == ["plans", None, None, "plans"]
-    assert not {"\x1b", "\x9b"} & set(capsys.readouterr().out)
+    shown = "".join(caplog.messages)
+    assert "[2J" in shown
+    assert not {"\x1b", "\x9b"} & set(shown)
     with pytest.raises(RefusedError):
         staying.admit(PlanOffer("abcdabcd", proposal(), ""))
 

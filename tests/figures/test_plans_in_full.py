@@ -8,6 +8,7 @@ from contextlib import suppress
 
 import pytest
 
+import robfed
 from deployment.conftest import provision  # noqa: F401
 from deployment.federation import CLEANING, PATIENCE, until, weights
 from deployment.staying_sites import cohort, reasons, serve, site_folder, stay, study, toml
@@ -64,6 +65,17 @@ def test_a_plan_resumes_and_is_fetched_again(federate, allowed, tmp_path):
     serve(federation, "run", plan, "--resume")
     assert weights(second) == weights(whole)
     assert (first / "labels.csv").read_text() == (second / "labels.csv").read_text()
+
+
+def test_a_plan_predicts_a_number_on_kits_for_classes(federate, tmp_path):
+    federation = federate(study("a", "b"))
+    policy = toml(tmp_path / "policy.toml", {"tasks": ["regress"]})
+    for name in "ab":
+        stay(federation, name, "--policy", policy)
+    data = {"label": "dose", "ignore": ["ward", "fever", "outcome"], "test_fraction": 0}
+    run = serve(federation, "dose", study("a", "b", data=data, task="regress"))
+    alone = robfed.run(run.with_suffix(".toml"), out=tmp_path / "alone", transport="memory")
+    assert weights(site_folder(federation, "a", run)) == weights(alone.folder)
 
 
 def test_all_plans_draw_on_one_budget(federate, allowed):

@@ -179,11 +179,11 @@ class Site:
 
     def _ask(self, kit: ClientKit, code: str) -> None:
         """Shows the plan, then what would leave under it."""
-        print(f"\nThe coordinator proposes plan {code}:")
+        log.info("\nThe coordinator proposes plan %s:", code)
         for key, value in json.loads(propose(kit.settings)).items():
             line = f"  {key} = {json.dumps(value, ensure_ascii=False)}"
-            print(printable(line, len(line)))
-        print("", *preview(kit.settings, kit.runtime(self._out).profile), sep="\n", flush=True)
+            log.info("%s", printable(line, len(line)))
+        log.info("\n%s", "\n".join(preview(kit.settings, kit.runtime(self._out).profile)))
         if sys.stdin is not None and sys.stdin.isatty():
             with suppress(EOFError):
                 if input("\nRun this plan? [y/N] ").strip().lower() in ("y", "yes"):

@@ -7,6 +7,7 @@ from robfed_client.privacy.admission import check_columns, check_task, unlisted
 from robfed_client.privacy.disclosure import withhold
 from robfed_client.privacy.policy import Policy
 from robfed_client.settings import ClientSettings
+from robfed_common.data.records import Records
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import column_key, quote
 from robfed_common.errors import InputError
@@ -53,17 +54,22 @@ def check_rows(kit: ClientSettings, plan: ClientSettings, shard: Shard) -> None:
     if kit.min_count == 1:
         return
     train, is_private = shard.train, plan.privacy.epsilon is not None
-    parts = (len(part or ()) for part in vars(shard).values())
+    parts = [part for part in vars(shard).values() if part]
     is_new_split = (plan.held_out_share, plan.seed) != (kit.held_out_share, kit.seed)
-    if is_new_split and not is_private and any(0 < rows < kit.min_count for rows in parts):
+    if is_new_split and not is_private and min(map(len, parts)) < kit.min_count:
         raise InputError(f"The plan sets fewer than {kit.min_count} rows apart.")
     name = train.label_column or plan.data.label or "label"
-    is_same = column_key(name) == column_key(kit.data.label or "") or plan.data == kit.data
-    if is_same or train.labels is None:
+    is_kit_label = (
+        column_key(name) == column_key(kit.data.label or "")
+        and plan.data.label_type == kit.data.label_type
+        and plan.data.labels == kit.data.labels
+    )
+    if is_kit_label or plan.data == kit.data:
         return
-    as_feature = Shard(replace(train, features={name: train.labels}))
-    _, notices = withhold(as_feature, kit.min_count, by_name_only=is_private)
-    if notices:
+    # A profile counts the classes of the training rows, and names those of all rows.
+    labels = [replace(part, features={name: part.labels}) for part in parts]
+    told = Shard(labels[0]), Shard(Records.concatenate(labels))
+    if any(withhold(each, kit.min_count, by_name_only=is_private)[1] for each in told):
         raise InputError(
             f"The plan's label, {quote(name)}, could identify people, or has a value that fewer "
             f"than {kit.min_count} rows hold."
