@@ -1,0 +1,1 @@
+"""What a site computes for a statistical study. The coordinator's half is in `robfed_server`."""

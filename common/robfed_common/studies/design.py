@@ -1,0 +1,134 @@
+"""From named covariates to a design matrix, with treatment coding as in R."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import hypot, prod
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robfed_common.arrays import Matrix, Vector
+from robfed_common.config.studies import RegressionSettings, StudySettings
+from robfed_common.data.records import MISSING
+from robfed_common.data.schema import CategoryColumn, NumberColumn, Schema, SchemaColumn
+from robfed_common.data.spelling import column_key, listing, quote
+from robfed_common.errors import InputError
+
+MAX_TERMS = 500
+# By the schema's names: a column's numbers, or its indices into the agreed categories.
+Cells: TypeAlias = Mapping[str, NDArray[Any]]
+# A column of numbers, or one level of a column of categories.
+Factor: TypeAlias = NumberColumn | tuple[CategoryColumn, int]
+
+
+@dataclass(frozen=True)
+class Term:
+    """The product of its factors. That of none is the intercept."""
+
+    factors: tuple[Factor, ...]
+
+    @property
+    def name(self) -> str:
+        names = (
+            f"{each[0].name}={each[0].categories[each[1]]}" if isinstance(each, tuple) else each.name
+            for each in self.factors
+        )
+        return ":".join(names) or "intercept"
+
+    @property
+    def is_indicator(self) -> bool:
+        return all(isinstance(each, tuple) for each in self.factors)
+
+    def location(self) -> tuple[float, float]:
+        """A rough centre and scale. Any would give the same estimates, but for rounding."""
+        numbers = [each for each in self.factors if not isinstance(each, tuple)]
+        if len(numbers) == len(self.factors) == 1:
+            return numbers[0].mean, numbers[0].deviation
+        return 0.0, prod(hypot(each.mean, each.deviation) for each in numbers)
+
+    def values(self, cells: Cells) -> Any:
+        """NaN where a cell is missing."""
+
+        def of(factor: Factor) -> Vector:
+            if not isinstance(factor, tuple):
+                return cells[factor.name]
+            codes = cells[factor[0].name]
+            return np.where(codes == MISSING, np.nan, codes == factor[1])
+
+        return prod(map(of, self.factors), start=1.0)
+
+
+class Design:
+    """Sites work on centred and scaled terms. `to_units` takes coefficients to the files' units."""
+
+    def __init__(self, task: RegressionSettings, schema: Schema, *, intercept: bool) -> None:
+        references = {find(schema, name).name: level for name, level in task.reference.items()}
+        factors = [[_factors(c, references) for c in each] for each in covariates(task, schema)]
+        if not 1 <= (count := intercept + sum(prod(map(len, each)) for each in factors)) <= MAX_TERMS:
+            raise InputError(
+                f"The model has {count:,} terms, and must have 1 to {MAX_TERMS}. "
+                "Choose them in task.covariates."
+            )
+        self.terms = [Term(())] * intercept + [Term(t) for each in factors for t in product(*each)]
+        self._centres, self._scales = np.transpose([term.location() for term in self.terms])
+        self.to_units: Matrix = np.diag(1 / self._scales)
+        if intercept:
+            self.to_units[0] -= self._centres / self._scales
+
+    def matrix(self, cells: Cells, rows: int) -> Matrix:
+        """(rows, terms), with NaN in the rows that are no complete cases."""
+        matrix = np.empty((rows, len(self.terms)), order="F")
+        for place, term in enumerate(self.terms):
+            matrix[:, place] = (term.values(cells) - self._centres[place]) / self._scales[place]
+        return matrix
+
+
+def covariates(task: StudySettings, schema: Schema) -> list[list[SchemaColumn]]:
+    """The columns of each covariate: one, or several for an interaction."""
+    if not schema.columns:
+        raise InputError(f"The task {task.kind} needs a table with named columns, not a matrix.")
+    if task.covariates is not None:
+        return [[find(schema, name) for name in each.split(":")] for each in task.covariates]
+    special = set(map(column_key, task.special_columns))
+    return [[column] for column in schema.columns if column_key(column.name) not in special]
+
+
+def find(schema: Schema, name: str) -> SchemaColumn:
+    for column in schema.columns:
+        if column_key(column.name) == column_key(name):
+            return column
+    names = listing([column.name for column in schema.columns], 20)
+    raise InputError(f"[task] names the column {quote(name)}, and the sites agree only on {names}.")
+
+
+def find_numbers(schema: Schema, name: str) -> NumberColumn:
+    if (column := find(schema, name)).kind != "number":
+        raise InputError(f"Column {quote(name)} must hold numbers. List any words in data.missing.")
+    return column
+
+
+def event_class(task: StudySettings, schema: Schema) -> int:
+    """The place, among the two classes, of the one that is the event."""
+    if len(schema.classes) != 2:
+        raise InputError(
+            f"The label must have two values, and has {listing(schema.classes)}. "
+            "Map them to two in data.labels, or name another column in data.label."
+        )
+    if task.event not in (None, *schema.classes):
+        raise InputError(f"task.event must be one of {listing(schema.classes)}.")
+    return schema.classes.index(task.event) if task.event else 1
+
+
+def _factors(column: SchemaColumn, references: Mapping[str, str]) -> Sequence[Factor]:
+    if column.kind == "number":
+        return [column]
+    if len(levels := column.categories) < 2:
+        raise InputError(
+            f"Column {quote(column.name)} has fewer than two categories that the sites share. "
+            "Leave it out of task.covariates, or list it in data.ignore."
+        )
+    if (reference := references.get(column.name, levels[0])) not in levels:
+        raise InputError(f"task.reference for {quote(column.name)} must be one of {listing(levels)}.")
+    return [(column, place) for place, level in enumerate(levels) if level != reference]

@@ -1,0 +1,28 @@
+"""What a regression needs of one site. Each figure is a sum over rows, so sites' figures add up."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from robfed_common.arrays import Indices, Matrix, Vector
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """At one vector of coefficients. `meat` is Σ uu' over the scores u of rows, or of persons.
+
+    With site effects, the first coefficient is the site's own intercept, at `own[0]`, and the other
+    terms are centred at `own[1:]`, which makes them orthogonal to it.
+    """
+
+    log_likelihood: float
+    score: Vector
+    information: Matrix
+    meat: Matrix
+    own: Vector
+
+
+def meat(scores: Matrix, clusters: Indices | None) -> Matrix:
+    if clusters is not None:
+        scores = np.column_stack([np.bincount(clusters, column) for column in scores.T])
+    return np.asarray(scores.T @ scores)

@@ -1,0 +1,1 @@
+"""Statistical studies. Unlike an algorithm, a study reads each site's sums, to report on them."""

@@ -1,0 +1,48 @@
+"""Why a model has no maximum-likelihood estimate, with the terms at fault."""
+
+from itertools import compress
+
+import numpy as np
+
+from robfed_common.arrays import Vector
+from robfed_common.data.spelling import listing
+from robfed_common.errors import InputError
+from robfed_server.studies.estimates import Fit
+
+# At a true optimum, the gain of a Newton step does not fall this low while the step stays long.
+LEAST_GAIN, LONG_STEP = 1e-6, 0.05
+
+
+def check_rank(fit: Fit) -> None:
+    pooled = fit.pooled
+    if pooled.rows <= fit.parameters - fit.is_gaussian:
+        raise InputError(
+            f"The sites have {pooled.rows:,} complete cases for {fit.parameters:,} parameters, and "
+            f"dropped {pooled.dropped:,} rows. Choose fewer or fuller columns in task.covariates."
+        )
+    if not fit.is_gaussian and not (pooled.events > 0.5 and pooled.information.any()):
+        raise InputError("The complete cases have no events, or no site has both outcomes.")
+    if fit.inverse.null.size:
+        is_open = np.abs(fit.inverse.null).max(axis=1) > 1e-5
+        names = list(compress(fit.names, is_open))
+        has_strata = fit.has_site_effects or fit.names[0] != "intercept"
+        raise InputError(
+            f"Collinearity: the complete cases cannot tell the effect of {listing(names, 12)} "
+            f"from {'each other' if len(names) > 1 else 'a constant'}"
+            f"{' or from that of the site' * has_strata}. Leave one out of task.covariates, or "
+            "merge an empty level with data.recode."
+        )
+
+
+def check_separation(fit: Fit, step: Vector) -> None:
+    """Under separation the likelihood flattens out, while some coefficients keep running off."""
+    is_running = np.abs(fit.inverse.null).max(axis=1, initial=0) > LONG_STEP
+    if step @ fit.pooled.score < LEAST_GAIN:
+        is_running |= np.abs(step) > LONG_STEP * max(1, np.abs(step).max())
+    if is_running.any() and not fit.is_gaussian:
+        names = list(compress(fit.names, is_running))
+        raise InputError(
+            f"Separation: the outcome follows perfectly, in some rows, from "
+            f"{listing([n for n in names if n != 'intercept'] or names, 12)}, so the estimate is "
+            "infinite. Merge rare levels with data.recode, or leave it out of task.covariates."
+        )

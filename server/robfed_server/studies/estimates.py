@@ -1,0 +1,195 @@
+"""A fitted regression's tables, from the sites' sums at its last coefficients."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import add
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+from robfed_common.arrays import Matrix, Vector
+from robfed_common.studies.problems import Glm, Regression
+from robfed_server.studies.robust import ALPHA, SiteEstimates
+from robfed_server.studies.sums import Inverse, Sums
+from robfed_server.studies.tables import Table
+
+NORMAL = 1e18  # degrees of freedom
+
+
+@dataclass(frozen=True)
+class Fit:
+    """`sites` are at `coefficients`, which are those of the centred and scaled terms."""
+
+    problem: Regression
+    coefficients: Vector
+    sites: Mapping[str, Sums]
+    uses_sandwich: bool
+
+    @cached_property
+    def pooled(self) -> Sums:
+        return reduce(add, self.sites.values())
+
+    @property
+    def has_site_effects(self) -> bool:
+        return isinstance(self.problem, Glm) and self.problem.task.site_effects
+
+    @property
+    def is_gaussian(self) -> bool:
+        return isinstance(self.problem, Glm) and self.problem.task.family == "gaussian"
+
+    @cached_property
+    def free(self) -> Vector:
+        """1 for each term that the sites share, and so 0 for an intercept that is each site's."""
+        return np.asarray(np.arange(len(self.coefficients)) >= self.has_site_effects, float)
+
+    @property
+    def names(self) -> list[str]:
+        return [term.name for term in self.problem.design.terms]
+
+    @cached_property
+    def to_units(self) -> Matrix:
+        return self._outcome_scale * self.problem.design.to_units
+
+    @cached_property
+    def inverse(self) -> Inverse:
+        return Inverse.of(self.pooled.information, self.free)
+
+    def in_units(self, coefficients: Vector) -> Vector:
+        units = self.to_units @ coefficients
+        units[0] += getattr(self.problem, "centre", 0.0)
+        return units
+
+    @property
+    def degrees_of_freedom(self) -> float:
+        """Student's t serves where the variance is estimated, as in R's `lm`."""
+        if not self.is_gaussian or self.uses_sandwich:
+            return NORMAL
+        return self._residual_freedom(self.pooled, self._intercepts)
+
+    @property
+    def log_likelihood(self) -> float:
+        pooled = self.pooled
+        if not self.is_gaussian:
+            return pooled.log_likelihood
+        variance = -2 * pooled.log_likelihood / pooled.rows * self._outcome_scale**2
+        return float(-pooled.rows / 2 * (np.log(2 * np.pi * variance) + 1))
+
+    @property
+    def parameters(self) -> int:
+        return int(self.free.sum()) + self._intercepts + self.is_gaussian
+
+    @cached_property
+    def covariances(self) -> tuple[Matrix, Matrix]:
+        """The model's and the sandwich, of the scaled terms."""
+        return self._covariances(self.pooled, self.inverse, self._intercepts)
+
+    def estimates(self, *, by_site: bool) -> Table:
+        """By maximum likelihood."""
+        estimates = self.in_units(self.coefficients + self.inverse.matrix @ self.pooled.score)
+        errors = (_errors(self.to_units, each) for each in self.covariances)
+        rows = list(zip(self.names, estimates, *errors, strict=True))[self.has_site_effects :]
+        rows += self._site_intercepts() if by_site and self.has_site_effects else ()
+        freedom, table = self.degrees_of_freedom, []
+        for name, estimate, plain, sandwich in rows:
+            error = sandwich if self.uses_sandwich else plain
+            margin = -stdtrit(freedom, ALPHA / 2) * error
+            p_value = 2 * stdtr(freedom, -abs(estimate / error))
+            row = self._row(name, estimate, error, estimate - margin, estimate + margin, p_value)
+            table.append(row | {"sandwich_std_error": sandwich})
+        return table
+
+    def robust_estimates(self, own: SiteEstimates) -> Table:
+        """`std_error` is that of a normal interval of the same width."""
+        lower, upper = own.interval()
+        errors = (upper - lower) / (-2 * stdtrit(NORMAL, ALPHA / 2))
+        rows = zip(self.names, own.location, errors, lower, upper, own.p_values(), strict=True)
+        return [self._row(*row) for row in rows][self.has_site_effects :]
+
+    def covariance(self) -> Table:
+        matrix = self.to_units @ self.covariances[self.uses_sandwich] @ self.to_units.T
+        shared = slice(self.has_site_effects, None)
+        names, rows = self.names[shared], matrix[shared, shared].tolist()
+        entries = (dict(zip(names, row, strict=True)) for row in rows)
+        return [{"": name, **row} for name, row in zip(names, entries, strict=True)]
+
+    def without_each_site(self) -> Iterator[Vector]:
+        """One Newton step on the other sites' rows, which is exact for a gaussian outcome."""
+        for own in self.sites.values():
+            inverse = Inverse.of(self.pooled.information - own.information, self.free)
+            moved = self.coefficients + inverse.matrix @ (self.pooled.score - own.score)
+            yield np.where(inverse.determines(self.to_units), self.in_units(moved), np.nan)
+
+    def site_estimates(self, combinations: Matrix, max_byzantine: int) -> SiteEstimates:
+        """Of each combination's change: one Newton step on each site's own rows."""
+        steps, errors = [], []
+        for own in self.sites.values():
+            inverse = Inverse.of(own.information, self.free)
+            plain, sandwich = (
+                _errors(combinations, each)
+                for each in self._covariances(own, inverse, self.has_site_effects)
+            )
+            # One site's sandwich is often too small, so it may only widen.
+            error = np.fmax(plain, sandwich) if self.uses_sandwich else plain
+            step = combinations @ inverse.matrix @ own.score
+            is_known = inverse.determines(combinations) & (error > 0) & np.isfinite(step + error)
+            steps.append(np.where(is_known, step, 0))
+            errors.append(np.where(is_known, error, np.inf))
+        return SiteEstimates(np.array(steps), np.array(errors), max_byzantine)
+
+    @property
+    def _outcome_scale(self) -> float:
+        return getattr(self.problem, "scale", 1.0)
+
+    @property
+    def _intercepts(self) -> int:
+        return self.has_site_effects * self.pooled.sites
+
+    def _residual_freedom(self, sums: Sums, intercepts: int) -> float:
+        return sums.rows - float(self.free.sum()) - intercepts
+
+    def _dispersion(self, sums: Sums, inverse: Inverse, intercepts: int) -> float:
+        if not self.is_gaussian:
+            return 1.0
+        squares = -2 * sums.log_likelihood - sums.score @ inverse.matrix @ sums.score
+        freedom = self._residual_freedom(sums, intercepts)
+        return float(squares / freedom) if freedom > 0 else np.nan
+
+    def _covariances(self, sums: Sums, inverse: Inverse, intercepts: int) -> tuple[Matrix, Matrix]:
+        bread = inverse.matrix
+        return self._dispersion(sums, inverse, intercepts) * bread, bread @ sums.meat @ bread
+
+    def _site_intercepts(self) -> Iterator[tuple[str, float, float, float]]:
+        """NaN where a site's outcomes are all alike, so that its intercept is infinite."""
+        plain, sandwich = self.covariances
+        dispersion = self._dispersion(self.pooled, self.inverse, self._intercepts)
+        step, units = self.inverse.matrix @ self.pooled.score, self.to_units[0]
+        for name, own in self.sites.items():
+            if not (weight := own.information[0, 0]) > 0:
+                yield f"site={name}", np.nan, np.nan, np.nan
+                continue
+            centres = own.own * self.free
+            # The intercept at the site's own centres is uncorrelated with the other terms.
+            slopes = (units - self._outcome_scale * centres) * self.free
+            estimate = self.in_units(self.coefficients + step)[0]
+            estimate += self._outcome_scale * (own.own[0] - centres @ step)
+            own_share = self._outcome_scale / weight
+            together = slopes @ self.inverse.matrix @ own.meat[0]
+            variances = (
+                dispersion * self._outcome_scale * own_share + slopes @ plain @ slopes,
+                own_share * (own_share * own.meat[0, 0] + 2 * together) + slopes @ sandwich @ slopes,
+            )
+            yield f"site={name}", estimate, *np.sqrt(variances)
+
+    def _row(self, name: str, *figures: float) -> dict[str, Any]:
+        keys = "estimate", "std_error", "lower", "upper", "p_value"
+        row = dict(zip(keys, figures, strict=True))
+        if not self.is_gaussian:
+            ratios = np.exp([row["estimate"], row["lower"], row["upper"]])
+            row |= zip(("ratio", "ratio_lower", "ratio_upper"), ratios, strict=True)
+        return {"term": name, **row}
+
+
+def _errors(combinations: Matrix, covariance: Matrix) -> Vector:
+    return np.asarray(np.sqrt(np.vecdot(combinations @ covariance, combinations)))

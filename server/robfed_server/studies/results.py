@@ -1,0 +1,78 @@
+"""All that a finished regression reports."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from robfed_common.arrays import Vector
+from robfed_common.data.spelling import listing
+from robfed_server.studies.estimates import Fit
+from robfed_server.studies.sites import Sites
+from robfed_server.studies.tables import Table
+
+
+def regression_results(fit: Fit, sites: Sites) -> dict[str, Any]:
+    counts = [
+        {"site": name, "rows": own.rows, "dropped": own.dropped} for name, own in fit.sites.items()
+    ]
+    results = _robust(fit, sites.max_byzantine) if sites.max_byzantine else _exact(fit, sites)
+    results["tables"]["sites"] = counts
+    if dropping := [f"{row['site']} {row['dropped']:,}" for row in counts if row["dropped"]]:
+        results["warnings"].append(
+            f"{fit.pooled.dropped:,} rows are dropped for a cell that is missing, or that their "
+            f"site withholds: {', '.join(dropping[:12])}{', …' * (len(dropping) > 12)}."
+        )
+    has_events = getattr(fit.problem, "event", None) is not None
+    return results | {
+        "rows": fit.pooled.rows,
+        "dropped": fit.pooled.dropped,
+        "events": round(fit.pooled.events) if has_events else None,
+        "errors": "sandwich" if fit.uses_sandwich else "model",
+        "max_byzantine": sites.max_byzantine,
+    }
+
+
+def _exact(fit: Fit, sites: Sites) -> dict[str, Any]:
+    estimates = fit.estimates(by_site=not sites.are_groups)
+    tables = {"estimates": estimates, "covariance": fit.covariance()}
+    if len(fit.sites) > 1:
+        tables["without_site"] = _moves(fit, estimates, fit.without_each_site())
+    likelihood = fit.log_likelihood
+    figures = {"log_likelihood": likelihood, "aic": 2 * (fit.parameters - likelihood)}
+    return {"tables": tables, "warnings": [], **figures}
+
+
+def _robust(fit: Fit, max_byzantine: int) -> dict[str, Any]:
+    """A liar could make the likelihood and the covariance anything, so there are none."""
+    own = fit.site_estimates(fit.to_units, max_byzantine)
+    own = replace(own, estimates=own.estimates + fit.in_units(fit.coefficients))
+    estimates, warnings = fit.robust_estimates(own), []
+    without = (
+        replace(own, errors=np.where(np.arange(len(fit.sites))[:, None] == at, np.inf, own.errors))
+        for at in range(len(fit.sites))
+    )
+    moves = _moves(fit, estimates, (each.location for each in without))
+    if names := list(compress(fit.names, np.isnan(own.location) * fit.free)):
+        warnings.append(
+            f"No more than {max_byzantine} sites can estimate {listing(names)} from their own "
+            "rows, and those might all be lying. So there is no estimate."
+        )
+    if names := list(compress(fit.names, own.do_differ * fit.free)):
+        warnings.append(
+            f"More than {max_byzantine} sites are at odds with the rest about {listing(names)}. "
+            "So the interval spans the sites' own intervals, and there is no p-value."
+            + " For the intercept, set task.site_effects = true." * ("intercept" in names)
+        )
+    return {"tables": {"estimates": estimates, "without_site": moves}, "warnings": warnings}
+
+
+def _moves(fit: Fit, estimates: Table, without: Iterable[Vector]) -> Table:
+    first = int(fit.has_site_effects)
+    return [
+        {"site": site, "term": row["term"], "estimate": value, "change": value - row["estimate"]}
+        for site, values in zip(fit.sites, without, strict=True)
+        for row, value in zip(estimates, values[first:], strict=False)
+    ]

@@ -1,0 +1,72 @@
+"""A regression's sums, of one site or of several, and what follows from them."""
+
+from dataclasses import dataclass
+from operator import add
+from typing import Self
+
+import numpy as np
+
+from robfed_common.arrays import Matrix, Vector
+from robfed_common.operations.studies import INFORMATION, MEAT, OWN_INTERCEPT, SCORE, TOTALS
+from robfed_server.federation.replies import Parts
+
+# A direction with less than this share of its terms' own information counts as having none.
+SINGULAR = 1e-10
+
+
+@dataclass(frozen=True)
+class Sums:
+    """See `robfed_common.studies.likelihood`. `own` means something for a single site alone."""
+
+    sites: int  # that have complete cases
+    rows: int
+    dropped: int
+    events: float
+    log_likelihood: float
+    score: Vector
+    information: Matrix
+    meat: Matrix
+    own: Vector
+
+    @classmethod
+    def of(cls, parts: Parts) -> Self:
+        sites, rows, dropped, events, log_likelihood = parts[TOTALS].tolist()
+        information, meat = (_symmetric(parts[p], len(parts[SCORE])) for p in (INFORMATION, MEAT))
+        counts = round(sites), round(rows), round(dropped), events, log_likelihood
+        return cls(*counts, parts[SCORE], information, meat, parts[OWN_INTERCEPT])
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(*map(add, vars(self).values(), vars(other).values()))
+
+
+@dataclass(frozen=True)
+class Inverse:
+    """A generalised inverse of an information matrix, and the directions that it leaves open."""
+
+    matrix: Matrix
+    null: Matrix
+
+    @classmethod
+    def of(cls, information: Matrix, free: Vector) -> Self:
+        """Over the terms where `free` is 1. The others are held at zero."""
+        places, diagonal = np.flatnonzero(free), information.diagonal()
+        # Jacobi scaling, so that a rare level is not taken for an empty one.
+        is_empty = diagonal <= max(1e-13 * diagonal.max(), 1e-100)
+        scales = np.where(is_empty, 0, diagonal.clip(1e-100) ** -0.5)
+        values, found = np.linalg.eigh((scales[:, None] * information * scales)[places][:, places])
+        axes = np.zeros((len(free), len(places)))
+        axes[places] = np.where(is_empty, 1, scales)[places, None] * found
+        is_null = values <= SINGULAR * max(values.max(initial=0), 1)
+        kept, null = axes[:, ~is_null], axes[:, is_null]
+        return cls(kept / values[~is_null] @ kept.T, null / np.linalg.norm(null, axis=0))
+
+    def determines(self, combinations: Matrix) -> Vector:
+        """For each row, whether that combination of the coefficients can be estimated."""
+        units = combinations / np.linalg.norm(combinations, axis=1, keepdims=True)
+        return np.asarray(np.abs(units @ self.null).max(axis=1, initial=0) < 1e-6)
+
+
+def _symmetric(triangle: Vector, size: int) -> Matrix:
+    matrix = np.zeros((size, size))
+    matrix[np.triu_indices(size)] = triangle
+    return matrix + np.triu(matrix, 1).T
