@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from pydantic import TypeAdapter, ValidationError
 
 from robfed_common.arrays import Arrays, Matrix, Vector
+from robfed_common.config.any_task import AnyTask
 from robfed_common.config.base import Settings
 from robfed_common.config.tables import TableSettings
-from robfed_common.config.any_task import AnyTask
 from robfed_common.data.novelty import warn_of_novelty
 from robfed_common.data.records import Records
 from robfed_common.data.schema import Schema

@@ -112,8 +112,12 @@ ATTACKS: dict[AttackName, Attack] = {
     "sleeper": Attack(_label_flip, after=30),
     "tilt": Attack(offsets.tilt, "honest", options=offsets.TiltOptions),
     "decoy": Attack(offsets.decoy, "honest", options=offsets.DecoyOptions),
-    "fake-rows": Attack(fake_rows, options=FakeRowsOptions, needs_classes=True, suits_studies=False),
-    "back-door": Attack(back_door, "honest", options=BackDoorOptions, needs_classes=True, suits_studies=False),
+    "fake-rows": Attack(
+        fake_rows, options=FakeRowsOptions, needs_classes=True, suits_studies=False
+    ),
+    "back-door": Attack(
+        back_door, "honest", options=BackDoorOptions, needs_classes=True, suits_studies=False
+    ),
     "cancel": Attack(_cancel, "honest", needs_classes=True),
     "custom": Attack(custom, "honest", options=None, has_scale=False),
     "nan": Attack(lambda context: context.pooled * np.nan, has_scale=False),

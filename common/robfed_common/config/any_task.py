@@ -24,7 +24,10 @@ AnyTask = Annotated[
     | RegressSettings
     | CleanLabelsSettings
     | LearnRegularizationSettings
-    | CustomSettings | GlmSettings | CoxSettings | DescribeSettings,
+    | CustomSettings
+    | GlmSettings
+    | CoxSettings
+    | DescribeSettings,
     Field(discriminator="kind"),
     BeforeValidator(_classify_by_default),
     NameOrTable,

@@ -12,6 +12,7 @@ from robfed_common.config.algorithms import (
     PrivateGdSettings,
     RobFedBobSettings,
 )
+from robfed_common.config.any_task import AnyTask
 from robfed_common.config.base import Count, Natural, Settings, added
 from robfed_common.config.clients import Clients
 from robfed_common.config.data import SOURCE_NAMES, Data, Iid
@@ -19,7 +20,6 @@ from robfed_common.config.defense import Defense
 from robfed_common.config.execution import NetworkSettings, Output
 from robfed_common.config.privacy import Privacy
 from robfed_common.config.tables import TableSettings
-from robfed_common.config.any_task import AnyTask
 from robfed_common.config.tasks import ClassifySettings
 
 # Wide sources, where float32 halves the time and the traffic.

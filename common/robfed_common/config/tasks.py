@@ -2,16 +2,15 @@
 
 import hashlib
 import inspect
-from abc import abstractmethod
-from typing import Annotated, Any, ClassVar, Literal, cast
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
-from pydantic import BeforeValidator, Field, JsonValue
+from pydantic import Field, JsonValue
 
-from robfed_common.config.base import Count, NameOrTable, NonNegative, Positive, Settings, added
-from robfed_common.config.tables import LabelType
 from robfed_common.arrays import Features
+from robfed_common.config.base import Count, NonNegative, Positive, Settings, added
 from robfed_common.config.data import Data
+from robfed_common.config.tables import LabelType
 from robfed_common.data.records import Records
 from robfed_common.data.rows import Rows
 from robfed_common.data.schema import Schema

@@ -32,7 +32,9 @@ class Term:
     @property
     def name(self) -> str:
         names = (
-            f"{each[0].name}={each[0].categories[each[1]]}" if isinstance(each, tuple) else each.name
+            f"{each[0].name}={each[0].categories[each[1]]}"
+            if isinstance(each, tuple)
+            else each.name
             for each in self.factors
         )
         return ":".join(names) or "intercept"
@@ -66,7 +68,11 @@ class Design:
     def __init__(self, task: RegressionSettings, schema: Schema, *, intercept: bool) -> None:
         references = {find(schema, name).name: level for name, level in task.reference.items()}
         factors = [[_factors(c, references) for c in each] for each in covariates(task, schema)]
-        if not 1 <= (count := intercept + sum(prod(map(len, each)) for each in factors)) <= MAX_TERMS:
+        if (
+            not 1
+            <= (count := intercept + sum(prod(map(len, each)) for each in factors))
+            <= MAX_TERMS
+        ):
             raise InputError(
                 f"The model has {count:,} terms, and must have 1 to {MAX_TERMS}. "
                 "Choose them in task.covariates."
@@ -130,5 +136,7 @@ def _factors(column: SchemaColumn, references: Mapping[str, str]) -> Sequence[Fa
             "Leave it out of task.covariates, or list it in data.ignore."
         )
     if (reference := references.get(column.name, levels[0])) not in levels:
-        raise InputError(f"task.reference for {quote(column.name)} must be one of {listing(levels)}.")
+        raise InputError(
+            f"task.reference for {quote(column.name)} must be one of {listing(levels)}."
+        )
     return [(column, place) for place, level in enumerate(levels) if level != reference]

@@ -6,7 +6,6 @@ from typing import Any
 
 from robfed_common.config.run import Plan
 from robfed_common.config.studies import StudySettings
-from robfed_server.studies.sites import Sites
 from robfed_common.context import RunContext
 from robfed_common.errors import InputError
 from robfed_common.fixed_point import RESOLUTION
@@ -24,6 +23,7 @@ from robfed_server.federation.inspection import Inspection
 from robfed_server.federation.trusted_sites import TrustedSites
 from robfed_server.run.resources import Resources
 from robfed_server.stateful import Stateful
+from robfed_server.studies.sites import Sites
 
 
 @dataclass(frozen=True)

@@ -38,9 +38,7 @@ def negotiate(
     tables = plan.data
     if plan.task.is_study and max_byzantine:
         tables = with_common_levels(tables, profiles.values(), max_byzantine)
-    aligned = agree(
-        profiles, tables, max_byzantine, reference, is_noisy=bool(plan.privacy.epsilon)
-    )
+    aligned = agree(profiles, tables, max_byzantine, reference, is_noisy=bool(plan.privacy.epsilon))
     inflated = _inflated_claims(profiles, max_byzantine) if plan.task.has_row_slots else {}
     mismatches = inflated | dict(aligned.mismatches)
     for name, reason in mismatches.items():

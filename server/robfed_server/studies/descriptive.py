@@ -23,13 +23,17 @@ def cohort_table(problem: StudyProblem, sites: Mapping[str, Vector], label: str)
     cells = {name: own.reshape(problem.cohort_shape) for name, own in sites.items()}
     total = np.sum(list(cells.values()), axis=0)
     columns = [("all", "", total[:, 0])]
-    columns += [("outcome", name, total[:, at]) for at, name in enumerate(problem.schema.classes, 1)]
+    columns += [
+        ("outcome", name, total[:, at]) for at, name in enumerate(problem.schema.classes, 1)
+    ]
     columns += [("site", name, own[:, 0]) for name, own in cells.items()]
     names = [label, *(column.name for column in problem.variables[1:])]
     return [
         {"by": by, "group": group, "variable": name} | row
         for by, group, figures in columns
-        for name, column, own in zip(names, problem.variables, _blocks(problem, figures), strict=True)
+        for name, column, own in zip(
+            names, problem.variables, _blocks(problem, figures), strict=True
+        )
         for row in _rows(column, own, 1 if by == "site" else len(sites))
     ]
 

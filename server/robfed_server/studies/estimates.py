@@ -178,7 +178,8 @@ class Fit:
             together = slopes @ self.inverse.matrix @ own.meat[0]
             variances = (
                 dispersion * self._outcome_scale * own_share + slopes @ plain @ slopes,
-                own_share * (own_share * own.meat[0, 0] + 2 * together) + slopes @ sandwich @ slopes,
+                own_share * (own_share * own.meat[0, 0] + 2 * together)
+                + slopes @ sandwich @ slopes,
             )
             yield f"site={name}", estimate, *np.sqrt(variances)
 

@@ -92,7 +92,9 @@ class SiteEstimates:
     def _own_limits(self, alpha: float) -> tuple[Vector, Vector]:
         """Of the values that no more than f sites' own intervals lie wholly above, or below."""
         margins, f = -ndtri(alpha / 2) * self.errors, self.max_byzantine
-        return honest_bound(self.estimates - margins, f), -honest_bound(-self.estimates - margins, f)
+        return honest_bound(self.estimates - margins, f), -honest_bound(
+            -self.estimates - margins, f
+        )
 
     def _root(self, falling: Callable[[Vector], Vector]) -> Vector:
         """By bisection, within Marzullo's limits."""
