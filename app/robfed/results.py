@@ -104,6 +104,14 @@ class Result:
     def metrics(self) -> Metrics:
         return dict(self.summary["metrics"])
 
+    @property
+    def tables(self) -> dict[str, list[dict[str, Any]]]:
+        """A study's and the validation's, by name. `pandas.DataFrame` takes each as it is."""
+        scores = {
+            key: self.summary[key] for key in ("validation", "calibration") if key in self.summary
+        }
+        return {**self.summary.get("study", {}).get("tables", {}), **scores}
+
     @cached_property
     def history(self) -> list[dict[str, Any]]:
         """The lines of `metrics.jsonl`."""

@@ -124,6 +124,10 @@ class ClientKit:
                 notices.append(f"With only {rows} to train on, the replies give its rows away.")
             for notice in notices:
                 log.warning("%s: %s", settings.name, notice)
+        if settings.task.is_study:
+            from robfed_client.privacy.study_behavior import StudyBehavior
+
+            return StudyBehavior(settings.name, shard, out, min_count, policy)
         if not is_private:
             return HonestBehavior(settings.name, shard, out, min_count)
         from robfed_client.privacy.private_behavior import PrivateBehavior

@@ -8,10 +8,11 @@ from typing import Any, Literal
 from robfed_client.privacy.policy import RefusedError
 from robfed_client.settings import ClientSettings
 from robfed_common.config import files
+from robfed_common.config.any_task import AnyTask
 from robfed_common.config.base import Natural, Settings, Share
 from robfed_common.config.privacy import Delta, Epsilon, Privacy
 from robfed_common.config.tables import Amendments, TableSettings
-from robfed_common.config.tasks import AnyTask, CustomSettings
+from robfed_common.config.tasks import CustomSettings
 from robfed_common.data.spelling import column_key
 from robfed_common.errors import InputError
 

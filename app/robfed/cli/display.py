@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from robfed.cli.logs import show_logs
+from robfed.cli.study import study_lines
 from robfed.cli.validation import validation_lines
 from robfed.results import Result
 from robfed_common.context import RunContext
@@ -80,6 +81,8 @@ def closing_lines(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
     learned = _figures(summary["metrics"] | summary.get("untrimmed_metrics", {}))
     if summary.get("not_converged"):
         yield f"Doubt:      {summary['not_converged']}"
+    if "study" in summary:
+        yield from study_lines(summary["study"])
     if learned:
         yield f"Learned:    {learned}"
     trimmed = summary["budget_left"] if summary["tested_by_clients"] else 0

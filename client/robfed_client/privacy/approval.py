@@ -36,7 +36,10 @@ def is_covered(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> boo
         return plan.task.kind == kit.task.kind
     if policy.columns is None:
         kept_back, ignored = ({*map(column_key, each.data.ignore)} for each in (kit, plan))
-        return kept_back <= ignored and column_key(_new_group(kit, plan)) not in kept_back
+        used = (*(plan.data.use or ()), plan.data.label, _new_group(kit, plan))
+        is_named = kit.data.use is None or plan.data.use is not None
+        is_read = all(kit.data.reads(name) for name in filter(None, used))
+        return kept_back <= ignored and is_named and is_read
     return True
 
 

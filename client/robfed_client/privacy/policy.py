@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from robfed_common.config import files
-from robfed_common.config.base import Count, FilePath, Settings
+from robfed_common.config.base import Count, FilePath, NonNegative, Settings
 from robfed_common.config.privacy import Delta, Epsilon
 from robfed_common.config.tables import TableSettings
 from robfed_common.errors import RunError
@@ -25,6 +25,7 @@ class Policy(Settings):
     plans: tuple[str, ...] = ()
     min_rows: Count = 1
     min_count: Count = 1
+    min_rows_per_term: NonNegative = 0
     epsilon: Epsilon | None = None
     delta: Delta = 1e-5
     group: str | None = None

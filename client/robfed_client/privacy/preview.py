@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from robfed_client.settings import ClientSettings
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.operations import OPERATIONS
+from robfed_common.operations.assess import Assess
 from robfed_common.operations.base import Operation
-from robfed_common.operations.private import OfferKey, PrivateGradient
+from robfed_common.operations.lifecycle import Evaluate
+from robfed_common.operations.private import PrivateGradient
+from robfed_common.operations.studies import LikelihoodSums, Tabulate
 from robfed_common.text import printable
 
 
@@ -29,8 +32,7 @@ def preview(settings: ClientSettings, profile: Profile) -> Iterator[str]:
         yield f"  That it has none of the labels {list(profile.unmatched_labels)}."
 
     yield "\nAs often as the coordinator asks, at models that the coordinator chooses:"
-    kinds = [PrivateGradient] if epsilon else filter(_is_exact_answer, OPERATIONS.values())
-    yield from dict.fromkeys(f"  {str(kind.reveals).capitalize()}." for kind in kinds)
+    yield from dict.fromkeys(f"  {str(kind.reveals).capitalize()}." for kind in _answered(settings))
     if others := [name for name in settings.group if name != settings.name]:
         yield f"These are masked. Only their sum with those of {', '.join(others)} can be read."
     if epsilon:
@@ -39,8 +41,17 @@ def preview(settings: ClientSettings, profile: Profile) -> Iterator[str]:
         yield "\nThere is no noise. A coordinator that cheats can rebuild single rows from these."
 
 
-def _is_exact_answer(kind: type[Operation]) -> bool:
-    return bool(kind.parts and kind.reveals) and kind not in (PrivateGradient, OfferKey)
+def _answered(settings: ClientSettings) -> list[type[Operation]]:
+    if settings.privacy.epsilon:
+        return [PrivateGradient]
+    if settings.task.kind == "describe":
+        return [Tabulate]
+    if settings.task.is_study:
+        return [Tabulate, LikelihoodSums, Evaluate, Assess]
+    others = PrivateGradient, LikelihoodSums, Tabulate
+    return [
+        kind for kind in OPERATIONS.values() if kind.parts and kind.reveals and kind not in others
+    ]
 
 
 def _column(column: ColumnProfile) -> str:

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import Field, model_validator
 
+from robfed_common.arrays import Features
 from robfed_common.config.base import NonNegative
+from robfed_common.config.data import Data
 from robfed_common.config.tables import LabelType, Name, Value
 from robfed_common.config.tasks import Task
-from robfed_common.arrays import Features
-from robfed_common.config.data import Data
 from robfed_common.data.records import Records
 from robfed_common.data.rows import Rows
-from robfed_common.errors import InputError
-from robfed_common.problems.base import Problem
 from robfed_common.data.schema import Schema
 from robfed_common.data.spelling import column_key
+from robfed_common.errors import InputError
+from robfed_common.problems.base import Problem
 
 if TYPE_CHECKING:
     from robfed_common.studies.problems import StudyProblem

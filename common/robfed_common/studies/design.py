@@ -94,7 +94,7 @@ class Design:
 def covariates(task: StudySettings, schema: Schema) -> list[list[SchemaColumn]]:
     """The columns of each covariate: one, or several for an interaction."""
     if not schema.columns:
-        raise InputError(f"The task {task.kind} needs a table with named columns, not a matrix.")
+        raise InputError("A study needs a table with named columns, not a matrix.")
     if task.covariates is not None:
         return [[find(schema, name) for name in each.split(":")] for each in task.covariates]
     special = set(map(column_key, task.special_columns))

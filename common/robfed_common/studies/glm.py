@@ -24,7 +24,7 @@ class Family:
 
 
 def _exp(predictor: Vector) -> Vector:
-    return np.exp(predictor.clip(max=LARGEST_EXPONENT))
+    return np.asarray(np.exp(predictor.clip(max=LARGEST_EXPONENT)))
 
 
 def _poisson_log_likelihood(y: Vector, predictor: Vector) -> Vector:
@@ -59,7 +59,7 @@ def glm_likelihood(
     *,
     own_intercept: bool,
 ) -> Likelihood:
-    """With no `coefficients`, the Newton step from zero is the first of reweighted least squares."""
+    """With no `coefficients`, its Newton step from 0 is the first of reweighted least squares."""
     own = np.zeros(design.shape[1])
     if own_intercept and (not len(y) or (y[0] in family.limits and np.ptp(y) == 0)):
         # Its intercept is infinite, so the site says nothing of the other terms.

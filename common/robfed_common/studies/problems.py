@@ -19,7 +19,7 @@ from robfed_common.data.rows import Rows
 from robfed_common.data.schema import CategoryColumn, Schema, SchemaColumn
 from robfed_common.data.spelling import quote
 from robfed_common.errors import InputError, ProtocolError
-from robfed_common.problems.base import Evaluation, Problem, Value
+from robfed_common.problems.base import Evaluation, Problem
 from robfed_common.studies import cohort, survival
 from robfed_common.studies.cox import cox_likelihood
 from robfed_common.studies.design import Cells, Design, covariates, event_class, find, find_numbers
@@ -54,12 +54,14 @@ class StudyProblem(Problem):
         self.variables: list[SchemaColumn] = [label, *listed.values()]
         levels = sum(len(cohort.levels(column)) for column in self.variables)
         self.cohort_shape = levels, 1 + len(schema.classes), len(cohort.FIGURES)
-        self.curves = Curves(task, schema) if isinstance(task, SurvivalSettings) and task.time else None
+        self.curves = (
+            Curves(task, schema) if isinstance(task, SurvivalSettings) and task.time else None
+        )
         if len(schema.classes) > MAX_GROUPS or levels > MAX_LEVELS:
             raise InputError(
-                f"The cohort table would have {len(schema.classes):,} outcomes and {levels:,} rows; "
-                f"the limits are {MAX_GROUPS} and {MAX_LEVELS:,}. See data.label, data.label_type "
-                "and task.covariates."
+                f"The cohort table would have {len(schema.classes):,} outcomes and {levels:,} "
+                f"rows; the limits are {MAX_GROUPS} and {MAX_LEVELS:,}. See data.label, "
+                "data.label_type and task.covariates."
             )
 
     def initial_model(self) -> Vector:
@@ -211,8 +213,8 @@ class Cox(Regression):
 
 
 def study_problem(task: StudySettings, schema: Schema) -> StudyProblem:
-    kinds: dict[str, Any] = {"glm": Glm, "cox": Cox, "describe": StudyProblem}
-    return cast(StudyProblem, kinds[task.kind](task, schema))
+    kinds: dict[type, Any] = {GlmSettings: Glm, CoxSettings: Cox}
+    return cast(StudyProblem, kinds.get(type(task), StudyProblem)(task, schema))
 
 
 def _persons(records: Records) -> Indices | None:

@@ -1,7 +1,5 @@
 """The sites' own scores and calibration curves, as tables for pandas and for spreadsheets."""
 
-import csv
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,8 +7,7 @@ from typing import Any, NamedTuple
 
 from robfed_common.assessment.base import Assessment, Assessor, Bin
 from robfed_common.assessment.scores import Estimate, Score
-from robfed_common.storage import write_text
-from robfed_common.text import spreadsheet_safe
+from robfed_server.studies.tables import write_tables
 
 # The final model on a site's held-out rows; a model trained without the site, on all its rows.
 HELD_OUT, LEFT_OUT = "held-out", "left-out"
@@ -42,9 +39,7 @@ class ScoreTables:
                 for each in (result.assessment.curve if result.assessment else ())
             ],
         }
-        for name, rows in tables.items():
-            if rows:
-                write_text(folder / f"{name}.csv", _as_csv(rows))
+        write_tables(folder, {name: rows for name, rows in tables.items() if rows})
         return tables
 
     def _scores(self, result: SiteScores) -> Row:
@@ -74,12 +69,3 @@ def _with_interval(score: Score, estimate: Estimate | None, rows: int) -> Row:
     lower, upper = (score.interval(estimate, rows) if estimate else None) or (None, None)
     value = estimate.value if estimate else None
     return {score.name: value, f"{score.name}_lower": lower, f"{score.name}_upper": upper}
-
-
-def _as_csv(rows: list[Row]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(rows[0])
-    for row in rows:
-        writer.writerow(spreadsheet_safe(x) if isinstance(x, str) else x for x in row.values())
-    return text.getvalue()

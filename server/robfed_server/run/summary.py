@@ -5,12 +5,14 @@ from typing import Any
 from robfed_common.accounting import THRESHOLD_SHARE, cost_of, epsilon_of, profile_share
 from robfed_common.model import ModelSpec, write_model
 from robfed_server.run.training import Training
+from robfed_server.studies.tables import write_tables
 
 
 def describe_run(training: Training) -> str:
     registry = training.run.registry
+    kinds = training.plan.task.kind, training.assembly.algorithm.settings.kind
     return (
-        f"{training.plan.task.kind} by {training.assembly.algorithm.settings.kind}, "
+        f"{' by '.join(dict.fromkeys(kinds))}, "
         f"{len(registry.rows())} clients, withstanding {registry.remaining_byzantine} hostile "
         f"({training.assembly.defense})"
     )
@@ -56,6 +58,9 @@ def write_results(training: Training, status: str, failure: str, seconds: float)
         "clients": registry.rows(),
         "warnings": training.warnings,
     }
+    if study := training.assembly.algorithm.results(state):
+        write_tables(run.folder.path, study["tables"])
+        summary["study"] = study
     if training.site_scores:
         summary |= training.site_scores.write(run.folder.path)
     for observer in training.observers:

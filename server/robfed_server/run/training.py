@@ -94,6 +94,7 @@ class Training:
             self._save()  # that takes long, and a crash in it should cost no rounds
         self.recorder.writer.drain()
         self._warnings = list(defense_warnings(self.run, self.context, self.assembly, model))
+        self._warnings += self.assembly.algorithm.results(self.state).get("warnings", ())
         for warning in self._warnings:
             self.run.folder.event("warning", None, warning)
         if self._site_scorer:

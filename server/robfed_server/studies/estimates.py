@@ -181,7 +181,7 @@ class Fit:
                 own_share * (own_share * own.meat[0, 0] + 2 * together)
                 + slopes @ sandwich @ slopes,
             )
-            yield f"site={name}", estimate, *np.sqrt(variances)
+            yield f"site={name}", estimate, np.sqrt(variances[0]), np.sqrt(variances[1])
 
     def _row(self, name: str, *figures: float) -> dict[str, Any]:
         keys = "estimate", "std_error", "lower", "upper", "p_value"

@@ -81,7 +81,7 @@ class SiteEstimates:
         return np.asarray((self.estimates - value) / self.errors)
 
     def _scores(self, value: Vector) -> Matrix:
-        return self._weights * self._z(value).clip(-HUBER_LIMIT, HUBER_LIMIT)
+        return np.asarray(self._weights * self._z(value).clip(-HUBER_LIMIT, HUBER_LIMIT))
 
     def _statistics(self, value: Vector) -> tuple[Vector, Vector]:
         """The least and the most that n − f sites' standardised score can be."""

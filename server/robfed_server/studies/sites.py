@@ -31,7 +31,7 @@ class Sites:
     def ask(self, request: Operation) -> dict[str, Parts]:
         """A site that joined after the profiles has no known size, and is left out."""
         replies, records = self.collector.collect(request, self.dimensions), self.registry.records
-        sums = {
+        sums: dict[str, Parts] = {
             name: {part: rows * vector for part, vector in parts.items()}
             for name, parts in replies.by_client.items()
             if (rows := records[name].rows)

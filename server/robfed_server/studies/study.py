@@ -85,7 +85,9 @@ class Study(Algorithm[StudySettings, StudyState]):
         if not is_first:
             diagnosis.check_separation(fit, step)
         likelihood = -np.inf if is_first else fit.pooled.log_likelihood
-        state = replace(state, model=state.model + step, best=state.model, best_likelihood=likelihood)
+        state = replace(
+            state, model=state.model + step, best=state.model, best_likelihood=likelihood
+        )
         return state, is_done and not is_first
 
     def _conclude(
@@ -102,7 +104,9 @@ class Study(Algorithm[StudySettings, StudyState]):
             tables["survival"], tables["log_rank"] = survival_tables(curves, cells)
         warnings = self.sites.left_out(list(replies) if fitted is None else fitted)
         if fitted is not None and (odd := set(fitted) ^ set(replies)):
-            warnings.append(f"The cohort table and the fit differ in having {listing(sorted(odd))}.")
+            warnings.append(
+                f"The cohort table and the fit differ in having {listing(sorted(odd))}."
+            )
         if any(row["withheld"] for row in tables.get("log_rank", ())):
             warnings.append(
                 "The survival curves and their test lack the rows of groups that are too small at "

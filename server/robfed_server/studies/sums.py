@@ -5,6 +5,7 @@ from operator import add
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.operations.studies import INFORMATION, MEAT, OWN_INTERCEPT, SCORE, TOTALS
@@ -60,7 +61,7 @@ class Inverse:
         kept, null = axes[:, ~is_null], axes[:, is_null]
         return cls(kept / values[~is_null] @ kept.T, null / np.linalg.norm(null, axis=0))
 
-    def determines(self, combinations: Matrix) -> Vector:
+    def determines(self, combinations: Matrix) -> NDArray[np.bool_]:
         """For each row, whether that combination of the coefficients can be estimated."""
         units = combinations / np.linalg.norm(combinations, axis=1, keepdims=True)
         return np.asarray(np.abs(units @ self.null).max(axis=1, initial=0) < 1e-6)
