@@ -12,6 +12,7 @@ from robfed_common.config.algorithms import (
     PrivateGdSettings,
     RobFedBobSettings,
 )
+from robfed_common.config.any_task import AnyTask
 from robfed_common.config.base import Count, Natural, Settings, added
 from robfed_common.config.clients import Clients
 from robfed_common.config.data import SOURCE_NAMES, Data, Iid
@@ -19,7 +20,7 @@ from robfed_common.config.defense import Defense
 from robfed_common.config.execution import NetworkSettings, Output
 from robfed_common.config.privacy import Privacy
 from robfed_common.config.tables import TableSettings
-from robfed_common.config.tasks import AnyTask, ClassifySettings
+from robfed_common.config.tasks import ClassifySettings
 
 # Wide sources, where float32 halves the time and the traffic.
 _SINGLE_PRECISION = ("digits", "mnist", "fashion-mnist", "20news")
@@ -54,6 +55,33 @@ class Plan(Settings):
         return self
 
     @model_validator(mode="after")
+    def _check_label_type(self) -> Self:
+        data, kind = self.data, self.task.label_type or self.data.label_type
+        if "label_type" in data.model_fields_set and data.label_type != kind:
+            raise ValueError(
+                f"task {self.task.kind!r} takes a {kind} for a label, and data.label_type is "
+                f'{data.label_type!r}; to predict a number, set task.kind = "regress"'
+            )
+        if kind == "number" and (data.labels or data.classes):
+            raise ValueError("data.labels and data.classes are for classes; see data.recode")
+        if kind == "number" and self.privacy.epsilon:
+            raise ValueError("privacy.epsilon is for labels that are classes, not numbers")
+        return self
+
+    @model_validator(mode="after")
+    def _check_study(self) -> Self:
+        defense = self.defense
+        is_chosen = defense.rule or defense.trusted or defense.weighting not in (None, "size")
+        if self.task.is_study and (is_chosen or defense.audit or self.algorithm.kind != "auto"):
+            raise ValueError(
+                f"task {self.task.kind!r} has a method of its own. Leave out [algorithm], and all "
+                "of [defense] but max_byzantine"
+            )
+        if self.task.is_study and self.data.label is None:
+            raise ValueError("a study needs its outcome, or its event, named in data.label")
+        return self
+
+    @model_validator(mode="after")
     def _check_privacy(self) -> Self:
         privacy, kind = self.privacy, self.algorithm.kind
         if privacy.epsilon is None and kind == "private-gd":
@@ -72,8 +100,23 @@ class Plan(Settings):
             )
         return self
 
+    @model_validator(mode="after")
+    def _check_validation(self) -> Self:
+        if self.output.validation and (self.privacy.epsilon or self.privacy.secure_sums):
+            raise ValueError(
+                "output.validation needs each site's own exact scores, so no [privacy]"
+            )
+        if self.output.leaves_sites_out and self.task.weighs_rows and not self.task.has_row_slots:
+            raise ValueError(
+                "leave-one-site-out would replace each site's private weights of its rows. "
+                'Set output.validation = "sites", or task.outer = "shared"'
+            )
+        return self
+
     def max_byzantine(self, clients: int) -> int:
         given = self.defense.max_byzantine
+        if given is None and self.task.is_study:
+            return 0
         return default_max_byzantine(self.privacy.group_count(clients)) if given is None else given
 
     def infeasibility(self, clients: int, *, has_reference: bool) -> str | None:
@@ -94,6 +137,11 @@ class Plan(Settings):
             )
         if quorum is not None and not needed <= quorum <= clients:
             return f"network.quorum must be between {needed}, which the rule needs, and {clients}"
+        if self.output.leaves_sites_out and clients <= (needed := max(needed, max_byzantine + 1)):
+            return (
+                f"leave-one-site-out trains on {clients - 1} clients, and the defence needs "
+                f'{needed}. Lower defense.max_byzantine, or set output.validation = "sites"'
+            )
         return None
 
     def _group_infeasibility(self, clients: int, max_byzantine: int, needed: int) -> str | None:
@@ -135,6 +183,13 @@ class Config(Plan):
             raise ValueError('data.reference cannot be used with task.outer = "shared"')
         if self.defense.trusted and (data.reference is not None or self.task.has_row_slots):
             raise ValueError('defense.trusted cannot be used with data.reference or a "shared" x')
+        if self.task.is_study and (data.reference or data.label_noise):
+            raise ValueError("a study takes no data.reference and no data.label_noise")
+        if self.output.validation == "sites" and not (self.clients.sites and data.held_out_share):
+            raise ValueError(
+                'output.validation = "sites" needs held-out rows: clients.sites, no data.test, and '
+                'a data.test_fraction above 0. "leave-one-site-out" needs none'
+            )
         has_reference = data.reference is not None
         if problem := self.infeasibility(self.clients.total, has_reference=has_reference):
             raise ValueError(problem)
@@ -158,6 +213,9 @@ class Config(Plan):
             # A network is nearly flat in many directions, where a lightly damped step explodes.
             algorithm = {} if "damping" in self.algorithm.model_fields_set else {"damping": 0.3}
         method, rounds, data = self.algorithm, self.rounds, self.data
+        if self.task.label_type == "number":
+            data = data.model_copy(update={"label_type": "number"})
+        data = data.model_copy(update=self.task.data_settings(data))
         if self.privacy.epsilon:
             method = method if method.kind == "private-gd" else PrivateGdSettings()
             rounds = rounds if "rounds" in self.model_fields_set else PRIVATE_ROUNDS

@@ -2,13 +2,17 @@
 
 import hashlib
 import inspect
-from abc import abstractmethod
-from typing import Annotated, Any, ClassVar, Literal, cast
+from typing import Any, ClassVar, Literal, cast
 
 import numpy as np
-from pydantic import BeforeValidator, Field, JsonValue
+from pydantic import Field, JsonValue
 
-from robfed_common.config.base import Count, NameOrTable, NonNegative, Positive, Settings, added
+from robfed_common.arrays import Features
+from robfed_common.config.base import Count, NonNegative, Positive, Settings, added
+from robfed_common.config.data import Data
+from robfed_common.config.tables import LabelType
+from robfed_common.data.records import Records
+from robfed_common.data.rows import Rows
 from robfed_common.data.schema import Schema
 from robfed_common.errors import InputError
 from robfed_common.plugins import FunctionName, load_function
@@ -35,7 +39,19 @@ class Task(Settings):
     has_bounded_sensitivity: ClassVar[bool] = False
     """Whether a row's gradient can be clipped, as differential privacy needs."""
 
+    is_study: ClassVar[bool] = False
+    """Whether it gives a statistician's tables, from all the sites and with no trimming."""
+
     dtype: Literal["float32", "float64"] = "float64"
+
+    def data_settings(self, given: Data) -> dict[str, Any]:
+        """The `[data]` keys that follow from the task."""
+        return {}
+
+    @property
+    def label_type(self) -> LabelType | None:
+        """None where either will do, and data.label_type decides."""
+        return "class"
 
     @property
     def has_row_slots(self) -> bool:
@@ -58,7 +74,15 @@ class Task(Settings):
         """The whole model, if it is linear."""
         return None
 
+    def encode(self, problem: Problem, schema: Schema, records: Records) -> Rows:
+        return schema.encode(records, self.dtype)
+
+    def encode_features(self, problem: Problem, schema: Schema, records: Records) -> Features:
+        return schema.encode_features(records, self.dtype)
+
     def problem(self, schema: Schema, seed: int) -> Problem:
+        if self.label_type not in (None, schema.label_type):
+            raise InputError(f"This task's label is a {self.label_type}, and the schema's is not.")
         sizes = schema.width, schema.outcome.size
         return self.build(Setup(*sizes, np.dtype(self.dtype), seed, self.is_in_training_mode))
 
@@ -66,8 +90,8 @@ class Task(Settings):
     def is_in_training_mode(self) -> bool:
         return False
 
-    @abstractmethod
-    def build(self, setup: Setup) -> Problem: ...
+    def build(self, setup: Setup) -> Problem:
+        raise NotImplementedError
 
     def fingerprint(self) -> str:
         """Equal on two machines that solve the same problem, wherever each keeps its code."""
@@ -117,6 +141,23 @@ class ClassifySettings(_BuiltIn):
         return tasks.Classify(self.network(setup), self.l2, setup)
 
 
+class RegressSettings(_BuiltIn):
+    kind: Literal["regress"] = "regress"
+
+    @property
+    def label_type(self) -> LabelType:
+        return "number"
+
+    def single_level(self) -> Task:
+        return self
+
+    def linear_structure(self, problem: Problem) -> None:
+        return None  # its bounds hold for a cross-entropy alone
+
+    def build(self, setup: Setup) -> Problem:
+        return tasks.Regress(self.network(setup), self.l2, setup)
+
+
 class CleanLabelsSettings(_BuiltIn):
     is_bilevel = weighs_rows = True
     validation_share = 0.2
@@ -150,6 +191,10 @@ class CustomSettings(Task):
     options: dict[str, JsonValue] = Field(default_factory=dict)
 
     @property
+    def label_type(self) -> None:
+        return None
+
+    @property
     def is_in_training_mode(self) -> bool:
         return bool(self.training_mode)
 
@@ -173,15 +218,3 @@ class CustomSettings(Task):
                 f"{self.factory} returned a {type(problem).__name__}; it must be a robfed.Problem."
             )
         return problem
-
-
-def _classify_by_default(table: Any) -> Any:
-    return {"kind": "classify", **table} if isinstance(table, dict) else table
-
-
-AnyTask = Annotated[
-    ClassifySettings | CleanLabelsSettings | LearnRegularizationSettings | CustomSettings,
-    Field(discriminator="kind"),
-    BeforeValidator(_classify_by_default),
-    NameOrTable,
-]

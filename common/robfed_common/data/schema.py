@@ -10,7 +10,7 @@ from pydantic import Field, model_validator
 
 from robfed_common.arrays import Features, Matrix, Vector
 from robfed_common.config.base import Settings, added
-from robfed_common.config.tables import Name, Number, Scale
+from robfed_common.config.tables import LabelType, Name, Number, Scale
 from robfed_common.data import limits
 from robfed_common.data.facts import NOTATION
 from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present
@@ -19,6 +19,7 @@ from robfed_common.data.spelling import column_key, listing, quote
 from robfed_common.errors import InputError
 from robfed_common.outcomes.base import Outcome
 from robfed_common.outcomes.classes import Classes
+from robfed_common.outcomes.numbers import Numbers
 
 log = logging.getLogger("robfed")
 
@@ -68,14 +69,20 @@ SchemaColumn = Annotated[NumberColumn | CategoryColumn, Field(discriminator="kin
 
 
 class Schema(Settings):
-    """Has `columns` for a table, or a `matrix_width` for a ready-made matrix."""
+    """Has `columns` for a table, or a `matrix_width` for a ready-made matrix.
 
-    classes: Annotated[tuple[Name, ...], Field(min_length=2, max_length=limits.MAX_CLASSES)]
+    Has `classes`, or a `target` where the label is a number.
+    """
+
+    classes: Annotated[tuple[Name, ...], Field(max_length=limits.MAX_CLASSES)]
     columns: Annotated[tuple[SchemaColumn, ...], Field(max_length=limits.MAX_COLUMNS)] = ()
     matrix_width: Annotated[int, Field(ge=0)] = 0
+    target: NumberColumn | None = added(None)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        if self.classes if self.target else len(self.classes) < 2:
+            raise ValueError("a schema has at least 2 classes or a target, not both")
         if self.columns and self.matrix_width:
             raise ValueError("a schema has columns or a matrix width, not both")
         if not 1 <= self.width <= limits.MAX_WIDTH:
@@ -92,7 +99,13 @@ class Schema(Settings):
         return self
 
     @property
+    def label_type(self) -> LabelType:
+        return "number" if self.target else "class"
+
+    @property
     def outcome(self) -> Outcome:
+        if self.target:
+            return Numbers(self.target.mean, self.target.deviation)
         return Classes(self.classes)
 
     @property
@@ -126,26 +139,35 @@ class Schema(Settings):
 
     def encode(self, records: Records, dtype: DTypeLike = np.float64) -> Rows:
         labels = self.outcome.encode(records)
+        if self.target:
+            labels = labels.astype(dtype, copy=False)
         return Rows(self.encode_features(records, dtype), labels)
 
     def encode_features(self, records: Records, dtype: DTypeLike = np.float64) -> Features:
         """(rows, width): dense, unless given as CSR or large and almost all one-hot zeros."""
         if not self.columns:
             return self._matrix(records).astype(dtype, copy=False)
-        cells = self._cells(records)
+        cells = self.cells(records)
         rows, width = len(records), self.width
         if rows * width > _DENSE_CELLS and width > _DENSE_FEATURES_PER_COLUMN * len(cells):
             return self._sparse(cells, rows, dtype)
         return self._dense(cells, rows, dtype)
 
     def unscale(self, coef: Matrix, intercept: Vector) -> tuple[Matrix, Vector]:
-        """(k, width), (k,) -> the same linear model, over numbers as the file has them."""
+        """(k, width), (k,) -> the same linear model, over numbers as the file has them.
+
+        A regression's is (width,), (), as in scikit-learn.
+        """
         means, deviations = np.zeros(self.width), np.ones(self.width)
         for column, start in zip(self.columns, self._starts(), strict=True):
             if column.kind == "number":
                 means[start], deviations[start] = column.mean, column.deviation
         raw = coef / deviations
-        return raw, intercept - raw @ means
+        intercept = intercept - raw @ means
+        if self.target:
+            scale = self.target.deviation
+            return scale * raw[0], np.asarray(self.target.mean + scale * intercept[0])
+        return raw, intercept
 
     def _starts(self) -> list[int]:
         """The place of each column's first feature."""
@@ -161,7 +183,7 @@ class Schema(Settings):
             return records.features
         raise InputError(f"{records.origin} has {found}; the model takes a matrix of {self.width}.")
 
-    def _cells(self, records: Records) -> list[NDArray[Any]]:
+    def cells(self, records: Records) -> list[NDArray[Any]]:
         """For each column, its numbers or its indices into the agreed categories."""
         if not isinstance(records.features, dict):
             raise InputError(f"{records.origin} is a matrix, and the model takes named columns.")

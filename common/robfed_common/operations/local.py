@@ -26,10 +26,14 @@ class LocalProblem:
     held_out: Rows | None
     # Where the rows above are minibatches, this draws new ones.
     redraw: Callable[[], "LocalProblem"] | None = None
+    # No count from 1 to below this may leave the site, or follow from what does.
+    min_count: int = 1
 
     @classmethod
     def of(cls, shard: Shard, context: RunContext, slots: Indices | None = None) -> Self:
-        train = replace(context.schema.encode(shard.train, context.dimensions.dtype), slots=slots)
+        train = replace(
+            context.task.encode(context.problem, context.schema, shard.train), slots=slots
+        )
         if context.problem.is_bilevel and shard.validation is None:
             raise InputError(
                 f"A bilevel task needs validation rows, and {shard.train.origin} came with none. "
