@@ -23,16 +23,19 @@ def aggregate(
     before: Sequence[Stage] = (),
     weights: ArrayLike | None = None,
     seed: int | None = None,
+    reference: ArrayLike | None = None,
 ) -> Vector:
     """(n, d) -> (d,), in float32 for float32 input and in float64 otherwise.
 
     `rule` and `before` are written as in `[defense]`. `max_byzantine` defaults to ⌊(n − 1)/4⌋. A
-    row that is not finite is dropped and counts against it. `seed` fixes the buckets.
+    row that is not finite is dropped and counts against it. `seed` fixes what is drawn.
+    `reference` is a vector known to be right, which `fltrust` needs.
     """
     table = {"rule": rule, "before": before}
     pipeline = validate(Pipeline, table, origin="aggregate", folder=Path())
     rows = _matrix(vectors)
     shares = None if weights is None else _weights(weights, len(rows))
+    trusted = _reference(reference, pipeline, rows.shape[1])
     tolerated = default_max_byzantine(len(rows)) if max_byzantine is None else max_byzantine
     if tolerated < 0:
         raise InputError(f"max_byzantine cannot be {tolerated}.")
@@ -53,7 +56,7 @@ def aggregate(
         rows, shares = rows[usable], None if shares is None else shares[usable]
         tolerated -= dropped
     random = np.random.default_rng(seed) if pipeline.is_random else None
-    return pipeline.combine(rows, tolerated, random, shares).vector
+    return pipeline.combine(rows, tolerated, random, shares, reference=trusted).vector
 
 
 def _matrix(vectors: ArrayLike) -> Matrix:
@@ -66,6 +69,18 @@ def _matrix(vectors: ArrayLike) -> Matrix:
     if rows.ndim != 2 or not rows.size:
         raise InputError(f"The vectors have shape {rows.shape}; they must be (clients, size).")
     return rows
+
+
+def _reference(reference: ArrayLike | None, pipeline: Pipeline, size: int) -> Vector | None:
+    if pipeline.rule.needs_reference == (reference is None):
+        verb = "needs a" if reference is None else "takes no"
+        raise InputError(f"The rule {pipeline.rule.kind} {verb} `reference`.")
+    if reference is None:
+        return None
+    vector = np.asarray(reference, np.float64)
+    if vector.shape != (size,) or not is_usable(vector):
+        raise InputError(f"The reference must be {size} finite numbers, like each row.")
+    return vector
 
 
 def _weights(weights: ArrayLike, count: int) -> Vector:

@@ -41,10 +41,18 @@ class CoordinatorKit:
     test: Records | None = None
     reference: Records | None = None
 
+    def __post_init__(self) -> None:
+        if self.settings.plan.defense.needs_reference and self.reference is None:
+            raise InputError(
+                "defense.rule needs reference rows, and the coordinator's kit has none. "
+                "Set data.reference, and provision again."
+            )
+
     @property
     def uses_reference(self) -> bool:
-        """A rule that the user names is used alone."""
-        return self.reference is not None and self.settings.plan.defense.rule is None
+        """A rule that the user names is used alone, unless it needs them."""
+        defense = self.settings.plan.defense
+        return self.reference is not None and (defense.rule is None or defense.needs_reference)
 
     def save(self, folder: Path) -> None:
         both = {"test": self.test, "reference": self.reference}

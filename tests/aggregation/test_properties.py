@@ -13,7 +13,7 @@ from robfed_common.aggregation import AnyRule
 KINDS = [rule.model_fields["kind"].default for rule in get_args(get_args(AnyRule)[0])]
 ROBUST = [kind for kind in KINDS if kind not in ("mean", "custom")]
 STEPS = [[], ["nnm"], ["arc"], ["arc", "nnm"], ["bucketing"]]
-CLIENTS, HOSTILE = 15, 2
+CLIENTS, HOSTILE = 21, 2  # Bulyan needs 11 buckets
 
 pytestmark = pytest.mark.parametrize("rule", ROBUST)
 every_step = pytest.mark.parametrize("before", STEPS, ids="+".join)
@@ -24,8 +24,11 @@ def points(seed, dtype=np.float64):
     return (5 + np.random.default_rng(seed).normal(size=(CLIENTS, 6))).astype(dtype)
 
 
-def aggregate(rows, rule, before, **settings):
-    return robfed.aggregate(rows, rule, before=before, max_byzantine=HOSTILE, seed=0, **settings)
+def aggregate(rows, rule, before=(), max_byzantine=HOSTILE, **settings):
+    if rule == "fltrust":
+        settings["reference"] = np.sort(rows, axis=0)[len(rows) // 2]
+    settings |= {"before": before, "max_byzantine": max_byzantine, "seed": 0}
+    return robfed.aggregate(rows, rule, **settings)
 
 
 @pytest.mark.parametrize("before", STEPS[:-1], ids="+".join)
@@ -67,7 +70,8 @@ def test_hostile_rows_of_any_size_move_the_result_a_bounded_way(rule, before, dt
 
 
 def test_too_few_clients_are_refused_with_numbers_that_work(rule):
-    needed = 13 if "krum" in rule else 11
+    needed = {"krum": 13, "multi-krum": 13, "bulyan": 23, "fltrust": 6}.get(rule, 11)
+    rows = np.vstack([points(0), points(1)])
     with pytest.raises(robfed.InputError, match=f"at least {needed} clients, or max_byzantine"):
-        robfed.aggregate(points(0)[:10], rule, max_byzantine=5)
-    assert robfed.aggregate(points(0)[:needed], rule, max_byzantine=5).shape == (6,)
+        aggregate(rows[: needed - 1], rule, max_byzantine=5)
+    assert aggregate(rows[:needed], rule, max_byzantine=5).shape == (6,)

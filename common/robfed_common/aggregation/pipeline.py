@@ -7,7 +7,10 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from robfed_common.aggregation import rules
+from robfed_common.aggregation.bulyan import Bulyan
 from robfed_common.aggregation.custom import CustomRule
+from robfed_common.aggregation.dnc import DivideAndConquer
+from robfed_common.aggregation.fltrust import FlTrust
 from robfed_common.aggregation.points import Aggregate, Points, Vectors
 from robfed_common.aggregation.preaggregators import AnyPreAggregator, Rng
 from robfed_common.aggregation.weights import cap_weights
@@ -24,6 +27,9 @@ AnyRule = Annotated[
     | rules.CenteredClipping
     | rules.CovarianceFilter
     | rules.SpectralTrim
+    | Bulyan
+    | DivideAndConquer
+    | FlTrust
     | CustomRule,
     Field(discriminator="kind"),
     NameOrTable,
@@ -76,9 +82,10 @@ class Pipeline(Settings):
         weights: Vector | None = None,
         state: Any = None,
         names: Sequence[str] | None = None,
+        reference: Vector | None = None,
     ) -> Aggregate:
         """(n, d) -> (d,). The vectors are finite, and are left unchanged."""
-        points = replace(Points.of(vectors, weights), names=names)
+        points = replace(Points.of(vectors, weights), names=names, reference=reference)
         return self.reduce(points, max_byzantine, random, state)
 
     def reduce(

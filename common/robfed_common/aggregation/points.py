@@ -85,6 +85,7 @@ class Points:
     weights: Vector
     mixing: Matrix | None = None
     names: Sequence[str] | None = None  # while each point stands for one client
+    reference: Vector | None = None  # what the reference rows would reply
 
     @classmethod
     def of(cls, vectors: Vectors, weights: Vector | None = None) -> Points:
@@ -106,6 +107,7 @@ class Points:
             self.weights if weights is None else weights / weights.sum(),
             mixing if self.mixing is None else mixing @ self.mixing,
             self.names if weights is None else None,
+            self.reference,
         )
 
     def with_point(self, point: Vector | None) -> Points:

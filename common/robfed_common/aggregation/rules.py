@@ -9,11 +9,15 @@ from robfed_common.aggregation import coordinatewise, weiszfeld
 from robfed_common.aggregation.points import Aggregate, Points
 from robfed_common.aggregation.preaggregators import AdaptiveClipping, Rng
 from robfed_common.aggregation.spectrum import top_eigenpair
+from robfed_common.arrays import Matrix, Vector
 from robfed_common.config.base import Count, Positive, Settings
 
 
 class Rule(Settings):
     is_random: ClassVar[bool] = False
+
+    needs_reference: ClassVar[bool] = False
+    """Whether it reads `Points.reference`. A run then needs reference rows."""
 
     @property
     def uses_weights(self) -> bool:
@@ -63,16 +67,18 @@ class GeometricMedian(Rule):
         return points.combine(weiszfeld.geometric_median(points))
 
 
-class _ByKrumScore(Rule):
-    """Scores a point by its squared distances to the n − f − 2 nearest (Blanchard et al., 2017)."""
+def krum_scores(squared_distances: Matrix, max_byzantine: int) -> Vector:
+    """Each point's squared distances to its n − f − 2 nearest, summed (Blanchard et al., 2017)."""
+    neighbours = max(len(squared_distances) - max_byzantine - 2, 1)
+    return np.asarray(np.sort(squared_distances, axis=1)[:, 1 : neighbours + 1].sum(axis=1))
 
+
+class _ByKrumScore(Rule):
     def clients_needed(self, max_byzantine: int) -> int:
         return 2 * max_byzantine + 3
 
     def mean_of_best(self, points: Points, max_byzantine: int, keep: int) -> Aggregate:
-        neighbours = max(len(points) - max_byzantine - 2, 1)
-        scores = np.sort(points.squared_distances, axis=1)[:, 1 : neighbours + 1].sum(axis=1)
-        best = scores.argsort(kind="stable")[:keep]
+        best = krum_scores(points.squared_distances, max_byzantine).argsort(kind="stable")[:keep]
         coefficients = np.zeros(len(points))
         coefficients[best] = points.weights[best]
         return points.combine(coefficients / coefficients.sum())

@@ -49,6 +49,10 @@ class Defense(Settings):
             raise ValueError("a named `rule` would ignore `trusted`; leave one of them out")
         return self
 
+    @property
+    def needs_reference(self) -> bool:
+        return self.rule is not None and self.rule.needs_reference
+
     def pipeline(self, max_byzantine: int) -> Pipeline:
         """The named rule or, for what the default defence has no better way with, its own."""
         if self.rule is not None:

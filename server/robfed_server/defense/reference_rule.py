@@ -1,0 +1,25 @@
+"""A named rule that judges the replies by the reference rows' own, as FLTrust does."""
+
+from robfed_common.aggregation import Aggregate
+from robfed_common.arrays import Vector
+from robfed_common.operations.base import Part
+from robfed_common.randomness import generator
+from robfed_server.defense.combiner import RuleCombiner
+from robfed_server.defense.reference import ReferenceCombiner
+from robfed_server.federation.replies import Replies
+
+
+class ReferenceRuleCombiner(ReferenceCombiner):
+    """Statistics, which no rule sees, go as under the default defence with reference rows."""
+
+    __str__ = RuleCombiner.__str__
+
+    def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
+        max_byzantine = self._registry.remaining_byzantine
+        return self._pipeline(max_byzantine).combine(
+            replies.vectors(part),
+            max_byzantine,
+            generator(self._seed, replies.exchange, part.name),
+            self.weights(replies),
+            reference=replies.own(part),
+        )
