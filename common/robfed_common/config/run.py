@@ -136,6 +136,8 @@ class Config(Plan):
         if self.defense.trusted and (data.reference is not None or self.task.has_row_slots):
             raise ValueError('defense.trusted cannot be used with data.reference or a "shared" x')
         has_reference = data.reference is not None
+        if self.defense.needs_reference and not has_reference:
+            raise ValueError("this defense.rule needs clean rows in data.reference")
         if problem := self.infeasibility(self.clients.total, has_reference=has_reference):
             raise ValueError(problem)
         return self

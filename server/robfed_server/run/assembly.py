@@ -15,6 +15,7 @@ from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.feature_clipping import FeatureClipping
 from robfed_server.defense.linear import LinearCombiner, with_ridge
 from robfed_server.defense.reference import ReferenceCombiner, ReferenceRows
+from robfed_server.defense.reference_rule import ReferenceRuleCombiner
 from robfed_server.defense.weighting import ClientWeights
 from robfed_server.federation.combination import Combination
 from robfed_server.federation.federation import Federation, Stage
@@ -56,7 +57,8 @@ def assemble(run: Resources, context: RunContext) -> Assembly:
         combiner = LinearCombiner(plan, registry, linear)
     if reference := _reference(run, context):
         stages.append(reference)
-        combiner = ReferenceCombiner(plan, registry, reference)
+        kind = ReferenceCombiner if is_default else ReferenceRuleCombiner
+        combiner = kind(plan, registry, reference)
     combination = Combination(registry, combiner, clipping)
     stateful |= {"aggregator": combiner, "heterogeneity": combination.heterogeneity}
 
