@@ -56,6 +56,20 @@ def test_the_page_shows_each_run_in_its_place_and_marks_a_failed_one(tmp_path):
     assert cells(page.sections[0], "alie, 3 attackers")["violation, last"] == "failed"
 
 
+def test_heterogeneity_is_the_spread_of_the_honest_gradients(tmp_path):
+    tiny = ["data.source=digits", "data.train=130", "data.validation=130", "rounds=1"]
+    plan = rob_fedbob_runs.runs(rob_fedbob_runs.QUICK)
+    config = load_config(plan["heterogeneity α = 0.1 bit-flip 3"], tiny)
+    result = robfed.run(config, out=tmp_path, transport="memory")
+    schema, gradients = open_model(tmp_path, None, {})[0].agreed, []
+    for shard in build_dataset(config, Roles.of(config.clients, 0)).shards.values():
+        rows = schema.encode(shard.validation, np.dtype(float))
+        errors = 0.1 - np.eye(10)[rows.labels]  # the model starts at zero
+        gradients.append(np.c_[rows.features, np.ones(len(rows))].T @ errors / len(rows))
+    expected = np.sum((gradients - np.mean(gradients, axis=0)) ** 2) / 13
+    assert rob_fedbob.heterogeneity(result)[0] == pytest.approx(expected, rel=1e-4)
+
+
 def test_fednd_scores_clients_as_a_run_does_and_labels_by_balanced_accuracy(data_folder, tmp_path):
     config = fednd.runs(fednd.QUICK)["fednd fuzzy 0"]
     result = robfed.run(config, out=tmp_path, transport="memory")
@@ -96,7 +110,7 @@ def test_reproduce_writes_one_self_contained_page(paper, data_folder, tmp_path):
     done = subprocess.run([*command, "--out", tmp_path], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     sources = re.findall(r'(?:src|href)="(.{10})', (tmp_path / "index.html").read_text("utf-8"))
-    assert sources == ["data:image"] * {"fednd": 2, "rob-fedbob": 6}[paper]
-    assert len(list(tmp_path.glob("*.png"))) == len(sources)
+    assert sources == ["data:image"] * {"fednd": 2, "rob-fedbob": 7}[paper]
+    assert len(list(tmp_path.glob("*.png"))) == len(list(tmp_path.glob("*.pdf"))) == len(sources)
     if paper == "fednd":
         assert re.search(r"\| FedND, size +\| 0\.7\d\d +\| 0\.7\d\d +\| 0\.83\d", done.stdout)

@@ -1,4 +1,4 @@
-"""Figures 1 to 7 of Maralappanavar and Bharath (TMLR, 2025), and two that the paper lacks."""
+"""Figures 1 to 7 of Maralappanavar and Bharath (TMLR, 2025), and three that the paper lacks."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 
+from robfed.configuration import load_config
 from robfed.research.page import (
     BLACK,
     BLUE,
@@ -21,8 +22,10 @@ from robfed.research.page import (
 from robfed.research.papers import rob_fedbob_runs as plan
 from robfed.research.runner import CompletedRun, run_all
 from robfed.research.sweep import spread
-from robfed.results import Result
+from robfed.results import Result, open_model
+from robfed.simulation.dataset import build_dataset
 from robfed.simulation.downloads import fetch_all
+from robfed.simulation.roles import Roles
 from robfed_common.arrays import Vector
 
 CompletedRuns = Mapping[str, CompletedRun]
@@ -72,6 +75,7 @@ def present(completed_runs: CompletedRuns, preset: plan.Preset) -> Page:
             "Figure 6: the number of inner steps T",
             "3 attackers flip labels. A round costs T + 1 exchanges.",
         ),
+        _heterogeneity(completed_runs),
         _second_order(completed_runs),
         _shared(completed_runs),
         _attacks(
@@ -147,6 +151,48 @@ def _setting(name: str, runs: CompletedRuns, title: str, text: str) -> Section:
     return Section(name, title, text, figure, _measure_table(runs))
 
 
+def _heterogeneity(completed_runs: CompletedRuns) -> Section:
+    figure, axes = panels(2, len(plan.HETEROGENEITY_CASES), share_y=True)
+    runs = {}
+    for column, case in enumerate(plan.HETEROGENEITY_CASES):
+        pair, title = axes[column :: len(axes) // 2], _case_label(case)
+        pair[0].set_title(title)
+        for name, colour in zip(plan.PARTITIONS, (BLUE, ORANGE, RED), strict=True):
+            runs[f"{title}, {name}"] = completed = completed_runs[f"heterogeneity {name} {case}"]
+            _draw_measures(pair, completed, name, colour)
+    for panel in axes:
+        panel.label_outer()
+    add_legend(figure)
+    table = _measure_table(runs)
+    table[0] += ["ζ², upper", "ζ², lower"]
+    for row, run in zip(table[1:], runs.values(), strict=True):
+        row += ["failed"] * 2 if run.error else [f"{z:.3g}" for z in heterogeneity(run.result)]
+    text = (
+        "The theorems' floors grow with the share of attackers times the heterogeneity ζ², which "
+        "the paper never varies. Each client draws its class mix from a Dirichlet distribution "
+        "with concentration α, and runs have half the rounds. ζ² is the mean squared distance of "
+        "an honest client's gradient from the honest mean, at the initial model."
+    )
+    return Section("heterogeneity", "Heterogeneity", text, figure, table)
+
+
+def heterogeneity(result: Result) -> tuple[float, float]:
+    """ζ² of the upper and of the lower level (Assumption 3), in the model, at the start."""
+    config = load_config(result.folder / "config.toml")
+    schema = open_model(result.folder, None, {})[0].agreed
+    problem, dtype = config.task.problem(schema, config.seed), np.dtype(config.task.dtype)
+    model, gradients = problem.initial_model(), []
+    for shard in build_dataset(config, Roles.of(config.clients, config.seed)).shards.values():
+        train, validation = (
+            schema.encode(rows, dtype) for rows in (shard.train, shard.validation) if rows
+        )
+        outer = problem.initial_outer(len(train))
+        levels = problem.upper(outer, model, validation), problem.lower(outer, model, train)
+        gradients.append([level.model_gradient for level in levels])
+    upper, lower = np.var(gradients, axis=0).sum(axis=1).tolist()
+    return upper, lower
+
+
 def _second_order(completed_runs: CompletedRuns) -> Section:
     figure, (by_exchanges, by_time) = panels(1, 2, share_y=True)
     table = [["method", "exchanges", "CPU seconds", *_SCORES.values()]]
@@ -189,15 +235,19 @@ def _shared(completed_runs: CompletedRuns) -> Section:
     forms = {"private": "cleaning", "shared": "shared"}
     table = [["attack", *(f"{form}: {score}" for form in forms for score in _SCORES.values())]]
     for case in plan.SHARED_CASES:
-        attack, _, count = case.rpartition(" ")
-        label = _CALM.get(case) or f"{attack}, {_attackers(int(count))}"
         pair = (completed_runs[f"{prefix} {case}"] for prefix in forms.values())
-        table.append([label, *(score for completed in pair for score in _scores(completed))])
+        scores = (score for completed in pair for score in _scores(completed))
+        table.append([_case_label(case), *scores])
     text = (
         "Algorithm 1 to the letter aggregates the gradient of every row's weight, so any client "
         "has a say in any other's. By default robfed keeps each weight on its own client."
     )
     return Section("shared", "Row weights, private or shared", text, None, table)
+
+
+def _case_label(case: str) -> str:
+    attack, _, count = case.rpartition(" ")
+    return _CALM.get(case) or f"{attack}, {_attackers(int(count))}"
 
 
 def _attackers(count: int) -> str:

@@ -17,6 +17,14 @@ INNER_STEPS = (1, 10)
 OUTER_STEP_SIZES = (0.1, 1, 10)
 SHARED_CASES = ("no attack", "bit-flip 3", "alie 3", "alie 6")
 
+# From equal sites to very unequal ones. α is the concentration of a Dirichlet distribution.
+PARTITIONS = {
+    "i.i.d.": "iid",
+    "α = 1": "{ kind = 'dirichlet', alpha = 1 }",
+    "α = 0.1": "{ kind = 'dirichlet', alpha = 0.1 }",
+}
+HETEROGENEITY_CASES = ("plain mean", "no attack", "bit-flip 3")
+
 
 @dataclass(frozen=True)
 class Preset:
@@ -59,6 +67,11 @@ def runs(preset: Preset) -> dict[str, Config]:
     for steps in INNER_STEPS:
         inner = f"algorithm.inner_steps={steps}"
         plan[f"inner steps {steps}"] = _cleaning(preset, *cases["label-flip 3"], inner)
+    for name, partition in PARTITIONS.items():
+        for case in HETEROGENEITY_CASES:
+            plan[f"heterogeneity {name} {case}"] = _cleaning(
+                preset, *cases[case], f"data.partition={partition}", f"rounds={preset.rounds // 2}"
+            )
 
     # A shared x gets the mean over all rows; this step undoes it, as a private x does by itself.
     shared = ["task.outer=shared", f"algorithm.outer_step_size={preset.images}"]
