@@ -58,6 +58,7 @@ def test_a_sweep_goes_on_past_a_failed_cell_and_agrees_with_single_runs(config, 
     assert "9,999 training" in lines[0]["error"]
     assert [float(line["auc"]) for line in lines[2:]] == alone
     assert f"{np.mean(alone):.3f} ± {np.std(alone, ddof=1):.3f}" in done.stdout
+    assert (out / "curves.pdf").read_bytes().startswith(b"%PDF")
 
 
 def test_a_second_sweep_does_only_what_is_new(config, tmp_path):

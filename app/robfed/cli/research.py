@@ -31,19 +31,25 @@ def sweep(
     seeds: Annotated[
         int, typer.Option(min=1, metavar="N", help="Repeat each cell with this many seeds.")
     ] = 1,
+    metric: Annotated[
+        str | None, typer.Option(metavar="NAME", help="What to draw. Default: the runs' first.")
+    ] = None,
     overrides: Overrides = None,
     out: Out = None,
     jobs: Jobs = None,
 ) -> None:
-    """Run a grid of configurations, and print its table."""
+    """Run a grid of configurations, print its table, and draw its figures."""
     from robfed.configuration import fresh_folder
     from robfed.research import sweep as grid
+    from robfed.research.sweep_report import write_report
 
     folder, axes = out or fresh_folder(f"sweep-{Path(config).stem}"), grid.read_axes(vary or ())
     with _progress(folder):
         trials = grid.sweep(config, axes, folder, overrides=overrides or (), seeds=seeds, jobs=jobs)
     print(grid.table(trials))
     print(f"Each run is a line of {folder / 'results.csv'}", file=sys.stderr)
+    write_report(trials, metric, folder)
+    print(f"The plots and tables are in {folder / 'index.html'}", file=sys.stderr)
     if failed := sum(trial.completed.error is not None for trial in trials):
         raise RunError(f"{failed} of {len(trials)} runs failed; results.csv says why.")
 

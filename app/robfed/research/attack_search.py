@@ -11,7 +11,7 @@ from typing import Any
 from robfed.configuration import load_config
 from robfed.research.attack_grid import BACK_DOORS, STARTS, neighbours
 from robfed.research.runner import CompletedRun, run_all
-from robfed.research.sweep import markdown, spread
+from robfed.research.sweep import LOWER_IS_BETTER, markdown, spread
 from robfed_common.config.clients import Byzantine
 from robfed_common.config.run import Config
 from robfed_common.errors import InputError, RunError
@@ -59,6 +59,8 @@ class AttackSearch:
             raise InputError("There is no attacker to tune. Set defense.max_byzantine above 0.")
 
     def run(self, metric: str, seeds: int) -> SearchResult:
+        if metric in LOWER_IS_BETTER:
+            raise InputError(f"The search lowers its metric, so {metric} cannot serve as one.")
         (honest,) = self._trials([None], seeds)
         if error := honest.runs[0].error:
             raise RunError(f"The honest sites alone fail: {error}")

@@ -1,4 +1,4 @@
-"""One self-contained HTML page of plots and tables, with each plot also as a PNG file."""
+"""One self-contained HTML page of plots and tables, with each plot also as PNG and PDF files."""
 
 import base64
 import io
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -38,6 +39,7 @@ class Page:
     title: str
     paragraphs: Sequence[str]
     sections: Sequence[Section]
+    command: str = "reproduce"
 
     def write(self, out: Path) -> Path:
         images = {}
@@ -47,6 +49,12 @@ class Page:
                 section.plot.savefig(png, format="png", dpi=90)
                 with replacing(out / f"{section.name}.png") as file:
                     file.write(png.getvalue())
+                # Publishers refuse the Type 3 fonts that matplotlib embeds by default.
+                with (
+                    rc_context({"pdf.fonttype": 42}),
+                    replacing(out / f"{section.name}.pdf") as file,
+                ):
+                    section.plot.savefig(file, format="pdf")
                 images[section.name] = base64.b64encode(png.getvalue()).decode()
         environment = Environment(
             loader=PackageLoader("robfed", "."), autoescape=True, undefined=StrictUndefined
@@ -54,6 +62,11 @@ class Page:
         template = environment.get_template("research/page.html")
         write_text(out / "index.html", template.render(page=self, images=images))
         return out / "index.html"
+
+
+def plain(text: str) -> str:
+    """For a label: matplotlib reads $…$ as a formula, and leaves a leading _ out of a legend."""
+    return " " * text.startswith("_") + text.replace("$", r"\$")
 
 
 def panels(rows: int, columns: int, *, share_y: bool = False) -> tuple[Figure, list[Axes]]:

@@ -20,10 +20,12 @@ from robfed_common.text import printable, spreadsheet_safe
 
 MAX_RUNS = 10_000
 
+LOWER_IS_BETTER = ("rmse", "mae", "back_door_success", "grad_norm_sq", "violation")
+
 _TOKEN = re.compile(r"""  "(?:\\.|[^"\\])*"  |  '[^']*'  |  .  """, re.VERBOSE | re.DOTALL)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Trial:
     """One run. `cell` is the text of each varied value but the seed."""
 
@@ -88,17 +90,22 @@ def sweep(
 
 def table(trials: Sequence[Trial]) -> str:
     """Markdown, aligned so that it also reads well in a terminal."""
+    return markdown(rows(trials))
+
+
+def rows(trials: Sequence[Trial]) -> list[list[str]]:
+    """A heading, then a row for each cell."""
     names = [name for name in _figure_names(trials) if name != "seconds"]
     groups: dict[tuple[str, ...], list[Trial]] = {}
     for trial in trials:
         groups.setdefault(tuple(trial.cell.values()), []).append(trial)
-    rows = [[*trials[0].cell, "finished", *names]]
+    lines = [[*trials[0].cell, "finished", *names]]
     for cell, group in groups.items():
         finished = sum(trial.completed.error is None for trial in group)
         spreads = (spread([trial.figures.get(name) for trial in group]) for name in names)
         shown = (value or "(default)" for value in cell)
-        rows.append([*shown, f"{finished}/{len(group)}", *spreads])
-    return markdown(rows)
+        lines.append([*shown, f"{finished}/{len(group)}", *spreads])
+    return lines
 
 
 def spread(values: Iterable[float | None]) -> str:
