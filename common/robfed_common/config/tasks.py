@@ -17,6 +17,7 @@ from robfed_common.problems import tasks
 from robfed_common.problems.base import Problem, Setup
 from robfed_common.problems.linear import LinearStructure
 from robfed_common.problems.networks import Layer, Linear, Mlp, Network
+from robfed_common.problems.private_regularization import PrivateRegularization
 
 MAX_MODEL_SIZE = 50_000_000
 
@@ -162,9 +163,16 @@ class LearnRegularizationSettings(_BuiltIn):
     validation_share = 0.5
     kind: Literal["learn-regularization"] = "learn-regularization"
     l2: Positive = 1e-4
+    outer: Literal["private", "shared"] = added("shared")
+
+    def linear_structure(self, problem: Problem) -> LinearStructure | None:
+        if isinstance(problem, PrivateRegularization) and self.model == "linear":
+            return LinearStructure(problem.network.first_layer, problem.known_ridge)
+        return super().linear_structure(problem)
 
     def build(self, setup: Setup) -> Problem:
-        return tasks.LearnRegularization(self.network(setup), self.l2, setup)
+        kind = PrivateRegularization if self.outer == "private" else tasks.LearnRegularization
+        return kind(self.network(setup), self.l2, setup)
 
 
 class CustomSettings(Task):
