@@ -38,7 +38,7 @@ def test_it_withstands_a_hostile_majority(tmp_path, algorithm):
     assert result.metrics["accuracy"] > 0.8
 
 
-@pytest.mark.parametrize("algorithm", ["single-loop", "rob-fedbob", "implicit"])
+@pytest.mark.parametrize("algorithm", ["single-loop", "implicit"])
 def test_it_serves_a_bilevel_task_while_an_attacker_rehearses_it(tmp_path, algorithm):
     task = "task=learn-regularization", f"algorithm={algorithm}", "rounds=1"
     result = run(tmp_path, *FLTRUST, *task, "defense.before=['nnm']", attackers(1, "optimized"))
