@@ -1,4 +1,4 @@
-"""A regression on real processes and sockets."""
+"""A regression on real processes and sockets, and in PyTorch."""
 
 import numpy as np
 import pytest
@@ -11,6 +11,18 @@ from results.test_regression import FEATURES, LABELS, NEW, TABLES
 from robfed_common.config.files import read_toml
 
 pytestmark = pytest.mark.figures
+
+LINE = """
+from torch import nn
+from robfed.torch import TorchProblem
+
+class Line(TorchProblem):
+    def build(self, setup):
+        return nn.Linear(setup.features, setup.classes)
+
+    def lower_loss(self, outer, features, labels):
+        return nn.functional.mse_loss(self.module(features)[:, 0], labels)
+"""
 
 
 def test_both_transports_give_one_model_beside_a_liar(tmp_path):
@@ -48,3 +60,18 @@ def test_deployed_sites_under_secure_sums(tmp_path, held_out):
         expected = LinearRegression().fit(FEATURES, LABELS).predict(NEW)
         for folder in federation.out, federation.kit("s0"):
             np.testing.assert_allclose(robfed.load_model(folder).predict(NEW), expected, rtol=1e-5)
+
+
+def test_a_torch_module_predicts_in_the_files_units(tmp_path):
+    pytest.importorskip("torch")
+    (tmp_path / "line.py").write_text(LINE)
+    config = {
+        "data": {"label_type": "number", "test_fraction": 0},
+        "task": {"kind": "custom", "factory": f"{tmp_path / 'line.py'}:Line"},
+        "defense": {"max_byzantine": 0},
+        "clients": {"sites": small.sites(tmp_path, *TABLES)},
+        "output": QUIET,
+    }
+    model = robfed.run(config, out=tmp_path / "run", transport="memory").model
+    expected = LinearRegression().fit(FEATURES, LABELS).predict(NEW)
+    np.testing.assert_allclose(model.predict(NEW), expected, rtol=1e-3)
