@@ -91,7 +91,8 @@ class ClientRuntime:
         return self._behavior.delay(call)
 
     def flush(self, exchange: int) -> None:
-        self._states.flush(exchange)
+        if self._context is not None:  # or the briefing has failed
+            self._states.flush(exchange)
 
     def private_state(self) -> Arrays:
         is_absent = self._context is None or self.lacks_results

@@ -83,6 +83,9 @@ class RegressionSettings(StudySettings):
         terms = [frozenset(map(column_key, each.split(":"))) for each in self.covariates or ()]
         if len(set(terms)) < len(terms):
             raise ValueError("`covariates` names a term twice")
+        for name in self.reference if self.covariates is not None else ():
+            if {column_key(name)} not in terms:
+                raise ValueError(f"`reference` names {name!r}, which is not in `covariates`")
         for text, term in zip(self.covariates or (), terms, strict=True):
             if len(term) <= text.count(":"):
                 raise ValueError(f"{text!r} names a column twice")

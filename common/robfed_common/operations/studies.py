@@ -52,6 +52,9 @@ class Tabulate(Operation):
             raise ProtocolError("a request for a table of another size")
         return [vector / len(rows.outcomes) for vector in vectors], state
 
+    def point(self, part: Part) -> tuple[Vector, Vector]:
+        return np.zeros(0), np.zeros(0)
+
 
 @operation
 class LikelihoodSums(Operation):

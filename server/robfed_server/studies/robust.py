@@ -18,7 +18,7 @@ from robfed_common.arrays import Matrix, Vector
 
 ALPHA = 0.05
 HUBER_SHARE = 0.95  # of α; Marzullo's test has the rest
-HUBER_LIMIT = 1.5
+HUBER_LIMIT = 2.0
 # The variance of a standard normal that is clipped at that limit.
 _TAIL, _DENSITY = ndtr(-HUBER_LIMIT), np.exp(-(HUBER_LIMIT**2) / 2) / np.sqrt(2 * np.pi)
 HUBER_VARIANCE = 1 - 2 * (1 - HUBER_LIMIT**2) * _TAIL - 2 * HUBER_LIMIT * _DENSITY
@@ -73,9 +73,13 @@ class SiteEstimates:
 
     @cached_property
     def _weights(self) -> Matrix:
-        """Capped at one that some honest site has, since a liar may claim any precision."""
-        weights = 1 / self.errors
-        return np.asarray(np.minimum(weights, honest_bound(weights, self.max_byzantine)))
+        """A liar may claim any precision, so the cap is one that f + 1 honest sites reach.
+
+        Where fewer can estimate the term, it is one that some honest site reaches.
+        """
+        weights, f = 1 / self.errors, self.max_byzantine
+        low, high = honest_bound(weights, 2 * f), honest_bound(weights, f)
+        return np.asarray(np.minimum(weights, np.where(low > 0, low, high)))
 
     def _z(self, value: Vector) -> Matrix:
         return np.asarray((self.estimates - value) / self.errors)
