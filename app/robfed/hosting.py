@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from threadpoolctl import threadpool_limits
-
+from robfed.threads import thread_limit
 from robfed_common.errors import InputError
 from robfed_server.kit import CoordinatorKit
 from robfed_server.run.admin import AdminApi
@@ -21,9 +20,8 @@ def host(
     coordinator = Coordinator(Resources(kit, transport, folder), observers)
     if isinstance(transport, GrpcTransport):
         transport.service.admin = AdminApi(coordinator)
-    # More threads would change the order of sums, and with it the last bits of the model.
     try:
-        with threadpool_limits(1):
+        with thread_limit(1, kit.settings.plan.task):
             coordinator.run()
     finally:
         if kit.settings.plan.output.report and (folder.path / "summary.json").exists():

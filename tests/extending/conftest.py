@@ -29,3 +29,9 @@ def table(tmp_path):
     lines = [f"{a:.3f},{b:.3f},{'up' if a > b else 'down'}" for a, b in rows]
     (tmp_path / "table.csv").write_text("\n".join(["a,b,way", *lines]))
     return tmp_path / "table.csv"
+
+
+@pytest.fixture(scope="session")
+def torch_problems():
+    pytest.importorskip("torch")
+    return Path(__file__).with_name("torch_problems.py")

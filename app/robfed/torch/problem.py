@@ -6,21 +6,26 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from robfed.torch.global_state import seeded, twice_differentiable_kernels, usual_kernels
+from robfed.torch.inputs import Inputs
 from robfed.torch.outputs import output_fault, predictions
 from robfed.torch.weights import Weights, flat, normalisation_statistics
-from robfed_common.arrays import Features, Matrix, Vector
+from robfed_common.arrays import Arrays, Features, Indices, Matrix, Vector
+from robfed_common.data.items import Items
 from robfed_common.data.rows import Rows
 from robfed_common.errors import InputError
 from robfed_common.problems.base import Problem, Setup, Value
 from robfed_common.problems.solvers import Product
 
-_Loss = Callable[[Tensor, Tensor, Tensor], Tensor]
+_Loss = Callable[[Tensor, Any, Tensor], Tensor]
 
 
 class TorchProblem(Problem):
@@ -32,7 +37,13 @@ class TorchProblem(Problem):
     """
 
     chunk_size: int = 128
-    """How many rows `predict` takes at a time, under `setup.training_mode`."""
+    """How many of a whole shard's rows are taken at a time, in training mode or from a data set."""
+
+    saves_frozen: bool = True
+    """Whether `model.safetensors` holds the frozen tensors too, or the model alone."""
+
+    slots: Indices | slice
+    """In a loss, `outer[self.slots]` are the entries for its rows, where x has one for each row."""
 
     def __init__(self, setup: Setup) -> None:
         self.setup, self._dtype = setup, getattr(torch, setup.dtype.name)
@@ -41,14 +52,18 @@ class TorchProblem(Problem):
             if not any(each.requires_grad for each in self.module.parameters()):
                 raise InputError(f"{type(self).__name__}.build gave no parameters to train.")
             self._device = next(e.device for e in self.module.parameters() if e.requires_grad)
+            self._inputs = Inputs(self, self._dtype, self._device)
             self._initialise_lazy_layers()
         statistics = self.running_statistics() if setup.training_mode else []
         self._weights = Weights(self.module, statistics)
         self.statistics = sum(each.numel() for each in self._weights.statistics)
         self._initial = self._weights.read()
-        self._moved: dict[int, tuple[Tensor, Tensor]] = {}
+        self._moved: dict[int, tuple[Any, Tensor]] = {}
         self._lock = threading.Lock()  # a round is scored while the next one runs
-        if type(self).predict is TorchProblem.predict and self._device.type != "meta":
+        predicts_rows = all(
+            getattr(type(self), name) is getattr(TorchProblem, name) for name in ("predict", "dataset")
+        )
+        if predicts_rows and self._device.type != "meta":
             with seeded(setup.seed), torch.no_grad():
                 fault = output_fault(self.module, self._weights, setup)
                 self._weights.load(self._initial)
@@ -66,6 +81,15 @@ class TorchProblem(Problem):
     def upper_loss(self, outer: Tensor, features: Tensor, labels: Tensor) -> Tensor:
         """The validation loss."""
         raise NotImplementedError
+
+    @staticmethod
+    def dataset(path: Path) -> torch.utils.data.Dataset:
+        """For `task.dataset`: pairs of an input and a label, from the path that a site names."""
+        raise InputError("task.dataset needs a problem with a static method dataset(path).")
+
+    def collate(self, inputs: list[Any]) -> Any:
+        """From some of a data set's inputs to the `features` of a loss. By default, stacks them."""
+        return torch.utils.data.default_collate(inputs)
 
     def running_statistics(self) -> list[str]:
         """The names of the buffers that training changes. By default, those of BatchNorm."""
@@ -97,13 +121,15 @@ class TorchProblem(Problem):
         return self._second(self.lower_loss, outer, model, train, direction, in_outer=True)
 
     def predict(self, model: Vector, features: Features) -> Matrix | None:
-        rows = max(features.shape[0], 1)
-        size = self.chunk_size if self.setup.training_mode else rows
         with self._lock, usual_kernels(), torch.no_grad():
             self._weights.load(model)
-            chunks = (features[start : start + size] for start in range(0, rows, size))
-            scores = [self.module(self._features(chunk)) for chunk in chunks]
+            scores = [self.module(self._inputs.of(features[at])) for at in self._chunks(features)]
         return predictions(torch.cat(scores) if scores[1:] else scores[0], self.setup.classes)
+
+    def named_tensors(self, model: Vector) -> Arrays:
+        with self._lock:
+            self._weights.load(model)
+            return self._weights.named(with_frozen=self.saves_frozen)
 
     def _initialise_lazy_layers(self) -> None:
         """They take their sizes from their first input."""
@@ -113,19 +139,23 @@ class TorchProblem(Problem):
         remedy = f"{type(self).__name__} has lazy layers. Call the module once, in build"
         try:
             with torch.no_grad():
-                self.module(self._tensor(np.zeros((2, self.setup.features))))
+                self.module(self._inputs.tensor(np.zeros((2, self.setup.features))))
         except (AssertionError, IndexError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(f"{remedy}: it does not take plain rows ({error}).") from error
         if any(map(torch.nn.parameter.is_lazy, tensors)):
             raise InputError(f"{remedy}, so that all of them are used.")
 
     def _evaluate(self, loss: _Loss, outer: Vector, model: Vector, rows: Rows) -> Value:
-        with self._lock, usual_kernels(), self._forward(loss, outer, model, rows) as (x, value):
-            in_outer, *in_model = _gradients(value, [x, *self._weights.parameters])
-            statistics = self._weights.statistics
-            if not self.module.training:
-                statistics = list(map(torch.zeros_like, statistics))
-            return Value(value.item(), flat([*in_model, *statistics]), flat([in_outer]))
+        def on(chunk: Rows) -> Sequence[Any]:
+            with self._forward(loss, outer, model, chunk) as (x, value):
+                in_outer, *in_model = _gradients(value, [x, *self._weights.parameters])
+                statistics = self._weights.statistics
+                if not self.module.training:
+                    statistics = list(map(torch.zeros_like, statistics))
+                return value.item(), flat([*in_model, *statistics]), flat([in_outer])
+
+        with self._lock, usual_kernels():
+            return Value(*self._mean(on, rows))
 
     def _second(
         self,
@@ -138,15 +168,38 @@ class TorchProblem(Problem):
         in_outer: bool = False,
     ) -> Vector:
         """The gradient, in the model or in x, of the loss's slope along `direction`."""
-        parameters, forward = self._weights.parameters, self._forward(loss, outer, model, rows)
-        with self._lock, twice_differentiable_kernels(), forward as (x, value):
-            gradients = _gradients(value, parameters, create_graph=True)
-            pieces = self._weights.split(np.asarray(direction, self.setup.dtype))
-            slope = sum(map(torch.sum, map(torch.mul, gradients, pieces)))
-            if in_outer:
-                return flat(_gradients(slope, [x]))
-            unmoved = map(torch.zeros_like, self._weights.statistics)
-            return flat([*_gradients(slope, parameters), *unmoved])
+        parameters = self._weights.parameters
+
+        def on(chunk: Rows) -> Sequence[Vector]:
+            with self._forward(loss, outer, model, chunk) as (x, value):
+                gradients = _gradients(value, parameters, create_graph=True)
+                pieces = self._weights.split(np.asarray(direction, self.setup.dtype))
+                slope = sum(map(torch.sum, map(torch.mul, gradients, pieces)))
+                if in_outer:
+                    return [flat(_gradients(slope, [x]))]
+                unmoved = map(torch.zeros_like, self._weights.statistics)
+                return [flat([*_gradients(slope, parameters), *unmoved])]
+
+        with self._lock, twice_differentiable_kernels():
+            product: Vector = self._mean(on, rows)[0]
+        return product
+
+    def _mean(self, function: Callable[[Rows], Sequence[Any]], rows: Rows) -> Sequence[Any]:
+        """Over chunks of the rows, so that memory does not grow with the shard."""
+        if rows.seed is not None or len(chunks := self._chunks(rows.features)) == 1:
+            return function(rows)
+        totals: Sequence[Any] = ()
+        for chunk in chunks:
+            part = rows.take(np.arange(len(rows))[chunk])
+            terms = zip_longest(totals, function(part), fillvalue=0)
+            totals = [total + len(part) / len(rows) * term for total, term in terms]
+        return totals
+
+    def _chunks(self, features: Features) -> list[slice]:
+        if not (self.setup.training_mode or isinstance(features, Items)):
+            return [slice(None)]
+        starts = range(0, max(features.shape[0], 1), self.chunk_size)
+        return [slice(start, start + self.chunk_size) for start in starts]
 
     @contextmanager
     def _forward(
@@ -154,33 +207,23 @@ class TorchProblem(Problem):
     ) -> Iterator[tuple[Tensor, Tensor]]:
         """Gives x and the loss. The mode lasts for the backward pass, which may recompute them."""
         self._weights.load(model)
-        x = self._tensor(outer).requires_grad_()
+        x, tensors = self._inputs.tensor(outer).requires_grad_(), self._tensors(rows)
+        self.slots = slice(None) if rows.slots is None else rows.slots
         with torch.enable_grad():
             if self.setup.training_mode and rows.seed is not None and loss == self.lower_loss:
                 with seeded(rows.seed, self._device), self._weights.training():
-                    yield x, loss(x, *self._tensors(rows))
+                    yield x, loss(x, *tensors)
             else:
-                yield x, loss(x, *self._tensors(rows))
+                yield x, loss(x, *tensors)
 
-    def _tensors(self, rows: Rows) -> tuple[Tensor, Tensor]:
+    def _tensors(self, rows: Rows) -> tuple[Any, Tensor]:
         """Rows are copied to the device once, and kept there for as long as they live."""
         if id(rows) not in self._moved:
             kind = self._dtype if self.setup.classes == 1 else torch.long
             labels = torch.tensor(rows.labels, dtype=kind, device=self._device)
-            self._moved[id(rows)] = self._features(rows.features), labels
+            self._moved[id(rows)] = self._inputs.of(rows.features, rows.seed), labels
             weakref.finalize(rows, self._moved.pop, id(rows))
         return self._moved[id(rows)]
-
-    def _features(self, features: Features) -> Tensor:
-        if isinstance(features, np.ndarray):
-            return self._tensor(features)
-        entries = features.tocoo()
-        places = torch.tensor(np.stack(entries.coords), device=self._device)
-        values = self._tensor(entries.data)
-        return torch.sparse_coo_tensor(places, values, entries.shape, check_invariants=True)
-
-    def _tensor(self, array: Vector) -> Tensor:
-        return torch.tensor(array, dtype=self._dtype, device=self._device)
 
 
 def _gradients(

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from robfed_common.arrays import Vector
+from robfed_common.arrays import Arrays, Vector
 from robfed_common.errors import InputError
 
 _MIN_VARIANCE = 1e-12
@@ -45,6 +45,15 @@ class Weights:
         whole = torch.from_numpy(np.require(vector, None, ["C", "W"]))  # no tensor is read-only
         pieces = whole.to(tensors[0].device).split([each.numel() for each in tensors])
         return list(map(Tensor.view_as, pieces, tensors))
+
+    def named(self, *, with_frozen: bool) -> Arrays:
+        """Copies, by their names in `state_dict`. A tied parameter has each of its names."""
+        trained = set(map(id, (*self.parameters, *self.statistics)))
+        return {
+            name: tensor.detach().to_dense().cpu().numpy().copy()
+            for name, tensor in self._module.state_dict(keep_vars=True).items()
+            if isinstance(tensor, Tensor) and (with_frozen or id(tensor) in trained)
+        }
 
     def with_positive_variances(self, statistics: Vector) -> Vector:
         is_variance = [name.endswith("running_var") for name in self._statistics]

@@ -26,5 +26,8 @@ class Rows:
     def minibatch(self, size: int, random: np.random.Generator) -> "Rows":
         """Drawn without replacement. All the rows, if there are no more than `size`."""
         chosen = np.sort(random.choice(len(self), min(size, len(self)), replace=False))
+        return self.take(chosen, int(random.integers(2**62)))
+
+    def take(self, chosen: Indices, seed: int | None = None) -> "Rows":
         slots = chosen if self.slots is None else self.slots[chosen]
-        return Rows(self.features[chosen], self.labels[chosen], slots, int(random.integers(2**62)))
+        return Rows(self.features[chosen], self.labels[chosen], slots, seed)

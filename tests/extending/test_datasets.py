@@ -1,0 +1,148 @@
+"""Sites that bring a `Dataset`: here, images in a folder for each class."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+import robfed
+from deployment.federation import PATIENCE, Federation
+from robfed.configuration import load_config
+from robfed.deployment.joining import open_kit
+from robfed.simulation.running import simulate
+from robfed.threads import thread_limit
+from robfed_common.config.tables import TableSettings
+from robfed_common.config.tasks import CustomSettings
+from robfed_common.data.reading.dataset import read_rows
+from robfed_common.data.shard import Shard
+from robfed_common.plugins import load_function
+from robfed_server.run.observer import Observer
+
+BRIGHT_ROW = {"bottom": 2, "middle": 1, "top": 0}
+SITES = {"north": BRIGHT_ROW, "south": ["middle", "top"], "west": BRIGHT_ROW}
+
+
+def write_images(root, classes, seed):
+    random = np.random.default_rng(seed)
+    for name in classes:
+        (root / name).mkdir(parents=True)
+        for number in range(10):
+            image = random.normal(0, 0.2, size=(1, 3, 3))
+            image[0, BRIGHT_ROW[name]] += 1
+            np.save(root / name / f"{number}.npy", image)
+    return str(root)
+
+
+@pytest.fixture
+def config(torch_problems, tmp_path):
+    sites = [
+        {"name": name, "file": write_images(tmp_path / name, classes, seed)}
+        for seed, (name, classes) in enumerate(SITES.items())
+    ]
+    return {
+        "rounds": 15,
+        "task": {"kind": "custom", "factory": f"{torch_problems}:Images", "dataset": True},
+        "algorithm": {"kind": "sgd", "batch_size": 8, "step_size": 0.3},
+        "clients": {"sites": sites, "per_process": 3},
+        "output": {"report": False},
+    }
+
+
+def in_memory(config, out, **options):
+    return simulate(load_config(config), out, transport="memory", **options)
+
+
+def test_classes_are_matched_by_name_and_new_images_are_predicted(config, tmp_path):
+    result = in_memory(config, tmp_path / "run")
+    assert result.summary["tested_by_clients"]
+    assert result.metrics["accuracy"] == 1
+    new = write_images(tmp_path / "new", ["bottom", "top"], 9)
+    assert result.model.predict(new).tolist() == ["bottom"] * 10 + ["top"] * 10
+
+
+def test_with_an_attacker_and_the_coordinators_own_images(config, tmp_path):
+    own = {key: write_images(tmp_path / key, BRIGHT_ROW, len(key)) for key in ("test", "reference")}
+    config["data"], config["clients"]["byzantine"] = own, [{"attack": "label-flip"}]
+    assert in_memory(config, tmp_path / "run").metrics["accuracy"] > 0.9
+    for attack in "back-door", "fake-rows":
+        config["clients"]["byzantine"] = [{"attack": attack}]
+        with pytest.raises(robfed.InputError, match="needs a table"):
+            in_memory(config, tmp_path / attack)
+
+
+def test_the_same_bits_in_memory_resumed_and_over_grpc(config, tmp_path):
+    class Interrupt(Observer):
+        def measure(self, round_number, state):
+            if round_number == 7:
+                raise KeyboardInterrupt
+
+    config["data"] = {"test": write_images(tmp_path / "test", BRIGHT_ROW, 9)}
+    config["algorithm"]["local_steps"] = 2
+    in_memory(config, tmp_path / "whole")
+    with pytest.raises(KeyboardInterrupt):
+        in_memory(config, tmp_path / "cut", observers=[Interrupt()])
+    in_memory(config, tmp_path / "cut", resume=True)
+    robfed.run(config, out=tmp_path / "remote")
+    files = {(tmp_path / r / "model.safetensors").read_bytes() for r in ("whole", "cut", "remote")}
+    assert len(files) == 1
+
+
+@pytest.mark.figures
+def test_deployed_sites_name_their_own_folders(config, tmp_path):
+    del config["clients"]["sites"][2]
+    config["data"] = {"test": write_images(tmp_path / "test", BRIGHT_ROW, 9)}
+    federation, factory = Federation(tmp_path / "deployed", config), config["task"]["factory"]
+    try:
+        processes = [federation.serve()]
+        for name in federation.names:
+            options = "--data", tmp_path / name, "--factory", factory, "--threads", 2
+            processes.append(federation.join(name, *options))
+        assert [process.wait(PATIENCE) for process in processes] == [0, 0, 0]
+    finally:
+        federation.close()
+    assert federation.summary()["metrics"]["accuracy"] > 0.9
+    at_site = (federation.kit("north") / "model.safetensors").read_bytes()
+    assert at_site == (federation.out / "model.safetensors").read_bytes()
+
+
+def test_a_kit_cannot_name_a_sites_files(config, tmp_path):
+    kit, task = Federation(tmp_path / "deployed", config).kit("north"), config["task"]
+    named = read_rows(tmp_path / "north", TableSettings(), CustomSettings(**task))
+    Shard(named).save(kit / "rows/north")
+    with pytest.raises(robfed.InputError, match="only you may"):
+        open_kit(kit, factory=task["factory"])
+
+
+def test_a_stored_model_does_not_choose_the_code_that_reads(config, tmp_path, monkeypatch):
+    spec = in_memory(config | {"rounds": 1}, tmp_path / "run").model._spec
+    monkeypatch.setattr("robfed_common.plugins._loaded", {})
+    with pytest.raises(robfed.InputError, match="only what you name"):
+        spec.read(tmp_path / "north")
+
+
+def test_inputs_are_loaded_when_needed_and_checked_against_the_listing(config, tmp_path):
+    task, root = CustomSettings(**config["task"]), tmp_path / "north"
+    (root / "top/9.npy").write_text("damaged")
+    items = read_rows(root, TableSettings(), task).features
+
+    def predict(rows):
+        problem = load_function(task.factory)(robfed.Setup(1, 3, np.dtype(np.float32)))
+        return problem.predict(problem.initial_model(), items[rows])
+
+    assert predict(slice(29)).shape == (29, 3)
+    with pytest.raises(robfed.InputError, match=r"item 29 of .*north"):
+        predict(slice(30))
+    shutil.rmtree(root / "bottom")
+    with pytest.raises(robfed.InputError, match="another label"):
+        predict(slice(1))
+
+
+def test_the_limit_on_threads_reaches_new_threads_and_then_ends(config):
+    from concurrent.futures import ThreadPoolExecutor
+
+    import torch
+
+    before = torch.get_num_threads()
+    with thread_limit(before + 2, CustomSettings(**config["task"])), ThreadPoolExecutor() as pool:
+        assert pool.submit(torch.get_num_threads).result() == before + 2
+    assert torch.get_num_threads() == before
