@@ -38,7 +38,7 @@ class HonestBehavior:
     def prepare(self, context: RunContext) -> Arrays:
         slots = context.slots(self._name, len(self._shard.train))
         local = LocalProblem.of(self._shard, context, slots)
-        self._local = replace(local, min_count=self._min_count)
+        self._local = replace(local, min_count=self._min_count, client=self._name)
         return self._local.initial_state()
 
     def answer(self, call: Call, state: Arrays) -> tuple[Sequence[Reply], Arrays]:

@@ -60,6 +60,8 @@ class ClientRegistry:
     ) -> None:
         self.records, self.groups = {name: ClientRecord() for name in names}, groups or {}
         self.max_byzantine, self.log_event = max_byzantine, log_event
+        # From the clients and the hostile ones among them, to the hostile ones in a round's sample.
+        self.in_sample: Callable[[int, int], int] | None = None
         self._homes = {name: group for group, names in self.groups.items() for name in names}
 
     def record_name(self, client: str) -> str:
@@ -71,6 +73,14 @@ class ClientRegistry:
         records = list(self.records.values())
         caught = sum(r.exclusion is not None and not r.is_excused for r in records)
         return max(self.max_byzantine - caught, 0)
+
+    @property
+    def cohort_byzantine(self) -> int:
+        """How many of those that a round asks may be Byzantine."""
+        if self.in_sample is None:
+            return self.remaining_byzantine
+        clients = sum(record.exclusion is None for record in self.records.values())
+        return self.in_sample(clients, min(self.remaining_byzantine, clients))
 
     def active(self, members: Collection[str]) -> list[str]:
         """The members that are not excluded, in order of name. New ones get a record."""

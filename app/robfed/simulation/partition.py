@@ -23,9 +23,9 @@ def split_rows(
     sizes, validation_sizes = _equal(train, sites), _equal(validation, sites)
     if not isinstance(partition, Dirichlet | Explicit):
         groups = [order[:train], order[train : train + validation]]
-        if not isinstance(partition, Iid):
-            groups = [rows[sort_keys(labels)[rows].argsort(kind="stable")] for rows in groups]
-        return list(zip(*(np.array_split(rows, sites) for rows in groups), strict=True))
+        similarity = 1.0 if isinstance(partition, Iid) else partition.similarity
+        dealt = (_deal(rows, sort_keys(labels), sites, similarity) for rows in groups)
+        return list(zip(*dealt, strict=True))
 
     if not isinstance(labels, Categorical):
         raise InputError(
@@ -46,6 +46,14 @@ def split_rows(
         rows = random.permutation(pools.draw(mix, size + validation_size))
         splits.append((np.sort(rows[:size]), np.sort(rows[size:])))
     return splits
+
+
+def _deal(rows: Indices, keys: np.ndarray, sites: int, similarity: float) -> list[Indices]:
+    mixed, rest = np.split(rows, [round(similarity * len(rows))])
+    rest = rest[keys[rest].argsort(kind="stable")]
+    # One part's larger pieces come first and the other's last, so that no site is left with none.
+    pieces = np.array_split(mixed, sites)[:: -1 if len(rest) else 1], np.array_split(rest, sites)
+    return [np.concatenate(own) for own in zip(*pieces, strict=True)]
 
 
 class _ClassPools:

@@ -61,7 +61,8 @@ class TorchProblem(Problem):
         self._moved: dict[int, tuple[Any, Tensor]] = {}
         self._lock = threading.Lock()  # a round is scored while the next one runs
         predicts_rows = all(
-            getattr(type(self), name) is getattr(TorchProblem, name) for name in ("predict", "dataset")
+            getattr(type(self), name) is getattr(TorchProblem, name)
+            for name in ("predict", "dataset")
         )
         if predicts_rows and self._device.type != "meta":
             with seeded(setup.seed), torch.no_grad():

@@ -56,7 +56,9 @@ def _input(context: AttackContext) -> AttackInput:
 
     def rule(vectors: Matrix) -> Vector:
         vectors = np.asarray(vectors)
-        return target.pipeline.combine(vectors, target.max_byzantine, context.random).vector
+        guess = context.honest.mean(axis=0)  # of the reference rows' reply
+        combine = target.pipeline.combine
+        return combine(vectors, target.max_byzantine, context.random, reference=guess).vector
 
     model, rows = call.request.point(context.part)[0].copy(), context.knowledge.pooled.train
     count, part = context.settings.count, context.part.name

@@ -12,8 +12,9 @@ FALLBACK_Z = 1.5
 
 def deviation(honest: Matrix) -> Vector:
     # Squares overflow float32 once an attack has succeeded, and the attacker would betray itself.
-    wide = honest.std(axis=0, ddof=min(1, len(honest) - 1), dtype=np.float64)
-    return np.asarray(wide, honest.dtype)
+    ddof, starts = min(1, len(honest) - 1), range(0, honest.shape[1], 8192)  # blocks fit the cache
+    wide = [honest[:, at : at + 8192].std(axis=0, ddof=ddof, dtype=np.float64) for at in starts]
+    return np.concatenate(wide).astype(honest.dtype)
 
 
 def inner_product_manipulation(honest: Matrix, epsilon: float) -> Vector:

@@ -29,7 +29,7 @@ class Knowledge:
     @cached_property
     def honest(self) -> list[LocalProblem]:
         return [
-            LocalProblem.of(shard, self.context, self._slots(name))
+            replace(LocalProblem.of(shard, self.context, self._slots(name)), client=name)
             for name, shard in self.shards.items()
         ]
 
@@ -115,8 +115,7 @@ class HonestReplies:
     @cached_property
     def honest(self) -> list[Matrix]:
         """(honest, d) for each part of the reply."""
-        sites = enumerate(zip(self.knowledge.honest, self.knowledge.shards, strict=True))
-        answers = [self.of(str(at), local, name) for at, (local, name) in sites]
+        answers = [self.of(str(at), local) for at, local in enumerate(self.knowledge.honest)]
         return [np.stack(vectors) for vectors in zip(*answers, strict=True)]
 
     @property
@@ -127,15 +126,15 @@ class HonestReplies:
     def flipped(self) -> list[Vector]:
         return self.of("flipped", self.knowledge.flipped)
 
-    def of(self, key: str, local: LocalProblem, name: str = "") -> list[Vector]:
-        """Each site answers once, or its private x would move twice. `name` picks minibatches."""
+    def of(self, key: str, local: LocalProblem) -> list[Vector]:
+        """Each site answers once, or its private x would move twice."""
         if key not in self._answers:
-            self._answers[key] = self._answer(key, local, name or key)
+            self._answers[key] = self._answer(key, local)
         return self._answers[key]
 
-    def _answer(self, key: str, local: LocalProblem, name: str) -> list[Vector]:
+    def _answer(self, key: str, local: LocalProblem) -> list[Vector]:
         state = unnest(key, self.state) or local.initial_state()
-        batch = local.minibatch(self._call.batch_size, name, self._call.exchange)
+        batch = local.minibatch(self._call.batch_size, local.client or key, self._call.exchange)
         vectors, moved = batch.answer(self.request, state)
         if moved is not state:
             self.state = self.state | nest(key, moved)

@@ -27,7 +27,9 @@ def most_damaging(honest: Matrix, hostile: int, pipeline: Pipeline, max_byzantin
         mixing[count:, count + axis] += strength
         # The attacker does not know how the coordinator will draw its buckets.
         guess = generator(0, "guess")
-        result = pipeline.reduce(Points(basis, weights, mixing), max_byzantine, guess)
+        result = pipeline.reduce(
+            Points(basis, weights, mixing, reference=mean), max_byzantine, guess
+        )
         return norm(result.vector - mean)
 
     def best_along(axis: int, sign: int) -> tuple[float, int, float]:

@@ -4,7 +4,6 @@ from typing import Literal
 
 import numpy as np
 
-from robfed_common.aggregation import coordinatewise
 from robfed_common.aggregation.points import Aggregate, Points
 from robfed_common.aggregation.rules import Rule
 from robfed_common.arrays import Vector, norm
@@ -31,8 +30,7 @@ class FlTrust(Rule):
 
     def combine(self, points: Points, max_byzantine: int) -> Aggregate:
         reference = points.reference
-        if reference is None:  # an attacker rehearses, and can only guess it
-            reference = coordinatewise.median(points).vector
+        assert reference is not None
         squares, products = np.zeros((2, len(points)))
         for span, block in points.blocks(np.float64):
             squares += np.vecdot(block, block)

@@ -104,7 +104,13 @@ class SiteSettings(Amendments):
         return self
 
 
-class Clients(Settings):
+class Participation(Settings):
+    """All of `[clients]` that a coordinator is told."""
+
+    sample: Count | None = added(None)
+
+
+class Clients(Participation):
     count: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = None
     sites: tuple[SiteSettings, ...] = ()
     byzantine: tuple[Byzantine, ...] = ()

@@ -13,6 +13,7 @@ from robfed_common.config.base import (
     Positive,
     Settings,
     Share,
+    added,
     resolve,
 )
 from robfed_common.config.tables import TableSettings
@@ -31,7 +32,10 @@ class Dirichlet(Settings):
 
 
 class Sorted(Settings):
+    """A share `similarity` of each client's rows is random, and the rest are sorted by label."""
+
     kind: Literal["sorted"] = "sorted"
+    similarity: Annotated[float, Field(ge=0, le=1)] = added(0.0)
 
 
 class Explicit(Settings):

@@ -1,5 +1,6 @@
 """A whole configuration, and the part of it that a coordinator may know."""
 
+from bisect import bisect_right
 from typing import Any, Self
 
 from pydantic import Field, model_validator
@@ -14,13 +15,14 @@ from robfed_common.config.algorithms import (
 )
 from robfed_common.config.any_task import AnyTask
 from robfed_common.config.base import Count, Natural, Settings, added
-from robfed_common.config.clients import Clients
+from robfed_common.config.clients import Clients, Participation
 from robfed_common.config.data import SOURCE_NAMES, Data, Iid
 from robfed_common.config.defense import Defense
 from robfed_common.config.execution import NetworkSettings, Output
 from robfed_common.config.privacy import Privacy
 from robfed_common.config.tables import TableSettings
 from robfed_common.config.tasks import ClassifySettings
+from robfed_common.sampling import byzantine_in_sample
 
 # Wide sources, where float32 halves the time and the traffic.
 _SINGLE_PRECISION = ("digits", "mnist", "fashion-mnist", "20news")
@@ -44,6 +46,7 @@ class Plan(Settings):
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     privacy: Privacy = added(Privacy())
     output: Output = Field(default_factory=Output)
+    clients: Participation = added(Participation())  # last, or sweeps' folder names would change
 
     @model_validator(mode="after")
     def _check_levels(self) -> Self:
@@ -77,6 +80,8 @@ class Plan(Settings):
                 f"task {self.task.kind!r} has a method of its own. Leave out [algorithm], and all "
                 "of [defense] but max_byzantine"
             )
+        if self.task.is_study and self.clients.sample:
+            raise ValueError("a study needs every site, so no clients.sample")
         if self.task.is_study and self.data.label is None:
             raise ValueError("a study needs its outcome, or its event, named in data.label")
         return self
@@ -117,12 +122,48 @@ class Plan(Settings):
         given = self.defense.max_byzantine
         if given is None and self.task.is_study:
             return 0
-        return default_max_byzantine(self.privacy.group_count(clients)) if given is None else given
+        if given is not None:
+            return given
+        default = default_max_byzantine(groups := self.privacy.group_count(clients))
+        return self._most_byzantine(groups, default, has_reference=False)
+
+    def sample_size(self, groups: int) -> int:
+        """How many of the clients a round asks or, under secure sums, of their groups."""
+        sample = self.clients.sample
+        return min(self.privacy.group_count(sample), groups) if sample else groups
+
+    def _most_byzantine(self, groups: int, limit: int, *, has_reference: bool) -> int:
+        """Up to `limit`, the most for which each round's sample is large enough."""
+
+        def needed(hostile: int) -> int:
+            sampled = byzantine_in_sample(groups, hostile, self.sample_size(groups), self.rounds)
+            return self.defense.clients_needed(sampled, has_reference=has_reference)
+
+        if self.sample_size(groups) == groups:
+            return limit
+        return max(bisect_right(range(limit + 1), self.sample_size(groups), key=needed) - 1, 0)
+
+    def _sample_infeasibility(self, clients: int, *, has_reference: bool) -> str | None:
+        groups, hostile = self.privacy.group_count(clients), self.max_byzantine(clients)
+        if self.clients.sample and self.clients.sample > clients:
+            return f"clients.sample must be at most the {clients} clients"
+        if (most := self._most_byzantine(groups, hostile, has_reference=has_reference)) == hostile:
+            return None
+        sampled = byzantine_in_sample(groups, hostile, self.sample_size(groups), self.rounds)
+        return (
+            f"in {self.rounds} rounds, a sample of {self.clients.sample} may hold {sampled} of the "
+            f"{hostile} hostile clients, which is too many for the defence. Raise clients.sample, "
+            f"or set defense.max_byzantine = {most}"
+        )
 
     def infeasibility(self, clients: int, *, has_reference: bool) -> str | None:
         """Why the defence cannot work with this many clients, if it cannot."""
         max_byzantine, quorum = self.max_byzantine(clients), self.network.quorum
         needed = self.defense.clients_needed(max_byzantine, has_reference=has_reference)
+        if max_byzantine < self.privacy.group_count(clients) and (
+            problem := self._sample_infeasibility(clients, has_reference=has_reference)
+        ):
+            return problem
         if self.privacy.secure_sums:
             return self._group_infeasibility(clients, max_byzantine, needed)
         if max_byzantine >= clients:
@@ -183,6 +224,11 @@ class Config(Plan):
             raise ValueError('data.reference cannot be used with task.outer = "shared"')
         if self.defense.trusted and (data.reference is not None or self.task.has_row_slots):
             raise ValueError('defense.trusted cannot be used with data.reference or a "shared" x')
+        is_private = getattr(self.task, "outer", None) == "private" and not self.task.weighs_rows
+        if is_private and data.reference is not None:
+            raise ValueError(
+                'data.reference cannot judge private penalties; set task.outer = "shared"'
+            )
         if self.task.is_study and (data.reference or data.label_noise):
             raise ValueError("a study takes no data.reference and no data.label_noise")
         if self.output.validation == "sites" and not (self.clients.sites and data.held_out_share):
@@ -235,4 +281,5 @@ class Config(Plan):
 
     def plan(self) -> Plan:
         known = {key: getattr(self, key) for key in Plan.model_fields}
-        return Plan(**known | {"data": self.data.tables()})
+        clients = Participation(sample=self.clients.sample)
+        return Plan(**known | {"data": self.data.tables(), "clients": clients})

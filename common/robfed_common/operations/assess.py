@@ -29,7 +29,7 @@ class Assess(Operation):
 
     reveals = "scores of a model, and a calibration curve with no count under the least count"
     parts = (SCORED_ROWS, SCORES, CURVE)
-    allows_minibatches = False
+    is_training = False
 
     model: Vector
     all_rows: int
@@ -58,6 +58,7 @@ class Restart(Operation):
     """Training begins again, so the client drops its private state, such as its momentum."""
 
     reveals = "that the request to start again arrived"
+    is_training = False
 
     def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         return [], local.initial_state() if state else state

@@ -63,8 +63,8 @@ class Operation:
     moves_outer: ClassVar[bool] = False
     """Whether x takes a full step afterwards, which makes the lower objective another function."""
 
-    allows_minibatches: ClassVar[bool] = True
-    """Whether it is answered on a minibatch, in a run that has those."""
+    is_training: ClassVar[bool] = True
+    """Whether it goes to a sample of the clients and of their rows, in a run that samples."""
 
     allows_bfloat16: ClassVar[bool] = False
     """Whether request and reply may travel in 16 bits. All its fields must be vectors."""

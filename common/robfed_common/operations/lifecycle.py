@@ -18,6 +18,7 @@ class Describe(Operation):
     """Asks for the client's `Profile`. It alone precedes the briefing."""
 
     reveals = "the site's profile"
+    is_training = False
 
 
 @operation
@@ -26,7 +27,7 @@ class Evaluate(Operation):
 
     reveals = "counts of the predictions on the held-out rows, by label and by score"
     parts = (TALLY,)
-    allows_minibatches = False
+    is_training = False
     model: Vector
 
     def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
@@ -45,6 +46,7 @@ class Finish(Operation):
     """The final model. A client writes down what it has learned about its own rows."""
 
     reveals = "that the final model arrived"
+    is_training = False
     model: Vector
     outer: Vector
 

@@ -26,6 +26,8 @@ class LocalProblem:
     held_out: Rows | None
     # Where the rows above are minibatches, this draws new ones.
     redraw: Callable[[], "LocalProblem"] | None = None
+    # The honest client whose rows these are, in the process that may also hold an attacker's copy.
+    client: str = ""
     # No count from 1 to below this may leave the site, or follow from what does.
     min_count: int = 1
 

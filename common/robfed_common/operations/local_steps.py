@@ -3,6 +3,8 @@
 Momentum averages the minibatches' noise away, and with it the room in which liars hide.
 """
 
+from weakref import WeakKeyDictionary
+
 import numpy as np
 
 from robfed_common.arrays import Arrays, Vector
@@ -14,6 +16,9 @@ from robfed_common.operations.local import LocalProblem
 
 MOMENTUM = Part("momentum", lambda _, sizes: sizes.model - sizes.statistics, is_step=True)
 STATISTICS = Part("statistics", lambda _, sizes: sizes.statistics, is_statistic=True)
+
+# By request and client. In memory, an attacker would otherwise repeat every honest client's work.
+_FIRST_GRADIENTS: WeakKeyDictionary[Operation, dict[str, Vector]] = WeakKeyDictionary()
 
 
 @operation
@@ -32,11 +37,13 @@ class LocalSteps(Operation):
         size = len(self.model) - local.context.dimensions.statistics
         model, momentum, total = self.model, state.get("momentum"), None
         for step in range(1, self.steps + 1):
-            gradient, statistics = np.split(local.lower(outer, model).model_gradient, [size])
+            gradient, statistics = np.split(self._gradient(local, outer, model), [size])
             if momentum is None or not self.momentum:
                 momentum = local.typed(gradient)
             else:
-                momentum = local.typed(momentum + (1 - self.momentum) * (gradient - momentum))
+                change = local.typed(gradient - momentum)
+                change *= 1 - self.momentum
+                momentum = np.add(change, momentum, out=change)
             total = momentum if total is None else total + momentum
             if step < self.steps:
                 model = np.append(model[:size] - self.step_size * momentum, local.typed(statistics))
@@ -46,6 +53,14 @@ class LocalSteps(Operation):
         mean = total if self.steps == 1 else total / self.steps
         vectors = [mean, statistics] if len(statistics) else [mean]
         return vectors, {"momentum": momentum} if self.momentum else state
+
+    def _gradient(self, local: LocalProblem, outer: Vector, model: Vector) -> Vector:
+        if model is not self.model or not local.client:
+            return local.lower(outer, model).model_gradient
+        known = _FIRST_GRADIENTS.setdefault(self, {})
+        if local.client not in known:
+            known[local.client] = local.lower(outer, model).model_gradient
+        return known[local.client]
 
     def check(self, dimensions: Dimensions) -> None:
         super().check(dimensions)

@@ -55,7 +55,7 @@ def operations_needed(plan: Plan) -> set[str]:
 
 
 def choose(
-    given: settings.AnyAlgorithm, context: RunContext, *, uses_reference: bool
+    given: settings.AnyAlgorithm, context: RunContext, *, suits_newton: bool
 ) -> settings.AnyAlgorithm:
     problem = context.problem
     if given.is_bilevel not in (None, problem.is_bilevel):
@@ -72,6 +72,6 @@ def choose(
         # Nothing says that stopping early helps here, so follow the true problem more closely.
         return settings.SingleLoopSettings(penalty=10, outer_decay=0.98, tolerance=1e-3)
     is_small = context.dimensions.model <= NEWTON_LIMIT
-    if is_small and problem.convexity is not None and not uses_reference:
+    if is_small and problem.convexity is not None and suits_newton:
         return settings.NewtonSettings()
     return settings.AcceleratedSettings()

@@ -34,9 +34,9 @@ class Sgd(Algorithm[SgdSettings, SgdState]):
     def step(self, state: SgdState) -> SgdState:
         settings, steps = self.settings, self.settings.local_steps
         step_size = settings.step_size * SCHEDULES[settings.schedule](state.rounds / self.rounds)
-        aggregates = self.federation.ask(
-            LocalSteps(state.model, steps, step_size, settings.momentum)
-        )
+        # A client's momentum also ages in the rounds that it sits out.
+        decay = settings.momentum ** (1 / self.federation.sampled_share)
+        aggregates = self.federation.ask(LocalSteps(state.model, steps, step_size, decay))
         momentum = aggregates.of(MOMENTUM)
         model = state.model[: len(momentum)] - steps * step_size * momentum
         if self.context.dimensions.statistics:

@@ -29,7 +29,7 @@ class RuleCombiner:
 
     @property
     def is_plain_mean(self) -> bool:
-        return self._pipeline(self._registry.remaining_byzantine).is_plain_mean
+        return self._pipeline(self._registry.cohort_byzantine).is_plain_mean
 
     def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Aggregate:
         if preconditioner is None or self.is_plain_mean:
@@ -39,7 +39,7 @@ class RuleCombiner:
 
     def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
         """The replies have been multiplied by `scales` already."""
-        max_byzantine = self._registry.remaining_byzantine
+        max_byzantine = self._registry.cohort_byzantine
         pipeline = self._pipeline(max_byzantine)
         aggregate = pipeline.combine(
             replies.vectors(part),
@@ -56,7 +56,7 @@ class RuleCombiner:
     def trimmed(self, replies: Replies, part: Part) -> Vector:
         """Each coordinate lies within the honest clients' range."""
         # With the plain mean, smoothness is not trimmed either: the step must suit every client.
-        trim = 0 if self.is_plain_mean else self._registry.remaining_byzantine
+        trim = 0 if self.is_plain_mean else self._registry.cohort_byzantine
         pipeline = Pipeline(rule=TrimmedMean())
         return pipeline.combine(replies.vectors(part), trim, None, self.weights(replies)).vector
 

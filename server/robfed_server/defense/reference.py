@@ -65,7 +65,7 @@ class ReferenceCombiner(RuleCombiner):
         return str(self._reference)
 
     def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
-        if self._registry.remaining_byzantine and part.is_step:
+        if self._registry.cohort_byzantine and part.is_step:
             step = own = replies.own(part)
             if part.gradient_at:
                 step = self._newton_step(*replies.request.point(part), own / scales) / scales
@@ -99,7 +99,7 @@ class ReferenceCombiner(RuleCombiner):
         return replies.own(part)
 
     def has_honest_majority(self, replies: Replies) -> bool:
-        return 2 * self._registry.remaining_byzantine < len(replies.by_client)
+        return 2 * self._registry.cohort_byzantine < len(replies.by_client)
 
     def anomalies(self, name: str) -> dict[str, bool]:
         anomaly = UNLIKE_TRUSTED if isinstance(self._reference, TrustedSites) else DISTRUSTED

@@ -15,7 +15,7 @@ class ReferenceRuleCombiner(ReferenceCombiner):
     __str__ = RuleCombiner.__str__
 
     def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
-        max_byzantine = self._registry.remaining_byzantine
+        max_byzantine = self._registry.cohort_byzantine
         return self._pipeline(max_byzantine).combine(
             replies.vectors(part),
             max_byzantine,

@@ -23,7 +23,7 @@ class ClientWeights:
         weights = np.array([self._claimed[name] for name in names])
         if not capped:
             return weights
-        return weights.clip(max=np.sort(weights)[::-1][: registry.remaining_byzantine + 1].min())
+        return weights.clip(max=np.sort(weights)[::-1][: registry.cohort_byzantine + 1].min())
 
 
 def _claimed(

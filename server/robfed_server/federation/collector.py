@@ -44,7 +44,7 @@ class Collector:
         self, request: Operation, dimensions: Dimensions, only: Collection[str] = ()
     ) -> Replies:
         """With `only`, those alone are asked, and one answer is enough."""
-        cohort = self.selection.select()
+        cohort = self.selection.select(self.exchanges.round * request.is_training)
         if only:
             cohort = Cohort([name for name in cohort.names if name in only], 1, 0)
         arrived, number = self.exchanges.ask(request, cohort, dimensions), self.exchanges.count

@@ -26,7 +26,7 @@ class Combination:
         self._is_monitored = False
 
     def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Vector:
-        clipped, max_byzantine = replies, self._registry.remaining_byzantine
+        clipped, max_byzantine = replies, self._registry.cohort_byzantine
         if self._clipping and part.is_step and max_byzantine:
             clipped = self._clipping.clip(replies, part, max_byzantine)
         vector, shares, _ = self.combiner.combine(clipped, part, preconditioner)

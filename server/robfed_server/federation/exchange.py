@@ -23,7 +23,7 @@ class Exchanges:
     def send(self, request: Operation, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
         self.count += 1
         call = Call(self.count, self.durable, request, self.round)
-        if self._batch_size and request.parts and request.allows_minibatches:
+        if self._batch_size and request.is_training:
             call = replace(call, batch_size=self._batch_size, checkpoint=self.checkpoint)
         return self._transport.exchange(call, cohort, reply_bytes)
 

@@ -28,7 +28,12 @@ class Federation:
     @property
     def is_plain_mean(self) -> bool:
         """Whether aggregates are plain means, and so true gradients of one function."""
-        return self._combination.combiner.is_plain_mean
+        return self._combination.combiner.is_plain_mean and self.sampled_share == 1
+
+    @property
+    def sampled_share(self) -> float:
+        """Of the clients, in each round."""
+        return self._collector.selection.share
 
     @property
     def averages_iterates(self) -> bool:

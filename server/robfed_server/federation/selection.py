@@ -1,6 +1,9 @@
 """Stage 1: whom to ask."""
 
+import hashlib
 from functools import cache, partial
+
+import numpy as np
 
 from robfed_server.kit import CoordinatorKit
 from robfed_server.registry import ClientRegistry
@@ -9,18 +12,51 @@ from robfed_server.transport.base import Cohort, Transport
 
 class Selection:
     def __init__(self, transport: Transport, registry: ClientRegistry, kit: CoordinatorKit) -> None:
-        plan = kit.settings.plan
-        self._transport, self._registry, self._quorum = transport, registry, plan.network.quorum
-        self._is_study = plan.task.is_study
+        self._plan = plan = kit.settings.plan
+        self._transport, self._registry = transport, registry
         self._needed = cache(partial(plan.defense.clients_needed, has_reference=kit.uses_reference))
 
-    def select(self) -> Cohort:
-        names = self._registry.active(self._transport.members())
-        return Cohort(names, self.quorum(len(names)), self._registry.remaining_byzantine)
+    @property
+    def share(self) -> float:
+        members = len(self._transport.members())
+        return self._plan.sample_size(members) / members
 
-    def quorum(self, asked: int) -> int:
+    def select(self, sampled_round: int = 0) -> Cohort:
+        """Everyone or, for a round from 1, its sample."""
+        registry, members = self._registry, self._transport.members()
+        names = registry.active(members)
+        if not (sampled_round and self._plan.clients.sample):
+            max_byzantine = registry.remaining_byzantine
+            return Cohort(names, self._quorum(len(names), max_byzantine), max_byzantine)
+        names, max_byzantine = (
+            self._sample(sorted(members), names, sampled_round),
+            registry.cohort_byzantine,
+        )
+        return Cohort(names, self._quorum(len(names), max_byzantine), max_byzantine, is_sample=True)
+
+    def quorum(self, cohort: Cohort, left: int) -> int:
+        """Of the `left` clients of a cohort that have not just been excluded."""
+        registry = self._registry
+        max_byzantine = (
+            registry.cohort_byzantine if cohort.is_sample else registry.remaining_byzantine
+        )
+        return min(cohort.quorum, self._quorum(left, max_byzantine))
+
+    def _quorum(self, asked: int, max_byzantine: int) -> int:
         """A missing client may be honest, so those who answer must withstand all the liars left."""
-        needed = self._needed(self._registry.remaining_byzantine)
         # Without some site, a study's estimates would be those of other rows.
-        default = asked - self._registry.remaining_byzantine if self._is_study else asked // 2 + 1
-        return max(needed, min(self._quorum or default, asked))
+        default = asked - max_byzantine if self._plan.task.is_study else asked // 2 + 1
+        return max(self._needed(max_byzantine), min(self._plan.network.quorum or default, asked))
+
+    def _sample(self, members: list[str], active: list[str], round_number: int) -> list[str]:
+        """The first in a secret order of all the members, and the trusted sites.
+
+        Nothing that a client does changes that order, and one round's tells nothing of another's.
+        """
+        plan = self._plan
+        secret = plan.seed if plan.defense.seed is None else plan.defense.seed
+        seed = int.from_bytes(hashlib.sha256(f"sample {secret} {round_number}".encode()).digest())
+        eligible, order = set(active), np.random.default_rng(seed).permutation(len(members))
+        drawn = [members[at] for at in order.tolist() if members[at] in eligible]
+        size = plan.sample_size(len(members))
+        return sorted({*drawn[:size], *eligible.intersection(plan.defense.trusted)})

@@ -30,7 +30,7 @@ class TrustedSites:
 
         They then leave the clients. Counted twice, the model would overfit their rows.
         """
-        if not replies.parts or not self.registry.remaining_byzantine:
+        if not replies.parts or not self.registry.cohort_byzantine:
             return replies
         others = replies.without(self.names)
         return replace(others if others.by_client else replies, reference=self._mean(replies))

@@ -21,7 +21,7 @@ T = TypeVar("T")
 class Validation:
     """Excludes the sender of a bad reply. `short` counts the exchanges that someone missed."""
 
-    def __init__(self, registry: ClientRegistry, quorum: Callable[[int], int]) -> None:
+    def __init__(self, registry: ClientRegistry, quorum: Callable[[Cohort, int], int]) -> None:
         self.short = 0
         self._registry, self._quorum = registry, quorum
 
@@ -52,10 +52,10 @@ class Validation:
             absent += [name] if absence else []
         self.short += bool(absent)
         # Those just excluded lower both n and f, and so may lower the quorum.
-        quorum = min(cohort.quorum, self._quorum(len(valid) + len(absent)))
+        quorum = self._quorum(cohort, len(valid) + len(absent))
         if len(valid) >= quorum:
             return valid
-        if overflowed > self._registry.remaining_byzantine:  # so at least one of them is honest
+        if overflowed > self._registry.cohort_byzantine:  # so at least one of them is honest
             raise DivergedError("the clients' results are no longer finite")
         raise QuorumLostError(
             f"Lost the quorum: {len(valid)} clients answered exchange {exchange}, and "

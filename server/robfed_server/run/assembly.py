@@ -72,7 +72,8 @@ def assemble(run: Resources, context: RunContext) -> Assembly:
         study: Algorithm[Any, Any] = Study(plan.task, context, federation, plan.rounds, sites, plan)
         defense = "robust intervals" if registry.max_byzantine else "no trimming"
         return Assembly(study, combination, stateful, defense)
-    settings = choose(plan.algorithm, context, uses_reference=reference is not None)
+    suits_newton = reference is None and not plan.clients.sample
+    settings = choose(plan.algorithm, context, suits_newton=suits_newton)
     algorithm = ALGORITHMS[type(settings)](settings, context, federation, plan.rounds)
     return Assembly(algorithm, combination, stateful, f"{'audit + ' * is_audited}{combiner}")
 

@@ -34,7 +34,8 @@ def defense_warnings(
                 f"The model gives no weight to {listing(names)}: a feature that varies at no more "
                 "than defense.max_byzantine sites could be a back door."
             )
-    if context.linear is None or context.problem.is_bilevel or LowerGradient not in operations:
+    is_exact = LowerGradient in operations and not run.plan.clients.sample
+    if context.linear is None or context.problem.is_bilevel or not is_exact:
         return
 
     def mean(request: Operation) -> Vector:

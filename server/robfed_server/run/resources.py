@@ -1,6 +1,9 @@
 """What a run has from the moment that it starts, before any client has joined."""
 
+from functools import partial
+
 from robfed_common.errors import InputError
+from robfed_common.sampling import byzantine_in_sample
 from robfed_server.federation.collector import Collector
 from robfed_server.kit import CoordinatorKit
 from robfed_server.registry import ClientRegistry
@@ -24,6 +27,9 @@ class Resources:
         self.registry = ClientRegistry(
             sorted(transport.members()), max_byzantine, folder.event, groups
         )
+        if self.plan.clients.sample:
+            size, rounds = self.plan.sample_size(len(transport.members())), self.plan.rounds
+            self.registry.in_sample = partial(byzantine_in_sample, sample=size, rounds=rounds)
         self.transport, self.collector = transport, Collector(transport, self.registry, kit)
 
     def _weight(self, group: str) -> int | None:

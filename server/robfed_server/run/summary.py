@@ -11,10 +11,12 @@ from robfed_server.studies.tables import write_tables
 def describe_run(training: Training) -> str:
     registry = training.run.registry
     kinds = training.plan.task.kind, training.assembly.algorithm.settings.kind
+    sample = training.plan.clients.sample
+    in_sample = f", {registry.cohort_byzantine} in a sample of {sample}" if sample else ""
     return (
         f"{' by '.join(dict.fromkeys(kinds))}, "
-        f"{len(registry.rows())} clients, withstanding {registry.remaining_byzantine} hostile "
-        f"({training.assembly.defense})"
+        f"{len(registry.rows())} clients, withstanding {registry.remaining_byzantine} hostile"
+        f"{in_sample} ({training.assembly.defense})"
     )
 
 

@@ -20,6 +20,7 @@ class Cohort:
     quorum: int
     max_stragglers: int
     groups: Sequence[Sequence[str]] = ()
+    is_sample: bool = False
 
     def count(self, names: Collection[str]) -> int:
         """What the answers of `names` count for."""

@@ -51,7 +51,8 @@ class SecureSums:
     def exchange(self, call: Call, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
         """An excluded group is still asked, so that its honest members keep learning their x."""
         keyed = [g for g in self.members() if all(name in self._offers for name in self._groups[g])]
-        clients = self._clients(cohort, [group for group in keyed if group not in self._broken])
+        asked = [group for group in keyed if group in cohort.names or not cohort.is_sample]
+        clients = self._clients(cohort, [group for group in asked if group not in self._broken])
         wide_bytes = reply_bytes * RING.itemsize // np.dtype(self._dtype).itemsize
         arrived = self._transport.exchange(call, clients, wide_bytes)
         replies: dict[str, object] = {}
