@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from robfed_common.config.any_task import AnyTask
 from robfed_common.config.base import (
     ClientName,
     Count,
@@ -17,7 +18,6 @@ from robfed_common.config.clients import AttackTarget, Byzantine
 from robfed_common.config.execution import NetworkSettings
 from robfed_common.config.privacy import Privacy
 from robfed_common.config.tables import TableSettings
-from robfed_common.config.tasks import AnyTask
 
 
 class ClientSettings(Settings):

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from robfed_common.config import files
-from robfed_common.config.base import Count, FilePath, Settings
+from robfed_common.config.base import Count, FilePath, NonNegative, Settings
 from robfed_common.config.privacy import Delta, Epsilon
 from robfed_common.config.tables import TableSettings
 from robfed_common.errors import RunError
@@ -16,13 +16,16 @@ class Policy(Settings):
     """`epsilon` and `delta` hold for the life of the data, and `account` is where they are kept.
 
     `data` repeats those of the kit's settings that change what a cell means, to approve them.
+    `plans` are the codes of plans that the operator has approved.
     """
 
     format: Literal[1] = 1
     columns: tuple[str, ...] | None = None
     tasks: tuple[str, ...] | None = None
+    plans: tuple[str, ...] = ()
     min_rows: Count = 1
     min_count: Count = 1
+    min_rows_per_term: NonNegative = 0
     epsilon: Epsilon | None = None
     delta: Delta = 1e-5
     group: str | None = None

@@ -1,15 +1,21 @@
 """`[task]` for a statistical study: `glm`, `cox` and `describe`."""
 
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast
 
 from pydantic import Field, model_validator
 
+from robfed_common.arrays import Features
 from robfed_common.config.base import NonNegative
-from robfed_common.config.tables import Name, Value
+from robfed_common.config.data import Data
+from robfed_common.config.tables import LabelType, Name, Value
 from robfed_common.config.tasks import Task
+from robfed_common.data.records import Records
+from robfed_common.data.rows import Rows
 from robfed_common.data.schema import Schema
 from robfed_common.data.spelling import column_key
+from robfed_common.errors import InputError
+from robfed_common.problems.base import Problem
 
 if TYPE_CHECKING:
     from robfed_common.studies.problems import StudyProblem
@@ -36,17 +42,29 @@ class StudySettings(Task):
         """The columns that hold categories even where they look like numbers."""
         return ()
 
-    @property
-    def columns(self) -> tuple[str, ...] | None:
-        """All that it reads beside the label, or None for every column."""
-        if self.covariates is None:
-            return None
-        named = (name.strip() for each in self.covariates for name in each.split(":"))
-        return tuple(dict.fromkeys((*named, *self.special_columns, *self.factors)))
+    def data_settings(self, given: Data) -> dict[str, Any]:
+        """A study reads only the columns that it names, and sets no rows aside unless asked to."""
+        named = (name.strip() for each in self.covariates or () for name in each.split(":"))
+        used = dict.fromkeys((*named, *self.special_columns, *self.factors))
+        categorical = tuple(dict.fromkeys((*given.categorical, *self.factors)))
+        settings: dict[str, Any] = {"categorical": categorical}
+        if self.covariates is not None:
+            settings["use"] = tuple(used)
+        if given.test is None and given.test_fraction is None:
+            settings["test_fraction"] = 0.0
+        return settings
+
+    def encode(self, problem: Problem, schema: Schema, records: Records) -> Rows:
+        return cast("StudyProblem", problem).encode(records)
+
+    def encode_features(self, problem: Problem, schema: Schema, records: Records) -> Features:
+        return cast("StudyProblem", problem).encode_features(records)
 
     def problem(self, schema: Schema, seed: int) -> "StudyProblem":
         from robfed_common.studies.problems import study_problem
 
+        if self.label_type not in (None, schema.label_type):
+            raise InputError(f"This task's label is a {self.label_type}, and the schema's is not.")
         return study_problem(self, schema)
 
 
@@ -65,6 +83,9 @@ class RegressionSettings(StudySettings):
         terms = [frozenset(map(column_key, each.split(":"))) for each in self.covariates or ()]
         if len(set(terms)) < len(terms):
             raise ValueError("`covariates` names a term twice")
+        for name in self.reference if self.covariates is not None else ():
+            if {column_key(name)} not in terms:
+                raise ValueError(f"`reference` names {name!r}, which is not in `covariates`")
         for text, term in zip(self.covariates or (), terms, strict=True):
             if len(term) <= text.count(":"):
                 raise ValueError(f"{text!r} names a column twice")
@@ -84,7 +105,7 @@ class GlmSettings(RegressionSettings):
     site_effects: bool = False
 
     @property
-    def label_type(self) -> Literal["class", "number"]:
+    def label_type(self) -> LabelType:
         return "class" if self.family == "binomial" else "number"
 
     @property
@@ -133,5 +154,5 @@ class DescribeSettings(SurvivalSettings):
     kind: Literal["describe"] = "describe"
 
     @property
-    def label_type(self) -> Literal["class"] | None:
+    def label_type(self) -> LabelType | None:
         return "class" if self.time else None

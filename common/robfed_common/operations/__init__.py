@@ -11,6 +11,7 @@ from robfed_common.operations import (
     lifecycle,
     local_steps,
     private,
+    studies,
 )
 from robfed_common.operations.base import OPERATIONS
 
@@ -23,4 +24,5 @@ __all__ = [
     "lifecycle",
     "local_steps",
     "private",
+    "studies",
 ]

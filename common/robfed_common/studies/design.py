@@ -32,7 +32,9 @@ class Term:
     @property
     def name(self) -> str:
         names = (
-            f"{each[0].name}={each[0].categories[each[1]]}" if isinstance(each, tuple) else each.name
+            f"{each[0].name}={each[0].categories[each[1]]}"
+            if isinstance(each, tuple)
+            else each.name
             for each in self.factors
         )
         return ":".join(names) or "intercept"
@@ -66,7 +68,11 @@ class Design:
     def __init__(self, task: RegressionSettings, schema: Schema, *, intercept: bool) -> None:
         references = {find(schema, name).name: level for name, level in task.reference.items()}
         factors = [[_factors(c, references) for c in each] for each in covariates(task, schema)]
-        if not 1 <= (count := intercept + sum(prod(map(len, each)) for each in factors)) <= MAX_TERMS:
+        if (
+            not 1
+            <= (count := intercept + sum(prod(map(len, each)) for each in factors))
+            <= MAX_TERMS
+        ):
             raise InputError(
                 f"The model has {count:,} terms, and must have 1 to {MAX_TERMS}. "
                 "Choose them in task.covariates."
@@ -88,7 +94,7 @@ class Design:
 def covariates(task: StudySettings, schema: Schema) -> list[list[SchemaColumn]]:
     """The columns of each covariate: one, or several for an interaction."""
     if not schema.columns:
-        raise InputError(f"The task {task.kind} needs a table with named columns, not a matrix.")
+        raise InputError("A study needs a table with named columns, not a matrix.")
     if task.covariates is not None:
         return [[find(schema, name) for name in each.split(":")] for each in task.covariates]
     special = set(map(column_key, task.special_columns))
@@ -130,5 +136,7 @@ def _factors(column: SchemaColumn, references: Mapping[str, str]) -> Sequence[Fa
             "Leave it out of task.covariates, or list it in data.ignore."
         )
     if (reference := references.get(column.name, levels[0])) not in levels:
-        raise InputError(f"task.reference for {quote(column.name)} must be one of {listing(levels)}.")
+        raise InputError(
+            f"task.reference for {quote(column.name)} must be one of {listing(levels)}."
+        )
     return [(column, place) for place, level in enumerate(levels) if level != reference]

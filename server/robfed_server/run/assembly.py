@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from robfed_common.config.run import Plan
+from robfed_common.config.studies import StudySettings
 from robfed_common.context import RunContext
 from robfed_common.errors import InputError
 from robfed_common.fixed_point import RESOLUTION
@@ -15,6 +16,7 @@ from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.feature_clipping import FeatureClipping
 from robfed_server.defense.linear import LinearCombiner, with_ridge
 from robfed_server.defense.reference import ReferenceCombiner, ReferenceRows
+from robfed_server.defense.reference_rule import ReferenceRuleCombiner
 from robfed_server.defense.weighting import ClientWeights
 from robfed_server.federation.combination import Combination
 from robfed_server.federation.federation import Federation, Stage
@@ -22,6 +24,7 @@ from robfed_server.federation.inspection import Inspection
 from robfed_server.federation.trusted_sites import TrustedSites
 from robfed_server.run.resources import Resources
 from robfed_server.stateful import Stateful
+from robfed_server.studies.sites import Sites
 
 
 @dataclass(frozen=True)
@@ -56,11 +59,19 @@ def assemble(run: Resources, context: RunContext) -> Assembly:
         combiner = LinearCombiner(plan, registry, linear)
     if reference := _reference(run, context):
         stages.append(reference)
-        combiner = ReferenceCombiner(plan, registry, reference)
+        kind = ReferenceCombiner if is_default else ReferenceRuleCombiner
+        combiner = kind(plan, registry, reference)
     combination = Combination(registry, combiner, clipping)
     stateful |= {"aggregator": combiner, "heterogeneity": combination.heterogeneity}
 
     federation = Federation(run.collector, stages, combination, context.dimensions, registry)
+    if isinstance(plan.task, StudySettings):
+        from robfed_server.studies.study import Study  # SciPy is slow to import
+
+        sites = Sites(run.collector, registry, context.dimensions)
+        study: Algorithm[Any, Any] = Study(plan.task, context, federation, plan.rounds, sites, plan)
+        defense = "robust intervals" if registry.max_byzantine else "no trimming"
+        return Assembly(study, combination, stateful, defense)
     settings = choose(plan.algorithm, context, uses_reference=reference is not None)
     algorithm = ALGORITHMS[type(settings)](settings, context, federation, plan.rounds)
     return Assembly(algorithm, combination, stateful, f"{'audit + ' * is_audited}{combiner}")

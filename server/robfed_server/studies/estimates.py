@@ -178,9 +178,10 @@ class Fit:
             together = slopes @ self.inverse.matrix @ own.meat[0]
             variances = (
                 dispersion * self._outcome_scale * own_share + slopes @ plain @ slopes,
-                own_share * (own_share * own.meat[0, 0] + 2 * together) + slopes @ sandwich @ slopes,
+                own_share * (own_share * own.meat[0, 0] + 2 * together)
+                + slopes @ sandwich @ slopes,
             )
-            yield f"site={name}", estimate, *np.sqrt(variances)
+            yield f"site={name}", estimate, np.sqrt(variances[0]), np.sqrt(variances[1])
 
     def _row(self, name: str, *figures: float) -> dict[str, Any]:
         keys = "estimate", "std_error", "lower", "upper", "p_value"

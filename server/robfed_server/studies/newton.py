@@ -18,7 +18,9 @@ def exact_step(fit: Fit) -> tuple[Vector, bool]:
 
 
 def has_overshot(fit: Fit, earlier_likelihood: float) -> bool:
-    return bool(fit.pooled.log_likelihood < earlier_likelihood - 1e-8 * abs(earlier_likelihood) - 1e-6)
+    return bool(
+        fit.pooled.log_likelihood < earlier_likelihood - 1e-8 * abs(earlier_likelihood) - 1e-6
+    )
 
 
 def robust_step(fit: Fit, max_byzantine: int) -> tuple[Vector, bool]:

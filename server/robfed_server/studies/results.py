@@ -64,7 +64,8 @@ def _robust(fit: Fit, max_byzantine: int) -> dict[str, Any]:
         warnings.append(
             f"More than {max_byzantine} sites are at odds with the rest about {listing(names)}. "
             "So the interval spans the sites' own intervals, and there is no p-value."
-            + " For the intercept, set task.site_effects = true." * ("intercept" in names)
+            + " For the intercept, set task.site_effects = true."
+            * ("intercept" in names)
         )
     return {"tables": {"estimates": estimates, "without_site": moves}, "warnings": warnings}
 
