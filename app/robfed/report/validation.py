@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from robfed.report.charts import Mark, _even_ticks
+from robfed.report.charts import Mark, even_ticks, tick_text
 from robfed_server.run.score_tables import HELD_OUT, LEFT_OUT
 
 # In the units of the template's viewBoxes.
@@ -59,7 +59,8 @@ class CalibrationPoint(BaseModel):
 
 class Axis:
     def __init__(self, values: Sequence[float]) -> None:
-        self._ticks = _even_ticks(min(values, default=0), max(values, default=1))
+        low, high = min(values, default=0), max(values, default=1)
+        self._ticks = even_ticks(low, high, unit=max(-low, high, 1e-100))
 
     def __call__(self, value: float) -> float:
         """What lies beyond an end is drawn at that end."""
@@ -68,7 +69,7 @@ class Axis:
 
     @property
     def marks(self) -> list[Mark]:
-        return [Mark(self(tick), f"{tick:g}") for tick in self._ticks]
+        return [Mark(self(tick), tick_text(tick)) for tick in self._ticks]
 
 
 class Panel(NamedTuple):
