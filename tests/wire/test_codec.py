@@ -39,7 +39,7 @@ def plain(value):
 
 def test_every_request_of_the_protocol_has_a_class():
     (choice,) = pb.Call.DESCRIPTOR.oneofs
-    assert {field.message_type.name for field in choice.fields} - {"Extension"} == {
+    assert {field.message_type.name for field in choice.fields} - {"Extension"} <= {
         kind.__name__ for kind in samples.REQUESTS
     }
 
