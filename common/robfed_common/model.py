@@ -41,11 +41,26 @@ class ModelSpec(Settings):
     def problem(self) -> Problem:
         return self.task.problem(self.agreed, self.seed)
 
+    def check_consent(self) -> None:
+        """The file may have come from anyone, so it cannot choose what code is run."""
+        if (code := self.task.code) and not is_loaded(code):
+            raise InputError(
+                f"This model predicts with the code {printable(code)}, and robfed runs "
+                "only what you name. Name it, or your copy of it, with --factory "
+                "(in Python: load_model(run, factory=...))."
+            )
+
     def read(self, rows: Any) -> Records:
         from robfed_common.data.reading import read_table, records_from
+        from robfed_common.data.reading.dataset import read_unlabelled
 
         if isinstance(rows, Records):
             return rows
+        if self.task.reads_datasets:
+            self.check_consent()
+            if not isinstance(rows, str | PathLike):
+                raise InputError("This model reads data sets. Give it a path, as a site would.")
+            return read_unlabelled(Path(rows), self.task)
         if isinstance(rows, str | PathLike):
             return read_table(Path(rows), self.tables, schema=self.agreed)
         return records_from(rows, self.agreed, self.tables)
@@ -110,14 +125,7 @@ class Model:
 
     @cached_property
     def _problem(self) -> Problem:
-        code = self._spec.task.code
-        # The file may have come from anyone, so it cannot choose what code is run.
-        if code and not is_loaded(code):
-            raise InputError(
-                f"This model predicts with the code {printable(code)}, and robfed runs "
-                "only what you name. Name it, or your copy of it, with --factory "
-                "(in Python: load_model(run, factory=...))."
-            )
+        self._spec.check_consent()
         problem = self._spec.problem()
         if (size := len(problem.initial_model())) != len(self.parameters):
             raise InputError(

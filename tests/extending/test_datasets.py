@@ -1,14 +1,17 @@
 """Sites that bring a `Dataset`: here, images in a folder for each class."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import robfed
-from deployment.federation import PATIENCE, Federation
+from deployment.federation import Federation
+from extending.image_sites import BRIGHT_ROW, image_sites, write_images
 from robfed.configuration import load_config
 from robfed.deployment.joining import open_kit
+from robfed.deployment.staying import Site
 from robfed.simulation.running import simulate
 from robfed.threads import thread_limit
 from robfed_common.config.tables import TableSettings
@@ -18,34 +21,10 @@ from robfed_common.data.shard import Shard
 from robfed_common.plugins import load_function
 from robfed_server.run.observer import Observer
 
-BRIGHT_ROW = {"bottom": 2, "middle": 1, "top": 0}
-SITES = {"north": BRIGHT_ROW, "south": ["middle", "top"], "west": BRIGHT_ROW}
-
-
-def write_images(root, classes, seed):
-    random = np.random.default_rng(seed)
-    for name in classes:
-        (root / name).mkdir(parents=True)
-        for number in range(10):
-            image = random.normal(0, 0.2, size=(1, 3, 3))
-            image[0, BRIGHT_ROW[name]] += 1
-            np.save(root / name / f"{number}.npy", image)
-    return str(root)
-
 
 @pytest.fixture
 def config(torch_problems, tmp_path):
-    sites = [
-        {"name": name, "file": write_images(tmp_path / name, classes, seed)}
-        for seed, (name, classes) in enumerate(SITES.items())
-    ]
-    return {
-        "rounds": 15,
-        "task": {"kind": "custom", "factory": f"{torch_problems}:Images", "dataset": True},
-        "algorithm": {"kind": "sgd", "batch_size": 8, "step_size": 0.3},
-        "clients": {"sites": sites, "per_process": 3},
-        "output": {"report": False},
-    }
+    return image_sites(tmp_path)
 
 
 def in_memory(config, out, **options):
@@ -87,30 +66,14 @@ def test_the_same_bits_in_memory_resumed_and_over_grpc(config, tmp_path):
     assert len(files) == 1
 
 
-@pytest.mark.figures
-def test_deployed_sites_name_their_own_folders(config, tmp_path):
-    del config["clients"]["sites"][2]
-    config["data"] = {"test": write_images(tmp_path / "test", BRIGHT_ROW, 9)}
-    federation, factory = Federation(tmp_path / "deployed", config), config["task"]["factory"]
-    try:
-        processes = [federation.serve()]
-        for name in federation.names:
-            options = "--data", tmp_path / name, "--factory", factory, "--threads", 2
-            processes.append(federation.join(name, *options))
-        assert [process.wait(PATIENCE) for process in processes] == [0, 0, 0]
-    finally:
-        federation.close()
-    assert federation.summary()["metrics"]["accuracy"] > 0.9
-    at_site = (federation.kit("north") / "model.safetensors").read_bytes()
-    assert at_site == (federation.out / "model.safetensors").read_bytes()
-
-
 def test_a_kit_cannot_name_a_sites_files(config, tmp_path):
     kit, task = Federation(tmp_path / "deployed", config).kit("north"), config["task"]
     named = read_rows(tmp_path / "north", TableSettings(), CustomSettings(**task))
     Shard(named).save(kit / "rows/north")
     with pytest.raises(robfed.InputError, match="only you may"):
         open_kit(kit, factory=task["factory"])
+    with pytest.raises(robfed.InputError, match="only you may"):
+        Site(kit, kit, factory=task["factory"])
 
 
 def test_a_stored_model_does_not_choose_the_code_that_reads(config, tmp_path, monkeypatch):
@@ -138,8 +101,6 @@ def test_inputs_are_loaded_when_needed_and_checked_against_the_listing(config, t
 
 
 def test_the_limit_on_threads_reaches_new_threads_and_then_ends(config):
-    from concurrent.futures import ThreadPoolExecutor
-
     import torch
 
     before = torch.get_num_threads()

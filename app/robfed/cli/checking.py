@@ -38,7 +38,10 @@ def _at_site(kit: Path, file: Path) -> list[str]:
     from robfed_common.data.profile import describe
     from robfed_common.data.reading import read_table
 
-    records = read_table(file, read_settings(kit).data)
+    settings = read_settings(kit)
+    if settings.task.reads_datasets:
+        raise InputError("Only the problem's code can read this. Use `robfed join --preview`.")
+    records = read_table(file, settings.data)
     describe(records)  # refuses what joining would
     return list(records.inspection.findings)
 

@@ -123,6 +123,9 @@ def join(
     preview: Annotated[
         bool, typer.Option("--preview", help="Show what would leave, and dial nobody.")
     ] = False,
+    threads: Annotated[
+        int, typer.Option(min=1, metavar="N", help="With more, the model's last bits may differ.")
+    ] = 1,
     stay: Annotated[
         bool, typer.Option("--stay", help="Take part in one plan after another, until stopped.")
     ] = False,
@@ -149,6 +152,7 @@ def join(
             policy=policy,
             factory=factory,
             coordinator=coordinator,
+            threads=threads,
         )
         recycle_memory()
         site.stay(None if insecure else load_identity(kit))
@@ -167,4 +171,4 @@ def join(
         joining.show_preview(own, out or kit)
         return
     recycle_memory()
-    joining.join(own, None if insecure else load_identity(kit), out or kit)
+    joining.join(own, None if insecure else load_identity(kit), out or kit, threads)

@@ -13,9 +13,8 @@ from dataclasses import replace
 from datetime import datetime
 from pathlib import Path
 
-from threadpoolctl import threadpool_limits
-
 from robfed.deployment.addresses import checked_address
+from robfed.threads import thread_limit
 from robfed_client.connection import HOW_TO_FETCH, Connection, FrameCache
 from robfed_client.kit import ClientKit, read_settings
 from robfed_client.privacy.admission import unlisted_columns
@@ -30,10 +29,12 @@ from robfed_common.config.clients import Byzantine
 from robfed_common.config.tasks import CustomSettings, Task
 from robfed_common.context import RunContext
 from robfed_common.data.digest import DIGESTS
+from robfed_common.data.items import Items
 from robfed_common.errors import InputError, RunError
 from robfed_common.model import ModelSpec, write_model
 from robfed_common.operations.lifecycle import Finish
 from robfed_common.plugins import load_function
+from robfed_common.safetensors_file import SAFETENSORS_FILE, write_safetensors
 from robfed_common.text import printable
 from robfed_common.wire import loop
 from robfed_common.wire.channel import Identity
@@ -76,8 +77,16 @@ def open_kit(
     if policy is not None and settings.attack is not None:
         raise InputError("This kit is set to attack, and an attacker keeps to no --policy.")
     if data is None:
-        return replace(ClientKit.load(home, settings), policy=limits)
+        return replace(with_kit_rows(home, settings), policy=limits)
     return replace(ClientKit.with_files(settings, data, validation), policy=limits)
+
+
+def with_kit_rows(home: Path, settings: ClientSettings) -> ClientKit:
+    kit = ClientKit.load(home, settings)
+    parts = (part for shard in kit.shards.values() for part in vars(shard).values() if part)
+    if any(isinstance(part.features, Items) for part in parts):
+        raise InputError("This kit names a data set, and only you may. Name one with --data.")
+    return kit
 
 
 def show_preview(kit: ClientKit, out: Path) -> None:
@@ -85,9 +94,9 @@ def show_preview(kit: ClientKit, out: Path) -> None:
     print(*preview(kit.settings, kit.runtime(out).profile), sep="\n")
 
 
-def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:
+def join(kit: ClientKit, identity: Identity | None, out: Path, threads: int = 1) -> None:
     """Returns when the run has finished. `out` gets the private state and this site's results."""
-    loop.run(take_part(kit, identity, out, out / SENT_FILE))
+    loop.run(take_part(kit, identity, out, out / SENT_FILE, threads=threads))
 
 
 def prepare_folder(out: Path) -> None:
@@ -97,7 +106,13 @@ def prepare_folder(out: Path) -> None:
 
 
 async def take_part(
-    kit: ClientKit, identity: Identity | None, out: Path, sent: Path, run: str = "", plan: str = ""
+    kit: ClientKit,
+    identity: Identity | None,
+    out: Path,
+    sent: Path,
+    run: str = "",
+    plan: str = "",
+    threads: int = 1,
 ) -> None:
     """A staying site names the `run` that it was offered, and the code of its `plan`."""
     settings, shards = kit.settings, kit.shards.values()
@@ -118,6 +133,7 @@ async def take_part(
             seed=settings.seed, task=settings.task, tables=settings.data, agreed=schema
         )
         write_model(out / MODEL_FILE, spec, final.model, final.outer)
+        write_safetensors(out, context, final.model)
 
     explain_columns(kit)
     try:
@@ -130,9 +146,8 @@ async def take_part(
     if gate.masks is not None:
         gate.masks.plan = plan
     rows = "" if gate.refusal else kit.rows_digest(owner[0], identity)
-    results = [out / name for name in (MODEL_FILE, LABELS_FILE, OUTER_FILE)]
-    # More threads would change the order of sums, and with it the last bits of the model.
-    with _keeping(results), threadpool_limits(1):
+    results = [out / name for name in (MODEL_FILE, SAFETENSORS_FILE, LABELS_FILE, OUTER_FILE)]
+    with _keeping(results), thread_limit(threads, settings.task):
         has_model = await Connection(settings, identity, gate, FrameCache(), rows, run).run()
     if gate.refusal is not None:
         raise gate.refusal

@@ -90,4 +90,6 @@ def _rows_at_hand(config: Config, roles: Roles) -> Dataset:
     """Real sites keep their files."""
     if config.clients.sites:
         return with_coordinator_files(Dataset({}, None, None), config)
+    if config.task.reads_datasets:
+        raise InputError("A kit cannot carry a data set. List the sites in clients.sites.")
     return build_dataset(config, roles)

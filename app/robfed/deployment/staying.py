@@ -53,6 +53,7 @@ class Site:
         policy: Path | None = None,
         factory: str | None = None,
         coordinator: str | None = None,
+        threads: int = 1,
     ) -> None:
         """Whatever is the operator's own slip fails here, and not when a plan comes."""
         kit = read_settings(home)
@@ -61,15 +62,15 @@ class Site:
         if validation is not None and data is None:
             raise InputError("--validation goes with --data.")
         for file in filter(None, (data, validation)):
-            if not file.is_file():
+            if not file.exists():  # a data set may be a folder
                 raise InputError(f"There is no file {file}.")
         if factory is not None:
             joining.load_factory({"factory": factory})
         where = checked_address(coordinator or kit.coordinator)
         self._kit = kit.model_copy(update={"coordinator": where})
-        self._kit_rows = {} if data else ClientKit.load(home, kit).shards
+        self._kit_rows = {} if data else joining.with_kit_rows(home, kit).shards
         self._out, self._data, self._validation = out, data, validation
-        self._policy_file, self._factory = policy, factory
+        self._policy_file, self._factory, self._threads = policy, factory, threads
         self._approved: set[tuple[str, str]] = set()  # at the prompt, for one run each
         self._settled: tuple[PlanOffer, bytes] | None = None
         self._policy()
@@ -140,7 +141,7 @@ class Site:
         reload_files()  # so that a factory's globals do not carry over from the last run
         write_text(folder / PLAN_FILE, offer.plan or propose(kit.settings))
         _note_hello(sent, offer.run, code)
-        await joining.take_part(kit, identity, folder, sent, offer.run, code)
+        await joining.take_part(kit, identity, folder, sent, offer.run, code, self._threads)
 
     def _is_settled(self, offer: PlanOffer) -> bool:
         """A change of the policy reopens the question."""

@@ -25,6 +25,8 @@ def baselines(dataset: Dataset, context: RunContext, seed: int) -> dict[str, Met
 
     A custom problem's baselines minimise its lower level, at the initial x.
     """
+    if context.task.reads_datasets:  # each would load every input hundreds of times
+        return {}
     test = context.encode(dataset.test_rows())
     if test is None or not score_rows(context, context.initial_model(), test):
         return {}

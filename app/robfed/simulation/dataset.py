@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 
 from robfed.simulation.partition import split_rows
 from robfed.simulation.roles import Roles
-from robfed.simulation.sources import load_source
+from robfed.simulation.sources import Source, load_source
 from robfed_common.config.data import SOURCE_NAMES, Explicit
 from robfed_common.config.run import Config
 from robfed_common.data.digest import DIGESTS
 from robfed_common.data.profile import describe
-from robfed_common.data.reading import read_table
+from robfed_common.data.reading.dataset import read_rows
 from robfed_common.data.records import Categorical, Records
 from robfed_common.data.shard import Shard, read_shard, set_aside
 from robfed_common.data.spelling import quote
@@ -95,7 +95,7 @@ def with_coordinator_files(dataset: Dataset, config: Config) -> Dataset:
         schema = agree(profiles, data.tables(), 0).schema
 
     def read(file: Path) -> Records:
-        records = read_table(file, data.tables(), schema=schema)
+        records = read_rows(file, data.tables(), config.task, schema=schema)
         for finding in records.inspection.findings:
             log.warning("%s", finding)
         return records
@@ -123,7 +123,13 @@ def _from_sites(config: Config) -> Dataset:
 
 
 def _from_source(config: Config, names: list[str]) -> Dataset:
-    data, source = config.data, load_source(config.data)
+    if config.task.reads_datasets:
+        source = Source(
+            read_rows(Path(config.data.source or ""), config.data.tables(), config.task)
+        )
+    else:
+        source = load_source(config.data)
+    data = config.data
     pool, test, reference = source.train, source.test, None
     if test is None or data.test_fraction is not None:
         pool, test = set_aside(pool, data.held_out_share, generator(config.seed, "test"))

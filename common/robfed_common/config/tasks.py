@@ -64,6 +64,11 @@ class Task(Settings):
         """The user's code that builds the problem. It runs only where an operator names it."""
         return None
 
+    @property
+    def reads_datasets(self) -> bool:
+        """Whether that code opens the sites' paths, which are then not tables."""
+        return False
+
     def single_level(self) -> "Task":
         """The same model and penalty, trained plainly, as far as the task can tell."""
         return self
@@ -196,6 +201,7 @@ class CustomSettings(Task):
     kind: Literal["custom"] = "custom"
     factory: FunctionName
     training_mode: bool | None = added(None)  # true by default under `sgd`
+    dataset: bool = added(False)
     options: dict[str, JsonValue] = Field(default_factory=dict)
 
     @property
@@ -209,6 +215,10 @@ class CustomSettings(Task):
     @property
     def code(self) -> str:
         return self.factory
+
+    @property
+    def reads_datasets(self) -> bool:
+        return self.dataset
 
     def build(self, setup: Setup) -> Problem:
         factory = load_function(self.factory)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from robfed_common.data.items import Items
 from robfed_common.data.records import Categorical, Records
 from robfed_common.data.shard import Shard
 
@@ -26,6 +27,8 @@ def _arrays(records: Records) -> Iterator[tuple[object, Any]]:
     features: Any = records.features
     if isinstance(features, np.ndarray):
         features = {"matrix": features}
+    elif isinstance(features, Items):  # the inputs are not read, so a change in them is not seen
+        features = {"items": features.keys}
     elif not isinstance(features, dict):
         parts = {part: getattr(features, part) for part in ("data", "indices", "indptr")}
         features = parts | {"width": np.array([features.shape[1]])}
@@ -39,6 +42,8 @@ def _arrays(records: Records) -> Iterator[tuple[object, Any]]:
 def first_release_digest(shard: Shard) -> str:
     """What that release's runs stored. It covers only the training rows, and a matrix by sums."""
     profile, features = shard.describe(), shard.train.features
+    if isinstance(features, Items):
+        return digest(shard)
     described = [
         f"ColumnProfile({_show(column, 'name is_number present mean deviation categories')})"
         for column in profile.columns

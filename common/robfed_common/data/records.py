@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 
 from robfed_common.arrays import Arrays, Features, Indices
 from robfed_common.data.facts import Inspection
+from robfed_common.data.items import Items
 from robfed_common.data.spelling import column_key, likeness, listing, quote
 from robfed_common.errors import InputError
 from robfed_common.storage import writing
@@ -101,7 +102,7 @@ def sort_keys(column: Column) -> NDArray[Any]:
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """`features` is a ready-made matrix (dense or CSR), used as it is, or named columns.
+    """`features` is a ready-made matrix (dense or CSR), used as it is, named columns or `Items`.
 
     `numbers` are the row numbers that people see in their own file, and `origin` is that file's
     name, for messages. `label_column` is the name of the column that a table's labels came from.
@@ -168,6 +169,8 @@ class Records:
                 arrays[f"column_{place}"] = column
         elif isinstance(self.features, np.ndarray):
             arrays["matrix"] = self.features
+        elif isinstance(self.features, Items):
+            manifest["datasets"], arrays["items"] = self.features.paths, self.features.keys
         else:
             manifest["sparse"] = [int(size) for size in self.features.shape]
             arrays |= {part: getattr(self.features, part) for part in _CSR_PARTS}
@@ -214,6 +217,9 @@ def _unpack(manifest: dict[str, Any], archive: Any) -> Records:
     if "columns" in manifest:
         named = enumerate(manifest["columns"].items())
         features = {name: column(f"column_{place}", values) for place, (name, values) in named}
+    elif "datasets" in manifest:
+        keys = archive["items"].astype(np.int64, casting="safe").reshape(len(numbers), 3)
+        features = Items(tuple(map(str, manifest["datasets"])), keys)
     else:
         if "sparse" in manifest:
             from scipy.sparse import csr_array
@@ -263,6 +269,8 @@ def _join_features(parts: Sequence[Records]) -> Any:
         }
     if all(isinstance(block, np.ndarray) for block in blocks):
         return np.concatenate(blocks)
+    if all(isinstance(block, Items) for block in blocks):
+        return Items.concatenate(blocks)
     from scipy.sparse import csr_array, vstack
 
     return vstack([csr_array(block) for block in blocks], format="csr")

@@ -74,11 +74,11 @@ def read_shard(
     seed: int,
 ) -> Shard:
     """A site's own files, with some rows held out for testing."""
-    from robfed_common.data.reading import read_table
+    from robfed_common.data.reading.dataset import read_rows
 
     random = generator(seed, "held out")
-    train = read_table(file, tables)
-    validation = None if validation_file is None else read_table(validation_file, tables)
+    train = read_rows(file, tables, task)
+    validation = None if validation_file is None else read_rows(validation_file, tables, task)
     held_out = None
     if task.weighs_rows:
         if validation is None:

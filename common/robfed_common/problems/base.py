@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from robfed_common.arrays import Features, Matrix, Vector, norm
+from robfed_common.arrays import Arrays, Features, Matrix, Vector, norm
 from robfed_common.data.rows import Rows
 from robfed_common.problems.solvers import Product
 
@@ -92,6 +92,10 @@ class Problem(ABC):
     def valid_statistics(self, statistics: Vector) -> Vector:
         """The nearest that the model can use, whatever liars have made of them."""
         return statistics
+
+    def named_tensors(self, model: Vector) -> Arrays:
+        """What `model.safetensors` holds. With nothing, there is no such file."""
+        return {}
 
     def outer_step_scale(self, train: Rows) -> float:
         """A factor on steps of a private x."""

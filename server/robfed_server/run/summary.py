@@ -4,6 +4,7 @@ from typing import Any
 
 from robfed_common.accounting import THRESHOLD_SHARE, cost_of, epsilon_of, profile_share
 from robfed_common.model import ModelSpec, write_model
+from robfed_common.safetensors_file import write_safetensors
 from robfed_server.run.training import Training
 from robfed_server.studies.tables import write_tables
 
@@ -39,6 +40,7 @@ def write_results(training: Training, status: str, failure: str, seconds: float)
     schema = training.context.schema.with_notations(training.constants["notations"])
     spec = ModelSpec(seed=plan.seed, task=plan.task, tables=plan.data, agreed=schema)
     write_model(run.folder.path / "model.npz", spec, state.model, state.outer)
+    write_safetensors(run.folder.path, training.context, state.model)
     fault = training.assembly.algorithm.fault(state) if state.converged else None
     summary = {
         "status": status,

@@ -15,7 +15,7 @@ from robfed_common.data.reading.interpret import inspected_labels, interpret, wi
 from robfed_common.data.reading.labels import drop_unlabelled, unmatched_labels
 from robfed_common.data.reading.matrix import matrix_records
 from robfed_common.data.reading.memory import records_from
-from robfed_common.data.reading.table import Table, as_cells, check_size, counted
+from robfed_common.data.reading.table import Cells, Table, as_cells, check_size, counted
 from robfed_common.data.records import DAMAGE, MANIFEST, Records
 from robfed_common.data.schema import Schema
 from robfed_common.data.spelling import column_key, listing
@@ -57,8 +57,14 @@ def read_archive(path: Path, settings: TableSettings, schema: Schema | None) -> 
             f"{path}: {label!r} has the shape {arrays[label].shape}, and should have one label for "
             f"each of the {len(records):,} rows."
         )
-    table = Table(str(path), [], records.numbers)
-    cells = as_cells(arrays[label].ravel())
+    return with_labels(records, label, as_cells(arrays[label].ravel()), settings, schema)
+
+
+def with_labels(
+    records: Records, label: str, cells: Cells, settings: TableSettings, schema: Schema | None
+) -> Records:
+    """`label` names the column that `cells` stand for."""
+    table = Table(records.origin, [], records.numbers)
     cells = recoded(table.place(label), label, cells, settings, is_training=schema is None)
     reader = FeatureReader(table, settings, frozenset())
     records = replace(
