@@ -1,6 +1,6 @@
 """Writes the example's files: sentences of 20 Newsgroups, each a question or a statement.
 
-A sentence loses its capitals and punctuation, as in a transcript, and its last mark gives the label.
+A sentence loses its capitals and punctuation, as in a transcript, and its last mark is the label.
 Each site has the newsgroups of one subject. The test sentences are from later posts.
 """
 

@@ -49,7 +49,7 @@ def test_with_an_attacker_and_the_coordinators_own_images(config, tmp_path):
             in_memory(config, tmp_path / attack)
 
 
-def test_the_same_bits_in_memory_resumed_and_over_grpc(config, tmp_path):
+def test_the_same_bits_after_a_resume(config, tmp_path):
     class Interrupt(Observer):
         def measure(self, round_number, state):
             if round_number == 7:
@@ -61,8 +61,7 @@ def test_the_same_bits_in_memory_resumed_and_over_grpc(config, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         in_memory(config, tmp_path / "cut", observers=[Interrupt()])
     in_memory(config, tmp_path / "cut", resume=True)
-    robfed.run(config, out=tmp_path / "remote")
-    files = {(tmp_path / r / "model.safetensors").read_bytes() for r in ("whole", "cut", "remote")}
+    files = {(tmp_path / r / "model.safetensors").read_bytes() for r in ("whole", "cut")}
     assert len(files) == 1
 
 

@@ -1,5 +1,6 @@
 import pytest
 
+import robfed
 from deployment.federation import PATIENCE, Federation
 from extending.image_sites import BRIGHT_ROW, image_sites, write_images
 
@@ -22,3 +23,13 @@ def test_deployed_sites_name_their_own_folders(tmp_path):
     assert federation.summary()["metrics"]["accuracy"] > 0.9
     at_site = (federation.kit("north") / "model.safetensors").read_bytes()
     assert at_site == (federation.out / "model.safetensors").read_bytes()
+
+
+@pytest.mark.figures
+def test_both_transports_give_the_same_bits(tmp_path):
+    pytest.importorskip("torch")
+    config = image_sites(tmp_path)
+    config["data"] = {"test": write_images(tmp_path / "test", BRIGHT_ROW, 9)}
+    config["algorithm"]["local_steps"] = 2
+    runs = [robfed.run(config, out=tmp_path / t, transport=t) for t in ("memory", "grpc")]
+    assert len({(run.folder / "model.safetensors").read_bytes() for run in runs}) == 1
