@@ -10,6 +10,7 @@ from benchmarks.speed.bench import Bench
 
 PARTS = {
     "exchange": exchange.measure,
+    "secure-sums": exchange.measure_secure_sums,
     "aggregation": aggregation.measure,
     "whole-run": whole_run.measure,
     "start-up": start_up.measure,

@@ -17,6 +17,11 @@ def measure(bench: Bench) -> None:
     _compare(bench, floats=bench.size(1_000_000, 10_000), rounds=bench.size(8, 2))
 
 
+def measure_secure_sums(bench: Bench) -> None:
+    _compare_secure(bench, floats=7850, rounds=bench.size(50, 3))
+    _compare_secure(bench, floats=bench.size(1_000_000, 10_000), rounds=2)
+
+
 def _compare(bench: Bench, floats: int, rounds: int) -> None:
     clients = bench.size(16, 2)
     settings = f"clients.count={clients}", f"task.options.floats={floats}"
@@ -45,6 +50,41 @@ def _compare(bench: Bench, floats: int, rounds: int) -> None:
                 *map(ms, record.cpu_times),
                 ms(record.start_up),
                 mib(record.client_mib),
+            ]
+            for name, record in records.items()
+        ),
+    )
+
+
+def _compare_secure(bench: Bench, floats: int, rounds: int) -> None:
+    clients = bench.size(16, 4)
+    settings = f"clients.count={clients}", f"task.options.floats={floats}"
+    groups = {"plain": "false", "in pairs": "2", "one group": "true"}
+    commands = {
+        f"robfed, {name}": federation(
+            bench, CONTENDERS / "mirror.toml", *settings, f"privacy.secure_sums={size}"
+        )
+        for name, size in groups.items()
+    }
+    flower = {
+        f"Flower's SecAgg+, {shares - 1} neighbours, no transport": program(
+            "flower_secagg", clients, floats, shares, python=bench.peers
+        )
+        for shares in (3, clients)
+    }
+    lengths = dict.fromkeys(commands, rounds) | dict.fromkeys(flower, 1)
+    records = race(commands | flower, turns=bench.size(5, 1), rounds=lengths)
+    plain = records["robfed, plain"]
+    table(
+        f"One exchange of {floats:,} floats with {clients} clients, under secure sums",
+        ["", "time", "of plain's", *CPU_HEADINGS, "all CPU, of plain's"],
+        (
+            [
+                name,
+                ms(record.time),
+                times(record.over(plain)),
+                *map(ms, record.cpu_times),
+                times(sum(record.cpu_times) / sum(plain.cpu_times)),
             ]
             for name, record in records.items()
         ),

@@ -1,5 +1,6 @@
 """Numbers in the ring of 64-bit integers, where masks hide them perfectly and sums are exact."""
 
+from collections.abc import Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -12,6 +13,13 @@ Ring: TypeAlias = NDArray[np.uint64]
 RING = np.dtype("<u8")
 RESOLUTION = 2.0**-30
 
+# So many numbers, 128 KiB, stay in the processor's cache between passes over them.
+BLOCK = 2**14
+
+
+def blocks(length: int) -> Iterator[slice]:
+    return (slice(start, start + BLOCK) for start in range(0, length, BLOCK))
+
 
 def largest_term(terms: int) -> float:
     """The most that each of so many numbers may be, in size, for their sum not to wrap around."""
@@ -19,10 +27,22 @@ def largest_term(terms: int) -> float:
 
 
 def to_ring(vector: Vector, weight: float) -> Ring:
-    scaled = np.multiply(vector, weight / RESOLUTION, dtype=np.float64)
+    numbers = np.empty(len(vector), np.int64)
     with np.errstate(invalid="ignore"):  # an honest site has checked the range
-        return np.rint(scaled, out=scaled).astype(np.int64).view(RING)
+        for block in blocks(len(vector)):
+            scaled = vector[block].astype(np.float64)
+            scaled *= weight / RESOLUTION
+            numbers[block] = np.rint(scaled, out=scaled)
+    return numbers.view(RING)
 
 
-def from_ring(total: Ring, weight: float, dtype: DTypeLike) -> Vector:
-    return np.asarray(total.view(np.int64) * (RESOLUTION / weight), dtype)
+def from_ring(terms: Sequence[Ring], weight: float, dtype: DTypeLike) -> Vector:
+    """Their sum, over `weight`."""
+    first, *rest = terms
+    vector = np.empty(len(first), dtype)
+    for block in blocks(len(vector)):
+        total = first[block].copy()
+        for term in rest:
+            total += term[block]
+        vector[block] = total.view(np.int64) * (RESOLUTION / weight)
+    return vector

@@ -35,6 +35,7 @@ class ClientRecord(Stored):
     proof: dict[str, Any] | None = stored("proof", None)
     absence: str | None = stored("absence", None)
     anomalies: dict[str, float] = stored("signs", factory=dict)
+    members_rows: dict[str, int] = stored("members_rows", factory=dict)  # of a group
 
     def status(self) -> tuple[Status, str | None]:
         if self.exclusion is not None:
@@ -85,6 +86,8 @@ class ClientRegistry:
         record = self.records[self.record_name(name)]
         record.rows = (earlier := record.rows or 0) + profile.rows
         record.validation_rows += profile.validation_rows
+        if name in self._homes:
+            record.members_rows = record.members_rows | {name: profile.rows}
         record.balance = balance + ((record.balance or 0.0) - balance) * earlier / record.rows
 
     def exclude(self, name: str, reason: str, proof: dict[str, Any] | None = None) -> None:
@@ -131,12 +134,16 @@ class ClientRegistry:
             status, reason = record.status()
             if status == "different" and record.rows:
                 if record.rows < usual_rows / 3:
-                    reason = f"{reason}; it has {record.rows:,} rows, and most {usual_rows:,.0f}"
+                    holder = "its group" if name in self.groups else "it"
+                    reason = f"{reason}; {holder} has {record.rows:,} rows"
+                    reason = f"{reason}, and most {usual_rows:,.0f}"
                 if abs((record.balance or 0.0) - usual_balance) > 0.15:
                     reason = f"{reason}; its mix of labels is unlike theirs"
             row = {"status": status, "reason": reason, "rows": record.rows, "proof": record.proof}
-            members = [{"name": each, "group": name} for each in self.groups.get(name, ())]
-            rows += [each | row for each in members or [{"name": name}]]
+            rows += [
+                {"name": each, "group": name} | row | {"rows": record.members_rows.get(each)}
+                for each in self.groups.get(name, ())
+            ] or [{"name": name} | row]
         return sorted(rows, key=itemgetter("name"))
 
     def save(self) -> dict[str, Any]:

@@ -130,7 +130,7 @@ def test_scores_and_tallies_match_scikit_learn_in_the_files_units():
         "r2": metrics.r2_score(*raw),
     }
     tallies = [outcome.tally(*each).astype(np.float32) for each in sites]
-    summed = from_ring(sum(to_ring(tally, 1) for tally in tallies), 1, np.float32)
+    summed = from_ring([to_ring(tally, 1) for tally in tallies], 1, np.float32)
     assert np.max(tallies) < largest_term(1000)
     assert outcome.score(labels, predictions) == pytest.approx(expected, rel=1e-10)
     assert outcome.score_tallies(tallies, 0) == pytest.approx(expected, rel=1e-10)

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.datasets import load_digits
@@ -89,6 +91,19 @@ def test_a_constant_push_is_caught_once_it_has_claimed_more_than_log_k():
         for name in audit.examine(Replies(LowerGradient(point, point[:0]), exchange, parts)):
             caught.setdefault(name, exchange)
     assert caught == {"liar": np.ceil(np.log(2) / 0.1)}
+
+
+def test_the_last_step_of_a_loss_bound_can_be_redone():
+    audit = Audit(0.0, LinearStructure(Layer(1, 1), lambda outer: 0.0))
+    for exchange in range(8):
+        point = np.array([float(exchange), 0.0])
+        parts = {"liar": {GRADIENT: np.array([-0.1, 0.0]) + 0.01 * point}}
+        replies = Replies(LowerGradient(point, point[:0]), exchange, parts)
+        proofs = audit.examine(replace(replies, ridge={GRADIENT: 0.01 * point}))
+    figures, arrays = proofs["liar"].figures, proofs["liar"].arrays
+    (move,) = np.diff(arrays["points"], axis=0)
+    change = arrays["gradient"] @ move - figures["l2_term"] + figures["allowance"]
+    assert figures["earlier_loss_bound"] + change == pytest.approx(np.log(2) - 0.7)
 
 
 def test_a_site_whose_features_are_255_times_larger_is_not_convicted(tmp_path):

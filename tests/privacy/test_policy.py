@@ -95,7 +95,12 @@ def test_a_kit_cannot_change_what_cells_mean(provision, tmp_path, trick):
 
 
 @pytest.mark.parametrize(
-    "text", ["min_row = 3", "min_rows = -1", "epsilon = nan", "tasks = 3", "["]
+    "text",
+    [
+        *("min_row = 3", "min_rows = -1", "epsilon = nan", "tasks = 3", "["),
+        *("secure_group = true", "epsilon = true", "min_rows_per_term = true"),
+        pytest.param(f"group = 0x{'f' * 5000}", id="a huge number"),
+    ],
 )
 def test_a_mistaken_policy_is_an_error(provision, tmp_path, text):
     (limits := tmp_path / "policy.toml").write_text(text)
@@ -116,6 +121,55 @@ def test_a_preview_spells_out_what_would_leave(provision, tmp_path, capsys):
     assert all(word in shown for word in ("301", "'ill'", "'dose'", "'east'", "'west'", "no noise"))
     assert "isolation" not in shown
     assert not (kit / "sent.jsonl").exists()
+
+
+def previewed(capsys, kit, file, *options):
+    capsys.readouterr()
+    command("join", kit, "--data", file, "--preview", *options)
+    return capsys.readouterr().out
+
+
+def test_a_preview_names_the_hash_of_the_rows_only_if_it_is_sent(provision, tmp_path, capsys):
+    kit, file = provision(study("a", "b")).kit("a"), patients(tmp_path / "a.csv")
+    assert "hash of its rows" in previewed(capsys, kit, file)
+    assert "hash of its rows" not in previewed(capsys, kit, file, "--policy", policy(tmp_path))
+    assert "hash of its rows" not in previewed(capsys, kit, file, "--stay")
+
+
+def test_a_noisy_preview_shows_the_figures_that_will_be_sent(provision, tmp_path, capsys):
+    federation = provision(study("a", "b", data={"group": "who"}, epsilon=3.0, secure_sums=True))
+    file = patients(tmp_path / "a.csv", 999, first=("who", lambda at: f"p{at // 2}"))
+    limits = policy(tmp_path, epsilon=3.1)
+    shown = previewed(capsys, federation.kit("a"), file, "--policy", limits)
+    assert all(text in shown for text in ("site.secret", "not masked", "ε = 0 of the policy's 3.1"))
+    assert not any(text in shown for text in ("hash of its rows", "cells", "no room"))
+
+    sent = ask(gate(federation, "a", file, policy=limits), Describe())
+    assert f"persons, by 'who': about {sent.rows}." in shown
+    assert f"'ill', in about {sent.class_counts[0]} persons" in shown
+    other = patients(tmp_path / "b.csv", 997, first=("who", lambda at: f"p{at // 2}"))
+    assert "no room" in previewed(capsys, federation.kit("a"), other, "--policy", limits)
+
+
+def test_the_check_says_what_a_policy_would_withhold_or_refuse(provision, tmp_path, capsys):
+    kit = provision(study("a", "b")).kit("a")
+    file = patients(tmp_path / "a.csv", first=("town", lambda at: f"t{min(at // 5, 1)}"))
+    check, before = ("check", kit, "--data", file), sorted(kit.iterdir())
+    command(*check)
+    assert "'town'" not in (shown := capsys.readouterr().out)
+    assert "'ward': categories that fewer than 3 rows hold" in shown
+    command(*check, "--policy", policy(tmp_path, min_count=6))
+    assert "'town': categories that fewer than 6 rows hold" in capsys.readouterr().out
+    with pytest.raises(RefusedError, match="`columns`"):
+        command(*check, "--policy", policy(tmp_path, columns=["age", "ward", "town", "outcome"]))
+    assert "does not list 'dose'" in capsys.readouterr().out
+    assert sorted(kit.iterdir()) == before
+
+
+def test_the_check_does_not_refuse_a_column_that_is_withheld(provision, tmp_path, capsys):
+    file = patients(tmp_path / "a.csv", 3000, first=("name", lambda at: f"Person {at}"))
+    command("check", provision(study("a", "b")).kit("a"), "--data", file)
+    assert "'name' could identify people" in capsys.readouterr().out
 
 
 def test_a_refusal_is_named_at_both_ends_and_is_no_offence(provision, tmp_path):

@@ -4,14 +4,19 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from deployment.federation import CLEANING, PATIENCE, weights
 from faults.harness import lines
 from privacy.prying import BRIEFING, ZERO, ask, gate, gradient_at, patients, study
 from robfed.deployment.joining import open_kit
+from robfed_client.privacy.masking import _apply_keystreams
+from robfed_client.privacy.secret import keystream
 from robfed_common.errors import InputError
-from robfed_common.fixed_point import from_ring
-from robfed_common.messages import Overflow
+from robfed_common.fixed_point import BLOCK, from_ring, to_ring
+from robfed_common.messages import Overflow, Refusal
+from robfed_common.operations.lifecycle import Describe
 from robfed_common.operations.private import OfferKey
 from robfed_common.wire.channel import Identity
 from robfed_server.transport.memory import MemoryTransport
@@ -39,7 +44,7 @@ def brief(sites, *keys, briefing=BRIEFING):
 
 
 def total(*replies):
-    return from_ring(sum(reply.vectors[0] for reply in replies), 301, float)
+    return from_ring([reply.vectors[0] for reply in replies], 301, float)
 
 
 def is_noise(vector):
@@ -67,7 +72,7 @@ def test_a_replay_tells_nothing_new(sites):
         ask(sites["a"], gradient_at(model)).vectors[0] for model in (ZERO, ZERO, ZERO + 1)
     )
     assert np.array_equal(first, again)
-    assert is_noise(from_ring(other - first, 301, float))
+    assert is_noise(from_ring([other - first], 301, float))
 
 
 @pytest.mark.parametrize("trick", ["own key", "other member", "other authority", "no partner"])
@@ -82,6 +87,57 @@ def test_a_site_refuses_keys_that_are_not_its_partners(sites, provision, tmp_pat
     }
     brief([sites["a"]], keys["a"], forged[trick])
     assert ask(sites["a"], gradient_at(ZERO)).key == "secure_group"
+
+
+@pytest.mark.parametrize("unused_bit", [0, 0x80])
+def test_a_copied_key_does_not_cancel_a_sites_masks(provision, tmp_path, unused_bit):
+    """b subtracts the mask that it shares with a, and adds the one that it shares with c."""
+    federation = provision(study(*"abc", secure_sums=True))
+    sites = {name: gate(federation, name, patients(tmp_path / "rows.csv")) for name in "abc"}
+    keys = offers(sites)
+    copied = keys["c"].public_key[:-1] + bytes([keys["c"].public_key[-1] | unused_bit])
+    signer = serialization.load_pem_private_key(Identity.load(federation.kit("a")).key, None)
+    signature = signer.sign(b"robfed key offer 1" + copied + b"a b c", ec.ECDSA(hashes.SHA256()))
+    brief([sites["b"]], replace(keys["a"], public_key=copied, signature=signature), keys["c"])
+    assert "another's key" in ask(sites["b"], gradient_at(ZERO)).reason
+
+
+@pytest.mark.parametrize("length", [0, 7, BLOCK, 2 * BLOCK + 1])
+def test_blocks_give_the_bits_of_whole_vectors(length):
+    vectors = np.random.default_rng(0).normal(size=(3, length)).astype(np.float32)
+    whole = np.rint(vectors.astype(float) * 301 * 2**30).astype(np.int64)
+    terms = [to_ring(vector, 301) for vector in vectors]
+    assert np.array_equal(terms, whole.view(np.uint64))
+    mean = (whole.sum(axis=0) * (2.0**-30 / 903)).astype(np.float32)
+    assert np.array_equal(from_ring(terms, 903, np.float32), mean)
+    one, other = bytes(32), bytes(range(32))
+    masked = terms[0] + keystream(one, length) - keystream(other, length)
+    _apply_keystreams({one: np.add, other: np.subtract}, terms[0])
+    assert np.array_equal(terms[0], masked)
+
+
+def test_a_restart_forgets_no_overflow(sites, tmp_path):
+    def restarted():
+        (kit,) = tmp_path.glob("*/kits/clients/a")
+        own = open_kit(kit, data=tmp_path / "a.csv")
+        brief([site := own.gate(kit, Identity.load(kit), own.runtime(kit))], *keys)
+        return site
+
+    keys, huge = offers(sites).values(), gradient_at(ZERO + 1e18)
+    for site in (sites["a"], restarted()):
+        assert [ask(site, huge) for _ in range(4)] == [Overflow()] * 4
+    assert not isinstance(ask(restarted(), Describe()), Refusal)
+    assert "too often" in ask(restarted(), huge).reason
+    assert "too often" in ask(restarted(), gradient_at(ZERO)).reason
+
+
+def test_each_member_is_listed_with_its_own_rows(tmp_path):
+    settings = "rounds=1", "data.partition=dirichlet", "clients.count=4", "defense.rule=mean"
+    clear, masked = (
+        run(tmp_path / size, *settings, f"privacy.secure_sums={size}").summary["clients"]
+        for size in ("false", "2")
+    )
+    assert [each["rows"] for each in masked] == [each["rows"] for each in clear]
 
 
 def test_a_value_out_of_range_is_not_clipped(sites):

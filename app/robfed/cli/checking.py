@@ -14,33 +14,69 @@ def check(
     data: Annotated[
         Path | None, typer.Option(metavar="FILE", help="With a kit: this site's rows.")
     ] = None,
+    validation: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="With a kit: this site's validation rows.")
+    ] = None,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="With a kit: this site's own limits.")
+    ] = None,
     overrides: Overrides = None,
 ) -> None:
-    """Look for data that would be misread. Trains nothing, and dials nobody."""
+    """Look for data that would be misread, withheld or refused. Trains nothing, dials nobody."""
     from robfed.cli.logs import show_logs
 
     show_logs()
     if Path(source).is_dir():
         if data is None or overrides:
             raise InputError("To check a site's file against its kit, give --data and no --set.")
-        findings = _at_site(Path(source), data)
-    elif data is None:
-        findings = _across_sites(source, overrides or [])
+        _at_site(Path(source), data, validation, policy)
+    elif data or validation or policy:
+        raise InputError(
+            f"--data, --validation and --policy go with a client's kit, and {source} is no folder."
+        )
     else:
-        raise InputError(f"--data goes with a client's kit, and {source} is no folder.")
+        _show(_across_sites(source, overrides or []))
+
+
+def _show(findings: list[str]) -> None:
     for finding in findings:
         print(finding)
     print(f"{len(findings):,} finding{'s' * (len(findings) != 1)}.")
 
 
-def _at_site(kit: Path, file: Path) -> list[str]:
+def _at_site(kit: Path, file: Path, validation: Path | None, policy_file: Path | None) -> None:
+    """Fails as joining would, but writes nothing and loads no code."""
     from robfed_client.kit import read_settings
-    from robfed_common.data.profile import describe
-    from robfed_common.data.reading import read_table
+    from robfed_client.privacy.admission import check_run, unlisted_columns
+    from robfed_client.privacy.disclosure import withhold
+    from robfed_client.privacy.policy import Policy, read_policy
+    from robfed_common.data.shard import read_shard
+    from robfed_common.data.spelling import quote
 
-    records = read_table(file, read_settings(kit).data)
-    describe(records)  # refuses what joining would
-    return list(records.inspection.findings)
+    settings = read_settings(kit)
+    policy = Policy() if policy_file is None else read_policy(policy_file)
+    is_private = settings.privacy.epsilon is not None
+    shard = read_shard(
+        file,
+        validation,
+        tables=settings.data,
+        task=settings.task,
+        held_out_share=0 if is_private else settings.held_out_share,
+        seed=settings.seed,
+    )
+    files = filter(None, (shard.train, validation and shard.validation))
+    findings = [finding for records in files for finding in records.inspection.findings]
+    if policy.columns is not None:
+        unlisted = unlisted_columns(policy, settings, shard)
+        findings += [f"The policy's `columns` does not list {quote(name)}." for name in unlisted]
+    kept = shard
+    if (min_count := max(settings.min_count, policy.min_count)) > 1:
+        kept, notices = withhold(shard, min_count, by_name_only=is_private)
+        findings += notices
+    _show(findings)
+    check_run(policy, settings, shard)
+    if not is_private:
+        kept.describe()
 
 
 def _across_sites(source: str, overrides: list[str]) -> list[str]:

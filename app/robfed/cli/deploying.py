@@ -164,7 +164,7 @@ def join(
         policy=policy,
     )
     if preview:
-        joining.show_preview(own, out or kit)
+        joining.show_preview(own, out or kit, stays=stay)
         return
     recycle_memory()
     joining.join(own, None if insecure else load_identity(kit), out or kit)

@@ -19,6 +19,7 @@ from robfed.deployment.addresses import checked_address
 from robfed_client.connection import HOW_TO_FETCH, Connection, FrameCache
 from robfed_client.kit import ClientKit, read_settings
 from robfed_client.privacy.admission import unlisted_columns
+from robfed_client.privacy.approval import for_all_runs
 from robfed_client.privacy.gate import Gate
 from robfed_client.privacy.policy import Policy, RefusedError, read_policy
 from robfed_client.privacy.preview import preview
@@ -80,9 +81,11 @@ def open_kit(
     return replace(ClientKit.with_files(settings, data, validation), policy=limits)
 
 
-def show_preview(kit: ClientKit, out: Path) -> None:
+def show_preview(kit: ClientKit, out: Path, *, stays: bool) -> None:
+    if stays:
+        kit = replace(kit, policy=for_all_runs(kit.policy, kit.settings, out))
     explain_columns(kit)
-    print(*preview(kit.settings, kit.runtime(out).profile), sep="\n")
+    print(*preview(kit, out), sep="\n")
 
 
 def join(kit: ClientKit, identity: Identity | None, out: Path) -> None:

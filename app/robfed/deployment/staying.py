@@ -183,7 +183,7 @@ class Site:
         for key, value in json.loads(propose(kit.settings)).items():
             line = f"  {key} = {json.dumps(value, ensure_ascii=False)}"
             log.info("%s", printable(line, len(line)))
-        log.info("\n%s", "\n".join(preview(kit.settings, kit.runtime(self._out).profile)))
+        log.info("\n%s", "\n".join(preview(kit, self._out)))
         if sys.stdin is not None and sys.stdin.isatty():
             with suppress(EOFError):
                 if input("\nRun this plan? [y/N] ").strip().lower() in ("y", "yes"):

@@ -39,8 +39,8 @@ def withhold(shard: Shard, min_count: int, *, by_name_only: bool) -> tuple[Shard
             if rare := np.count_nonzero((counts > 0) & (counts < min_count)):
                 kept[name] = {column.values[at] for at in np.flatnonzero(counts >= min_count)}
                 notices.append(
-                    f"Column {quote(name)}: {rare:,} categories that fewer than {min_count} rows "
-                    "hold stay at this site, and count as missing."
+                    f"Column {quote(name)}: categories that fewer than {min_count} rows hold "
+                    f"({rare:,} of them) stay at this site, and count as missing."
                 )
 
     def without(records: Records) -> Records:

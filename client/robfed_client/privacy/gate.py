@@ -4,6 +4,7 @@ import dataclasses
 import logging
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import accumulate, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +41,6 @@ class Gate:
     sent_log: Path | None = None
     place: int = 0
     is_honest: bool = True
-    overflows: int = 0
 
     def brief(self, briefing: Briefing) -> None:
         if self.masks is not None:
@@ -73,6 +73,7 @@ class Gate:
         if self.refusal is not None:
             raise self.refusal
         assert self.runtime is not None
+        self._check_overflows()
         if call.request.reveals is None:
             raise RefusedError("reveals", f"{type(call.request).__name__} does not declare it")
         if isinstance(call.request, OfferKey):
@@ -82,10 +83,16 @@ class Gate:
         reply = self.runtime.reply(call, self.place)
         if self.masks is not None and isinstance(reply, Answer) and reply.vectors:
             reply = self._masked(call, reply, self.masks)
-        self.overflows += isinstance(reply, Overflow)
-        if self.masks is not None and self.overflows > MAX_OVERFLOWS:
-            raise RefusedError("secure_group", "it has overflowed too often")
+        if self.masks is not None and isinstance(reply, Overflow):
+            self.masks.count_overflow(call)
+            self._check_overflows()
         return reply
+
+    def _check_overflows(self) -> None:
+        """Past the limit all is refused, or each refusal would tell what an overflow does."""
+        if self.masks is not None and self.masks.overflows > MAX_OVERFLOWS:
+            log.error("To allow more overflows, delete their lines from %s.", self.masks.log)
+            raise RefusedError("secure_group", "it has overflowed too often")
 
     def _masked(self, call: Call, answer: Answer, masks: Masks) -> Reply:
         """The site sets its own weight. A coordinator could give all but one member none."""
@@ -93,14 +100,14 @@ class Gate:
             raise ProtocolError("a request in bfloat16, which secure sums do not take")
         is_count = any(part.is_count for part in call.request.parts)
         weight = self._rows if self.weighs_by_rows and not is_count else 1
-        vector = np.concatenate(answer.vectors)
+        vector = np.concatenate(answer.vectors) if answer.vectors[1:] else answer.vectors[0]
         limit = largest_term(len(masks.group)) / weight
         if self.is_honest and max(vector.max(), -vector.min()) >= limit:
             log.error("A reply is over %.3g, the most that a secure sum can hold.", limit)
             return Overflow()
         masks.add(call, numbers := to_ring(vector, weight))
-        ends = np.cumsum([len(each) for each in answer.vectors])
-        return Answer(tuple(np.split(numbers, ends[:-1])))
+        bounds = pairwise(accumulate(map(len, answer.vectors), initial=0))
+        return Answer(tuple(numbers[start:end] for start, end in bounds))
 
     @cached_property
     def _rows(self) -> int:

@@ -6,7 +6,7 @@ keystream to its reply and the other subtracts it, so only the whole group's sum
 
 import hashlib
 import hmac
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -16,17 +16,20 @@ from cryptography import x509
 from cryptography.exceptions import InvalidSignature, UnsupportedAlgorithm
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, x25519
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from cryptography.hazmat.primitives.poly1305 import Poly1305
 
 from robfed_client.privacy.policy import RefusedError
-from robfed_client.privacy.secret import keystream, site_secret
+from robfed_client.privacy.secret import site_secret
 from robfed_common.context import Briefing, KeyOffer
-from robfed_common.fixed_point import Ring
+from robfed_common.fixed_point import RING, Ring, blocks
 from robfed_common.messages import Call
 from robfed_common.storage import append_line, mend_lines
 from robfed_common.wire.channel import Identity
 
 _ECDSA = ec.ECDSA(hashes.SHA256())
+_FROM_ZERO = modes.CTR(bytes(16))
 
 
 class Masks:
@@ -41,11 +44,14 @@ class Masks:
     def __init__(self, name: str, group: Sequence[str], identity: Identity, folder: Path) -> None:
         self.group, self._name, self._identity = sorted(set(group) | {name}), name, identity
         # The same key in every process, so that a member can restart without a new agreement.
-        seed = _derive(site_secret(folder), name.encode())
-        self._key = x25519.X25519PrivateKey.from_private_bytes(seed)
+        secret = site_secret(folder)
+        self._key = x25519.X25519PrivateKey.from_private_bytes(_derive(secret, name.encode()))
+        self._log_key = _derive(secret, b"the log of masks")  # no name has spaces
         self._pair_keys: dict[str, bytes] = {}
-        self._log = folder / "masks.jsonl"
-        self._used = {line["mask"]: line["on"] for line in mend_lines(self._log)}
+        self.log = folder / "masks.jsonl"
+        lines = mend_lines(self.log)
+        self._used = {line["mask"]: line.get("on") for line in lines if "mask" in line}
+        self.overflows = sum("overflow" in line for line in lines)
 
     def offer(self) -> KeyOffer:
         public = self._key.public_key().public_bytes_raw()
@@ -68,26 +74,35 @@ class Masks:
         """In place. Members that are asked different questions add masks that do not cancel."""
         if lacking := set(self.group) - {self._name, *self._pair_keys}:
             raise RefusedError("secure_group", f"it has no genuine key of {min(lacking)}")
+        if len(set(self._pair_keys.values())) < len(self._pair_keys):  # their masks could cancel
+            raise RefusedError("secure_group", "one member has offered another's key as its own")
         question = hashlib.sha256(f"{call.exchange} {type(call.request).__name__}".encode())
         question.update(f" in batches of {call.batch_size}".encode() * bool(call.batch_size))
         for value in vars(call.request).values():
             is_vector = isinstance(value, np.ndarray)
             question.update(f" {len(value)}:".encode() if is_vector else f" {value!r};".encode())
             question.update(np.ascontiguousarray(value).data if is_vector else b"")
-        keys = {
-            peer: hmac.digest(key, question.digest(), "sha256")
+        asked = question.digest()
+        masks = {
+            hmac.digest(key, asked, "sha256"): np.add if self._name < peer else np.subtract
             for peer, key in self._pair_keys.items()
         }
-        self._claim(b"".join(keys.values()), numbers)
-        for peer, key in keys.items():
-            combine = np.add if self._name < peer else np.subtract
-            combine(numbers, keystream(key, len(numbers)), out=numbers)
+        self._claim(b"".join(masks), numbers)
+        _apply_keystreams(masks, numbers)
+
+    def count_overflow(self, call: Call) -> None:
+        """In the log, so that no restart forgets it."""
+        append_line(self.log, {"format": 1, "overflow": call.exchange})
+        self.overflows += 1
 
     def _claim(self, keys: bytes, numbers: Ring) -> None:
         """One mask on two different answers would give their difference away."""
-        mask, answer = (hashlib.sha256(each).hexdigest()[:32] for each in (keys, numbers.data))
+        mask = hashlib.sha256(keys).hexdigest()[:32]
+        # Several times as fast as SHA-256. Its key serves for one mask, and never leaves the site.
+        tag_key = hmac.digest(self._log_key, keys, "sha256")
+        answer = Poly1305.generate_tag(tag_key, numbers.data.cast("B")).hex()
         if mask not in self._used:
-            append_line(self._log, {"format": 1, "mask": mask, "on": answer})
+            append_line(self.log, {"format": 1, "mask": mask, "on": answer})
         if self._used.setdefault(mask, answer) != answer:
             raise RefusedError("secure_group", "it has masked another answer to this request")
 
@@ -105,6 +120,17 @@ class Masks:
     def _signed(self, public_key: bytes) -> bytes:
         """With the group, so that members whose kits disagree about it find out."""
         return b"robfed key offer 1" + public_key + " ".join(self.group).encode()
+
+
+def _apply_keystreams(masks: Mapping[bytes, np.ufunc], numbers: Ring) -> None:
+    """Adds or subtracts each key's AES-256-CTR stream, a cache-sized block at a time."""
+    streams = {key: Cipher(algorithms.AES(key), _FROM_ZERO).encryptor() for key in masks}
+    for block in (numbers[each] for each in blocks(len(numbers))):
+        zeros, space = bytes(block.nbytes), bytearray(block.nbytes + 16)  # OpenSSL wants a spare
+        mask = np.frombuffer(space, RING, len(block))
+        for key, combine in masks.items():
+            streams[key].update_into(zeros, space)
+            combine(block, mask, out=block)
 
 
 def _derive(secret: bytes, purpose: bytes) -> bytes:

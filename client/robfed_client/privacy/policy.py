@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from robfed_common.config import files
 from robfed_common.config.base import Count, FilePath, NonNegative, Settings
@@ -32,6 +32,13 @@ class Policy(Settings):
     account: FilePath | None = None
     data: TableSettings = TableSettings()
     secure_group: Annotated[int, Field(ge=1)] = 1
+
+    @field_validator("min_rows_per_term", "epsilon", "secure_group", mode="before")
+    @classmethod
+    def _not_a_switch(cls, value: object) -> object:
+        if isinstance(value, bool):  # `secure_group = true` would be 1, which demands nothing
+            raise ValueError("give a number, not true or false")
+        return value
 
 
 class RefusedError(RunError):

@@ -1,8 +1,14 @@
 """What would leave a site, in plain words. Nothing is dialled, and no privacy is spent."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
+from robfed_client.kit import ClientKit
+from robfed_client.privacy.account import SLACK, Account
+from robfed_client.privacy.policy import Policy
 from robfed_client.settings import ClientSettings
+from robfed_common.accounting import THRESHOLD_SHARE, cost_of
+from robfed_common.config.privacy import Privacy
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.operations import OPERATIONS
 from robfed_common.operations.assess import Assess
@@ -13,32 +19,65 @@ from robfed_common.operations.studies import LikelihoodSums, Tabulate
 from robfed_common.text import printable
 
 
-def preview(settings: ClientSettings, profile: Profile) -> Iterator[str]:
-    epsilon = settings.privacy.epsilon
-    about = "about " if epsilon else ""
+def preview(kit: ClientKit, out: Path) -> Iterator[str]:
+    settings, profile = kit.settings, kit.runtime(out).profile
+    others = [name for name in settings.group if name != settings.name]
     yield f"{settings.name} would send this to {printable(settings.coordinator)}."
-    yield "\nOn connecting: its name, and hashes of its settings and, under a key, of its rows."
-    yield f"\nOnce{', with noise' if epsilon else ''}:"
-    yield f"  Its number of rows: {about}{profile.rows:,}."
-    if profile.validation_rows:
-        yield f"  Its number of validation rows: {profile.validation_rows:,}."
-    for name, count in zip(profile.classes, profile.class_counts, strict=True):
-        yield f"  The class {name!r}, in {about}{count:,} rows."
-    yield from (f"  The label {each.name!r}: {_column(each)}." for each in profile.target)
-    if profile.width:
-        yield f"  The number of its features: {profile.width:,}."
-    yield from (f"  Column {column.name!r}: {_column(column)}." for column in profile.columns)
-    if profile.unmatched_labels:
-        yield f"  That it has none of the labels {list(profile.unmatched_labels)}."
+    yield "\nOn connecting:"
+    yield "  Its name, what its release can do, and hashes of its settings."
+    if kit.rows_digest("", None):
+        yield "  A hash of its rows, under a key."
+    if others:
+        yield "  Its certificate, and a public key."
+
+    noisy = ", with noise" if settings.privacy.epsilon else ""
+    yield f"\nOnce{noisy}{', not masked' if others else ''}:"
+    yield from (f"  {line}." for line in _profile(settings, profile))
 
     yield "\nAs often as the coordinator asks, at models that the coordinator chooses:"
     yield from dict.fromkeys(f"  {str(kind.reveals).capitalize()}." for kind in _answered(settings))
-    if others := [name for name in settings.group if name != settings.name]:
+    if others:
         yield f"These are masked. Only their sum with those of {', '.join(others)} can be read."
-    if epsilon:
-        yield f"\nAll of it together costs at most ε = {epsilon:g}, δ = {settings.privacy.delta:g}."
+    if noisy:
+        yield from _spending(settings.privacy, kit.policy, out)
     else:
         yield "\nThere is no noise. A coordinator that cheats can rebuild single rows from these."
+
+
+def _profile(settings: ClientSettings, profile: Profile) -> Iterator[str]:
+    is_noisy, group = bool(settings.privacy.epsilon), settings.data.group
+    about, unit = "about " * is_noisy, "persons" if is_noisy and group else "rows"
+    if unit == "persons":
+        yield f"Its number of persons, by {group!r}: {about}{profile.rows:,}"
+    else:
+        yield f"Its number of training rows: {about}{profile.rows:,}"
+    if profile.validation_rows:
+        yield f"Its number of validation rows: {profile.validation_rows:,}"
+    for name, count in zip(profile.classes, profile.class_counts, strict=True):
+        yield f"The class {name!r}, in {about}{count:,} {unit}"
+    yield from (f"The label {each.name!r}: {_column(each)}" for each in profile.target)
+    if profile.width:
+        yield f"The number of its features: {profile.width:,}"
+    for column in profile.columns:
+        yield f"Column {column.name!r}: {(_noisy_column if is_noisy else _column)(column)}"
+    if profile.unmatched_labels:
+        yield f"That it has none of the labels {list(profile.unmatched_labels)}"
+
+
+def _spending(privacy: Privacy, policy: Policy, out: Path) -> Iterator[str]:
+    assert privacy.epsilon is not None
+    path = policy.account or out / "account.jsonl"
+    yield f"\nAll of it together costs at most ε = {privacy.epsilon:g}, δ = {privacy.delta:g}."
+    if policy.epsilon is not None:
+        account = Account(path, policy)
+        yield f"By {path}, ε = {account.epsilon():.3g} of the policy's {policy.epsilon:g} is spent."
+        run = cost_of(privacy.epsilon, privacy.delta), THRESHOLD_SHARE * privacy.delta
+        if account.epsilon(*run) > policy.epsilon * SLACK:
+            yield "That leaves no room for a whole new run."
+    yield (
+        f"The noise comes from {path.with_name('site.secret')}, which now exists. While that, the "
+        "kit, the policy and the rows stay the same, these are the very figures that will be sent."
+    )
 
 
 def _answered(settings: ClientSettings) -> list[type[Operation]]:
@@ -54,11 +93,17 @@ def _answered(settings: ClientSettings) -> list[type[Operation]]:
     ]
 
 
+def _noisy_column(column: ColumnProfile) -> str:
+    if column.histogram:
+        return "how many of its values lie between each two powers of two"
+    if column.categories:
+        return f"the categories {list(column.categories)}, the commonest first"
+    return f"its name, and that it holds {'numbers' if column.is_number else 'categories'}"
+
+
 def _column(column: ColumnProfile) -> str:
     if not column.present:
         return "its name alone"
-    if column.histogram:
-        return "how many of its values lie between each two powers of two"
     if not column.is_number:
         return f"{column.present:,} cells, and the categories {list(column.categories)}"
     told = f"{column.present:,} cells, mean {column.mean:.6g}, deviation {column.deviation:.6g}"

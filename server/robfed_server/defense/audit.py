@@ -31,7 +31,10 @@ LEAST_COSINE = -0.01
 
 @dataclass(frozen=True)
 class Proof:
-    """`arrays` lets anyone redo the check."""
+    """`arrays` and `figures` let anyone redo the check or, of a loss bound, only its last step.
+
+    The steps before it would take every gradient that every client has sent.
+    """
 
     reason: str
     figures: dict[str, Any]
@@ -139,7 +142,9 @@ def _bound_losses(
         if (bound := bounds[name] + change) < now.loss_bounds.get(name, np.inf):
             now.loss_bounds[name] = bound
             if bound < 0:
-                yield name, _negative_loss(name, now, start, bounds[name])
+                terms = {"l2_term": ridge_share, "allowance": errors[name] * distance}
+                terms["earlier_loss_bound"] = bounds[name]
+                yield name, _negative_loss(name, now, start, terms)
 
 
 def _saved(seen: _Observation) -> dict[str, Any]:
@@ -169,12 +174,12 @@ def _broken_convexity(
     )
 
 
-def _negative_loss(name: str, now: _Observation, start: Vector, start_bound: float) -> Proof:
+def _negative_loss(name: str, now: _Observation, start: Vector, terms: dict[str, float]) -> Proof:
     bound = now.loss_bounds[name]
     return Proof(
         f"provably lied: by its gradients up to exchange {now.exchange}, its loss has fallen to "
         f"{bound:.3g} or less, and a cross-entropy is never negative",
-        {"exchanges": [now.exchange], "loss_bound": bound, "earlier_loss_bound": start_bound},
+        {"exchanges": [now.exchange], "loss_bound": bound, **terms},
         {"points": np.stack([start, now.point]), "gradient": now.gradients[name]},
     )
 

@@ -88,8 +88,8 @@ class SecureSums:
         is_count = any(part.is_count for part in call.request.parts)
         if (weight := 1 if is_count else self._weight(group)) is None:
             return None
-        totals = (sum(parts[1:], parts[0]) for parts in zip(*answers, strict=True))
-        return Answer(tuple(from_ring(total, weight, self._dtype) for total in totals))
+        parts = zip(*answers, strict=True)
+        return Answer(tuple(from_ring(terms, weight, self._dtype) for terms in parts))
 
 
 def _blame(name: str, reply: object, fault: str) -> Refusal | Rejected:
