@@ -64,7 +64,7 @@ def _at_site(kit: Path, file: Path, validation: Path | None, policy_file: Path |
         held_out_share=0 if is_private else settings.held_out_share,
         seed=settings.seed,
     )
-    files = filter(None, (shard.train, validation and shard.validation))
+    files = filter(None, (shard.train, shard.validation if validation else None))
     findings = [finding for records in files for finding in records.inspection.findings]
     if policy.columns is not None:
         unlisted = unlisted_columns(policy, settings, shard)

@@ -6,12 +6,14 @@ from datetime import UTC, datetime
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from robfed_client.privacy.masking import Masks
 from robfed_client.privacy.policy import RefusedError
 from robfed_client.runtime import ClientRuntime
+from robfed_common.arrays import Vector
 from robfed_common.context import Briefing
 from robfed_common.data.profile import Profile
 from robfed_common.errors import ProtocolError
@@ -107,7 +109,7 @@ class Gate:
             return Overflow()
         masks.add(call, numbers := to_ring(vector, weight))
         bounds = pairwise(accumulate(map(len, answer.vectors), initial=0))
-        return Answer(tuple(numbers[start:end] for start, end in bounds))
+        return Answer(cast(tuple[Vector, ...], tuple(numbers[start:end] for start, end in bounds)))
 
     @cached_property
     def _rows(self) -> int:
