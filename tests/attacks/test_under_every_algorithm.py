@@ -12,7 +12,7 @@ ATTACKS = NAMES[: NAMES.index("custom")]
 TASKS = {
     settings: f"task.kind={'clean-labels' if settings.is_bilevel else 'classify'}"
     for settings in ALGORITHMS
-    if settings().kind != "private-gd"  # its noise would pass for an attack
+    if not settings().kind.startswith("private-")  # their noise would pass for an attack
 }
 TINY = ("data.train=60", "data.validation=30", "data.partition=dirichlet", "rounds=2")
 SHORT = {"rob-fedbob": ["inner_steps"], "implicit": ["inner_steps", "solver_steps"]}

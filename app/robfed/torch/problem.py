@@ -4,13 +4,14 @@ import threading
 import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from robfed.torch.clipping import clipped_gradient_sum
 from robfed.torch.global_state import seeded, twice_differentiable_kernels, usual_kernels
 from robfed.torch.outputs import output_fault, predictions
 from robfed.torch.weights import Weights, flat, normalisation_statistics
@@ -95,6 +96,20 @@ class TorchProblem(Problem):
 
     def mixed_product(self, outer: Vector, model: Vector, direction: Vector, train: Rows) -> Vector:
         return self._second(self.lower_loss, outer, model, train, direction, in_outer=True)
+
+    def clipped_gradient_sum(
+        self, model: Vector, train: Rows, clip: float, weights: Vector
+    ) -> Vector:
+        loss = partial(self.lower_loss, self._tensor(np.zeros(0)))
+        is_training = self.setup.training_mode and train.seed is not None
+        mode = self._weights.training() if is_training else nullcontext()
+        kernels = twice_differentiable_kernels()  # the fused ones do not work under vmap either
+        with self._lock, kernels, seeded(train.seed or 0, self._device), mode:
+            self._weights.load(model)
+            rows = self._tensors(train)
+            return flat(
+                [clipped_gradient_sum(self.module, loss, *rows, clip, self._tensor(weights))]
+            )
 
     def predict(self, model: Vector, features: Features) -> Matrix | None:
         rows = max(features.shape[0], 1)

@@ -6,8 +6,10 @@ from robfed_client.settings import ClientSettings
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.operations import OPERATIONS
 from robfed_common.operations.base import Operation
-from robfed_common.operations.private import OfferKey, PrivateGradient
+from robfed_common.operations.private import OfferKey, PrivateGradient, SampledGradient
 from robfed_common.text import printable
+
+_WITH_NOISE = PrivateGradient, SampledGradient
 
 
 def preview(settings: ClientSettings, profile: Profile) -> Iterator[str]:
@@ -29,7 +31,7 @@ def preview(settings: ClientSettings, profile: Profile) -> Iterator[str]:
         yield f"  That it has none of the labels {list(profile.unmatched_labels)}."
 
     yield "\nAs often as the coordinator asks, at models that the coordinator chooses:"
-    kinds = [PrivateGradient] if epsilon else filter(_is_exact_answer, OPERATIONS.values())
+    kinds = _WITH_NOISE if epsilon else filter(_is_exact_answer, OPERATIONS.values())
     yield from dict.fromkeys(f"  {str(kind.reveals).capitalize()}." for kind in kinds)
     if others := [name for name in settings.group if name != settings.name]:
         yield f"These are masked. Only their sum with those of {', '.join(others)} can be read."
@@ -40,7 +42,7 @@ def preview(settings: ClientSettings, profile: Profile) -> Iterator[str]:
 
 
 def _is_exact_answer(kind: type[Operation]) -> bool:
-    return bool(kind.parts and kind.reveals) and kind not in (PrivateGradient, OfferKey)
+    return bool(kind.parts and kind.reveals) and kind not in (*_WITH_NOISE, OfferKey)
 
 
 def _column(column: ColumnProfile) -> str:

@@ -19,6 +19,8 @@ from robfed_common.config.base import (
 # The most work that a client will do for one request.
 MAX_CG_ITERATIONS = MAX_LOCAL_STEPS = 1000
 
+MAX_PRIVATE_STEPS = 100_000
+
 CgIterations = Annotated[int, Field(ge=1, le=MAX_CG_ITERATIONS)]
 
 
@@ -114,6 +116,17 @@ class PrivateGdSettings(AlgorithmSettings):
     clip: Annotated[float, Field(ge=1e-6, le=1e6)] = 2.0
     step_size: Positive = 1.0
     momentum: Share = 0.9
+
+
+class PrivateSgdSettings(AlgorithmSettings):
+    """What `sgd` becomes under privacy.epsilon. A sample has `batch_size` persons on average."""
+
+    kind: Literal["private-sgd"] = "private-sgd"
+    batch_size: Count = 512
+    clip: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
+    step_size: Positive = 2.0
+    momentum: Share = 0.9
+    schedule: Literal["constant", "cosine", "linear-end"] = "linear-end"
 
 
 def _any_subclass(_: Any, handler: GetCoreSchemaHandler) -> Any:

@@ -6,10 +6,12 @@ from pydantic import Field, model_validator
 
 from robfed_common.aggregation import default_max_byzantine
 from robfed_common.config.algorithms import (
+    MAX_PRIVATE_STEPS,
     AnyAlgorithm,
     AutoSettings,
     FedNdSettings,
     PrivateGdSettings,
+    PrivateSgdSettings,
     RobFedBobSettings,
 )
 from robfed_common.config.base import Count, Natural, Settings, added
@@ -70,14 +72,18 @@ class Plan(Settings):
     @model_validator(mode="after")
     def _check_privacy(self) -> Self:
         privacy, kind = self.privacy, self.algorithm.kind
-        if privacy.epsilon is None and kind == "private-gd":
-            raise ValueError('algorithm "private-gd" needs privacy.epsilon')
+        if privacy.epsilon is None and kind.startswith("private-"):
+            raise ValueError(f'algorithm "{kind}" needs privacy.epsilon')
         if privacy.epsilon and not self.task.has_bounded_sensitivity:
             raise ValueError(
                 f"task {self.task.kind!r} has no bounded sensitivity, so no privacy.epsilon"
             )
-        if privacy.epsilon and kind not in ("auto", "private-gd"):
+        if privacy.epsilon and kind not in ("auto", "sgd", "private-gd", "private-sgd"):
             raise ValueError(f"algorithm {kind!r} is not private; leave [algorithm] out")
+        if privacy.epsilon and getattr(self.algorithm, "local_steps", 1) > 1:
+            raise ValueError("privacy.epsilon takes no algorithm.local_steps")
+        if privacy.epsilon and self.rounds > MAX_PRIVATE_STEPS:
+            raise ValueError(f"privacy.epsilon takes at most {MAX_PRIVATE_STEPS:,} rounds")
         if self.defense.trusted and (privacy.epsilon or privacy.secure_sums):
             raise ValueError("defense.trusted needs that site's own exact replies, so no [privacy]")
         if privacy.secure_sums and (self.network.bfloat16 or self.task.has_row_slots):
@@ -164,21 +170,24 @@ class Config(Plan):
         task: dict[str, Any] = {}
         if "dtype" not in self.task.model_fields_set and self.data.source in _SINGLE_PRECISION:
             task["dtype"] = "float32"
-        if self.algorithm.kind == "sgd" and getattr(self.task, "training_mode", False) is None:
+        method = self._private_algorithm() if self.privacy.epsilon else self.algorithm
+        if (
+            method.kind in ("sgd", "private-sgd")
+            and getattr(self.task, "training_mode", False) is None
+        ):
             task["training_mode"] = True
         algorithm: dict[str, Any] = {}
         is_network = getattr(self.task, "model", None) == "mlp"
         if is_network and isinstance(self.algorithm, FedNdSettings):
             # A network is nearly flat in many directions, where a lightly damped step explodes.
             algorithm = {} if "damping" in self.algorithm.model_fields_set else {"damping": 0.3}
-        method, rounds, data = self.algorithm, self.rounds, self.data
+        rounds, data = self.rounds, self.data
         if self.task.label_type == "number":
             data = data.model_copy(update={"label_type": "number"})
-        if self.privacy.epsilon:
-            method = method if method.kind == "private-gd" else PrivateGdSettings()
-            rounds = rounds if "rounds" in self.model_fields_set else PRIVATE_ROUNDS
-            if data.source in _TEN_CLASSES and not data.classes:
-                data = data.model_copy(update={"classes": tuple("0123456789")})
+        if method.kind == "private-gd" and "rounds" not in self.model_fields_set:
+            rounds = PRIVATE_ROUNDS
+        if self.privacy.epsilon and data.source in _TEN_CLASSES and not data.classes:
+            data = data.model_copy(update={"classes": tuple("0123456789")})
         return self.model_copy(
             update={
                 "rounds": rounds,
@@ -188,6 +197,15 @@ class Config(Plan):
                 "task": self.task.model_copy(update=task),
             }
         )
+
+    def _private_algorithm(self) -> AnyAlgorithm:
+        given = self.algorithm
+        if given.kind == "sgd":
+            keys = given.model_dump(exclude_unset=True, exclude={"kind", "local_steps"})
+            return PrivateSgdSettings(**keys)
+        if given.kind == "auto":
+            return PrivateSgdSettings() if self.task.code else PrivateGdSettings()
+        return given
 
     def plan(self) -> Plan:
         known = {key: getattr(self, key) for key in Plan.model_fields}

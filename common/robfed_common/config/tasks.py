@@ -169,6 +169,7 @@ class LearnRegularizationSettings(_BuiltIn):
 
 class CustomSettings(Task):
     is_bilevel = None
+    has_bounded_sensitivity = True  # if its problem can clip, which is tried once that is built
     kind: Literal["custom"] = "custom"
     factory: FunctionName
     training_mode: bool | None = added(None)  # true by default under `sgd`

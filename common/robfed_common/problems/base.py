@@ -85,6 +85,12 @@ class Problem(ABC):
         """(rows, classes) probabilities or (rows, 1) standardised numbers. None if neither."""
         return None
 
+    def clipped_gradient_sum(
+        self, model: Vector, train: Rows, clip: float, weights: Vector
+    ) -> Vector:
+        """Allows differential privacy: Σ weight · a row's own gradient, cut to the norm `clip`."""
+        raise NotImplementedError
+
     @property
     def is_bilevel(self) -> bool:
         return type(self).upper is not Problem.upper

@@ -17,6 +17,7 @@ from robfed_server.algorithms.fedsgd import FedSgd
 from robfed_server.algorithms.implicit import Implicit
 from robfed_server.algorithms.newton import Newton
 from robfed_server.algorithms.private_gd import PrivateGd
+from robfed_server.algorithms.private_sgd import PrivateSgd
 from robfed_server.algorithms.rob_fedbob import RobFedBob
 from robfed_server.algorithms.sgd import Sgd
 from robfed_server.algorithms.single_loop import SingleLoop
@@ -28,6 +29,7 @@ ALGORITHMS: dict[type, type[Algorithm[Any, Any]]] = {
     settings.ImplicitSettings: Implicit,
     settings.NewtonSettings: Newton,
     settings.PrivateGdSettings: PrivateGd,
+    settings.PrivateSgdSettings: PrivateSgd,
     settings.RobFedBobSettings: RobFedBob,
     settings.SgdSettings: Sgd,
     settings.SingleLoopSettings: SingleLoop,

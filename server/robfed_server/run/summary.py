@@ -19,8 +19,8 @@ def describe_run(training: Training) -> str:
 def _privacy(training: Training) -> dict[str, Any]:
     """The most that any site spent. A round that was cut short may have been paid for."""
     plan, privacy = training.plan, training.plan.privacy
-    epsilon = None
-    if privacy.epsilon is not None:
+    epsilon = privacy.epsilon  # private-sgd pays for all its rounds in the first
+    if privacy.epsilon is not None and plan.algorithm.kind != "private-sgd":
         profile = profile_share(is_table=bool(training.context.schema.columns))
         share = profile + (1 - profile) * min((training.round + 1) / plan.rounds, 1)
         cost = share * cost_of(privacy.epsilon, privacy.delta)
