@@ -128,7 +128,7 @@ class ClientKit:
             return HonestBehavior(settings.name, shard, out, min_count)
         from robfed_client.privacy.private_behavior import PrivateBehavior
 
-        return PrivateBehavior(shard.train, settings.data, settings.privacy, policy, out)
+        return PrivateBehavior(shard.train, settings, policy, out)
 
 
 def read_settings(folder: Path) -> ClientSettings:

@@ -1,6 +1,7 @@
 """The privacy that a site has spent: an append-only file, which no coordinator can wind back."""
 
 import json
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,8 @@ from robfed_common.accounting import epsilon_of
 from robfed_common.errors import InputError
 from robfed_common.storage import append_line, check_format, sync_to_disk
 
-FORMAT = 1
+# Each line has its own. Charges are still of the first.
+CHARGE_FORMAT, STEP_FORMAT = 1, 2
 
 # For sums of floating-point shares, and the accountant's own tolerance.
 SLACK = 1 + 1e-9
@@ -20,7 +22,7 @@ SLACK = 1 + 1e-9
 
 @dataclass(frozen=True)
 class Charge:
-    """`cost` is 1 / σ². `delta` is the chance that a name passes its threshold by noise alone."""
+    """`cost` is 1 / σ². `delta` is the chance that a release is less private than that."""
 
     release: str
     run: str
@@ -28,10 +30,21 @@ class Charge:
     delta: float = 0.0
 
 
+@dataclass(frozen=True)
+class Step:
+    """A release on a sample, which the charge `paid_by` covers. Both hashes are keyed."""
+
+    sample: str
+    result: str
+    paid_by: str
+
+
 class Account:
     def __init__(self, path: Path, policy: Policy) -> None:
         self._path, self._policy = path, policy
         self._charges: dict[str, Charge] = {}
+        self._steps: dict[str, Step] = {}
+        self._steps_taken: Counter[str] = Counter()
         self._bytes_read = 0
         self._lock = FileLock(f"{path}.lock")  # another run may be using the same data
 
@@ -40,12 +53,23 @@ class Account:
         with self._lock:
             if self.has_paid(charge):
                 return
-            spent = sum(each.cost for each in self._charges.values() if each.run in runs)
-            if spent + charge.cost > limit * SLACK:
+            own = [each for each in self._charges.values() if each.run in runs]
+            has_spent_delta = any(each.delta for each in own)  # `limit` counts on all of it
+            if has_spent_delta or sum(each.cost for each in own) + charge.cost > limit * SLACK:
                 raise RefusedError("epsilon", "this run has spent its privacy.epsilon")
             self.check_room(charge.cost, charge.delta)
-            append_line(self._path, {"format": FORMAT, **vars(charge)})
-            sync_to_disk(self._path, self._path.parent)
+            self._append(charge, CHARGE_FORMAT)
+
+    def take_step(self, step: Step, limit: int) -> bool:
+        """On disk before it returns. False if its sample has served for another result."""
+        with self._lock:
+            self._read()
+            if step.sample in self._steps:
+                return self._steps[step.sample] == step
+            if self._steps_taken[step.paid_by] >= limit:
+                raise RefusedError("epsilon", "this run has taken all the steps that it paid for")
+            self._append(step, STEP_FORMAT)
+            return True
 
     def has_paid(self, charge: Charge) -> bool:
         self._read()
@@ -63,6 +87,10 @@ class Account:
         delta = more_delta + sum(each.delta for each in self._charges.values())
         return epsilon_of(cost, self._policy.delta - delta)
 
+    def _append(self, entry: Charge | Step, version: int) -> None:
+        append_line(self._path, {"format": version, **vars(entry)})
+        sync_to_disk(self._path, self._path.parent)
+
     def _read(self) -> None:
         if not self._path.exists():
             return
@@ -72,14 +100,22 @@ class Account:
                 if not line.endswith(b"\n"):  # torn by a crash, so its reply never left
                     file.truncate(self._bytes_read)
                     return
-                charge = self._parse(line)
-                self._charges[charge.release] = charge
+                if isinstance(entry := self._parse(line), Charge):
+                    self._charges[entry.release] = entry
+                else:
+                    self._steps[entry.sample] = entry
+                    self._steps_taken[entry.paid_by] += 1
                 self._bytes_read += len(line)
 
-    def _parse(self, line: bytes) -> Charge:
+    def _parse(self, line: bytes) -> Charge | Step:
         try:
             fields = dict(json.loads(line))
-            check_format(self._path, fields.pop("format"), FORMAT)
+            check_format(self._path, version := fields.pop("format"), STEP_FORMAT)
+            if version == STEP_FORMAT:
+                step = Step(**fields)
+                if step.paid_by not in self._charges or not isinstance(step.sample, str):
+                    raise ValueError("a step that was not paid for")
+                return step
             charge = Charge(**fields)
             if not (0 < charge.cost < 1e9 and 0 <= charge.delta < 1):
                 raise ValueError("a cost is out of range")

@@ -4,45 +4,61 @@ Nothing here may fail, or overflow, because of what some row holds: that would b
 """
 
 import hashlib
+import itertools
 import logging
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from robfed_client.privacy.account import Account, Charge
+from robfed_client.privacy.account import Account, Charge, Step
 from robfed_client.privacy.noise import release_key, with_noise
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.privacy.private_profile import private_profile
+from robfed_client.privacy.sampling import poisson_sample, training_seed
 from robfed_client.privacy.secret import site_secret
-from robfed_common.accounting import THRESHOLD_SHARE, cost_of, profile_share
+from robfed_client.settings import ClientSettings
+from robfed_common.accounting import (
+    TAIL_SHARE,
+    THRESHOLD_SHARE,
+    cost_of,
+    cost_with_sampling,
+    noise_multiplier,
+    profile_share,
+)
 from robfed_common.arrays import Arrays, Vector
-from robfed_common.config.privacy import Privacy
-from robfed_common.config.tables import TableSettings
+from robfed_common.clipping import clipped_sum, clipping_fault, with_ridge
 from robfed_common.context import RunContext
+from robfed_common.data.digest import digest
 from robfed_common.data.profile import Profile
 from robfed_common.data.records import MISSING, Categorical, Records
 from robfed_common.data.rows import Rows
+from robfed_common.data.shard import Shard
 from robfed_common.errors import InputError
 from robfed_common.messages import Answer, Call, Reply
 from robfed_common.operations.lifecycle import Finish
-from robfed_common.operations.private import PrivateGradient
+from robfed_common.operations.private import PrivateGradient, SampledGradient
 
 log = logging.getLogger("robfed")
 
 
 class PrivateBehavior:
     def __init__(
-        self, rows: Records, tables: TableSettings, privacy: Privacy, policy: Policy, folder: Path
+        self, rows: Records, settings: ClientSettings, policy: Policy, folder: Path
     ) -> None:
+        tables, privacy = settings.data, settings.privacy
         assert privacy.epsilon is not None
         if tables.group is not None and rows.groups is None:
             raise InputError(f"{rows.origin} has no {tables.group!r}, so persons are not known.")
         account = policy.account or folder / "account.jsonl"
-        self._rows, self._tables, self._min_count = rows, tables, policy.min_count
+        self._rows = rows
+        self._reading = tables, max(settings.min_count, policy.min_count) > 1  # which withholds
         self._account, self._secret = Account(account, policy), site_secret(account.parent)
         self._budget = cost_of(privacy.epsilon, privacy.delta)
+        self._sampled_budget = cost_with_sampling(privacy.epsilon, privacy.delta)
         self._threshold_delta = THRESHOLD_SHARE * privacy.delta
+        self._tail_delta = TAIL_SHARE * privacy.delta
         self._profile_share = profile_share(is_table=isinstance(rows.features, dict))
         self._runs: set[str] = set()  # new run ids buy no new budget
 
@@ -50,8 +66,8 @@ class PrivateBehavior:
             log.warning("%s rows have no %r, and are left out.", is_unknown.sum(), tables.group)
             self._rows = rows = rows.take(np.flatnonzero(~is_unknown))
         persons = np.arange(len(rows)) if rows.groups is None else rows.groups.codes
-        _, firsts, places, visits = np.unique(persons, True, True, True)
-        self._weights = 1 / visits[places]  # so that a person's rows together count as one
+        _, firsts, self._persons, visits = np.unique(persons, True, True, True)
+        self._weights = 1 / visits[self._persons]  # so that a person's rows together count as one
         self.profile = private_profile(
             rows.take(firsts), tables, self._profile_noise, self._threshold_delta, policy.min_count
         )
@@ -71,35 +87,92 @@ class PrivateBehavior:
         self._context, self._encoded = context, Rows(features, labels.clip(0))
         self._counted = self._weights * (labels != MISSING)  # a class that was not agreed
         self._runs.add(context.briefing.run)
+        self._fault = clipping_fault(context)
         return {}
 
     def answer(self, call: Call, state: Arrays) -> tuple[Sequence[Reply], Arrays]:
-        request, context = call.request, self._context
+        request = call.request
         if isinstance(request, Finish):
             return [Answer(())], state
-        if not isinstance(request, PrivateGradient):
+        if not isinstance(request, PrivateGradient | SampledGradient):
             raise RefusedError("epsilon", f"{type(request).__name__} has no bounded sensitivity")
-        total = request.clipped_sum(context.problem, self._encoded, self._counted)
-        model = hashlib.sha256(request.model.tobytes()).hexdigest()
-        cost = request.share * self._budget
-        asked = context.briefing, context.task, self._tables, model, request.clip, cost
-        key = release_key(self._secret, repr(asked), total)
-        charge = Charge(hashlib.sha256(key).hexdigest(), context.briefing.run, cost)
-        self._account.charge(charge, self._runs, (1 - self._profile_share) * self._budget)
-        mean = with_noise(total, request.clip / cost**0.5, key) / self.profile.rows
-        gradient = request.as_gradient(context.problem, mean).astype(context.dimensions.dtype)
-        return [Answer((gradient,))], state
+        if self._fault:
+            raise RefusedError("epsilon", self._fault)
+        if isinstance(request, PrivateGradient):
+            return [Answer((self._gradient(request, self._whole_mean(request)),))], state
+        gradient = self._gradient(request, self._sampled_mean(request))
+        vectors, state = request.with_momentum(gradient, state)
+        return [Answer(tuple(vectors))], state
 
     def delay(self, call: Call) -> float:
         return 0.0
+
+    def _whole_mean(self, request: PrivateGradient) -> Vector:
+        context, cost = self._context, request.share * self._budget
+        rows, weights = self._encoded, self._counted
+        total = clipped_sum(context.problem, request.model, rows, request.clip, weights)
+        key = release_key(self._secret, self._question(request, cost), total)
+        charge = Charge(_name(key), context.briefing.run, cost)
+        self._account.charge(charge, self._runs, (1 - self._profile_share) * self._budget)
+        return with_noise(total, request.clip / cost**0.5, key) / self.profile.rows
+
+    def _sampled_mean(self, request: SampledGradient) -> Vector:
+        """The sample's key holds all the rows, drawn or not.
+
+        Otherwise a reply that stayed the same would show that a changed row was not in the sample.
+        """
+        # From the count with noise. Rounded, so that like sites in one process calibrate once.
+        rate = min(float(f"{request.batch_size / self.profile.rows:.2g}"), 1.0)
+        payment = self._pay_ahead(rate, request.steps)
+        noise = noise_multiplier(rate, request.steps, payment.cost, payment.delta)
+        # A sample serves for one sum. Other code, or a GPU's order of additions, may give another.
+        for attempt in itertools.count():
+            question = self._question(request, payment, self._rows_digest, attempt)
+            sample_key = release_key(self._secret, question, np.zeros(0))
+            total = self._sampled_sum(request, rate, sample_key)
+            key = release_key(sample_key, "noise", total)
+            step = Step(_name(sample_key), _name(key), payment.release)
+            if self._account.take_step(step, request.steps):
+                break
+        return with_noise(total, noise * request.clip, key) / (rate * self.profile.rows)
+
+    def _pay_ahead(self, rate: float, steps: int) -> Charge:
+        """All that the profile has left of the run's budget, so the steps cannot change later."""
+        run, cost = self._context.briefing.run, self._sampled_budget - self._profile_charge.cost
+        terms = repr((run, rate, steps, cost, self._tail_delta))
+        payment = Charge(_name(terms.encode()), run, cost, self._tail_delta)
+        self._account.charge(payment, self._runs, cost)
+        return payment
+
+    def _sampled_sum(self, request: SampledGradient, rate: float, key: bytes) -> Vector:
+        drawn, whole = poisson_sample(self._persons, rate, key), self._encoded
+        rows = Rows(whole.features[drawn], whole.labels[drawn], seed=training_seed(key))
+        weights = self._counted[drawn]
+        return clipped_sum(self._context.problem, request.model, rows, request.clip, weights)
+
+    def _gradient(self, request: PrivateGradient | SampledGradient, mean: Vector) -> Vector:
+        gradient = with_ridge(self._context.problem, request.model, mean)
+        return gradient.astype(self._context.dimensions.dtype)
+
+    def _question(self, request: PrivateGradient | SampledGradient, *more: object) -> str:
+        """All that a coordinator or a kit can choose of a sum."""
+        context, model = self._context, _name(request.model.tobytes())
+        settings = context.briefing, context.task, context.seed, self._reading
+        return repr((*settings, model, request.clip, *more))
+
+    @cached_property
+    def _rows_digest(self) -> str:
+        return digest(Shard(self._rows)) + _name(self._persons.tobytes())
 
     def _profile_noise(self, question: str, counts: Vector, bound: float) -> tuple[Vector, float]:
         cost = self._profile_share * self._budget
         # With the kit's settings, or equal noise would show that a setting has changed no count.
         classes = getattr(self._rows.labels, "values", None)
-        asked = question, classes, self._tables, cost, self._threshold_delta
+        asked = question, classes, self._reading, cost, self._threshold_delta
         key = release_key(self._secret, repr(asked), counts)
-        self._profile_charge = Charge(
-            hashlib.sha256(key).hexdigest(), "", cost, self._threshold_delta
-        )
+        self._profile_charge = Charge(_name(key), "", cost, self._threshold_delta)
         return with_noise(counts, bound / cost**0.5, key), bound / cost**0.5
+
+
+def _name(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()

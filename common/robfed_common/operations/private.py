@@ -1,17 +1,16 @@
 """Operations of differential privacy and of secure sums."""
 
-from typing import cast
+import numpy as np
 
 from robfed_common.arrays import Arrays, Vector, is_usable
+from robfed_common.clipping import clipped_sum, with_ridge
+from robfed_common.config.algorithms import MAX_PRIVATE_STEPS
 from robfed_common.context import Dimensions
-from robfed_common.data.rows import Rows
 from robfed_common.errors import ProtocolError
 from robfed_common.operations.base import Computed, Operation, operation
 from robfed_common.operations.first_order import GRADIENT
 from robfed_common.operations.local import LocalProblem
-from robfed_common.problems.base import Problem
-from robfed_common.problems.cross_entropy import CrossEntropy
-from robfed_common.problems.tasks import Classify
+from robfed_common.operations.local_steps import MOMENTUM
 
 
 @operation
@@ -29,23 +28,56 @@ class PrivateGradient(Operation):
     share: float
 
     def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
-        total = self.clipped_sum(local.problem, local.train, 1.0)
-        return [self.as_gradient(local.problem, total / len(local.train))], state
-
-    def clipped_sum(self, problem: Problem, rows: Rows, weights: Vector | float) -> Vector:
-        """A row moves it by at most `clip` times its weight."""
-        model = self.model.astype(rows.features.dtype)
-        fit = CrossEntropy(cast(Classify, problem).network, model, rows)
-        return fit.clipped_gradient_sum(self.clip, weights)
-
-    def as_gradient(self, problem: Problem, mean: Vector) -> Vector:
-        return mean + cast(Classify, problem).l2 * self.model
+        return [_clipped_gradient(local, self.model, self.clip)], state
 
     def check(self, dimensions: Dimensions) -> None:
         super().check(dimensions)
-        is_bounded = is_usable(self.model) and abs(self.model).max() < 1e30
-        if not (is_bounded and 1e-6 <= self.clip <= 1e6 and 1e-9 <= self.share <= 1):
+        if not (_is_bounded(self.model, self.clip) and 1e-9 <= self.share <= 1):
             raise ProtocolError("a model, a clip or a share of the budget that is out of range")
+
+
+@operation
+class SampledGradient(Operation):
+    """The momentum of such gradients, on secret samples of about `batch_size` persons (DP-SGD).
+
+    A site adds the noise at which its budget lasts for `steps` of them.
+    """
+
+    reveals = "the mean of the clipped gradients of a secret random sample, with noise"
+    parts = (MOMENTUM,)
+    model: Vector
+    clip: float
+    batch_size: int
+    steps: int
+    momentum: float
+
+    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+        return self.with_momentum(_clipped_gradient(local, self.model, self.clip), state)
+
+    def with_momentum(self, gradient: Vector, state: Arrays) -> Computed:
+        """It follows the noise, so it costs no privacy, and leaves liars less to hide in."""
+        if not self.momentum:
+            return [gradient], state
+        last = state.get("momentum", gradient)
+        momentum = (last + (1 - self.momentum) * (gradient - last)).astype(self.model.dtype)
+        return [momentum], {"momentum": momentum}
+
+    def check(self, dimensions: Dimensions) -> None:
+        super().check(dimensions)
+        if not (_is_bounded(self.model, self.clip) and self.momentum < 1):
+            raise ProtocolError("a model, a clip or a momentum that is out of range")
+        if not (self.batch_size and 1 <= self.steps <= MAX_PRIVATE_STEPS):
+            raise ProtocolError(f"{self.steps:,} private steps on {self.batch_size:,} rows each")
+
+
+def _clipped_gradient(local: LocalProblem, model: Vector, clip: float) -> Vector:
+    rows = local.train
+    total = clipped_sum(local.problem, model, rows, clip, np.ones(len(rows), model.dtype))
+    return with_ridge(local.problem, model, total / len(rows))
+
+
+def _is_bounded(model: Vector, clip: float) -> bool:
+    return bool(is_usable(model) and abs(model).max() < 1e30 and 1e-6 <= clip <= 1e6)
 
 
 @operation

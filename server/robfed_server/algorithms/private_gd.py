@@ -9,7 +9,10 @@ import numpy as np
 
 from robfed_common.accounting import profile_share
 from robfed_common.arrays import Vector
+from robfed_common.clipping import clipping_fault
 from robfed_common.config.algorithms import PrivateGdSettings
+from robfed_common.context import RunContext
+from robfed_common.errors import InputError
 from robfed_common.operations.private import PrivateGradient
 from robfed_server.algorithms.base import Algorithm, State
 from robfed_server.stateful import stored
@@ -24,6 +27,7 @@ class PrivateGd(Algorithm[PrivateGdSettings, PrivateGdState]):
     operations = (PrivateGradient,)
 
     def start(self, model: Vector, outer: Vector) -> PrivateGdState:
+        check_clipping(self.context)
         return PrivateGdState(model=model, outer=outer, velocity=np.zeros_like(model))
 
     def step(self, state: PrivateGdState) -> PrivateGdState:
@@ -33,3 +37,9 @@ class PrivateGd(Algorithm[PrivateGdSettings, PrivateGdState]):
         velocity = settings.momentum * state.velocity + gradient
         model = state.model - settings.step_size / settings.clip * velocity
         return PrivateGdState(model=model, outer=state.outer, velocity=velocity)
+
+
+def check_clipping(context: RunContext) -> None:
+    """Each site would refuse it too."""
+    if fault := clipping_fault(context):
+        raise InputError(f"privacy.epsilon cannot be met: {fault}.")

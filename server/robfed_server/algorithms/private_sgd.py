@@ -1,0 +1,25 @@
+"""DP-SGD (Abadi et al., 2016). Each site draws its own sample, and keeps the momentum."""
+
+from robfed_common.arrays import Vector
+from robfed_common.config.algorithms import PrivateSgdSettings
+from robfed_common.operations.private import SampledGradient
+from robfed_server.algorithms.base import Algorithm
+from robfed_server.algorithms.private_gd import check_clipping
+from robfed_server.algorithms.sgd import SCHEDULES, SgdState
+
+
+class PrivateSgd(Algorithm[PrivateSgdSettings, SgdState]):
+    operations = (SampledGradient,)
+
+    def start(self, model: Vector, outer: Vector) -> SgdState:
+        check_clipping(self.context)
+        return SgdState(model=model, outer=outer)
+
+    def step(self, state: SgdState) -> SgdState:
+        settings = self.settings
+        request = SampledGradient(
+            state.model, settings.clip, settings.batch_size, self.rounds, settings.momentum
+        )
+        step_size = settings.step_size * SCHEDULES[settings.schedule](state.rounds / self.rounds)
+        model = state.model - step_size * self.federation.aggregate(request)
+        return SgdState(model=model, outer=state.outer, rounds=state.rounds + 1)
