@@ -147,20 +147,27 @@ class Schema(Settings):
         """(rows, width): dense, unless given as CSR or large and almost all one-hot zeros."""
         if not self.columns:
             return self._matrix(records).astype(dtype, copy=False)
-        cells = self._cells(records)
+        cells = self.cells(records)
         rows, width = len(records), self.width
         if rows * width > _DENSE_CELLS and width > _DENSE_FEATURES_PER_COLUMN * len(cells):
             return self._sparse(cells, rows, dtype)
         return self._dense(cells, rows, dtype)
 
     def unscale(self, coef: Matrix, intercept: Vector) -> tuple[Matrix, Vector]:
-        """(k, width), (k,) -> the same linear model, over numbers as the file has them."""
+        """(k, width), (k,) -> the same linear model, over numbers as the file has them.
+
+        A regression's is (width,), (), as in scikit-learn.
+        """
         means, deviations = np.zeros(self.width), np.ones(self.width)
         for column, start in zip(self.columns, self._starts(), strict=True):
             if column.kind == "number":
                 means[start], deviations[start] = column.mean, column.deviation
         raw = coef / deviations
-        return raw, intercept - raw @ means
+        intercept = intercept - raw @ means
+        if self.target:
+            scale = self.target.deviation
+            return scale * raw[0], np.asarray(self.target.mean + scale * intercept[0])
+        return raw, intercept
 
     def _starts(self) -> list[int]:
         """The place of each column's first feature."""
@@ -176,7 +183,7 @@ class Schema(Settings):
             return records.features
         raise InputError(f"{records.origin} has {found}; the model takes a matrix of {self.width}.")
 
-    def _cells(self, records: Records) -> list[NDArray[Any]]:
+    def cells(self, records: Records) -> list[NDArray[Any]]:
         """For each column, its numbers or its indices into the agreed categories."""
         if not isinstance(records.features, dict):
             raise InputError(f"{records.origin} is a matrix, and the model takes named columns.")

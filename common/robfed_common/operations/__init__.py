@@ -4,21 +4,25 @@
 """
 
 from robfed_common.operations import (
+    assess,
     bilevel,
     curvature,
     first_order,
     lifecycle,
     local_steps,
     private,
+    studies,
 )
 from robfed_common.operations.base import OPERATIONS
 
 __all__ = [
     "OPERATIONS",
+    "assess",
     "bilevel",
     "curvature",
     "first_order",
     "lifecycle",
     "local_steps",
     "private",
+    "studies",
 ]
