@@ -66,6 +66,7 @@ def test_a_canary_finds_no_more_than_is_claimed(provision, tmp_path, monkeypatch
     if fault == "half the noise":
         monkeypatch.setattr(private_behavior, "with_noise", lambda x, s, k: with_noise(x, s / 2, k))
     if fault == "no clipping":
+        monkeypatch.setattr(private_behavior, "clipping_fault", lambda context: None)
         clipped = CrossEntropy.clipped_gradient_sum
         monkeypatch.setattr(
             CrossEntropy, "clipped_gradient_sum", lambda fit, _, each: clipped(fit, 1e9, each)
