@@ -197,6 +197,8 @@ class Config(Plan):
                 'a data.test_fraction above 0. "leave-one-site-out" needs none'
             )
         has_reference = data.reference is not None
+        if self.defense.needs_reference and not has_reference:
+            raise ValueError("this defense.rule needs clean rows in data.reference")
         if problem := self.infeasibility(self.clients.total, has_reference=has_reference):
             raise ValueError(problem)
         return self
