@@ -15,10 +15,11 @@ from robfed.deployment.joining import open_kit
 from robfed_client.privacy import private_behavior
 from robfed_client.privacy.account import Account
 from robfed_client.privacy.noise import with_noise
-from robfed_client.privacy.policy import Policy
+from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.privacy.sampling import poisson_sample
 from robfed_client.privacy.secret import site_secret
 from robfed_common.accounting import cost_of, cost_with_sampling, noise_multiplier
+from robfed_common.data.items import Items
 from robfed_common.errors import InputError, ProtocolError
 from robfed_common.messages import Answer
 from robfed_common.operations.lifecycle import Describe
@@ -272,6 +273,15 @@ def test_resuming_is_exact_and_costs_nothing(tmp_path, monkeypatch):
     in_memory(config, tmp_path / "cut", resume=True)
     assert learned(tmp_path / "cut") == learned(tmp_path / "whole")
     assert len(lines(account)) == 2 + 6
+
+
+def test_a_site_with_a_data_set_refuses(provision, tmp_path):
+    kit = open_kit(
+        provision(study("a", "b", epsilon=4)).kit("a"), data=patients(tmp_path / "a.csv")
+    )
+    rows = replace(kit.shards["a"].train, features=Items.of("images", [0] * 301))
+    with pytest.raises(RefusedError, match=r"no task\.dataset"):
+        private_behavior.PrivateBehavior(rows, kit.settings, Policy(), tmp_path)
 
 
 def test_local_steps_are_refused(tmp_path):

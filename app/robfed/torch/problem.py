@@ -125,7 +125,7 @@ class TorchProblem(Problem):
     def clipped_gradient_sum(
         self, model: Vector, train: Rows, clip: float, weights: Vector
     ) -> Vector:
-        loss = partial(self.lower_loss, self._tensor(np.zeros(0)))
+        loss = partial(self.lower_loss, self._inputs.tensor(np.zeros(0)))
         is_training = self.setup.training_mode and train.seed is not None
         mode = self._weights.training() if is_training else nullcontext()
         kernels = twice_differentiable_kernels()  # the fused ones do not work under vmap either
@@ -133,7 +133,7 @@ class TorchProblem(Problem):
             self._weights.load(model)
             rows = self._tensors(train)
             return flat(
-                [clipped_gradient_sum(self.module, loss, *rows, clip, self._tensor(weights))]
+                [clipped_gradient_sum(self.module, loss, *rows, clip, self._inputs.tensor(weights))]
             )
 
     def predict(self, model: Vector, features: Features) -> Matrix | None:

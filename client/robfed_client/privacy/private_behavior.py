@@ -31,6 +31,7 @@ from robfed_common.arrays import Arrays, Vector
 from robfed_common.clipping import clipped_sum, clipping_fault, with_ridge
 from robfed_common.context import RunContext
 from robfed_common.data.digest import digest
+from robfed_common.data.items import Items
 from robfed_common.data.profile import Profile
 from robfed_common.data.records import MISSING, Categorical, Records
 from robfed_common.data.rows import Rows
@@ -51,6 +52,8 @@ class PrivateBehavior:
         assert privacy.epsilon is not None
         if tables.group is not None and rows.groups is None:
             raise InputError(f"{rows.origin} has no {tables.group!r}, so persons are not known.")
+        if isinstance(rows.features, Items):  # no digest covers them, and `collate` may mix them
+            raise RefusedError("epsilon", "differential privacy takes no task.dataset")
         account = policy.account or folder / "account.jsonl"
         self._rows = rows
         self._reading = tables, max(settings.min_count, policy.min_count) > 1  # which withholds
