@@ -14,7 +14,7 @@ from robfed_common.operations import OPERATIONS
 from robfed_common.operations.assess import Assess
 from robfed_common.operations.base import Operation
 from robfed_common.operations.lifecycle import Evaluate
-from robfed_common.operations.private import PrivateGradient
+from robfed_common.operations.private import PrivateGradient, SampledGradient
 from robfed_common.operations.studies import LikelihoodSums, Tabulate
 from robfed_common.text import printable
 
@@ -82,12 +82,12 @@ def _spending(privacy: Privacy, policy: Policy, out: Path) -> Iterator[str]:
 
 def _answered(settings: ClientSettings) -> list[type[Operation]]:
     if settings.privacy.epsilon:
-        return [PrivateGradient]
+        return [PrivateGradient, SampledGradient]
     if settings.task.kind == "describe":
         return [Tabulate]
     if settings.task.is_study:
         return [Tabulate, LikelihoodSums, Evaluate, Assess]
-    others = PrivateGradient, LikelihoodSums, Tabulate
+    others = PrivateGradient, SampledGradient, LikelihoodSums, Tabulate
     return [
         kind for kind in OPERATIONS.values() if kind.parts and kind.reveals and kind not in others
     ]
