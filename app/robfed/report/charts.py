@@ -48,7 +48,7 @@ def chart(metric: str, curves: Mapping[int, Curve], levels: Mapping[int, float])
     has_units = metric in ("rmse", "mae")
     is_score = has_units or metric in ("accuracy", "f1", "auc", "r2")
     unit = (values.max() or 1) if has_units else max(-values.min(), 1)
-    ticks = _even_ticks(values.min(), values.max(), unit) if is_score else _powers(values)
+    ticks = even_ticks(values.min(), values.max(), unit) if is_score else _powers(values)
     last = max(max(each[0].max() for each in series.values()), 1)
 
     def height(value: Vector | float) -> Vector:
@@ -61,7 +61,7 @@ def chart(metric: str, curves: Mapping[int, Curve], levels: Mapping[int, float])
         xs, ys = np.round(WIDTH * rounds[kept] / last, 1), height(scores[kept])
         lines.append(Line(key, _points(xs, ys), (float(xs[-1]), float(ys[-1]))))
     rungs = np.linspace(HEIGHT, 0, len(ticks)).round(1).tolist()
-    stops = [tick for tick in _even_ticks(0, last) if tick <= last and tick.is_integer()]
+    stops = [tick for tick in even_ticks(0, last) if tick <= last and tick.is_integer()]
     return Chart(
         metric,
         lines,
@@ -106,7 +106,7 @@ def _points(xs: Vector, ys: Vector) -> str:
     return " ".join(f"{x:.4g},{y:.4g}" for x, y in zip(xs.tolist(), ys.tolist(), strict=True))
 
 
-def _even_ticks(low: float, high: float, unit: float = 1) -> list[float]:
+def even_ticks(low: float, high: float, unit: float = 1) -> list[float]:
     """At most six or so round numbers that take in both ends."""
     rough = max(high - low, 0.004 * unit) / 5
     power = 10.0 ** math.floor(math.log10(rough))

@@ -4,7 +4,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
+from robfed.report.forest import Forest
 from robfed.report.record import Client, Run
+from robfed.report.study import Study
+from robfed.report.wording import counted
 
 Tone = Literal["good", "note", "warning", "bad"]
 
@@ -30,7 +33,8 @@ class Finding(NamedTuple):
 
 def findings(run: Run) -> list[Finding]:
     """The gravest first."""
-    found = [*_ending(run), *_scores(run), *_defence(run), *_absences(run), *_experiment(run)]
+    found = [*_study(run)] if run.is_study else [*_ending(run), *_scores(run), *_defence(run)]
+    found += [*_suspicions(run), *_absences(run), *_experiment(run)]
     warnings = run.summary.warnings
     found += [Finding("warning", "Noted during the run.", text) for text in warnings[:_WARNINGS]]
     if len(warnings) > _WARNINGS:
@@ -39,7 +43,7 @@ def findings(run: Run) -> list[Finding]:
 
 
 def _ending(run: Run) -> Iterator[Finding]:
-    summary, rounds = run.summary, _counted(run.summary.rounds, "round")
+    summary, rounds = run.summary, counted(run.summary.rounds, "round")
     if summary.status == "failed":
         yield Finding("bad", f"The run failed after {rounds}.", summary.error or "")
     elif summary.status != "finished":
@@ -96,7 +100,7 @@ def _scores(run: Run) -> Iterator[Finding]:
         yield Finding("note", "The scores are the sites' own reports.", detail)
     if not summary.test_rows:
         return
-    few = f"The test has only {_counted(summary.test_rows, 'row')}."
+    few = f"The test has only {counted(summary.test_rows, 'row')}."
     if run.target:
         # The normal approximation for a standard deviation, if the errors are normal.
         if (doubt := 1.96 / math.sqrt(2 * summary.test_rows)) > 5 * MARGIN:
@@ -114,7 +118,6 @@ def _doubt(accuracy: float, rows: int) -> float:
 
 def _defence(run: Run) -> Iterator[Finding]:
     max_byzantine, total = run.max_byzantine, len(run.summary.clients)
-    excluded, suspected = run.clients_that_are("excluded"), run.clients_that_are("suspected")
     if max_byzantine == 0 or run.summary.defense == "mean":
         detail = "One hostile client could have steered the model. See [defense]."
         yield Finding("warning", "The run took every client on trust.", detail)
@@ -126,9 +129,49 @@ def _defence(run: Run) -> Iterator[Finding]:
             f"The defence was set to withstand {max_byzantine:,} hostile of {total:,} clients."
         )
         yield Finding("good", headline, "That bounds a liar's pull; it need not unmask one.")
+
+
+def _study(run: Run) -> Iterator[Finding]:
+    if run.summary.status != "finished":
+        yield from _ending(run)
+    if (study := run.summary.study) is None:
+        return
+    if study.rows is not None:
+        events = "" if study.events is None else f", with {counted(study.events, 'event')}"
+        cases = f"{counted(study.rows, 'complete case')}{events}"
+        yield Finding("good", f"The model was fitted to {cases}.")
+        yield from _sensitivity(run, study)
+    if study.max_byzantine:
+        headline = f"The intervals withstand {counted(study.max_byzantine, f'lying {run.unit}')}."
+        yield Finding("good", headline, "They assume that the honest sites are alike; see Methods.")
+    if run.max_byzantine:
+        detail = "No defence covers the cohort table, the survival curves or the numbers of rows."
+        yield Finding("note", "Counts and curves are the sites' own word.", detail)
+    else:
+        detail = "One that lied could have steered the results."
+        detail += " See defense.max_byzantine." * (study.rows is not None)
+        yield Finding("note", "The study took every site at its word.", detail)
+
+
+def _sensitivity(run: Run, study: Study) -> Iterator[Finding]:
+    fragile = [
+        f"{row.term} without {site}"
+        for row, _, without, _ in Forest.of(run, study).lines
+        for site, value in without
+        if row.lower is not None and row.upper is not None and not row.lower <= value <= row.upper
+    ]
+    if fragile:
+        detail = f"These fall outside their intervals: {'; '.join(fragile[:_NAMED])}"
+        detail += "; …" if fragile[_NAMED:] else "."
+        yield Finding("warning", f"Some estimates depend on a single {run.unit}.", detail)
+
+
+def _suspicions(run: Run) -> Iterator[Finding]:
+    max_byzantine = run.max_byzantine
+    excluded, suspected = run.clients_that_are("excluded"), run.clients_that_are("suspected")
     if excluded:
         verb = "was" if len(excluded) == 1 else "were"
-        headline = f"{_counted(len(excluded), 'client')} {verb} excluded: {_names(excluded)}."
+        headline = f"{counted(len(excluded), 'client')} {verb} excluded: {_names(excluded)}."
         if len(excluded) > max_byzantine:
             yield Finding("bad", headline, f"That is more than the {max_byzantine} allowed for.")
         else:
@@ -172,10 +215,6 @@ def _experiment(run: Run) -> Iterator[Finding]:
 
 def _scored(scores: dict[str, float]) -> str:
     return "; ".join(f"{score:.3f} on {rows}" for rows, score in scores.items())
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _names(clients: Sequence[Client]) -> str:

@@ -6,10 +6,14 @@ from dataclasses import dataclass
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from robfed.report import charts
+from robfed.report import charts, wording
+from robfed.report.cohort import cohort
 from robfed.report.findings import GUESSES, findings
+from robfed.report.forest import Forest
+from robfed.report.methods import methods, title
 from robfed.report.privacy import protections
 from robfed.report.record import Client, Run, shown
+from robfed.report.survival import Survival
 from robfed.report.validation import Validation
 from robfed_common.text import printable
 
@@ -53,6 +57,8 @@ def render(runs: Sequence[Run]) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"figure": _figure, "shown": shown}
+    for each in wording.counted, wording.p_value, wording.share, wording.significant, wording.whole:
+        environment.filters[each.__name__] = each
     metrics = list(dict.fromkeys(name for run in runs for name in run.summary.metrics))
     # A guess is so far below the rest that it would flatten the curves.
     baselines = {
@@ -72,6 +78,12 @@ def render(runs: Sequence[Run]) -> str:
         protections=protections,
         roll=_roll,
         validation=Validation.of,
+        cohort=cohort,
+        forest=Forest.of,
+        survival=Survival.of,
+        methods=methods,
+        study_title=title,
+        max_clients=MAX_CLIENTS,
         max_events=MAX_EVENTS,
         size=charts,
     )

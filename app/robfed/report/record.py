@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from robfed.report.study import KINDS, Study
 from robfed.report.validation import CalibrationPoint, SiteScores
 from robfed.results import read_lines
 from robfed_common.arrays import Vector
@@ -48,6 +49,7 @@ class Privacy(_Stored):
 
 
 class Summary(_Stored):
+    version: str | None = None
     status: str
     error: str | None = None
     rounds: int
@@ -70,6 +72,7 @@ class Summary(_Stored):
     privacy: Privacy = Privacy()
     validation: list[SiteScores] = []
     calibration: list[CalibrationPoint] = []
+    study: Study | None = None
 
     @property
     def headline(self) -> Metrics:
@@ -123,11 +126,27 @@ class Run:
         settings.pop(_SECRET, None)
         events = list(_lines(Event, folder / "events.jsonl"))
         curves, influence = _curves(folder / "metrics.jsonl"), _influence(folder)
+        if settings.get("task.kind") in KINDS:
+            curves, influence = {}, {}  # Newton's steps are no learning curve
         return cls(name, summary, settings, curves, influence, events, *_model(folder))
 
     @property
     def task(self) -> str:
         return str(self.settings.get("task.kind", "classify"))
+
+    @property
+    def is_study(self) -> bool:
+        return self.task in KINDS
+
+    @property
+    def family(self) -> str:
+        """A glm's, or else the kind of task."""
+        return str(self.settings.get("task.family", self.task))
+
+    @property
+    def unit(self) -> str:
+        """What each reply to the coordinator came from."""
+        return "group" if self.summary.privacy.groups else "site"
 
     @property
     def scores(self) -> tuple[str, ...]:
@@ -136,7 +155,7 @@ class Run:
 
     @property
     def max_byzantine(self) -> int:
-        given = self.settings.get("defense.max_byzantine")
+        given = self.settings.get("defense.max_byzantine", 0 if self.is_study else None)
         return given if isinstance(given, int) else (len(self.summary.clients) - 1) // 4
 
     @property

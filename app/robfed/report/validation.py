@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict
 
-from robfed.report.charts import Mark, _even_ticks
+from robfed.report.charts import Mark, even_ticks
 from robfed_server.run.score_tables import HELD_OUT, LEFT_OUT
 
 # In the units of the template's viewBoxes.
@@ -59,7 +59,7 @@ class CalibrationPoint(BaseModel):
 
 class Axis:
     def __init__(self, values: Sequence[float]) -> None:
-        self._ticks = _even_ticks(min(values, default=0), max(values, default=1))
+        self._ticks = even_ticks(min(values, default=0), max(values, default=1))
 
     def __call__(self, value: float) -> float:
         """What lies beyond an end is drawn at that end."""

@@ -1,0 +1,142 @@
+"""A study's paragraph of methods, in sentences that follow from its settings and results."""
+
+from collections.abc import Iterator
+
+from robfed.report.record import Run
+from robfed.report.study import Study
+from robfed.report.wording import counted, whole
+
+MODELS = {
+    "binomial": "Logistic regression",
+    "gaussian": "Linear regression",
+    "poisson": "Poisson regression",
+    "cox": "Cox proportional hazards regression",
+}
+
+
+def title(run: Run) -> str:
+    return f"{MODELS.get(run.family, 'Description')} of {run.settings.get('data.label')}"
+
+
+def methods(run: Run, study: Study) -> Iterator[str]:
+    version = f" {run.summary.version}" if run.summary.version else ""
+    yield f"The data were analysed with robfed{version}. Rows stayed at their sites, which sent sums."
+    if groups := run.summary.privacy.groups:
+        yield (
+            "The sums were masked (secure aggregation), and read only as totals of at least "
+            f"{min(map(len, groups))} sites."
+        )
+    if held_out := run.settings.get("data.test_fraction"):
+        yield f"A share of {held_out:.0%} of the rows was set aside for testing."
+    if study.rows is not None:
+        yield from _model(run, study, study.rows)
+        yield from _robust(run, study) if study.max_byzantine else _exact(run, study)
+    if study.tables.survival:
+        yield from _curves(run, study)
+    if any(row.withheld for row in (*study.tables.cohort, *study.tables.log_rank)):
+        yield (
+            "Sites withheld small counts, and enough other cells that totals do not give them "
+            "back. A category that is rare at a site counted as missing there."
+        )
+    if run.max_byzantine:
+        what = "counts, means and survival curves" if study.tables.survival else "counts and means"
+        yield f"The {what} are as the sites reported them, with no protection against false reports."
+    if run.summary.validation:
+        rows = "rows that it held out"
+        if run.settings.get("output.validation") == "leave-one-site-out":
+            rows = "its own rows, after a fit without that site"
+        yield f"Each site assessed discrimination or error, and calibration, on {rows}."
+
+
+def _model(run: Run, study: Study, rows: int) -> Iterator[str]:
+    settings, label = run.settings, run.settings.get("data.label")
+    outcome = label if study.event is None else f"{label} = {study.event}"
+    if run.family == "cox":
+        outcome = f"the time ({settings.get('task.time')}) to {outcome}"
+    variables = list(dict.fromkeys(cell.variable for cell in study.tables.cohort))[1:]
+    covariates = [_covariate(each) for each in settings.get("task.covariates", variables)]
+    yield (
+        f"{MODELS.get(run.family, 'Regression')} was used to model {outcome}"
+        f"{f' on {_listed(covariates)}' if covariates else ''}."
+    )
+    if references := [f"{level} for {name}" for name, level in study.references.items()]:
+        yield f"The reference level{'s were' if references[1:] else ' was'} {_listed(references)}."
+    if offset := settings.get("task.offset"):
+        yield f"The offset was {offset}."
+    if exposure := settings.get("task.exposure"):
+        yield f"The logarithm of {exposure} was an offset."
+    if run.family == "cox":
+        yield "The model was stratified by site, with Efron's method for ties."
+    elif settings.get("task.site_effects"):
+        yield "Each site had its own fixed intercept."
+    else:
+        yield "The sites shared one intercept."
+    events = "" if study.events is None else f", with {counted(study.events, 'event')}"
+    yield f"The analysis was of {counted(rows, 'complete case')}{events}."
+    if study.dropped:
+        yield f"Rows with a missing or withheld value were left out (n = {whole(study.dropped)})."
+
+
+def _exact(run: Run, study: Study) -> Iterator[str]:
+    criterion = {"cox": "maximum partial likelihood", "gaussian": "least squares"}
+    yield (
+        f"Coefficients were estimated by {criterion.get(run.family, 'maximum likelihood')}, and "
+        "equal those of the pooled rows."
+    )
+    uses_t = run.family == "gaussian" and study.errors != "sandwich"
+    yield (
+        f"The 95% confidence intervals and two-sided p-values are Wald's, from the "
+        f"{'t' if uses_t else 'normal'} distribution, with {_errors(run, study)}."
+    )
+    if study.tables.without_site:
+        how = "found exactly" if run.family == "gaussian" else "approximated by one Newton step"
+        yield f"The estimates without each {run.unit} were {how}."
+
+
+def _robust(run: Run, study: Study) -> Iterator[str]:
+    unit, liars = run.unit, counted(study.max_byzantine, run.unit)
+    yield (
+        f"To withstand false reports from up to {liars}, each coefficient is Huber's M-estimate of "
+        f"the {unit}s' own one-step estimates, which had {_errors(run, study)}."
+    )
+    yield (
+        "The 95% confidence intervals and two-sided p-values come from inverting tests that "
+        f"reject a value only if it is rejected whichever {liars} may be set aside."
+    )
+    yield (
+        f"They assume that the honest {unit}s share the same coefficients, and that each is large "
+        "enough for its own estimate to be about normal."
+    )
+    if any(row.lower is not None and row.p_value is None for row in study.tables.estimates):
+        yield (
+            f"Where the {unit}s differed, the interval instead spans their own intervals, less "
+            f"{study.max_byzantine} on each side, and there is no p-value."
+        )
+
+
+def _errors(run: Run, study: Study) -> str:
+    if study.errors != "sandwich":
+        return "model-based standard errors"
+    person = run.settings.get("data.group")
+    clusters = f", clustered by {person} within each site" if person else ""
+    return f"sandwich standard errors (no small-sample correction){clusters}"
+
+
+def _curves(run: Run, study: Study) -> Iterator[str]:
+    by = run.settings.get("task.by")
+    yield (
+        f"Survival{f' by {by}' if by else ''} was estimated by the Kaplan–Meier method, with times "
+        "rounded up to a common grid, and pointwise 95% intervals from Greenwood's variance on the "
+        "log–log scale."
+    )
+    yield "Any site that suppresses small counts first averaged runs of neighbouring times."
+    if any(row.df for row in study.tables.log_rank):
+        yield "Groups were compared by the log-rank test on the exact times, stratified by site."
+
+
+def _covariate(text: str) -> str:
+    return " × ".join(part.strip() for part in text.split(":"))
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(names[:-1]), names[-1])))

@@ -1,0 +1,32 @@
+"""Numbers as a paper prints them. None grows long, however large it is."""
+
+from decimal import Decimal
+
+
+def whole(count: int) -> str:
+    return f"{count:,}" if abs(count) < 10**12 else f"{Decimal(count):.1e}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{whole(count)} {noun}{'' if count == 1 else 's'}"
+
+
+def significant(value: float | None, digits: int = 3) -> str:
+    if value is None:
+        return "–"
+    if 10 ** (digits - 1) <= abs(value) < 1e9:
+        return f"{value:,.0f}".replace("-", "−")
+    return f"{value:#.{digits}g}".rstrip(".").replace("-", "−") if value else "0"
+
+
+def p_value(value: float | None) -> str:
+    if value is None:
+        return "–"
+    return "< 0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def share(count: int, total: int | None) -> str:
+    """The count, with its percentage where that is known and possible."""
+    return (
+        f"{whole(count)} ({count / total:.1%})" if total and 0 <= count <= total else whole(count)
+    )
