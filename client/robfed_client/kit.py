@@ -84,9 +84,11 @@ class ClientKit:
                 raise InputError("Secure sums need the kit's certificate. Leave out --insecure.")
             folder = self.policy.account.parent if self.policy.account else out
             masks = Masks(settings.name, settings.group, identity, folder)
+        min_batch = self.policy.min_batch or self.policy.min_rows
         return Gate(
             runtime,
             masks=masks,
+            min_batch=1 if settings.privacy.epsilon else min_batch,
             weighs_by_rows=settings.weighs_by_rows,
             place=settings.place,
             is_honest=settings.attack is None,

@@ -119,9 +119,9 @@ class ClientRuntime:
         self._is_new = False
         self._states.forget_before(call.durable)
         state = self._states.before(call.exchange)
+        if call.batch_size:
+            self._states.thin(call.round, call.checkpoint)
         replies, moved = self._behavior.answer(call, state)
         if moved is not state:
             self._states.record(call.exchange, moved)
-        if call.batch_size:
-            self._states.thin(call.checkpoint)
         return replies

@@ -31,7 +31,7 @@ class StateStore:
         self._exchanges = _stored(folder)
         self._unwritten: dict[int, Arrays] = {}
         self._newest: Arrays | None = None
-        self._durable = 0
+        self._durable = self._round = 0
         self._checkpoints: deque[int] = deque(maxlen=PENDING_CHECKPOINTS)
         self._opened_at = max(self._exchanges, default=0)
 
@@ -55,16 +55,18 @@ class StateStore:
         if len(self._exchanges) > MAX_STATES:
             self._drop(1)
 
-    def thin(self, checkpoint: int) -> None:
-        """Keeps only the last two states and those at checkpoints, which the coordinator names.
+    def thin(self, round_number: int, checkpoint: int) -> None:
+        """As a round begins, keeps only the latest state and those at the named checkpoints.
 
         States that an earlier process wrote stay, since it alone knew which were named.
         """
         if checkpoint not in self._checkpoints:
             self._checkpoints.append(checkpoint)
-        named = (self._durable, *self._checkpoints)
+        if round_number == self._round:
+            return
+        self._round, named = round_number, (self._durable, *self._checkpoints)
         needed = {max((e for e in self._exchanges if e <= at), default=0) for at in named}
-        for exchange in self._exchanges[:-2]:
+        for exchange in self._exchanges[:-1]:
             if exchange not in needed and exchange > self._opened_at:
                 self._drop(self._exchanges.index(exchange))
 

@@ -125,6 +125,9 @@ class ClientRegistry:
             self.log_event("lost" if absence else "recovered", name, absence or "answers again")
         record.absence = absence
 
+    def typical_rows(self) -> float:
+        return float(np.median([r.rows for r in self.records.values() if r.rows] or 1))
+
     def rows_per_validation_row(self) -> float:
         """As the clients claim. A Byzantine majority could claim anything, so then it is 1."""
         claims = [r for r in self.records.values() if r.rows and r.validation_rows]

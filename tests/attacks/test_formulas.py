@@ -56,3 +56,11 @@ def test_the_search_does_at_least_as_much_damage(vectors, operation):
 def test_the_deviation_of_huge_replies_is_finite():
     honest = np.array([[1e28], [3e28], [5e28]], np.float32)
     assert formulas.deviation(honest) == pytest.approx([2e28])
+
+
+@pytest.mark.parametrize("rule", ["spectral-trim", "geometric-median", "multi-krum", "caf"])
+def test_the_search_finds_the_same_vector_from_the_gram_matrix_alone(monkeypatch, rule):
+    honest, pipeline = np.random.default_rng(0).normal(1, size=(9, 40)), Pipeline(rule=rule)
+    expected = most_damaging(honest, 3, pipeline, 3)
+    monkeypatch.setattr("robfed_client.attacks.search.LONG", 1)
+    assert most_damaging(honest, 3, pipeline, 3) == pytest.approx(expected)

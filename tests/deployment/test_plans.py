@@ -226,6 +226,8 @@ def test_the_coordinator_s_rows_are_read_under_the_plan(provision, tmp_path):
     assert not kit.settings.ask_clients
     kit = load_analysis(federation.home, toml(plan, {"data": FEVER})).kit
     assert (kit.test, kit.settings.ask_clients) == (None, True)
+    kit = load_analysis(federation.home, toml(plan, {"data": FEVER, "clients": {"sample": 1}})).kit
+    assert kit.settings.plan.clients.sample == 1
 
 
 def test_a_site_outlasts_a_coordinator_that_cheats(tmp_path, monkeypatch, caplog):

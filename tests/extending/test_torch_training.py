@@ -187,6 +187,17 @@ def test_variances_stay_positive_and_the_result_loads(torch, zoo, torch_problems
         assert json.loads(opened.metadata()["robfed"])["classes"] == ["0", "1", "2"]
 
 
+def test_reference_rows_have_running_statistics_too(torch, torch_problems, tmp_path):
+    """Where most clients may lie, theirs are the model's."""
+    config = configuration(torch_problems, tmp_path, "batch_norm", defense={"max_byzantine": 2})
+    config["data"]["reference"] = 40
+    result = robfed.run(config, out=tmp_path / "run", transport="memory")
+    variances = pytest.importorskip("safetensors.numpy").load_file(
+        result.folder / "model.safetensors"
+    )["1.running_var"]
+    assert 0.05 < variances.min() < variances.max() < 1
+
+
 def test_frozen_tensors_can_be_left_out(zoo):
     problem = zoo(SETUP, "tied_and_frozen")
     problem.saves_frozen = False

@@ -35,6 +35,7 @@ from robfed_server.transport.memory import MemoryTransport
 
 # The default method changes phase at `refit_after`, and its private state with it.
 SINGLE_LOOP = (*CLEANING, "algorithm={kind = 'single-loop', refit_after = 8}")
+SGD = ("algorithm={kind = 'sgd', batch_size = 8, local_steps = 2}", "task.model=mlp")
 EVERY_ROUND = "output.checkpoint_seconds=0"
 
 METHODS = {
@@ -50,9 +51,12 @@ METHODS = {
     "single-loop": (*SINGLE_LOOP, "task.dtype=float32"),
     "single-loop-reference": (*SINGLE_LOOP, "data.reference=30"),
     "implicit": (*CLEANING, "algorithm={kind = 'implicit', inner_steps = 2, solver_steps = 2}"),
+    "sgd": (*SGD, "clients.sample=5"),
+    "sgd-reference": (*SGD, "data.reference=30"),
+    "minibatch-cleaning": (*SINGLE_LOOP, "algorithm.batch_size=12", "algorithm.refit_after=4"),
     "regularization": ("task.kind=learn-regularization",),
 }
-WITH_PROCESSES = {"rob-fedbob": FEDBOB, "default": SINGLE_LOOP, "classify": ("task.model=mlp",)}
+WITH_PROCESSES = {"rob-fedbob": FEDBOB, "default": SINGLE_LOOP, "sgd": SGD}
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -155,7 +159,7 @@ def test_serve_and_join_go_on_after_kill_9_of_any_or_all(tmp_path, robfed, metho
     commands["serve"] = ("serve", federation.home, "--out", out, "--resume")
     running = {name: robfed(*words) for name, words in commands.items()}
 
-    first = {"rob-fedbob": "serve", "default": "client-01", "classify": "client-02"}[method]
+    first = {"rob-fedbob": "serve", "default": "client-01", "sgd": "client-02"}[method]
     for after, victims in ((3, [first]), (9, list(commands))):
         wait_for(lambda after=after: rounds_done(out) >= after)
         time.sleep(moments.uniform(0, 0.05))

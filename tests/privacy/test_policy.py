@@ -22,7 +22,7 @@ from privacy.prying import (
 from robfed.deployment.joining import open_kit
 from robfed_client.privacy.policy import RefusedError
 from robfed_common.errors import InputError
-from robfed_common.messages import Refusal
+from robfed_common.messages import Answer, Call, Refusal
 from robfed_common.operations.first_order import LowerGradient
 from robfed_common.operations.lifecycle import Describe
 from small import run
@@ -33,6 +33,16 @@ def recovered_row(site):
     singled_out = ZERO + 50 * np.eye(6)[ISOLATION]
     before, after = (ask(site, gradient_at(model)).vectors[0] for model in (ZERO, singled_out))
     return (after - before)[:2] / (after - before)[ISOLATION]
+
+
+@pytest.mark.parametrize(
+    ("keys", "least"), [({"min_rows": 50}, 50), ({"min_rows": 50, "min_batch": 8}, 8)]
+)
+def test_a_minibatch_may_not_single_out_rows(provision, tmp_path, keys, least):
+    federation, file = provision(study("a", "b")), patients(tmp_path / "a.csv")
+    site = gate(federation, "a", file, policy=policy(tmp_path, **keys))
+    assert isinstance(site.reply(Call(2, 0, gradient_at(ZERO), batch_size=least)), Answer)
+    assert site.reply(Call(3, 0, gradient_at(ZERO), batch_size=least - 1)).key == "min_batch"
 
 
 def test_a_rare_category_gives_its_row_away_only_from_an_old_kit(provision, tmp_path):

@@ -161,7 +161,7 @@ CLEANS = "task.kind=clean-labels", "data.validation=80", "data.label_noise=0.3"
 @pytest.mark.parametrize(
     "settings",
     [
-        *([f"algorithm={kind}"] for kind in ("fedsgd", "fednd", "accelerated")),
+        *([f"algorithm={kind}"] for kind in ("fedsgd", "fednd", "accelerated", "sgd")),
         *([f"algorithm={kind}", *CLEANS] for kind in ("rob-fedbob", "implicit", "single-loop")),
         [
             "algorithm=newton",

@@ -55,10 +55,13 @@ def _fitted(file: Path, kit: Plan, members: list[str]) -> Config:
         if not isinstance(own := table.get(key, {}), dict):
             raise InputError(f"{file}: {key} should be a table, as in [{key}].")
         table[key] = values | own
-    if "clients" in table:
+    given = dict(table["clients"]) if isinstance(table.get("clients"), dict) else None
+    sample = {"sample": given.pop("sample")} if given and "sample" in given else {}
+    if "clients" in table and given != {}:
         _check_clients(file, table["clients"], members)
     sites = [{"name": name, "file": name} for name in members]  # no file of theirs is opened
     table["clients"] = {"count": len(members)} if "source" in table["data"] else {"sites": sites}
+    table["clients"] |= sample
     network = kit.network.model_dump(exclude_none=True)
     if isinstance(own := table.get("network"), dict):
         keys = [key for key in own if key != "port" and own[key] != network.get(key)]

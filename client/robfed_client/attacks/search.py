@@ -11,6 +11,9 @@ from robfed_common.randomness import generator
 STRENGTHS = (0.3, 1.0, 2.0, 4.0, 10.0, 1000.0)
 REFINEMENTS = 6
 
+# From this length on, short vectors with the same Gram matrix stand in for the replies.
+LONG = 100_000
+
 
 def most_damaging(honest: Matrix, hostile: int, pipeline: Pipeline, max_byzantine: int) -> Vector:
     """Searches mean + strength · axis, for strengths of both signs, along the mean and along σ."""
@@ -18,6 +21,10 @@ def most_damaging(honest: Matrix, hostile: int, pipeline: Pipeline, max_byzantin
     # Every candidate is a mix of the same vectors, so one Gram matrix serves them all.
     axes = mean, deviation(honest)
     basis = VectorStack(np.vstack([honest, *axes]))
+    if len(mean) >= LONG and not pipeline.rule.reads_coordinates:
+        values, vectors = np.linalg.eigh(basis.gram)
+        basis = VectorStack(vectors * np.sqrt(values.clip(0)))
+    centre = basis.vectors[count]
     weights = np.full(count + hostile, 1 / (count + hostile))
 
     def damage(axis: int, strength: float) -> float:
@@ -28,9 +35,9 @@ def most_damaging(honest: Matrix, hostile: int, pipeline: Pipeline, max_byzantin
         # The attacker does not know how the coordinator will draw its buckets.
         guess = generator(0, "guess")
         result = pipeline.reduce(
-            Points(basis, weights, mixing, reference=mean), max_byzantine, guess
+            Points(basis, weights, mixing, reference=centre), max_byzantine, guess
         )
-        return norm(result.vector - mean)
+        return norm(result.vector - centre)
 
     def best_along(axis: int, sign: int) -> tuple[float, int, float]:
         found = {strength: damage(axis, sign * strength) for strength in STRENGTHS}

@@ -39,6 +39,7 @@ class Gate:
     runtime: ClientRuntime | None
     refusal: RefusedError | None = None
     masks: Masks | None = None
+    min_batch: int = 1
     weighs_by_rows: bool = True
     sent_log: Path | None = None
     place: int = 0
@@ -78,6 +79,8 @@ class Gate:
         self._check_overflows()
         if call.request.reveals is None:
             raise RefusedError("reveals", f"{type(call.request).__name__} does not declare it")
+        if 0 < call.batch_size < self.min_batch:
+            raise RefusedError("min_batch", f"it takes no minibatch under {self.min_batch:,} rows")
         if isinstance(call.request, OfferKey):
             if self.masks is None:
                 raise RefusedError("secure_group", "its kit is in no group")

@@ -24,6 +24,7 @@ class Policy(Settings):
     tasks: tuple[str, ...] | None = None
     plans: tuple[str, ...] = ()
     min_rows: Count = 1
+    min_batch: Count | None = None
     min_count: Count = 1
     min_rows_per_term: NonNegative = 0
     epsilon: Epsilon | None = None

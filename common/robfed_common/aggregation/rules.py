@@ -16,6 +16,9 @@ from robfed_common.config.base import Count, Positive, Settings
 class Rule(Settings):
     is_random: ClassVar[bool] = False
 
+    reads_coordinates: ClassVar[bool] = True
+    """If not, only lengths and angles decide its result."""
+
     needs_reference: ClassVar[bool] = False
     """Whether it reads `Points.reference`. A run then needs reference rows."""
 
@@ -37,6 +40,7 @@ class Rule(Settings):
 class Mean(Rule):
     """Not robust: one client can move it anywhere."""
 
+    reads_coordinates = False
     kind: Literal["mean"] = "mean"
 
     def clients_needed(self, max_byzantine: int) -> int:
@@ -61,6 +65,7 @@ class TrimmedMean(Rule):
 
 
 class GeometricMedian(Rule):
+    reads_coordinates = False
     kind: Literal["geometric-median"] = "geometric-median"
 
     def combine(self, points: Points, max_byzantine: int) -> Aggregate:
@@ -85,6 +90,7 @@ class _ByKrumScore(Rule):
 
 
 class Krum(_ByKrumScore):
+    reads_coordinates = False
     kind: Literal["krum"] = "krum"
 
     @property
@@ -98,6 +104,7 @@ class Krum(_ByKrumScore):
 class MultiKrum(_ByKrumScore):
     """Averages the `keep` best points: n − f by default, and never more."""
 
+    reads_coordinates = False
     kind: Literal["multi-krum"] = "multi-krum"
     keep: Count | None = None
 
@@ -112,6 +119,7 @@ class CenteredClipping(Rule):
     With no `radius`, the median distance to the current centre serves, so no scale must be known.
     """
 
+    reads_coordinates = False
     kind: Literal["centered-clipping"] = "centered-clipping"
     radius: Positive | None = None
     iterations: Count = 3
@@ -137,6 +145,7 @@ class CenteredClipping(Rule):
 class CovarianceFilter(Rule):
     """CAF: down-weights outliers along the top principal component (Allouah et al., 2025)."""
 
+    reads_coordinates = False
     kind: Literal["caf"] = "caf"
 
     def combine(self, points: Points, max_byzantine: int) -> Aggregate:
@@ -164,6 +173,7 @@ class SpectralTrim(Rule):
     then be the most central of all.
     """
 
+    reads_coordinates = False
     kind: Literal["spectral-trim"] = "spectral-trim"
 
     def combine(self, points: Points, max_byzantine: int) -> Aggregate:

@@ -86,7 +86,7 @@ class RefitGradients(Operation):
         if not (local.context.task.weighs_rows and local.problem.private_outer):
             raise ProtocolError("a request to refit row weights that this task does not keep")
         lower = cast(CleanLabels, local.problem).lower(outer, self.model, local.train)
-        moved = refit_weights(outer, lower.fit.probabilities, local.train.labels)
+        moved = refit_weights(outer, lower.fit.probabilities, local.train)
         vectors = [lower.model_gradient, local.upper(outer, self.model).model_gradient]
         return vectors, {"outer": local.typed(moved)}
 

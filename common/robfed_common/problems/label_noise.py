@@ -7,6 +7,7 @@ table of which class is mistaken for which. One rate alone fails when the mistak
 import numpy as np
 
 from robfed_common.arrays import Indices, Matrix, Vector, sigmoid
+from robfed_common.data.rows import Rows
 
 ITERATIONS = 10
 FIRST_GUESS = 0.3
@@ -15,12 +16,15 @@ FIRST_GUESS = 0.3
 DAMPING = 0.3
 
 
-def refit_weights(outer: Vector, probabilities: Matrix, labels: Indices) -> Vector:
-    """x after the row weights sigmoid(x) have moved towards `chance_right`."""
-    weights = sigmoid(outer.astype(np.float64))
-    weights += DAMPING * (chance_right(probabilities, labels) - weights)
+def refit_weights(outer: Vector, probabilities: Matrix, train: Rows) -> Vector:
+    """x after the weights sigmoid(x) of these rows have moved towards `chance_right`."""
+    moved, slots = outer.astype(np.float64), slice(None) if train.slots is None else train.slots
+    damping = min(DAMPING * (len(outer) / len(train)) ** 0.5, 1)  # a minibatch's rows come seldom
+    weights = sigmoid(moved[slots])
+    weights += damping * (chance_right(probabilities, train.labels) - weights)
     weights = weights.clip(1e-12, 1 - 1e-12)
-    return np.asarray(np.log(weights / (1 - weights)))
+    moved[slots] = np.log(weights / (1 - weights))
+    return moved
 
 
 def chance_right(probabilities: Matrix, labels: Indices) -> Vector:

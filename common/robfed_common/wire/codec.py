@@ -28,6 +28,7 @@ MAX_COORDINATOR_STRUCTURE = 8 * 2**20  # a schema is wordier than a profile
 # `protocol`, then the tag of `numbers`. With a five-byte length, the numbers start 8-aligned.
 _PREFIX = bytes([1 << 3, PROTOCOL_VERSION, 2 << 3 | 2])
 _HEAD_BYTES = len(_PREFIX) + 5
+_LEADING = b"leading"  # stands for those numbers; of odd length, so it is no numbers itself
 
 _DTYPES: dict[int, np.dtype[Any]] = {
     pb.PRECISION_FLOAT32: np.dtype("<f4"),
@@ -88,17 +89,18 @@ def _decode(data: Bytes, frame: pb.CoordinatorFrame | pb.ClientFrame, limit: int
         raise ProtocolError("a message that is cut short")
     if len(data) - end > limit:
         raise ProtocolError(f"a message with over {limit:,} bytes beside its numbers")
+    if end:  # as protobuf has it, a field that comes again replaces these
+        frame.protocol, frame.numbers = PROTOCOL_VERSION, _LEADING
     try:
-        frame.ParseFromString(bytes(data[end:]))
+        frame.MergeFromString(bytes(data[end:]))
     except DecodeError as error:
         raise ProtocolError("bytes that are not a robfed message") from error
-    version = frame.protocol or (PROTOCOL_VERSION if end else 0)
-    if version != PROTOCOL_VERSION:
+    if frame.protocol != PROTOCOL_VERSION:
         raise ProtocolError(
-            f"protocol version {version}, where version {PROTOCOL_VERSION} is spoken; "
+            f"protocol version {frame.protocol}, where version {PROTOCOL_VERSION} is spoken; "
             "install the same release of robfed on both ends"
         )
-    raw = frame.numbers or memoryview(data).toreadonly()[start:end]
+    raw = memoryview(data).toreadonly()[start:end] if frame.numbers == _LEADING else frame.numbers
     dtype = _DTYPES.get(frame.precision if raw else pb.PRECISION_FLOAT64)
     if dtype is None or len(raw) % dtype.itemsize:
         raise ProtocolError("numbers of no known precision")

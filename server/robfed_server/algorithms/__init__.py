@@ -66,6 +66,11 @@ def choose(
             f"algorithm {given.kind!r} does not solve a problem that {levels} `upper`; "
             "leave [algorithm] out to get the best one for it."
         )
+    if context.dimensions.statistics and given.rows_per_batch and given.is_bilevel:
+        raise InputError(
+            f"algorithm {given.kind!r} cannot train running statistics, such as BatchNorm's. "
+            "Use GroupNorm, or set task.training_mode = false."
+        )
     if not isinstance(given, settings.AutoSettings):
         return given
     if context.task.is_bilevel:

@@ -8,6 +8,7 @@ y is refitted until it settles. Under systematic noise, that needs the first pha
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -25,6 +26,7 @@ from robfed_common.operations.curvature import Sensitivity, Smoothness
 from robfed_common.operations.first_order import GRADIENT, UPPER_GRADIENT
 from robfed_server.algorithms.base import Algorithm, State
 from robfed_server.algorithms.momentum import PERIOD, Curvature, Nesterov
+from robfed_server.algorithms.sgd import SCHEDULES
 from robfed_server.federation.combination import Aggregates
 from robfed_server.stateful import stored
 
@@ -65,6 +67,8 @@ class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
         total = aggregates.summed(PENALTY_GRADIENT, {UPPER_GRADIENT: 1, GRADIENT: self._penalty})
         gradient = total.of(PENALTY_GRADIENT, state.preconditioner)
         # No restarts, here or for z: x keeps changing the objective.
+        if self.settings.batch_size:  # shorter steps at the end average the noise away
+            gradient = gradient * SCHEDULES["linear-end"](state.rounds / self.rounds)
         nesterov = state.nesterov.advance(gradient, state.preconditioner, is_exact=False)
         state = replace(state, model=nesterov.iterate, nesterov=nesterov, rounds=state.rounds + 1)
         return self._check_progress(state) if state.rounds % PERIOD == 0 else state
@@ -80,7 +84,7 @@ class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
         return replace(state, nesterov=nesterov, proxy=proxy)
 
     def _descend_outer(self, state: SingleLoopState) -> tuple[Aggregates, SingleLoopState]:
-        step_size = self.settings.outer_step_size * self.settings.outer_decay**state.rounds
+        step_size = self.settings.outer_step_size * self._decay(state.rounds)
         points = state.nesterov.lookahead, state.proxy.lookahead, state.outer
         aggregates = self.federation.ask(JointGradients(*points, self._penalty, step_size))
         gradient = aggregates.of(PROXY_GRADIENT, state.preconditioner)
@@ -100,15 +104,28 @@ class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
     def _check_progress(self, state: SingleLoopState) -> SingleLoopState:
         """Stops once the step size of x has decayed below 5%, and y moved little for a period."""
         settings = self.settings
-        has_decayed = settings.outer_decay**state.rounds < 0.05
+        has_decayed = self._decay(state.rounds) < 0.05
         if self._has_row_weights:
-            has_decayed = state.rounds >= settings.refit_after + 2 * PERIOD
+            has_decayed = state.rounds * self._pace >= settings.refit_after + 2 * PERIOD
         moved = norm(state.model - state.last_checked_model)
         is_still = moved < settings.tolerance * norm(state.model)
         return replace(state, last_checked_model=state.model, converged=has_decayed and is_still)
 
     def _is_refitting(self, rounds: int) -> bool:
-        return self._has_row_weights and rounds >= self.settings.refit_after
+        return self._has_row_weights and rounds * self._pace >= self.settings.refit_after
+
+    def _decay(self, rounds: int) -> float:
+        return float(self.settings.outer_decay ** (rounds * self._pace))
+
+    @cached_property
+    def _pace(self) -> float:
+        """How far a round moves the row weights, as a share of a round on whole shards.
+
+        Adam moves a weight that has a gradient in a share p of the rounds √p times as fast.
+        """
+        if not (self.settings.batch_size and self.context.task.weighs_rows):
+            return 1.0
+        return float(min(self.settings.batch_size / self.federation.typical_rows(), 1) ** 0.5)
 
     @property
     def _has_row_weights(self) -> bool:

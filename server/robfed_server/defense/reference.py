@@ -23,11 +23,15 @@ from robfed_server.registry import DISTRUSTED, UNLIKE_TRUSTED, ClientRegistry
 
 CG_ITERATIONS = 5
 
+# They are the test of every reply, so their minibatches are not as noisy as the clients' may be.
+MIN_BATCH = 256
+
 
 class ReferenceRows:
     """Their labels are right, so a private x of theirs stays as it began."""
 
-    def __init__(self, records: Records, context: RunContext) -> None:
+    def __init__(self, records: Records, context: RunContext, batch_size: int = 0) -> None:
+        self._batch_size = batch_size and max(batch_size, MIN_BATCH)
         self._local = LocalProblem.of(Shard(records, records), context)
         self._state = self._local.initial_state()
 
@@ -38,7 +42,8 @@ class ReferenceRows:
         """A stage that adds their answer to the clients'."""
         if not replies.parts:
             return replies
-        own = dict(zip(replies.parts, self.answer(replies.request), strict=True))
+        local = self._local.minibatch(self._batch_size, "reference", replies.exchange)
+        own = dict(zip(replies.parts, local.answer(replies.request, self._state)[0], strict=True))
         if not all(map(is_usable, own.values())):
             raise DivergedError("the model overflows on the reference rows")
         return replace(replies, reference=own)

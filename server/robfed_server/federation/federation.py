@@ -22,6 +22,9 @@ class Federation:
     _dimensions: Dimensions
     _registry: ClientRegistry
 
+    def typical_rows(self) -> float:
+        return self._registry.typical_rows()
+
     def rows_per_validation_row(self) -> float:
         return self._registry.rows_per_validation_row()
 

@@ -99,5 +99,5 @@ def _reference(run: Resources, context: RunContext) -> ReferenceRows | TrustedSi
             lambda request, names: run.collector.collect(request, context.dimensions, names),
         )
     if run.kit.uses_reference and run.kit.reference is not None:
-        return ReferenceRows(run.kit.reference, context)
+        return ReferenceRows(run.kit.reference, context, run.plan.algorithm.rows_per_batch)
     return None

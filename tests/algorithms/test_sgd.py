@@ -1,0 +1,73 @@
+"""Minibatch training: against PyTorch-style formulas written out here, and under attack."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from algorithms.test_single_level import L2, federate, pooled_optimum, rows, with_ones  # noqa: F401
+from robfed_client.state_store import StateStore
+from robfed_common.errors import InputError
+from small import attackers, run, statuses
+
+HANDS = np.split(np.arange(600), [50, 200])
+
+
+@pytest.mark.parametrize(("momentum", "steps"), [(0, 1), (0.9, 1), (0, 3), (0.5, 3)])
+def test_whole_batches_give_fedavg_with_momentum_at_the_clients(tmp_path, rows, momentum, steps):  # noqa: F811
+    features, labels = with_ones(rows[0]), rows[1]
+    expected, kept = np.zeros(5), {}
+    for _ in range(4):
+        ends = []
+        for site, hand in enumerate(HANDS):
+            x, y, model = features[hand], labels[hand], expected
+            for _ in range(steps):
+                gradient = x.T @ (expit(x @ model) - y) / len(y) + L2 * model
+                kept[site] = momentum * kept.get(site, gradient) + (1 - momentum) * gradient
+                model = model - 0.3 * kept[site]
+            ends.append(model)
+        expected = np.average(ends, axis=0, weights=list(map(len, HANDS)))
+
+    keys = f"batch_size=600, step_size=0.3, momentum={momentum}, local_steps={steps}"
+    settings = f'algorithm={{kind="sgd", schedule="constant", {keys}}}', "rounds=4"
+    assert federate(tmp_path, rows, HANDS, *settings)[0] == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_defaults_come_near_the_pooled_optimum(tmp_path, rows):  # noqa: F811
+    model, _ = federate(tmp_path, rows, HANDS, "algorithm=sgd", "rounds=400")
+    assert model == pytest.approx(pooled_optimum(*rows), abs=0.15)
+
+
+@pytest.mark.parametrize("defense", ["defense.rule=mean", "seed=0", "data.reference=50"])
+def test_liars_wreck_the_mean_alone_and_no_honest_client_is_blamed(tmp_path, defense):
+    settings = "algorithm=sgd", "rounds=100", "task.model=mlp", "defense.max_byzantine=2"
+    result = run(tmp_path, *settings, attackers(2, "bit-flip", "scale=5"), defense)
+    if defense == "defense.rule=mean":
+        assert result.metrics["accuracy"] < 0.3
+    else:
+        assert result.metrics["accuracy"] > 0.75
+    assert "excluded" not in statuses(result, hostile=False)
+
+
+def test_the_audit_is_off_since_minibatches_prove_nothing(tmp_path):
+    result = run(tmp_path / "a", 'algorithm={kind="sgd", batch_size=1}', "rounds=40")
+    assert statuses(result, hostile=False) <= {"ok", "different"}
+    with pytest.raises(InputError, match="no minibatches"):
+        run(tmp_path / "b", "algorithm=sgd", "defense.audit=true")
+
+
+def test_a_client_keeps_few_copies_of_its_momentum_and_those_that_a_resume_needs(tmp_path):
+    store = StateStore(tmp_path, {}, write_ahead=True)
+    for exchange in range(1, 41):
+        store.before(exchange)
+        store.thin(exchange, (exchange - 1) // 25 * 25)
+        store.record(exchange, {"momentum": np.full(3, exchange)})
+        assert len(list(tmp_path.iterdir())) <= 3
+    assert store.before(26)["momentum"][0] == 25
+
+
+@pytest.mark.parametrize(("kind", "model"), [("single-loop", "mlp"), ("rob-fedbob", "linear")])
+def test_minibatches_find_wrong_labels(tmp_path, kind, model):
+    task = f'task={{kind="clean-labels", model="{model}"}}', "clients.count=2"
+    data = "data.train=600", "data.validation=200", "data.label_noise=0.4"
+    algorithm = f'algorithm={{kind="{kind}", batch_size=60}}', "rounds=120"
+    assert run(tmp_path, *task, *data, *algorithm).metrics["noise_auc"] > 0.9
