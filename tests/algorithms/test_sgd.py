@@ -65,9 +65,20 @@ def test_a_client_keeps_few_copies_of_its_momentum_and_those_that_a_resume_needs
     assert store.before(26)["momentum"][0] == 25
 
 
-@pytest.mark.parametrize(("kind", "model"), [("single-loop", "mlp"), ("rob-fedbob", "linear")])
-def test_minibatches_find_wrong_labels(tmp_path, kind, model):
-    task = f'task={{kind="clean-labels", model="{model}"}}', "clients.count=2"
-    data = "data.train=600", "data.validation=200", "data.label_noise=0.4"
-    algorithm = f'algorithm={{kind="{kind}", batch_size=60}}', "rounds=120"
-    assert run(tmp_path, *task, *data, *algorithm).metrics["noise_auc"] > 0.9
+CLEANING = 'task={kind="clean-labels", model="mlp"}', "clients.count=2", "data.label_noise=0.4"
+
+
+def test_minibatches_find_wrong_labels_with_a_network(tmp_path):
+    algorithm = 'algorithm={kind="single-loop", batch_size=60}', "rounds=120"
+    result = run(tmp_path, *CLEANING, "data.train=600", "data.validation=200", *algorithm)
+    assert result.metrics["noise_auc"] > 0.9
+
+
+def test_rob_fedbob_on_a_batch_of_all_rows_is_the_published_one(tmp_path):
+    common = *CLEANING, "data.validation=100", "task.dtype=float64", "rounds=3"
+    whole, every, some = (
+        run(tmp_path / str(at), *common, f'algorithm={{kind="rob-fedbob"{key}}}').model.parameters
+        for at, key in enumerate(["", ", batch_size=400", ", batch_size=40"])
+    )
+    assert every == pytest.approx(whole)
+    assert 1e-3 < np.linalg.norm(some - whole) / np.linalg.norm(whole) < 0.5
