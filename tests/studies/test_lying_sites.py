@@ -4,7 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from robfed_common.config.studies import GlmSettings
+from robfed_common.data.schema import NumberColumn, Schema
+from robfed_server.studies.estimates import Fit
 from robfed_server.studies.robust import SiteEstimates
+from robfed_server.studies.sums import Sums
 
 ROBUST = {"defense": {"max_byzantine": 2}}
 
@@ -93,3 +97,73 @@ def test_sites_that_differ_get_a_wide_interval_and_a_warning(study, alike):
     (row,) = result.tables["estimates"]
     assert (row["lower"] < 0.5, row["upper"] > 1.0, row["p_value"]) == (True, True, None)
     assert any("at odds with the rest about 'dose'" in each for each in result.summary["warnings"])
+
+
+def assert_near_the_pooled_fit(study, frame, label, task, term):
+    (plain,), (robust,) = (
+        [
+            row
+            for row in study(frame, label, task, **each).tables["estimates"]
+            if row["term"] == term
+        ]
+        for each in ({}, ROBUST)
+    )
+    assert robust["lower"] < plain["estimate"] < robust["upper"]
+    assert robust["std_error"] < 2.5 * plain["std_error"]
+    return robust["estimate"] - plain["estimate"]
+
+
+def test_the_fit_converges_where_no_site_has_every_level(study, alike):
+    alike["ward"] = np.array(list("BC"))[alike.site % 2]
+    alike.loc[alike.index % 30 < 20, "ward"] = "A"
+    alike["ill"] = 1 * (np.random.default_rng(2).logistic(size=len(alike)) < alike.dose - 5)
+    task = {"kind": "glm", "covariates": ["dose", "ward"]}
+    assert abs(assert_near_the_pooled_fit(study, alike, "ill", task, "dose")) < 0.05
+
+
+def test_liars_who_claim_a_rare_level_do_not_steer_the_other_terms(study, alike):
+    """One honest site has the level, so that liars are most of those who have every term."""
+    alike["ward"] = np.where((alike.site < 3) & (alike.index % 50 < 10), "B", "A")
+    slopes = np.where(alike.site < 2, -0.2, 1.5)
+    noise = np.random.default_rng(2).logistic(size=len(alike))
+    alike["ill"] = 1 * (noise < slopes * (alike.dose - 5))
+    result = study(alike, "ill", {"kind": "glm", "covariates": ["dose", "ward"]}, **ROBUST)
+    row = result.tables["estimates"][1]
+    assert 1 < row["lower"] < 1.5 < row["upper"] < 2
+    assert any("most of those who can estimate 'ward=B'" in w for w in result.summary["warnings"])
+
+
+def test_a_step_that_overshoots_is_taken_back(study, alike):
+    alike["marker"] = 1 * (alike.index % 330 < 10)
+    alike["days"] /= np.exp(3.5 * alike.marker)
+    task = {"kind": "cox", "time": "days", "covariates": ["dose", "marker"]}
+    assert abs(assert_near_the_pooled_fit(study, alike, "event", task, "marker")) < 0.3
+
+
+def test_a_fit_goes_on_while_it_is_far_off(study, alike):
+    alike["days"] /= np.exp(3 * alike.dose)
+    task = {"kind": "cox", "time": "days", "covariates": ["dose"]}
+    assert abs(assert_near_the_pooled_fit(study, alike, "event", task, "dose")) < 0.1
+
+
+def test_a_small_site_s_error_allows_for_its_estimated_variance():
+    """Five residual degrees of freedom at each site, and two liars far off on either side."""
+    task = GlmSettings(family="gaussian", covariates=("x",))
+    x, y = (NumberColumn(name=name, mean=0, deviation=1, fill=0) for name in "xy")
+    problem = task.problem(Schema(classes=(), columns=(x,), target=y), 0)
+    random, sites = np.random.default_rng(0), {}
+    for site in range(2000):
+        design = np.column_stack([np.ones(7), random.normal(size=7)])
+        y, information = random.normal(size=7), design.T @ design
+        sites[site] = Sums(
+            1, 7, 0, 0, -y @ y / 2, y @ design, information, information, np.zeros(2)
+        )
+    own = Fit(problem, np.zeros(2), sites, False).site_estimates(np.eye(2), 0)
+    estimates, errors = (each.reshape(10, -1) for each in (own.estimates, own.errors))
+    liars = np.ones_like(errors[:2])
+    covers = True
+    for lie in (-50, 50):
+        both = np.vstack([estimates, lie * liars]), np.vstack([errors, 1e-3 * liars])
+        lower, upper = SiteEstimates(*both, 2).interval()
+        covers &= (lower <= 0) & (upper >= 0)
+    assert np.mean(covers) >= 0.93

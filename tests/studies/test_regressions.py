@@ -231,3 +231,18 @@ def test_the_stroke_trial_by_country(study, data_folder):
     cohort = pd.DataFrame(result.tables["cohort"]).query("variable == 'RXASP' and not missing")
     assert cohort.query("by == 'all'")["count"].tolist() == [9715, 9720]
     assert cohort.query("by == 'outcome' and group == '1'")["count"].tolist() == [909, 872]
+
+
+def test_cox_converges_with_a_rare_and_strong_risk(study):
+    """Newton's first step is then several times too long."""
+    random, places = np.random.default_rng(1), np.arange(1500)
+    marker = 1 * (places % 40 == 0)
+    days = random.exponential(np.exp(-4.0 * marker))
+    frame = pd.DataFrame(
+        {"site": places % 3, "marker": marker, "days": days, "ill": places % 7 > 0}
+    )
+    frame["ill"] *= 1
+    result = study(frame, "ill", {"kind": "cox", "time": "days"})
+    model = smf.phreg("days ~ marker", frame, status=frame.ill, strata=frame.site, ties="efron")
+    fit = model.fit(start_params=[4.0], method="newton", tol=1e-12)
+    assert_same(result, model.exog_names, estimate=fit.params, std_error=fit.bse)

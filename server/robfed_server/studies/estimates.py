@@ -16,6 +16,7 @@ from robfed_server.studies.sums import Inverse, Sums
 from robfed_server.studies.tables import Table
 
 NORMAL = 1e18  # degrees of freedom
+TAIL = 0.005  # where a site's normal is matched to Student's t
 
 
 @dataclass(frozen=True)
@@ -132,6 +133,9 @@ class Fit:
             )
             # One site's sandwich is often too small, so it may only widen.
             error = np.fmax(plain, sandwich) if self.uses_sandwich else plain
+            if self.is_gaussian:  # its variance is estimated too, so its tails are Student's
+                freedom = self._residual_freedom(own, self.has_site_effects)
+                error = error * stdtrit(float(freedom), TAIL) / stdtrit(NORMAL, TAIL)
             step = combinations @ inverse.matrix @ own.score
             is_known = inverse.determines(combinations) & (error > 0) & np.isfinite(step + error)
             steps.append(np.where(is_known, step, 0))

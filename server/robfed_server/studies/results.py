@@ -60,6 +60,12 @@ def _robust(fit: Fit, max_byzantine: int) -> dict[str, Any]:
             f"No more than {max_byzantine} sites can estimate {listing(names)} from their own "
             "rows, and those might all be lying. So there is no estimate."
         )
+    is_rare = np.isfinite(own.location) & (own.has_majority == 0)
+    if names := list(compress(fit.names, is_rare * fit.free)):
+        warnings.append(
+            f"Liars could be most of those who can estimate {listing(names)}, and could have kept "
+            "that estimate from converging. Merge rare levels with data.recode."
+        )
     if names := list(compress(fit.names, own.do_differ * fit.free)):
         warnings.append(
             f"More than {max_byzantine} sites are at odds with the rest about {listing(names)}. "

@@ -46,6 +46,24 @@ class SiteEstimates:
         lower, upper = self._own_limits((1 - HUBER_SHARE) * ALPHA / self._honest)
         return np.asarray((squares > chdtri(self._honest, FALSE_ALARM)) | (lower > upper))
 
+    @property
+    def has_majority(self) -> Vector:
+        """Whether most of the sites that can estimate a term are sure to be honest."""
+        return np.asarray(np.isfinite(self.errors).sum(axis=0) > 2 * self.max_byzantine)
+
+    @property
+    def least_change(self) -> Vector:
+        """The furthest from 0 that f + 1 sites go, and so an honest one."""
+        up, down = (honest_bound(side * self.estimates, self.max_byzantine) for side in (1, -1))
+        return np.asarray(up.clip(0) - down.clip(0))
+
+    @property
+    def distance(self) -> Vector:
+        """By how many of their errors all but f sites lie on one side of 0. Needs a majority."""
+        z = np.where(np.isinf(self.errors), np.nan, self._z(np.zeros(1)))  # NaN sorts last
+        sides = (np.sort(side * z, axis=0)[self.max_byzantine] for side in (1, -1))
+        return np.where(self.has_majority, np.maximum(*sides).clip(0), 0)
+
     def interval(self) -> tuple[Vector, Vector]:
         """Where sites differ, it spans their own 95% intervals instead, less f on each side."""
         limit = -ndtri(HUBER_SHARE * ALPHA / 2)

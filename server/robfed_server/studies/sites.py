@@ -42,8 +42,9 @@ class Sites:
 
     def left_out(self, present: Sequence[str]) -> list[str]:
         """A warning for each site whose rows are not in a result."""
-        return [
-            f"The results leave out {name}, which {record.status()[1] or 'joined too late'}."
+        reasons = {
+            name: record.status()[1] or ("missed an exchange" if record.rows else "joined too late")
             for name, record in sorted(self.registry.records.items())
             if name not in present
-        ]
+        }
+        return [f"The results leave out {name}, which {why}." for name, why in reasons.items()]

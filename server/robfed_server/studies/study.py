@@ -11,7 +11,7 @@ from robfed_common.config.studies import RegressionSettings, StudySettings
 from robfed_common.data.spelling import listing
 from robfed_common.errors import RunError
 from robfed_common.operations.studies import COHORT, SURVIVAL, LikelihoodSums, Tabulate
-from robfed_common.studies.problems import Regression, StudyProblem
+from robfed_common.studies.problems import Cox, Regression, StudyProblem
 from robfed_server.algorithms.base import Algorithm, State
 from robfed_server.stateful import stored
 from robfed_server.studies import diagnosis, newton
@@ -27,10 +27,11 @@ MAX_ITERATIONS = 40
 
 @dataclass(frozen=True, kw_only=True)
 class StudyState(State):
-    """`best` are the likeliest coefficients yet, on the rows of `sites`."""
+    """`best` are the likeliest coefficients yet, on the rows of `sites`, or else the nearest."""
 
     best: Vector = stored("best")
     best_likelihood: float = stored("best_likelihood", -np.inf)
+    best_distance: float = stored("best_distance", np.inf)
     sites: list[str] = stored("sites", factory=list)
     rounds: int = stored("rounds", 0)
     results: dict[str, Any] = stored("results", factory=dict)
@@ -70,13 +71,11 @@ class Study(Algorithm[StudySettings, StudyState]):
 
     def _advance(self, state: StudyState, fit: Fit) -> tuple[StudyState, bool]:
         is_first, names = not state.rounds, list(fit.sites)
-        # Likelihoods of different sites' rows cannot be compared, nor can the first step's.
+        # Likelihoods of different sites' rows cannot be compared.
         floor = state.best_likelihood if names == state.sites else -np.inf
         state = replace(state, rounds=state.rounds + 1, sites=names)
-        if max_byzantine := self.sites.max_byzantine:
-            step, is_done = newton.robust_step(fit, max_byzantine)
-            is_done = not is_first and (is_done or state.rounds >= newton.MAX_ROBUST_ROUNDS)
-            return replace(state, model=state.model + step), is_done
+        if self.sites.max_byzantine:
+            return self._advance_robustly(state, fit)
         if is_first:
             diagnosis.check_rank(fit)
         elif newton.has_overshot(fit, floor):
@@ -84,11 +83,21 @@ class Study(Algorithm[StudySettings, StudyState]):
         step, is_done = newton.exact_step(fit)
         if not is_first:
             diagnosis.check_separation(fit, step)
-        likelihood = -np.inf if is_first else fit.pooled.log_likelihood
-        state = replace(
-            state, model=state.model + step, best=state.model, best_likelihood=likelihood
-        )
-        return state, is_done and not is_first
+        likelihood = fit.pooled.log_likelihood if _has_point(state, fit) else -np.inf
+        return replace(
+            _moved(state, fit, step), best_likelihood=likelihood
+        ), is_done and not is_first
+
+    def _advance_robustly(self, state: StudyState, fit: Fit) -> tuple[StudyState, bool]:
+        step, is_small, distance = newton.robust_step(fit, self.sites.max_byzantine)
+        if distance > max(state.best_distance, newton.NEAR):
+            # The bar falls each time, or liars could hold the fit by having once seemed nearer.
+            model, bar = (state.model + state.best) / 2, 1.2 * max(state.best_distance, newton.NEAR)
+            return replace(state, model=model, best_distance=bar), False
+        is_first, is_late = state.rounds == 1, state.rounds >= newton.MAX_ROBUST_ROUNDS
+        is_done = not is_first and (is_small or (is_late and distance <= newton.NEAR))
+        distance = distance if _has_point(state, fit) else np.inf
+        return replace(_moved(state, fit, step), best_distance=distance), is_done
 
     def _conclude(
         self, state: StudyState, results: dict[str, Any], fitted: list[str] | None
@@ -119,3 +128,14 @@ class Study(Algorithm[StudySettings, StudyState]):
             "warnings": warnings + results["warnings"],
         }
         return replace(state, results=for_json(results), converged=True)
+
+
+def _has_point(state: StudyState, fit: Fit) -> bool:
+    """A GLM's first sums are not those of any coefficients. A Cox model's are those of 0."""
+    return state.rounds > 1 or isinstance(fit.problem, Cox)
+
+
+def _moved(state: StudyState, fit: Fit, step: Vector) -> StudyState:
+    if isinstance(fit.problem, Cox):
+        step = newton.damped(step, state.model - state.best)
+    return replace(state, model=state.model + step, best=state.model)
