@@ -81,6 +81,13 @@ class Network(TorchProblem):
         return nn.functional.cross_entropy(self.module(features), labels)
 
 
+class Augmented(Network):
+    """Its loss draws in evaluation mode too."""
+
+    def lower_loss(self, outer, features, labels):
+        return super().lower_loss(outer, nn.functional.dropout(features), labels)
+
+
 class Unchecked(Network):
     def predict(self, model, features):
         return None
@@ -100,3 +107,15 @@ class Unbounded(robfed.Problem):
 class Unclipped(Unbounded):
     def clipped_gradient_sum(self, model, train, clip, weights):
         return weights @ (model - train.features)
+
+
+class Wide(nn.Module):
+    """Its gradient is a few large entries, and a million whose squares are lost beside theirs."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(2**20))
+        self.slopes = torch.full((2**20,), 2e-4).index_fill(0, torch.arange(64), 1)
+
+    def forward(self, rows, labels):
+        return self.weight @ self.slopes

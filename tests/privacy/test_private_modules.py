@@ -8,13 +8,14 @@ from scipy.sparse import csr_array
 
 import robfed
 from faults.harness import in_memory, tiny
-from privacy.prying import ask, patients, study
+from privacy.prying import SCHEMA, ask, patients, study
 from robfed.deployment.joining import open_kit
+from robfed_client.privacy import private_behavior
 from robfed_common.clipping import clipped_sum
 from robfed_common.context import Briefing
 from robfed_common.data.rows import Rows
 from robfed_common.data.schema import NumberColumn, Schema
-from robfed_common.operations.private import SampledGradient
+from robfed_common.operations.private import PrivateGradient, SampledGradient
 from robfed_common.plugins import load_function
 
 pytest.importorskip("dp_accounting")
@@ -113,3 +114,32 @@ def test_a_site_refuses_it_too(provision, tmp_path):
     refusal = ask(site, SampledGradient(np.ones(6), 1, 30, 4, 0))
     assert refusal.key == "epsilon"
     assert "Unbounded has no bounded sensitivity" in refusal.reason
+
+
+def test_small_entries_count_in_a_float32_norm():
+    import torch
+
+    from privacy.modules import Wide
+    from robfed.torch.clipping import clipped_gradient_sum
+
+    one, module = torch.ones(1), Wide()
+    total = clipped_gradient_sum(module, module.forward, one[None], one, 1.0, one)
+    assert float(total.norm()) == pytest.approx(1, abs=1e-5)
+
+
+def test_a_loss_s_own_draws_are_secret_on_whole_shards_too(provision, tmp_path, monkeypatch):
+    monkeypatch.setattr(private_behavior, "with_noise", lambda exact, *rest: exact)
+    task = {"kind": "custom", "factory": f"{MODULES}:Augmented"}
+    home = provision(study("a", "b", epsilon=4) | {"task": task}).kit("a")
+    file = patients(tmp_path / "a.csv", first=("more", str))
+    kit = open_kit(home, data=file, factory=task["factory"])
+    more = NumberColumn(name="more", mean=0, deviation=300, fill=0)
+    schema = SCHEMA.model_copy(update={"columns": (*SCHEMA.columns, more)})
+    directions = []
+    for out in "aab":  # each has its own secret
+        site = kit.gate(home, None, kit.runtime(tmp_path / out))
+        site.brief(Briefing("0123abcd", schema.model_dump_json(), 1000, ()))
+        (mean,) = ask(site, PrivateGradient(np.zeros(14), 1, 0.1)).vectors
+        directions.append(mean / np.linalg.norm(mean))
+    assert np.array_equal(*directions[:2])
+    assert not np.allclose(*directions[1:], atol=1e-3)

@@ -20,6 +20,7 @@ from robfed_client.privacy.sampling import poisson_sample
 from robfed_client.privacy.secret import site_secret
 from robfed_common.accounting import cost_of, cost_with_sampling, noise_multiplier
 from robfed_common.data.items import Items
+from robfed_common.data.schema import CategoryColumn
 from robfed_common.errors import InputError, ProtocolError
 from robfed_common.messages import Answer
 from robfed_common.operations.lifecycle import Describe
@@ -287,3 +288,13 @@ def test_a_site_with_a_data_set_refuses(provision, tmp_path):
 def test_local_steps_are_refused(tmp_path):
     with pytest.raises(InputError, match=r"takes no algorithm\.local_steps"):
         run(tmp_path, "privacy.epsilon=1", 'algorithm={kind="sgd", local_steps=2}')
+
+
+@pytest.mark.parametrize("cell", ["", "7"])
+def test_a_schema_cannot_ask_whether_a_column_is_empty(provision, tmp_path, cell):
+    file = patients(tmp_path / "a.csv", first=("viral", lambda at: "" if at else cell))
+    columns = *SCHEMA.columns, CategoryColumn(name="viral", categories=("x",))
+    schema = SCHEMA.model_copy(update={"columns": columns}).model_dump_json()
+    federation = provision(study("a", "b", epsilon=4))
+    with pytest.raises(InputError, match="viral"):
+        gate(federation, "a", file, briefing=replace(BRIEFING, schema=schema))

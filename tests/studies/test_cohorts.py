@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import robfed
 from robfed_client.kit import ClientKit
 from robfed_client.privacy.policy import Policy
 from robfed_common.studies import cohort
@@ -125,3 +126,52 @@ def test_a_policy_holds_for_the_complete_cases(study, patients, policy, limits, 
 def test_a_level_stays_text_in_a_spreadsheet(study, patients):
     result = study(patients.replace({"ward": {"C": "=1+1"}}), "ill", DESCRIBE)
     assert ",'=1+1," in (result.folder / "cohort.csv").read_text("utf-8")
+
+
+def test_a_few_far_times_give_the_same_curve(study, patients):
+    """Rows that leave early must not count as at risk until the next of the times."""
+    fine, coarse = (
+        pd.DataFrame(
+            study(patients, "ill", DESCRIBE | {"time": "days", "times": times}).tables["survival"]
+        ).set_index("time")
+        for times in (list(range(41)), [20, 40])
+    )
+    figures = ["survival", "lower", "upper"]
+    np.testing.assert_allclose(coarse[figures], fine.loc[[20, 40], figures])
+    assert coarse.events.tolist() == [fine.events[:21].sum(), fine.events[21:].sum()]
+    assert coarse.at_risk.tolist() == fine.at_risk[[0, 21]].tolist()
+
+
+@pytest.fixture
+def two_ill(patients):
+    """One site, where two of those on ward A are ill."""
+    rows = patients.query("site == 'east'").dropna()
+    return rows.drop(rows.query("ward == 'A' and ill == 1").index[2:])
+
+
+def test_curves_do_not_give_back_a_hidden_cell(study, two_ill, policy):
+    policy("east", min_count=5)
+    tables = study(two_ill, "ill", DESCRIBE | {"time": "days", "by": "ward"}).tables
+    table = pd.DataFrame(tables["cohort"]).query("variable == 'ward' and by == 'outcome'")
+    hidden = set(table.query("withheld > 0 and not missing").level)
+    assert {row["group"] for row in tables["log_rank"] if not row["rows"]} == hidden
+    assert len(hidden) == 2
+
+
+def test_the_mean_of_zeros_and_ones_is_a_count_too(study, two_ill, policy):
+    policy("east", min_count=5)
+    rows = two_ill.assign(flag=1 * (two_ill.ward == "A"))
+    table = study(rows, "ill", {"kind": "describe", "covariates": ["flag"]}).tables["cohort"]
+    means = pd.DataFrame(table).query("variable == 'flag' and not missing").groupby("by")["mean"]
+    assert means.count().to_dict() == {"all": 1, "outcome": 0, "site": 1}
+
+
+@pytest.mark.parametrize("family", ["binomial", "gaussian"])
+def test_a_model_does_not_give_back_a_reference_level(study, two_ill, policy, family):
+    """Its two events in a logistic model, or else its two complete cases."""
+    policy("east", min_count=5)
+    if family == "gaussian":
+        two_ill.loc[(two_ill.ward == "A") & (two_ill.ill == 0), "age"] = np.nan
+    task = {"kind": "glm", "family": family, "covariates": ["age", "ward"]}
+    with pytest.raises(robfed.RunError, match="east refuses, by `min_count`"):
+        study(two_ill, "ill" if family == "binomial" else "weight", task)

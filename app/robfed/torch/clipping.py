@@ -33,7 +33,7 @@ def clipped_gradient_sum(
     for chunk in torch.arange(len(labels), device=labels.device).split(rows):
         inputs = features.index_select(0, chunk).to_dense(), labels[chunk]
         gradients = _row_gradients(objective, parameters, *inputs)
-        norms = torch.linalg.vector_norm(gradients, dim=1)
+        norms = gradients.square().sum(dim=1).sqrt()  # `vector_norm` loses small entries in float32
         factors = weights[chunk] * clip / norms.clamp(min=clip)
         if not (is_finite := norms.isfinite()).all():
             factors, gradients = factors[is_finite], gradients[is_finite]

@@ -7,6 +7,7 @@ import hashlib
 import itertools
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -35,7 +36,9 @@ from robfed_common.data.items import Items
 from robfed_common.data.profile import Profile
 from robfed_common.data.records import MISSING, Categorical, Records
 from robfed_common.data.rows import Rows
+from robfed_common.data.schema import Schema
 from robfed_common.data.shard import Shard
+from robfed_common.data.spelling import column_key, quote
 from robfed_common.errors import InputError
 from robfed_common.messages import Answer, Call, Reply
 from robfed_common.operations.lifecycle import Finish
@@ -85,6 +88,7 @@ class PrivateBehavior:
     def prepare(self, context: RunContext) -> Arrays:
         self._account.charge(self._profile_charge, (), np.inf)  # its count of rows is used below
         assert isinstance(self._rows.labels, Categorical)
+        self._check_kinds(context.schema)
         labels = self._rows.labels.matched(context.schema.classes, f"{self._rows.origin}: label")
         features = context.schema.encode_features(self._rows, np.float64)
         self._context, self._encoded = context, Rows(features, labels.clip(0))
@@ -110,11 +114,24 @@ class PrivateBehavior:
     def delay(self, call: Call) -> float:
         return 0.0
 
+    def _check_kinds(self, schema: Schema) -> None:
+        """An empty column would pass for either kind, and so show that no row has a value in it."""
+        is_number = {column_key(each.name): each.is_number for each in self.profile.columns}
+        for column in schema.columns:
+            if is_number.get(column_key(column.name)) == (column.kind != "number"):
+                raise InputError(
+                    f"{self._rows.origin}: the run takes column {quote(column.name)} for another "
+                    "kind than it holds. See data.categorical and data.missing."
+                )
+
     def _whole_mean(self, request: PrivateGradient) -> Vector:
         context, cost = self._context, request.share * self._budget
-        rows, weights = self._encoded, self._counted
+        question = self._question(request, cost)
+        # A loss's own draws follow a row's place. Were they known, one row would move the others'.
+        draws = release_key(self._secret, f"draws {self._rows_digest} {question}", np.zeros(0))
+        rows, weights = replace(self._encoded, seed=training_seed(draws)), self._counted
         total = clipped_sum(context.problem, request.model, rows, request.clip, weights)
-        key = release_key(self._secret, self._question(request, cost), total)
+        key = release_key(self._secret, question, total)
         charge = Charge(_name(key), context.briefing.run, cost)
         self._account.charge(charge, self._runs, (1 - self._profile_share) * self._budget)
         return with_noise(total, request.clip / cost**0.5, key) / self.profile.rows

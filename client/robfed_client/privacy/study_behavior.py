@@ -3,17 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
 from robfed_client.behavior import HonestBehavior
 from robfed_client.privacy.policy import Policy, RefusedError
-from robfed_common.arrays import Arrays
+from robfed_common.arrays import Arrays, Indices
 from robfed_common.context import RunContext
 from robfed_common.data.profile import Profile
 from robfed_common.data.shard import Shard
 from robfed_common.messages import Call, Reply
-from robfed_common.studies.problems import Regression
+from robfed_common.studies.problems import Glm, Regression, StudyRows
 from robfed_common.studies.suppression import is_small
 
 
@@ -23,6 +24,7 @@ class StudyBehavior(HonestBehavior):
     ) -> None:
         super().__init__(name, shard, folder, min_count)
         self._policy = policy
+        self._layout: Sequence[object] | None = None
 
     def describe(self) -> Profile:
         """The cohort table hides a few missing cells, so the profile must not count them."""
@@ -38,6 +40,12 @@ class StudyBehavior(HonestBehavior):
     def prepare(self, context: RunContext) -> Arrays:
         state, problem = super().prepare(context), context.problem
         self._refusal = self._check(problem) if isinstance(problem, Regression) else None
+        # Other columns or categories would hide other cells, and leave other complete cases.
+        layout = [(each.name, getattr(each, "categories", None)) for each in context.schema.columns]
+        self._layout = self._layout or layout
+        if self._min_count > 1 and layout != self._layout:
+            reason = "it has been asked about other columns or categories since it started"
+            self._refusal = RefusedError("min_count", reason)
         return state
 
     def answer(self, call: Call, state: Arrays) -> tuple[Sequence[Reply], Arrays]:
@@ -53,11 +61,28 @@ class StudyBehavior(HonestBehavior):
             return RefusedError("min_rows", "it has fewer complete cases than its policy asks for")
         if len(rows) < policy.min_rows_per_term * len(terms):
             return RefusedError("min_rows_per_term", "the model has too many terms for its rows")
-        # The sum over a term that few rows have, or few lack, is little more than those rows.
-        counts = [np.count_nonzero(column == column.min()) for column in rows.features.T]
-        counts = [len(rows) - count for count in counts] + [
-            count for count, term in zip(counts, terms, strict=True) if term.is_indicator
-        ]
-        if is_small(np.array([len(rows), *counts]), policy.min_count).any():
+        if policy.min_count > 1 and is_small(self._cells(problem), policy.min_count).any():
             return RefusedError("min_count", "too few of its complete cases have some term")
         return None
+
+    def _cells(self, problem: Regression) -> Indices:
+        """The counts of complete cases that follow from the sums.
+
+        The sum over a term that few rows have, or few lack, is little more than those rows.
+        """
+        rows = cast(StudyRows, self._local.train)
+        # A logistic model's gradient holds each term's sum over the events.
+        is_binomial = isinstance(problem, Glm) and problem.event is not None
+        outcomes = rows.labels if is_binomial else np.zeros(len(rows), int)
+        counts = [np.bincount(outcomes)]
+        for column in rows.features.T:
+            low, high = column == column.min(), column == column.max()
+            counts.append(np.count_nonzero([~low, ~high], axis=1))
+            if (low | high).all():
+                counts.append(np.bincount(2 * high + outcomes))
+        # A reference level has no term, but it is what the other levels leave.
+        for columns in problem.design.factors:
+            codes = [rows.cells[each.name][rows.complete] for each in columns]
+            levels = np.ravel_multi_index(codes, [each.width for each in columns])
+            counts.append(np.bincount(2 * levels + outcomes))
+        return np.concatenate(counts)

@@ -38,11 +38,21 @@ def cohort_cells(
     return np.concatenate(blocks)
 
 
-def _categories(count: int, codes: Indices, members: Any, min_count: int) -> Matrix:
+def cross_table(count: int, codes: Indices, members: Any) -> Indices:
+    """(count + 1, outcomes). The last row counts the missing cells."""
     places = np.where(codes == MISSING, count, codes)
     table = np.array([np.bincount(places[rows], minlength=count + 1) for rows in members.T], int)
-    totals = np.bincount(places, minlength=count + 1)[:, None]
-    return _block(totals, table.reshape(-1, count + 1).T, min_count)
+    return table.reshape(-1, count + 1).T
+
+
+def hidden_levels(table: Indices, min_count: int) -> NDArray[np.bool_]:
+    """The rows of a cross table that the cohort table withholds."""
+    return _block(table.sum(axis=1, keepdims=True), table, min_count)[:, -1, HIDDEN] > 0
+
+
+def _categories(count: int, codes: Indices, members: Any, min_count: int) -> Matrix:
+    totals = cross_table(count, codes, np.ones((len(codes), 1), bool))
+    return _block(totals, cross_table(count, codes, members), min_count)
 
 
 def _numbers(column: NumberColumn, cells: Any, members: Any, min_count: int) -> Matrix:
@@ -58,6 +68,11 @@ def _numbers(column: NumberColumn, cells: Any, members: Any, min_count: int) -> 
 
     block = np.zeros((2, len(rows), len(FIGURES)))
     block[0, :, HIDDEN] = hides(present) | hides(rows)
+    if min_count > 1 and len(distinct := np.unique(cells[is_present])) == 2:
+        for value in distinct:  # as with 0 and 1, the mean is then a count
+            block[0, 1:, HIDDEN] = np.maximum(
+                block[0, 1:, HIDDEN], hides(groups[cells == value].sum(axis=0))[1:]
+            )
     block[1, :, HIDDEN] = hides(present) | hides(rows) | hides(rows - present)
     block[0, :, COUNT] = np.where(block[1, :, HIDDEN], rows * (present > 0), present)
     block[1, :, COUNT] = rows - present

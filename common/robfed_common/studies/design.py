@@ -39,10 +39,6 @@ class Term:
         )
         return ":".join(names) or "intercept"
 
-    @property
-    def is_indicator(self) -> bool:
-        return all(isinstance(each, tuple) for each in self.factors)
-
     def location(self) -> tuple[float, float]:
         """A rough centre and scale. Any would give the same estimates, but for rounding."""
         numbers = [each for each in self.factors if not isinstance(each, tuple)]
@@ -67,7 +63,10 @@ class Design:
 
     def __init__(self, task: RegressionSettings, schema: Schema, *, intercept: bool) -> None:
         references = {find(schema, name).name: level for name, level in task.reference.items()}
-        factors = [[_factors(c, references) for c in each] for each in covariates(task, schema)]
+        listed = covariates(task, schema)
+        factors = [[_factors(c, references) for c in each] for each in listed]
+        # The covariates that are made of categories alone.
+        self.factors = [each for each in listed if all(c.kind == "category" for c in each)]
         if (
             not 1
             <= (count := intercept + sum(prod(map(len, each)) for each in factors))

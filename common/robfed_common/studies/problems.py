@@ -25,6 +25,7 @@ from robfed_common.studies.cox import cox_likelihood
 from robfed_common.studies.design import Cells, Design, covariates, event_class, find, find_numbers
 from robfed_common.studies.glm import FAMILIES, glm_likelihood
 from robfed_common.studies.likelihood import Likelihood
+from robfed_common.studies.suppression import is_small
 
 MAX_GROUPS = 20  # of outcomes in the cohort table, and of survival curves
 MAX_LEVELS = 5000
@@ -34,7 +35,8 @@ MAX_LEVELS = 5000
 class StudyRows(Rows):
     """The fields of `Rows` hold the complete cases. `cells` and `outcomes` hold all the rows.
 
-    `offset` is a Cox model's times. `clusters` number the persons.
+    `offset` is a Cox model's times. `clusters` number the persons. In a regression, `complete` are
+    the places of the complete cases.
     """
 
     cells: Cells
@@ -42,6 +44,7 @@ class StudyRows(Rows):
     unlabelled: int
     offset: Vector
     clusters: Indices | None = None
+    complete: Indices | None = None
 
 
 class StudyProblem(Problem):
@@ -99,12 +102,13 @@ class StudyProblem(Problem):
 
 
 class Curves:
-    """Which survival curves are drawn, and at which times."""
+    """Which survival curves are drawn, and at which times. Sites count on `grid`."""
 
     def __init__(self, task: SurvivalSettings, schema: Schema) -> None:
         assert task.time is not None
         self.time, self.event = find_numbers(schema, task.time), event_class(task, schema)
-        self.grid = np.array(task.times) if task.times else survival.default_times(self.time)
+        self.times = np.array(task.times) if task.times else survival.default_times(self.time)
+        self.grid = survival.refined(self.times) if task.times else self.times
         self.by = cast(CategoryColumn, find(schema, task.by)) if task.by else None
         self.groups = getattr(self.by, "categories", ()) if self.by else ("all",)
         if not 1 <= len(self.groups) <= MAX_GROUPS:
@@ -114,9 +118,17 @@ class Curves:
     def cells(self, rows: StudyRows, min_count: int) -> Vector:
         times = rows.cells[self.time.name]
         groups = rows.cells[self.by.name] if self.by else np.zeros(len(times), int)
-        kept = ~np.isnan(times) & (groups != MISSING)
+        is_timed, members = ~np.isnan(times), rows.outcomes[:, None] == np.arange(2)
+        count, kept = len(self.groups), is_timed & (groups != MISSING)
+        # With one group alone withheld, the others' curves and the totals would give it back.
+        is_hidden = np.zeros(count, bool)
+        for counted in (members, members & is_timed[:, None]):
+            if is_small(
+                (table := cohort.cross_table(count, groups, counted))[:-1], min_count
+            ).any():
+                is_hidden |= cohort.hidden_levels(table, min_count)[:-1]
         known = times[kept], rows.outcomes[kept] == self.event, groups[kept]
-        return survival.survival_cells(*known, len(self.groups), self.grid, min_count)
+        return survival.survival_cells(*known, is_hidden, self.grid, min_count)
 
 
 class Regression(StudyProblem):
@@ -141,6 +153,7 @@ class Regression(StudyProblem):
             labels=rows.labels[kept],
             offset=offset[kept],
             clusters=None if rows.clusters is None else rows.clusters[kept],
+            complete=kept,
         )
 
     @abstractmethod

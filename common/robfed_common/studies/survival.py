@@ -7,7 +7,7 @@ import numpy as np
 
 from robfed_common.arrays import Indices, Matrix, Vector
 from robfed_common.data.schema import NumberColumn
-from robfed_common.studies.suppression import is_small, microaggregated
+from robfed_common.studies.suppression import microaggregated
 
 STEPS = 100
 
@@ -20,18 +20,22 @@ def default_times(time: NumberColumn) -> Vector:
     return np.array([float(f"{step * at:.6g}") for at in range(math.ceil(end / step) + 1)])
 
 
+def refined(times: Vector) -> Vector:
+    """With steps between them. A row counts as at risk to the end of the step in which it left."""
+    return np.union1d(times, np.linspace(0, times[-1], STEPS + 1))
+
+
 def survival_cells(
-    times: Vector, is_event: Any, groups: Indices, count: int, grid: Vector, min_count: int
+    times: Vector, is_event: Any, groups: Indices, is_hidden: Any, grid: Vector, min_count: int
 ) -> Vector:
     """(groups, 2, grid) censored rows and events, the log-rank's sums, and the groups withheld.
 
     Times are rounded up to the grid. Rows that outlast it are censored at its end.
     """
-    counts, is_hidden = np.zeros((count, 2, len(grid))), np.zeros(count, bool)
-    for group in range(count):
-        kinds = [times[(groups == group) & (is_event == kind)] for kind in (False, True)]
-        is_hidden[group] = any(is_small(len(own), min_count) for own in kinds)
-        for kind, own in enumerate(() if is_hidden[group] else kinds):
+    counts = np.zeros((count := len(is_hidden), 2, len(grid)))
+    for group in np.flatnonzero(~is_hidden):
+        for kind in (0, 1):
+            own = times[(groups == group) & (is_event == kind)]
             places = grid.searchsorted(microaggregated(own, min_count))
             tally = np.bincount(places, minlength=len(grid) + 1)
             counts[group, kind] += tally[:-1]

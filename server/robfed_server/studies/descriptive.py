@@ -64,14 +64,18 @@ def survival_tables(curves: Curves, sites: Mapping[str, Vector]) -> tuple[Table,
     total = np.sum(list(sites.values()), axis=0)
     counts, excess, variance, hidden = split_survival_cells(total, len(curves.groups))
     counts, table = counts.round().clip(0), []
+    ends = curves.grid.searchsorted(curves.times)
+    starts = np.append(0, ends[:-1] + 1)
     for group, (censored, events) in zip(curves.groups, counts, strict=True):
         at_risk = (censored + events)[::-1].cumsum()[::-1]
-        survival = np.cumprod(1 - events / at_risk)
-        spread = np.sqrt(np.cumsum(events / (at_risk * (at_risk - events)))) / np.log(survival)
+        hazards = events / at_risk.clip(1)
+        survival = np.cumprod(1 - hazards)
+        spread = np.sqrt(np.cumsum(hazards / (at_risk.clip(1) - events))) / np.log(survival)
         lower, upper = (survival ** np.exp(side * ndtri(ALPHA / 2) * spread) for side in (1, -1))
         keys = "time", "at_risk", "events", "censored", "survival", "lower", "upper"
-        whole = (list(map(round, each)) for each in (at_risk, events, censored))
-        rows = zip(curves.grid, *whole, survival, lower, upper, strict=True)
+        since = (np.add.reduceat(each, starts) for each in (events, censored))
+        whole = (list(map(round, each)) for each in (at_risk[starts], *since))
+        rows = zip(curves.times, *whole, survival[ends], lower[ends], upper[ends], strict=True)
         table += [{"group": group, **dict(zip(keys, row, strict=True))} for row in rows if row[1]]
     # Stratified by site, since each site ranks only its own times.
     freedom = np.linalg.matrix_rank(variance, rtol=1e-8, tol=None)
