@@ -167,3 +167,9 @@ def test_a_small_site_s_error_allows_for_its_estimated_variance():
         lower, upper = SiteEstimates(*both, 2).interval()
         covers &= (lower <= 0) & (upper >= 0)
     assert np.mean(covers) >= 0.93
+
+
+def test_separation_is_named_in_a_robust_fit(study, alike):
+    alike["sign"] = alike.ill * (alike.dose > 5)
+    result = study(alike, "ill", {"kind": "glm", "covariates": ["dose", "sign"]}, **ROBUST)
+    assert any("separation: the estimate of 'sign'" in each for each in result.summary["warnings"])

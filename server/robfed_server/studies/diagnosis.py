@@ -11,6 +11,7 @@ from robfed_server.studies.estimates import Fit
 
 # At a true optimum, the gain of a Newton step does not fall this low while the step stays long.
 LEAST_GAIN, LONG_STEP = 1e-6, 0.05
+LARGE_COEFFICIENT = 3.0  # of a scaled term
 
 
 def check_rank(fit: Fit) -> None:
@@ -46,3 +47,10 @@ def check_separation(fit: Fit, step: Vector) -> None:
             f"{listing([n for n in names if n != 'intercept'] or names, 12)}, so the estimate is "
             "infinite. Merge rare levels with data.recode, or leave it out of task.covariates."
         )
+
+
+def running_off(fit: Fit, max_byzantine: int) -> list[str]:
+    """The large terms that a robust fit left growing. Liars could cause that, so it is no error."""
+    step = fit.site_estimates(np.eye(len(fit.free)), max_byzantine).location
+    is_large = (np.abs(fit.coefficients) > LARGE_COEFFICIENT) & (not fit.is_gaussian)
+    return list(compress(fit.names, is_large & (step / fit.coefficients > LONG_STEP)))

@@ -48,7 +48,8 @@ def robust_step(fit: Fit, max_byzantine: int) -> RobustStep:
     axes = _axes(fit, max_byzantine)
     own = fit.site_estimates(axes, max_byzantine)
     step = np.where(own.has_majority, np.nan_to_num(own.location), own.least_change)
-    errors = np.ma.median(np.ma.masked_invalid(own.errors), axis=0).filled(np.inf)
+    known = np.isfinite(own.errors).sum(axis=0)
+    errors = np.sort(own.errors, axis=0)[known // 2, np.arange(len(step))]  # the finite's median
     is_small = bool((np.abs(step) <= 0.1 * errors).all())
     if isinstance(fit.problem, Cox):  # from 0, a rare and strong risk overshoots out of all range
         step = step.clip(-0.5, 0.5)

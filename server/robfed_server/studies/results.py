@@ -9,6 +9,7 @@ import numpy as np
 
 from robfed_common.arrays import Vector
 from robfed_common.data.spelling import listing
+from robfed_server.studies.diagnosis import running_off
 from robfed_server.studies.estimates import Fit
 from robfed_server.studies.sites import Sites
 from robfed_server.studies.tables import Table
@@ -59,6 +60,11 @@ def _robust(fit: Fit, max_byzantine: int) -> dict[str, Any]:
         warnings.append(
             f"No more than {max_byzantine} sites can estimate {listing(names)} from their own "
             "rows, and those might all be lying. So there is no estimate."
+        )
+    if names := running_off(fit, max_byzantine):
+        warnings.append(
+            f"Possible separation: the estimate of {listing(names)} was still growing when the fit "
+            "ended. If the outcome follows perfectly from it in some rows, its interval is void."
         )
     is_rare = np.isfinite(own.location) & (own.has_majority == 0)
     if names := list(compress(fit.names, is_rare * fit.free)):
