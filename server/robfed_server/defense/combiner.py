@@ -3,6 +3,8 @@
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from robfed_common.aggregation import Aggregate, Pipeline
 from robfed_common.aggregation.rules import TrimmedMean
 from robfed_common.arrays import Vector
@@ -39,12 +41,12 @@ class RuleCombiner:
 
     def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
         """The replies have been multiplied by `scales` already."""
-        max_byzantine = self._registry.cohort_byzantine
+        max_byzantine = replies.max_byzantine
         pipeline = self._pipeline(max_byzantine)
         aggregate = pipeline.combine(
             replies.vectors(part),
             max_byzantine,
-            generator(self._seed, replies.exchange, part.name) if pipeline.is_random else None,
+            self.random(replies, part.name) if pipeline.is_random else None,
             self.weights(replies),
             self._rule_states.get(part.name),
             replies.names,
@@ -56,12 +58,15 @@ class RuleCombiner:
     def trimmed(self, replies: Replies, part: Part) -> Vector:
         """Each coordinate lies within the honest clients' range."""
         # With the plain mean, smoothness is not trimmed either: the step must suit every client.
-        trim = 0 if self.is_plain_mean else self._registry.cohort_byzantine
+        trim = 0 if self.is_plain_mean else replies.max_byzantine
         pipeline = Pipeline(rule=TrimmedMean())
         return pipeline.combine(replies.vectors(part), trim, None, self.weights(replies)).vector
 
     def weights(self, replies: Replies) -> Vector:
-        return self._weights.of(replies.names, capped=not self.is_plain_mean)
+        return self._weights.of(replies.names, 0 if self.is_plain_mean else replies.max_byzantine)
+
+    def random(self, replies: Replies, purpose: str) -> np.random.Generator:
+        return generator(self._seed, replies.exchange, purpose)
 
     def has_honest_majority(self, replies: Replies) -> bool:
         return True

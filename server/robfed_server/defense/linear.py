@@ -35,7 +35,7 @@ class LinearCombiner(RuleCombiner):
         return "conflict-trim" if self._registry.max_byzantine else super().__str__()
 
     def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Aggregate:
-        max_byzantine = min(self._registry.cohort_byzantine, (len(replies.by_client) - 1) // 2)
+        max_byzantine = min(replies.max_byzantine, (len(replies.by_client) - 1) // 2)
         if not max_byzantine or not part.gradient_at:
             return super().combine(replies, part, preconditioner)
         weights, scales = self.weights(replies), 1 if preconditioner is None else preconditioner

@@ -70,7 +70,7 @@ class ReferenceCombiner(RuleCombiner):
         return str(self._reference)
 
     def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
-        if self._registry.cohort_byzantine and part.is_step:
+        if replies.max_byzantine and part.is_step:
             step = own = replies.own(part)
             if part.gradient_at:
                 step = self._newton_step(*replies.request.point(part), own / scales) / scales
@@ -104,7 +104,7 @@ class ReferenceCombiner(RuleCombiner):
         return replies.own(part)
 
     def has_honest_majority(self, replies: Replies) -> bool:
-        return 2 * self._registry.cohort_byzantine < len(replies.by_client)
+        return 2 * replies.max_byzantine < len(replies.by_client)
 
     def anomalies(self, name: str) -> dict[str, bool]:
         anomaly = UNLIKE_TRUSTED if isinstance(self._reference, TrustedSites) else DISTRUSTED

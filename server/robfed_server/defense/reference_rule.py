@@ -3,7 +3,6 @@
 from robfed_common.aggregation import Aggregate
 from robfed_common.arrays import Vector
 from robfed_common.operations.base import Part
-from robfed_common.randomness import generator
 from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.reference import ReferenceCombiner
 from robfed_server.federation.replies import Replies
@@ -15,11 +14,11 @@ class ReferenceRuleCombiner(ReferenceCombiner):
     __str__ = RuleCombiner.__str__
 
     def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
-        max_byzantine = self._registry.cohort_byzantine
+        max_byzantine = replies.max_byzantine
         return self._pipeline(max_byzantine).combine(
             replies.vectors(part),
             max_byzantine,
-            generator(self._seed, replies.exchange, part.name),
+            self.random(replies, part.name),
             self.weights(replies),
             reference=replies.own(part),
         )

@@ -15,15 +15,13 @@ class ClientWeights:
         self._registry, self._settings = registry, settings
         self._claimed: dict[str, float] = {}
 
-    def of(self, names: Sequence[str], *, capped: bool) -> Vector:
+    def of(self, names: Sequence[str], max_byzantine: int = 0) -> Vector:
         """Capped at the (f + 1)-th largest, which some honest client must reach."""
         registry = self._registry
         if len(self._claimed) != len(registry.records):
             self._claimed = _claimed(registry.records, self._settings, registry.max_byzantine)
         weights = np.array([self._claimed[name] for name in names])
-        if not capped:
-            return weights
-        return weights.clip(max=np.sort(weights)[::-1][: registry.cohort_byzantine + 1].min())
+        return weights.clip(max=np.sort(weights)[::-1][: max_byzantine + 1].min())
 
 
 def _claimed(

@@ -4,12 +4,15 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import numpy as np
+
 from robfed_common.arrays import Vector
 from robfed_common.operations.base import Part
 from robfed_server.defense.anomalies import AnomalyMonitor
 from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.diagnosis import Heterogeneity
 from robfed_server.defense.feature_clipping import FeatureClipping
+from robfed_server.federation.blocks import blocks, is_large
 from robfed_server.federation.replies import Replies
 from robfed_server.registry import ClientRegistry
 
@@ -26,17 +29,31 @@ class Combination:
         self._is_monitored = False
 
     def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Vector:
-        clipped, max_byzantine = replies, self._registry.cohort_byzantine
-        if self._clipping and part.is_step and max_byzantine:
-            clipped = self._clipping.clip(replies, part, max_byzantine)
-        vector, shares, _ = self.combiner.combine(clipped, part, preconditioner)
-        if shares is not None:  # a trim can move away from a client, which counts as no share
-            self._influence.update(dict(zip(replies.names, shares.clip(0).tolist(), strict=True)))
+        combiner = self.combiner
+        if combiner.is_named or combiner.is_plain_mean or not is_large(replies):
+            vector = self._combine(replies, part, preconditioner)
+        else:
+            weights = dict(zip(replies.names, combiner.weights(replies).tolist(), strict=True))
+            whole, vector = sum(weights.values()), np.zeros_like(replies.vectors(part)[0])
+            for block in blocks(replies, combiner.random(replies, "blocks")):
+                share = sum(map(weights.__getitem__, block.by_client)) / whole
+                vector += share * self._combine(block, part, preconditioner, share)
         if not self._is_monitored:
             self._monitor.observe(replies, part, self.combiner)
             if not self.combiner.is_plain_mean:
                 self.heterogeneity.observe(replies, part, vector)
             self._is_monitored = True
+        return vector
+
+    def _combine(
+        self, replies: Replies, part: Part, preconditioner: Vector | None, share: float = 1.0
+    ) -> Vector:
+        if self._clipping and part.is_step and replies.max_byzantine:
+            replies = self._clipping.clip(replies, part, replies.max_byzantine)
+        vector, shares, _ = self.combiner.combine(replies, part, preconditioner)
+        if shares is not None:  # a trim can move away from a client, which counts as no share
+            shares = share * shares.clip(0)
+            self._influence.update(dict(zip(replies.names, shares.tolist(), strict=True)))
         return vector
 
     def close_round(self) -> dict[str, float]:

@@ -36,7 +36,7 @@ class TrustedSites:
         return replace(others if others.by_client else replies, reference=self._mean(replies))
 
     def weight(self) -> float:
-        return float(self.weights.of(self.names, capped=False).sum())
+        return float(self.weights.of(self.names).sum())
 
     def answer(self, request: Operation) -> list[Vector]:
         return list(self._mean(self.ask(request, self.names)).values())
@@ -47,7 +47,7 @@ class TrustedSites:
                 f"No trusted site ({', '.join(self.names)}) gave a valid answer to exchange "
                 f"{replies.exchange}, and the defence needs one."
             )
-        weights, means = self.weights.of(present, capped=False), {}
+        weights, means = self.weights.of(present), {}
         for part in replies.parts:
             vectors = np.stack([replies.by_client[name][part] for name in present])
             means[part] = (weights / weights.sum()).astype(vectors.dtype) @ vectors

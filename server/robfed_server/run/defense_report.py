@@ -40,7 +40,7 @@ def defense_warnings(
 
     def mean(request: Operation) -> Vector:
         replies = run.collector.collect(request, context.dimensions)
-        weights = ClientWeights(run.registry, run.plan.defense).of(replies.names, capped=False)
+        weights = ClientWeights(run.registry, run.plan.defense).of(replies.names)
         return np.asarray(np.average(replies.vectors(replies.parts[0]), 0, weights), model.dtype)
 
     gaps: list[str] = []

@@ -1,0 +1,35 @@
+"""Splits a large cohort into secret random blocks, in each of which the honest are the majority.
+
+The default defence compares replies in pairs. Block by block, its work is linear in the clients.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from robfed_common.sampling import byzantine_in_sample
+from robfed_server.federation.replies import Replies
+
+# Up to twice this many replies are left whole.
+BLOCK = 256
+
+# The bound on a block's liars fails in 1 of 100 runs of this many exchanges.
+EXCHANGES = 10_000
+
+
+def is_large(replies: Replies) -> bool:
+    return len(replies.by_client) > 2 * BLOCK
+
+
+def blocks(replies: Replies, random: np.random.Generator) -> list[Replies]:
+    """Blocks grow as the liars near a half, until there is only one."""
+    names, count = replies.names, len(replies.by_client) // BLOCK
+    while count > 1:
+        largest = -(-len(names) // count)
+        hostile = byzantine_in_sample(len(names), replies.max_byzantine, largest, count * EXCHANGES)
+        if 2 * hostile < len(names) // count:
+            hands = np.array_split(random.permutation(len(names)), count)
+            dealt = ({names[at]: replies.by_client[names[at]] for at in sorted(h)} for h in hands)
+            return [replace(replies, by_client=each, max_byzantine=hostile) for each in dealt]
+        count //= 2
+    return [replies]
