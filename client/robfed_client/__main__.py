@@ -1,4 +1,4 @@
-"""A client process of a local run: `python -m robfed_client OUT KIT...`.
+"""A client process of a local run: `python -m robfed_client OUT BUNDLE`.
 
 A kit with no rows of its own colludes with the kit before it. The process ends when its standard
 input does, so it cannot outlive the launcher, however that dies.
@@ -13,13 +13,15 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
+from robfed_client.bundle import read_bundle
 from robfed_client.connection import Connection, FrameCache
-from robfed_client.kit import ROWS_FOLDER, ClientKit, read_settings
 from robfed_client.privacy.policy import RefusedError
 from robfed_common.errors import CLIENT_FAILED, InputError, SimulatedCrashError, explain
 from robfed_common.wire import loop
 from robfed_common.wire.allocator import recycle_memory
-from robfed_common.wire.channel import Identity
+
+# Thousands of handshakes at once would share the cores so thinly that all timed out.
+DIALS_AT_ONCE = 8
 
 
 async def attend(connection: Connection) -> None:
@@ -28,16 +30,13 @@ async def attend(connection: Connection) -> None:
         await connection.run()
 
 
-async def run(out: Path, kits: list[Path]) -> None:
-    frames, connections = FrameCache(), []
-    for kit in kits:
-        settings, identity = read_settings(kit), Identity.load(kit)
-        has_rows = (kit / ROWS_FOLDER).exists()
-        own = ClientKit.load(kit, settings) if has_rows else ClientKit(settings, {})
-        if has_rows:
-            runtime = own.runtime(out / settings.name)
-        gate = own.gate(out / settings.name, identity, runtime)
-        connections.append(Connection(settings, identity, gate, frames))
+async def run(out: Path, bundle: Path) -> None:
+    frames, turns, connections = FrameCache(), asyncio.Semaphore(DIALS_AT_ONCE), []
+    for kit, identity in read_bundle(bundle):
+        if kit.shards:
+            runtime = kit.runtime(out / kit.settings.name)
+        gate = kit.gate(out / kit.settings.name, identity, runtime)
+        connections.append(Connection(kit.settings, identity, gate, frames, turns=turns))
     gc.freeze()
     await asyncio.gather(*map(attend, connections))
 
@@ -58,7 +57,7 @@ if __name__ == "__main__":
     try:
         recycle_memory()
         follow_launcher()
-        loop.run(run(Path(sys.argv[1]), [Path(kit) for kit in sys.argv[2:]]))
+        loop.run(run(Path(sys.argv[1]), Path(sys.argv[2])))
     except (Exception, SystemExit) as error:
         failure = explain(error)
         print(failure or traceback.format_exc(), file=sys.stderr)

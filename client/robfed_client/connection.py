@@ -4,7 +4,7 @@ import asyncio
 import logging
 import random
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import grpc
@@ -66,7 +66,10 @@ class FrameCache:
 
 
 class Connection:
-    """`rows` is what the coordinator knows this client's rows by. With `run`, it joins no other."""
+    """`rows` is what the coordinator knows this client's rows by. With `run`, it joins no other.
+
+    `turns` bounds how many of a process's connections dial at once.
+    """
 
     def __init__(
         self,
@@ -76,8 +79,9 @@ class Connection:
         frames: FrameCache,
         rows: str = "",
         run: str = "",
+        turns: asyncio.Semaphore | None = None,
     ) -> None:
-        self._settings, self._identity = settings, identity
+        self._settings, self._identity, self._turns = settings, identity, turns or nullcontext()
         self._gate, self._frames = gate, frames
         task, reading = settings.task.fingerprint(), reading_hashes(settings.data)
         capabilities, refuses = (*OPERATIONS, MINIBATCHES), gate.refusal is not None
@@ -92,9 +96,10 @@ class Connection:
         async with open_channel(settings.coordinator, self._identity, settings.network) as channel:
             join: Any = channel.stream_stream(f"/{SERVICE}/Join")
             while True:
-                stream = join()
+                async with self._turns:
+                    headers = await self._greet(stream := join())
                 try:
-                    farewell = await self._serve_stream(stream)
+                    farewell = await self._serve_stream(stream, headers)
                     trailers = {} if farewell else dict(await stream.trailing_metadata() or ())
                     farewell = farewell or _farewell_in(trailers)
                 except ProtocolError as error:
@@ -109,10 +114,13 @@ class Connection:
                 self._check_failure(await stream.code(), await stream.details() or "", trailers)
                 await asyncio.sleep(REDIAL_SECONDS)
 
-    async def _serve_stream(self, stream: Any) -> Farewell | None:
+    async def _greet(self, stream: Any) -> dict[str, Any]:
         with suppress(*_BROKEN):
             await stream.write(codec.encode_for_coordinator(self._hello))
-        if ADMITTED not in (headers := dict(await stream.initial_metadata())):
+        return dict(await stream.initial_metadata())
+
+    async def _serve_stream(self, stream: Any, headers: dict[str, Any]) -> Farewell | None:
+        if ADMITTED not in headers:
             return None
         log.info("%s joined %s.", self._settings.name, self._settings.coordinator)
         with suppress(*_BROKEN):

@@ -127,7 +127,7 @@ def test_a_member_is_not_told_that_it_is_suspected(tmp_path, monkeypatch):
     def ask():
         for status in ("suspected", "different", "lost", "excluded"):
             member = pb.MemberStatus(name="client-01", status=status, reason="why")
-            monkeypatch.setattr(AdminApi, "status", lambda _, m=member: pb.Status(clients=[m]))
+            monkeypatch.setattr(AdminApi, "status", lambda *_, m=member: pb.Status(clients=[m]))
             kits = (federation.home, federation.kit("client-01"))
             views = (Console.open(kit, None, insecure=False).status().clients[0] for kit in kits)
             seen[status] = [f"{view.status} {view.reason}" for view in views]

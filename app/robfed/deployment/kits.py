@@ -13,7 +13,7 @@ from robfed_client.kit import ClientKit
 from robfed_client.privacy.disclosure import MIN_COUNT
 from robfed_client.settings import ClientSettings
 from robfed_common.config.base import Settings
-from robfed_common.config.clients import AttackTarget, Byzantine
+from robfed_common.config.clients import AttackTarget
 from robfed_common.config.run import Config
 from robfed_common.config.tables import Amendments
 from robfed_server.kit import CoordinatorKit, CoordinatorSettings
@@ -36,23 +36,29 @@ def client_kits(
     """An honest client gets its own shard, if the data set has it. An attacker gets them all."""
     attacks, places = roles.attacks, roles.places
     groups = {name: group for group in config.privacy.groups(roles.names) for name in group}
+    common, tables = client_settings(config, roles.honest[0], coordinator), config.data.tables()
+    sites, everything = (
+        {s.name: s for s in config.clients.sites},
+        dict(sorted(dataset.shards.items())),
+    )
 
     def kit(name: str) -> ClientKit:
-        settings = client_settings(config, name, coordinator, attacks.get(name))
-        settings = settings.model_copy(
-            update={"place": places.get(name, 0), "group": groups.get(name, ())}
+        settings = common.model_copy(
+            update={
+                "name": name,
+                "data": tables.amended(sites.get(name, Amendments())),
+                "attack": attacks.get(name),
+                "place": places.get(name, 0),
+                "group": groups.get(name, ()),
+            }
         )
-        known = {
-            key: shard for key, shard in dataset.shards.items() if name in attacks or key == name
-        }
-        return ClientKit(settings, dict(sorted(known.items())))
+        own = {name: everything[name]} if name in everything else {}
+        return ClientKit(settings, everything if name in attacks else own)
 
     return {name: kit(name) for name in roles.names}
 
 
-def client_settings(
-    config: Config, name: str, coordinator: str, attack: Byzantine | None = None
-) -> ClientSettings:
+def client_settings(config: Config, name: str, coordinator: str) -> ClientSettings:
     clients = config.clients.total
     max_byzantine = config.max_byzantine(clients)
     pipeline = config.defense.pipeline(max_byzantine)
@@ -66,7 +72,6 @@ def client_settings(
         data=config.data.tables().amended(site),
         task=config.task,
         network=config.network,
-        attack=attack,
         privacy=config.privacy,
         weighs_by_rows=not config.privacy.secure_sums or config.defense.weighting != "uniform",
         target=AttackTarget(clients=clients, max_byzantine=max_byzantine, pipeline=pipeline),

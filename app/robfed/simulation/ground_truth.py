@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -24,7 +24,7 @@ from robfed_common.outcomes.classes import auc
 from robfed_common.randomness import generator
 from robfed_server.algorithms.base import State
 from robfed_server.run.observer import Observer
-from robfed_server.run.scoring import Pending, score_rows
+from robfed_server.run.scoring import Pending, score_predictions, score_rows
 
 log = logging.getLogger("robfed")
 
@@ -62,7 +62,7 @@ class GroundTruthObserver(Observer):
             group = attacks.get(client["name"])
             client["attack"] = group and group.attack
         # The model may be unable to read the rows of a site that did not fit the schema.
-        unfit = [client["name"] for client in summary["clients"] if not client["rows"]]
+        unfit = {client["name"] for client in summary["clients"] if not client["rows"]}
         self._dataset = self._dataset.without(unfit)
         summary["warnings"] += self._dataset.unshared_findings()
         summary["label_column"] = self._dataset.label_column()
@@ -139,27 +139,49 @@ class GroundTruthObserver(Observer):
 
     def _client_scores(self, model: Vector) -> dict[str, Metrics]:
         """On each site's held-out rows, or on as many test rows as can match its class mix."""
-        schema, test = self._context.schema, self._context.encode(self._dataset.test)
-        scores = {}
+        context, scores = self._context, {}
+        schema, test = context.schema, context.encode(self._dataset.test)
+        score_mix = self._mix_scorer(model, test) if test is not None and schema.classes else None
         for name, shard in self._dataset.shards.items():
-            rows = self._context.encode(shard.held_out)
-            if rows is None and test is not None and schema.classes:
+            if rows := context.encode(shard.held_out):
+                scores[name] = score_rows(context, model, rows)
+            elif score_mix:
                 correct = ~self._dataset.planted.get(name, np.zeros(len(shard.train), bool))
-                own = schema.outcome.encode(shard.train)[correct]
-                chosen = matching_rows(test.labels, own, self._config.seed)
-                rows = Rows(test.features[chosen], test.labels[chosen])
-            if rows:
-                scores[name] = score_rows(self._context, model, rows)
+                mix = np.bincount(schema.outcome.encode(shard.train)[correct])
+                if (metrics := score_mix(tuple(mix.tolist()))) is not None:
+                    scores[name] = metrics
         return scores
+
+    def _mix_scorer(self, model: Vector, test: Rows) -> Callable[[tuple[int, ...]], Metrics | None]:
+        """From the rows of each class at a site to its scores. Thousands of sites may ask."""
+        context, pools = self._context, _class_pools(test.labels, self._config.seed)
+        with np.errstate(all="ignore"):
+            predictions = context.problem.predict(model, test.features)
+
+        @cache
+        def score(mix: tuple[int, ...]) -> Metrics | None:
+            if not len(chosen := _draw(pools, np.array(mix, int))):
+                return None
+            if predictions is None:
+                return {}
+            return score_predictions(context, test.labels[chosen], np.asarray(predictions)[chosen])
+
+        return score
 
 
 def matching_rows(test_labels: Indices, own_labels: Indices, seed: int) -> Indices:
     """As many test rows as can have the class mix of `own_labels`."""
-    classes = int(test_labels.max(initial=0)) + 1
-    present = np.bincount(test_labels, minlength=classes)
-    wanted = np.bincount(own_labels, minlength=classes)[:classes]
-    both = np.flatnonzero(wanted * present)
-    scale = (present[both] / wanted[both]).min(initial=len(test_labels))
+    return _draw(_class_pools(test_labels, seed), np.bincount(own_labels))
+
+
+def _class_pools(test_labels: Indices, seed: int) -> list[Indices]:
     order = generator(seed, "client scores").permutation(len(test_labels))
-    picks = [order[test_labels[order] == c][: round(scale * wanted[c])] for c in range(classes)]
-    return np.concatenate(picks)
+    return [order[test_labels[order] == c] for c in range(int(test_labels.max(initial=0)) + 1)]
+
+
+def _draw(pools: list[Indices], mix: Indices) -> Indices:
+    present = np.array(list(map(len, pools)))
+    wanted = np.pad(mix, (0, len(pools)))[: len(pools)]
+    both = np.flatnonzero(wanted * present)
+    scale = (present[both] / wanted[both]).min(initial=present.sum())
+    return np.concatenate([pool[: round(scale * wanted[c])] for c, pool in enumerate(pools)])

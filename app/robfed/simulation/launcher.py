@@ -33,7 +33,10 @@ _ONE_THREAD = dict.fromkeys(
 
 
 class Launcher:
-    """A context manager. Each of `groups` names the kits that share a process."""
+    """A context manager. Each of `groups` names the clients that share a process.
+
+    Their bundle is in `kits`, under the first one's name.
+    """
 
     def __init__(
         self, kits: Path, groups: Sequence[Sequence[str]], out: Path, transport: GrpcTransport
@@ -91,7 +94,7 @@ class Launcher:
             if self._is_closing:
                 return 0
             process = self._processes[names[0]] = subprocess.Popen(
-                [*command, *(str(self._kits / name) for name in names)],
+                [*command, str(self._kits / names[0])],
                 stdin=subprocess.PIPE,
                 stdout=output,
                 stderr=output,

@@ -22,8 +22,9 @@ class Roles:
     def of(cls, clients: Clients, seed: int, trusted: Collection[str] = ()) -> Self:
         """Hostile clients are scattered among the honest, so that a name gives nothing away."""
         honest = [site.name for site in clients.sites]
-        numbered = (f"client-{n:0{max(len(str(clients.total)), 2)}}" for n in count(1))
-        free = list(islice((n for n in numbered if n not in honest), clients.total - len(honest)))
+        taken, digits = set(honest), max(len(str(clients.total)), 2)
+        numbered = (f"client-{n:0{digits}}" for n in count(1))
+        free = list(islice((n for n in numbered if n not in taken), clients.total - len(honest)))
         if set(trusted) - set(honest or free) or len(set(trusted)) > clients.honest:
             raise InputError(f"defense.trusted must name honest ones of {listing(honest or free)}.")
         order = generator(seed, "cast").permutation(free).tolist()

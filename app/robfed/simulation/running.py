@@ -2,7 +2,7 @@
 
 import shutil
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
@@ -10,13 +10,15 @@ from typing import Literal
 
 from robfed.configuration import ConfigSource, fresh_folder, load_config
 from robfed.deployment.authority import Authority
-from robfed.deployment.kits import client_kits, coordinator_kit, write_identities
+from robfed.deployment.kits import client_kits, coordinator_kit
 from robfed.hosting import host
 from robfed.results import Result
 from robfed.simulation.dataset import Dataset, build_dataset
 from robfed.simulation.ground_truth import GroundTruthObserver
 from robfed.simulation.launcher import Launcher
 from robfed.simulation.roles import Roles
+from robfed_client.bundle import write_bundle
+from robfed_client.kit import ClientKit
 from robfed_client.runtime import ClientRuntime, state_folder
 from robfed_client.state_store import newest_state
 from robfed_common.arrays import Arrays
@@ -29,11 +31,15 @@ from robfed_server.run.folder import RunFolder, claim
 from robfed_server.run.observer import Observer
 from robfed_server.transport.grpc_transport import GrpcTransport
 from robfed_server.transport.memory import MemoryTransport
+from robfed_server.transport.roster import fingerprint, write_roster
 
 TransportName = Literal["grpc", "memory"]
 
 LOOPBACK = "127.0.0.1"
 KITS_FOLDER = ".kits"
+
+# Of honest clients. Each takes about 70 MiB and a second to start, whatever its rows.
+MAX_PROCESSES = 32
 
 
 def run(
@@ -114,25 +120,40 @@ def _over_grpc(
 
     scratch.mkdir(mode=0o700)
     try:
-        write_identities(scratch, Authority.create(), [LOOPBACK], roles.names)
-        home, kit = scratch / "coordinator", coordinator_kit(config, roles, dataset, LOOPBACK)
-        plan, identity = kit.settings.plan, Identity.load(home)
-        with GrpcTransport(home, plan, identity, LOOPBACK, folder) as transport:
-            followers = {name for _, names in roles.groups for name in names[1:]}
-            for name, own in client_kits(
-                config, roles, dataset, address(LOOPBACK, transport.port)
-            ).items():
-                (replace(own, shards={}) if name in followers else own).save(
-                    scratch / "clients" / name
-                )
+        authority = Authority.create()
+        identities = {name: authority.issue_client(name) for name in roles.names}
+        write_roster(scratch, {n: fingerprint(each.certificate) for n, each in identities.items()})
+        kit = coordinator_kit(config, roles, dataset, LOOPBACK)
+        plan, identity = kit.settings.plan, authority.issue_coordinator([LOOPBACK])
+        with GrpcTransport(scratch, plan, identity, LOOPBACK, folder) as transport:
+            where, processes = address(LOOPBACK, transport.port), _processes(config, roles)
+            for name, shard in dataset.shards.items():
+                shard.save(scratch / "rows" / name)
+            _write_bundles(
+                scratch, processes, client_kits(config, roles, dataset, where), identities
+            )
             observers = [GroundTruthObserver(config, roles, dataset, peek), *observers]
-            with Launcher(scratch / "clients", _processes(config, roles), clients, transport):
+            with Launcher(scratch / "clients", processes, clients, transport):
                 host(kit, transport, folder, observers)
     finally:
         shutil.rmtree(scratch)
 
 
 def _processes(config: Config, roles: Roles) -> list[list[str]]:
-    size = config.clients.per_process
+    size = max(config.clients.per_process, -(-len(roles.honest) // MAX_PROCESSES))
     honest = [roles.honest[start : start + size] for start in range(0, len(roles.honest), size)]
     return honest + [names for _, names in roles.groups]
+
+
+def _write_bundles(
+    scratch: Path,
+    processes: Sequence[Sequence[str]],
+    kits: Mapping[str, ClientKit],
+    identities: Mapping[str, Identity],
+) -> None:
+    """Of attackers that collude, only the first is given rows."""
+    (scratch / "clients").mkdir()
+    for first, *rest in processes:
+        others = (replace(kits[n], shards={}) if kits[n].settings.attack else kits[n] for n in rest)
+        members = [(kit, identities[kit.settings.name]) for kit in (kits[first], *others)]
+        write_bundle(scratch / "clients" / first, members, scratch / "rows")

@@ -1,5 +1,6 @@
 """`[clients]`: who takes part, and who misbehaves."""
 
+from collections import Counter
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, JsonValue, model_validator
@@ -20,7 +21,7 @@ from robfed_common.config.tables import Amendments
 from robfed_common.operations import OPERATIONS
 from robfed_common.plugins import FunctionName
 
-MAX_CLIENTS = 10_000
+MAX_CLIENTS = 20_000
 
 AttackName = Literal[
     "bit-flip",
@@ -142,7 +143,7 @@ class Clients(Participation):
             raise ValueError(
                 f"{self.hostile} hostile clients leave no honest one among count = {self.count}"
             )
-        names = [site.name.lower() for site in self.sites]
-        if twice := {name for name in names if names.count(name) > 1}:
+        names = Counter(site.name.lower() for site in self.sites)
+        if twice := {name for name, count in names.items() if count > 1}:
             raise ValueError(f"two sites are named {min(twice)!r}")
         return self

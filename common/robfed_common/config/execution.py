@@ -28,6 +28,8 @@ class NetworkSettings(Settings):
     reconnect_wait: Positive = 3600.0
     keepalive: Annotated[float, Field(ge=0.1)] = 10.0
     max_message_mib: Annotated[int, Field(ge=1, le=2047)] = 64
+    max_connections: Count | None = added(None)
+    calls_per_second: Positive = added(10.0)
     use_proxy: bool = False
     bfloat16: bool = False
 

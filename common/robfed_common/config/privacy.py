@@ -25,4 +25,5 @@ class Privacy(Settings):
     def groups(self, names: Sequence[str]) -> tuple[tuple[str, ...], ...]:
         """Dealt round robin, so that their sizes differ by at most one."""
         count = self.group_count(len(names)) if self.secure_sums else 0
-        return tuple(tuple(sorted(names)[first::count]) for first in range(count))
+        ordered = tuple(sorted(names))
+        return tuple(ordered[first::count] for first in range(count))

@@ -24,6 +24,12 @@ KEEPALIVE = "robfed-keepalive"
 # However often a client pings, it waits this long for the answer.
 SHORTEST_PING_TIMEOUT = 5
 
+# The coordinator closes a connection that spends this long in its handshake, or with no call.
+HANDSHAKE_SECONDS, IDLE_SECONDS = 20, 10
+
+# A connection keeps its read buffer between replies, which in a crowd outweighs the replies.
+CROWD, CROWD_READ_BYTES = 500, 8192
+
 Options = list[tuple[str, int]]
 
 
@@ -94,11 +100,17 @@ def open_channel(
     return grpc.aio.secure_channel(target, identity.for_channel(), options)
 
 
-def server_options(network: NetworkSettings) -> Options:
+def server_options(network: NetworkSettings, max_connections: int, members: int) -> Options:
+    read_sizes = ("read_chunk_size", "max_read_chunk_size", "max_read_buffer_size")
+    small_reads = [(f"grpc.experimental.tcp_{size}", CROWD_READ_BYTES) for size in read_sizes]
     return [
+        *(small_reads if members >= CROWD else ()),
         *_shared_options(network, 2 * network.keepalive),
         ("grpc.so_reuseport", 0),  # else two coordinators share a port in silence
         ("grpc.max_concurrent_streams", 1),
+        ("grpc.max_allowed_incoming_connections", min(max_connections, 2**31 - 2)),
+        ("grpc.server_handshake_timeout_ms", int(1000 * HANDSHAKE_SECONDS)),
+        ("grpc.max_connection_idle_ms", int(1000 * IDLE_SECONDS)),
         ("grpc.http2.min_ping_interval_without_data_ms", 50),  # any kit's keepalive is longer
     ]
 
@@ -110,6 +122,7 @@ def _shared_options(network: NetworkSettings, ping_timeout: float) -> Options:
     return [
         ("grpc.max_receive_message_length", network.max_message_mib * 2**20),
         ("grpc.compression_enabled_algorithms_bitset", 1),  # no compression, so no bombs
+        ("grpc.enable_channelz", 0),
         ("grpc.keepalive_time_ms", interval),
         ("grpc.keepalive_timeout_ms", timeout),
         ("grpc.http2.ping_timeout_ms", timeout),

@@ -10,7 +10,8 @@ class AdminApi:
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator = coordinator
 
-    def status(self) -> pb.Status:
+    def status(self, member: str | None = None) -> pb.Status:
+        """With `member`, it lists that one alone, at a cost that the others do not add to."""
         run, training = self._coordinator.resources, self._coordinator.training
         scores = training.recorder.metrics.items() if training else ()
         return pb.Status(
@@ -20,10 +21,7 @@ class AdminApi:
             exchanges=run.collector.exchanges.count,
             max_byzantine=run.registry.remaining_byzantine,
             metrics={name: value for name, value in scores if value is not None},
-            clients=[
-                pb.MemberStatus(name=row["name"], status=row["status"], reason=row["reason"])
-                for row in run.registry.rows()
-            ],
+            clients=self._clients(member),
         )
 
     def readmit(self, name: str) -> bool:
@@ -34,3 +32,15 @@ class AdminApi:
             return False
         self._coordinator.readmissions.append(name)
         return True
+
+    def _clients(self, member: str | None) -> list[pb.MemberStatus]:
+        registry = self._coordinator.resources.registry
+        if member is None:
+            return [
+                pb.MemberStatus(name=row["name"], status=row["status"], reason=row["reason"])
+                for row in registry.rows()
+            ]
+        if (record := registry.records.get(registry.record_name(member))) is None:
+            return []
+        status, reason = record.status()
+        return [pb.MemberStatus(name=member, status=status, reason=reason)]

@@ -36,7 +36,8 @@ class Recorder:
         metrics = {name: value for job in pending if job for name, value in job().items()}
         self.metrics = self.metrics | metrics
         self._folder.append("metrics.jsonl", line | metrics)
-        shares = {name: round(share, 5) for name, share in influence.items()}
+        decimals = max(5, 3 + len(str(len(influence))))  # four digits of an equal share
+        shares = {name: round(share, decimals) for name, share in influence.items()}
         self._folder.append("influence.jsonl", {"round": line["round"], "shares": shares})
         for observer in self._observers:
             observer.recorded(line | metrics)

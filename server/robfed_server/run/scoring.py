@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from robfed_common.arrays import Vector
+from robfed_common.arrays import Matrix, Vector
 from robfed_common.context import RunContext
 from robfed_common.data.rows import Rows
 from robfed_common.operations.lifecycle import TALLY, Evaluate
@@ -36,5 +36,9 @@ def score_rows(context: RunContext, model: Vector, rows: Rows) -> Metrics:
         predictions = context.problem.predict(model, rows.features)
     if predictions is None:
         return {}
-    metrics = context.schema.outcome.score(rows.labels, np.asarray(predictions))
+    return score_predictions(context, rows.labels, np.asarray(predictions))
+
+
+def score_predictions(context: RunContext, labels: np.ndarray, predictions: Matrix) -> Metrics:
+    metrics = context.schema.outcome.score(labels, predictions)
     return metrics if np.isfinite(predictions).all() else dict.fromkeys(metrics)

@@ -12,6 +12,7 @@ from robfed_common.messages import Hello
 from robfed_common.text import printable
 from robfed_common.wire import codec
 from robfed_server.registry import EventLog
+from robfed_server.transport.limits import Throttle
 from robfed_server.transport.roster import Roster, fingerprint
 
 FIRST_MESSAGE_SECONDS = 10
@@ -24,8 +25,11 @@ Context = Any  # grpc.aio.ServicerContext, over raw bytes
 class Authenticator:
     """`operator` is the fingerprint of the coordinator's own certificate; None means plain text."""
 
-    def __init__(self, roster: Roster, operator: str | None, log_event: EventLog) -> None:
+    def __init__(
+        self, roster: Roster, operator: str | None, throttle: Throttle, log_event: EventLog
+    ) -> None:
         self._roster, self._operator, self._log_event = roster, operator, log_event
+        self._throttle = throttle
         self._reading: set[str] = set()
         self._refused_at: dict[tuple[str | None, StatusCode], float] = {}
 
@@ -36,21 +40,24 @@ class Authenticator:
     def is_operator(self, context: Context) -> bool:
         return self._operator is None or _credential(context) == self._operator
 
+    async def member_in_turn(self, context: Context) -> str | None:
+        """For the start of a call. A revoked certificate waits too, apart from its successor."""
+        if self._operator is not None:
+            await self._wait_turn(context, _credential(context), _name(context))
+        return await self.member(context)
+
     async def member(self, context: Context) -> str | None:
         """The name that the caller's certificate proves. None in plain text."""
         if self._operator is None:
             return None
-        name = context.auth_context().get("x509_common_name", [b""])[0].decode(errors="replace")
-        if self._roster.current().get(name) != _credential(context):
-            # This federation's authority signed the name, so it is no stranger's invention.
+        if self._roster.current().get(name := _name(context)) != _credential(context):
             reason = "its certificate is revoked, or is not a member's"
-            await self.refuse(context, StatusCode.PERMISSION_DENIED, printable(name, 60), reason)
-        return str(name)
+            await self.refuse(context, StatusCode.PERMISSION_DENIED, name, reason)
+        return name
 
     async def read_hello(self, context: Context) -> tuple[Hello, str]:
         """Returns the caller's Hello, and its entry in the roster."""
-        members = self._roster.current()
-        proven = await self.member(context)
+        proven = await self.member_in_turn(context)
         try:
             hello = codec.decode_from_client(await self.read_first(context, proven))
         except ProtocolError as error:
@@ -58,6 +65,9 @@ class Authenticator:
         if not isinstance(hello, Hello):
             reason = "it did not open with Hello"
             await self.refuse(context, StatusCode.FAILED_PRECONDITION, proven, reason)
+        if proven is None and hello.name in self._roster.current():
+            await self._wait_turn(context, hello.name, hello.name)
+        members = self._roster.current()
         await self.member(context)  # it may have been revoked while we waited
         if hello.name != (proven or hello.name) or hello.name not in members:
             reason = f"it may not join as {printable(hello.name, 60)}"
@@ -93,6 +103,20 @@ class Authenticator:
             self._log_event("refused", name or "a stranger", reason)
         await context.abort(code, reason)
         raise AssertionError("abort always raises")
+
+    async def _wait_turn(self, context: Context, caller: str, name: str) -> None:
+        """Waiting slows a loop down, where a refusal would only make it spin."""
+        if (delay := self._throttle.delay(caller, time.monotonic())) is None:
+            # Clients of every release dial again after this code.
+            await self.refuse(context, StatusCode.UNAVAILABLE, name, "it calls too often")
+        if delay:
+            await asyncio.sleep(delay)
+
+
+def _name(context: Context) -> str:
+    """This federation's authority signed it, so it is no stranger's invention."""
+    name = context.auth_context().get("x509_common_name", [b""])[0]
+    return printable(name.decode(errors="replace"), 60)
 
 
 def _credential(context: Context) -> str:

@@ -4,9 +4,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from robfed_common.context import Briefing
+from robfed_common.context import Briefing, KeyOffer
 from robfed_common.errors import RunError
 from robfed_common.messages import Call
+
+# The keys that each client's briefing carries: those of its own group, under secure sums.
+Offers = Mapping[str, tuple[KeyOffer, ...]]
 
 
 @dataclass(frozen=True)
@@ -22,20 +25,15 @@ class Cohort:
     groups: Sequence[Sequence[str]] = ()
     is_sample: bool = False
 
-    def count(self, names: Collection[str]) -> int:
-        """What the answers of `names` count for."""
-        if not self.groups:
-            return len(names)
-        return sum(all(name in names for name in group) for group in self.groups)
-
 
 class Transport(Protocol):
-    def members(self) -> Collection[str]: ...
+    def members(self) -> Collection[str]:
+        """The same object for as long as the members are the same."""
 
     def gather(self, names: Sequence[str], quorum: int) -> None:
         """Waits until the run can start."""
 
-    def brief(self, briefing: Briefing) -> None: ...
+    def brief(self, briefing: Briefing, offers: Offers | None = None) -> None: ...
 
     def exchange(self, call: Call, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
         """What arrived in time, unchecked, by sender."""

@@ -1,14 +1,18 @@
-"""When an exchange closes, and whom it waits for. Runs on one event loop, and does no I/O."""
+"""When an exchange closes, and whom it waits for. Runs on one event loop, and does no I/O.
+
+What a wait is for is checked at every connection and reply, so no check may go over the clients.
+"""
 
 import asyncio
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
 from robfed_common.config.execution import NetworkSettings
-from robfed_common.messages import Overflow, Refusal, Rejected
+from robfed_common.text import some_names
 from robfed_server.registry import EventLog
+from robfed_server.transport.attendance import Attendance
 from robfed_server.transport.base import Cohort
 
 # A client whose streams keep breaking on one request is not sent it for ever.
@@ -28,6 +32,7 @@ class Exchange:
     awaited: set[str]
     replies: dict[str, object] = field(default_factory=dict)
     attempts: Counter[str] = field(default_factory=Counter)
+    attendance: Attendance | None = None
 
     def is_due_from(self, name: str) -> bool:
         is_open = name in self.asked and name not in self.replies
@@ -48,9 +53,11 @@ class ConnectionManager:
     def __init__(self, network: NetworkSettings, log_event: EventLog) -> None:
         self.streams: dict[str, ClientStream] = {}
         self.exchange: Exchange | None = None
-        self.briefing: bytes | None = None
+        self.briefing: Callable[[str], bytes] | None = None  # a client's own, by its name
         self.farewell: bytes | None = None
         self.network, self._log_event = network, log_event
+        self._invited: frozenset[str] = frozenset()
+        self._absent: set[str] = set()  # those of the invited that have no stream
         self._away: set[str] = set()  # missed a deadline, and not heard from since
         self._gone: set[str] = set()  # known never to return
         self._misses: Counter[str] = Counter()
@@ -66,6 +73,7 @@ class ConnectionManager:
                 return False
             old.close()
         self.streams[stream.name] = stream
+        self._absent.discard(stream.name)
         self._away.discard(stream.name)
         self._gone.discard(stream.name)  # revoked, and then added again
         if self.exchange and self.farewell is not None:  # a new process may lack the final model
@@ -77,6 +85,8 @@ class ConnectionManager:
         """The client is still awaited: if it is back within the deadline, nothing is lost."""
         if self.streams.get(stream.name) is stream:
             del self.streams[stream.name]
+            if stream.name in self._invited:
+                self._absent.add(stream.name)
             if self.exchange and self.exchange.attempts[stream.name] >= MAX_ATTEMPTS:
                 self.exchange.awaited.discard(stream.name)
         self._check()
@@ -84,6 +94,8 @@ class ConnectionManager:
     def deliver(self, name: str, reply: object) -> None:
         assert self.exchange is not None
         self.exchange.replies[name] = reply
+        if self.exchange.attendance:
+            self.exchange.attendance.add(name, reply)
         self.exchange.awaited.discard(name)
         self._away.discard(name)
         self._misses[name] = self._backoff_until[name] = 0
@@ -104,19 +116,14 @@ class ConnectionManager:
 
     async def gather(self, names: Sequence[str], quorum: int) -> list[str]:
         """Waits for everyone, then for a quorum. Returns those who have not come."""
-
-        def absent() -> list[str]:
-            return [name for name in names if name not in self.streams]
-
-        def is_complete() -> bool:
-            return self._gone.issuperset(absent())
-
-        await self._until(is_complete, self.network.join_wait)
+        self._invited = frozenset(names)
+        self._absent = absent = {name for name in names if name not in self.streams}
+        await self._until(lambda: self._gone >= absent, self.network.join_wait)
         await self._until_quorum(
-            lambda: is_complete() or len(names) - len(absent()) >= quorum, quorum, absent()
+            lambda: self._gone >= absent or len(names) - len(absent) >= quorum, quorum, absent
         )
-        self._away.update(absent())
-        return absent()
+        self._away.update(absent)
+        return sorted(absent)
 
     async def run_exchange(
         self, number: int, frame: bytes, reply_limit: int, cohort: Cohort
@@ -125,34 +132,29 @@ class ConnectionManager:
         expected = {
             n for n in names - self._away - self._gone if self._backoff_until[n] < max(number, 1)
         }
-        self.exchange = exchange = Exchange(frame, reply_limit, names, set(expected))
-        replies, awaited = exchange.replies, exchange.awaited
-        total = cohort.count(names)
-        self._wake_all()
+        attendance = Attendance(cohort)
+        exchange = Exchange(frame, reply_limit, names, set(expected), attendance=attendance)
+        self.exchange, replies, awaited = exchange, exchange.replies, exchange.awaited
+        self._wake(cohort.names)
 
         def is_settled() -> bool:
             """Whether there is a quorum, or waiting cannot bring one."""
-            void = {
-                name
-                for name, reply in replies.items()
-                if isinstance(reply, Overflow | Refusal | Rejected)
-            }
             return (
-                cohort.count(replies.keys() - void) >= cohort.quorum
-                or total - cohort.count(names - void) > cohort.max_stragglers
-                or self._gone >= names - replies.keys()
+                attendance.usable >= cohort.quorum
+                or attendance.void > cohort.max_stragglers
+                or self._gone >= attendance.silent
             )
 
         try:
             patience = network.deadline
             if cutoff := network.straggler_cutoff:
-                enough = max(total - cohort.max_stragglers, cohort.quorum)
+                enough = max(attendance.total - cohort.max_stragglers, cohort.quorum)
                 taken = await self._until(
-                    lambda: cohort.count(replies) >= enough or not awaited, patience
+                    lambda: attendance.answered >= enough or not awaited, patience
                 )
                 patience = min(max(cutoff.floor, cutoff.factor * taken), patience - taken)
             await self._until(lambda: not awaited, patience)
-            await self._until_quorum(is_settled, cohort.quorum, names - replies.keys())
+            await self._until_quorum(is_settled, cohort.quorum, attendance.silent)
         finally:
             self.exchange, exchange.replies = None, {}  # a frozen client's handler outlives it
         for name in expected - replies.keys():
@@ -162,7 +164,7 @@ class ConnectionManager:
     async def hand_over(self, final: Exchange, farewell: bytes, seconds: float) -> set[str]:
         """Each client gets the farewell as soon as it has answered. Returns who has not."""
         self.exchange, self.farewell = final, farewell
-        self._wake_all()
+        self._wake(self.streams)
         try:
             await self._until(lambda: self._gone >= final.awaited, seconds)
         finally:
@@ -173,8 +175,8 @@ class ConnectionManager:
         """With no farewell, clients keep dialling, and so find the coordinator if it resumes."""
         self._failure, self.farewell = None, farewell or self.farewell
         if self.farewell is not None:
-            self._wake_all()
-            await self._until(lambda: self._away.issuperset(self.streams), patience)
+            self._wake(self.streams)
+            await self._until(lambda: self.streams.keys() <= self._away, patience)
         for stream in list(self.streams.values()):
             stream.close()
 
@@ -184,9 +186,10 @@ class ConnectionManager:
         self._backoff_until[name] = number + min(4 ** self._misses[name] - 1, MAX_BACKOFF)
         self._misses[name] = min(self._misses[name] + 1, 10)
 
-    def _wake_all(self) -> None:
-        for stream in self.streams.values():
-            stream.wake.set()
+    def _wake(self, names: Iterable[str]) -> None:
+        for name in names:
+            if stream := self.streams.get(name):
+                stream.wake.set()
 
     def _check(self) -> None:
         if self._condition():
@@ -196,7 +199,7 @@ class ConnectionManager:
         self, condition: Callable[[], bool], quorum: int, missing: Collection[str]
     ) -> None:
         if (seconds := self.network.quorum_wait) and not condition():
-            names = ", ".join(sorted(missing))
+            names = some_names(missing)
             self._log_event(
                 "waiting", None, f"up to {seconds:g} s for a quorum of {quorum}: no {names}"
             )

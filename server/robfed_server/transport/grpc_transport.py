@@ -9,6 +9,7 @@ import socket
 import threading
 from collections.abc import Collection, Coroutine, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
@@ -20,20 +21,22 @@ from robfed_common.context import Briefing
 from robfed_common.errors import InputError, RobfedError, RunError
 from robfed_common.messages import Call, Farewell, PlanOffer
 from robfed_common.operations.lifecycle import Describe
+from robfed_common.text import some_names
 from robfed_common.wire import codec, pieces
 from robfed_common.wire.channel import Identity, address, server_options
 from robfed_common.wire.loop import new_event_loop
 from robfed_server.run.folder import RunFolder
 from robfed_server.transport.authentication import Authenticator
-from robfed_server.transport.base import Cohort, QuorumLostError
+from robfed_server.transport.base import Cohort, Offers, QuorumLostError
 from robfed_server.transport.connections import ConnectionManager, Exchange
 from robfed_server.transport.consistency import Consistency
+from robfed_server.transport.limits import Throttle, connection_limit
 from robfed_server.transport.roster import Roster, fingerprint
 from robfed_server.transport.service import Service
 
 T = TypeVar("T")
 
-FAREWELL_SECONDS = 3
+FAREWELL_SECONDS, SECONDS_PER_FAREWELL = 3, 0.002
 ROSTER_SECONDS = 1
 FRAME_OVERHEAD = 4096  # bytes beside the numbers, with room for fields of later releases
 
@@ -57,13 +60,15 @@ class GrpcTransport:
         self._network, self._identity, self._roster = plan.network, identity, Roster(kit)
         self._connections = ConnectionManager(plan.network, folder.event)
         operator = None if identity is None else fingerprint(identity.certificate)
-        authenticator = Authenticator(self._roster, operator, folder.event)
+        throttle = Throttle(plan.network.calls_per_second)
+        authenticator = Authenticator(self._roster, operator, throttle, folder.event)
         offer = PlanOffer(folder.run, proposal, secrets.token_hex(8))
         consistency = Consistency(plan, offer, folder.path, folder.event)
         self.service = Service(
             self._connections, authenticator, consistency, folder.event, plan.rounds
         )
-        self._known = self._roster.current()
+        self._known, self._briefing_bytes = self._roster.current(), 0
+        self._max_connections = connection_limit(plan.network, len(self._known))
 
     def __enter__(self) -> Self:
         _check_port(self._bind, self.port)
@@ -94,24 +99,32 @@ class GrpcTransport:
         members = self._roster.current()
         if members is not self._known:
             self._loop.call_soon_threadsafe(self._drop_revoked)
-        return members.keys()
+        return members
 
     def gather(self, names: Sequence[str], quorum: int) -> None:
         absent = self._wait(self._connections.gather(names, quorum))
         if len(names) - len(absent) < quorum:
             raise QuorumLostError(
                 f"Only {len(names) - len(absent)} of {len(names)} clients joined, and {quorum} are "
-                f"needed. Missing: {', '.join(absent)}."
+                f"needed. Missing: {some_names(absent)}."
             )
 
-    def brief(self, briefing: Briefing) -> None:
-        self._connections.briefing = codec.encode_for_client(briefing)
+    def brief(self, briefing: Briefing, offers: Offers | None = None) -> None:
+        common, keys = codec.encode_for_client(briefing), offers or {}
+
+        def encode(name: str) -> bytes:
+            own = keys.get(name)
+            return codec.encode_for_client(replace(briefing, offers=own)) if own else common
+
+        one_of_each_group = {own[0].name for own in keys.values() if own}
+        self._briefing_bytes = max(map(len, map(encode, one_of_each_group)), default=len(common))
+        self._connections.briefing = encode
 
     def exchange(self, call: Call, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
         frame = codec.encode_for_client(call)
         limit = reply_bytes + FRAME_OVERHEAD
         longest = min(max(len(frame), limit), pieces.LONGEST_WHOLE)
-        mebibytes = max(longest, len(self._connections.briefing or b"")) // 2**20 + 1
+        mebibytes = max(longest, self._briefing_bytes) // 2**20 + 1
         if mebibytes > self._network.max_message_mib:
             raise InputError(
                 f"This model needs messages of {mebibytes} MiB. "
@@ -145,7 +158,8 @@ class GrpcTransport:
         self._loop.call_soon_threadsafe(self._connections.fail, error)
 
     async def _start(self) -> None:
-        self._server = grpc.aio.server(options=server_options(self._network))
+        options = server_options(self._network, self._max_connections, len(self._known))
+        self._server = grpc.aio.server(options=options)
         self._server.add_generic_rpc_handlers(await self.service.handlers())
         where = address(self._bind, self.port)
         try:
@@ -159,7 +173,8 @@ class GrpcTransport:
         self._watcher = asyncio.create_task(self._watch_roster())
 
     async def _stop(self, farewell: bytes | None) -> None:
-        await self._connections.shut_down(farewell, FAREWELL_SECONDS)
+        patience = FAREWELL_SECONDS + SECONDS_PER_FAREWELL * len(self._connections.streams)
+        await self._connections.shut_down(farewell, patience)
         await self._server.stop(grace=0.5)
         others = asyncio.all_tasks() - {asyncio.current_task()}
         self._watcher.cancel()
@@ -177,6 +192,8 @@ class GrpcTransport:
 
     def _drop_revoked(self) -> None:
         before, members = self._known, self._roster.current()
+        if members is before:
+            return
         self._known = members
         for name in before.keys() - members.keys():
             self._connections.give_up_on(name)

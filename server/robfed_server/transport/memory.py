@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import Protocol
 
 from robfed_common.context import Briefing
 from robfed_common.errors import SimulatedCrashError
 from robfed_common.messages import Call, Reply
-from robfed_server.transport.base import Cohort
+from robfed_server.transport.base import Cohort, Offers
 
 
 class LocalClient(Protocol):
@@ -19,18 +20,20 @@ class LocalClient(Protocol):
 
 class MemoryTransport:
     def __init__(self, clients: Mapping[str, LocalClient]) -> None:
-        self._clients = clients
+        self._clients, self._names = clients, clients.keys()
         self._unbriefed: dict[str, Briefing] = {}
 
     def members(self) -> Collection[str]:
-        return self._clients.keys()
+        return self._names
 
     def gather(self, names: Sequence[str], quorum: int) -> None:
         pass
 
-    def brief(self, briefing: Briefing) -> None:
+    def brief(self, briefing: Briefing, offers: Offers | None = None) -> None:
         """As over gRPC, a client hears it with its next request, so an excluded one never does."""
         self._unbriefed = dict.fromkeys(self._clients, briefing)
+        for name in self._names & (offers := offers or {}).keys():
+            self._unbriefed[name] = replace(briefing, offers=offers[name])
 
     def exchange(self, call: Call, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
         replies = {}

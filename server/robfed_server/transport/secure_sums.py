@@ -10,7 +10,7 @@ from robfed_common.fixed_point import RING, from_ring
 from robfed_common.messages import Answer, Call, Overflow, Refusal, Rejected
 from robfed_common.operations.lifecycle import Describe
 from robfed_common.operations.private import OfferKey
-from robfed_server.transport.base import Cohort, Transport
+from robfed_server.transport.base import Cohort, Offers, Transport
 
 MAX_OFFER_BYTES = 2048
 
@@ -28,10 +28,14 @@ class SecureSums:
         self._transport, self._groups, self._weight, self._dtype = transport, groups, weight, dtype
         self._offers: dict[str, KeyOffer] = {}
         self._broken: dict[str, Refusal | Rejected] = {}
+        self._present: Collection[str] | None = None
+        self._whole: Collection[str] = ()
 
     def members(self) -> Collection[str]:
-        present = self._transport.members()
-        return [group for group, names in self._groups.items() if all(n in present for n in names)]
+        if (present := self._transport.members()) is not self._present:
+            whole = (g for g, names in self._groups.items() if all(n in present for n in names))
+            self._present, self._whole = present, dict.fromkeys(whole).keys()
+        return self._whole
 
     def gather(self, names: Sequence[str], quorum: int) -> None:
         """Then collects the keys. A group with a member missing here sits the run out."""
@@ -45,14 +49,20 @@ class SecureSums:
                 else:
                     self._broken[group] = _blame(name, offer, "no key")
 
-    def brief(self, briefing: Briefing) -> None:
-        self._transport.brief(replace(briefing, offers=tuple(self._offers.values())))
+    def brief(self, briefing: Briefing, offers: Offers | None = None) -> None:
+        """A member is sent its own group's keys only."""
+        by_client: dict[str, tuple[KeyOffer, ...]] = {}
+        for names in self._groups.values():
+            keys = tuple(self._offers[name] for name in names if name in self._offers)
+            by_client |= dict.fromkeys(names, keys)
+        self._transport.brief(briefing, by_client)
 
     def exchange(self, call: Call, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
         """An excluded group is still asked, so that its honest members keep learning their x."""
-        keyed = [g for g in self.members() if all(name in self._offers for name in self._groups[g])]
-        asked = [group for group in keyed if group in cohort.names or not cohort.is_sample]
-        clients = self._clients(cohort, [group for group in asked if group not in self._broken])
+        members = self.members()
+        asked = [g for g in cohort.names if g in members] if cohort.is_sample else members
+        keyed = (g for g in asked if all(name in self._offers for name in self._groups[g]))
+        clients = self._clients(cohort, [group for group in keyed if group not in self._broken])
         wide_bytes = reply_bytes * RING.itemsize // np.dtype(self._dtype).itemsize
         arrived = self._transport.exchange(call, clients, wide_bytes)
         replies: dict[str, object] = {}
@@ -66,7 +76,8 @@ class SecureSums:
 
     def _clients(self, cohort: Cohort, groups: Collection[str]) -> Cohort:
         names = sorted(name for group in groups for name in self._groups[group])
-        counted = [self._groups[group] for group in groups if group in cohort.names]
+        counts = set(cohort.names)
+        counted = [self._groups[group] for group in groups if group in counts]
         return replace(cohort, names=names, groups=counted)
 
     def _combine(self, call: Call, group: str, replies: dict[str, object]) -> object:

@@ -30,7 +30,7 @@ REJOIN_SECONDS = 0.2
 class Admin(Protocol):
     """What an operator can ask of a live run."""
 
-    def status(self) -> pb.Status: ...
+    def status(self, member: str | None = None) -> pb.Status: ...
     def readmit(self, name: str) -> bool: ...
 
 
@@ -71,9 +71,8 @@ class Service:
 
         async def serve(_: object, context: Context) -> None:
             authenticator = self._authenticator
-            member = (
-                None if authenticator.is_operator(context) else await authenticator.member(context)
-            )
+            is_operator = authenticator.is_operator(context)
+            member = None if is_operator else await authenticator.member_in_turn(context)
             try:
                 request = kind.FromString(await authenticator.read_first(context, member))
             except DecodeError:
@@ -138,7 +137,7 @@ class Service:
             exchange.attempts[stream.name] += 1
             if connections.briefing is not None and not is_briefed:
                 on_briefing()
-                await context.write(connections.briefing)
+                await context.write(connections.briefing(stream.name))
                 is_briefed = True
             if not await self._relay(stream.name, exchange, context):
                 return
@@ -184,15 +183,12 @@ class Service:
         if self.admin is None:
             await context.abort(StatusCode.UNAVAILABLE, "the coordinator is still starting")
         assert self.admin is not None
-        status = self.admin.status()
-        visible = [client for client in status.clients if member in (None, client.name)]
-        for client in visible:
+        status = self.admin.status(member)
+        for client in status.clients:
             client.connected = client.name in self._connections.streams
             # A liar that could watch the suspicion against it would tune its lies to stay below it.
             if member is not None and client.status not in ("excluded", "lost"):
                 client.status, client.reason = "ok", ""
-        status.ClearField("clients")
-        status.clients.extend(visible)
         return status
 
     async def _readmit(self, request: pb.ReadmitRequest, context: Context) -> pb.Status:
