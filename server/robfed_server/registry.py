@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from operator import itemgetter
 from typing import Any, Literal
 
@@ -37,6 +38,15 @@ class ClientRecord(Stored):
     anomalies: dict[str, float] = stored("signs", factory=dict)
     members_rows: dict[str, int] = stored("members_rows", factory=dict)  # of a group
 
+    @cached_property
+    def saved(self) -> dict[str, Any]:
+        """Kept until a field is set, since a round may change few of many records."""
+        return self.save()
+
+    def __setattr__(self, name: str, value: object) -> None:
+        vars(self).pop("saved", None)
+        super().__setattr__(name, value)
+
     def status(self) -> tuple[Status, str | None]:
         if self.exclusion is not None:
             return "excluded", self.exclusion
@@ -63,6 +73,7 @@ class ClientRegistry:
         self.max_byzantine, self.log_event = max_byzantine, log_event
         # From the clients and the hostile ones among them, to the hostile ones in a round's sample.
         self.in_sample: Callable[[int, int], int] | None = None
+        self._excluded: set[str] = set()
         self._homes = {name: group for group, names in self.groups.items() for name in names}
 
     def record_name(self, client: str) -> str:
@@ -71,8 +82,7 @@ class ClientRegistry:
     @property
     def remaining_byzantine(self) -> int:
         """`max_byzantine`, less the clients that were caught."""
-        records = list(self.records.values())
-        caught = sum(r.exclusion is not None and not r.is_excused for r in records)
+        caught = sum(not self.records[name].is_excused for name in list(self._excluded))
         return max(self.max_byzantine - caught, 0)
 
     @property
@@ -80,7 +90,7 @@ class ClientRegistry:
         """How many of those that a round asks may be Byzantine."""
         if self.in_sample is None:
             return self.remaining_byzantine
-        clients = sum(record.exclusion is None for record in self.records.values())
+        clients = len(self.records) - len(self._excluded)
         return self.in_sample(clients, min(self.remaining_byzantine, clients))
 
     def active(self, members: Collection[str]) -> list[str]:
@@ -90,7 +100,7 @@ class ClientRegistry:
                 self.records[name] = ClientRecord()
         for name in self.records.keys() - members:
             self.set_absence(name, "is no longer a member")
-        return sorted(name for name in members if self.records[name].exclusion is None)
+        return sorted(name for name in members if name not in self._excluded)
 
     def record_profile(self, name: str, profile: Profile, balance: float) -> None:
         record = self.records[self.record_name(name)]
@@ -103,6 +113,7 @@ class ClientRegistry:
     def exclude(self, name: str, reason: str, proof: dict[str, Any] | None = None) -> None:
         record = self.records[name]
         record.exclusion, record.proof = printable(reason), proof
+        self._excluded.add(name)
         self.log_event("excluded", name, record.exclusion)
 
     def excuse(self, name: str, reason: str) -> None:
@@ -116,6 +127,7 @@ class ClientRegistry:
         record = self.records[name]
         if record.exclusion is not None:
             record.exclusion, record.proof, record.is_excused = None, None, False
+            self._excluded.discard(name)
             self.log_event("readmitted", name, "by the operator")
 
     def set_absence(self, name: str, absence: str | None) -> None:
@@ -160,7 +172,8 @@ class ClientRegistry:
         return sorted(rows, key=itemgetter("name"))
 
     def save(self) -> dict[str, Any]:
-        return {name: record.save() for name, record in self.records.items()}
+        return {name: record.saved for name, record in self.records.items()}
 
     def restore(self, saved: dict[str, Any]) -> None:
         self.records |= {name: ClientRecord().restored(each) for name, each in saved.items()}
+        self._excluded = {name for name, each in self.records.items() if each.exclusion is not None}

@@ -30,6 +30,7 @@ class RuleInput:
 
 class CustomRule(Rule):
     is_random = True
+    compares_pairs = False
     kind: Literal["custom"] = "custom"
     function: FunctionName
     options: dict[str, JsonValue] = added({})

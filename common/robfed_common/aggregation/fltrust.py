@@ -19,6 +19,7 @@ class FlTrust(Rule):
     """
 
     needs_reference = True
+    compares_pairs = False
     kind: Literal["fltrust"] = "fltrust"
 
     @property

@@ -12,7 +12,7 @@ from robfed_common.aggregation.custom import CustomRule
 from robfed_common.aggregation.dnc import DivideAndConquer
 from robfed_common.aggregation.fltrust import FlTrust
 from robfed_common.aggregation.points import Aggregate, Points, Vectors
-from robfed_common.aggregation.preaggregators import AnyPreAggregator, Rng
+from robfed_common.aggregation.preaggregators import AnyPreAggregator, Bucketing, Rng
 from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Vector
 from robfed_common.config.base import NameOrTable, Settings
@@ -34,6 +34,12 @@ AnyRule = Annotated[
     Field(discriminator="kind"),
     NameOrTable,
 ]
+
+# Beyond this many points, buckets are formed as vectors.
+MANY = 512
+
+# How many n × n matrices of float64 a stage that compares pairs may hold at once.
+PAIRWISE_MATRICES = 6
 
 
 def default_max_byzantine(clients: int) -> int:
@@ -61,6 +67,13 @@ class Pipeline(Settings):
         for step in reversed(self.before):
             needed = step.clients_needed(needed, max_byzantine)
         return needed
+
+    def pairwise_bytes(self, clients: int) -> int:
+        """The memory that is quadratic in the clients. Only the first step can shrink it."""
+        steps = self.before
+        if steps and isinstance(steps[0], Bucketing):
+            clients, steps = -(-clients // steps[0].size), steps[1:]
+        return 8 * PAIRWISE_MATRICES * clients**2 if steps or self.rule.compares_pairs else 0
 
     def infeasibility(self, clients: int, max_byzantine: int) -> str | None:
         """Why these numbers break the rule, with numbers that would work."""
@@ -104,8 +117,20 @@ class Pipeline(Settings):
                 return points
             return replace(points, weights=cap_weights(points.weights, max_byzantine))
 
-        points = capped(points)
-        for step in self.before:
+        points, steps = capped(points), self.before
+        if (
+            len(points) > MANY
+            and points.mixing is None
+            and steps
+            and isinstance(steps[0], Bucketing)
+        ):
+            buckets, spread = steps[0].formed(points, random)
+            rest = Pipeline(before=steps[1:], rule=self.rule)
+            result = rest.reduce(buckets, max_byzantine, random, state)
+            return (
+                result if result.shares is None else result._replace(shares=spread(result.shares))
+            )
+        for step in steps:
             # Buckets gather weight, so the cap must hold again after each step.
             points = capped(step.apply(points, bounded(points), random))
         return self.rule.update(points, bounded(points), state, random)

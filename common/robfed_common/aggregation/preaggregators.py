@@ -1,12 +1,15 @@
 """Steps ahead of a rule. Each turns the points into points that are easier to combine."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
 
 from robfed_common.aggregation.points import Points
+from robfed_common.arrays import Vector
 from robfed_common.config.base import Count, NameOrTable, Settings
 
 # Seeding a generator takes longer than a small mean, so there is none where no step draws.
@@ -41,6 +44,23 @@ class Bucketing(PreAggregator):
         members[buckets, random.permutation(len(points))] = 1
         totals = members @ points.weights
         return points.mix(members * points.weights / totals[:, None], totals / members.sum(axis=1))
+
+    def formed(self, points: Points, random: Rng) -> tuple[Points, Callable[[Vector], Vector]]:
+        """The same buckets as vectors of their own, with no matrix of buckets by clients.
+
+        Then the function from the buckets' shares in a result to the clients'.
+        """
+        assert random is not None
+        buckets = random.permutation(len(points)).argsort() // self.size
+        totals = np.bincount(buckets, points.weights)
+        factors, replies = points.weights / totals[buckets], points.replies
+        means = np.zeros((len(totals), replies.size), replies.dtype)
+        for bucket, factor, vector in zip(buckets, factors.tolist(), replies.vectors, strict=True):
+            means[bucket] += factor * np.asarray(vector)
+        formed = replace(
+            Points.of(means, totals / np.bincount(buckets)), reference=points.reference
+        )
+        return formed, lambda shares: shares[buckets] * factors
 
 
 class NearestNeighbourMixing(PreAggregator):

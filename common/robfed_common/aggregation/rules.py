@@ -15,6 +15,7 @@ from robfed_common.config.base import Count, Positive, Settings
 
 class Rule(Settings):
     is_random: ClassVar[bool] = False
+    compares_pairs: ClassVar[bool] = True
 
     reads_coordinates: ClassVar[bool] = True
     """If not, only lengths and angles decide its result."""
@@ -40,7 +41,7 @@ class Rule(Settings):
 class Mean(Rule):
     """Not robust: one client can move it anywhere."""
 
-    reads_coordinates = False
+    compares_pairs = reads_coordinates = False
     kind: Literal["mean"] = "mean"
 
     def clients_needed(self, max_byzantine: int) -> int:
@@ -51,6 +52,7 @@ class Mean(Rule):
 
 
 class Median(Rule):
+    compares_pairs = False
     kind: Literal["median"] = "median"
 
     def combine(self, points: Points, max_byzantine: int) -> Aggregate:
@@ -58,6 +60,7 @@ class Median(Rule):
 
 
 class TrimmedMean(Rule):
+    compares_pairs = False
     kind: Literal["trimmed-mean"] = "trimmed-mean"
 
     def combine(self, points: Points, max_byzantine: int) -> Aggregate:

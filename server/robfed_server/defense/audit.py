@@ -7,7 +7,7 @@ proves nothing.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 from typing import Any
 
@@ -24,6 +24,9 @@ ROUNDING = 1000
 # Near the optimum a gradient is small but its rounding error is not, so the allowance follows a
 # client's largest norm so far: up to 10 times the median client's, or one huge reply buys immunity.
 PEAK_SPREAD = 10
+
+# Of clients that the latest exchange left out; or as many as it asked, if that is more.
+KEPT_GRADIENTS = 1000
 
 # An honest Newton direction makes an acute angle with its target. This cosine allows for rounding.
 LEAST_COSINE = -0.01
@@ -49,6 +52,11 @@ class _Observation:
     point: Vector
     gradients: dict[str, Vector]
     loss_bounds: dict[str, float]
+
+    def has_any(self, names: dict[str, Vector]) -> bool:
+        return any(
+            not each.keys().isdisjoint(names.keys()) for each in (self.gradients, self.loss_bounds)
+        )
 
 
 class Audit:
@@ -80,8 +88,8 @@ class Audit:
         gradients = dict(zip(replies.names, replies.vectors(part), strict=True))
         now = _Observation(replies.exchange, replies.request.point(part)[0], gradients, {})
         errors, point = self._rounding_errors(now), now.point.astype(np.float64)
-        earlier = [_without(then, gradients) for then in self._seen[level]]
-        for then in self._seen[level]:
+        met = dict.fromkeys(then for then in self._seen[level] if then.has_any(gradients))
+        for then in met:
             move = point - then.point
             distance = norm(move)
             required = self._convexity * distance if level == "lower" else 0.0
@@ -91,10 +99,11 @@ class Audit:
                     yield name, _broken_convexity(name, then, now, rise, required, errors[name])
         if self._linear is not None:
             at_origin = dict.fromkeys(gradients, self._linear.fit_at_origin)
-            starts = [(then.point, then.loss_bounds) for then in self._seen[level]]
+            starts = [(then.point, then.loss_bounds) for then in met]
             for start, bounds in [*starts, (np.zeros_like(point), at_origin)]:
                 yield from _bound_losses(now, start, bounds, replies.ridge.get(part, 0.0), errors)
-        self._seen[level] = [*(then for then in earlier if then.gradients), now]
+        earlier = [_without(then, gradients) if then in met else then for then in self._seen[level]]
+        self._seen[level] = [*_thinned(earlier, max(KEPT_GRADIENTS, len(gradients))), now]
 
     def _rounding_errors(self, now: _Observation) -> dict[str, float]:
         """The most that rounding can have changed each client's slopes."""
@@ -122,7 +131,9 @@ class Audit:
         for level in self._seen:
             seen = saved.get(level, {})
             self._seen[level] = [
-                _Observation(e["exchange"], e["point"], e["gradients"], e.get("loss_bounds", {}))
+                _Observation(
+                    e["exchange"], e["point"], e.get("gradients", {}), e.get("loss_bounds", {})
+                )
                 for e in ([seen] if "point" in seen else seen.values())  # format 1 has just one
             ]
 
@@ -154,8 +165,17 @@ def _saved(seen: _Observation) -> dict[str, Any]:
 
 def _without(seen: _Observation, names: dict[str, Vector]) -> _Observation:
     gradients = {name: each for name, each in seen.gradients.items() if name not in names}
-    bounds = {name: bound for name, bound in seen.loss_bounds.items() if name in gradients}
+    bounds = {name: bound for name, bound in seen.loss_bounds.items() if name not in names}
     return _Observation(seen.exchange, seen.point, gradients, bounds)
+
+
+def _thinned(seen: list[_Observation], room: int) -> list[_Observation]:
+    """With the gradients of the latest only. A loss bound is one number, so all those stay."""
+    kept = []
+    for each in reversed(seen):
+        room -= len(each.gradients)
+        kept.append(replace(each, gradients={}) if room < 0 and each.gradients else each)
+    return [each for each in reversed(kept) if each.gradients or each.loss_bounds]
 
 
 def _broken_convexity(

@@ -2,6 +2,7 @@
 
 import hashlib
 from functools import cache, partial
+from itertools import islice
 
 import numpy as np
 
@@ -57,6 +58,6 @@ class Selection:
         secret = plan.seed if plan.defense.seed is None else plan.defense.seed
         seed = int.from_bytes(hashlib.sha256(f"sample {secret} {round_number}".encode()).digest())
         eligible, order = set(active), np.random.default_rng(seed).permutation(len(members))
-        drawn = [members[at] for at in order.tolist() if members[at] in eligible]
+        drawn = (members[at] for at in order if members[at] in eligible)
         size = plan.sample_size(len(members))
-        return sorted({*drawn[:size], *eligible.intersection(plan.defense.trusted)})
+        return sorted({*islice(drawn, size), *eligible.intersection(plan.defense.trusted)})

@@ -2,6 +2,9 @@
 
 from functools import partial
 
+import psutil
+
+from robfed_common.config.run import Plan
 from robfed_common.errors import InputError
 from robfed_common.sampling import byzantine_in_sample
 from robfed_server.federation.collector import Collector
@@ -30,8 +33,20 @@ class Resources:
         if self.plan.clients.sample:
             size, rounds = self.plan.sample_size(len(transport.members())), self.plan.rounds
             self.registry.in_sample = partial(byzantine_in_sample, sample=size, rounds=rounds)
+        if self.plan.defense.rule is not None:
+            _check_memory(self.plan, self.plan.sample_size(len(transport.members())))
         self.transport, self.collector = transport, Collector(transport, self.registry, kit)
 
     def _weight(self, group: str) -> int | None:
         is_uniform = self.plan.defense.weighting == "uniform"
         return len(self.registry.groups[group]) if is_uniform else self.registry.records[group].rows
+
+
+def _check_memory(plan: Plan, clients: int) -> None:
+    pipeline = plan.defense.pipeline(0)
+    if (needed := pipeline.pairwise_bytes(clients)) > (memory := psutil.virtual_memory().total):
+        raise InputError(
+            f"{pipeline} compares every pair of the {clients:,} clients, which takes about "
+            f"{needed / 2**30:.1f} GiB, and this machine has {memory / 2**30:.1f}. Set "
+            "clients.sample, or leave defense.rule out: the default defence needs no such memory."
+        )
