@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import compress
 from pathlib import Path
 from typing import IO, Any
 
@@ -82,21 +83,28 @@ def append_line(path: Path, line: dict[str, Any]) -> None:
         file.write(json.dumps(line, allow_nan=False).encode() + b"\n")
 
 
-def mend_lines(
-    path: Path, keep: Callable[[dict[str, Any]], bool] = lambda line: True
-) -> list[dict[str, Any]]:
+def mend_lines(path: Path) -> list[dict[str, Any]]:
     """Drops the lines of a JSON Lines file that a crash has torn. Returns the rest."""
-    content = path.read_bytes() if path.exists() else b""
-    texts, lines = [], []
-    for text in content.splitlines(keepends=True):
+    keep_lines(path, lambda line: True)
+    return list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) if path.exists() else []
+
+
+def keep_lines(path: Path, keep: Callable[[dict[str, Any]], bool]) -> int:
+    """Drops the others, and any torn ones. Returns how many are left. It holds one at a time."""
+    if not path.exists():
+        return 0
+
+    def is_kept(text: bytes) -> bool:
         with suppress(KeyError, RecursionError, TypeError, ValueError):
-            if text.endswith((b"}\n", b"}\r\n")) and keep(line := json.loads(text)):
-                texts.append(text)
-                lines.append(line)
-    if (mended := b"".join(texts)) != content:
-        with replacing(path) as file:
-            file.write(mended)
-    return lines
+            return text.endswith((b"}\n", b"}\r\n")) and keep(json.loads(text))
+        return False
+
+    with path.open("rb") as file:
+        verdicts = list(map(is_kept, file))
+    if not all(verdicts):
+        with replacing(path) as mended, path.open("rb") as file:
+            mended.writelines(compress(file, verdicts))
+    return sum(verdicts)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,6 +1,7 @@
 """Ten thousand exchanges, while clients are killed and frozen at random. -s shows figures."""
 
 import random
+import shutil
 import time
 from contextlib import suppress
 
@@ -25,6 +26,8 @@ from faults.harness import (
     tiny,
     wait_for,
 )
+from robfed_client.privacy.secret import site_secret
+from robfed_common.accounting import cost_of
 
 pytestmark = pytest.mark.soak
 
@@ -131,3 +134,87 @@ def test_a_deployment_survives_kills_of_any_processes_at_random_moments(tmp_path
     print(f"\n{len(kills)} kills, {kills.count('serve')} of them of the coordinator.")
     assert summary(out)["short_exchanges"] == 0
     assert learned(out) == learned(in_memory(config, tmp_path / "undisturbed").folder)
+
+
+PRIVATE_ROUNDS = 10_000
+PRIVATE = (
+    "privacy={epsilon = 8, secure_sums = 2}",
+    "data.classes=[0, 1, 2]",
+    "algorithm={kind = 'private-gd', step_size = 0.01}",
+    "defense={rule = 'mean', max_byzantine = 0, seed = 1}",
+    "clients.count=4",
+    "output.evaluate_every=100",
+    "output.checkpoint_seconds=2",
+    f"rounds={PRIVATE_ROUNDS}",
+)
+# Memory is compared between these shares of the run, and the coordinator is spared meanwhile.
+EARLY, LATE, WINDOW = 0.3, 0.8, 0.05
+
+
+def test_a_private_run_spends_its_budget_once_through_10000_exchanges_with_kills(tmp_path, robfed):
+    """A model of 1,503 numbers: one masked reply kept from each exchange would be 115 MiB."""
+    config = tiny(tmp_path, *PRIVATE, features=500)
+    federation, chance = Federation(config, tmp_path), random.Random(0)
+    kits, out, twin = federation.kits, federation.out, tmp_path / "twin"
+    for name in federation.names:
+        site_secret(federation.kit(name))
+    shutil.copytree(kits, twin / "kits")  # the noise follows the sites' secrets and the run's id
+
+    def commands(kits, out):
+        joins = {name: ("join", kits / "clients" / name) for name in federation.names}
+        return joins | {"serve": ("serve", kits / "coordinator", "--out", out, "--resume")}
+
+    def count_lines(path):
+        return path.read_bytes().count(b"\n") if path.exists() else 0
+
+    words, spared = commands(kits, out), federation.names[0]
+    running = {name: robfed(*each) for name, each in words.items()}
+    samples, kills, next_fault = [], [], 0.005
+    while (rounds := count_lines(out / "metrics.jsonl")) < 0.97 * PRIVATE_ROUNDS:
+        for name, process in running.items():
+            assert process.poll() is None, process.said()
+            if name != "serve":  # whatever was released has been paid for
+                assert count_lines(federation.kit(name) / "account.jsonl") >= rounds
+        done, watched = rounds / PRIVATE_ROUNDS, (running[name] for name in ("serve", spared))
+        samples.append([done, *(psutil.Process(p.pid).memory_info().rss / 2**20 for p in watched)])
+        time.sleep(chance.uniform(0, 0.3))
+        if done >= next_fault:
+            next_fault = done + chance.uniform(0, 0.05)
+            victims = chance.sample(federation.names[1:], chance.choice([1, 1, 2]))
+            if not EARLY - WINDOW < done < LATE + WINDOW:
+                victims = chance.choice([victims, ["serve"], ["serve"], ["serve", *victims]])
+            for name in victims:
+                running[name].kill()
+                running[name].wait()
+            running |= {name: robfed(*words[name]) for name in victims}
+            kills += victims
+    for process in running.values():
+        assert process.wait(PATIENCE) == 0, process.said()
+
+    (twin / "out").mkdir()
+    shutil.copy(out / "run.json", twin / "out")
+    for process in [robfed(*each) for each in commands(twin / "kits", twin / "out").values()]:
+        assert process.wait(30 * PATIENCE) == 0, process.said()
+
+    table, ending = np.array(samples), summary(out)
+    early, late = (
+        np.median(table[(start <= table[:, 0]) & (table[:, 0] < start + WINDOW), 1:], axis=0)
+        for start in (EARLY, LATE)
+    )
+    print(
+        f"\n{ending['exchanges']} exchanges, {len(kills)} kills, {kills.count('serve')} of them of "
+        f"the coordinator. From {EARLY:.0%} to {LATE:.0%} of the run: coordinator {early[0]:.1f} "
+        f"to {late[0]:.1f} MiB, client {early[1]:.1f} to {late[1]:.1f} MiB."
+    )
+    assert ending["exchanges"] > PRIVATE_ROUNDS
+    assert (ending["short_exchanges"], len(ending["privacy"]["groups"])) == (0, 2)
+    assert 3 <= kills.count("serve") <= len(kills) - 10
+    assert (late - early < FLAT_MIB / 2).all()
+    assert learned(out) == learned(twin / "out")
+    for name in federation.names:
+        own, undisturbed = kits / "clients" / name, twin / "kits" / "clients" / name
+        charges = lines(own / "account.jsonl")
+        assert len(charges) == 1 + PRIVATE_ROUNDS  # and one for the profile
+        assert sum(each["cost"] for each in charges) == pytest.approx(cost_of(8, 1e-5), rel=1e-9)
+        for log in ("account.jsonl", "masks.jsonl"):
+            assert lines(own / log) == lines(undisturbed / log)

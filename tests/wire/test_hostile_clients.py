@@ -99,7 +99,8 @@ def besieged(tmp_path_factory):
         pytest.skip("reads the peak of memory from /proc")
     folder = tmp_path_factory.mktemp("siege")
     limits = (f"network.max_message_mib={LIMIT_MIB}", "network.join_wait=3000")
-    federation = Federation(tiny(folder, "clients.count=2", *limits), folder)
+    unthrottled = "network.calls_per_second=1e6"  # so that every assault reaches its target
+    federation = Federation(tiny(folder, "clients.count=2", *limits, unthrottled), folder)
     siege, robfed = Siege(federation), Commands(folder)
     siege.process = robfed("serve", federation.home, "--out", federation.out)
     try:

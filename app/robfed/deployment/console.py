@@ -1,6 +1,7 @@
 """Calls to a live coordinator, made with a kit's identity."""
 
 import asyncio
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from robfed_server import kit as coordinator_kit
 
 FORMAT = 1
 CALL_SECONDS = 20
+LISTED_CLIENTS = 50
 
 _MISUSES = (grpc.StatusCode.NOT_FOUND,)
 _SILENCES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
@@ -111,8 +113,16 @@ def as_lines(status: pb.Status) -> Iterator[str]:
         f"withstanding {status.max_byzantine} hostile",
         "  ".join(f"{name} {value:.4g}" for name, value in sorted(status.metrics.items())),
     ]
-    width = max((len(client.name) for client in status.clients), default=0)
-    for client in status.clients:
+    listed = list(status.clients)
+    if len(listed) > LISTED_CLIENTS:
+        counts = Counter(client.status for client in listed)
+        counts["offline"] = sum(not client.connected for client in listed)
+        told = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common() if count)
+        lines.append(f"{len(listed):,} clients: {told}. --json lists them all.")
+        odd = [client for client in listed if client.status != "ok" or not client.connected]
+        listed = sorted(odd, key=lambda c: c.status in ("ok", "different"))[:LISTED_CLIENTS]
+    width = max((len(client.name) for client in listed), default=0)
+    for client in listed:
         link = "connected" if client.connected else "offline"
         lines.append(f"{client.name:{width}}  {link:9}  {client.status:9}  {client.reason}")
     return (printable(line.rstrip()) for line in lines if line)

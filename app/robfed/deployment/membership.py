@@ -12,7 +12,7 @@ from robfed_client.kit import SETTINGS_FILE, ClientKit
 from robfed_client.settings import ClientSettings
 from robfed_common.config import files
 from robfed_common.errors import InputError
-from robfed_common.text import printable
+from robfed_common.text import printable, some_names
 from robfed_common.windows import check_folder_names
 from robfed_server.kit import read_settings
 from robfed_server.transport.roster import Roster, fingerprint, write_roster
@@ -50,7 +50,7 @@ def revoke_member(folder: Path, name: str) -> str | None:
     with _lock(home):
         members = dict(Roster(home).current())
         if members.pop(name, None) is None:
-            known = printable(", ".join(members))
+            known = some_names(members)
             raise InputError(f"{printable(name, 60)} is not a member. The members are: {known}.")
         write_roster(home, members)
         if is_federation(folder):

@@ -73,7 +73,7 @@ def _fitted(file: Path, kit: Plan, members: list[str]) -> Config:
 
 def _check_clients(file: Path, table: Any, members: list[str]) -> None:
     clients = files.validate(Clients, table, origin=f"{file}, [clients]", folder=file.parent)
-    if clients.total != len(members) or any(site.name not in members for site in clients.sites):
+    if clients.total != len(members) or {site.name for site in clients.sites} - set(members):
         raise InputError(
             f"{file}: a plan runs on all the members, which are {listing(members)}. "
             "List those, or leave [clients] out."

@@ -1,7 +1,7 @@
 """The privacy that a site has spent: an append-only file, which no coordinator can wind back."""
 
 import json
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
@@ -42,7 +42,10 @@ class Step:
 class Account:
     def __init__(self, path: Path, policy: Policy) -> None:
         self._path, self._policy = path, policy
-        self._charges: dict[str, Charge] = {}
+        self._paid: set[str] = set()
+        # Sums by run, so that a charge costs no more after thousands of others.
+        self._costs: dict[str, float] = defaultdict(float)
+        self._deltas: dict[str, float] = defaultdict(float)
         self._steps: dict[str, Step] = {}
         self._steps_taken: Counter[str] = Counter()
         self._bytes_read = 0
@@ -53,9 +56,9 @@ class Account:
         with self._lock:
             if self.has_paid(charge):
                 return
-            own = [each for each in self._charges.values() if each.run in runs]
-            has_spent_delta = any(each.delta for each in own)  # `limit` counts on all of it
-            if has_spent_delta or sum(each.cost for each in own) + charge.cost > limit * SLACK:
+            has_spent_delta = any(self._deltas[run] for run in runs)  # `limit` counts on all of it
+            spent = sum(self._costs[run] for run in set(runs))
+            if has_spent_delta or spent + charge.cost > limit * SLACK:
                 raise RefusedError("epsilon", "this run has spent its privacy.epsilon")
             self.check_room(charge.cost, charge.delta)
             self._append(charge, CHARGE_FORMAT)
@@ -73,7 +76,7 @@ class Account:
 
     def has_paid(self, charge: Charge) -> bool:
         self._read()
-        return charge.release in self._charges
+        return charge.release in self._paid
 
     def check_room(self, cost: float, delta: float) -> None:
         limit = self._policy.epsilon
@@ -83,8 +86,8 @@ class Account:
     def epsilon(self, more_cost: float = 0.0, more_delta: float = 0.0) -> float:
         """What has been spent, at the policy's δ."""
         self._read()
-        cost = more_cost + sum(each.cost for each in self._charges.values())
-        delta = more_delta + sum(each.delta for each in self._charges.values())
+        cost = more_cost + sum(self._costs.values())
+        delta = more_delta + sum(self._deltas.values())
         return epsilon_of(cost, self._policy.delta - delta)
 
     def _append(self, entry: Charge | Step, version: int) -> None:
@@ -101,11 +104,17 @@ class Account:
                     file.truncate(self._bytes_read)
                     return
                 if isinstance(entry := self._parse(line), Charge):
-                    self._charges[entry.release] = entry
+                    self._count(entry)
                 else:
                     self._steps[entry.sample] = entry
                     self._steps_taken[entry.paid_by] += 1
                 self._bytes_read += len(line)
+
+    def _count(self, charge: Charge) -> None:
+        if charge.release not in self._paid:
+            self._paid.add(charge.release)
+            self._costs[charge.run] += charge.cost
+            self._deltas[charge.run] += charge.delta
 
     def _parse(self, line: bytes) -> Charge | Step:
         try:
@@ -113,12 +122,14 @@ class Account:
             check_format(self._path, version := fields.pop("format"), STEP_FORMAT)
             if version == STEP_FORMAT:
                 step = Step(**fields)
-                if step.paid_by not in self._charges or not isinstance(step.sample, str):
+                if step.paid_by not in self._paid or not isinstance(step.sample, str):
                     raise ValueError("a step that was not paid for")
                 return step
             charge = Charge(**fields)
             if not (0 < charge.cost < 1e9 and 0 <= charge.delta < 1):
                 raise ValueError("a cost is out of range")
+            if not (isinstance(charge.release, str) and isinstance(charge.run, str)):
+                raise ValueError("a name is not text")
         except (KeyError, RecursionError, TypeError, ValueError) as error:
             raise InputError(
                 f"{self._path} is damaged, so what this site has spent is unknown. Restore it."

@@ -10,7 +10,7 @@ from robfed_common.data.profile import Profile, check_profile
 from robfed_common.errors import DivergedError, ProtocolError
 from robfed_common.messages import Answer, Overflow, Refusal, Rejected
 from robfed_common.operations.base import Part
-from robfed_common.text import printable
+from robfed_common.text import printable, some_names
 from robfed_server.federation.replies import Parts
 from robfed_server.registry import ClientRegistry
 from robfed_server.transport.base import Cohort, QuorumLostError
@@ -59,7 +59,7 @@ class Validation:
             raise DivergedError("the clients' results are no longer finite")
         raise QuorumLostError(
             f"Lost the quorum: {len(valid)} clients answered exchange {exchange}, and "
-            f"{quorum} are needed. Missing: {', '.join(absent) or 'none; the rest are excluded'}."
+            f"{quorum} are needed. Missing: {some_names(absent) or 'none; the rest are excluded'}."
             + "".join(refusals[:3])
         )
 

@@ -22,7 +22,7 @@ from robfed_common.storage import (
     UNFINISHED,
     append_line,
     check_format,
-    mend_lines,
+    keep_lines,
     save_arrays,
     sync_to_disk,
     write_text,
@@ -108,7 +108,7 @@ class RunFolder:
         (self.path / "summary.json").unlink(missing_ok=True)
         for path in (self.path / name for name in _LOGS):
             path.touch()
-            if lost := rounds - len(mend_lines(path, lambda line: line["round"] <= rounds)):
+            if lost := rounds - keep_lines(path, lambda line: line["round"] <= rounds):
                 self.event("warning", None, f"{path.name} has lost {lost} of its {rounds} rounds")
 
 
@@ -160,7 +160,7 @@ def claim(
             write_text(path / "run.json", json.dumps(record | {"rows": rows[0]}))
         write_text(path / "config.toml", to_toml(config))
         if not is_fresh:
-            mend_lines(path / _EVENTS)
+            keep_lines(path / _EVENTS, lambda line: True)
         yield folder
     finally:
         if is_fresh and not (path / "checkpoint.npz").exists():

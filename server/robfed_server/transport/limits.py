@@ -11,8 +11,8 @@ SPARE_CONNECTIONS = 1024
 RESERVED_FILES = 128  # so that no crowd of callers keeps a checkpoint from being written
 
 BURST_CALLS = 20
-# gRPC buffers some of what a waiting call sends, so not every call can be made to wait.
-WAITING_CALLS = 32
+# gRPC buffers up to 4 MiB of what a waiting call sends, so not every call can be made to wait.
+WAITING_CALLS = 16
 
 
 class Throttle:
