@@ -26,8 +26,14 @@ from faults.harness import (
     tiny,
     wait_for,
 )
+from robfed.deployment.joining import open_kit
+from robfed.hosting import host
 from robfed_client.privacy.secret import site_secret
 from robfed_common.accounting import cost_of
+from robfed_common.wire.channel import Identity
+from robfed_server.kit import CoordinatorKit
+from robfed_server.run.folder import RunFolder, read_json
+from robfed_server.transport.memory import MemoryTransport
 
 pytestmark = pytest.mark.soak
 
@@ -160,14 +166,11 @@ def test_a_private_run_spends_its_budget_once_through_10000_exchanges_with_kills
         site_secret(federation.kit(name))
     shutil.copytree(kits, twin / "kits")  # the noise follows the sites' secrets and the run's id
 
-    def commands(kits, out):
-        joins = {name: ("join", kits / "clients" / name) for name in federation.names}
-        return joins | {"serve": ("serve", kits / "coordinator", "--out", out, "--resume")}
-
     def count_lines(path):
         return path.read_bytes().count(b"\n") if path.exists() else 0
 
-    words, spared = commands(kits, out), federation.names[0]
+    words = {name: ("join", federation.kit(name)) for name in federation.names}
+    words["serve"], spared = ("serve", federation.home, "--out", out, "--resume"), "client-01"
     running = {name: robfed(*each) for name, each in words.items()}
     samples, kills, next_fault = [], [], 0.005
     while (rounds := count_lines(out / "metrics.jsonl")) < 0.97 * PRIVATE_ROUNDS:
@@ -179,7 +182,7 @@ def test_a_private_run_spends_its_budget_once_through_10000_exchanges_with_kills
         samples.append([done, *(psutil.Process(p.pid).memory_info().rss / 2**20 for p in watched)])
         time.sleep(chance.uniform(0, 0.3))
         if done >= next_fault:
-            next_fault = done + chance.uniform(0, 0.05)
+            next_fault = done + chance.uniform(0, 0.06)
             victims = chance.sample(federation.names[1:], chance.choice([1, 1, 2]))
             if not EARLY - WINDOW < done < LATE + WINDOW:
                 victims = chance.choice([victims, ["serve"], ["serve"], ["serve", *victims]])
@@ -191,11 +194,7 @@ def test_a_private_run_spends_its_budget_once_through_10000_exchanges_with_kills
     for process in running.values():
         assert process.wait(PATIENCE) == 0, process.said()
 
-    (twin / "out").mkdir()
-    shutil.copy(out / "run.json", twin / "out")
-    for process in [robfed(*each) for each in commands(twin / "kits", twin / "out").values()]:
-        assert process.wait(30 * PATIENCE) == 0, process.said()
-
+    run_undisturbed(twin / "kits", twin / "out", read_json(out / "run.json")["run"])
     table, ending = np.array(samples), summary(out)
     early, late = (
         np.median(table[(start <= table[:, 0]) & (table[:, 0] < start + WINDOW), 1:], axis=0)
@@ -208,7 +207,6 @@ def test_a_private_run_spends_its_budget_once_through_10000_exchanges_with_kills
     )
     assert ending["exchanges"] > PRIVATE_ROUNDS
     assert (ending["short_exchanges"], len(ending["privacy"]["groups"])) == (0, 2)
-    assert 3 <= kills.count("serve") <= len(kills) - 10
     assert (late - early < FLAT_MIB / 2).all()
     assert learned(out) == learned(twin / "out")
     for name in federation.names:
@@ -218,3 +216,14 @@ def test_a_private_run_spends_its_budget_once_through_10000_exchanges_with_kills
         assert sum(each["cost"] for each in charges) == pytest.approx(cost_of(8, 1e-5), rel=1e-9)
         for log in ("account.jsonl", "masks.jsonl"):
             assert lines(own / log) == lines(undisturbed / log)
+    assert 3 <= kills.count("serve") <= len(kills) - 10
+
+
+def run_undisturbed(kits, out, run):
+    gates = {}
+    for home in (kits / "clients").iterdir():
+        own = open_kit(home)
+        gates[home.name] = own.gate(home, Identity.load(home), own.runtime(home))
+    out.mkdir()
+    kit = CoordinatorKit.load(kits / "coordinator")
+    host(kit, MemoryTransport(gates), RunFolder(out, run), [])
