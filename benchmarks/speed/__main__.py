@@ -5,7 +5,15 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.speed import aggregation, exchange, scale, slow_links, start_up, whole_run
+from benchmarks.speed import (
+    aggregation,
+    exchange,
+    scale,
+    slow_links,
+    start_up,
+    to_accuracy,
+    whole_run,
+)
 from benchmarks.speed.bench import Bench
 
 PARTS = {
@@ -14,6 +22,7 @@ PARTS = {
     "aggregation": aggregation.measure,
     "whole-run": whole_run.measure,
     "start-up": start_up.measure,
+    "to-accuracy": to_accuracy.measure,
     "scale": scale.measure,
     "slow-links": slow_links.measure,
 }

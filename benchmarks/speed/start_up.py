@@ -2,10 +2,11 @@
 
 import statistics
 import subprocess
+import tempfile
 import time
 from itertools import islice
 
-from benchmarks.speed.bench import Bench, mib, ms, table
+from benchmarks.speed.bench import Bench, mib, ms, table, times
 from benchmarks.speed.race import (
     ENVIRONMENT,
     ROBFED,
@@ -25,6 +26,17 @@ def measure(bench: Bench) -> None:
         ["`--help`", "`run mnist-cleaning` to its first round's end", "`join`, 2.3 MiB of rows"],
         [[ms(statistics.median(helps)), ms(statistics.median(starts)), mib(_join(bench))]],
     )
+    demos = [[_demo(bench, way) for way in ("memory", "grpc")] for _ in range(bench.size(5, 1))]
+    ratio = statistics.median(grpc / memory for memory, grpc in demos)
+    medians = [ms(statistics.median(each)) for each in zip(*demos, strict=True)]
+    table("One round of the demo", ["in memory", "over gRPC", "ratio"], [[*medians, times(ratio)]])
+
+
+def _demo(bench: Bench, transport: str) -> float:
+    out, began = tempfile.mkdtemp(dir=bench.scratch), time.perf_counter()
+    command = [*ROBFED, "run", "--set=rounds=1", f"--transport={transport}", f"--out={out}"]
+    subprocess.run(command, env=ENVIRONMENT, capture_output=True, check=True)
+    return time.perf_counter() - began
 
 
 def _help() -> float:

@@ -1,0 +1,93 @@
+"""Two ways to start a client process. Neither lets one outlive this process, however that dies."""
+
+import json
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, Protocol
+
+# So that Ctrl-C reaches the coordinator alone, which ends the rest.
+_APART: dict[str, Any] = {"start_new_session": True}
+if sys.platform == "win32":
+    _APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+
+# Clients share the cores already; BLAS threads on top of that make each exchange far slower.
+_ONE_THREAD = dict.fromkeys(
+    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
+)
+
+# Where this process has needed them, the clients are likely to.
+_SLOW_IMPORTS = ("robfed.torch.problem",)
+
+
+class Processes(Protocol):
+    def run(self, arguments: Sequence[str], log: Path) -> int:
+        """Waits for one client process, and returns its exit status. Safe from many threads."""
+
+    def close(self) -> None:
+        """Kills them all. No more will start."""
+
+
+@contextmanager
+def client_processes() -> Iterator[Processes]:
+    """Elsewhere than on Linux, system libraries do not survive a fork."""
+    processes: Processes = _Forked() if sys.platform == "linux" else _Spawned()
+    with closing(processes):
+        yield processes
+
+
+class _Spawned:
+    def __init__(self) -> None:
+        self._started: list[subprocess.Popen[bytes]] = []
+        self._lock, self._is_closed = threading.Lock(), False
+
+    def run(self, arguments: Sequence[str], log: Path) -> int:
+        with self._lock, log.open("wb") as output:
+            if self._is_closed:
+                return 0
+            process = _python(arguments, stdin=subprocess.PIPE, stdout=output, stderr=output)
+            self._started.append(process)
+        with process:
+            return process.wait()
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed = True
+            for process in self._started:
+                process.kill()
+
+
+class _Forked:
+    """Through `robfed_client.fork_server`, so that the imports are paid for once."""
+
+    def __init__(self) -> None:
+        self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with theirs:
+            self._server = _python([], stdin=theirs)
+
+    def run(self, arguments: Sequence[str], log: Path) -> int:
+        modules = [name for name in _SLOW_IMPORTS if name in sys.modules]
+        message = json.dumps([modules, arguments]).encode()
+        ours, theirs = socket.socketpair()
+        with ours:
+            with theirs, log.open("wb") as output:
+                descriptors = [theirs.fileno(), output.fileno()]
+                socket.send_fds(self._control, [message], descriptors)
+            return int(ours.recv(16) or -1)
+
+    def close(self) -> None:
+        if self._server.returncode is None:
+            self._control.shutdown(socket.SHUT_RDWR)
+            self._server.wait()
+        self._control.close()
+
+
+def _python(arguments: Sequence[str], **streams: Any) -> "subprocess.Popen[bytes]":
+    environment = os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    command = [sys.executable, "-P", "-m", "robfed_client", *arguments]
+    return subprocess.Popen(command, env=environment, **streams, **_APART)
