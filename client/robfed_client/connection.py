@@ -93,7 +93,8 @@ class Connection:
     async def run(self) -> bool:
         """Returns whether the final model came. Raises if the run fails or cannot be reached."""
         settings = self._settings
-        async with open_channel(settings.coordinator, self._identity, settings.network) as channel:
+        network = settings.network.among(settings.target.clients)
+        async with open_channel(settings.coordinator, self._identity, network) as channel:
             join: Any = channel.stream_stream(f"/{SERVICE}/Join")
             while True:
                 async with self._turns:

@@ -1,12 +1,14 @@
 """`[network]` and `[output]`: settings that say how a run is carried out, not what it computes."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
 from robfed_common.config.base import Count, Natural, NonNegative, Positive, Settings, added
 
 Port = Annotated[int, Field(ge=0, le=65535)]
+
+MAX_PINGS_PER_SECOND = 100
 
 
 class StragglerCutoff(Settings):
@@ -32,6 +34,11 @@ class NetworkSettings(Settings):
     calls_per_second: Positive = added(10.0)
     use_proxy: bool = False
     bfloat16: bool = False
+
+    def among(self, members: int) -> Self:
+        """With rarer pings in a crowd. A round takes longer there, so their cost would go as n²."""
+        keepalive = max(self.keepalive, members / MAX_PINGS_PER_SECOND)
+        return self.model_copy(update={"keepalive": keepalive})
 
 
 class Output(Settings):

@@ -57,8 +57,11 @@ class GrpcTransport:
         proposal: str = "",
     ) -> None:
         self.port, self._bind = plan.network.port, bind
-        self._network, self._identity, self._roster = plan.network, identity, Roster(kit)
-        self._connections = ConnectionManager(plan.network, folder.event)
+        self._identity, self._roster = identity, Roster(kit)
+        self._known, self._briefing_bytes = self._roster.current(), 0
+        self._network = plan.network.among(len(self._known))
+        self._max_connections = connection_limit(plan.network, len(self._known))
+        self._connections = ConnectionManager(self._network, folder.event)
         operator = None if identity is None else fingerprint(identity.certificate)
         throttle = Throttle(plan.network.calls_per_second)
         authenticator = Authenticator(self._roster, operator, throttle, folder.event)
@@ -67,8 +70,6 @@ class GrpcTransport:
         self.service = Service(
             self._connections, authenticator, consistency, folder.event, plan.rounds
         )
-        self._known, self._briefing_bytes = self._roster.current(), 0
-        self._max_connections = connection_limit(plan.network, len(self._known))
 
     def __enter__(self) -> Self:
         _check_port(self._bind, self.port)
