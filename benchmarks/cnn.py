@@ -57,7 +57,9 @@ def train(attack: str, similarity: float, hostile: int, *more: str) -> str:
 
 def beside_byzfl(python: str) -> None:
     rule = "defense.rule=trimmed-mean", "defense.before=['arc', 'nnm']", "defense.weighting=uniform"
-    print("robfed", train("sign-flip", 0.33, 4, *rule, "algorithm.schedule=constant"), flush=True)
+    for seed in range(3):
+        found = train("sign-flip", 0.33, 4, *rule, "algorithm.schedule=constant", f"seed={seed}")
+        print("robfed, seed", seed, found, flush=True)
     config = load_config(EXAMPLE)
     source = load_source(config.data)
     with tempfile.TemporaryDirectory() as folder:
