@@ -139,6 +139,24 @@ def test_a_plan_cannot_turn_the_kit_s_label_into_rare_classes(site):
     )
 
 
+def test_only_the_operator_lets_a_study_of_a_rare_event_run(site, tmp_path, caplog):
+    policy = {"tasks": ["glm", "classify"], "columns": COLUMNS}
+    staying, glm = site(policy), {"task": {"kind": "glm"}, "held_out_share": 0}
+    rare = {"label": "ward", "labels": {"east": "no", "west": "no", "isolation": "yes"}}
+    plans = [
+        proposal(data=rare, **glm),
+        proposal(data=rare),
+        proposal(data={"label": "ward"}, **glm),
+    ]
+    assert [refusal(staying, plan) for plan in plans] == ["plans", "data", "data"]
+    assert "Fewer than 3 rows hold one value of the label, 'ward'" in caplog.text
+    policy["plans"] = list(map(plan_code, plans))
+    toml(tmp_path / "policy.toml", policy)
+    assert [refusal(staying, plan) for plan in plans] == [None, "data", "data"]
+    toml(tmp_path / "policy.toml", policy | {"min_count": 3})
+    assert refusal(staying, plans[0]) == "min_count"
+
+
 def test_only_the_operator_s_own_code_runs(site, tmp_path):
     (code := tmp_path / "ridge.py").write_text("def build(setup): ...")
     staying, task = site(factory=f"{code}:build"), {"kind": "custom", "factory": "ridge:build"}

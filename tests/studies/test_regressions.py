@@ -139,6 +139,30 @@ def test_a_glm_predicts(study, patients):
     np.testing.assert_allclose(model.predict_proba(complete)[:, 1], expected, atol=1e-9)
 
 
+def test_a_glm_is_scored_on_held_out_rows(study, patients):
+    output = {"validation": "sites", "report": False}  # and so with baselines, as by default
+    task = {"kind": "glm", **TERMS}
+    result = study(patients, "ill", task, data={"test_fraction": 0.3}, output=output)
+    assert result.metrics["auc"] > 0.55
+    assert [row["auc"] is not None for row in result.tables["validation"]] == [True] * 3
+
+
+@pytest.mark.parametrize(
+    "asked", [{"output": {"validation": "leave-one-site-out"}}, {"data": {"test_fraction": 0.2}}]
+)
+@pytest.mark.parametrize(
+    ("task", "reason"),
+    [
+        ({"kind": "glm", "site_effects": True}, "task.site_effects does not predict"),
+        ({"kind": "glm", "offset": "years"}, "task.offset does not predict"),
+        ({"kind": "cox", "time": "days"}, 'only a "glm" predicts'),
+    ],
+)
+def test_scores_are_refused_where_there_are_no_predictions(study, patients, asked, task, reason):
+    with pytest.raises(robfed.InputError, match=reason):
+        study(patients, "ill", task, **asked)
+
+
 def test_a_site_with_no_events_leaves_the_other_terms_alone(study, patients):
     patients.loc[patients.site == "south", "ill"] = 0
     task = {"kind": "glm", "covariates": ["age"], "site_effects": True}

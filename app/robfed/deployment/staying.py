@@ -95,17 +95,14 @@ class Site:
             settings = under_plan(self._kit, offer.plan, self._factory)
         approval.check_names(policy, self._kit, settings)
         code = plan_code(offer.plan)
-        is_allowed = (
-            code in policy.plans
-            or (offer.run, code) in self._approved
-            or approval.is_covered(policy, self._kit, settings)
-        )
+        is_approved = code in policy.plans or (offer.run, code) in self._approved
+        is_allowed = is_approved or approval.is_covered(policy, self._kit, settings)
         # Whether the rows suit a plan is itself an answer, which only an allowed plan gets.
         with _refusing(*(_UNUSABLE if is_allowed else _UNAPPROVED)):
             kit = self._read(settings, policy)
-            approval.check_rows(self._kit, settings, kit.shards[settings.name])
-            if not is_allowed:
-                self._ask(kit, code)
+            caution = approval.check_rows(self._kit, settings, kit.shards[settings.name])
+            if not is_allowed or (caution and not is_approved):
+                self._ask(kit, code, caution)
                 self._approved.add((offer.run, code))
         return kit
 
@@ -178,13 +175,15 @@ class Site:
         kit.runtime(self._out)  # the policy refuses here, ahead of any prompt or folder
         return kit
 
-    def _ask(self, kit: ClientKit, code: str) -> None:
+    def _ask(self, kit: ClientKit, code: str, caution: str | None) -> None:
         """Shows the plan, then what would leave under it."""
         log.info("\nThe coordinator proposes plan %s:", code)
         for key, value in json.loads(propose(kit.settings)).items():
             line = f"  {key} = {json.dumps(value, ensure_ascii=False)}"
             log.info("%s", printable(line, len(line)))
         log.info("\n%s", "\n".join(preview(kit, self._out)))
+        if caution:
+            log.warning("%s", caution)
         if sys.stdin is not None and sys.stdin.isatty():
             with suppress(EOFError):
                 if input("\nRun this plan? [y/N] ").strip().lower() in ("y", "yes"):

@@ -182,7 +182,7 @@ def _suspicions(run: Run) -> Iterator[Finding]:
     if different := run.clients_that_are("different"):
         detail = "That is no sign of lying. The table of clients says how they differ."
         yield Finding("note", f"Different from the rest: {_names(different)}.", detail)
-    if not excluded and not suspected:
+    if not excluded and not suspected and not run.is_study:  # a study does not look for liars
         yield Finding("good", "No client was excluded or suspected.")
 
 

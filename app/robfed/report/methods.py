@@ -52,7 +52,7 @@ def _model(run: Run, study: Study, rows: int) -> Iterator[str]:
     settings, label = run.settings, run.settings.get("data.label")
     outcome = label if study.event is None else f"{label} = {study.event}"
     if run.family == "cox":
-        outcome = f"the time ({settings.get('task.time')}) to {outcome}"
+        outcome = f"the hazard of {outcome}"
     variables = list(dict.fromkeys(cell.variable for cell in study.tables.cohort))[1:]
     covariates = [_covariate(each) for each in settings.get("task.covariates", variables)]
     yield (
@@ -66,7 +66,10 @@ def _model(run: Run, study: Study, rows: int) -> Iterator[str]:
     if exposure := settings.get("task.exposure"):
         yield f"The logarithm of {exposure} was an offset."
     if run.family == "cox":
-        yield "The model was stratified by site, with Efron's method for ties."
+        yield (
+            f"Follow-up was given by the column {settings.get('task.time')}. The model was "
+            "stratified by site, with Efron's method for ties."
+        )
     elif settings.get("task.site_effects"):
         yield "Each site had its own fixed intercept."
     else:

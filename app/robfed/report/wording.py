@@ -22,6 +22,8 @@ def significant(value: float | None, digits: int = 3) -> str:
 def p_value(value: float | None) -> str:
     if value is None:
         return "–"
+    if value > 0.999:
+        return "> 0.999"
     return "< 0.001" if value < 0.001 else f"{value:.3f}"
 
 

@@ -27,6 +27,8 @@ def baselines(dataset: Dataset, context: RunContext, seed: int) -> dict[str, Met
     """
     if context.task.reads_datasets:  # each would load every input hundreds of times
         return {}
+    if context.task.is_study:  # its fit is the pooled one already
+        return {}
     test = context.encode(dataset.test_rows())
     if test is None or not score_rows(context, context.initial_model(), test):
         return {}

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from robfed_client.privacy.admission import check_columns, check_task, unlisted
 from robfed_client.privacy.disclosure import withhold
 from robfed_client.privacy.policy import Policy
 from robfed_client.settings import ClientSettings
-from robfed_common.data.records import Records
+from robfed_common.data.records import Categorical, Records
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import column_key, quote
 from robfed_common.errors import InputError
@@ -52,10 +54,14 @@ def check_names(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> No
         check_columns(unlisted(policy, plan.data, filter(None, named)))
 
 
-def check_rows(kit: ClientSettings, plan: ClientSettings, shard: Shard) -> None:
-    """The kit's `min_count` hides rare values, so none may leave as a label or in a tiny split."""
+def check_rows(kit: ClientSettings, plan: ClientSettings, shard: Shard) -> str | None:
+    """The kit's `min_count` hides rare values, so none may leave as a label or in a tiny split.
+
+    A study of a rare event needs the sites that have few. That is for the operator alone to allow,
+    whatever the policy covers, so it returns what to warn them of.
+    """
     if kit.min_count == 1:
-        return
+        return None
     train, is_private = shard.train, plan.privacy.epsilon is not None
     parts = [part for part in vars(shard).values() if part]
     is_new_split = (plan.held_out_share, plan.seed) != (kit.held_out_share, kit.seed)
@@ -68,15 +74,23 @@ def check_rows(kit: ClientSettings, plan: ClientSettings, shard: Shard) -> None:
         and plan.data.labels == kit.data.labels
     )
     if is_kit_label or plan.data == kit.data:
-        return
+        return None
     # A profile counts the classes of the training rows, and names those of all rows.
     labels = [replace(part, features={name: part.labels}) for part in parts]
     told = Shard(labels[0]), Shard(Records.concatenate(labels))
-    if any(withhold(each, kit.min_count, by_name_only=is_private)[1] for each in told):
-        raise InputError(
-            f"The plan's label, {quote(name)}, could identify people, or has a value that fewer "
-            f"than {kit.min_count} rows hold."
+    if not any(withhold(each, kit.min_count, by_name_only=is_private)[1] for each in told):
+        return None
+    values = told[1].train.labels
+    is_event = isinstance(values, Categorical) and np.count_nonzero(values.counts()) <= 2
+    if plan.task.is_study and is_event and not withhold(told[1], 1, by_name_only=True)[1]:
+        return (
+            f"Fewer than {kit.min_count} rows hold one value of the label, {quote(name)}. Their "
+            "number would leave, and a model's sums can give away their other cells."
         )
+    raise InputError(
+        f"The plan's label, {quote(name)}, could identify people, or has a value that fewer "
+        f"than {kit.min_count} rows hold."
+    )
 
 
 def _new_group(kit: ClientSettings, plan: ClientSettings) -> str:

@@ -113,6 +113,8 @@ class Plan(Settings):
 
     @model_validator(mode="after")
     def _check_validation(self) -> Self:
+        if self.output.validation and (reason := self.task.why_no_predictions):
+            raise ValueError(f"output.validation scores predictions, and {reason}")
         if self.output.validation and (self.privacy.epsilon or self.privacy.secure_sums):
             raise ValueError(
                 "output.validation needs each site's own exact scores, so no [privacy]"
@@ -237,6 +239,8 @@ class Config(Plan):
             )
         if self.task.is_study and (data.reference or data.label_noise):
             raise ValueError("a study takes no data.reference and no data.label_noise")
+        if (data.test or data.test_fraction) and (reason := self.task.why_no_predictions):
+            raise ValueError(f"data.test and data.test_fraction test predictions, and {reason}")
         if self.output.validation == "sites" and not (self.clients.sites and data.held_out_share):
             raise ValueError(
                 'output.validation = "sites" needs held-out rows: clients.sites, no data.test, and '

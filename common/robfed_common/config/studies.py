@@ -42,6 +42,10 @@ class StudySettings(Task):
         """The columns that hold categories even where they look like numbers."""
         return ()
 
+    @property
+    def why_no_predictions(self) -> str | None:
+        return 'of the studies, only a "glm" predicts'
+
     def data_settings(self, given: Data) -> dict[str, Any]:
         """A study reads only the columns that it names, and sets no rows aside unless asked to."""
         named = (name.strip() for each in self.covariates or () for name in each.split(":"))
@@ -111,6 +115,11 @@ class GlmSettings(RegressionSettings):
     @property
     def special_columns(self) -> tuple[str, ...]:
         return tuple(filter(None, (self.offset, self.exposure)))
+
+    @property
+    def why_no_predictions(self) -> str | None:
+        key = next((k for k in ("site_effects", "offset", "exposure") if getattr(self, k)), None)
+        return key and f"a glm with task.{key} does not predict"
 
     @model_validator(mode="after")
     def _check_family(self) -> Self:

@@ -55,6 +55,11 @@ class Task(Settings):
         return "class"
 
     @property
+    def why_no_predictions(self) -> str | None:
+        """As far as the settings can tell."""
+        return None
+
+    @property
     def has_row_slots(self) -> bool:
         """Whether one shared x has an entry for every row of the federation."""
         return False

@@ -179,7 +179,7 @@ class Glm(Regression):
         return glm_likelihood(self._family, *data, coefficients, own_intercept=own_intercept)
 
     def predict(self, model: Vector, features: Features) -> Matrix | None:
-        if self.task.site_effects or self._offsets:
+        if self.task.why_no_predictions:
             return None
         means = self._family.mean(features @ model)[:, None]
         if (target := self.schema.target) is None:

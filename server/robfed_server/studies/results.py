@@ -20,10 +20,10 @@ def regression_results(fit: Fit, sites: Sites) -> dict[str, Any]:
     ]
     results = _robust(fit, sites.max_byzantine) if sites.max_byzantine else _exact(fit, sites)
     results["tables"]["sites"] = counts
-    if dropping := [f"{row['site']} {row['dropped']:,}" for row in counts if row["dropped"]]:
+    if dropping := [f"{row['dropped']:,} at {row['site']}" for row in counts if row["dropped"]]:
         results["warnings"].append(
-            f"{fit.pooled.dropped:,} rows are dropped for a cell that is missing, or that their "
-            f"site withholds: {', '.join(dropping[:12])}{', …' * (len(dropping) > 12)}."
+            "Rows are dropped for a cell that is missing, or that their site withholds: "
+            f"{', '.join(dropping[:12])}{', …' * (len(dropping) > 12)}."
         )
     has_events = getattr(fit.problem, "event", None) is not None
     return results | {
