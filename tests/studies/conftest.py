@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 
 import robfed
+from robfed_client.kit import ClientKit
+from robfed_client.privacy.policy import Policy
 
 QUIET = {"baselines": False, "report": False}
 
@@ -44,3 +46,19 @@ def patients():
         "days": np.ceil(random.exponential(20 * np.exp(-risk))),
     }
     return pd.DataFrame(frame)
+
+
+@pytest.fixture
+def policy(monkeypatch):
+    """Gives one site of an in-memory run a policy."""
+
+    def give(name, **limits):
+        runtime = ClientKit.runtime
+
+        def with_policy(kit, *args, **options):
+            own = Policy(**limits) if kit.settings.name == name else kit.policy
+            return runtime(ClientKit(kit.settings, kit.shards, own), *args, **options)
+
+        monkeypatch.setattr(ClientKit, "runtime", with_policy)
+
+    return give

@@ -8,28 +8,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from robfed_client.kit import ClientKit
-from robfed_client.privacy.policy import Policy
 from robfed_common.studies import cohort
 from robfed_common.studies.suppression import is_small
 
 DESCRIBE = {"kind": "describe", "covariates": ["age", "ward"]}
-
-
-@pytest.fixture
-def policy(monkeypatch):
-    """Gives one site of an in-memory run a policy."""
-
-    def give(name, **limits):
-        runtime = ClientKit.runtime
-
-        def with_policy(kit, *args, **options):
-            own = Policy(**limits) if kit.settings.name == name else kit.policy
-            return runtime(ClientKit(kit.settings, kit.shards, own), *args, **options)
-
-        monkeypatch.setattr(ClientKit, "runtime", with_policy)
-
-    return give
 
 
 def test_the_table_is_that_of_the_pooled_rows(study, patients):

@@ -98,7 +98,8 @@ def _rows(lines: list[tuple[CohortCell, ...]], sizes: list[int | None]) -> Itera
                 continue
             if at == 0:
                 yield Row(variable, unit="n (%)")
-            if first.level or any(cell.count or cell.withheld for cell in line):
+            overall = line[:1] if first.by == "all" else line
+            if first.level or any(cell.count or cell.withheld for cell in overall):
                 counts = list(map(_count, line, sizes))
                 yield Row(first.level, counts, "missing" * first.missing, is_level=True)
 

@@ -44,8 +44,11 @@ class Scale:
             return significant(value)
         if abs(value) > math.log(1e9):
             return "> 1e9" if value > 0 else "< 1e−9"
-        # A ratio for one unit of a number is often close to 1, and needs another digit.
-        return f"{math.exp(value):.3f}" if abs(value) < 0.095 else significant(math.exp(value))
+        if abs(value) >= 0.095:
+            return significant(math.exp(value))
+        # A ratio for one unit of a number is often close to 1, and must not read as 1.000.
+        decimals = 3 if abs(value) >= 1e-3 else 1 - math.floor(math.log10(max(abs(value), 1e-8)))
+        return f"{math.exp(value):.{decimals}f}"
 
     def _ticks(self) -> list[float]:
         span = self.high - self.low

@@ -20,7 +20,9 @@ def title(run: Run) -> str:
 
 def methods(run: Run, study: Study) -> Iterator[str]:
     version = f" {run.summary.version}" if run.summary.version else ""
-    yield f"The data were analysed with robfed{version}. Rows stayed at their sites, which sent sums."
+    yield f"The data were analysed with robfed{version}."
+    yield "Rows stayed at their sites, which sent sums."
+    yield from _sites(run, study)
     if groups := run.summary.privacy.groups:
         yield (
             "The sums were masked (secure aggregation), and read only as totals of at least "
@@ -40,12 +42,22 @@ def methods(run: Run, study: Study) -> Iterator[str]:
         )
     if run.max_byzantine:
         what = "counts, means and survival curves" if study.tables.survival else "counts and means"
-        yield f"The {what} are as the sites reported them, with no protection against false reports."
+        yield f"The {what} are as the sites reported them, and unprotected against false reports."
     if run.summary.validation:
         rows = "rows that it held out"
         if run.settings.get("output.validation") == "leave-one-site-out":
             rows = "its own rows, after a fit without that site"
         yield f"Each site assessed discrimination or error, and calibration, on {rows}."
+
+
+def _sites(run: Run, study: Study) -> Iterator[str]:
+    tables, everyone = study.tables, [client.name for client in run.summary.clients]
+    present = {row.site for row in tables.sites} or {
+        cell.group for cell in tables.cohort if cell.by == "site"
+    }
+    yield f"The results are from {counted(len(present), run.unit)}."
+    if run.unit == "site" and (absent := [name for name in everyone if name not in present]):
+        yield f"They leave out {_listed(absent)}."
 
 
 def _model(run: Run, study: Study, rows: int) -> Iterator[str]:
