@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -47,7 +48,9 @@ class Roll:
     equal: float
 
 
-def render(runs: Sequence[Run]) -> str:
+@cache
+def _environment() -> Environment:
+    """It keeps the compiled templates, which take longer than a page."""
     environment = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -59,6 +62,10 @@ def render(runs: Sequence[Run]) -> str:
     environment.filters |= {"figure": _figure, "shown": shown}
     for each in wording.counted, wording.p_value, wording.share, wording.significant, wording.whole:
         environment.filters[each.__name__] = each
+    return environment
+
+
+def render(runs: Sequence[Run]) -> str:
     metrics = list(dict.fromkeys(name for run in runs for name in run.summary.metrics))
     # A guess is so far below the rest that it would flatten the curves.
     baselines = {
@@ -66,7 +73,7 @@ def render(runs: Sequence[Run]) -> str:
     }
     if any(run.trimmed or run.summary.baselines != runs[0].summary.baselines for run in runs):
         baselines = {}  # they would not be comparable, so each run's own section has them
-    return environment.get_template("page.html").render(
+    return _environment().get_template("page.html").render(
         signature=Markup(SIGNATURE),
         runs=runs,
         metrics=metrics,
