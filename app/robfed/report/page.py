@@ -73,7 +73,8 @@ def render(runs: Sequence[Run]) -> str:
     }
     if any(run.trimmed or run.summary.baselines != runs[0].summary.baselines for run in runs):
         baselines = {}  # they would not be comparable, so each run's own section has them
-    return _environment().get_template("page.html").render(
+    template = _environment().get_template("page.html")
+    return template.render(
         signature=Markup(SIGNATURE),
         runs=runs,
         metrics=metrics,
