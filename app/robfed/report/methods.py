@@ -35,7 +35,7 @@ def methods(run: Run, study: Study) -> Iterator[str]:
         yield from _robust(run, study) if study.max_byzantine else _exact(run, study)
     if study.tables.survival:
         yield from _curves(run, study)
-    if any(row.withheld for row in (*study.tables.cohort, *study.tables.log_rank)):
+    if any(row.withheld for rows in (study.tables.cohort, study.tables.log_rank) for row in rows):
         yield (
             "Sites withheld small counts, and enough other cells that totals do not give them "
             "back. A category that is rare at a site counted as missing there."
