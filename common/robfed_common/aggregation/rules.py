@@ -15,6 +15,10 @@ from robfed_common.config.base import Count, Positive, Settings
 
 class Rule(Settings):
     is_random: ClassVar[bool] = False
+    compares_pairs: ClassVar[bool] = True
+
+    reads_coordinates: ClassVar[bool] = True
+    """If not, only lengths and angles decide its result."""
 
     needs_reference: ClassVar[bool] = False
     """Whether it reads `Points.reference`. A run then needs reference rows."""
@@ -37,6 +41,7 @@ class Rule(Settings):
 class Mean(Rule):
     """Not robust: one client can move it anywhere."""
 
+    compares_pairs = reads_coordinates = False
     kind: Literal["mean"] = "mean"
 
     def clients_needed(self, max_byzantine: int) -> int:
@@ -47,6 +52,7 @@ class Mean(Rule):
 
 
 class Median(Rule):
+    compares_pairs = False
     kind: Literal["median"] = "median"
 
     def combine(self, points: Points, max_byzantine: int) -> Aggregate:
@@ -54,6 +60,7 @@ class Median(Rule):
 
 
 class TrimmedMean(Rule):
+    compares_pairs = False
     kind: Literal["trimmed-mean"] = "trimmed-mean"
 
     def combine(self, points: Points, max_byzantine: int) -> Aggregate:
@@ -61,6 +68,7 @@ class TrimmedMean(Rule):
 
 
 class GeometricMedian(Rule):
+    reads_coordinates = False
     kind: Literal["geometric-median"] = "geometric-median"
 
     def combine(self, points: Points, max_byzantine: int) -> Aggregate:
@@ -85,6 +93,7 @@ class _ByKrumScore(Rule):
 
 
 class Krum(_ByKrumScore):
+    reads_coordinates = False
     kind: Literal["krum"] = "krum"
 
     @property
@@ -98,6 +107,7 @@ class Krum(_ByKrumScore):
 class MultiKrum(_ByKrumScore):
     """Averages the `keep` best points: n − f by default, and never more."""
 
+    reads_coordinates = False
     kind: Literal["multi-krum"] = "multi-krum"
     keep: Count | None = None
 
@@ -112,6 +122,7 @@ class CenteredClipping(Rule):
     With no `radius`, the median distance to the current centre serves, so no scale must be known.
     """
 
+    reads_coordinates = False
     kind: Literal["centered-clipping"] = "centered-clipping"
     radius: Positive | None = None
     iterations: Count = 3
@@ -137,6 +148,7 @@ class CenteredClipping(Rule):
 class CovarianceFilter(Rule):
     """CAF: down-weights outliers along the top principal component (Allouah et al., 2025)."""
 
+    reads_coordinates = False
     kind: Literal["caf"] = "caf"
 
     def combine(self, points: Points, max_byzantine: int) -> Aggregate:
@@ -164,6 +176,7 @@ class SpectralTrim(Rule):
     then be the most central of all.
     """
 
+    reads_coordinates = False
     kind: Literal["spectral-trim"] = "spectral-trim"
 
     def combine(self, points: Points, max_byzantine: int) -> Aggregate:

@@ -23,11 +23,15 @@ from robfed_server.registry import DISTRUSTED, UNLIKE_TRUSTED, ClientRegistry
 
 CG_ITERATIONS = 5
 
+# They are the test of every reply, so their minibatches are not as noisy as the clients' may be.
+MIN_BATCH = 256
+
 
 class ReferenceRows:
     """Their labels are right, so a private x of theirs stays as it began."""
 
-    def __init__(self, records: Records, context: RunContext) -> None:
+    def __init__(self, records: Records, context: RunContext, batch_size: int = 0) -> None:
+        self._batch_size = batch_size and max(batch_size, MIN_BATCH)
         self._local = LocalProblem.of(Shard(records, records), context)
         self._state = self._local.initial_state()
 
@@ -38,7 +42,8 @@ class ReferenceRows:
         """A stage that adds their answer to the clients'."""
         if not replies.parts:
             return replies
-        own = dict(zip(replies.parts, self.answer(replies.request), strict=True))
+        local = self._local.minibatch(self._batch_size, "reference", replies.exchange)
+        own = dict(zip(replies.parts, local.answer(replies.request, self._state)[0], strict=True))
         if not all(map(is_usable, own.values())):
             raise DivergedError("the model overflows on the reference rows")
         return replace(replies, reference=own)
@@ -65,7 +70,7 @@ class ReferenceCombiner(RuleCombiner):
         return str(self._reference)
 
     def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
-        if self._registry.cohort_byzantine and part.is_step:
+        if replies.max_byzantine and part.is_step:
             step = own = replies.own(part)
             if part.gradient_at:
                 step = self._newton_step(*replies.request.point(part), own / scales) / scales
@@ -99,7 +104,7 @@ class ReferenceCombiner(RuleCombiner):
         return replies.own(part)
 
     def has_honest_majority(self, replies: Replies) -> bool:
-        return 2 * self._registry.cohort_byzantine < len(replies.by_client)
+        return 2 * replies.max_byzantine < len(replies.by_client)
 
     def anomalies(self, name: str) -> dict[str, bool]:
         anomaly = UNLIKE_TRUSTED if isinstance(self._reference, TrustedSites) else DISTRUSTED
