@@ -37,7 +37,7 @@ def methods(run: Run, study: Study) -> Iterator[str]:
         yield from _curves(run, study)
     if any(row.withheld for rows in (study.tables.cohort, study.tables.log_rank) for row in rows):
         yield (
-            "Sites withheld small counts, and enough other cells that totals do not give them "
+            "Sites withheld small counts, and other cells so that their totals do not give them "
             "back. A category that is rare at a site counted as missing there."
         )
     if run.max_byzantine:
