@@ -20,7 +20,9 @@ def title(run: Run) -> str:
 
 def methods(run: Run, study: Study) -> Iterator[str]:
     version = f" {run.summary.version}" if run.summary.version else ""
-    yield f"The data were analysed with robfed{version}. Rows stayed at their sites, which sent sums."
+    yield f"The data were analysed with robfed{version}."
+    yield "Rows stayed at their sites, which sent sums."
+    yield from _sites(run, study)
     if groups := run.summary.privacy.groups:
         yield (
             "The sums were masked (secure aggregation), and read only as totals of at least "
@@ -33,14 +35,14 @@ def methods(run: Run, study: Study) -> Iterator[str]:
         yield from _robust(run, study) if study.max_byzantine else _exact(run, study)
     if study.tables.survival:
         yield from _curves(run, study)
-    if any(row.withheld for row in (*study.tables.cohort, *study.tables.log_rank)):
+    if any(row.withheld for rows in (study.tables.cohort, study.tables.log_rank) for row in rows):
         yield (
-            "Sites withheld small counts, and enough other cells that totals do not give them "
+            "Sites withheld small counts, and other cells so that their totals do not give them "
             "back. A category that is rare at a site counted as missing there."
         )
     if run.max_byzantine:
         what = "counts, means and survival curves" if study.tables.survival else "counts and means"
-        yield f"The {what} are as the sites reported them, with no protection against false reports."
+        yield f"The {what} are as the sites reported them, and unprotected against false reports."
     if run.summary.validation:
         rows = "rows that it held out"
         if run.settings.get("output.validation") == "leave-one-site-out":
@@ -48,11 +50,21 @@ def methods(run: Run, study: Study) -> Iterator[str]:
         yield f"Each site assessed discrimination or error, and calibration, on {rows}."
 
 
+def _sites(run: Run, study: Study) -> Iterator[str]:
+    tables, everyone = study.tables, [client.name for client in run.summary.clients]
+    present = {row.site for row in tables.sites} or {
+        cell.group for cell in tables.cohort if cell.by == "site"
+    }
+    yield f"The results are from {counted(len(present), run.unit)}."
+    if run.unit == "site" and (absent := [name for name in everyone if name not in present]):
+        yield f"They leave out {_listed(absent)}."
+
+
 def _model(run: Run, study: Study, rows: int) -> Iterator[str]:
     settings, label = run.settings, run.settings.get("data.label")
     outcome = label if study.event is None else f"{label} = {study.event}"
     if run.family == "cox":
-        outcome = f"the time ({settings.get('task.time')}) to {outcome}"
+        outcome = f"the hazard of {outcome}"
     variables = list(dict.fromkeys(cell.variable for cell in study.tables.cohort))[1:]
     covariates = [_covariate(each) for each in settings.get("task.covariates", variables)]
     yield (
@@ -66,7 +78,10 @@ def _model(run: Run, study: Study, rows: int) -> Iterator[str]:
     if exposure := settings.get("task.exposure"):
         yield f"The logarithm of {exposure} was an offset."
     if run.family == "cox":
-        yield "The model was stratified by site, with Efron's method for ties."
+        yield (
+            f"Follow-up was given by the column {settings.get('task.time')}. The model was "
+            "stratified by site, with Efron's method for ties."
+        )
     elif settings.get("task.site_effects"):
         yield "Each site had its own fixed intercept."
     else:
