@@ -53,7 +53,7 @@ beside-flower: $(VENV)/.developer  ## Check that one environment can hold both r
 bench: $(VENV)/.developer $(PEERS)/.installed  ## Measure speed and memory; needs Linux. Try ARGS=--help
 	$(BIN)/python -m benchmarks.speed --peers $(PEERS)/bin/python $(ARGS)
 
-test-soak: $(VENV)/.developer  ## Ten thousand exchanges while clients are killed
+test-soak: $(VENV)/.developer  ## Ten thousand exchanges while clients and the coordinator are killed
 	$(BIN)/pytest -q -s -m soak
 
 test-released: $(VENV)/.developer  ## Run beside the first release's code; needs the git history
