@@ -26,7 +26,7 @@ def names_of(count):
 
 async def while_waiting(work, act, names):
     task = asyncio.create_task(work)
-    await asyncio.sleep(0.02)  # past the shortest waits below
+    await asyncio.sleep(0)
     for name in names:
         act(name)
     return await task
@@ -57,7 +57,7 @@ def join_and_answer(count, group_size, **network):
 
 @pytest.mark.parametrize("group_size", [1, 5])
 @pytest.mark.parametrize(
-    "network", [{"straggler_cutoff": {}}, {"deadline": 0.001, "join_wait": 0.001}]
+    "network", [{"straggler_cutoff": {}}, {"deadline": 1e-12, "join_wait": 1e-12}]
 )
 def test_each_connection_and_reply_has_a_fixed_cost(group_size, network):
     """Going over the clients at each would take from 5 s to minutes."""

@@ -43,7 +43,7 @@ def test_a_member_gets_a_burst_then_turns_then_refusals_and_others_lose_nothing(
 def test_a_member_that_reconnects_in_a_loop_does_not_starve_the_rest(tmp_path, monkeypatch):
     """The others join while it loops. It has more loops than may wait, so is refused too."""
     monkeypatch.setattr(limits, "WAITING_CALLS", 2)
-    network = "network.quorum=2", "network.join_wait=0.1", "network.deadline=0.5"
+    network = "network.quorum=2", "network.join_wait=0.1", "network.deadline=0.05"
     config = tiny(tmp_path, *FEDSGD, "clients.count=3", *network, "defense.rule=mean")
     federation, stop, served = Federation(config, tmp_path), threading.Event(), []
     rogue = Rogue(federation)
