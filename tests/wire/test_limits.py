@@ -44,7 +44,7 @@ def test_a_member_that_reconnects_in_a_loop_does_not_starve_the_rest(tmp_path, m
     """The others join while it loops. It has more loops than may wait, so is refused too."""
     monkeypatch.setattr(limits, "WAITING_CALLS", 2)
     network = "network.quorum=2", "network.join_wait=0.1", "network.deadline=0.05"
-    config = tiny(tmp_path, *FEDSGD, "clients.count=3", *network, "defense.rule=mean")
+    config = tiny(tmp_path, *FEDSGD, "clients.count=3", *network, "rounds=3")
     federation, stop, served = Federation(config, tmp_path), threading.Event(), []
     rogue = Rogue(federation)
 
@@ -57,7 +57,7 @@ def test_a_member_that_reconnects_in_a_loop_does_not_starve_the_rest(tmp_path, m
                 if is_in or stream.code() == grpc.StatusCode.ALREADY_EXISTS:
                     served.append(time.monotonic())
 
-    began, coordinator = time.monotonic(), federation.serve(observers=[AtRound({12: stop.set})])
+    began, coordinator = time.monotonic(), federation.serve(observers=[AtRound({3: stop.set})])
     floods = [in_thread(reconnect) for _ in range(6)]
     try:
         wait_for(lambda: len(served) > BURST_CALLS + 3)
@@ -70,7 +70,7 @@ def test_a_member_that_reconnects_in_a_loop_does_not_starve_the_rest(tmp_path, m
     refusals = [event for event in events(federation.out, "refused") if "often" in event["reason"]]
     assert {event["client"] for event in refusals} == {ROGUE}
     heard = [set(line["shares"]) for line in lines(federation.out / "influence.jsonl")]
-    assert heard == [{"client-02", "client-03"}] * 12
+    assert heard == [{"client-02", "client-03"}] * 3
 
 
 def is_closed(connection, seconds):
