@@ -1,6 +1,6 @@
 """The tables of docs/defences.md: `robfed worst-case` in each of their settings.
 
-    python benchmarks/worst_case.py [NAME...] [--out DIR] [--jobs N]
+    python benchmarks/worst_case.py [NAME...] [--out DIR] [--jobs N] [--cluster ADDRESS]
 
 A NAME picks the settings whose names start with it. It continues where it was stopped.
 Adult is read from $ROBFED_DATA/tabular/adult/adult.data.
@@ -68,12 +68,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[""])
     parser.add_argument("--out", type=Path, default=Path("runs/worst-case"))
-    parser.add_argument("--jobs", default=str(os.cpu_count()))
+    parser.add_argument("--jobs")
+    parser.add_argument("--cluster")
     given = parser.parse_args()
+    where = [f"--{key}={value}" for key in ("jobs", "cluster") if (value := getattr(given, key))]
     for name, (example, *settings) in SETTINGS.items():
         if name.startswith(tuple(given.names)):
             print(f"\n## {name}\n", flush=True)
-            command = [sys.executable, "-m", "robfed", "worst-case", example, "--jobs", given.jobs]
+            command = [sys.executable, "-m", "robfed", "worst-case", example, *where]
             command += [word for setting in settings for word in ("--set", setting)]
             subprocess.run([*command, "--out", given.out / name], check=True)
 

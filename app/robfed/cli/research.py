@@ -16,6 +16,9 @@ commands = typer.Typer()
 Jobs = Annotated[
     int | None, typer.Option(min=1, metavar="N", help="Runs at a time. Default: one per core.")
 ]
+Cluster = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler's workers.")
+]
 Out = Annotated[
     Path | None,
     typer.Option("--out", metavar="DIR", help="Runs already there are kept. Default: under runs/."),
@@ -37,6 +40,7 @@ def sweep(
     overrides: Overrides = None,
     out: Out = None,
     jobs: Jobs = None,
+    cluster: Cluster = None,
 ) -> None:
     """Run a grid of configurations, print its table, and draw its figures."""
     from robfed.configuration import fresh_folder
@@ -45,7 +49,9 @@ def sweep(
 
     folder, axes = out or fresh_folder(f"sweep-{Path(config).stem}"), grid.read_axes(vary or ())
     with _progress(folder):
-        trials = grid.sweep(config, axes, folder, overrides=overrides or (), seeds=seeds, jobs=jobs)
+        trials = grid.sweep(
+            config, axes, folder, overrides=overrides or (), seeds=seeds, jobs=jobs, cluster=cluster
+        )
     print(grid.table(trials))
     print(f"Each run is a line of {folder / 'results.csv'}", file=sys.stderr)
     write_report(trials, metric, folder)
@@ -64,6 +70,7 @@ def worst_case(
     overrides: Overrides = None,
     out: Out = None,
     jobs: Jobs = None,
+    cluster: Cluster = None,
 ) -> None:
     """Tune every attack against the configured defence, and print the worst."""
     from robfed.configuration import fresh_folder
@@ -71,7 +78,7 @@ def worst_case(
 
     folder = out or fresh_folder(f"worst-case-{Path(config).stem}")
     with _progress(folder):
-        findings = AttackSearch(config, overrides or (), folder, jobs).run(metric, seeds)
+        findings = AttackSearch(config, overrides or (), folder, jobs, cluster).run(metric, seeds)
     print(table(findings, metric))
     print(f"{findings.tried} attacks were tried. Their runs are in {folder}", file=sys.stderr)
 
@@ -82,6 +89,7 @@ def reproduce(
     quick: Annotated[bool, typer.Option("--quick", help="A small, short version.")] = False,
     out: Out = None,
     jobs: Jobs = None,
+    cluster: Cluster = None,
 ) -> None:
     """Redraw a paper's figures and tables."""
     from robfed.configuration import fresh_folder
@@ -91,7 +99,7 @@ def reproduce(
     folder = out or fresh_folder(paper)
     experiment = {"rob-fedbob": rob_fedbob.reproduce, "fednd": fednd.reproduce}[paper]
     with _progress(folder):
-        page, completed_runs = experiment(folder, quick=quick, jobs=jobs)
+        page, completed_runs = experiment(folder, quick=quick, jobs=jobs, cluster=cluster)
         index = page.write(folder)
     for section in page.sections:
         print(f"## {section.title}\n\n{markdown(section.table)}\n")

@@ -51,9 +51,16 @@ class SearchResult:
 class AttackSearch:
     """The attackers are `defense.max_byzantine` of the clients, or join the configured sites."""
 
-    def __init__(self, source: str, overrides: Sequence[str], out: Path, jobs: int | None) -> None:
+    def __init__(
+        self,
+        source: str,
+        overrides: Sequence[str],
+        out: Path,
+        jobs: int | None,
+        cluster: str | None = None,
+    ) -> None:
         self._config = load_config(source, [*overrides, *_QUIET])
-        self._out, self._jobs = out, jobs
+        self._out, self._jobs, self._cluster = out, jobs, cluster
         self._hostile = self._config.max_byzantine(self._config.clients.total)
         if not self._hostile:
             raise InputError("There is no attacker to tune. Set defense.max_byzantine above 0.")
@@ -89,7 +96,7 @@ class AttackSearch:
             f"{attack.attack if attack else 'honest'} {place} {seed}": self._with(attack, seed)
             for (place, attack), seed in product(enumerate(attacks), range(seeds))
         }
-        runs = iter(run_all(configs, self._out, jobs=self._jobs).values())
+        runs = iter(run_all(configs, self._out, jobs=self._jobs, cluster=self._cluster).values())
         return [
             AttackTrial(attack, [_begun(next(runs)) for _ in range(seeds)]) for attack in attacks
         ]

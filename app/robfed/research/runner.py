@@ -4,24 +4,20 @@ import hashlib
 import logging
 import os
 import re
-import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
+from robfed.research.one_run import Job, run_one
 from robfed.research.workers import map_unordered
 from robfed.results import Result
-from robfed.simulation.running import simulate
 from robfed_common.config.run import Config
-from robfed_common.context import RunContext
-from robfed_common.errors import InputError, RobfedError
+from robfed_common.errors import InputError
 from robfed_common.text import printable
-from robfed_server.algorithms.base import State
-from robfed_server.run.observer import Observer
+from robfed_server.run.folder import RunFolder
 
 log = logging.getLogger("robfed.research")
 
@@ -41,13 +37,14 @@ class CompletedRun:
 
 
 def run_all(
-    configs: Mapping[str, Config], out: Path, *, jobs: int | None = None
+    configs: Mapping[str, Config], out: Path, *, jobs: int | None = None, cluster: str | None = None
 ) -> dict[str, CompletedRun]:
     """Runs each configuration in memory, in a folder under `out/runs`, `jobs` at a time.
 
     A folder's name ends in a digest of its settings. So equal configurations share one run, a
     second call does only what is left, and a changed configuration gets a new folder beside the
     old one. The workers import the main module, which needs the usual `__main__` guard.
+    `cluster` is the address of a Dask scheduler, whose workers then make the runs.
     """
     with _claim(out):
         runs = out.absolute() / "runs"
@@ -59,12 +56,29 @@ def run_all(
         names = {folder: name for name, folder in folders.items()}
         work = [(folder, configs[name]) for folder, name in names.items()]
         errors: dict[Path, str | None] = {}
-        with closing(map_unordered(_run_one, work, jobs or os.cpu_count() or 1)) as ended:
+        with closing(_execute(work, jobs, cluster)) as ended:
             for (folder, _), error in ended:
                 errors[folder] = error
                 verdict = printable(f"{names[folder]}: {f'failed. {error}' if error else 'done'}")
                 log.info("[%d/%d] %s", len(errors), len(work), verdict)
     return {name: CompletedRun(folder, errors[folder]) for name, folder in folders.items()}
+
+
+def _execute(
+    work: list[Job], jobs: int | None, cluster: str | None
+) -> Generator[tuple[Job, str | None], None, None]:
+    cores = os.cpu_count() or 1
+    if cluster is None:
+        yield from map_unordered(run_one, work, jobs or cores)
+        return
+    from robfed.research.cluster.dispatch import map_on_cluster
+
+    # A finished run is only checked against its data, which is quicker here than sending both.
+    left = {folder: config for folder, config in work if not RunFolder(folder, "").is_finished()}
+    finished = [job for job in work if job[0] not in left]
+    yield from map_unordered(run_one, finished, min(jobs or cores, cores))
+    if left:
+        yield from map_on_cluster(cluster, left.items(), jobs)
 
 
 @contextmanager
@@ -86,29 +100,3 @@ def _digest(config: Config) -> str:
 
 def _slug(name: str) -> str:
     return "-".join(re.findall(r"[a-z0-9]+(?:\.[0-9]+)?", name.lower()))[:80] or "run"
-
-
-def _run_one(job: tuple[Path, Config]) -> str | None:
-    folder, config = job
-    logging.getLogger("robfed").setLevel(logging.ERROR)  # each run keeps its own events.jsonl
-    try:
-        simulate(config, folder, transport="memory", resume=True, observers=[_CpuClock()])
-    except RobfedError as error:
-        return str(error)
-    except Exception as error:  # the user's own task or attack may raise anything
-        return f"{type(error).__name__}: {error}"
-    return None
-
-
-class _CpuClock(Observer):
-    """Processor time over all clients. Unlike `seconds`, it leaves out waiting for a core."""
-
-    def began(self, context: RunContext, description: str) -> None:
-        self._ticks = [time.process_time()]
-
-    def recorded(self, line: dict[str, Any]) -> None:
-        self._ticks.append(time.process_time())
-
-    def conclude(self, summary: dict[str, Any], state: State) -> None:
-        rounds, spent = len(self._ticks) - 1, self._ticks[-1] - self._ticks[0]
-        summary["cpu_seconds_per_round"] = spent / rounds if rounds else None

@@ -63,6 +63,7 @@ def sweep(
     overrides: Sequence[str] = (),
     seeds: int = 1,
     jobs: int | None = None,
+    cluster: str | None = None,
 ) -> list[Trial]:
     """Checks every configuration before it runs any, and writes `out/results.csv`."""
     if seeds > 1 and "seed" in axes:
@@ -80,7 +81,7 @@ def sweep(
             cells[name], configs[name] = cell, first.model_copy(update={"seed": seed})
     trials = [
         Trial(cells[name], configs[name].seed, completed, _figures(completed))
-        for name, completed in run_all(configs, out, jobs=jobs).items()
+        for name, completed in run_all(configs, out, jobs=jobs, cluster=cluster).items()
     ]
     if not any(trial.completed.folder.exists() for trial in trials):
         raise InputError(f"No run could begin. {trials[0].completed.error}")

@@ -66,11 +66,11 @@ FULL, QUICK = Preset(seeds=5, long_rounds=100), Preset(seeds=1, long_rounds=30)
 
 
 def reproduce(
-    out: Path, *, quick: bool, jobs: int | None
+    out: Path, *, quick: bool, jobs: int | None, cluster: str | None = None
 ) -> tuple[Page, Mapping[str, CompletedRun]]:
     fetch_all("magic")
     preset = QUICK if quick else FULL
-    completed = run_all(runs(preset), out, jobs=jobs)
+    completed = run_all(runs(preset), out, jobs=jobs, cluster=cluster)
     if error := next((run.error for run in completed.values() if run.error), None):
         raise RunError(f"A run failed: {error}")
     return present(completed, preset), completed

@@ -39,10 +39,12 @@ _SCORES = {
 _CALM = {"plain mean": "no attackers, plain mean", "no attack": "no attackers"}
 
 
-def reproduce(out: Path, *, quick: bool, jobs: int | None) -> tuple[Page, CompletedRuns]:
+def reproduce(
+    out: Path, *, quick: bool, jobs: int | None, cluster: str | None = None
+) -> tuple[Page, CompletedRuns]:
     fetch_all("mnist", "20news")
     preset = plan.QUICK if quick else plan.FULL
-    completed_runs = run_all(plan.runs(preset), out, jobs=jobs)
+    completed_runs = run_all(plan.runs(preset), out, jobs=jobs, cluster=cluster)
     return present(completed_runs, preset), completed_runs
 
 

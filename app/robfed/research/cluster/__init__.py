@@ -1,0 +1,1 @@
+"""Runs on a Dask cluster whose workers share no folder with the caller."""

@@ -1,0 +1,79 @@
+"""The files that a run reads, and its settings as they apply to a copy of those files.
+
+In the copy, the caller's `/a/b.csv` is `FILES/a/b.csv`, so files keep their names and neighbours.
+"""
+
+import ast
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from robfed.research.cluster.archives import contents
+from robfed.simulation import downloads
+from robfed_common.config.data import SOURCE_NAMES
+from robfed_common.config.run import Config
+
+FILES, SOURCES = "files", "sources"
+
+
+def portable(config: Config) -> tuple[dict[str, Any], frozenset[Path]]:
+    """The settings with each path made relative to FILES, and the paths as they were."""
+    table = config.model_dump(mode="json", exclude_none=True)
+    named = set()
+    for place, key in _paths(table):
+        named.add(Path(place[key]))
+        place[key] = f".{place[key]}"
+    for place, key in _functions(table):
+        module = place[key].rpartition(":")[0]
+        if module.endswith(".py"):
+            named.add(Path(module))
+            place[key] = f".{place[key]}"
+    return table, frozenset(named)
+
+
+def needed(named: frozenset[Path], source: str | None) -> dict[str, Path]:
+    """By their names in the copy. A missing file is left for the run to report."""
+    found = {path for each in named for path in _with_companions(each) if path.exists()}
+    files = {f"{FILES}{path}": path for path in sorted(found)}
+    if source in downloads.FILES:
+        for name in downloads.FILES[source]:
+            files[f"{SOURCES}/{source}/{name}"] = downloads.fetch(source, name)
+    return files
+
+
+def _paths(table: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+    data, sites = table["data"], table["clients"]["sites"]
+    places = [(data, key) for key in ("source", "test", "reference")]
+    places += [(site, key) for site in sites for key in ("file", "validation")]
+    for place, key in places:
+        if isinstance(place.get(key), str) and place[key] not in SOURCE_NAMES:
+            yield place, key
+
+
+def _functions(table: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
+    places = [(table["task"], "factory"), (table["defense"].get("rule", {}), "function")]
+    places += [(group, "function") for group in table["clients"]["byzantine"]]
+    return ((place, key) for place, key in places if key in place)
+
+
+def _with_companions(path: Path) -> set[Path]:
+    """A data set's folder goes whole. Of a plug-in's folder, only the modules that it imports."""
+    if path.is_dir():
+        return {path, *contents(path)}
+    found, waiting = {path}, [path] if path.suffix == ".py" else []
+    while waiting:
+        for name in _imports(waiting.pop()):
+            beside = {path.parent / f"{name}.py", *(path.parent / name).rglob("*.py")}
+            waiting += beside - found
+            found |= beside
+    return found
+
+
+def _imports(file: Path) -> set[str]:
+    try:
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    except (OSError, SyntaxError, ValueError):
+        return set()
+    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
+    names += [n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.module and not n.level]
+    return {name.partition(".")[0] for name in names}
