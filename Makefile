@@ -12,7 +12,7 @@ PROTOC := $(UV) run --isolated --no-project --python $(BIN)/python --with grpcio
 # The quick tests but the slowest, which exercise our own logic more than any library.
 MOST_TESTS := -q -n 2 --ignore tests/faults/test_resume.py --ignore tests/faults/test_fault_kinds.py
 
-.PHONY: bench run test test-figures test-docker test-network test-kubernetes test-soak test-released test-windows test-oldest test-newest beside-flower lint stubs stubs-current
+.PHONY: bench run test test-figures test-dask test-docker test-network test-kubernetes test-kubelet test-soak test-released test-windows test-oldest test-newest beside-flower lint stubs stubs-current
 
 run: $(VENV)/.installed  ## Run the demo
 	$(BIN)/robfed run
@@ -23,6 +23,10 @@ test: $(VENV)/.developer  ## Run the quick tests
 test-figures: $(VENV)/.developer  ## Measure the documented accuracies again; needs ROBFED_DATA
 	$(BIN)/pytest -v -s -m figures tests/figures tests/research
 
+test-dask: $(VENV)/.developer  ## Test sweeps on a Dask cluster; needs ROBFED_DATA and unshare
+	$(BIN)/python -m pip install -q -e '.[dask]'
+	$(BIN)/pytest -q -m dask tests/research $(ARGS)
+
 test-docker: $(VENV)/.developer  ## Test the containers; needs a Docker engine and Compose
 	$(BIN)/pytest -q -m docker tests/deployment
 
@@ -31,6 +35,9 @@ test-network: $(VENV)/.developer  ## Test across network namespaces; needs root,
 
 test-kubernetes: $(VENV)/.developer  ## Submit the manifests; needs kube-apiserver, etcd and kubectl
 	$(BIN)/pytest -q -m kubernetes tests/deployment
+
+test-kubelet: $(VENV)/.developer  ## Run the manifests on a node; see tests/deployment/node.py
+	$(BIN)/pytest -q -m kubelet tests/deployment
 
 test-windows: $(VENV)/.developer  ## Test on Windows's Python; WINDOWS_PYTHON names what starts it
 	$(BIN)/pytest -q -m windows tests/deployment

@@ -2,17 +2,14 @@
 
 import base64
 import json
-import os
-import secrets
 import subprocess
 from contextlib import ExitStack
 
 import pytest
 import yaml
-from cryptography.hazmat.primitives import serialization
 
-from deployment.federation import CLEANING, PATIENCE, command, free_port, sites, until
-from robfed.deployment.authority import Authority
+from deployment.control_plane import COMPONENT, ControlPlane
+from deployment.federation import CLEANING, PATIENCE, command, sites, until
 from robfed.deployment.containers import kubernetes
 from robfed_common.errors import InputError, RunError
 
@@ -69,79 +66,26 @@ def test_compose_publishes_beyond_loopback_only_when_it_is_dialled_there(provisi
 
 
 @pytest.fixture(scope="module")
-def kubectl(tmp_path_factory):
-    """Talks to a real API server and Job controller on loopback. No node runs the pods."""
-    folder, token = tmp_path_factory.mktemp("cluster"), secrets.token_hex()
-    authority = Authority.create()
-    authority.issue_coordinator(["127.0.0.1"]).save(folder)
-    public = authority.key.public_key()
-    form = serialization.PublicFormat.SubjectPublicKeyInfo
-    (folder / "accounts.pub").write_bytes(public.public_bytes(serialization.Encoding.PEM, form))
-    authority.save(folder)
-    (folder / "tokens.csv").write_text(f"{token},admin,admin,system:masters\n")
-    store, peer, port = f"http://127.0.0.1:{free_port()}", free_port(), free_port()
-    cluster = {"server": f"https://127.0.0.1:{port}", "certificate-authority": "ca.pem"}
-    access = {
-        "clusters": [{"name": "test", "cluster": cluster}],
-        "users": [{"name": "test", "user": {"token": token}}],
-        "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
-        "current-context": "test",
-    }
-    (folder / "kubeconfig").write_text(json.dumps(access))
-    servers = [
-        f"etcd --data-dir=etcd --listen-client-urls={store} --advertise-client-urls={store} "
-        f"--listen-peer-urls=http://127.0.0.1:{peer} --unsafe-no-fsync "
-        f"--initial-advertise-peer-urls=http://127.0.0.1:{peer} "
-        f"--initial-cluster=default=http://127.0.0.1:{peer}",
-        f"kube-apiserver --etcd-servers={store} --bind-address=127.0.0.1 --secure-port={port} "
-        "--advertise-address=127.0.0.1 --endpoint-reconciler-type=none "
-        "--tls-cert-file=cert.pem --tls-private-key-file=key.pem --token-auth-file=tokens.csv "
-        "--authorization-mode=RBAC --service-cluster-ip-range=198.51.100.0/24 "
-        "--service-account-issuer=test --service-account-key-file=accounts.pub "
-        "--service-account-signing-key-file=ca-key.pem",
-    ]
-    controller = (
-        "kube-controller-manager --kubeconfig=kubeconfig --controllers=job "
-        "--secure-port=0 --leader-elect=false"
-    )
-
-    def call(*arguments, document=None):
-        local = "--kubeconfig=kubeconfig --cache-dir=cache --warnings-as-errors"
-        return subprocess.run(
-            ["kubectl", *local.split(), *map(str, arguments)],
-            input=json.dumps(document),
-            cwd=folder,
-            env={"PATH": os.environ["PATH"]},
-            capture_output=True,
-            text=True,
-        )
-
-    with ExitStack() as stack, (folder / "servers.log").open("w") as log:
+def control_plane(tmp_path_factory):
+    """A real API server and Job controller on loopback. No node runs the pods."""
+    plane = ControlPlane(tmp_path_factory.mktemp("cluster"))
+    with ExitStack() as stack, (plane.folder / "servers.log").open("w") as log:
 
         def start(server):
-            process = subprocess.Popen(server.split(), cwd=folder, stdout=log, stderr=log)
+            process = subprocess.Popen(server.split(), cwd=plane.folder, stdout=log, stderr=log)
             stack.enter_context(process)
             stack.callback(process.kill)
 
-        for server in servers:
+        for server in plane.servers:
             start(server)
-        until(lambda: call("get", "--raw", "/readyz").returncode == 0, "the API server is ready")
-        start(controller)
-        yield call
+        plane.await_ready()
+        start(f"kube-controller-manager {COMPONENT} --controllers=job")
+        yield plane
 
 
 @pytest.fixture
-def accepted(kubectl):
-    """Runs kubectl, which must succeed, in a new namespace that admits only restricted pods."""
-    name = f"test-{secrets.token_hex(4)}"
-
-    def call(*arguments, **keywords):
-        result = kubectl(f"--namespace={name}", *arguments, **keywords)
-        assert result.returncode == 0, result.stderr
-        return result.stdout
-
-    call("create", "namespace", name)
-    call("label", "namespace", name, "pod-security.kubernetes.io/enforce=restricted")
+def accepted(control_plane):
+    call = control_plane.namespace()
     call("create", "serviceaccount", "default")
     return call
 

@@ -1,6 +1,7 @@
 """Batches on a real Dask cluster. No two of its processes, nor the caller, share a folder."""
 
 import csv
+import logging
 import os
 import shutil
 import signal
@@ -15,7 +16,7 @@ import psutil
 import pytest
 
 import robfed
-from deployment.federation import PATIENCE, free_port, until, write_table
+from deployment.federation import PATIENCE, command, free_port, until, write_table
 from robfed.configuration import load_config
 from robfed.research.cluster.inputs import needed, portable
 from robfed.research.papers import fednd
@@ -95,9 +96,9 @@ class Cluster:
     def _start(self, *arguments, **environment):
         hide = 'while [ "$1" != -- ]; do mount -t tmpfs none "$1"; shift; done; shift; exec "$@"'
         alone = ["unshare", "--map-root-user", "--mount", "sh", "-ec", hide, "sh", *self.hidden]
-        command = [*alone, "--", sys.executable, "-m", "dask", *arguments, "--host", "127.0.0.1"]
+        line = [*alone, "--", sys.executable, "-m", "dask", *arguments, "--host", "127.0.0.1"]
         environment = os.environ | {"TMPDIR": str(self.hidden[0])} | environment
-        self.processes.append(psutil.Popen(list(map(str, command)), cwd="/", env=environment))
+        self.processes.append(psutil.Popen(list(map(str, line)), cwd="/", env=environment))
         return self.processes[-1]
 
 
@@ -109,8 +110,8 @@ def cluster(tmp_path, data_folder):
 
 
 def start(*arguments):
-    command = [sys.executable, "-m", "robfed", *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    line = [sys.executable, "-m", "robfed", *map(str, arguments)]
+    return subprocess.Popen(line, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
 
 
 def finish(process):
@@ -229,3 +230,12 @@ def test_a_bad_address_is_named(study, tmp_path):
         closed.bind(("127.0.0.1", 0))
         with pytest.raises(robfed.RunError, match="No Dask scheduler answers"):
             run_all(runs, tmp_path / "out", cluster=f"127.0.0.1:{closed.getsockname()[1]}")
+
+
+@pytest.mark.dask
+@pytest.mark.parametrize("words", ["reproduce fednd", "reproduce rob-fedbob", "worst-case {}"])
+def test_the_other_commands_pass_the_address_on(words, study, data_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("robfed"), "handlers", [])
+    arguments = [word.format(study) for word in words.split()]
+    with pytest.raises(robfed.InputError, match="lacks a host or a port"):
+        command(*arguments, "--cluster", "", "--out", tmp_path / "out")

@@ -41,7 +41,12 @@ def manifests(workload: Workload, image: str) -> list[dict[str, Any]]:
         _object("batch/v1", "Job", name, spec=job),
     ]
     if workload.port:
-        service = {"selector": _labels(name), "ports": [{"name": "grpc", "port": workload.port}]}
+        service = {
+            "selector": _labels(name),
+            "ports": [{"name": "grpc", "port": workload.port}],
+            # Or no client could connect until the second probe, half a minute after each start.
+            "publishNotReadyAddresses": True,
+        }
         objects.append(_object("v1", "Service", name, spec=service))
     return objects
 
@@ -65,7 +70,8 @@ def _pod(
             {"name": "claim", "mountPath": delivered, "subPath": "data", "readOnly": True}
         )
         inbox = [{"name": "claim", "mountPath": DATA, "subPath": "data"}]
-        wait = ["sh", "-c", f"until [ -e {DATA}/ready ]; do sleep 2; done"]
+        # A container's first process ignores SIGTERM unless it has a handler.
+        wait = ["sh", "-c", f"trap 'exit 143' TERM; until [ -e {DATA}/ready ]; do sleep 2; done"]
         waiting.append(_container("receive", image, inbox) | {"command": wait})
     main = _container("robfed", image, mounts) | {
         "args": [argument.replace("$(", "$$(") for argument in workload.arguments],
