@@ -36,8 +36,9 @@ def map_on_cluster(
     Dask starts a lost worker's runs again elsewhere. Closing the generator cancels the rest.
     """
     waiting = deque(jobs)
+    out: dict[str, Job] = {}
     with _connect(address) as client:
-        sender, ended, out = _Sender(client), distributed.as_completed(loop=client.loop), {}
+        sender, ended = _Sender(client), distributed.as_completed(loop=client.loop)
         while waiting or out:
             while waiting and (limit is None or len(out) < limit):
                 job = waiting.popleft()
