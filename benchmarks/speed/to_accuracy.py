@@ -47,7 +47,7 @@ def measure(bench: Bench) -> None:
 
 
 def _write_shards(bench: Bench) -> None:
-    """Flower's clients get their rows ready to use. robfed reads and deals MNIST in its own time."""
+    """Flower's clients get their rows ready to use. robfed reads and deals MNIST on the clock."""
     config = load_config(CONFIG)
     dataset = build_dataset(config, Roles.of(config.clients, config.seed, ()))
     parts = {name: shard.train for name, shard in dataset.shards.items()} | {"test": dataset.test}

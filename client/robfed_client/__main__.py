@@ -1,7 +1,8 @@
 """A client process of a local run: `python -m robfed_client OUT BUNDLE`.
 
 A kit with no rows of its own colludes with the kit before it. The process ends when its standard
-input does, so it cannot outlive the launcher, however that dies.
+input does, so it cannot outlive the launcher, however that dies. With no arguments, it is the
+fork server.
 """
 
 import asyncio
@@ -13,6 +14,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
+from robfed_client import fork_server
 from robfed_client.bundle import read_bundle
 from robfed_client.connection import Connection, FrameCache
 from robfed_client.privacy.policy import RefusedError
@@ -56,8 +58,9 @@ def follow_launcher() -> None:
 if __name__ == "__main__":
     try:
         recycle_memory()
+        arguments = sys.argv[1:] or fork_server.serve()
         follow_launcher()
-        loop.run(run(Path(sys.argv[1]), Path(sys.argv[2])))
+        loop.run(run(*map(Path, arguments)))
     except (Exception, SystemExit) as error:
         failure = explain(error)
         print(failure or traceback.format_exc(), file=sys.stderr)

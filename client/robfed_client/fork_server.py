@@ -40,7 +40,7 @@ def serve() -> list[str]:
         for descriptor in (control.detach(), link, log, *links.values()):
             os.close(descriptor)
         if "numpy.random" in sys.modules:  # or plug-ins that use its global state would draw alike
-            np.random.seed()  # noqa: NPY002
+            np.random.seed()
         return list(arguments)
     for pid in links:
         os.kill(pid, signal.SIGKILL)

@@ -140,10 +140,11 @@ def is_alive(process):
 def client_processes(parent=None):
     """Those that `robfed run` has started under `parent`, by the name of each one's first kit."""
     found = {}
-    for child in psutil.Process(parent).children():
-        with suppress(psutil.NoSuchProcess):
-            if "robfed_client" in (words := child.cmdline()):
-                found[Path(words[words.index("robfed_client") + 2]).name] = child
+    for child in psutil.Process(parent).children(recursive=True):
+        with suppress(psutil.NoSuchProcess, OSError):
+            output = Path(f"/proc/{child.pid}/fd/1").readlink()
+            if "robfed_client" in child.cmdline() and ".kits" in output.parts:
+                found[output.stem] = child
     return found
 
 

@@ -1,16 +1,13 @@
 """Starts client processes, starts again any that is killed, and leaves none behind."""
 
 import logging
-import os
-import subprocess
-import sys
 import threading
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
+from robfed.simulation.processes import Processes
 from robfed_common.errors import CLIENT_FAILED, InputError, RunError, SimulatedCrashError
 from robfed_server.transport.grpc_transport import GrpcTransport
 
@@ -21,16 +18,6 @@ EARLY_SECONDS = 5
 # Any other exit status is that of a kill or a crash. Windows has no negative ones to say so.
 _DELIBERATE = (InputError.exit_status, SimulatedCrashError.exit_status, CLIENT_FAILED)
 
-# So that Ctrl-C reaches the coordinator alone, which ends the rest.
-_APART: dict[str, Any] = {"start_new_session": True}
-if sys.platform == "win32":
-    _APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
-
-# Clients share the cores already; BLAS threads on top of that make each exchange far slower.
-_ONE_THREAD = dict.fromkeys(
-    ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
-)
-
 
 class Launcher:
     """A context manager. Each of `groups` names the clients that share a process.
@@ -39,11 +26,15 @@ class Launcher:
     """
 
     def __init__(
-        self, kits: Path, groups: Sequence[Sequence[str]], out: Path, transport: GrpcTransport
+        self,
+        processes: Processes,
+        kits: Path,
+        groups: Sequence[Sequence[str]],
+        out: Path,
+        transport: GrpcTransport,
     ) -> None:
         self._kits, self._groups, self._out, self._transport = kits, groups, out, transport
-        self._processes: dict[str, subprocess.Popen[bytes]] = {}
-        self._lock, self._is_closing = threading.Lock(), False
+        self._processes, self._is_closing = processes, False
 
     def __enter__(self) -> Self:
         self._supervisors = [
@@ -55,10 +46,8 @@ class Launcher:
         return self
 
     def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._is_closing = True
-            for process in self._processes.values():
-                process.kill()
+        self._is_closing = True
+        self._processes.close()
         for supervisor in self._supervisors:
             supervisor.join()
 
@@ -68,9 +57,10 @@ class Launcher:
         while early_deaths < MAX_EARLY_DEATHS:
             started = time.monotonic()
             try:
-                status = self._run(names, log)
+                status = self._processes.run([str(self._out), str(self._kits / names[0])], log)
             except OSError as error:
-                self._transport.fail(RunError(f"Cannot start {names[0]}: {error.strerror}."))
+                if not self._is_closing:
+                    self._transport.fail(RunError(f"Cannot start {names[0]}: {error.strerror}."))
                 return
             if status in _DELIBERATE or self._is_closing:
                 break
@@ -87,23 +77,3 @@ class Launcher:
             logging.getLogger("robfed").warning(message, names[0], status, said)
         for name in names:
             self._transport.give_up_on(name)
-
-    def _run(self, names: Sequence[str], log: Path) -> int:
-        command = [sys.executable, "-P", "-m", "robfed_client", str(self._out)]
-        with self._lock, log.open("wb") as output:
-            if self._is_closing:
-                return 0
-            process = self._processes[names[0]] = subprocess.Popen(
-                [*command, str(self._kits / names[0])],
-                stdin=subprocess.PIPE,
-                stdout=output,
-                stderr=output,
-                env=os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)},
-                **_APART,
-            )
-        try:
-            return process.wait()
-        finally:
-            with suppress(OSError):
-                assert process.stdin is not None
-                process.stdin.close()

@@ -7,7 +7,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -67,6 +67,7 @@ class _Forked:
 
     def __init__(self) -> None:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._links: set[socket.socket] = set()
         with theirs:
             self._server = _python([], stdin=theirs)
 
@@ -74,6 +75,7 @@ class _Forked:
         modules = [name for name in _SLOW_IMPORTS if name in sys.modules]
         message = json.dumps([modules, arguments]).encode()
         ours, theirs = socket.socketpair()
+        self._links.add(ours)
         with ours:
             with theirs, log.open("wb") as output:
                 descriptors = [theirs.fileno(), output.fileno()]
@@ -83,8 +85,13 @@ class _Forked:
     def close(self) -> None:
         if self._server.returncode is None:
             self._control.shutdown(socket.SHUT_RDWR)
+            if not self._links:  # it may still be importing
+                self._server.kill()
             self._server.wait()
         self._control.close()
+        for link in list(self._links):  # should the server have been killed before its clients
+            with suppress(OSError):
+                link.shutdown(socket.SHUT_RDWR)
 
 
 def _python(arguments: Sequence[str], **streams: Any) -> "subprocess.Popen[bytes]":

@@ -2,8 +2,9 @@
 
 import shutil
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Literal
@@ -16,6 +17,7 @@ from robfed.results import Result
 from robfed.simulation.dataset import Dataset, build_dataset
 from robfed.simulation.ground_truth import GroundTruthObserver
 from robfed.simulation.launcher import Launcher
+from robfed.simulation.processes import Processes, client_processes
 from robfed.simulation.roles import Roles
 from robfed_client.bundle import write_bundle
 from robfed_client.kit import ClientKit
@@ -67,9 +69,21 @@ def simulate(
     resume: bool = False,
     observers: Sequence[Observer] = (),
 ) -> Result:
-    runners = {"grpc": _over_grpc, "memory": _in_memory}
-    if transport not in runners:
+    if transport == "memory":
+        return _simulate(_in_memory, config, out, resume, observers)
+    if transport != "grpc":
         raise InputError(f"The transport is 'grpc' or 'memory', not {transport!r}.")
+    with client_processes() as starter:  # first, so that the clients' imports overlap the reading
+        return _simulate(partial(_over_grpc, starter), config, out, resume, observers)
+
+
+def _simulate(
+    runner: Callable[..., None],
+    config: Config,
+    out: Path,
+    resume: bool,
+    observers: Sequence[Observer],
+) -> Result:
     reload_files()
     roles = Roles.of(config.clients, config.seed, config.defense.trusted)
     if sys.platform == "win32":
@@ -78,7 +92,7 @@ def simulate(
     with claim(out.absolute(), config, resume=resume, rows=dataset.digests()) as folder:
         shutil.rmtree(folder.path / KITS_FOLDER, ignore_errors=True)  # left by a killed run
         if not folder.is_finished():
-            runners[transport](config, roles, dataset, folder, observers)
+            runner(config, roles, dataset, folder, observers)
         for state in folder.path.glob("clients/*/state"):
             shutil.rmtree(state)
             if not any(state.parent.iterdir()):
@@ -110,7 +124,12 @@ def _in_memory(
 
 
 def _over_grpc(
-    config: Config, roles: Roles, dataset: Dataset, folder: RunFolder, observers: Sequence[Observer]
+    starter: Processes,
+    config: Config,
+    roles: Roles,
+    dataset: Dataset,
+    folder: RunFolder,
+    observers: Sequence[Observer],
 ) -> None:
     """Mutual TLS under a throw-away authority, so that only our own processes can join."""
     scratch, clients = folder.path / KITS_FOLDER, folder.path / "clients"
@@ -133,7 +152,7 @@ def _over_grpc(
                 scratch, processes, client_kits(config, roles, dataset, where), identities
             )
             observers = [GroundTruthObserver(config, roles, dataset, peek), *observers]
-            with Launcher(scratch / "clients", processes, clients, transport):
+            with Launcher(starter, scratch / "clients", processes, clients, transport):
                 host(kit, transport, folder, observers)
     finally:
         shutil.rmtree(scratch)
