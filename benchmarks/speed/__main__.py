@@ -23,6 +23,7 @@ PARTS = {
     "whole-run": whole_run.measure,
     "start-up": start_up.measure,
     "to-accuracy": to_accuracy.measure,
+    "clients": scale.measure_clients,
     "scale": scale.measure,
     "slow-links": slow_links.measure,
 }

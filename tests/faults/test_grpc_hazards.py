@@ -113,7 +113,7 @@ def pondered(tmp_path_factory):
 
     def remove_rows():
         seen["first"] = client_processes()
-        seen["rows"] = list(out.glob(".kits/clients/*/rows"))
+        seen["rows"] = list(out.glob(".kits/rows/*"))
         for rows in seen["rows"]:
             shutil.rmtree(rows)
 

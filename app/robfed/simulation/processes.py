@@ -72,6 +72,10 @@ class _Forked:
             self._server = _python([], stdin=theirs)
 
     def run(self, arguments: Sequence[str], log: Path) -> int:
+        import resource  # Windows has none
+
+        files = resource.RLIMIT_NOFILE  # the transport may have raised it since the server began
+        resource.prlimit(self._server.pid, files, resource.getrlimit(files))
         modules = [name for name in _SLOW_IMPORTS if name in sys.modules]
         message = json.dumps([modules, arguments]).encode()
         ours, theirs = socket.socketpair()
