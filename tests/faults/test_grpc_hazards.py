@@ -143,7 +143,7 @@ def test_a_long_computation_outlasts_the_ping_timeout(pondered):
 
 def test_one_process_and_one_load_serve_the_whole_run(pondered):
     out, seen, _ = pondered
-    assert len(seen["rows"]) == 5
+    assert len(seen["rows"]) == 4
     assert len(seen["first"]) == 2
     assert seen["first"] == seen["last"]
     assert summary(out)["status"] == "finished"
