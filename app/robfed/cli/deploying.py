@@ -83,7 +83,7 @@ def serve(
 
         analysis = load_analysis(kit, plan)
         settings = analysis.kit.settings
-    recycle_memory(frugal=True)
+    recycle_memory()
     with watching(settings.plan.rounds, folder, membership=True) as display:
         serving.serve(
             kit,

@@ -39,7 +39,7 @@ def run(
     show_logs(membership=False)
     settings = load_config(config, overrides or ())
     if transport == "grpc":
-        recycle_memory(frugal=True)
+        recycle_memory()
     with watching(settings.rounds, folder, membership=False) as display:
         simulate(settings, folder, transport=transport, resume=resume, observers=[display])
 

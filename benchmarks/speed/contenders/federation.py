@@ -26,5 +26,5 @@ class TurnTaker(Observer):
 if __name__ == "__main__":
     out, source, *overrides = sys.argv[1:]
     config = load_config(source, [*overrides, "rounds=1000000"])
-    recycle_memory(frugal=True)  # as the command does
+    recycle_memory()  # as the command does
     simulate(config, Path(out), observers=[TurnTaker()])

@@ -9,16 +9,14 @@ import ctypes
 import platform
 
 # From <malloc.h>.
-TRIM_THRESHOLD, MMAP_THRESHOLD, MMAP_MAX, ARENA_MAX = -1, -3, -4, -8
+TRIM_THRESHOLD, MMAP_MAX, ARENA_MAX = -1, -4, -8
 
 
-def recycle_memory(*, frugal: bool = False) -> None:
+def recycle_memory() -> None:
     """Call it before gRPC starts its threads. Other C libraries are left as they are.
 
     glibc cannot undo this, so it is for robfed's own processes, and never for a Python caller's.
-    `frugal` keeps blocks of over 16 MiB out of the heap, where many of them leave costly holes.
     """
     if platform.libc_ver()[0] == "glibc":
-        large_blocks = {MMAP_THRESHOLD: 2**24} if frugal else {MMAP_MAX: 0}
-        for setting in ({ARENA_MAX: 1, TRIM_THRESHOLD: -1} | large_blocks).items():
+        for setting in {ARENA_MAX: 1, TRIM_THRESHOLD: -1, MMAP_MAX: 0}.items():
             ctypes.CDLL(None).mallopt(*setting)
