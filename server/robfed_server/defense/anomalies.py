@@ -8,7 +8,7 @@ from statistics import median
 import numpy as np
 
 from robfed_common.aggregation.sorting import trimmed_column_means
-from robfed_common.arrays import Indices, Vector
+from robfed_common.arrays import Indices, Vector, norm
 from robfed_common.operations.base import Part
 from robfed_common.randomness import generator
 from robfed_server.defense.combiner import RuleCombiner
@@ -43,12 +43,13 @@ def _outliers(vectors: Sequence[Vector]) -> tuple[list[bool], list[bool]]:
     sample = np.array([vector[sampled] for vector in vectors], float)
     offsets = sample - trimmed_column_means(sample.copy(), (len(sample) - 1) // 2)
     distances = np.sqrt(np.vecdot(offsets, offsets)).tolist()
-    limit, copies = FAR_FACTOR * median(distances), Counter(row.tobytes() for row in sample)
-    is_copy = [copies[row.tobytes()] > 1 and bool(row.any()) for row in sample]
-    # Two sparse replies can agree on the whole sample, so a copy must be one in full.
-    whole = {at: np.asarray(vectors[at]).tobytes() for at in np.flatnonzero(is_copy).tolist()}
-    copies = Counter(whole.values())
-    is_copy = [at in whole and copies[whole[at]] > 1 for at in range(len(sample))]
+    limit = FAR_FACTOR * median(distances)
+    # Two sparse replies can agree on the whole sample, so a copy must have the same length too.
+    marks = [(row.tobytes(), norm(each)) for row, each in zip(sample, vectors, strict=True)]
+    copies = Counter(marks)
+    is_copy = [
+        copies[mark] > 1 and bool(row.any()) for mark, row in zip(marks, sample, strict=True)
+    ]
     return [distance > limit for distance in distances], is_copy
 
 
