@@ -22,9 +22,11 @@ def measure_clients(bench: Bench) -> None:
     few, more, most = (8, 12, 16) if bench.quick else (100, 1000, 10_000)
     settings = {f"{count:,}": _with_clients(count) for count in (more, most)}
     _series(bench, "clients", settings, rounds=1)
-    sampled = [*_with_clients(most), f"clients.sample={few}"]
-    settings = {f"all of {few}": _with_clients(few), f"{few} of {most:,}": sampled}
-    _series(bench, "sample", settings, rounds=bench.size(30, 1))
+    # Defended, but with no attacker: a simulated one works on all clients' rows in every round.
+    whole, sampled = ([*_with_clients(count), "clients.byzantine=[]"] for count in (few, most))
+    sampled.append(f"clients.sample={few}")
+    settings = {f"all of {few}": whole, f"{few} of {most:,}": sampled}
+    _series(bench, "sample", settings, rounds=bench.size(60, 1))
 
 
 def _with_clients(count: int) -> list[str]:

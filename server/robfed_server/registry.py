@@ -73,6 +73,8 @@ class ClientRegistry:
         self.max_byzantine, self.log_event = max_byzantine, log_event
         # From the clients and the hostile ones among them, to the hostile ones in a round's sample.
         self.in_sample: Callable[[int, int], int] | None = None
+        self.members: list[str] = []  # in order, as `active` last saw them
+        self._present: set[str] = set()
         self._excluded: set[str] = set()
         self._homes = {name: group for group, names in self.groups.items() for name in names}
 
@@ -95,12 +97,14 @@ class ClientRegistry:
 
     def active(self, members: Collection[str]) -> list[str]:
         """The members that are not excluded, in order of name. New ones get a record."""
-        for name in members:
-            if name not in self.records:
-                self.records[name] = ClientRecord()
-        for name in self.records.keys() - members:
-            self.set_absence(name, "is no longer a member")
-        return sorted(name for name in members if name not in self._excluded)
+        if (present := set(members)) != self._present:
+            self._present, self.members = present, sorted(present)
+            for name in self.members:
+                if name not in self.records:
+                    self.records[name] = ClientRecord()
+            for name in self.records.keys() - present:
+                self.set_absence(name, "is no longer a member")
+        return [name for name in self.members if name not in self._excluded]
 
     def record_profile(self, name: str, profile: Profile, balance: float) -> None:
         record = self.records[self.record_name(name)]

@@ -8,7 +8,7 @@ from statistics import median
 import numpy as np
 
 from robfed_common.aggregation.sorting import trimmed_column_means
-from robfed_common.arrays import Indices, Vector, norm
+from robfed_common.arrays import Indices, Vector
 from robfed_common.operations.base import Part
 from robfed_common.randomness import generator
 from robfed_server.defense.combiner import RuleCombiner
@@ -45,7 +45,8 @@ def _outliers(vectors: Sequence[Vector]) -> tuple[list[bool], list[bool]]:
     distances = np.sqrt(np.vecdot(offsets, offsets)).tolist()
     limit = FAR_FACTOR * median(distances)
     # Two sparse replies can agree on the whole sample, so a copy must have the same length too.
-    marks = [(row.tobytes(), norm(each)) for row, each in zip(sample, vectors, strict=True)]
+    with np.errstate(over="ignore"):
+        marks = [(row.tobytes(), each @ each) for row, each in zip(sample, vectors, strict=True)]
     copies = Counter(marks)
     is_copy = [
         copies[mark] > 1 and bool(row.any()) for mark, row in zip(marks, sample, strict=True)

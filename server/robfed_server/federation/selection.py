@@ -30,7 +30,7 @@ class Selection:
             max_byzantine = registry.remaining_byzantine
             return Cohort(names, self._quorum(len(names), max_byzantine), max_byzantine)
         names, max_byzantine = (
-            self._sample(sorted(members), names, sampled_round),
+            self._sample(registry.members, names, sampled_round),
             registry.cohort_byzantine,
         )
         return Cohort(names, self._quorum(len(names), max_byzantine), max_byzantine, is_sample=True)
