@@ -9,6 +9,7 @@ from scipy.stats import hypergeom
 from robfed_common.aggregation import Pipeline
 from robfed_common.aggregation.points import Points
 from robfed_common.errors import InputError
+from robfed_server.defense import anomalies
 from robfed_server.federation import blocks
 from robfed_server.federation.replies import Replies
 from small import attackers, run, statuses
@@ -62,3 +63,10 @@ def test_the_audit_convicts_by_the_loss_bound_when_it_has_dropped_a_gradient(tmp
     result = run(tmp_path, *settings, "algorithm=fedsgd", attackers(1, "bit-flip"))
     assert statuses(result, hostile=True) == {"excluded"}
     assert "excluded" not in statuses(result, hostile=False)
+
+
+def test_a_copy_is_told_from_a_reply_that_agrees_only_on_the_sampled_entries():
+    first = np.random.default_rng(0).normal(size=5000)
+    near = first.copy()
+    near[np.setdiff1d(np.arange(5000), anomalies._sampled(5000))[0]] += 1
+    assert anomalies._outliers([first, near, -first, first.copy()])[1] == [True, False, False, True]
