@@ -80,3 +80,11 @@ def test_other_methods_learn_from_samples_too(tmp_path, settings):
     result = run(tmp_path, *SAMPLED, "rounds=60", *settings)
     assert result.metrics["accuracy"] > 0.75
     assert "excluded" not in statuses(result, hostile=False)
+
+
+def test_a_client_that_is_drawn_late_or_never_has_lost_no_state(tmp_path, asked, caplog):
+    cleaning = "algorithm=", "task.kind=clean-labels", "data.validation=400", "rounds=3"
+    run(tmp_path, *SAMPLED, *cleaning, "clients.sample=3", "output.checkpoint_seconds=0")
+    assert len({name for names in asked for name in names}) < 20
+    assert len(list(tmp_path.glob("clients/*/labels.csv"))) == 20
+    assert "no private state" not in caplog.text
