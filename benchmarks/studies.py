@@ -138,7 +138,9 @@ def _measured(config: Path, out: str) -> tuple[float, float]:
     )
     while process.poll() is None:
         try:
-            largest = max([largest, *(each.memory_info().rss for each in process.children(recursive=True))])
+            largest = max(
+                [largest, *(each.memory_info().rss for each in process.children(recursive=True))]
+            )
         except psutil.Error:
             continue
         time.sleep(0.05)

@@ -147,6 +147,7 @@ def test_a_preview_names_the_hash_of_the_rows_only_if_it_is_sent(provision, tmp_
 
 
 def test_a_noisy_preview_shows_the_figures_that_will_be_sent(provision, tmp_path, capsys):
+    pytest.importorskip("dp_accounting")
     federation = provision(study("a", "b", data={"group": "who"}, epsilon=3.0, secure_sums=True))
     file = patients(tmp_path / "a.csv", 999, first=("who", lambda at: f"p{at // 2}"))
     limits = policy(tmp_path, epsilon=3.1)

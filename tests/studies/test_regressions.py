@@ -89,8 +89,6 @@ def test_cox_is_stratified_by_site_with_efrons_ties(study, patients):
 
 def test_coxs_sandwich_is_the_infinitesimal_jackknife(study, patients):
     """Each person's influence is the derivative of the estimate in that person's weight."""
-    from scipy.differentiate import derivative
-
     rows = patients.dropna().query("site == 'south'")
     task = {"kind": "cox", "time": "days", "covariates": ["age"]}
     (row,) = study(rows, "ill", task, data={"group": "person"}).tables["estimates"]
@@ -106,7 +104,7 @@ def test_coxs_sandwich_is_the_infinitesimal_jackknife(study, patients):
         return total
 
     ones, beta = np.ones(len(x)), row["estimate"]
-    slope = derivative(np.vectorize(lambda at: score(ones, at)), beta, initial_step=1e-3).df
+    slope = (score(ones, beta + 1e-6) - score(ones, beta - 1e-6)) / 2e-6
     nudges = [1e-6 * (rows.person == person).to_numpy() for person in rows.person.unique()]
     changes = [(score(ones + each, beta) - score(ones - each, beta)) / 2e-6 for each in nudges]
     assert row["std_error"] == pytest.approx(np.linalg.norm(changes) / abs(slope), rel=1e-6)

@@ -52,7 +52,7 @@ def test_the_scores_of_three_classes():
     auc, accuracy, brier, *_ = assess(labels, predictions).estimates
     assert auc.value == pytest.approx(metrics.roc_auc_score(labels, predictions, multi_class="ovr"))
     assert accuracy.value == pytest.approx(np.mean(predictions.argmax(axis=1) == labels))
-    assert brier.value == pytest.approx(metrics.brier_score_loss(labels, predictions))
+    assert brier.value == pytest.approx(np.sum((predictions - np.eye(3)[labels]) ** 2) / 150)
     without = [assess(np.delete(labels, at), np.delete(predictions, at, 0)) for at in range(150)]
     jackknife = np.std([each.estimates[0].value for each in without]) * 149**0.5
     assert auc.std_error == pytest.approx(jackknife, rel=0.02)
