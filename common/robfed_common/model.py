@@ -54,6 +54,8 @@ class ModelSpec(Settings):
         from robfed_common.data.reading import read_table, records_from
         from robfed_common.data.reading.dataset import read_unlabelled
 
+        if reason := self.task.why_no_predictions:
+            raise InputError(f"This run gives no predictions: {reason}.")
         if isinstance(rows, Records):
             return rows
         if self.task.reads_datasets:

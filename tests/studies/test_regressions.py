@@ -161,6 +161,12 @@ def test_scores_are_refused_where_there_are_no_predictions(study, patients, aske
         study(patients, "ill", task, **asked)
 
 
+def test_a_cox_model_says_why_it_does_not_predict(study, patients):
+    model = study(patients, "ill", {"kind": "cox", "time": "days", "covariates": ["age"]}).model
+    with pytest.raises(robfed.InputError, match='only a "glm" predicts'):
+        model.predict(patients)
+
+
 def test_a_site_with_no_events_leaves_the_other_terms_alone(study, patients):
     patients.loc[patients.site == "south", "ill"] = 0
     task = {"kind": "glm", "covariates": ["age"], "site_effects": True}
