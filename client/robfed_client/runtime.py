@@ -49,7 +49,7 @@ class ClientRuntime:
         self._seed, self._folder, self._write_ahead = seed, folder, write_ahead
         self._context: RunContext | None = None
         self._last: tuple[Call, Sequence[Reply]] | None = None
-        self._runs = self._described_at = 0
+        self._runs = 0
         self.on_finish: Callable[[RunContext, Finish], None] = lambda context, final: None
         self.lacks_results = False
 
@@ -66,10 +66,6 @@ class ClientRuntime:
         if self._owner:
             claim_state_folder(folder, self._owner)
         self._states = StateStore(folder, initial, write_ahead=self._write_ahead)
-        # Here from the start. A client that no sample has drawn yet must not seem to have lost it.
-        if self._described_at and self._states.lacks_state_at(sys.maxsize):
-            self._states.record(self._described_at, initial)
-        self._described_at = 0
         self._context, self._last, self._is_new = context, None, True
 
     def reply(self, call: Call, place: int = 0) -> Reply:
@@ -104,7 +100,6 @@ class ClientRuntime:
 
     def _compute(self, call: Call) -> Sequence[Reply]:
         if isinstance(call.request, Describe):
-            self._described_at = call.exchange
             return [self._behavior.describe()]
         if self._context is None:
             raise ProtocolError("a request ahead of the briefing")

@@ -82,17 +82,19 @@ class ClientRegistry:
         return self._homes.get(client, client)
 
     @property
+    def caught(self) -> set[str]:
+        return {name for name in list(self._excluded) if not self.records[name].is_excused}
+
+    @property
     def remaining_byzantine(self) -> int:
-        """`max_byzantine`, less the clients that were caught."""
-        caught = sum(not self.records[name].is_excused for name in list(self._excluded))
-        return max(self.max_byzantine - caught, 0)
+        return max(self.max_byzantine - len(self.caught), 0)
 
     @property
     def cohort_byzantine(self) -> int:
-        """How many of those that a round asks may be Byzantine."""
+        """How many of those that the next training exchange asks may be Byzantine."""
         if self.in_sample is None:
             return self.remaining_byzantine
-        clients = len(self.records) - len(self._excluded)
+        clients = len(self._present) - len(self._present & self._excluded)
         return self.in_sample(clients, min(self.remaining_byzantine, clients))
 
     def active(self, members: Collection[str]) -> list[str]:

@@ -1,14 +1,20 @@
 """`clients.sample`: who is asked, and how many liars a sample must withstand."""
 
 from collections import Counter
+from functools import partial
 
 import pytest
 from scipy.stats import chisquare, hypergeom
 
+import robfed
+from robfed.configuration import load_config
 from robfed_common.errors import InputError
 from robfed_common.sampling import RISK, byzantine_in_sample
+from robfed_server.defense.trust import Trust
+from robfed_server.federation.combination import Combination
+from robfed_server.registry import ClientRegistry
 from robfed_server.transport.memory import MemoryTransport
-from small import attackers, run, statuses
+from small import BASE, attackers, run, statuses
 
 SAMPLED = "algorithm=sgd", "clients.count=20", "clients.sample=8", "defense.max_byzantine=1"
 
@@ -82,9 +88,92 @@ def test_other_methods_learn_from_samples_too(tmp_path, settings):
     assert "excluded" not in statuses(result, hostile=False)
 
 
-def test_a_client_that_is_drawn_late_or_never_has_lost_no_state(tmp_path, asked, caplog):
-    cleaning = "algorithm=", "task.kind=clean-labels", "data.validation=400", "rounds=3"
-    run(tmp_path, *SAMPLED, *cleaning, "clients.sample=3", "output.checkpoint_seconds=0")
-    assert len({name for names in asked for name in names}) < 20
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_a_client_that_is_drawn_late_or_never_has_lost_no_state(
+    tmp_path, monkeypatch, caplog, is_interrupted
+):
+    cleaning = "algorithm=", "task.kind=clean-labels", "data.validation=400", "rounds=4"
+    settings = *SAMPLED, *cleaning, "clients.sample=3", "output.checkpoint_seconds=0"
+    exchange = MemoryTransport.exchange
+
+    def interrupted(self, call, *rest):
+        if call.round == 3:
+            raise KeyboardInterrupt
+        return exchange(self, call, *rest)
+
+    if is_interrupted:
+        with monkeypatch.context() as patch:
+            patch.setattr(MemoryTransport, "exchange", interrupted)
+            with pytest.raises(KeyboardInterrupt):
+                run(tmp_path, *settings)
+    robfed.run(load_config(BASE, settings), out=tmp_path, transport="memory", resume=is_interrupted)
     assert len(list(tmp_path.glob("clients/*/labels.csv"))) == 20
     assert "no private state" not in caplog.text
+
+
+@pytest.mark.parametrize(("attack", "status"), [("nan", "excluded"), ("crash", "lost")])
+def test_the_default_bound_leaves_room_for_a_liar_who_drops_out(tmp_path, attack, status):
+    settings = "algorithm=sgd", "clients.count=100", "clients.sample=11", "rounds=60"
+    result = run(tmp_path, *settings, attackers(1, attack))
+    assert result.summary["rounds"] == 60
+    assert statuses(result, hostile=True) == {status}
+
+
+@pytest.mark.parametrize("attack", ["nan", "bit-flip"])
+def test_a_liar_who_is_caught_lowers_the_bound_of_its_sample(tmp_path, monkeypatch, attack):
+    seen, combine = set(), Combination.combine
+
+    def recorded(self, replies, *rest):
+        seen.add((len(replies.names), replies.max_byzantine))
+        return combine(self, replies, *rest)
+
+    monkeypatch.setattr(Combination, "combine", recorded)
+    settings = "clients.count=60", "clients.sample=7", "defense.max_byzantine=4", "rounds=80"
+    result = run(tmp_path, *settings, "algorithm=fedsgd", attackers(1, attack))
+    assert statuses(result, hostile=True) == {"excluded"}
+    assert seen == {(7, 3), (6, 2)}
+
+
+def test_revoked_members_do_not_thin_out_the_liars():
+    names = [f"{at:03}" for at in range(100)]
+    registry = ClientRegistry(names, 10, lambda *event: None)
+    registry.in_sample = partial(byzantine_in_sample, sample=20, rounds=1)
+    registry.active(names[:40])
+    assert registry.cohort_byzantine == hypergeom(40, 10, 20).isf(RISK)
+
+
+@pytest.mark.parametrize("sample", [(), ("clients.sample=10",)], ids=["in blocks", "in a sample"])
+def test_a_trusted_site_counts_for_its_share_of_all_rows(tmp_path, monkeypatch, sample):
+    shares, combine = [], Trust.combine
+
+    def recorded(self, names, vectors, weights, own, step, own_weight):
+        shares.append(own_weight / (own_weight + weights.sum()))
+        return combine(self, names, vectors, weights, own, step, own_weight)
+
+    monkeypatch.setattr(Trust, "combine", recorded)
+    monkeypatch.setattr("robfed_server.federation.blocks.BLOCK", 10)
+    trusted = "defense.trusted=['client-01']", "defense.max_byzantine=1"
+    run(tmp_path, "algorithm=fedsgd", "clients.count=40", "rounds=3", *trusted, *sample)
+    assert shares == pytest.approx([1 / 40] * 3, rel=0.15)
+
+
+@pytest.mark.parametrize("privacy", [(), ("privacy.epsilon=8",)], ids=["sgd", "private-sgd"])
+def test_a_momentum_ages_in_the_rounds_that_its_client_sits_out(tmp_path, monkeypatch, privacy):
+    requests, exchange = [], MemoryTransport.exchange
+
+    def recorded(self, call, *rest):
+        requests.append(call.request)
+        return exchange(self, call, *rest)
+
+    monkeypatch.setattr(MemoryTransport, "exchange", recorded)
+    run(tmp_path, *SAMPLED, "clients.sample=10", "algorithm.momentum=0.5", "rounds=1", *privacy)
+    assert [request.momentum for request in requests if request.is_training] == [0.25]
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("network.quorum=9", "must be at most 8"), ("privacy.secure_sums=true", "whole groups")],
+)
+def test_a_setting_that_a_sample_cannot_keep_is_refused(tmp_path, setting, message):
+    with pytest.raises(InputError, match=message):
+        run(tmp_path, *SAMPLED, setting)

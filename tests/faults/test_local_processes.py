@@ -43,10 +43,14 @@ def test_a_diverging_run_says_so_with_status_1(tmp_path, robfed):
     assert "Warning" not in run.said()
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["Ctrl-C", "SIGTERM"])
+@pytest.mark.parametrize(
+    "number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=signal.strsignal
+)
 def test_an_interrupt_checkpoints_and_ends_even_a_frozen_client(tmp_path, robfed, number):
     config, out = tiny(tmp_path, *FEDSGD, "rounds=100000", "clients.jitter=0.02"), tmp_path / "run"
+    hangup = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, children would ignore it
     run = robfed("run", saved(config, tmp_path), "--out", out)
+    signal.signal(signal.SIGHUP, hangup)
     wait_for(lambda: rounds_done(out) >= 2)
     (client,) = client_processes(run.pid).values()
     client.suspend()

@@ -27,8 +27,9 @@ def main() -> None:
     sys.unraisablehook = report_ignored
     # Container runtimes stop a process with SIGTERM; it should checkpoint as on Ctrl-C.
     signal.signal(signal.SIGTERM, interrupt)
-    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
-        signal.signal(signal.SIGINT, interrupt)
+    for number in (signal.SIGINT, *([] if sys.platform == "win32" else [signal.SIGHUP])):
+        if signal.getsignal(number) is not signal.SIG_IGN:  # as under nohup
+            signal.signal(number, interrupt)
     # gRPC would log failed handshakes, which any stranger can cause, and ordinary hang-ups.
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:

@@ -99,6 +99,6 @@ class _Forked:
 
 
 def _python(arguments: Sequence[str], **streams: Any) -> "subprocess.Popen[bytes]":
-    environment = os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    environment = os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
     command = [sys.executable, "-P", "-m", "robfed_client", *arguments]
     return subprocess.Popen(command, env=environment, **streams, **_APART)

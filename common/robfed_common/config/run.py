@@ -105,6 +105,10 @@ class Plan(Settings):
             raise ValueError(f"privacy.epsilon takes at most {MAX_PRIVATE_STEPS:,} rounds")
         if self.defense.trusted and (privacy.epsilon or privacy.secure_sums):
             raise ValueError("defense.trusted needs that site's own exact replies, so no [privacy]")
+        if privacy.secure_sums is True and self.clients.sample:
+            raise ValueError(
+                "clients.sample draws whole groups, so give privacy.secure_sums a size"
+            )
         if privacy.secure_sums and (self.network.bfloat16 or self.task.has_row_slots):
             raise ValueError(
                 'privacy.secure_sums takes no network.bfloat16 and no "shared" weights'
@@ -133,19 +137,26 @@ class Plan(Settings):
         if given is not None:
             return given
         default = default_max_byzantine(groups := self.privacy.group_count(clients))
-        return self._most_byzantine(groups, default, has_reference=False)
+        return self._most_byzantine(groups, default, has_reference=False, spare=True)
 
     def sample_size(self, groups: int) -> int:
         """How many of the clients a round asks or, under secure sums, of their groups."""
         sample = self.clients.sample
         return min(self.privacy.group_count(sample), groups) if sample else groups
 
-    def _most_byzantine(self, groups: int, limit: int, *, has_reference: bool) -> int:
-        """Up to `limit`, the most for which each round's sample is large enough."""
+    def _most_byzantine(
+        self, groups: int, limit: int, *, has_reference: bool, spare: bool = False
+    ) -> int:
+        """Up to `limit`, the most for which each round's sample is large enough.
+
+        With `spare`, it still is when as many clients are silent as may be hostile.
+        """
 
         def needed(hostile: int) -> int:
             sampled = byzantine_in_sample(groups, hostile, self.sample_size(groups), self.rounds)
-            return self.defense.clients_needed(sampled, has_reference=has_reference)
+            return (
+                self.defense.clients_needed(sampled, has_reference=has_reference) + spare * sampled
+            )
 
         if self.sample_size(groups) == groups:
             return limit
@@ -155,6 +166,8 @@ class Plan(Settings):
         groups, hostile = self.privacy.group_count(clients), self.max_byzantine(clients)
         if self.clients.sample and self.clients.sample > clients:
             return f"clients.sample must be at most the {clients} clients"
+        if self.clients.sample and (self.network.quorum or 0) > (size := self.sample_size(groups)):
+            return f"network.quorum is counted within the sample, so it must be at most {size}"
         if (most := self._most_byzantine(groups, hostile, has_reference=has_reference)) == hostile:
             return None
         sampled = byzantine_in_sample(groups, hostile, self.sample_size(groups), self.rounds)

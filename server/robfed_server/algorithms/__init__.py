@@ -53,6 +53,8 @@ def operations_needed(plan: Plan) -> set[str]:
     keys = (OfferKey,) * bool(plan.privacy.secure_sums)
     names = {each.__name__ for each in (Describe, Evaluate, Finish, *asked, *more, *keys)}
     names |= {Assess.__name__, Restart.__name__} if plan.output.validation else set()
+    if plan.clients.sample and plan.task.is_bilevel:
+        names.add(Restart.__name__)
     return names | {MINIBATCHES} if plan.algorithm.rows_per_batch else names
 
 

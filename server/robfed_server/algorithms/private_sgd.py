@@ -5,7 +5,7 @@ from robfed_common.config.algorithms import PrivateSgdSettings
 from robfed_common.operations.private import SampledGradient
 from robfed_server.algorithms.base import Algorithm
 from robfed_server.algorithms.private_gd import check_clipping
-from robfed_server.algorithms.sgd import SCHEDULES, SgdState
+from robfed_server.algorithms.sgd import SCHEDULES, SgdState, aged
 
 
 class PrivateSgd(Algorithm[PrivateSgdSettings, SgdState]):
@@ -17,8 +17,9 @@ class PrivateSgd(Algorithm[PrivateSgdSettings, SgdState]):
 
     def step(self, state: SgdState) -> SgdState:
         settings = self.settings
+        decay = aged(settings.momentum, self.federation.sampled_share)
         request = SampledGradient(
-            state.model, settings.clip, settings.batch_size, self.rounds, settings.momentum
+            state.model, settings.clip, settings.batch_size, self.rounds, decay
         )
         step_size = settings.step_size * SCHEDULES[settings.schedule](state.rounds / self.rounds)
         model = state.model - step_size * self.federation.aggregate(request)

@@ -20,6 +20,11 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 }
 
 
+def aged(momentum: float, sampled_share: float) -> float:
+    """A client's momentum also ages in the rounds that it sits out."""
+    return math.pow(momentum, 1 / sampled_share)
+
+
 @dataclass(frozen=True, kw_only=True)
 class SgdState(State):
     rounds: int = stored("rounds", 0)
@@ -34,8 +39,7 @@ class Sgd(Algorithm[SgdSettings, SgdState]):
     def step(self, state: SgdState) -> SgdState:
         settings, steps = self.settings, self.settings.local_steps
         step_size = settings.step_size * SCHEDULES[settings.schedule](state.rounds / self.rounds)
-        # A client's momentum also ages in the rounds that it sits out.
-        decay = settings.momentum ** (1 / self.federation.sampled_share)
+        decay = aged(settings.momentum, self.federation.sampled_share)
         aggregates = self.federation.ask(LocalSteps(state.model, steps, step_size, decay))
         momentum = aggregates.of(MOMENTUM)
         model = state.model[: len(momentum)] - steps * step_size * momentum

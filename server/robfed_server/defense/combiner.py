@@ -33,6 +33,10 @@ class RuleCombiner:
     def is_plain_mean(self) -> bool:
         return self._pipeline(self._registry.cohort_byzantine).is_plain_mean
 
+    def suits_blocks(self, part: Part) -> bool:
+        """Whether the replies are compared in pairs, and by a rule that the user did not name."""
+        return not (self.is_named or self.is_plain_mean)
+
     def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Aggregate:
         if preconditioner is None or self.is_plain_mean:
             return self._combine(replies, part, 1.0)

@@ -37,7 +37,7 @@ class Heterogeneity:
             return
         spread = median(norm(vector - aggregate) for vector in replies.vectors(part))
         self.estimate = min(spread / norm(aggregate), 1e6)
-        clients, max_byzantine = len(replies.names), self._registry.cohort_byzantine
+        clients, max_byzantine = len(replies.names), replies.max_byzantine
         if replies.reference is None and max_byzantine * self.estimate >= clients:
             self.warning = (
                 f"The replies are too unequal (heterogeneity {self.estimate:.1f}) to withstand "

@@ -69,6 +69,9 @@ class ReferenceCombiner(RuleCombiner):
     def __str__(self) -> str:
         return str(self._reference)
 
+    def suits_blocks(self, part: Part) -> bool:
+        return not part.is_step and super().suits_blocks(part)
+
     def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
         if replies.max_byzantine and part.is_step:
             step = own = replies.own(part)

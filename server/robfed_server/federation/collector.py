@@ -29,7 +29,7 @@ class Collector:
             transport, bfloat16=plan.network.bfloat16, batch_size=plan.algorithm.rows_per_batch
         )
         self._has_groups = bool(kit.settings.groups)
-        self.validation = Validation(registry, self.selection.quorum)
+        self.validation = Validation(registry, self.selection)
 
     def profiles(self) -> dict[str, Profile]:
         cohort = self.selection.select()
@@ -50,4 +50,5 @@ class Collector:
         arrived, number = self.exchanges.ask(request, cohort, dimensions), self.exchanges.count
         sizes = request.reply_sizes(dimensions)
         check = partial(validate_answer, sizes=sizes, dtype=dimensions.dtype)
-        return Replies(request, number, self.validation.validate(arrived, cohort, number, check))
+        valid = self.validation.validate(arrived, cohort, number, check)
+        return Replies(request, number, valid, max_byzantine=self.selection.byzantine_left(cohort))

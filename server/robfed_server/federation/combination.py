@@ -30,7 +30,7 @@ class Combination:
 
     def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Vector:
         combiner = self.combiner
-        if combiner.is_named or combiner.is_plain_mean or not is_large(replies):
+        if not (is_large(replies) and combiner.suits_blocks(part)):
             vector = self._combine(replies, part, preconditioner)
         else:
             weights = dict(zip(replies.names, combiner.weights(replies).tolist(), strict=True))

@@ -1,7 +1,7 @@
 """All that an algorithm knows of clients: it sends a request, and gets aggregates."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from robfed_common.arrays import Vector
 from robfed_common.context import Dimensions
@@ -47,7 +47,6 @@ class Federation:
         replies = self._collector.collect(request, self._dimensions)
         for stage in self._stages:
             replies = stage(replies)
-        replies = replace(replies, max_byzantine=self._registry.cohort_byzantine)
         return Aggregates(self._combination, replies)
 
     def aggregate(self, request: Operation, preconditioner: Vector | None = None) -> Vector:

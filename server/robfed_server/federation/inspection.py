@@ -23,4 +23,8 @@ class Inspection:
             self._registry.exclude(name, proof.reason, proof.figures)
         if len(proofs) == len(replies.by_client):
             raise QuorumLostError("Every client that answered failed the convexity audit.")
-        return replace(replies.without(proofs), is_audited=replies.request.deterministic)
+        left, is_audited = (
+            max(replies.max_byzantine - len(proofs), 0),
+            replies.request.deterministic,
+        )
+        return replace(replies.without(proofs), max_byzantine=left, is_audited=is_audited)

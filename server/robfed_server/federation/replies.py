@@ -40,7 +40,7 @@ class Replies:
     reference: Parts | None = None
     ridge: Mapping[Part, Any] = field(default_factory=dict)  # of a linear model's gradients
     is_audited: bool = False
-    max_byzantine: int = 0  # among these clients, once all checks are done
+    max_byzantine: int = 0  # among these clients
 
     @property
     def names(self) -> list[str]:

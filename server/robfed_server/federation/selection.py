@@ -29,19 +29,19 @@ class Selection:
         if not (sampled_round and self._plan.clients.sample):
             max_byzantine = registry.remaining_byzantine
             return Cohort(names, self._quorum(len(names), max_byzantine), max_byzantine)
-        names, max_byzantine = (
-            self._sample(registry.members, names, sampled_round),
-            registry.cohort_byzantine,
-        )
+        names = self._sample(registry.members, names, sampled_round)
+        max_byzantine = registry.cohort_byzantine
         return Cohort(names, self._quorum(len(names), max_byzantine), max_byzantine, is_sample=True)
+
+    def byzantine_left(self, cohort: Cohort) -> int:
+        """How many of a cohort may be hostile, now that some of it may have been caught."""
+        if not cohort.is_sample:
+            return self._registry.remaining_byzantine
+        return max(cohort.max_stragglers - len(self._registry.caught.intersection(cohort.names)), 0)
 
     def quorum(self, cohort: Cohort, left: int) -> int:
         """Of the `left` clients of a cohort that have not just been excluded."""
-        registry = self._registry
-        max_byzantine = (
-            registry.cohort_byzantine if cohort.is_sample else registry.remaining_byzantine
-        )
-        return min(cohort.quorum, self._quorum(left, max_byzantine))
+        return min(cohort.quorum, self._quorum(left, self.byzantine_left(cohort)))
 
     def _quorum(self, asked: int, max_byzantine: int) -> int:
         """A missing client may be honest, so those who answer must withstand all the liars left."""

@@ -9,7 +9,7 @@ from robfed_common.arrays import Vector
 from robfed_common.operations.base import Operation
 from robfed_server.defense.weighting import ClientWeights
 from robfed_server.federation.replies import Parts, Replies
-from robfed_server.registry import ClientRegistry
+from robfed_server.federation.selection import Selection
 from robfed_server.transport.base import QuorumLostError
 
 
@@ -18,7 +18,7 @@ class TrustedSites:
     """`ask` puts a request to some clients alone."""
 
     names: Sequence[str]
-    registry: ClientRegistry
+    selection: Selection
     weights: ClientWeights
     ask: Callable[[Operation, Sequence[str]], Replies]
 
@@ -30,13 +30,14 @@ class TrustedSites:
 
         They then leave the clients. Counted twice, the model would overfit their rows.
         """
-        if not replies.parts or not self.registry.cohort_byzantine:
+        if not replies.parts or not replies.max_byzantine:
             return replies
         others = replies.without(self.names)
         return replace(others if others.by_client else replies, reference=self._mean(replies))
 
     def weight(self) -> float:
-        return float(self.weights.of(self.names).sum())
+        """They are in every sample, and would otherwise count for more than their rows."""
+        return float(self.weights.of(self.names).sum()) * self.selection.share
 
     def answer(self, request: Operation) -> list[Vector]:
         return list(self._mean(self.ask(request, self.names)).values())

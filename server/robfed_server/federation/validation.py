@@ -12,6 +12,7 @@ from robfed_common.messages import Answer, Overflow, Refusal, Rejected
 from robfed_common.operations.base import Part
 from robfed_common.text import printable, some_names
 from robfed_server.federation.replies import Parts
+from robfed_server.federation.selection import Selection
 from robfed_server.registry import ClientRegistry
 from robfed_server.transport.base import Cohort, QuorumLostError
 
@@ -21,9 +22,9 @@ T = TypeVar("T")
 class Validation:
     """Excludes the sender of a bad reply. `short` counts the exchanges that someone missed."""
 
-    def __init__(self, registry: ClientRegistry, quorum: Callable[[Cohort, int], int]) -> None:
+    def __init__(self, registry: ClientRegistry, selection: Selection) -> None:
         self.short = 0
-        self._registry, self._quorum = registry, quorum
+        self._registry, self._selection = registry, selection
 
     def validate(
         self,
@@ -52,10 +53,10 @@ class Validation:
             absent += [name] if absence else []
         self.short += bool(absent)
         # Those just excluded lower both n and f, and so may lower the quorum.
-        quorum = self._quorum(cohort, len(valid) + len(absent))
+        quorum = self._selection.quorum(cohort, len(valid) + len(absent))
         if len(valid) >= quorum:
             return valid
-        if overflowed > self._registry.cohort_byzantine:  # so at least one of them is honest
+        if overflowed > self._selection.byzantine_left(cohort):  # so one of them is honest
             raise DivergedError("the clients' results are no longer finite")
         raise QuorumLostError(
             f"Lost the quorum: {len(valid)} clients answered exchange {exchange}, and "

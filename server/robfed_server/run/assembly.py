@@ -94,7 +94,7 @@ def _reference(run: Resources, context: RunContext) -> ReferenceRows | TrustedSi
     if trusted := run.plan.defense.trusted:
         return TrustedSites(
             trusted,
-            run.registry,
+            run.collector.selection,
             ClientWeights(run.registry, run.plan.defense),
             lambda request, names: run.collector.collect(request, context.dimensions, names),
         )

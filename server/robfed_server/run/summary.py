@@ -12,8 +12,13 @@ from robfed_server.studies.tables import write_tables
 def describe_run(training: Training) -> str:
     registry = training.run.registry
     kinds = training.plan.task.kind, training.assembly.algorithm.settings.kind
-    sample = training.plan.clients.sample
-    in_sample = f", {registry.cohort_byzantine} in a sample of {sample}" if sample else ""
+    in_sample = ""
+    if training.plan.clients.sample:
+        size, unit = (
+            training.plan.sample_size(len(registry.members)),
+            " groups" * bool(registry.groups),
+        )
+        in_sample = f", {registry.cohort_byzantine} in a sample of {size}{unit}"
     return (
         f"{' by '.join(dict.fromkeys(kinds))}, "
         f"{len(registry.rows())} clients, withstanding {registry.remaining_byzantine} hostile"

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any
 
 from robfed_common.context import RunContext
+from robfed_common.operations.assess import Restart
 from robfed_common.operations.lifecycle import Finish
 from robfed_server.algorithms.base import State
 from robfed_server.run.assembly import assemble
@@ -68,6 +69,10 @@ class Training:
             if key in checkpoint:
                 stage.restore(checkpoint[key])
         self.recorder.restore(checkpoint)
+        if not checkpoint and self.plan.clients.sample and context.problem.private_outer:
+            # Each client then has a state, and one that no sample draws does not seem to lose it.
+            self.run.collector.collect(Restart(), context.dimensions)
+            self.run.transport.flush_client_state(self.run.collector.exchanges.count)
         self._advance(state.restored(checkpoint.get("state", {})), checkpoint.get("round", 0))
         self.run.folder.rewind(self.round)
         self.recorder.save(self._latest[1])
