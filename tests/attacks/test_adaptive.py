@@ -24,8 +24,9 @@ def test_a_back_door_on_unused_features_stays_shut(tmp_path, defence, algorithm,
 
 
 def test_the_same_back_door_opens_spectral_trim(tmp_path):
-    attack = attackers(2, "back-door", "scale=0.05", "options={trigger=[0, 32, 39]}")
-    result = run(tmp_path, *UNEQUAL, attack, "defense.rule=spectral-trim")
+    attack = attackers(2, "back-door", "options={trigger=[0, 32, 39]}")
+    newton = "algorithm=newton", "rounds=15"  # with momentum, the outcome turns on rounding
+    result = run(tmp_path, *UNEQUAL, attack, *newton, "defense.rule=spectral-trim")
     assert result.metrics["back_door_success"] > 0.8
     assert result.metrics["accuracy"] > 0.85
 
