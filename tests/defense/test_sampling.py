@@ -159,6 +159,8 @@ def test_a_trusted_site_counts_for_its_share_of_all_rows(tmp_path, monkeypatch, 
 
 @pytest.mark.parametrize("privacy", [(), ("privacy.epsilon=8",)], ids=["sgd", "private-sgd"])
 def test_a_momentum_ages_in_the_rounds_that_its_client_sits_out(tmp_path, monkeypatch, privacy):
+    if privacy:
+        pytest.importorskip("dp_accounting")
     requests, exchange = [], MemoryTransport.exchange
 
     def recorded(self, call, *rest):
