@@ -20,7 +20,7 @@ from privacy.prying import (
     policy,
     study,
 )
-from robfed_client.privacy import private_behavior
+from robfed_client.privacy import noise, private_behavior
 from robfed_client.privacy.account import Account
 from robfed_client.privacy.noise import GRID, with_noise
 from robfed_common.accounting import cost_of, profile_share
@@ -52,10 +52,20 @@ def test_the_budget_agrees_with_the_closed_form(epsilon):
     assert gaussian_delta(epsilon, cost_of(epsilon, 1e-5) ** 0.5) == pytest.approx(9e-6, rel=1e-3)
 
 
-def test_noise_is_normal_and_lies_on_a_grid():
-    noise = with_noise(np.full(50_000, np.pi), 2.0, bytes(32))
-    assert stats.kstest(noise, stats.norm(np.pi, 2).cdf).pvalue > 0.01
-    assert not (noise * GRID / 2 % 1).any()
+@pytest.mark.parametrize("redraw_below", [noise.REDRAW_BELOW, 0.5], ids=["as shipped", "often"])
+def test_noise_is_normal_and_lies_on_a_grid(monkeypatch, redraw_below):
+    monkeypatch.setattr(noise, "REDRAW_BELOW", redraw_below)
+    noisy = with_noise(np.full(50_000, np.pi), 2.0, bytes(32))
+    assert stats.kstest(noisy, stats.norm(np.pi, 2).cdf).pvalue > 0.01
+    assert not (noisy * GRID / 2 % 1).any()
+
+
+def test_the_noise_reaches_as_far_as_the_largest_budget_needs(monkeypatch):
+    """A reply that the noise alone could never give would prove that a row is there."""
+    needed = cost_of(100, 1e-5) ** 0.5 + stats.norm.isf(1e-10)
+    luckiest = iter([0] * 7 + [2**63])
+    monkeypatch.setattr(noise, "keystream", lambda _, n: np.full(n, next(luckiest), np.uint64))
+    assert needed < abs(with_noise(np.zeros(1), 1.0, bytes(32))[0]) < np.inf
 
 
 @pytest.mark.parametrize("fault", [None, "half the noise", "no clipping"])
