@@ -71,3 +71,18 @@ def test_an_error_in_a_clients_code_ends_the_run_and_is_shown(tmp_path):
         simulate(config, tmp_path / "run")
     assert summary(tmp_path / "run")["status"] == "failed"
     assert not client_processes()
+
+
+def test_a_killed_fork_server_is_named_and_the_run_can_be_resumed(tmp_path, robfed):
+    config = saved(tiny(tmp_path, *FEDSGD, "rounds=100", "clients.jitter=0.02"), tmp_path)
+    run = robfed("run", config, "--out", out := tmp_path / "run")
+    wait_for(lambda: rounds_done(out) >= 2)
+    (client,) = client_processes(run.pid).values()
+    (server := client.parent()).kill()
+    wait_for(lambda: not is_alive(server))
+    client.kill()
+
+    assert run.wait(PATIENCE) == 1
+    assert "the process that starts the clients has ended" in run.said()
+    assert robfed("run", config, "--out", out, "--resume").wait(PATIENCE) == 0
+    assert summary(out)["rounds"] == 100

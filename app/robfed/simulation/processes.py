@@ -24,6 +24,8 @@ _ONE_THREAD = dict.fromkeys(
 # Where this process has needed them, the clients are likely to.
 _SLOW_IMPORTS = ("robfed.torch.problem",)
 
+_SERVER_ENDED = "the process that starts the clients has ended, perhaps for lack of memory"
+
 
 class Processes(Protocol):
     def run(self, arguments: Sequence[str], log: Path) -> int:
@@ -83,7 +85,10 @@ class _Forked:
         with ours:
             with theirs, log.open("wb") as output:
                 descriptors = [theirs.fileno(), output.fileno()]
-                socket.send_fds(self._control, [message], descriptors)
+                try:
+                    socket.send_fds(self._control, [message], descriptors)
+                except ConnectionError as error:
+                    raise OSError(error.errno, _SERVER_ENDED) from error
             return int(ours.recv(16) or -1)
 
     def close(self) -> None:
