@@ -13,6 +13,7 @@ from faults.harness import (
     client_processes,
     hostile,
     is_alive,
+    learned,
     rounds_done,
     saved,
     summary,
@@ -21,6 +22,7 @@ from faults.harness import (
 )
 from robfed.simulation.running import simulate
 from robfed_common.errors import RunError
+from robfed_server.run.writer import BackgroundWriter
 
 
 def test_a_busy_port_gets_one_message_and_leaves_nothing(tmp_path, robfed):
@@ -62,6 +64,31 @@ def test_an_interrupt_checkpoints_and_ends_even_a_frozen_client(tmp_path, robfed
     assert (summary(out)["status"], summary(out)["rounds"]) == ("interrupted", rounds_done(out))
     assert "--resume" in run.said()
     assert "Traceback" not in run.said()
+
+
+@pytest.mark.parametrize(("is_queued", "rounds"), [(False, 2), (True, 3)])
+def test_an_interrupt_as_a_round_is_logged_keeps_log_and_model_together(
+    tmp_path, monkeypatch, is_queued, rounds
+):
+    config, out = tiny(tmp_path, *FEDSGD, "rounds=5"), tmp_path / "run"
+    submit = BackgroundWriter.submit
+
+    def interrupted(writer, job):
+        is_third = job.args[0]["round"] == 3
+        if is_queued or not is_third:
+            submit(writer, job)
+        if is_third:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(BackgroundWriter, "submit", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        simulate(config, out, transport="memory")
+    assert summary(out)["rounds"] == rounds_done(out) == rounds
+
+    monkeypatch.setattr(BackgroundWriter, "submit", submit)
+    simulate(config, out, transport="memory", resume=True)
+    simulate(config, tmp_path / "whole", transport="memory")
+    assert learned(out) == learned(tmp_path / "whole")
 
 
 def test_an_error_in_a_clients_code_ends_the_run_and_is_shown(tmp_path):

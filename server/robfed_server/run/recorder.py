@@ -12,9 +12,10 @@ from robfed_server.run.writer import BackgroundWriter
 
 
 class Recorder:
-    """`metrics` are the latest. `record_round` and `save` are jobs for `writer`."""
+    """`round` and `metrics` are the latest. `record_round` and `save` are jobs for `writer`."""
 
     def __init__(self, run: Resources, observers: Sequence[Observer]) -> None:
+        self.round = 0
         self.metrics: Metrics = {}
         self.writer = BackgroundWriter()
         self._run, self._folder, self._observers = run, run.folder, observers
@@ -39,5 +40,6 @@ class Recorder:
         decimals = max(5, 3 + len(str(len(influence))))  # four digits of an equal share
         shares = {name: round(share, decimals) for name, share in influence.items()}
         self._folder.append("influence.jsonl", {"round": line["round"], "shares": shares})
+        self.round = line["round"]
         for observer in self._observers:
             observer.recorded(line | metrics)

@@ -26,7 +26,9 @@ _DEFENSE_KEYS = ("audit", "aggregator", "feature_peaks")
 class Training:
     """`constants` go into every checkpoint. `started` is on the monotonic clock."""
 
+    # Pairs, so that an interrupt cannot part a state from its checkpoint.
     _latest: tuple[State, Checkpoint]
+    _next: tuple[State, Checkpoint]
 
     def __init__(
         self,
@@ -73,7 +75,8 @@ class Training:
             # Each client then has a state, and one that no sample draws does not seem to lose it.
             self.run.collector.collect(Restart(), context.dimensions)
             self.run.transport.flush_client_state(self.run.collector.exchanges.count)
-        self._advance(state.restored(checkpoint.get("state", {})), checkpoint.get("round", 0))
+        state = state.restored(checkpoint.get("state", {}))
+        self._latest = self._snapshot(state, checkpoint.get("round", 0))
         self.run.folder.rewind(self.round)
         self.recorder.save(self._latest[1])
 
@@ -87,8 +90,9 @@ class Training:
         exchanges = self.run.collector.exchanges.count
         line = {"round": number, "exchanges": exchanges, "seconds": self._seconds()}
         influence = self.assembly.combination.close_round()
+        self._next = self._snapshot(state, number)
         self.recorder.writer.submit(partial(self.recorder.record_round, line, pending, influence))
-        self._advance(state, number)
+        self._latest = self._next
         if time.monotonic() - self._saved_at >= output.checkpoint_seconds:
             self._save()
 
@@ -108,10 +112,13 @@ class Training:
 
     def close(self, *, is_finished: bool) -> float:
         """Checkpoints the last whole round. Returns how long the run has taken."""
-        seconds, checkpoint = self._seconds(), self._latest[1]
+        seconds = self._seconds()
+        self.recorder.writer.close()
+        if self.recorder.round > self.round:  # interrupted just after its lines were queued
+            self._latest = self._next
+        checkpoint = self._latest[1]
         if is_finished:  # the defence's memory holds single sites' replies, and is of no more use
             checkpoint = {key: each for key, each in checkpoint.items() if key not in _DEFENSE_KEYS}
-        self.recorder.writer.close()
         if not self.recorder.writer.has_failed:
             self.run.transport.flush_client_state(checkpoint["exchanges"])
             self.recorder.save(checkpoint)
@@ -124,11 +131,10 @@ class Training:
         self.recorder.writer.submit(partial(self.recorder.save, checkpoint))
         self._saved_at = time.monotonic()
 
-    def _advance(self, state: State, number: int) -> None:
+    def _snapshot(self, state: State, number: int) -> tuple[State, Checkpoint]:
         progress = {"run": self.run.folder.run, "round": number, "seconds": self._seconds()}
         stages = {key: stage.save() for key, stage in self.assembly.stateful.items()}
-        # One assignment, so that an interrupt cannot part a state from its checkpoint.
-        self._latest = state, self.constants | progress | stages | {"state": state.save()}
+        return state, self.constants | progress | stages | {"state": state.save()}
 
     def _seconds(self) -> float:
         return round(time.monotonic() - self._started, 4)
