@@ -34,6 +34,8 @@ ATTACKS = {
         name: f'attack="{name}"'
         for name in ("optimized", "alie", "label-flip", "mimic", "cancel", "min-max", "tilt")
     },
+    "decoy": 'attack="decoy"',
+    "fake-rows": 'attack="fake-rows"',
 }
 
 
