@@ -22,7 +22,7 @@ from robfed_server.run.folder import claim
 from robfed_server.transport.memory import MemoryTransport
 from robfed_server.transport.roster import Roster
 
-FORMAT_1 = Path(__file__).parent / "format_1"
+FORMAT_1 = Path(__file__).parents[1] / "stored/format_1/federation"
 
 BESIEGED = {
     "data": {"source": "digits", "train": 400, "reference": 50},

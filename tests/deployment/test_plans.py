@@ -251,7 +251,8 @@ def test_the_coordinator_s_rows_are_read_under_the_plan(provision, tmp_path):
 def test_a_site_outlasts_a_coordinator_that_cheats(tmp_path, monkeypatch, caplog):
     """The kit is one that the first release wrote."""
     monkeypatch.setattr("robfed_client.offers.POLL_SECONDS", 0)
-    home = shutil.copytree(Path(__file__).parent / "format_1/clients/client-01", tmp_path / "kit")
+    kit = Path(__file__).parents[1] / "stored/format_1/federation/clients/client-01"
+    home = shutil.copytree(kit, tmp_path / "kit")
     offers = [
         b"\xff\xff",
         pb.PlanOffer(run="../../up", plan=proposal()).SerializeToString(),

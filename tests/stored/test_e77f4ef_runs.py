@@ -1,4 +1,4 @@
-"""Runs that e77f4ef left unfinished resume today. `write_fixtures.py` says what each one stores."""
+"""Runs that e77f4ef left unfinished resume today. `write_e77f4ef.py` says what each one stores."""
 
 import csv
 import json

@@ -6,7 +6,7 @@ import pytest
 
 @pytest.fixture
 def unpack(tmp_path):
-    """Extracts one case that e77f4ef wrote. `write_fixtures.py` describes the archive."""
+    """Extracts one case that e77f4ef wrote. `write_e77f4ef.py` describes the archive."""
 
     def unpack(name):
         with zipfile.ZipFile(Path(__file__).with_name("e77f4ef.zip")) as archive:

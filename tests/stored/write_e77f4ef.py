@@ -1,8 +1,8 @@
-"""Writes `e77f4ef.zip` and `fingerprints.json`. It runs only on commit e77f4ef, the first release:
+"""Writes `e77f4ef.zip`. It runs only on commit e77f4ef, the first release:
 
     old=$(mktemp -d) && git archive e77f4ef | tar -x -C $old
     PYTHONPATH=$old/app:$old/client:$old/common:$old/server \
-        python tests/compatibility/write_fixtures.py
+        python tests/stored/write_e77f4ef.py
 
 Run it to add a case. A fixture that no longer opens is a bug in robfed, not a reason to run it.
 
@@ -18,7 +18,6 @@ A run stores the absolute paths of its files. In the archive, those begin with `
 """
 
 import hashlib
-import json
 import os
 import subprocess
 import sys
@@ -160,25 +159,6 @@ SWEEP = {
     "output": QUIET,
 }
 
-NETWORK = {"model": "mlp", "hidden": 7, "l2": 0.25, "dtype": "float32"}
-OPTIONS = {"width": 3, "decay": 1e-7, "name": "größe", "layers": [2, 1.0, None], "on": {"b": True}}
-TASKS = {
-    "classify": {"kind": "classify"},
-    "classify-float32": {"kind": "classify", "dtype": "float32"},
-    "classify-no-penalty": {"kind": "classify", "l2": 0},
-    "classify-tiny-penalty": {"kind": "classify", "l2": 1e-7},
-    "classify-mlp": {"kind": "classify"} | NETWORK,
-    "clean-labels": {"kind": "clean-labels"},
-    "clean-labels-shared": {"kind": "clean-labels", "outer": "shared"},
-    "clean-labels-mlp": {"kind": "clean-labels"} | NETWORK,
-    "learn-regularization": {"kind": "learn-regularization"},
-    "learn-regularization-mlp": {"kind": "learn-regularization"} | NETWORK,
-    "custom": {"kind": "custom", "factory": "package.module:build"},
-    "custom-other-factory": {"kind": "custom", "factory": "elsewhere:make"},
-    "custom-float32": {"kind": "custom", "factory": "package.module:build", "dtype": "float32"},
-    "custom-options": {"kind": "custom", "factory": "package.module:build", "options": OPTIONS},
-}
-
 
 def source_digest():
     root, digest = Path(robfed.__file__).parents[2], hashlib.sha256()
@@ -259,14 +239,6 @@ def pack(root, path):
             archive.writestr(entry, content, zipfile.ZIP_DEFLATED, compresslevel=9)
 
 
-def write_fingerprints(path):
-    cases = {}
-    for name, task in TASKS.items():
-        config = robfed.Config(task=task, data={"source": "digits"}, clients={"count": 4})
-        cases[name] = {"task": task, "fingerprint": config.task.fingerprint()}
-    path.write_text(json.dumps(cases, indent=2) + "\n")
-
-
 def main():
     if source_digest() != RELEASED_SOURCE:
         sys.exit(f"{robfed.__file__} is not e77f4ef's. Set PYTHONPATH as this file's top shows.")
@@ -277,7 +249,6 @@ def main():
             write_run(root / name, config, last_round)
         write_sweep(root / "sweep")
         pack(root, HERE / "e77f4ef.zip")
-    write_fingerprints(HERE / "fingerprints.json")
 
 
 if __name__ == "__main__":

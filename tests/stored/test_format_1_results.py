@@ -4,6 +4,8 @@ later release must open them as they are."""
 import csv
 import io
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ import pytest
 import robfed
 from robfed.report import write_report
 
-STORED = Path(__file__).parent / "format_1"
+STORED = Path(__file__).parent / "format_1/results"
 
 
 def parsed(text):
@@ -28,8 +30,9 @@ def test_the_model_predicts_as_it_did(name):
     np.testing.assert_allclose(model.predict_proba(rows), chances, rtol=1e-4)
 
 
-def test_the_command_predicts_as_it_did(command):
-    printed, _ = command("predict", STORED / "served", STORED / "served/rows.csv")
+def test_the_command_predicts_as_it_did():
+    command = [sys.executable, "-m", "robfed", "predict", STORED / "served"]
+    printed = subprocess.check_output([*command, STORED / "served/rows.csv"], text=True)
     *words, chances = parsed((STORED / "served/predictions.csv").read_text())
     assert list(parsed(printed)[:2]) == words
     np.testing.assert_allclose(parsed(printed)[2], chances, rtol=1e-6)
