@@ -4,15 +4,13 @@ later release must open them as they are."""
 import csv
 import io
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import robfed
-from robfed.report import write_report
+from stored.machines import robfed_command
 
 STORED = Path(__file__).parent / "format_1/results"
 
@@ -31,8 +29,7 @@ def test_the_model_predicts_as_it_did(name):
 
 
 def test_the_command_predicts_as_it_did():
-    command = [sys.executable, "-m", "robfed", "predict", STORED / "served"]
-    printed = subprocess.check_output([*command, STORED / "served/rows.csv"], text=True)
+    printed = robfed_command("predict", STORED / "served", STORED / "served/rows.csv")
     *words, chances = parsed((STORED / "served/predictions.csv").read_text())
     assert list(parsed(printed)[:2]) == words
     np.testing.assert_allclose(parsed(printed)[2], chances, rtol=1e-6)
@@ -43,7 +40,8 @@ def test_the_command_predicts_as_it_did():
 )
 def test_the_report_is_written(tmp_path, name, text):
     result = robfed.Result(shutil.copytree(STORED / name, tmp_path / name))
-    page = write_report([result.folder]).read_text(encoding="utf-8")
+    robfed_command("report", result.folder)
+    page = (result.folder / "report.html").read_text(encoding="utf-8")
     assert text in page
     assert f"{result.metrics['accuracy']:.3f}" in page
     assert [line["round"] for line in result.history] == [1, 2, 3, 4]

@@ -1,8 +1,10 @@
-"""A sweep that e77f4ef finished is not redone."""
+"""A sweep that a release finished is not redone."""
 
 import csv
-import subprocess
-import sys
+
+import pytest
+
+from stored.machines import robfed_command
 
 
 def table(sweep):
@@ -18,16 +20,16 @@ def contents(sweep):
     return {run.name: [(run / name).read_bytes() for name in names] for run in runs}
 
 
-def test_repeating_a_finished_sweep_redoes_nothing_and_adds_no_folder(unpack):
-    case = unpack("sweep")
+@pytest.mark.parametrize("release", ["e77f4ef", "2bde1d8"])
+def test_repeating_a_finished_sweep_redoes_nothing_and_adds_no_folder(unpack, release):
+    case = unpack(release, "sweep")
     out = case / "finished"
     rows, before = table(out), contents(out)
     assert len(rows) == len(before) == 2
     (out / "results.csv").unlink()
 
-    command = [sys.executable, "-m", "robfed", "sweep", case / "experiment.toml", "--out", out]
     grid = ["--vary", "defense.rule=mean,median", "--jobs", "1"]
-    subprocess.run([*command, *grid], check=True, timeout=300)
+    robfed_command("sweep", case / "experiment.toml", "--out", out, *grid)
 
     after = contents(out)
     assert after.keys() == before.keys()
