@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.simulation.sources import load_source
 
 EXAMPLE = Path(__file__).parents[1] / "examples/cnn.toml"

@@ -3,7 +3,7 @@
 import numpy as np
 
 import robfed
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 
 BASE = {
     "data": {"source": "digits", "train": 400},

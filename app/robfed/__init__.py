@@ -14,11 +14,11 @@ if TYPE_CHECKING:
     from robfed.simulation.running import run
     from robfed_client.attacks.custom import AttackInput
     from robfed_common.aggregation.custom import RuleInput
-    from robfed_common.config.run import Config
+    from robfed_server.plan import Config
     from robfed_common.data.rows import Rows
     from robfed_common.errors import InputError, RobfedError, RunError
-    from robfed_common.model import Model
-    from robfed_common.problems.base import Problem, Setup, Value
+    from robfed_common.saved_model.model_file import Model
+    from robfed_common.training.problems.base import Problem, Setup, Value
 
 __all__ = [
     "AttackInput",
@@ -46,11 +46,11 @@ _HOMES = {
     "robfed.simulation.running": ["run"],
     "robfed_client.attacks.custom": ["AttackInput"],
     "robfed_common.aggregation.custom": ["RuleInput"],
-    "robfed_common.config.run": ["Config"],
+    "robfed.config.whole": ["Config"],
     "robfed_common.data.rows": ["Rows"],
     "robfed_common.errors": ["InputError", "RobfedError", "RunError"],
-    "robfed_common.model": ["Model"],
-    "robfed_common.problems.base": ["Problem", "Setup", "Value"],
+    "robfed.model": ["Model"],
+    "robfed_common.training.problems.base": ["Problem", "Setup", "Value"],
 }
 
 

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from robfed_common.aggregation import Pipeline, default_max_byzantine
 from robfed_common.arrays import Matrix, Vector, is_usable
-from robfed_common.config.files import validate
+from robfed_common.settings.files import validate
 from robfed_common.errors import InputError
 
 Stage = str | Mapping[str, Any]

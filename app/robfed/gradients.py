@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from robfed_common.arrays import Vector, norm
 from robfed_common.data.rows import Rows
 from robfed_common.errors import InputError
-from robfed_common.outcomes.base import Labels
-from robfed_common.problems.base import Evaluation, Problem, Setup, outer_gradient
+from robfed_common.data.outcomes.base import Labels
+from robfed_common.training.problems.base import Evaluation, Problem, Setup, outer_gradient
 
 ROWS = 12
 DIRECTIONS = 6

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from robfed.threads import thread_limit
+from robfed_common.tasks.threads import thread_limit
 from robfed_common.errors import InputError
 from robfed_server.kit import CoordinatorKit
 from robfed_server.run.admin import AdminApi

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from robfed_common.arrays import Vector
-from robfed_common.config.clients import SiteSettings
-from robfed_common.config.files import read_toml, validate
-from robfed_common.config.tables import TableSettings
-from robfed_common.config.tasks import CustomSettings
+from robfed.config.clients import SiteSettings
+from robfed_common.settings.files import read_toml, validate
+from robfed_common.data.settings import TableSettings
+from robfed_common.training.settings import CustomSettings
 from robfed_common.errors import InputError
-from robfed_common.model import Model, ModelSpec, read_model
-from robfed_common.outcomes.base import Metrics
-from robfed_common.plugins import load_function
+from robfed_common.saved_model.model_file import Model, ModelSpec, read_model
+from robfed_common.data.outcomes.base import Metrics
+from robfed_common.settings.plugins import load_function
 from robfed_server.run.folder import read_json
 
 # The `[data]` keys that were spent in training, and no longer say how a file is read.

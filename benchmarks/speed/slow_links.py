@@ -18,7 +18,7 @@ from benchmarks.speed.race import (
 )
 
 import robfed
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 
 ROUND_TRIP = 0.05
 MEGABITS = 100

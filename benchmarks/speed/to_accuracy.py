@@ -17,7 +17,7 @@ from benchmarks.speed.race import (
     running,
 )
 
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
 

@@ -5,14 +5,14 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
 
-from robfed_client.results import write_results
+from robfed_common.training.results import write_results
 from robfed_common.arrays import Arrays, is_usable
-from robfed_common.context import RunContext
+from robfed_common.tasks.context import RunContext
 from robfed_common.data.profile import Profile
 from robfed_common.data.shard import Shard
-from robfed_common.messages import Answer, Call, Overflow, Reply
-from robfed_common.operations.lifecycle import Finish
-from robfed_common.operations.local import LocalProblem
+from robfed_common.protocol.messages import Answer, Call, Overflow, Reply
+from robfed_common.tasks.operations import Finish
+from robfed_common.training.local import LocalProblem
 
 
 class Behavior(Protocol):

@@ -12,13 +12,13 @@ import numpy as np
 
 from robfed_client.privacy.gate import Gate
 from robfed_client.settings import ClientSettings
-from robfed_common.config.execution import NetworkSettings
-from robfed_common.config.reading import reading_hashes
-from robfed_common.context import Briefing
+from robfed_common.wire.settings import NetworkSettings
+from robfed_common.data.reading_hashes import reading_hashes
+from robfed_common.tasks.context import Briefing
 from robfed_common.errors import ProtocolError, RunError
-from robfed_common.messages import MINIBATCHES, Call, Farewell, FromCoordinator, Hello
-from robfed_common.operations import OPERATIONS
-from robfed_common.operations.lifecycle import Finish
+from robfed_common.protocol.messages import MINIBATCHES, Call, Farewell, FromCoordinator, Hello
+from robfed_common.catalogue import OPERATIONS
+from robfed_common.tasks.operations import Finish
 from robfed_common.text import printable
 from robfed_common.wire import codec, pieces
 from robfed_common.wire.channel import (

@@ -14,10 +14,10 @@ from robfed_client.privacy.gate import Gate
 from robfed_client.privacy.policy import Policy
 from robfed_client.runtime import ClientRuntime
 from robfed_client.settings import ClientSettings
-from robfed_common.config import files
+from robfed_common.settings import files
 from robfed_common.data.shard import Shard, read_shard
 from robfed_common.errors import InputError
-from robfed_common.storage import write_text
+from robfed_common.files.storage import write_text
 from robfed_common.wire.channel import Identity
 
 log = logging.getLogger("robfed")
@@ -127,7 +127,7 @@ class ClientKit:
             for notice in notices:
                 log.warning("%s: %s", settings.name, notice)
         if settings.task.is_study:
-            from robfed_client.privacy.study_behavior import StudyBehavior
+            from robfed_client.studies.behavior import StudyBehavior
 
             return StudyBehavior(settings.name, shard, out, min_count, policy)
         if not is_private:

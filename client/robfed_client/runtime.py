@@ -10,13 +10,13 @@ from pathlib import Path
 from robfed_client.behavior import Behavior
 from robfed_client.state_store import StateStore, claim_state_folder
 from robfed_common.arrays import Arrays
-from robfed_common.bfloat16 import from_bfloat16, is_bfloat16, to_bfloat16
-from robfed_common.config.tasks import Task
-from robfed_common.context import Briefing, RunContext
+from robfed_common.protocol.bfloat16 import from_bfloat16, is_bfloat16, to_bfloat16
+from robfed_common.training.settings import Task
+from robfed_common.tasks.context import Briefing, RunContext
 from robfed_common.data.profile import Profile
 from robfed_common.errors import ProtocolError
-from robfed_common.messages import Answer, Call, Reply
-from robfed_common.operations.lifecycle import Describe, Finish
+from robfed_common.protocol.messages import Answer, Call, Reply
+from robfed_common.tasks.operations import Describe, Finish
 
 log = logging.getLogger("robfed")
 

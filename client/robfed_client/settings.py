@@ -4,8 +4,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from robfed_common.config.any_task import AnyTask
-from robfed_common.config.base import (
+from robfed_common.catalogue import AnyTask
+from robfed_common.settings.base import (
     ClientName,
     Count,
     Natural,
@@ -14,10 +14,10 @@ from robfed_common.config.base import (
     Share,
     added,
 )
-from robfed_common.config.clients import AttackTarget, Byzantine
-from robfed_common.config.execution import NetworkSettings
-from robfed_common.config.privacy import Privacy
-from robfed_common.config.tables import TableSettings
+from robfed.config.clients import AttackTarget, Byzantine
+from robfed_common.wire.settings import NetworkSettings
+from robfed_common.privacy.settings import Privacy
+from robfed_common.data.settings import TableSettings
 
 
 class ClientSettings(Settings):

@@ -12,7 +12,7 @@ import numpy as np
 
 from robfed_common.arrays import Arrays
 from robfed_common.errors import InputError
-from robfed_common.storage import load_arrays, save_arrays, sync_to_disk, write_text
+from robfed_common.files.storage import load_arrays, save_arrays, sync_to_disk, write_text
 
 FORMAT = 1
 

@@ -11,7 +11,7 @@ from sklearn.linear_model import LogisticRegression
 from transformers import AutoTokenizer
 
 import robfed
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 
 HERE = Path(__file__).parent
 CONFIG = load_config(HERE / "questions.toml")

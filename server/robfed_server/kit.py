@@ -4,13 +4,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Self
 
-from robfed_common.config import files
-from robfed_common.config.base import ClientName, Settings, added
-from robfed_common.config.reading import differing_keys, reading_hashes
-from robfed_common.config.run import Plan
+from robfed_common.settings import files
+from robfed_common.settings.base import ClientName, Settings, added
+from robfed_common.data.reading_hashes import differing_keys, reading_hashes
+from robfed_server.plan import Plan
 from robfed_common.data.records import Records
 from robfed_common.errors import InputError
-from robfed_common.storage import write_text
+from robfed_common.files.storage import write_text
 
 SETTINGS_FILE = "coordinator.toml"
 ROWS_FOLDER = "rows"

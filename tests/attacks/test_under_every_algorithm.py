@@ -3,8 +3,8 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from robfed_common.config.clients import AttackName
-from robfed_server.algorithms import ALGORITHMS
+from robfed.config.clients import AttackName
+from robfed_server.training.algorithms import ALGORITHMS
 from small import attackers, run, statuses
 
 NAMES = get_args(AttackName)

@@ -7,9 +7,9 @@ import numpy as np
 import openpyxl
 import pytest
 
-from robfed_common.config.tables import TableSettings
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.profile import describe
-from robfed_common.data.reading import read_table
+from robfed_client.reading import read_table
 from robfed_common.data.records import Categorical
 from robfed_common.errors import InputError
 from robfed_server.setup.alignment import agree
@@ -177,7 +177,7 @@ def test_what_is_doubtful_is_refused_with_its_place_and_remedy(read, text, setti
 @pytest.mark.parametrize(("limit", "size"), [("ROWS", 300), ("CELLS", 600)])
 @pytest.mark.parametrize("ending", ["\n", "\r\n", "\r"])
 def test_a_long_file_is_refused_before_it_is_parsed(read, monkeypatch, limit, size, ending):
-    monkeypatch.setattr(f"robfed_common.data.reading.table.MAX_{limit}", size)
+    monkeypatch.setattr(f"robfed_client.reading.table.MAX_{limit}", size)
     full = "dose,sick\n" + "1,no\n2,yes\n" * 150
     assert len(read(full.replace("\n", ending)).labels.codes) == 300
     with pytest.raises(InputError, match=f"limit of {size} {limit.lower()}"):

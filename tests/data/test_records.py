@@ -66,7 +66,7 @@ def test_a_shard_loads_without_the_heavy_libraries(tmp_path):
     two_rows({"x": np.ones(2)}).save(tmp_path / "shard.npz")
     program = """
 import sys
-from robfed_common.config.tables import TableSettings
+from robfed_common.data.settings import TableSettings
 from robfed_common.data import profile, reading
 profile.describe(reading.read_table(sys.argv[1], TableSettings()))
 assert not {"scipy", "duckdb", "charset_normalizer", "python_calamine"} & set(sys.modules)

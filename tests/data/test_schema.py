@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
-from robfed_common.data.reading import records_from
+from robfed_client.reading import records_from
 from robfed_common.data.records import Categorical, Records
 from robfed_common.data.schema import Schema
 from robfed_common.errors import InputError

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_digits
 
-from robfed_common.operations.first_order import GRADIENT, LowerGradient
-from robfed_common.problems.linear import LinearStructure
-from robfed_common.problems.networks import Layer
+from robfed_common.training.operations.first_order import GRADIENT, LowerGradient
+from robfed_common.training.problems.linear import LinearStructure
+from robfed_common.training.problems.networks import Layer
 from robfed_server.defense.audit import Audit
 from robfed_server.federation.replies import Replies
 from small import BASE, attackers, run, statuses

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from robfed_common.operations.first_order import GRADIENT, LowerGradient
-from robfed_common.problems.linear import LinearStructure
-from robfed_common.problems.networks import Layer
+from robfed_common.training.operations.first_order import GRADIENT, LowerGradient
+from robfed_common.training.problems.linear import LinearStructure
+from robfed_common.training.problems.networks import Layer
 from robfed_server.defense.conflict_trim import ConflictTrim
 from robfed_server.defense.feature_clipping import FeatureClipping
 from robfed_server.federation.replies import Replies

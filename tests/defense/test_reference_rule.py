@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import robfed
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed_server.kit import CoordinatorKit, CoordinatorSettings
 from small import BASE, attackers, run, sites
 

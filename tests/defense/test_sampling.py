@@ -7,9 +7,9 @@ import pytest
 from scipy.stats import chisquare, hypergeom
 
 import robfed
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed_common.errors import InputError
-from robfed_common.sampling import RISK, byzantine_in_sample
+from robfed_server.federation.sampling import RISK, byzantine_in_sample
 from robfed_server.defense.trust import Trust
 from robfed_server.federation.combination import Combination
 from robfed_server.registry import ClientRegistry

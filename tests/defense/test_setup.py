@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import robfed
-from robfed_common.messages import Answer, Rejected
-from robfed_common.operations.lifecycle import TALLY
-from robfed_server.federation.validation import validate_answer
+from robfed_common.protocol.messages import Answer, Rejected
+from robfed_common.tasks.operations import TALLY
+from robfed_server.federation.screening import screen_answer
 from small import BASE, attackers, run, sites
 
 
@@ -32,7 +32,7 @@ def test_when_too_few_are_left_the_run_does_not_begin(tmp_path):
 
 def test_a_tally_must_hold_whole_counts():
     def admit(counts):
-        return validate_answer(Answer((np.array(counts),)), {TALLY: 2}, np.dtype(float))
+        return screen_answer(Answer((np.array(counts),)), {TALLY: 2}, np.dtype(float))
 
     assert isinstance(admit([3e-315, 0.0]), Rejected)
     assert not isinstance(admit([3.0, 0.0]), Rejected)

@@ -6,7 +6,7 @@ import pytest
 import skfuzzy
 from skfuzzy import control
 
-from robfed_common.config.defense import Fuzzy
+from robfed_server.defense.settings import Fuzzy
 from robfed_server.defense.fuzzy import fuzzy_weight
 from small import attackers, run, statuses
 

@@ -10,8 +10,8 @@ from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
 from deployment.federation import CLEANING, Federation, command, sites, write_table
-from robfed.deployment.addresses import default_bind
-from robfed.deployment.joining import open_kit
+from robfed_common.wire.addresses import default_bind
+from robfed_client.site.joining import open_kit
 from robfed.deployment.record import read_record
 from robfed.hosting import host
 from robfed.results import Result

@@ -28,7 +28,7 @@ from robfed_common.wire.v1 import federation_pb2 as pb
 
 LEAST_SQUARES = """
 import numpy as np
-from robfed_common.problems.base import Problem, Value
+from robfed_common.training.problems.base import Problem, Value
 
 class LeastSquares(Problem):
     def initial_model(self):

@@ -14,12 +14,12 @@ import robfed
 from deployment.federation import command, weights
 from deployment.staying_sites import COLUMNS, cohort, reasons, serve, site_folder, stay, study, toml
 from robfed.deployment.plans import load_analysis
-from robfed.deployment.staying import Site
+from robfed_client.site.staying import StayingSite
 from robfed_client.privacy.policy import RefusedError
-from robfed_client.proposal import plan_code
-from robfed_common.context import Briefing
+from robfed_client.site.proposal import plan_code
+from robfed_common.tasks.context import Briefing
 from robfed_common.errors import InputError, RunError
-from robfed_common.messages import PlanOffer
+from robfed_common.protocol.messages import PlanOffer
 from robfed_common.wire import codec
 from robfed_common.wire.channel import ADMITTED, SERVICE
 from robfed_common.wire.v1 import federation_pb2 as pb
@@ -79,7 +79,7 @@ def site(provision, tmp_path):
     def make(policy=OPEN, factory=None, **changes):
         home = provision(study("a", "b", **changes)).kit("a")
         limits = None if policy is None else toml(tmp_path / "policy.toml", policy)
-        return Site(home, home, data=cohort(tmp_path / "a.csv", 0), policy=limits, factory=factory)
+        return StayingSite(home, home, data=cohort(tmp_path / "a.csv", 0), policy=limits, factory=factory)
 
     return make
 
@@ -250,7 +250,7 @@ def test_the_coordinator_s_rows_are_read_under_the_plan(provision, tmp_path):
 
 def test_a_site_outlasts_a_coordinator_that_cheats(tmp_path, monkeypatch, caplog):
     """The kit is one that the first release wrote."""
-    monkeypatch.setattr("robfed_client.offers.POLL_SECONDS", 0)
+    monkeypatch.setattr("robfed_client.site.offers.POLL_SECONDS", 0)
     kit = Path(__file__).parents[1] / "stored/format_1/federation/clients/client-01"
     home = shutil.copytree(kit, tmp_path / "kit")
     offers = [
@@ -281,7 +281,7 @@ def test_a_site_outlasts_a_coordinator_that_cheats(tmp_path, monkeypatch, caplog
     server.start()
     try:
         with caplog.at_level("INFO", "robfed"), pytest.raises(RunError, match="bye"):
-            Site(home, home, data=data, policy=policy, coordinator=where).stay(None)
+            StayingSite(home, home, data=data, policy=policy, coordinator=where).stay(None)
     finally:
         server.stop(0)
     assert [(hello.run, hello.refuses) for hello in hellos] == [(RUN, True), (RUN, False)]

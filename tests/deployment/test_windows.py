@@ -23,7 +23,7 @@ SOURCES = ";".join(f"Z:{REPOSITORY / part}" for part in ("app", "client", "commo
 # Opens a file as Excel does, which lets others read it and nobody replace it.
 REPLACE_AN_OPEN_FILE = """
 from pathlib import Path
-from robfed_common.storage import write_text
+from robfed_common.files.storage import write_text
 with open("labels.csv"):
     write_text(Path("labels.csv"), "new")
 """
@@ -114,7 +114,7 @@ def test_run_restarts_a_killed_client_and_writes_its_report(tmp_path, command):
     (client,) = (
         process
         for process in psutil.process_iter(["cmdline"])  # Wine's processes have no parents
-        if "robfed_client" in (words := process.info["cmdline"] or ())
+        if "robfed.simulation.client_process" in (words := process.info["cmdline"] or ())
         and any(str(tmp_path) in word.replace("\\", "/") for word in words)
     )
     client.kill()

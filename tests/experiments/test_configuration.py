@@ -6,7 +6,7 @@ import pytest
 
 import robfed
 from robfed import examples
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from small import BASE, attackers, run
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
 from small import BASE, attackers

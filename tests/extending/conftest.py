@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.simulation.running import simulate
 
 

@@ -9,16 +9,16 @@ import pytest
 import robfed
 from deployment.federation import Federation
 from extending.image_sites import BRIGHT_ROW, image_sites, write_images
-from robfed.configuration import load_config
-from robfed.deployment.joining import open_kit
-from robfed.deployment.staying import Site
+from robfed.config.loading import load_config
+from robfed_client.site.joining import open_kit
+from robfed_client.site.staying import StayingSite
 from robfed.simulation.running import simulate
-from robfed.threads import thread_limit
-from robfed_common.config.tables import TableSettings
-from robfed_common.config.tasks import CustomSettings
-from robfed_common.data.reading.dataset import read_rows
+from robfed_common.tasks.threads import thread_limit
+from robfed_common.data.settings import TableSettings
+from robfed_common.training.settings import CustomSettings
+from robfed_client.reading.dataset import read_rows
 from robfed_common.data.shard import Shard
-from robfed_common.plugins import load_function
+from robfed_common.settings.plugins import load_function
 from robfed_server.run.observer import Observer
 
 
@@ -72,12 +72,12 @@ def test_a_kit_cannot_name_a_sites_files(config, tmp_path):
     with pytest.raises(robfed.InputError, match="only you may"):
         open_kit(kit, factory=task["factory"])
     with pytest.raises(robfed.InputError, match="only you may"):
-        Site(kit, kit, factory=task["factory"])
+        StayingSite(kit, kit, factory=task["factory"])
 
 
 def test_a_stored_model_does_not_choose_the_code_that_reads(config, tmp_path, monkeypatch):
     spec = in_memory(config | {"rounds": 1}, tmp_path / "run").model._spec
-    monkeypatch.setattr("robfed_common.plugins._loaded", {})
+    monkeypatch.setattr("robfed_common.settings.plugins._loaded", {})
     with pytest.raises(robfed.InputError, match="only what you name"):
         spec.read(tmp_path / "north")
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import robfed
-from robfed_common.plugins import load_function
+from robfed_common.settings.plugins import load_function
 
 
 @pytest.mark.parametrize(

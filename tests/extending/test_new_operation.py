@@ -12,10 +12,10 @@ import numpy as np
 import robfed
 from robfed.cli import main
 from robfed_common.arrays import Vector
-from robfed_common.config.algorithms import AlgorithmSettings
-from robfed_common.operations.base import Operation, Part, operation
-from robfed_server.algorithms import ALGORITHMS
-from robfed_server.algorithms.base import Algorithm, State
+from robfed_server.training.algorithms.settings import AlgorithmSettings
+from robfed_common.protocol.operation import Operation, Part, operation
+from robfed_server.training.algorithms import ALGORITHMS
+from robfed_server.training.algorithms.base import Algorithm, State
 
 STEPS, STEP_SIZE = 3, 0.25
 

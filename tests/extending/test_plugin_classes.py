@@ -6,7 +6,7 @@ import pytest
 
 import robfed
 from faults.harness import FEDSGD, AtRound, in_memory, outcome, tiny
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.simulation.running import simulate
 
 PLUGINS = """

@@ -6,7 +6,7 @@ import pytest
 
 import robfed
 from robfed.report import write_report
-from robfed_common.plugins import load_function
+from robfed_common.settings.plugins import load_function
 
 
 def test_files_may_share_a_name_with_each_other_or_with_a_library(tmp_path):

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import pytest
 
 from faults.harness import CLEANING, Federation, finish, in_memory, tiny
-from robfed_common.config.base import added
-from robfed_common.config.tasks import ClassifySettings
-from robfed_server.algorithms import operations_needed
+from robfed_common.settings.base import added
+from robfed_common.training.settings import ClassifySettings
+from robfed_server.training.algorithms import operations_needed
 from robfed_server.stateful import Stored, stored
 from robfed_server.transport.memory import MemoryTransport
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import robfed
-from robfed_common.plugins import load_function
+from robfed_common.settings.plugins import load_function
 
 FLOAT64, NO_X = np.dtype(np.float64), np.zeros(0)
 SETUP = robfed.Setup(8, 3, FLOAT64, seed=1, training_mode=True)

@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from robfed.configuration import load_config
-from robfed.deployment import joining, serving
+from robfed.config.loading import load_config
+from robfed_client.site import joining, serving
 from robfed.deployment.provisioning import provision
 from robfed.simulation.running import simulate
-from robfed_common.config import files
+from robfed_common.settings import files
 from robfed_common.wire.channel import Identity
 from robfed_server.run.observer import Observer
 
@@ -143,7 +143,7 @@ def client_processes(parent=None):
     for child in psutil.Process(parent).children(recursive=True):
         with suppress(psutil.NoSuchProcess, OSError):
             output = Path(f"/proc/{child.pid}/fd/1").readlink()
-            if "robfed_client" in child.cmdline() and ".kits" in output.parts:
+            if "robfed.simulation.client_process" in child.cmdline() and ".kits" in output.parts:
                 found[output.stem] = child
     return found
 

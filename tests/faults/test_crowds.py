@@ -12,8 +12,8 @@ from robfed.simulation import running
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
 from robfed_client.privacy.gate import Gate
-from robfed_common.config.execution import NetworkSettings
-from robfed_common.messages import Overflow
+from robfed_common.wire.settings import NetworkSettings
+from robfed_common.protocol.messages import Overflow
 from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server.transport.attendance import Attendance
 from robfed_server.transport.base import Cohort

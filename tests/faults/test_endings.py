@@ -22,7 +22,7 @@ from robfed.deployment import serving
 from robfed_client import connection
 from robfed_client.runtime import ClientRuntime
 from robfed_common.errors import RunError
-from robfed_common.operations.lifecycle import Finish
+from robfed_common.tasks.operations import Finish
 from robfed_server.transport.grpc_transport import GrpcTransport
 
 NORTH, SOUTH = "client-01", "client-02"

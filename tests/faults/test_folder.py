@@ -20,10 +20,10 @@ from faults.harness import (
     saved,
     tiny,
 )
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.report.record import Run
 from robfed_common.errors import InputError, RunError
-from robfed_common.storage import load_arrays, save_arrays
+from robfed_common.files.storage import load_arrays, save_arrays
 from robfed_server.run.folder import claim
 from small import sites
 

@@ -6,7 +6,7 @@ import pytest
 
 from deployment.federation import sites, write_table
 from faults.harness import PATIENCE, AtRound, Federation, events, finish, tiny, wait_for
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.deployment.membership import add_member
 from robfed_common.errors import InputError, RunError
 from robfed_server.kit import CoordinatorKit, read_settings

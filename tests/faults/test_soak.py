@@ -26,10 +26,10 @@ from faults.harness import (
     tiny,
     wait_for,
 )
-from robfed.deployment.joining import open_kit
+from robfed_client.site.joining import open_kit
 from robfed.hosting import host
 from robfed_client.privacy.secret import site_secret
-from robfed_common.accounting import cost_of
+from robfed_common.privacy.accounting import cost_of
 from robfed_common.wire.channel import Identity
 from robfed_server.kit import CoordinatorKit
 from robfed_server.run.folder import RunFolder, read_json

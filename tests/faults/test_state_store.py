@@ -3,7 +3,7 @@ import pytest
 
 from robfed_client.state_store import MAX_STATES, StateStore, claim_state_folder
 from robfed_common.errors import InputError
-from robfed_common.storage import save_arrays
+from robfed_common.files.storage import save_arrays
 
 
 def opened(folder, rows=2):

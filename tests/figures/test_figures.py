@@ -12,11 +12,11 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 import robfed
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
 from robfed_common.data.records import Records
-from robfed_common.model import read_model
+from robfed_common.saved_model.model_file import read_model
 
 pytestmark = [pytest.mark.figures, pytest.mark.usefixtures("data_folder")]
 

@@ -8,7 +8,7 @@ import robfed
 import small
 from deployment.federation import PATIENCE, QUIET, Federation, weights
 from results.test_regression import FEATURES, LABELS, NEW, TABLES
-from robfed_common.config.files import read_toml
+from robfed_common.settings.files import read_toml
 
 pytestmark = pytest.mark.figures
 

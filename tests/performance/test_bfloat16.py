@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import robfed
-from robfed_common.bfloat16 import from_bfloat16, to_bfloat16
-from robfed_common.messages import Answer
+from robfed_common.protocol.bfloat16 import from_bfloat16, to_bfloat16
+from robfed_common.protocol.messages import Answer
 from robfed_common.wire import codec
 
 

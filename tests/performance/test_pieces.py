@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from robfed_common.errors import ProtocolError
-from robfed_common.messages import Answer
+from robfed_common.protocol.messages import Answer
 from robfed_common.wire import codec, pieces
 from robfed_common.wire.v1 import federation_pb2 as pb
 

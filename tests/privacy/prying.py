@@ -4,11 +4,11 @@ import numpy as np
 import tomli_w
 
 from deployment.federation import sites
-from robfed.deployment.joining import open_kit
-from robfed_common.context import Briefing
+from robfed_client.site.joining import open_kit
+from robfed_common.tasks.context import Briefing
 from robfed_common.data.schema import CategoryColumn, NumberColumn, Schema
-from robfed_common.messages import Call
-from robfed_common.operations.first_order import LowerGradient
+from robfed_common.protocol.messages import Call
+from robfed_common.training.operations.first_order import LowerGradient
 from robfed_common.wire.channel import Identity
 
 # The only patient on the ward "isolation".

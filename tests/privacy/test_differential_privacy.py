@@ -23,12 +23,12 @@ from privacy.prying import (
 from robfed_client.privacy import noise, private_behavior
 from robfed_client.privacy.account import Account
 from robfed_client.privacy.noise import GRID, with_noise
-from robfed_common.accounting import cost_of, profile_share
+from robfed_common.privacy.accounting import cost_of, profile_share
 from robfed_common.errors import InputError
-from robfed_common.messages import Answer
-from robfed_common.operations.lifecycle import Describe
-from robfed_common.operations.private import PrivateGradient
-from robfed_common.problems.cross_entropy import CrossEntropy
+from robfed_common.protocol.messages import Answer
+from robfed_common.tasks.operations import Describe
+from robfed_common.privacy.operations import PrivateGradient
+from robfed_common.training.problems.cross_entropy import CrossEntropy
 from robfed_server.transport.memory import MemoryTransport
 from small import attackers, run, statuses
 

@@ -19,12 +19,12 @@ from privacy.prying import (
     policy,
     study,
 )
-from robfed.deployment.joining import open_kit
+from robfed_client.site.joining import open_kit
 from robfed_client.privacy.policy import RefusedError
 from robfed_common.errors import InputError
-from robfed_common.messages import Answer, Call, Refusal
-from robfed_common.operations.first_order import LowerGradient
-from robfed_common.operations.lifecycle import Describe
+from robfed_common.protocol.messages import Answer, Call, Refusal
+from robfed_common.training.operations.first_order import LowerGradient
+from robfed_common.tasks.operations import Describe
 from small import run
 
 

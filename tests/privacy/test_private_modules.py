@@ -9,14 +9,14 @@ from scipy.sparse import csr_array
 import robfed
 from faults.harness import in_memory, tiny
 from privacy.prying import SCHEMA, ask, patients, study
-from robfed.deployment.joining import open_kit
+from robfed_client.site.joining import open_kit
 from robfed_client.privacy import private_behavior
-from robfed_common.clipping import clipped_sum
-from robfed_common.context import Briefing
+from robfed_common.privacy.clipping import clipped_sum
+from robfed_common.tasks.context import Briefing
 from robfed_common.data.rows import Rows
 from robfed_common.data.schema import NumberColumn, Schema
-from robfed_common.operations.private import PrivateGradient, SampledGradient
-from robfed_common.plugins import load_function
+from robfed_common.privacy.operations import PrivateGradient, SampledGradient
+from robfed_common.settings.plugins import load_function
 
 pytest.importorskip("dp_accounting")
 pytest.importorskip("torch")

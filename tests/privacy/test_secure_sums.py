@@ -10,14 +10,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from deployment.federation import CLEANING, PATIENCE, weights
 from faults.harness import lines
 from privacy.prying import BRIEFING, ZERO, ask, gate, gradient_at, patients, study
-from robfed.deployment.joining import open_kit
+from robfed_client.site.joining import open_kit
 from robfed_client.privacy.masking import _apply_keystreams
 from robfed_client.privacy.secret import keystream
 from robfed_common.errors import InputError
-from robfed_common.fixed_point import BLOCK, from_ring, to_ring
-from robfed_common.messages import Overflow, Refusal
-from robfed_common.operations.lifecycle import Describe
-from robfed_common.operations.private import OfferKey
+from robfed_common.privacy.fixed_point import BLOCK, from_ring, to_ring
+from robfed_common.protocol.messages import Overflow, Refusal
+from robfed_common.tasks.operations import Describe
+from robfed_common.privacy.operations import OfferKey
 from robfed_common.wire.channel import Identity
 from robfed_server.transport.memory import MemoryTransport
 from small import attackers, run

@@ -6,7 +6,7 @@ from scipy.sparse import csr_array
 
 from robfed_common.config import tasks
 from robfed_common.data.rows import Rows
-from robfed_common.problems.base import Setup, outer_gradient
+from robfed_common.training.problems.base import Setup, outer_gradient
 
 ROWS, FEATURES = 12, 4
 TASKS = {

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 
-from robfed_common.outcomes.classes import Classes
+from robfed_common.data.outcomes.classes import Classes
 
 
 @pytest.mark.parametrize("classes", [2, 4])

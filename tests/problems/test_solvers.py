@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from robfed_common.problems.solvers import conjugate_gradients, largest_eigenvalue
+from robfed_common.training.problems.solvers import conjugate_gradients, largest_eigenvalue
 
 
 def solve(matrix, target, damping=0.0):

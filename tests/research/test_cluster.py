@@ -17,7 +17,7 @@ import pytest
 
 import robfed
 from deployment.federation import PATIENCE, command, free_port, until, write_table
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.research.cluster.inputs import needed, portable
 from robfed.research.papers import fednd
 from robfed.research.runner import run_all
@@ -212,7 +212,7 @@ def test_a_run_ends_alone_or_with_its_caller_or_worker(study, cluster, tmp_path,
 def test_a_worker_with_other_code_is_refused(study, cluster, tmp_path, tmp_path_factory):
     other = tmp_path_factory.mktemp("other")
     shutil.copytree(ROOT / "server/robfed_server", other / "robfed_server")
-    with (other / "robfed_server/algorithms/base.py").open("a") as file:
+    with (other / "robfed_server/training/algorithms/base.py").open("a") as file:
         file.write("# changed\n")
     cluster.add_worker(PYTHONPATH=os.pathsep.join([str(other), *sys.path]))
     with pytest.raises(robfed.RunError, match="has another robfed"):

@@ -10,7 +10,7 @@ import pytest
 from scipy.special import expit, logit
 
 import robfed
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.results import open_model
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles

@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import balanced_accuracy_score
 
 import robfed
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.research.papers import fednd, rob_fedbob, rob_fedbob_runs
 from robfed.research.runner import CompletedRun
 from robfed.results import open_model

@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import robfed
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.research.runner import run_all
 from robfed.research.sweep import markdown, read_axes, spread, sweep, table
 from robfed.research.workers import map_unordered

@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import robfed
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
 

@@ -10,9 +10,9 @@ from sklearn.linear_model import LinearRegression, Ridge
 
 import robfed
 import small
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.report.charts import chart
-from robfed_common.config.tasks import RegressSettings
+from robfed_common.training.settings import RegressSettings
 from robfed_common.errors import InputError
 
 LEAST_SQUARES = """

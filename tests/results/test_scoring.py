@@ -7,7 +7,7 @@ from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 import robfed
 from robfed.report.findings import findings
 from robfed.report.record import Run
-from robfed_common.outcomes.classes import Classes
+from robfed_common.data.outcomes.classes import Classes
 
 OUTCOME = Classes(("no", "yes"))
 tally, score_tallies = OUTCOME.tally, OUTCOME.score_tallies

@@ -198,7 +198,7 @@ def write_run(folder, config, last_round):
     # These are e77f4ef's internals. A signal from outside could not choose the round.
     from robfed_server.observer import Observer
 
-    from robfed.configuration import load_config
+    from robfed.config.loading import load_config
     from robfed.simulation.running import simulate
 
     class Interrupter(Observer):

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from robfed_common.config.studies import GlmSettings
+from robfed_common.studies.settings import GlmSettings
 from robfed_common.data.schema import NumberColumn, Schema
 from robfed_server.studies.estimates import Fit
 from robfed_server.studies.robust import SiteEstimates

@@ -10,12 +10,12 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 import robfed
 import small
 from robfed.cli.display import closing_lines
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.report import write_report
 from robfed_common.errors import InputError
-from robfed_common.messages import Answer, Refusal
-from robfed_common.operations.assess import Assess, Restart
-from robfed_server.algorithms import operations_needed
+from robfed_common.protocol.messages import Answer, Refusal
+from robfed_common.site_scores.operations import Assess, Restart
+from robfed_server.training.algorithms import operations_needed
 from robfed_server.transport.memory import MemoryTransport
 
 LEAVE_OUT, BY_SITE = "output.validation=leave-one-site-out", "output.validation=sites"

@@ -5,9 +5,9 @@ import dataclasses
 import numpy as np
 
 from robfed_common import messages
-from robfed_common.context import Briefing, Slot
+from robfed_common.tasks.context import Briefing, Slot
 from robfed_common.data.profile import ColumnProfile, Profile
-from robfed_common.operations import OPERATIONS
+from robfed_common.catalogue import OPERATIONS
 
 REQUESTS = list(OPERATIONS.values())
 

@@ -11,7 +11,7 @@ from robfed_common import messages
 from robfed_common.data.limits import MAX_COLUMNS
 from robfed_common.data.profile import ColumnProfile
 from robfed_common.errors import InputError, ProtocolError
-from robfed_common.operations.first_order import LowerGradient
+from robfed_common.training.operations.first_order import LowerGradient
 from robfed_common.wire import codec, fields
 from robfed_common.wire.v1 import federation_pb2 as pb
 from wire import samples

@@ -24,9 +24,9 @@ from faults.harness import (
     wait_for,
 )
 from robfed_common import messages
-from robfed_common.context import Briefing
+from robfed_common.tasks.context import Briefing
 from robfed_common.data.profile import Profile
-from robfed_common.operations.lifecycle import Describe
+from robfed_common.tasks.operations import Describe
 from robfed_common.wire import codec
 from robfed_common.wire.channel import ADMITTED, SERVICE, Identity
 from robfed_common.wire.v1 import federation_pb2 as pb

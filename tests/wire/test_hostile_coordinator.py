@@ -17,12 +17,12 @@ from robfed.simulation.roles import Roles
 from robfed_client.connection import Connection, FrameCache
 from robfed_client.privacy.gate import Gate
 from robfed_client.runtime import MAX_RUNS
-from robfed_common.context import Briefing, RunContext, Slot
+from robfed_common.tasks.context import Briefing, RunContext, Slot
 from robfed_common.data.schema import Schema
 from robfed_common.errors import ProtocolError, RobfedError, RunError
-from robfed_common.messages import Call, Farewell
-from robfed_common.operations.curvature import LineSlopes, NewtonDirection
-from robfed_common.operations.first_order import LowerGradient
+from robfed_common.protocol.messages import Call, Farewell
+from robfed_common.training.operations.curvature import LineSlopes, NewtonDirection
+from robfed_common.training.operations.first_order import LowerGradient
 from robfed_common.wire import codec
 from robfed_common.wire.channel import ADMITTED, SERVICE
 from robfed_common.wire.v1 import federation_pb2 as pb

@@ -23,7 +23,7 @@ from faults.harness import (
     tiny,
     wait_for,
 )
-from robfed_common.config.execution import NetworkSettings
+from robfed_common.wire.settings import NetworkSettings
 from robfed_common.errors import InputError, RunError
 from robfed_common.wire import channel as wire
 from robfed_server.transport import limits

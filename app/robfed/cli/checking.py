@@ -82,7 +82,7 @@ def _at_site(kit: Path, file: Path, validation: Path | None, policy_file: Path |
 
 
 def _across_sites(source: str, overrides: list[str]) -> list[str]:
-    from robfed.configuration import load_config
+    from robfed.config.loading import load_config
     from robfed.simulation.dataset import build_dataset
     from robfed.simulation.roles import Roles
 

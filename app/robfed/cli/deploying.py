@@ -34,7 +34,7 @@ def provision(
     overrides: Overrides = None,
 ) -> None:
     """Write a kit for the coordinator and for each client."""
-    from robfed.configuration import load_config
+    from robfed.config.loading import load_config
     from robfed.deployment import provisioning
 
     settings = load_config(config, overrides or ())
@@ -69,7 +69,7 @@ def serve(
 ) -> None:
     """Run the coordinator of a provisioned federation."""
     from robfed.cli.display import watching
-    from robfed.configuration import fresh_folder
+    from robfed.config.loading import fresh_folder
     from robfed.deployment import serving
     from robfed_common.wire.allocator import recycle_memory
     from robfed_server.kit import read_settings
@@ -134,8 +134,8 @@ def join(
 ) -> None:
     """Run one client of a provisioned federation."""
     from robfed.cli.logs import show_logs
-    from robfed.deployment import joining, staying
-    from robfed.deployment.identities import load_identity
+    from robfed_client.site import joining, staying
+    from robfed_common.wire.identity import load_identity
     from robfed_common.wire.allocator import recycle_memory
 
     show_logs()
@@ -144,7 +144,7 @@ def join(
             raise InputError(
                 "A site that stays is honest. Leave out --stay, or --attack and --scale."
             )
-        site = staying.Site(
+        site = staying.StayingSite(
             kit,
             out or kit,
             data=data,

@@ -14,7 +14,7 @@ from robfed.cli.logs import show_logs
 from robfed.cli.study import study_lines
 from robfed.cli.validation import validation_lines
 from robfed.results import Result
-from robfed_common.context import RunContext
+from robfed_common.tasks.context import RunContext
 from robfed_server.run.observer import Observer
 
 LINE_SECONDS = 2  # between plain progress lines

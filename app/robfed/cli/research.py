@@ -43,7 +43,7 @@ def sweep(
     cluster: Cluster = None,
 ) -> None:
     """Run a grid of configurations, print its table, and draw its figures."""
-    from robfed.configuration import fresh_folder
+    from robfed.config.loading import fresh_folder
     from robfed.research import sweep as grid
     from robfed.research.sweep_report import write_report
 
@@ -73,7 +73,7 @@ def worst_case(
     cluster: Cluster = None,
 ) -> None:
     """Tune every attack against the configured defence, and print the worst."""
-    from robfed.configuration import fresh_folder
+    from robfed.config.loading import fresh_folder
     from robfed.research.attack_search import AttackSearch, table
 
     folder = out or fresh_folder(f"worst-case-{Path(config).stem}")
@@ -92,7 +92,7 @@ def reproduce(
     cluster: Cluster = None,
 ) -> None:
     """Redraw a paper's figures and tables."""
-    from robfed.configuration import fresh_folder
+    from robfed.config.loading import fresh_folder
     from robfed.research.papers import fednd, rob_fedbob
     from robfed.research.sweep import markdown
 

@@ -34,7 +34,7 @@ def predict(
     """
     from robfed.cli.logs import show_logs
     from robfed.results import open_model, site_amendments
-    from robfed_common.model import Model, prediction_table
+    from robfed_common.saved_model.model_file import Model, prediction_table
 
     show_logs()
     spec, parameters, outer = open_model(run, factory, _data_settings(overrides or []))
@@ -65,7 +65,7 @@ def report(
 
 
 def _data_settings(overrides: list[str]) -> dict[str, Any]:
-    from robfed.configuration import parse_override
+    from robfed.config.loading import parse_override
 
     settings = {}
     for key, value in map(parse_override, overrides):

@@ -27,7 +27,7 @@ def run(
     """Run a whole federation on this machine."""
     from robfed.cli.display import watching
     from robfed.cli.logs import show_logs
-    from robfed.configuration import fresh_folder, load_config
+    from robfed.config.loading import fresh_folder, load_config
     from robfed.simulation.running import simulate
     from robfed_common.wire.allocator import recycle_memory
 

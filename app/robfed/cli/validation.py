@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from operator import itemgetter
 
-from robfed_server.run.score_tables import HELD_OUT, LEFT_OUT, Row
+from robfed_server.site_scores.tables import HELD_OUT, LEFT_OUT, Row
 
 _HEADINGS = {HELD_OUT: "By site:", LEFT_OUT: "Left out:"}
 

@@ -10,9 +10,9 @@ from typing import Any, Self
 import grpc
 from google.protobuf.message import Message
 
-from robfed.deployment.addresses import checked_address
-from robfed.deployment.identities import load_identity
-from robfed_common.config.execution import NetworkSettings
+from robfed_common.wire.addresses import checked_address
+from robfed_common.wire.identity import load_identity
+from robfed_common.wire.settings import NetworkSettings
 from robfed_common.errors import InputError, RunError
 from robfed_common.text import printable
 from robfed_common.wire.channel import SERVICE, Identity, address, open_channel

@@ -12,10 +12,10 @@ from robfed.simulation.roles import Roles
 from robfed_client.kit import ClientKit
 from robfed_client.privacy.disclosure import MIN_COUNT
 from robfed_client.settings import ClientSettings
-from robfed_common.config.base import Settings
-from robfed_common.config.clients import AttackTarget
-from robfed_common.config.run import Config
-from robfed_common.config.tables import Amendments
+from robfed_common.settings.base import Settings
+from robfed.config.clients import AttackTarget
+from robfed_server.plan import Config
+from robfed_common.data.settings import Amendments
 from robfed_server.kit import CoordinatorKit, CoordinatorSettings
 from robfed_server.transport.roster import fingerprint, write_roster
 

@@ -10,10 +10,10 @@ from robfed.deployment.kits import save_client_kit
 from robfed.deployment.record import is_federation, read_record
 from robfed_client.kit import SETTINGS_FILE, ClientKit
 from robfed_client.settings import ClientSettings
-from robfed_common.config import files
+from robfed_common.settings import files
 from robfed_common.errors import InputError
 from robfed_common.text import printable, some_names
-from robfed_common.windows import check_folder_names
+from robfed_common.files.windows import check_folder_names
 from robfed_server.kit import read_settings
 from robfed_server.transport.roster import Roster, fingerprint, write_roster
 

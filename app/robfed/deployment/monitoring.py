@@ -8,7 +8,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector, start_http_se
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from robfed.deployment.addresses import checked_address
+from robfed_common.wire.addresses import checked_address
 from robfed_common.errors import RunError
 from robfed_server.registry import Status
 from robfed_server.transport.service import Service

@@ -9,17 +9,17 @@ from robfed.deployment.kits import client_settings
 from robfed.deployment.provisioning import check_label_noise
 from robfed.deployment.serving import Analysis
 from robfed.simulation.dataset import Dataset, with_coordinator_files
-from robfed_client.proposal import FILE_KEYS, is_looser, propose
-from robfed_common.config import files
-from robfed_common.config.clients import Clients
-from robfed_common.config.run import Config, Plan
-from robfed_common.config.tables import Amendments
+from robfed_client.site.proposal import FILE_KEYS, is_looser, propose
+from robfed_common.settings import files
+from robfed.config.clients import Clients
+from robfed_server.plan import Config, Plan
+from robfed_common.data.settings import Amendments
 from robfed_common.data.digest import digest
 from robfed_common.data.records import Records
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import listing
 from robfed_common.errors import InputError
-from robfed_common.messages import MAX_OFFER_MIB
+from robfed_common.protocol.messages import MAX_OFFER_MIB
 from robfed_server.kit import CoordinatorKit
 from robfed_server.transport.roster import Roster
 

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from robfed.deployment import kits
-from robfed.deployment.addresses import DEFAULT_PORT, SERVICE_NAME, checked_host
+from robfed_common.wire.addresses import DEFAULT_PORT, SERVICE_NAME, checked_host
 from robfed.deployment.authority import Authority
 from robfed.deployment.containers import write_manifests
 from robfed.deployment.record import ProvisionRecord
 from robfed.simulation.dataset import Dataset, build_dataset, with_coordinator_files
 from robfed.simulation.roles import Roles
 from robfed_common.aggregation.custom import CustomRule
-from robfed_common.config.run import Config
+from robfed_server.plan import Config
 from robfed_common.errors import InputError
-from robfed_common.windows import check_folder_names
+from robfed_common.files.windows import check_folder_names
 from robfed_common.wire.channel import address
 
 # The coordinator can always be dialled from its own machine, and from its own containers.

@@ -4,11 +4,11 @@ from pathlib import Path
 from typing import Literal
 
 from robfed_client.settings import ClientSettings
-from robfed_common.config import files
-from robfed_common.config.base import Settings
-from robfed_common.config.clients import SiteSettings
+from robfed_common.settings import files
+from robfed_common.settings.base import Settings
+from robfed.config.clients import SiteSettings
 from robfed_common.errors import InputError
-from robfed_common.storage import write_text
+from robfed_common.files.storage import write_text
 
 _FILE = "authority/federation.toml"
 

@@ -7,8 +7,8 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from robfed.deployment.addresses import default_bind
-from robfed.deployment.identities import load_identity
+from robfed_common.wire.addresses import default_bind
+from robfed_common.wire.identity import load_identity
 from robfed.deployment.monitoring import exporting
 from robfed.hosting import host
 from robfed_common.errors import InputError

@@ -6,7 +6,7 @@ from pathlib import Path
 from robfed.report.page import SIGNATURE, render
 from robfed.report.record import Run, distinct_names
 from robfed_common.errors import InputError
-from robfed_common.storage import write_text
+from robfed_common.files.storage import write_text
 
 MAX_RUNS = 24
 

@@ -15,11 +15,11 @@ from robfed.report.study import KINDS, Study
 from robfed.report.validation import CalibrationPoint, SiteScores
 from robfed.results import read_lines
 from robfed_common.arrays import Vector
-from robfed_common.config.files import read_toml
+from robfed_common.settings.files import read_toml
 from robfed_common.data.schema import NumberColumn
 from robfed_common.errors import InputError
-from robfed_common.model import linear_layer, read_model
-from robfed_common.outcomes.base import Metrics
+from robfed_common.saved_model.model_file import linear_layer, read_model
+from robfed_common.data.outcomes.base import Metrics
 from robfed_server.run.folder import read_json
 
 _COUNTERS = ("round", "exchanges", "seconds")

@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 from pydantic import BaseModel, ConfigDict
 
 from robfed.report.charts import Mark, even_ticks, tick_text
-from robfed_server.run.score_tables import HELD_OUT, LEFT_OUT
+from robfed_server.site_scores.tables import HELD_OUT, LEFT_OUT
 
 # In the units of the template's viewBoxes.
 SIDE = 160

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from robfed_common.config.clients import Byzantine
+from robfed.config.clients import Byzantine
 
 _AUDIT = {"evade": ("audit",)}
 _EVERY_CHECK = {"evade": ("audit", "conflicts", "reference")}

@@ -8,12 +8,12 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.research.attack_grid import BACK_DOORS, STARTS, neighbours
 from robfed.research.runner import CompletedRun, run_all
 from robfed.research.sweep import LOWER_IS_BETTER, markdown, spread
-from robfed_common.config.clients import Byzantine
-from robfed_common.config.run import Config
+from robfed.config.clients import Byzantine
+from robfed_server.plan import Config
 from robfed_common.errors import InputError, RunError
 
 # Hill climbing goes on from the best few families, and the worst few attacks meet every seed.

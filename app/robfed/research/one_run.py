@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from robfed.simulation.running import simulate
-from robfed_common.config.run import Config
-from robfed_common.context import RunContext
+from robfed_server.plan import Config
+from robfed_common.tasks.context import RunContext
 from robfed_common.errors import RobfedError
-from robfed_server.algorithms.base import State
+from robfed_server.training.algorithms.base import State
 from robfed_server.run.observer import Observer
 
 Job = tuple[Path, Config]  # a run's folder and its settings

@@ -11,7 +11,7 @@ from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from robfed_common.storage import replacing, write_text
+from robfed_common.files.storage import replacing, write_text
 
 BLUE, ORANGE, RED, GREEN, GREY, BLACK = (
     "#2563c9",

@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 from robfed.research.one_run import Job, run_one
 from robfed.research.workers import map_unordered
 from robfed.results import Result
-from robfed_common.config.run import Config
+from robfed_server.plan import Config
 from robfed_common.errors import InputError
 from robfed_common.text import printable
 from robfed_server.run.folder import RunFolder

@@ -10,12 +10,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from robfed.configuration import ConfigSource, load_config
+from robfed.config.loading import ConfigSource, load_config
 from robfed.research.runner import CompletedRun, run_all
-from robfed_common.config.run import Config
+from robfed_server.plan import Config
 from robfed_common.errors import InputError
-from robfed_common.outcomes.base import Metrics
-from robfed_common.storage import write_text
+from robfed_common.data.outcomes.base import Metrics
+from robfed_common.files.storage import write_text
 from robfed_common.text import printable, spreadsheet_safe
 
 MAX_RUNS = 10_000

@@ -7,11 +7,11 @@ import numpy as np
 from robfed.simulation.dataset import Dataset
 from robfed.simulation.exact import minimise
 from robfed_common.arrays import Vector
-from robfed_common.context import RunContext
+from robfed_common.tasks.context import RunContext
 from robfed_common.data.records import Records
 from robfed_common.data.rows import Rows
-from robfed_common.outcomes.base import Metrics
-from robfed_common.problems.base import Problem
+from robfed_common.data.outcomes.base import Metrics
+from robfed_common.training.problems.base import Problem
 from robfed_server.run.scoring import score_rows
 
 ITERATIONS, TOLERANCE = 200, 1e-4

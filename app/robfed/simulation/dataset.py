@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from robfed.simulation.partition import split_rows
 from robfed.simulation.roles import Roles
 from robfed.simulation.sources import Source, load_source
-from robfed_common.config.data import SOURCE_NAMES, Explicit
-from robfed_common.config.run import Config
+from robfed.config.data import SOURCE_NAMES, Explicit
+from robfed_server.plan import Config
 from robfed_common.data.digest import DIGESTS
 from robfed_common.data.profile import describe
-from robfed_common.data.reading.dataset import read_rows
+from robfed_client.reading.dataset import read_rows
 from robfed_common.data.records import Categorical, Records
 from robfed_common.data.shard import Shard, read_shard, set_aside
 from robfed_common.data.spelling import quote

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from robfed_common.arrays import Arrays, Vector, norm
-from robfed_common.operations.local import LocalProblem
-from robfed_common.outcomes.base import Metrics
-from robfed_common.problems.base import Evaluation, outer_gradient
+from robfed_common.training.local import LocalProblem
+from robfed_common.data.outcomes.base import Metrics
+from robfed_common.training.problems.base import Evaluation, outer_gradient
 
 MAX_ITERATIONS = 2000
 

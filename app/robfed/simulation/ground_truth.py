@@ -15,14 +15,14 @@ from robfed_client.attacks.back_door import Trigger
 from robfed_client.attacks.catalogue import checked_options
 from robfed_client.attacks.knowledge import Knowledge
 from robfed_common.arrays import Arrays, Indices, Vector, sigmoid
-from robfed_common.config.run import Config
-from robfed_common.context import RunContext
+from robfed_server.plan import Config
+from robfed_common.tasks.context import RunContext
 from robfed_common.data.rows import Rows
-from robfed_common.operations.local import LocalProblem
-from robfed_common.outcomes.base import Metrics
-from robfed_common.outcomes.classes import auc
+from robfed_common.training.local import LocalProblem
+from robfed_common.data.outcomes.base import Metrics
+from robfed_common.data.outcomes.classes import auc
 from robfed_common.randomness import generator
-from robfed_server.algorithms.base import State
+from robfed_server.training.algorithms.base import State
 from robfed_server.run.observer import Observer
 from robfed_server.run.scoring import Pending, score_predictions, score_rows
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from robfed_common.arrays import Indices, Vector
-from robfed_common.config.data import AnyPartition, Dirichlet, Explicit, Iid
+from robfed.config.data import AnyPartition, Dirichlet, Explicit, Iid
 from robfed_common.data.records import Categorical, Column, sort_keys
 from robfed_common.errors import InputError
 

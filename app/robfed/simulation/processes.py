@@ -65,7 +65,7 @@ class _Spawned:
 
 
 class _Forked:
-    """Through `robfed_client.fork_server`, so that the imports are paid for once."""
+    """Through `robfed.simulation.fork_server`, so that the imports are paid for once."""
 
     def __init__(self) -> None:
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -105,5 +105,5 @@ class _Forked:
 
 def _python(arguments: Sequence[str], **streams: Any) -> "subprocess.Popen[bytes]":
     environment = os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
-    command = [sys.executable, "-P", "-m", "robfed_client", *arguments]
+    command = [sys.executable, "-P", "-m", "robfed.simulation.client_process", *arguments]
     return subprocess.Popen(command, env=environment, **streams, **_APART)

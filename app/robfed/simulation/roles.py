@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import Self
 
-from robfed_common.config.clients import Byzantine, Clients
+from robfed.config.clients import Byzantine, Clients
 from robfed_common.data.spelling import listing
 from robfed_common.errors import InputError
 from robfed_common.randomness import generator

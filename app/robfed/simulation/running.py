@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Literal
 
-from robfed.configuration import ConfigSource, fresh_folder, load_config
+from robfed.config.loading import ConfigSource, fresh_folder, load_config
 from robfed.deployment.authority import Authority
 from robfed.deployment.kits import client_kits, coordinator_kit
 from robfed.hosting import host
@@ -19,15 +19,15 @@ from robfed.simulation.ground_truth import GroundTruthObserver
 from robfed.simulation.launcher import Launcher
 from robfed.simulation.processes import Processes, client_processes
 from robfed.simulation.roles import Roles
-from robfed_client.bundle import write_bundle
+from robfed.simulation.bundle import write_bundle
 from robfed_client.kit import ClientKit
 from robfed_client.runtime import ClientRuntime, state_folder
 from robfed_client.state_store import newest_state
 from robfed_common.arrays import Arrays
-from robfed_common.config.run import Config
+from robfed_server.plan import Config
 from robfed_common.errors import InputError
-from robfed_common.plugins import reload_files
-from robfed_common.windows import check_folder_names
+from robfed_common.settings.plugins import reload_files
+from robfed_common.files.windows import check_folder_names
 from robfed_common.wire.channel import Identity, address
 from robfed_server.run.folder import RunFolder, claim
 from robfed_server.run.observer import Observer

@@ -12,9 +12,9 @@ import numpy as np
 
 from robfed.simulation.downloads import IMAGE_FILES, fetch
 from robfed_common.arrays import Features
-from robfed_common.config.data import SOURCE_NAMES, Data
-from robfed_common.config.tables import TableSettings
-from robfed_common.data.reading import read_table
+from robfed.config.data import SOURCE_NAMES, Data
+from robfed_common.data.settings import TableSettings
+from robfed_client.reading import read_table
 from robfed_common.data.records import Categorical, Records
 from robfed_common.errors import InputError
 

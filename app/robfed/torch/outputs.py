@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from robfed.torch.weights import Weights
 from robfed_common.arrays import Matrix
-from robfed_common.problems.base import Setup
+from robfed_common.training.problems.base import Setup
 
 _PROBES, _PROBE_ROWS = 24, 4
 

@@ -23,8 +23,8 @@ from robfed_common.arrays import Arrays, Features, Indices, Matrix, Vector
 from robfed_common.data.items import Items
 from robfed_common.data.rows import Rows
 from robfed_common.errors import InputError
-from robfed_common.problems.base import Problem, Setup, Value
-from robfed_common.problems.solvers import Product
+from robfed_common.training.problems.base import Problem, Setup, Value
+from robfed_common.training.problems.solvers import Product
 
 _Loss = Callable[[Tensor, Any, Tensor], Tensor]
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from benchmarks.speed.contenders.turns import Turns
 
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.simulation.running import simulate
 from robfed_common.wire.allocator import recycle_memory
-from robfed_server.algorithms.base import State
+from robfed_server.training.algorithms.base import State
 from robfed_server.run.observer import Observer
 
 

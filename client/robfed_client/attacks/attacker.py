@@ -10,14 +10,14 @@ from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.evasion import EVASIONS
 from robfed_client.attacks.knowledge import HonestReplies, Knowledge
 from robfed_common.arrays import Arrays, Matrix, Vector
-from robfed_common.config.clients import AttackTarget, Byzantine
-from robfed_common.context import RunContext
+from robfed.config.clients import AttackTarget, Byzantine
+from robfed_common.tasks.context import RunContext
 from robfed_common.data.profile import Profile
 from robfed_common.data.shard import Shard
 from robfed_common.errors import SimulatedCrashError
-from robfed_common.messages import Answer, Call
-from robfed_common.operations.lifecycle import Describe
-from robfed_common.storage import unnest
+from robfed_common.protocol.messages import Answer, Call
+from robfed_common.tasks.operations import Describe
+from robfed_common.files.storage import unnest
 
 
 class Attacker:

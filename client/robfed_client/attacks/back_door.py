@@ -9,10 +9,10 @@ from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.knowledge import Knowledge
 from robfed_client.attacks.offsets import favouring
 from robfed_common.arrays import Features, Indices, Vector
-from robfed_common.config.base import Natural, Settings
+from robfed_common.settings.base import Natural, Settings
 from robfed_common.data.rows import Rows
 from robfed_common.errors import InputError
-from robfed_common.operations.local import LocalProblem
+from robfed_common.training.local import LocalProblem
 
 TRIGGER_FEATURES = 4
 POISONED_ROWS = 200

@@ -14,9 +14,9 @@ from robfed_client.attacks.custom import custom
 from robfed_client.attacks.fake_rows import FakeRowsOptions, fake_rows
 from robfed_client.attacks.search import most_damaging
 from robfed_common.arrays import Matrix, Vector, norm
-from robfed_common.config.base import Settings
-from robfed_common.config.clients import AttackName, Byzantine
-from robfed_common.config.files import validate
+from robfed_common.settings.base import Settings
+from robfed.config.clients import AttackName, Byzantine
+from robfed_common.settings.files import validate
 from robfed_common.errors import InputError
 
 OVERSIZE_SURPLUS = 2**21

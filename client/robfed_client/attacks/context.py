@@ -9,9 +9,9 @@ import numpy as np
 
 from robfed_client.attacks.knowledge import HonestReplies, Knowledge
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.config.clients import AttackTarget, Byzantine
-from robfed_common.messages import Call
-from robfed_common.operations.base import Part
+from robfed.config.clients import AttackTarget, Byzantine
+from robfed_common.protocol.messages import Call
+from robfed_common.protocol.operation import Part
 from robfed_common.randomness import generator
 
 T = TypeVar("T")

@@ -9,9 +9,9 @@ from robfed_client.attacks.context import AttackContext
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.data.rows import Rows
 from robfed_common.errors import InputError
-from robfed_common.plugin_state import call_instance
-from robfed_common.plugins import load_function
-from robfed_common.storage import nest, unnest
+from robfed_common.settings.plugin_state import call_instance
+from robfed_common.settings.plugins import load_function
+from robfed_common.files.storage import nest, unnest
 
 
 @dataclass(frozen=True)

@@ -11,13 +11,13 @@ import numpy as np
 from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.offsets import TiltOptions, tilt_direction
 from robfed_common.arrays import Matrix, norm
-from robfed_common.config.clients import Evasion
+from robfed.config.clients import Evasion
 from robfed_common.data.rows import Rows
-from robfed_common.operations.local import LocalProblem
-from robfed_common.problems.linear import conflict_cosine
-from robfed_common.problems.solvers import conjugate_gradients
+from robfed_common.training.local import LocalProblem
+from robfed_common.training.problems.linear import conflict_cosine
+from robfed_common.training.problems.solvers import conjugate_gradients
 from robfed_common.randomness import generator
-from robfed_common.storage import nest, unnest
+from robfed_common.files.storage import nest, unnest
 
 # Just inside what the coordinator tolerates.
 CONFLICT_MARGIN, REFERENCE_COSINE = 0.8, -0.03

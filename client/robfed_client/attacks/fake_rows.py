@@ -7,9 +7,9 @@ import numpy as np
 from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.knowledge import Knowledge
 from robfed_common.arrays import Indices, Matrix
-from robfed_common.config.base import Count, Settings
+from robfed_common.settings.base import Count, Settings
 from robfed_common.data.rows import Rows
-from robfed_common.operations.local import LocalProblem
+from robfed_common.training.local import LocalProblem
 
 # Copies of the class means that make up a site, where the classes keep their true shares.
 ROWS = 50

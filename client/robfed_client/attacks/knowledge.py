@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 
 from robfed_common.arrays import Arrays, Indices, Matrix, Vector
-from robfed_common.context import RunContext
+from robfed_common.tasks.context import RunContext
 from robfed_common.data.rows import Rows
 from robfed_common.data.shard import Shard
-from robfed_common.messages import Call
-from robfed_common.operations.local import LocalProblem
-from robfed_common.storage import nest, unnest
+from robfed_common.protocol.messages import Call
+from robfed_common.training.local import LocalProblem
+from robfed_common.files.storage import nest, unnest
 
 POISONING_ITERATIONS = 30
 

@@ -7,7 +7,7 @@ import numpy as np
 from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.knowledge import Knowledge
 from robfed_common.arrays import Matrix, Vector, norm
-from robfed_common.config.base import Natural, NonNegative, Settings
+from robfed_common.settings.base import Natural, NonNegative, Settings
 from robfed_common.randomness import generator
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from filelock import FileLock
 
 from robfed_client.privacy.policy import Policy, RefusedError
-from robfed_common.accounting import epsilon_of
+from robfed_common.privacy.accounting import epsilon_of
 from robfed_common.errors import InputError
-from robfed_common.storage import append_line, check_format, sync_to_disk
+from robfed_common.files.storage import append_line, check_format, sync_to_disk
 
 # Each line has its own. Charges are still of the first.
 CHARGE_FORMAT, STEP_FORMAT = 1, 2

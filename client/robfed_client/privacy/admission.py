@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.settings import ClientSettings
-from robfed_common.config.tables import Amendments, TableSettings
+from robfed_common.data.settings import Amendments, TableSettings
 from robfed_common.data.records import Categorical
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import column_key, listing

@@ -14,13 +14,13 @@ from robfed_client.privacy.masking import Masks
 from robfed_client.privacy.policy import RefusedError
 from robfed_client.runtime import ClientRuntime
 from robfed_common.arrays import Vector
-from robfed_common.context import Briefing
+from robfed_common.tasks.context import Briefing
 from robfed_common.data.profile import Profile
 from robfed_common.errors import ProtocolError
-from robfed_common.fixed_point import RING, largest_term, to_ring
-from robfed_common.messages import Answer, Call, Overflow, Refusal, Reply
-from robfed_common.operations.private import OfferKey
-from robfed_common.storage import append_line
+from robfed_common.privacy.fixed_point import RING, largest_term, to_ring
+from robfed_common.protocol.messages import Answer, Call, Overflow, Refusal, Reply
+from robfed_common.privacy.operations import OfferKey
+from robfed_common.files.storage import append_line
 
 log = logging.getLogger("robfed")
 

@@ -22,10 +22,10 @@ from cryptography.hazmat.primitives.poly1305 import Poly1305
 
 from robfed_client.privacy.policy import RefusedError
 from robfed_client.privacy.secret import site_secret
-from robfed_common.context import Briefing, KeyOffer
-from robfed_common.fixed_point import RING, Ring, blocks
-from robfed_common.messages import Call
-from robfed_common.storage import append_line, mend_lines
+from robfed_common.tasks.context import Briefing, KeyOffer
+from robfed_common.privacy.fixed_point import RING, Ring, blocks
+from robfed_common.protocol.messages import Call
+from robfed_common.files.storage import append_line, mend_lines
 from robfed_common.wire.channel import Identity
 
 _ECDSA = ec.ECDSA(hashes.SHA256())

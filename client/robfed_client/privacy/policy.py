@@ -5,10 +5,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from robfed_common.config import files
-from robfed_common.config.base import Count, FilePath, NonNegative, Settings
-from robfed_common.config.privacy import Delta, Epsilon
-from robfed_common.config.tables import TableSettings
+from robfed_common.settings import files
+from robfed_common.settings.base import Count, FilePath, NonNegative, Settings
+from robfed_common.privacy.settings import Delta, Epsilon
+from robfed_common.data.settings import TableSettings
 from robfed_common.errors import RunError
 
 

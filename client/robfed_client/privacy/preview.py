@@ -7,15 +7,15 @@ from robfed_client.kit import ClientKit
 from robfed_client.privacy.account import SLACK, Account
 from robfed_client.privacy.policy import Policy
 from robfed_client.settings import ClientSettings
-from robfed_common.accounting import THRESHOLD_SHARE, cost_of
-from robfed_common.config.privacy import Privacy
+from robfed_common.privacy.accounting import THRESHOLD_SHARE, cost_of
+from robfed_common.privacy.settings import Privacy
 from robfed_common.data.profile import ColumnProfile, Profile
-from robfed_common.operations import OPERATIONS
-from robfed_common.operations.assess import Assess
-from robfed_common.operations.base import Operation
-from robfed_common.operations.lifecycle import Evaluate
-from robfed_common.operations.private import PrivateGradient, SampledGradient
-from robfed_common.operations.studies import LikelihoodSums, Tabulate
+from robfed_common.catalogue import OPERATIONS
+from robfed_common.site_scores.operations import Assess
+from robfed_common.protocol.operation import Operation
+from robfed_common.tasks.operations import Evaluate
+from robfed_common.privacy.operations import PrivateGradient, SampledGradient
+from robfed_common.studies.operations import LikelihoodSums, Tabulate
 from robfed_common.text import printable
 
 

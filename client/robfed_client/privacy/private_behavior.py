@@ -20,7 +20,7 @@ from robfed_client.privacy.private_profile import private_profile
 from robfed_client.privacy.sampling import poisson_sample, training_seed
 from robfed_client.privacy.secret import site_secret
 from robfed_client.settings import ClientSettings
-from robfed_common.accounting import (
+from robfed_common.privacy.accounting import (
     TAIL_SHARE,
     THRESHOLD_SHARE,
     cost_of,
@@ -29,8 +29,8 @@ from robfed_common.accounting import (
     profile_share,
 )
 from robfed_common.arrays import Arrays, Vector
-from robfed_common.clipping import clipped_sum, clipping_fault, with_ridge
-from robfed_common.context import RunContext
+from robfed_common.privacy.clipping import clipped_sum, clipping_fault, with_ridge
+from robfed_common.tasks.context import RunContext
 from robfed_common.data.digest import digest
 from robfed_common.data.items import Items
 from robfed_common.data.profile import Profile
@@ -40,9 +40,9 @@ from robfed_common.data.schema import Schema
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import column_key, quote
 from robfed_common.errors import InputError
-from robfed_common.messages import Answer, Call, Reply
-from robfed_common.operations.lifecycle import Finish
-from robfed_common.operations.private import PrivateGradient, SampledGradient
+from robfed_common.protocol.messages import Answer, Call, Reply
+from robfed_common.tasks.operations import Finish
+from robfed_common.privacy.operations import PrivateGradient, SampledGradient
 
 log = logging.getLogger("robfed")
 

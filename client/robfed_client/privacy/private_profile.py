@@ -7,7 +7,7 @@ import numpy as np
 
 from robfed_client.privacy.policy import RefusedError
 from robfed_common.arrays import Vector
-from robfed_common.config.tables import TableSettings
+from robfed_common.data.settings import TableSettings
 from robfed_common.data import magnitudes
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.data.records import Categorical, Column, Records

@@ -8,7 +8,7 @@ from numpy import frombuffer, uint64
 from numpy.typing import NDArray
 
 from robfed_common.errors import InputError
-from robfed_common.storage import replacing
+from robfed_common.files.storage import replacing
 
 
 def site_secret(folder: Path) -> bytes:

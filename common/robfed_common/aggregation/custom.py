@@ -11,10 +11,10 @@ from robfed_common.aggregation.points import Aggregate, Points
 from robfed_common.aggregation.preaggregators import Rng
 from robfed_common.aggregation.rules import Rule
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.config.base import added
+from robfed_common.settings.base import added
 from robfed_common.errors import InputError
-from robfed_common.plugin_state import call_instance
-from robfed_common.plugins import FunctionName, load_function
+from robfed_common.settings.plugin_state import call_instance
+from robfed_common.settings.plugins import FunctionName, load_function
 
 
 @dataclass(frozen=True)

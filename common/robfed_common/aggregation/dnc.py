@@ -9,7 +9,7 @@ from robfed_common.aggregation.points import Aggregate, Points, VectorStack
 from robfed_common.aggregation.preaggregators import Rng
 from robfed_common.aggregation.rules import Rule
 from robfed_common.aggregation.spectrum import top_eigenpair
-from robfed_common.config.base import Count
+from robfed_common.settings.base import Count
 
 
 class DivideAndConquer(Rule):

@@ -15,7 +15,7 @@ from robfed_common.aggregation.points import Aggregate, Points, Vectors
 from robfed_common.aggregation.preaggregators import AnyPreAggregator, Bucketing, Rng
 from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Vector
-from robfed_common.config.base import NameOrTable, Settings
+from robfed_common.settings.base import NameOrTable, Settings
 
 AnyRule = Annotated[
     rules.Mean

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from robfed_common.aggregation.points import Points
 from robfed_common.arrays import Vector
-from robfed_common.config.base import Count, NameOrTable, Settings
+from robfed_common.settings.base import Count, NameOrTable, Settings
 
 # Seeding a generator takes longer than a small mean, so there is none where no step draws.
 Rng = np.random.Generator | None

@@ -10,7 +10,7 @@ from robfed_common.aggregation.points import Aggregate, Points
 from robfed_common.aggregation.preaggregators import AdaptiveClipping, Rng
 from robfed_common.aggregation.spectrum import top_eigenpair
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.config.base import Count, Positive, Settings
+from robfed_common.settings.base import Count, Positive, Settings
 
 
 class Rule(Settings):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robfed_common.config.tables import TableSettings
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.facts import Trait
 from robfed_common.data.missing_codes import missing_codes
 from robfed_common.data.spelling import as_number, listing, quote

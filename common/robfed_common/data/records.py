@@ -19,7 +19,7 @@ from robfed_common.data.facts import Inspection
 from robfed_common.data.items import Items
 from robfed_common.data.spelling import column_key, likeness, listing, quote
 from robfed_common.errors import InputError
-from robfed_common.storage import writing
+from robfed_common.files.storage import writing
 
 log = logging.getLogger("robfed")
 

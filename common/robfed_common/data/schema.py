@@ -9,17 +9,17 @@ from numpy.typing import DTypeLike, NDArray
 from pydantic import Field, model_validator
 
 from robfed_common.arrays import Features, Matrix, Vector
-from robfed_common.config.base import Settings, added
-from robfed_common.config.tables import LabelType, Name, Number, Scale
+from robfed_common.settings.base import Settings, added
+from robfed_common.data.settings import LabelType, Name, Number, Scale
 from robfed_common.data import limits
 from robfed_common.data.facts import NOTATION
 from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present
 from robfed_common.data.rows import Rows
 from robfed_common.data.spelling import column_key, listing, quote
 from robfed_common.errors import InputError
-from robfed_common.outcomes.base import Outcome
-from robfed_common.outcomes.classes import Classes
-from robfed_common.outcomes.numbers import Numbers
+from robfed_common.data.outcomes.base import Outcome
+from robfed_common.data.outcomes.classes import Classes
+from robfed_common.data.outcomes.numbers import Numbers
 
 log = logging.getLogger("robfed")
 

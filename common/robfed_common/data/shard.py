@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from robfed_common.config.tables import TableSettings
-from robfed_common.config.tasks import Task
+from robfed_common.data.settings import TableSettings
+from robfed_common.training.settings import Task
 from robfed_common.data.profile import Profile, describe
 from robfed_common.data.records import MISSING, Records, sort_keys
 from robfed_common.errors import InputError
@@ -64,65 +64,7 @@ class Shard:
         ]
 
 
-def read_shard(
-    file: Path,
-    validation_file: Path | None,
-    *,
-    tables: TableSettings,
-    task: Task,
-    held_out_share: float,
-    seed: int,
-) -> Shard:
-    """A site's own files, with some rows held out for testing."""
-    from robfed_common.data.reading.dataset import read_rows
-
-    random = generator(seed, "held out")
-    train = read_rows(file, tables, task)
-    validation = None if validation_file is None else read_rows(validation_file, tables, task)
-    held_out = None
-    if task.weighs_rows:
-        if validation is None:
-            raise InputError(
-                f"clean-labels needs some rows whose labels are known to be right, beside {file}. "
-                "Give the site a `validation` file (with `robfed join`: --validation FILE)."
-            )
-        # Every doubtful row should get a verdict, and test labels should be right.
-        validation, held_out = set_aside(validation, held_out_share, random)
-        return Shard(train, validation, held_out)
-    train, held_out = set_aside(train, held_out_share, random)
-    if task.validation_share and validation is None:
-        train, validation = set_aside(train, task.validation_share, random)
-    return Shard(train, validation, held_out)
 
 
-def set_aside(
-    records: Records, share: float, random: np.random.Generator
-) -> tuple[Records, Records | None]:
-    """The rest and a stratified `share` of the rows or of whole groups, in their original order."""
-    count = min(round(share * len(records)), len(records) - 1)
-    if count == 0:
-        return records, None
-    assert records.labels is not None
-    labels = sort_keys(records.labels)
-    if records.groups is None:
-        chosen = _stratified(labels, count, random)
-    else:
-        codes = records.groups.codes  # a row with no group is a group of its own
-        keys = np.where(codes == MISSING, -1 - np.arange(len(codes)), codes)
-        _, firsts, places = np.unique(keys, return_index=True, return_inverse=True)
-        if len(firsts) == 1:
-            raise InputError(f"{records.origin} has one value in data.group, so cannot be split.")
-        count = min(max(round(share * len(firsts)), 1), len(firsts) - 1)
-        chosen = _stratified(labels[firsts], count, random)[places]
-    return records.take(np.flatnonzero(~chosen)), records.take(np.flatnonzero(chosen))
 
 
-def _stratified(labels: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-    if labels.dtype.kind == "f":
-        # A stratum for each row to be chosen. Exact ranks would leave the seed nothing to choose.
-        ranks = np.lexsort((random.random(len(labels)), labels)).argsort()
-        labels = ranks * count // len(labels)
-    by_class = np.lexsort((random.random(len(labels)), labels))
-    chosen = np.zeros(len(labels), dtype=bool)
-    chosen[by_class[((np.arange(count) + 0.5) * len(labels) / count).astype(int)]] = True
-    return chosen

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.config.studies import RegressionSettings, StudySettings
+from robfed_common.studies.settings import RegressionSettings, StudySettings
 from robfed_common.data.records import MISSING
 from robfed_common.data.schema import CategoryColumn, NumberColumn, Schema, SchemaColumn
 from robfed_common.data.spelling import column_key, listing, quote

@@ -7,7 +7,7 @@ from typing import Any, cast
 import numpy as np
 
 from robfed_common.arrays import Features, Indices, Matrix, Vector
-from robfed_common.config.studies import (
+from robfed_common.studies.settings import (
     CoxSettings,
     GlmSettings,
     RegressionSettings,
@@ -19,7 +19,7 @@ from robfed_common.data.rows import Rows
 from robfed_common.data.schema import CategoryColumn, Schema, SchemaColumn
 from robfed_common.data.spelling import quote
 from robfed_common.errors import InputError, ProtocolError
-from robfed_common.problems.base import Evaluation, Problem
+from robfed_common.training.problems.base import Evaluation, Problem
 from robfed_common.studies import cohort, survival
 from robfed_common.studies.cox import cox_likelihood
 from robfed_common.studies.design import Cells, Design, covariates, event_class, find, find_numbers

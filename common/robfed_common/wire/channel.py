@@ -7,10 +7,10 @@ from typing import Self
 
 import grpc
 
-from robfed_common.config.execution import NetworkSettings
+from robfed_common.wire.settings import NetworkSettings
 from robfed_common.errors import InputError
-from robfed_common.storage import writing
-from robfed_common.windows import restrict_to_owner
+from robfed_common.files.storage import writing
+from robfed_common.files.windows import restrict_to_owner
 
 SERVICE = "robfed.v1.Federation"
 
@@ -33,55 +33,10 @@ CROWD, CROWD_READ_BYTES = 500, 8192
 Options = list[tuple[str, int]]
 
 
-@dataclass(frozen=True)
-class Identity:
-    """A kit's three PEM files."""
-
-    authority: bytes
-    certificate: bytes
-    key: bytes
-
-    FILES = ("ca.pem", "cert.pem", "key.pem")
-
-    @classmethod
-    def load(cls, kit: Path) -> Self:
-        try:
-            identity = cls(*((kit / name).read_bytes() for name in cls.FILES))
-            trial = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # gRPC would only fail to connect
-            trial.load_verify_locations(kit / "ca.pem")
-            trial.load_cert_chain(kit / "cert.pem", kit / "key.pem", password="")
-        except ssl.SSLError as error:
-            raise InputError(
-                f"The PEM files in {kit} are damaged, or are not of one kit. Copy the kit again."
-            ) from error
-        except OSError as error:
-            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
-        return identity
-
-    def save(self, kit: Path) -> None:
-        for name, content in zip(self.FILES, (self.authority, self.certificate), strict=False):
-            with writing(kit / name) as file:
-                file.write(content)
-        write_secret(kit / "key.pem", self.key)
-
-    def for_server(self) -> grpc.ServerCredentials:
-        return grpc.ssl_server_credentials(
-            [(self.key, self.certificate)], self.authority, require_client_auth=True
-        )
-
-    def for_channel(self) -> grpc.ChannelCredentials:
-        return grpc.ssl_channel_credentials(self.authority, self.key, self.certificate)
 
 
-def write_secret(path: Path, content: bytes) -> None:
-    path.touch(mode=0o600)
-    restrict_to_owner(path)
-    with writing(path) as file:
-        file.write(content)
 
 
-def address(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def open_channel(

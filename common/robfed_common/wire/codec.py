@@ -12,10 +12,10 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from robfed_common.arrays import Vector
-from robfed_common.bfloat16 import BFLOAT16
+from robfed_common.protocol.bfloat16 import BFLOAT16
 from robfed_common.errors import InputError, ProtocolError
-from robfed_common.fixed_point import RING
-from robfed_common.messages import PROTOCOL_VERSION, FromClient, FromCoordinator
+from robfed_common.privacy.fixed_point import RING
+from robfed_common.protocol.messages import PROTOCOL_VERSION, FromClient, FromCoordinator
 from robfed_common.wire.fields import read_choice, write_choice
 from robfed_common.wire.v1 import federation_pb2 as pb
 

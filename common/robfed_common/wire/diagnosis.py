@@ -2,7 +2,7 @@
 
 import os
 
-from robfed_common.config.execution import NetworkSettings
+from robfed_common.wire.settings import NetworkSettings
 
 _PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")  # the only ones that gRPC reads
 _LOOK_UP_FAILURES = ("errors resolving", "DNS resolution failed", "address lookup failed")

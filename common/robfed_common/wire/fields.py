@@ -8,11 +8,11 @@ import numpy as np
 
 from robfed_common import messages
 from robfed_common.arrays import Vector
-from robfed_common.context import Slot
+from robfed_common.tasks.context import Slot
 from robfed_common.data.limits import MAX_COLUMNS
 from robfed_common.data.profile import ColumnProfile
 from robfed_common.errors import ProtocolError
-from robfed_common.operations import OPERATIONS
+from robfed_common.catalogue import OPERATIONS
 from robfed_common.wire.v1 import federation_pb2 as pb
 
 MAX_REPEATS = MAX_COLUMNS

@@ -10,7 +10,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from robfed_common.errors import ProtocolError
-from robfed_common.messages import PROTOCOL_VERSION
+from robfed_common.protocol.messages import PROTOCOL_VERSION
 from robfed_common.wire import codec
 from robfed_common.wire.v1 import federation_pb2 as pb
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from robfed_common.aggregation.sorting import trimmed_column_means
 from robfed_common.arrays import Indices, Vector
-from robfed_common.operations.base import Part
+from robfed_common.protocol.operation import Part
 from robfed_common.randomness import generator
 from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.federation.replies import Replies

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from robfed_common.arrays import Arrays, Vector, norm
-from robfed_common.operations.base import Part
-from robfed_common.problems.linear import LinearStructure
+from robfed_common.protocol.operation import Part
+from robfed_common.training.problems.linear import LinearStructure
 from robfed_server.federation.replies import Replies
 
 # Rounding error allowed in a gradient, in units of the float type's precision.

@@ -8,8 +8,8 @@ import numpy as np
 from robfed_common.aggregation import Aggregate, Pipeline
 from robfed_common.aggregation.rules import TrimmedMean
 from robfed_common.arrays import Vector
-from robfed_common.config.run import Plan
-from robfed_common.operations.base import Part
+from robfed_server.plan import Plan
+from robfed_common.protocol.operation import Part
 from robfed_common.randomness import generator
 from robfed_server.defense.weighting import ClientWeights
 from robfed_server.federation.replies import Replies

@@ -14,8 +14,8 @@ from robfed_common.aggregation.points import Points
 from robfed_common.aggregation.rules import spectral_trim
 from robfed_common.aggregation.weights import cap_weights, honest_bound
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.operations.base import Part
-from robfed_common.problems.linear import LinearStructure, conflict_cosine
+from robfed_common.protocol.operation import Part
+from robfed_common.training.problems.linear import LinearStructure, conflict_cosine
 from robfed_server.federation.replies import Replies
 
 # Among so few clients, one odd site is too likely to be honest to be trimmed. A lone liar there is

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from robfed_common.arrays import Vector, norm
-from robfed_common.context import RunContext
+from robfed_common.tasks.context import RunContext
 from robfed_common.data.spelling import quote
-from robfed_common.operations.base import Operation, Part
-from robfed_common.operations.curvature import NewtonDirection
-from robfed_common.operations.first_order import GRADIENT, LowerGradient
+from robfed_common.protocol.operation import Operation, Part
+from robfed_common.training.operations.curvature import NewtonDirection
+from robfed_common.training.operations.first_order import GRADIENT, LowerGradient
 from robfed_server.federation.replies import Replies
 from robfed_server.registry import ClientRegistry
 

@@ -7,8 +7,8 @@ import numpy as np
 
 from robfed_common.aggregation.weights import honest_bound
 from robfed_common.arrays import Vector
-from robfed_common.operations.base import Part
-from robfed_common.problems.linear import LinearStructure
+from robfed_common.protocol.operation import Part
+from robfed_common.training.problems.linear import LinearStructure
 from robfed_server.defense.conflict_trim import LENIENT_FACTOR, is_lenient
 from robfed_server.federation.replies import Replies
 

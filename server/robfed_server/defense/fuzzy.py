@@ -5,7 +5,7 @@ from typing import get_args
 import numpy as np
 
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.config.defense import Fuzzy, Level
+from robfed_server.defense.settings import Fuzzy, Level
 
 _LEVELS = get_args(Level)
 _UNIVERSE = np.linspace(0, 1, 1001)

@@ -7,9 +7,9 @@ from typing import Any
 
 from robfed_common.aggregation import Aggregate
 from robfed_common.arrays import Vector
-from robfed_common.config.run import Plan
-from robfed_common.operations.base import Part
-from robfed_common.problems.linear import LinearStructure
+from robfed_server.plan import Plan
+from robfed_common.protocol.operation import Part
+from robfed_common.training.problems.linear import LinearStructure
 from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.conflict_trim import ConflictTrim
 from robfed_server.federation.replies import Replies

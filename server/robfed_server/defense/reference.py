@@ -6,15 +6,15 @@ from typing import Any
 
 from robfed_common.aggregation import Aggregate
 from robfed_common.arrays import Vector, is_usable
-from robfed_common.config.run import Plan
-from robfed_common.context import RunContext
+from robfed_server.plan import Plan
+from robfed_common.tasks.context import RunContext
 from robfed_common.data.records import Records
 from robfed_common.data.shard import Shard
 from robfed_common.errors import DivergedError
-from robfed_common.operations.base import Operation, Part
-from robfed_common.operations.curvature import HessianProduct, NewtonDirection
-from robfed_common.operations.local import LocalProblem
-from robfed_common.problems.solvers import conjugate_gradients
+from robfed_common.protocol.operation import Operation, Part
+from robfed_common.training.operations.curvature import HessianProduct, NewtonDirection
+from robfed_common.training.local import LocalProblem
+from robfed_common.training.problems.solvers import conjugate_gradients
 from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.trust import Trust
 from robfed_server.federation.replies import Replies

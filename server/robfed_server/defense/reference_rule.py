@@ -2,7 +2,7 @@
 
 from robfed_common.aggregation import Aggregate
 from robfed_common.arrays import Vector
-from robfed_common.operations.base import Part
+from robfed_common.protocol.operation import Part
 from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.reference import ReferenceCombiner
 from robfed_server.federation.replies import Replies

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from robfed_common.arrays import Vector
-from robfed_common.config.defense import Defense
+from robfed_server.defense.settings import Defense
 from robfed_server.defense.fuzzy import fuzzy_weight
 from robfed_server.registry import ClientRecord, ClientRegistry
 

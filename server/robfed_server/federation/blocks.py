@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from robfed_common.sampling import byzantine_in_sample
+from robfed_server.federation.sampling import byzantine_in_sample
 from robfed_server.federation.replies import Replies
 
 # Up to twice this many replies are left whole.

@@ -3,18 +3,18 @@
 from collections.abc import Collection
 from functools import partial
 
-from robfed_common.context import Dimensions
+from robfed_common.tasks.context import Dimensions
 from robfed_common.data.profile import Profile
-from robfed_common.operations.base import Operation
-from robfed_common.operations.lifecycle import Describe
+from robfed_common.protocol.operation import Operation
+from robfed_common.tasks.operations import Describe
 from robfed_server.federation.exchange import Exchanges
 from robfed_server.federation.replies import Replies
 from robfed_server.federation.selection import Selection
-from robfed_server.federation.validation import (
-    Validation,
-    validate_answer,
-    validate_profile,
-    validate_profiles,
+from robfed_server.federation.screening import (
+    Screening,
+    screen_answer,
+    screen_profile,
+    screen_profiles,
 )
 from robfed_server.kit import CoordinatorKit
 from robfed_server.registry import ClientRegistry
@@ -29,15 +29,15 @@ class Collector:
             transport, bfloat16=plan.network.bfloat16, batch_size=plan.algorithm.rows_per_batch
         )
         self._has_groups = bool(kit.settings.groups)
-        self.validation = Validation(registry, self.selection)
+        self.screening = Screening(registry, self.selection)
 
     def profiles(self) -> dict[str, Profile]:
         cohort = self.selection.select()
         arrived = self.exchanges.send(Describe(), cohort, 0)
-        validate = partial(self.validation.validate, arrived, cohort, self.exchanges.count)
+        screen = partial(self.screening.screen, arrived, cohort, self.exchanges.count)
         if not self._has_groups:
-            return validate(validate_profile)
-        groups = validate(validate_profiles).values()
+            return screen(screen_profile)
+        groups = screen(screen_profiles).values()
         return {name: profile for members in groups for name, profile in members.items()}
 
     def collect(
@@ -49,6 +49,6 @@ class Collector:
             cohort = Cohort([name for name in cohort.names if name in only], 1, 0)
         arrived, number = self.exchanges.ask(request, cohort, dimensions), self.exchanges.count
         sizes = request.reply_sizes(dimensions)
-        check = partial(validate_answer, sizes=sizes, dtype=dimensions.dtype)
-        valid = self.validation.validate(arrived, cohort, number, check)
+        check = partial(screen_answer, sizes=sizes, dtype=dimensions.dtype)
+        valid = self.screening.screen(arrived, cohort, number, check)
         return Replies(request, number, valid, max_byzantine=self.selection.byzantine_left(cohort))

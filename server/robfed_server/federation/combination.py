@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robfed_common.arrays import Vector
-from robfed_common.operations.base import Part
+from robfed_common.protocol.operation import Part
 from robfed_server.defense.anomalies import AnomalyMonitor
 from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.diagnosis import Heterogeneity

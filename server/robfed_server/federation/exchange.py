@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from robfed_common.bfloat16 import from_bfloat16, to_bfloat16
-from robfed_common.context import Dimensions
-from robfed_common.messages import Call
-from robfed_common.operations.base import Operation
+from robfed_common.protocol.bfloat16 import from_bfloat16, to_bfloat16
+from robfed_common.tasks.context import Dimensions
+from robfed_common.protocol.messages import Call
+from robfed_common.protocol.operation import Operation
 from robfed_server.transport.base import Cohort, Transport
 
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from robfed_common.arrays import Vector
-from robfed_common.context import Dimensions
-from robfed_common.operations.base import Operation
+from robfed_common.tasks.context import Dimensions
+from robfed_common.protocol.operation import Operation
 from robfed_server.federation.collector import Collector
 from robfed_server.federation.combination import Aggregates, Combination
 from robfed_server.federation.replies import Replies

@@ -9,7 +9,7 @@ from typing import Any, Self, cast
 import numpy as np
 
 from robfed_common.arrays import Vector, is_usable
-from robfed_common.operations.base import Operation, Part
+from robfed_common.protocol.operation import Operation, Part
 
 Parts = Mapping[Part, Vector]
 

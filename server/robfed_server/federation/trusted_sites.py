@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from robfed_common.arrays import Vector
-from robfed_common.operations.base import Operation
+from robfed_common.protocol.operation import Operation
 from robfed_server.defense.weighting import ClientWeights
 from robfed_server.federation.replies import Parts, Replies
 from robfed_server.federation.selection import Selection

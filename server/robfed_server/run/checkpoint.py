@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from robfed_common.arrays import Arrays
-from robfed_common.context import Briefing, Slot
+from robfed_common.tasks.context import Briefing, Slot
 from robfed_common.errors import InputError
-from robfed_common.storage import load_arrays, save_arrays
+from robfed_common.files.storage import load_arrays, save_arrays
 
 # Format 1 has some single numbers as arrays, not in the JSON. Both are read alike.
 FORMAT = 2

@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-from robfed_common.context import Briefing, RunContext
+from robfed_common.tasks.context import Briefing, RunContext
 from robfed_common.errors import DivergedError, RobfedError, explain
 from robfed_server.run.checkpoint import Checkpoint, saved_briefing
 from robfed_server.run.observer import Observer
 from robfed_server.run.resources import Resources
 from robfed_server.run.summary import describe_run, write_results
-from robfed_server.run.training import Training
+from robfed_server.run.rounds import Training
 from robfed_server.setup.negotiation import negotiate
 from robfed_server.transport.base import QuorumLostError
 

@@ -14,11 +14,11 @@ from typing import Any
 from filelock import BaseFileLock, FileLock, Timeout
 
 from robfed_common.arrays import Arrays
-from robfed_common.config.execution import NetworkSettings
-from robfed_common.config.files import to_toml, validate
-from robfed_common.config.run import Plan
+from robfed_common.wire.settings import NetworkSettings
+from robfed_common.settings.files import to_toml, validate
+from robfed_server.plan import Plan
 from robfed_common.errors import InputError
-from robfed_common.storage import (
+from robfed_common.files.storage import (
     UNFINISHED,
     append_line,
     check_format,

@@ -1,10 +1,10 @@
 """Gives a finished run's model to members that were not there for its last exchange."""
 
-from robfed_common.config.execution import NetworkSettings
+from robfed_common.wire.settings import NetworkSettings
 from robfed_common.errors import InputError
-from robfed_common.messages import Call
-from robfed_common.model import read_model
-from robfed_common.operations.lifecycle import Finish
+from robfed_common.protocol.messages import Call
+from robfed_common.saved_model.model_file import read_model
+from robfed_common.tasks.operations import Finish
 from robfed_server.run.checkpoint import saved_briefing
 from robfed_server.run.folder import RunFolder, read_json
 from robfed_server.transport.grpc_transport import GrpcTransport

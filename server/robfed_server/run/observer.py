@@ -3,8 +3,8 @@
 from typing import Any
 
 from robfed_common.arrays import Arrays
-from robfed_common.context import RunContext
-from robfed_server.algorithms.base import State
+from robfed_common.tasks.context import RunContext
+from robfed_server.training.algorithms.base import State
 from robfed_server.run.scoring import Pending
 
 

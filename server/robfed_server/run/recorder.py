@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from robfed_common.outcomes.base import Metrics
+from robfed_common.data.outcomes.base import Metrics
 from robfed_server.run.checkpoint import Checkpoint
 from robfed_server.run.observer import Observer
 from robfed_server.run.resources import Resources

@@ -4,15 +4,15 @@ from functools import partial
 
 import psutil
 
-from robfed_common.config.run import Plan
+from robfed_server.plan import Plan
 from robfed_common.errors import InputError
-from robfed_common.sampling import byzantine_in_sample
+from robfed_server.federation.sampling import byzantine_in_sample
 from robfed_server.federation.collector import Collector
 from robfed_server.kit import CoordinatorKit
 from robfed_server.registry import ClientRegistry
 from robfed_server.run.folder import RunFolder
 from robfed_server.transport.base import Transport
-from robfed_server.transport.secure_sums import SecureSums
+from robfed_server.privacy.secure_sums import SecureSums
 
 
 class Resources:

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.context import RunContext
+from robfed_common.tasks.context import RunContext
 from robfed_common.data.rows import Rows
-from robfed_common.operations.lifecycle import TALLY, Evaluate
-from robfed_common.outcomes.base import Metrics
+from robfed_common.tasks.operations import TALLY, Evaluate
+from robfed_common.data.outcomes.base import Metrics
 from robfed_server.run.resources import Resources
 
 # The slow part of a measurement, left to the background writer.

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from robfed_common.accounting import THRESHOLD_SHARE, cost_of, epsilon_of, profile_share
-from robfed_common.model import ModelSpec, write_model
-from robfed_common.safetensors_file import write_safetensors
-from robfed_server.run.training import Training
-from robfed_server.studies.tables import write_tables
+from robfed_common.privacy.accounting import THRESHOLD_SHARE, cost_of, epsilon_of, profile_share
+from robfed_common.saved_model.model_file import ModelSpec, write_model
+from robfed_common.saved_model.safetensors_file import write_safetensors
+from robfed_server.run.rounds import Training
+from robfed_server.run.tables import write_tables
 
 
 def describe_run(training: Training) -> str:
@@ -54,7 +54,7 @@ def write_results(training: Training, status: str, failure: str, seconds: float)
         "converged": state.converged and not fault,
         "not_converged": fault,
         "exchanges": run.collector.exchanges.count,
-        "short_exchanges": run.collector.validation.short,
+        "short_exchanges": run.collector.screening.short,
         "seconds": seconds,
         "algorithm": training.assembly.algorithm.settings.kind,
         "defense": training.assembly.defense,

@@ -7,11 +7,11 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from robfed_common.config.tables import TableSettings
-from robfed_common.config.tasks import MAX_MODEL_SIZE
+from robfed_common.data.settings import TableSettings
+from robfed_common.training.settings import MAX_MODEL_SIZE
 from robfed_common.data.facts import NOTATION
 from robfed_common.data.limits import MAX_CLASSES, MAX_MAGNITUDE
-from robfed_common.data.pooling import pooled_moments, union_under_quota
+from robfed_server.setup.pooling import pooled_moments, union_under_quota
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.data.schema import CategoryColumn, NumberColumn, Schema
 from robfed_common.data.spelling import alike, column_key, in_order, listing, quote

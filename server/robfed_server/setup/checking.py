@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from robfed_common.config.tables import TableSettings
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.facts import MIN_ROWS
 from robfed_common.data.findings import DOUBTS, Finding, doubt, label_findings
 from robfed_common.data.profile import Profile

@@ -4,8 +4,8 @@ from heapq import nlargest
 from itertools import accumulate
 from typing import Any
 
-from robfed_common.config.tasks import MAX_MODEL_SIZE
-from robfed_common.context import Briefing, Slot
+from robfed_common.training.settings import MAX_MODEL_SIZE
+from robfed_common.tasks.context import Briefing, Slot
 from robfed_common.data.profile import Profile, describe
 from robfed_common.errors import InputError
 from robfed_common.text import printable
@@ -13,8 +13,8 @@ from robfed_server.federation.collector import Collector
 from robfed_server.kit import CoordinatorKit
 from robfed_server.registry import ClientRegistry
 from robfed_server.setup.alignment import agree
-from robfed_server.setup.common_levels import with_common_levels
-from robfed_server.setup.private_scales import muted_columns, with_pooled_scales
+from robfed_server.studies.common_levels import with_common_levels
+from robfed_server.privacy.private_scales import muted_columns, with_pooled_scales
 
 # Every row claimed lengthens a shared x for everyone, so a claim may be at most 100 times the
 # (f + 1)-th largest.

@@ -12,7 +12,7 @@ from robfed_common.studies.cohort import levels
 from robfed_common.studies.problems import Curves, StudyProblem
 from robfed_common.studies.survival import split_survival_cells
 from robfed_server.studies.robust import ALPHA
-from robfed_server.studies.tables import Table
+from robfed_server.run.tables import Table
 
 
 def cohort_table(problem: StudyProblem, sites: Mapping[str, Vector], label: str) -> Table:

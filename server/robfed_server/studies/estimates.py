@@ -13,7 +13,7 @@ from robfed_common.arrays import Matrix, Vector
 from robfed_common.studies.problems import Glm, Regression
 from robfed_server.studies.robust import ALPHA, SiteEstimates
 from robfed_server.studies.sums import Inverse, Sums
-from robfed_server.studies.tables import Table
+from robfed_server.run.tables import Table
 
 NORMAL = 1e18  # degrees of freedom
 TAIL = 0.005  # where a site's normal is matched to Student's t

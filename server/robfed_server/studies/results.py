@@ -12,7 +12,7 @@ from robfed_common.data.spelling import listing
 from robfed_server.studies.diagnosis import running_off
 from robfed_server.studies.estimates import Fit
 from robfed_server.studies.sites import Sites
-from robfed_server.studies.tables import Table
+from robfed_server.run.tables import Table
 
 
 def regression_results(fit: Fit, sites: Sites) -> dict[str, Any]:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from robfed_common.context import Dimensions
+from robfed_common.tasks.context import Dimensions
 from robfed_common.data.spelling import listing
-from robfed_common.operations.base import Operation
+from robfed_common.protocol.operation import Operation
 from robfed_server.federation.collector import Collector
 from robfed_server.federation.replies import Parts
 from robfed_server.registry import ClientRegistry

@@ -6,13 +6,13 @@ from typing import Any, cast
 import numpy as np
 
 from robfed_common.arrays import Vector
-from robfed_common.config.run import Plan
-from robfed_common.config.studies import RegressionSettings, StudySettings
+from robfed_server.plan import Plan
+from robfed_common.studies.settings import RegressionSettings, StudySettings
 from robfed_common.data.spelling import listing
 from robfed_common.errors import RunError
-from robfed_common.operations.studies import COHORT, SURVIVAL, LikelihoodSums, Tabulate
+from robfed_common.studies.operations import COHORT, SURVIVAL, LikelihoodSums, Tabulate
 from robfed_common.studies.problems import Cox, Regression, StudyProblem
-from robfed_server.algorithms.base import Algorithm, State
+from robfed_server.training.algorithms.base import Algorithm, State
 from robfed_server.stateful import stored
 from robfed_server.studies import diagnosis, newton
 from robfed_server.studies.descriptive import cohort_table, survival_tables
@@ -20,7 +20,7 @@ from robfed_server.studies.estimates import Fit
 from robfed_server.studies.results import regression_results
 from robfed_server.studies.sites import Sites
 from robfed_server.studies.sums import Sums
-from robfed_server.studies.tables import for_json
+from robfed_server.run.tables import for_json
 
 MAX_ITERATIONS = 40
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.operations.studies import INFORMATION, MEAT, OWN_INTERCEPT, SCORE, TOTALS
+from robfed_common.studies.operations import INFORMATION, MEAT, OWN_INTERCEPT, SCORE, TOTALS
 from robfed_server.federation.replies import Parts
 
 # A direction with less than this share of its terms' own information counts as having none.

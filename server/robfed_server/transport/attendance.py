@@ -1,6 +1,6 @@
 """What the replies of an exchange count for, kept up to date at a fixed cost for each."""
 
-from robfed_common.messages import Overflow, Refusal, Rejected
+from robfed_common.protocol.messages import Overflow, Refusal, Rejected
 from robfed_server.transport.base import Cohort
 
 

@@ -8,7 +8,7 @@ import grpc
 from grpc import StatusCode
 
 from robfed_common.errors import ProtocolError
-from robfed_common.messages import Hello
+from robfed_common.protocol.messages import Hello
 from robfed_common.text import printable
 from robfed_common.wire import codec
 from robfed_server.registry import EventLog

@@ -4,9 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from robfed_common.context import Briefing, KeyOffer
+from robfed_common.tasks.context import Briefing, KeyOffer
 from robfed_common.errors import RunError
-from robfed_common.messages import Call
+from robfed_common.protocol.messages import Call
 
 # The keys that each client's briefing carries: those of its own group, under secure sums.
 Offers = Mapping[str, tuple[KeyOffer, ...]]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from robfed_common.config.execution import NetworkSettings
+from robfed_common.wire.settings import NetworkSettings
 from robfed_common.text import some_names
 from robfed_server.registry import EventLog
 from robfed_server.transport.attendance import Attendance

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from robfed_common.config.reading import differing_keys
-from robfed_common.config.run import Plan
-from robfed_common.messages import Hello, PlanOffer
-from robfed_common.storage import append_line, mend_lines
-from robfed_server.algorithms import operations_needed
+from robfed_common.data.reading_hashes import differing_keys
+from robfed_server.plan import Plan
+from robfed_common.protocol.messages import Hello, PlanOffer
+from robfed_common.files.storage import append_line, mend_lines
+from robfed_server.training.algorithms import operations_needed
 from robfed_server.registry import EventLog
 
 ROWS_FILE = "digests.jsonl"

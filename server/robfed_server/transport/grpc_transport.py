@@ -16,11 +16,11 @@ from typing import Any, Self, TypeVar
 
 import grpc
 
-from robfed_common.config.run import Plan
-from robfed_common.context import Briefing
+from robfed_server.plan import Plan
+from robfed_common.tasks.context import Briefing
 from robfed_common.errors import InputError, RobfedError, RunError
-from robfed_common.messages import Call, Farewell, PlanOffer
-from robfed_common.operations.lifecycle import Describe
+from robfed_common.protocol.messages import Call, Farewell, PlanOffer
+from robfed_common.tasks.operations import Describe
 from robfed_common.text import some_names
 from robfed_common.wire import codec, pieces
 from robfed_common.wire.channel import Identity, address, server_options

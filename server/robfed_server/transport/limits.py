@@ -4,7 +4,7 @@ import math
 import sys
 from contextlib import suppress
 
-from robfed_common.config.execution import NetworkSettings
+from robfed_common.wire.settings import NetworkSettings
 from robfed_common.errors import InputError, RunError
 
 SPARE_CONNECTIONS = 1024

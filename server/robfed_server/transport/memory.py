@@ -5,9 +5,9 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from robfed_common.context import Briefing
+from robfed_common.tasks.context import Briefing
 from robfed_common.errors import SimulatedCrashError
-from robfed_common.messages import Call, Reply
+from robfed_common.protocol.messages import Call, Reply
 from robfed_server.transport.base import Cohort, Offers
 
 

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-from robfed_common.config import files
-from robfed_common.config.base import ClientName, Settings
+from robfed_common.settings import files
+from robfed_common.settings.base import ClientName, Settings
 from robfed_common.errors import InputError
-from robfed_common.storage import write_text
+from robfed_common.files.storage import write_text
 
 log = logging.getLogger("robfed")
 

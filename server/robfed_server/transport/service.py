@@ -13,7 +13,7 @@ from grpc import StatusCode
 from grpc_health.v1 import health, health_pb2
 
 from robfed_common.errors import ProtocolError
-from robfed_common.messages import Rejected
+from robfed_common.protocol.messages import Rejected
 from robfed_common.text import printable
 from robfed_common.wire import codec, pieces
 from robfed_common.wire.channel import ADMITTED, FAREWELL, KEEPALIVE, ROUNDS, SERVICE

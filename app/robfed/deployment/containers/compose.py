@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-from robfed.deployment.addresses import EVERY_INTERFACE
+from robfed_common.wire.addresses import EVERY_INTERFACE
 from robfed.deployment.containers.workloads import DATA, KIT, RESULTS, Workload
 from robfed_common.wire.channel import address
 

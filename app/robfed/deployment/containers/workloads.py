@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from robfed.deployment.addresses import EVERY_INTERFACE, SERVICE_NAME, default_bind
+from robfed_common.wire.addresses import EVERY_INTERFACE, SERVICE_NAME, default_bind
 from robfed.deployment.record import ProvisionRecord
 from robfed_client import kit as client_kit
-from robfed_common.config.clients import SiteSettings
+from robfed.config.clients import SiteSettings
 from robfed_server import kit as coordinator_kit
 from robfed_server.transport.roster import Roster
 

@@ -13,11 +13,11 @@ from robfed.research.cluster.inputs import FILES, SOURCES
 from robfed.research.cluster.task import ERROR, RUNS, SETTINGS
 from robfed.research.one_run import run_one
 from robfed.simulation import downloads
-from robfed_common.config.files import validate
-from robfed_common.config.run import Config
+from robfed_common.settings.files import validate
+from robfed_server.plan import Config
 from robfed_common.errors import InputError
-from robfed_common.model import FORMAT
-from robfed_common.storage import load_arrays, save_arrays
+from robfed_common.saved_model.model_file import FORMAT
+from robfed_common.files.storage import load_arrays, save_arrays
 
 
 def main(scratch: Path, name: str) -> None:

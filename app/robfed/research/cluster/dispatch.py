@@ -17,7 +17,7 @@ from robfed.research.cluster.archives import pack, unpack
 from robfed.research.cluster.inputs import needed, portable
 from robfed.research.one_run import Job
 from robfed.simulation import downloads
-from robfed_common.config.run import Config
+from robfed_server.plan import Config
 from robfed_common.errors import InputError, RobfedError, RunError, explain
 
 try:

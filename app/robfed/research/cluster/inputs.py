@@ -10,8 +10,8 @@ from typing import Any
 
 from robfed.research.cluster.archives import contents
 from robfed.simulation import downloads
-from robfed_common.config.data import SOURCE_NAMES
-from robfed_common.config.run import Config
+from robfed.config.data import SOURCE_NAMES
+from robfed_server.plan import Config
 
 FILES, SOURCES = "files", "sources"
 

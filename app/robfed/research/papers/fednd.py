@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.research.page import (
     BLUE,
     GREEN,
@@ -27,9 +27,9 @@ from robfed.simulation.dataset import Dataset, build_dataset
 from robfed.simulation.downloads import fetch_all
 from robfed.simulation.ground_truth import matching_rows
 from robfed.simulation.roles import Roles
-from robfed_common.config.run import Config
+from robfed_server.plan import Config
 from robfed_common.errors import RunError
-from robfed_common.outcomes.classes import auc
+from robfed_common.data.outcomes.classes import auc
 
 ROUNDS = 10
 STEP_SIZES = (0.01, 0.1, 0.5, 1, 2, 4, 8)

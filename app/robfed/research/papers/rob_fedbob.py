@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from matplotlib.axes import Axes
 
-from robfed.configuration import load_config
+from robfed.config.loading import load_config
 from robfed.research.page import (
     BLACK,
     BLUE,

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from robfed.configuration import load_config
-from robfed_common.config.run import Config
+from robfed.config.loading import load_config
+from robfed_server.plan import Config
 
 CLIENTS = 16
 

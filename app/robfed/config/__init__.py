@@ -1,0 +1,1 @@
+"""A whole configuration, as its TOML file describes an experiment or a deployment."""

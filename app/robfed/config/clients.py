@@ -1,0 +1,84 @@
+"""`[clients]`: who takes part, and who misbehaves."""
+
+from collections import Counter
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, JsonValue, model_validator
+
+from robfed_common.aggregation import Pipeline
+from robfed_common.aggregation.custom import CustomRule
+from robfed_common.aggregation.rules import SpectralTrim
+from robfed_common.settings.base import (
+    ClientName,
+    Count,
+    FilePath,
+    Natural,
+    NonNegative,
+    Settings,
+    added,
+)
+from robfed_common.data.settings import Amendments
+from robfed_common.catalogue import OPERATIONS
+from robfed_common.settings.plugins import FunctionName
+
+MAX_CLIENTS = 20_000
+
+
+
+
+
+
+
+
+
+
+class SiteSettings(Amendments):
+    name: ClientName
+    file: FilePath
+    validation: FilePath | None = None
+
+    @model_validator(mode="after")
+    def _check_files(self) -> Self:
+        if self.validation == self.file:
+            raise ValueError("`validation` must be another file, with labels known to be right")
+        return self
+
+
+
+
+class Clients(Participation):
+    count: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = None
+    sites: tuple[SiteSettings, ...] = ()
+    byzantine: tuple[Byzantine, ...] = ()
+    per_process: Count = 1
+    jitter: NonNegative = 0.0
+
+    @property
+    def hostile(self) -> int:
+        return sum(group.count for group in self.byzantine)
+
+    @property
+    def total(self) -> int:
+        return self.count or len(self.sites) + self.hostile
+
+    @property
+    def honest(self) -> int:
+        return self.total - self.hostile
+
+    @model_validator(mode="after")
+    def _check_numbers(self) -> Self:
+        if self.count is None and not self.sites:
+            raise ValueError("give `count`, or a list of `sites`")
+        if self.sites and self.honest != len(self.sites):
+            raise ValueError(
+                f"{len(self.sites)} sites and {self.hostile} hostile clients do not make "
+                f"count = {self.count}; leave `count` out"
+            )
+        if self.honest < 1:
+            raise ValueError(
+                f"{self.hostile} hostile clients leave no honest one among count = {self.count}"
+            )
+        names = Counter(site.name.lower() for site in self.sites)
+        if twice := {name for name, count in names.items() if count > 1}:
+            raise ValueError(f"two sites are named {min(twice)!r}")
+        return self

@@ -1,0 +1,87 @@
+"""`[data]`: where rows come from and how they are split among simulated clients."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BeforeValidator, Field, ValidationInfo
+
+from robfed_common.settings.base import (
+    Count,
+    FilePath,
+    NameOrTable,
+    Natural,
+    Positive,
+    Settings,
+    Share,
+    added,
+    resolve,
+)
+from robfed_common.data.settings import TableSettings
+
+SourceName = Literal["digits", "mnist", "fashion-mnist", "magic", "20news"]
+SOURCE_NAMES: tuple[str, ...] = get_args(SourceName)
+
+
+class Iid(Settings):
+    kind: Literal["iid"] = "iid"
+
+
+class Dirichlet(Settings):
+    kind: Literal["dirichlet"] = "dirichlet"
+    alpha: Positive = 1.0
+
+
+class Sorted(Settings):
+    """A share `similarity` of each client's rows is random, and the rest are sorted by label."""
+
+    kind: Literal["sorted"] = "sorted"
+    similarity: Annotated[float, Field(ge=0, le=1)] = added(0.0)
+
+
+class Explicit(Settings):
+    """`counts` gives each honest client's training rows by class."""
+
+    kind: Literal["explicit"] = "explicit"
+    counts: tuple[dict[str, Natural], ...]
+
+
+AnyPartition = Annotated[
+    Iid | Dirichlet | Sorted | Explicit, Field(discriminator="kind"), NameOrTable
+]
+
+
+def _name_or_file(source: Any, info: ValidationInfo) -> Any:
+    if isinstance(source, str | Path) and source not in SOURCE_NAMES:
+        return str(resolve(Path(source), info))
+    return source
+
+
+def _count_or_file(reference: Any, info: ValidationInfo) -> Any:
+    if isinstance(reference, str | Path):
+        return str(resolve(Path(reference), info))
+    if type(reference) is not int or reference < 1:
+        raise ValueError("give a file, or a number of rows above 0")
+    return reference
+
+
+class Data(TableSettings):
+    source: Annotated[str, BeforeValidator(_name_or_file)] | None = None
+    train: Count | None = None
+    validation: Natural | None = None
+    partition: AnyPartition = Field(default_factory=Iid)
+    label_noise: Share = 0.0
+    test: FilePath | None = None
+    test_fraction: Share | None = None
+    reference: Annotated[int | str, BeforeValidator(_count_or_file)] | None = None
+    hash_features: Annotated[int, Field(ge=16, le=2**22)] = 2**15
+
+    def tables(self) -> TableSettings:
+        """Only the settings that say how to read a table."""
+        return TableSettings(**{key: getattr(self, key) for key in TableSettings.model_fields})
+
+    @property
+    def held_out_share(self) -> float:
+        """The share of rows to test on, where no file or source brings test rows of its own."""
+        if self.test is not None:
+            return 0.0
+        return 0.2 if self.test_fraction is None else self.test_fraction

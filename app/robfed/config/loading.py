@@ -1,0 +1,112 @@
+"""From what the user names (a file, an example, a dict, overrides) to a checked configuration."""
+
+import copy
+import logging
+import tomllib
+from collections.abc import Iterable, Mapping
+from datetime import datetime
+from itertools import count
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from robfed import examples
+from robfed_common.settings import files
+from robfed_server.plan import Config
+from robfed_common.errors import InputError
+
+log = logging.getLogger("robfed")
+
+ConfigSource = str | PathLike[str] | Mapping[str, Any] | Config | None
+
+_PATH_KEYS = ("data.source", "data.test", "data.reference")
+
+
+def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
+    """Each override is `KEY=VALUE`, with a dotted key and a TOML value or a bare word."""
+    table, origin, folder = _read(source)
+    for override in overrides:
+        _override(table, override)
+    config = files.validate(Config, table, origin=origin, folder=folder)
+    _check_attacks_and_rule(config)
+    return config.completed()
+
+
+def _check_attacks_and_rule(config: Config) -> None:
+    """Refuses an attack's bad options, and warns of settings that would have no effect."""
+    for group in config.clients.byzantine:
+        from robfed_client.attacks.catalogue import ATTACKS, checked_options
+
+        checked_options(group)
+        label_type = config.task.label_type or config.data.label_type
+        if label_type == "number" and ATTACKS[group.attack].needs_classes:
+            raise InputError(f"The attack {group.attack} needs classes, and the label is a number.")
+        if config.task.is_study and not ATTACKS[group.attack].suits_studies:
+            raise InputError(f"The attack {group.attack} is on training, and a study has none.")
+        if group.scale is not None and not ATTACKS[group.attack].has_scale:
+            log.warning("The attack %s has no strength, so its `scale` is ignored.", group.attack)
+    defense = config.defense
+    is_weighted = defense.weighting in ("size", "fuzzy") and not defense.before
+    if is_weighted and defense.rule and not defense.rule.uses_weights:
+        log.warning("The rule %s ignores defense.weighting.", defense.rule.kind)
+
+
+def fresh_folder(source: ConfigSource) -> Path:
+    """A name under `runs/` that nothing has yet."""
+    name = Path(source).stem if isinstance(source, str | PathLike) else "run"
+    stem = f"runs/{name if source is not None else examples.DEMO}-{datetime.now():%Y%m%d-%H%M%S}"
+    candidates = (Path(stem if n == 1 else f"{stem}-{n}") for n in count(1))
+    return next(path for path in candidates if not path.exists())
+
+
+def _read(source: ConfigSource) -> tuple[dict[str, Any], str, Path]:
+    if isinstance(source, Config):
+        table = source.completed().model_dump(mode="json", exclude_none=True)
+        return table, "configuration", Path()
+    if isinstance(source, Mapping):
+        return copy.deepcopy(dict(source)), "configuration", Path()
+    path = Path(examples.DEMO if source is None else source)
+    if source is None or (not path.is_file() and str(path) in examples.names()):
+        return tomllib.loads(examples.text(str(path))), f"example {path}", Path()
+    if not path.exists() and not path.suffix:
+        raise InputError(f"{path} is neither a file nor an example. `robfed examples` lists them.")
+    return files.read_toml(path), str(path), path.parent
+
+
+def parse_override(override: str) -> tuple[str, Any]:
+    """The key and its value, which is None if left empty."""
+    key, equals, text = (part.strip() for part in override.partition("="))
+    if not (key and equals):
+        raise InputError(f"Cannot read {override!r}. Write KEY=VALUE, such as rounds=50.")
+    try:
+        value = text if text == "nan" else tomllib.loads(f"value = {text}")["value"]  # a fault
+    except tomllib.TOMLDecodeError:
+        value = text
+    return key, value if text else None
+
+
+def _override(table: dict[str, Any], override: str) -> None:
+    key, value = parse_override(override)
+    if key in _PATH_KEYS and isinstance(value, str) and Path(value).is_file():
+        value = str(Path(value).absolute())  # typed in a shell, so relative to its folder
+
+    place: Any = table
+    try:
+        *parents, last = key.split(".")
+        for step in parents:
+            child = place[int(step)] if isinstance(place, list) else place.get(step, {})
+            place[_index(place, step)] = {"kind": child} if isinstance(child, str) else child
+            place = place[_index(place, step)]
+        if value is not None:
+            place[_index(place, last)] = value
+        elif isinstance(place, list) or last in place:
+            del place[_index(place, last)]
+    except (AttributeError, IndexError, TypeError, ValueError) as error:
+        raise InputError(
+            f"Cannot set {key}: the configuration has no such place. "
+            "Lists are numbered from 0, as in clients.byzantine.0.attack."
+        ) from error
+
+
+def _index(place: object, step: str) -> Any:
+    return int(step) if isinstance(place, list) else step

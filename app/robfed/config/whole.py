@@ -1,0 +1,132 @@
+"""A whole configuration, with the defaults that depend on several of its tables."""
+
+from bisect import bisect_right
+from typing import Any, Self
+from pydantic import Field, model_validator
+from robfed_common.aggregation import default_max_byzantine
+from robfed_server.training.algorithms.settings import (
+    MAX_PRIVATE_STEPS,
+    AnyAlgorithm,
+    AutoSettings,
+    FedNdSettings,
+    PrivateGdSettings,
+    PrivateSgdSettings,
+    RobFedBobSettings,
+)
+from robfed_common.catalogue import AnyTask
+from robfed_common.settings.base import Count, Natural, Settings, added
+from robfed.config.clients import Clients, Participation
+from robfed.config.data import SOURCE_NAMES, Data, Iid
+from robfed_server.defense.settings import Defense
+from robfed_common.wire.settings import NetworkSettings, Output
+from robfed_common.privacy.settings import Privacy
+from robfed_common.data.settings import TableSettings
+from robfed_common.training.settings import ClassifySettings
+from robfed_server.federation.sampling import byzantine_in_sample
+
+# Wide sources, where float32 halves the time and the traffic.
+_SINGLE_PRECISION = ("digits", "mnist", "fashion-mnist", "20news")
+# Their classes are public, so no site has to spend privacy on naming them.
+_TEN_CLASSES = ("digits", "mnist", "fashion-mnist")
+# Each round takes a share of the privacy budget.
+PRIVATE_ROUNDS = 60
+
+
+class Config(Plan):
+    """An experiment or a deployment, as a TOML file describes it."""
+
+    data: Data = Field(default_factory=Data)
+    clients: Clients
+
+    @model_validator(mode="after")
+    def _check_rows(self) -> Self:
+        data = self.data
+        if (data.source is None) == (not self.clients.sites):
+            raise ValueError("give exactly one of data.source and clients.sites")
+        if data.test is not None and data.test_fraction is not None:
+            raise ValueError("give data.test or data.test_fraction, not both")
+        if data.test is not None and data.source in SOURCE_NAMES:
+            raise ValueError(f"data.test is for your own files, not for {data.source!r}")
+        splits = data.train or data.validation or isinstance(data.reference, int)
+        if self.clients.sites and (splits or not isinstance(data.partition, Iid)):
+            raise ValueError(
+                "data.train, data.validation, data.partition and a number for data.reference "
+                "split a data.source; with clients.sites, give files"
+            )
+        if data.reference is not None and self.task.has_row_slots:
+            raise ValueError('data.reference cannot be used with task.outer = "shared"')
+        if self.defense.trusted and (data.reference is not None or self.task.has_row_slots):
+            raise ValueError('defense.trusted cannot be used with data.reference or a "shared" x')
+        is_private = getattr(self.task, "outer", None) == "private" and not self.task.weighs_rows
+        if is_private and data.reference is not None:
+            raise ValueError(
+                'data.reference cannot judge private penalties; set task.outer = "shared"'
+            )
+        if self.task.is_study and (data.reference or data.label_noise):
+            raise ValueError("a study takes no data.reference and no data.label_noise")
+        if (data.test or data.test_fraction) and (reason := self.task.why_no_predictions):
+            raise ValueError(f"data.test and data.test_fraction test predictions, and {reason}")
+        if self.output.validation == "sites" and not (self.clients.sites and data.held_out_share):
+            raise ValueError(
+                'output.validation = "sites" needs held-out rows: clients.sites, no data.test, and '
+                'a data.test_fraction above 0. "leave-one-site-out" needs none'
+            )
+        has_reference = data.reference is not None
+        if self.defense.needs_reference and not has_reference:
+            raise ValueError("this defense.rule needs clean rows in data.reference")
+        if problem := self.infeasibility(self.clients.total, has_reference=has_reference):
+            raise ValueError(problem)
+        return self
+
+    def completed(self) -> Self:
+        """With the defaults that depend on other settings written out."""
+        published = isinstance(self.algorithm, RobFedBobSettings)
+        defense = {
+            "max_byzantine": self.max_byzantine(self.clients.total),
+            "weighting": self.defense.weighting or ("uniform" if published else "size"),
+        }
+        task: dict[str, Any] = {}
+        if "dtype" not in self.task.model_fields_set and self.data.source in _SINGLE_PRECISION:
+            task["dtype"] = "float32"
+        method = self._private_algorithm() if self.privacy.epsilon else self.algorithm
+        if (
+            method.kind in ("sgd", "private-sgd")
+            and getattr(self.task, "training_mode", False) is None
+        ):
+            task["training_mode"] = True
+        algorithm: dict[str, Any] = {}
+        is_network = getattr(self.task, "model", None) == "mlp"
+        if is_network and isinstance(self.algorithm, FedNdSettings):
+            # A network is nearly flat in many directions, where a lightly damped step explodes.
+            algorithm = {} if "damping" in self.algorithm.model_fields_set else {"damping": 0.3}
+        rounds, data = self.rounds, self.data
+        if self.task.label_type == "number":
+            data = data.model_copy(update={"label_type": "number"})
+        data = data.model_copy(update=self.task.data_settings(data))
+        if method.kind == "private-gd" and "rounds" not in self.model_fields_set:
+            rounds = PRIVATE_ROUNDS
+        if self.privacy.epsilon and data.source in _TEN_CLASSES and not data.classes:
+            data = data.model_copy(update={"classes": tuple("0123456789")})
+        return self.model_copy(
+            update={
+                "rounds": rounds,
+                "data": data,
+                "algorithm": method.model_copy(update=algorithm),
+                "defense": self.defense.model_copy(update=defense),
+                "task": self.task.model_copy(update=task),
+            }
+        )
+
+    def _private_algorithm(self) -> AnyAlgorithm:
+        given = self.algorithm
+        if given.kind == "sgd":
+            keys = given.model_dump(exclude_unset=True, exclude={"kind", "local_steps"})
+            return PrivateSgdSettings(**keys)
+        if given.kind == "auto":
+            return PrivateSgdSettings() if self.task.code else PrivateGdSettings()
+        return given
+
+    def plan(self) -> Plan:
+        known = {key: getattr(self, key) for key in Plan.model_fields}
+        clients = Participation(sample=self.clients.sample)
+        return Plan(**known | {"data": self.data.tables(), "clients": clients})

@@ -1,0 +1,35 @@
+"""The kits that share a process in a local run, as one throw-away file.
+
+A folder for each would take 60,000 files and folders for 10,000 clients, and minutes to write.
+"""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from robfed_client.kit import ClientKit
+from robfed_client.settings import ClientSettings
+from robfed_common.settings.files import validate
+from robfed_common.data.shard import Shard
+from robfed_common.wire.channel import Identity, write_secret
+
+
+def write_bundle(path: Path, members: Sequence[tuple[ClientKit, Identity]], rows: Path) -> None:
+    """The shards are not written: each must be in `rows`, under its name."""
+    entries = [
+        {
+            "settings": kit.settings.model_dump(mode="json", exclude_none=True),
+            "shards": list(kit.shards),
+            "identity": [pem.decode() for pem in vars(identity).values()],
+        }
+        for kit, identity in members
+    ]
+    write_secret(path, json.dumps({"rows": str(rows), "members": entries}).encode())
+
+
+def read_bundle(path: Path) -> Iterator[tuple[ClientKit, Identity]]:
+    bundle = json.loads(path.read_bytes())
+    for entry in bundle["members"]:
+        settings = validate(ClientSettings, entry["settings"], origin=str(path), folder=path.parent)
+        shards = {name: Shard.load(Path(bundle["rows"], name)) for name in entry["shards"]}
+        yield ClientKit(settings, shards), Identity(*map(str.encode, entry["identity"]))

@@ -1,0 +1,88 @@
+"""`clients.byzantine`: an attack's settings, and what an attacker is told."""
+
+from collections import Counter
+from typing import Annotated, Literal, Self
+from pydantic import AfterValidator, Field, JsonValue, model_validator
+from robfed_common.aggregation import Pipeline
+from robfed_common.aggregation.custom import CustomRule
+from robfed_common.aggregation.rules import SpectralTrim
+from robfed_common.settings.base import (
+    ClientName,
+    Count,
+    FilePath,
+    Natural,
+    NonNegative,
+    Settings,
+    added,
+)
+from robfed_common.data.settings import Amendments
+from robfed_common.catalogue import OPERATIONS
+from robfed_common.settings.plugins import FunctionName
+
+AttackName = Literal[
+    "bit-flip",
+    "label-flip",
+    "ipm",
+    "alie",
+    "mimic",
+    "min-max",
+    "min-sum",
+    "gaussian",
+    "optimized",
+    "impostor",
+    "sleeper",
+    "tilt",
+    "decoy",
+    "fake-rows",
+    "back-door",
+    "cancel",
+    "custom",
+    "nan",
+    "wrong-shape",
+    "oversize",
+    "silent",
+    "slow",
+    "crash",
+]
+Evasion = Literal["audit", "clipping", "conflicts", "class-mix", "typical-row", "reference"]
+
+
+def _known_part(name: str) -> str:
+    known = sorted({part.name for kind in OPERATIONS.values() for part in kind.parts})
+    if name not in known:
+        raise ValueError(f"no reply has a part {name!r}; choose from {', '.join(known)}")
+    return name
+
+
+class Byzantine(Settings):
+    """`count` clients that collude in one attack."""
+
+    count: Natural = 1
+    attack: AttackName
+    scale: float | None = None
+    after: Natural | None = None
+    only: tuple[Annotated[str, AfterValidator(_known_part)], ...] = ()
+    claimed_rows: Natural | None = None
+    function: FunctionName | None = None
+    evade: tuple[Evasion, ...] = added(())
+    options: dict[str, JsonValue] = added({})
+
+    @model_validator(mode="after")
+    def _check_function(self) -> Self:
+        if (self.attack == "custom") != (self.function is not None):
+            raise ValueError('attack = "custom" and function = "module:function" go together')
+        return self
+
+
+class AttackTarget(Settings):
+    """What an attacker is told about the federation."""
+
+    clients: Count
+    max_byzantine: Natural
+    pipeline: Pipeline
+
+    def without_code(self) -> Self:
+        """With a built-in stand-in for a custom rule, whose code a client must not run unasked."""
+        if not isinstance(self.pipeline.rule, CustomRule):
+            return self
+        return self.model_copy(update={"pipeline": Pipeline(rule=SpectralTrim())})

@@ -1,0 +1,50 @@
+"""A site's own renaming, recoding and units, which bring its columns into line with the others'."""
+
+import logging
+from collections.abc import Mapping
+from typing import TypeVar
+
+from robfed_common.data.settings import TableSettings
+from robfed_client.reading.table import Cells, Text, as_cells, as_text
+from robfed_common.data.records import Categorical, Column
+from robfed_common.data.spelling import column_key, listing, spell
+from robfed_common.errors import InputError
+
+log = logging.getLogger("robfed")
+
+T = TypeVar("T")
+
+
+def renamed(name: str, settings: TableSettings) -> str:
+    return _for_column(settings.rename, name) or name
+
+
+def column_settings(name: str, settings: TableSettings) -> TableSettings:
+    """With this column's own markers of a missing cell among the general ones."""
+    own = _for_column(settings.missing_in, name)
+    return settings.model_copy(update={"missing": (*settings.missing, *own)}) if own else settings
+
+
+def recoded(
+    place: str, name: str, cells: Cells, settings: TableSettings, *, is_training: bool
+) -> Cells:
+    if not (codes := _for_column(settings.recode, name)):
+        return cells
+    texts = list(cells if isinstance(cells, Text) else map(as_text, cells))
+    spelled = {text: spell(text) for text in set(texts)}
+    if is_training and (unused := sorted(codes.keys() - spelled.values())):
+        log.warning("%s has no %s, which `recode` names.", place, listing(unused))
+    return as_cells(codes.get(spelled[text], text) for text in texts)
+
+
+def converted(place: str, name: str, column: Column, settings: TableSettings) -> Column:
+    factor, offset = _for_column(settings.factors, name), _for_column(settings.offsets, name)
+    if factor is None and offset is None:
+        return column
+    if isinstance(column, Categorical):
+        raise InputError(f"{place} holds categories, so it takes no factor or offset.")
+    return column * (1.0 if factor is None else factor) + (offset or 0.0)
+
+
+def _for_column(setting: Mapping[str, T], name: str) -> T | None:
+    return next((v for key, v in setting.items() if column_key(key) == column_key(name)), None)

@@ -1,0 +1,106 @@
+"""Records from an npz archive: a matrix with labels, an array for each column, or saved records."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from robfed_common.arrays import Arrays
+from robfed_common.data.settings import TableSettings
+from robfed_common.data.facts import Inspection
+from robfed_common.data.limits import MAX_CELLS
+from robfed_client.reading.amendments import recoded
+from robfed_client.reading.features import FeatureReader
+from robfed_client.reading.interpret import inspected_labels, interpret, with_known_labels
+from robfed_client.reading.labels import drop_unlabelled, unmatched_labels
+from robfed_client.reading.matrix import matrix_records
+from robfed_client.reading.memory import records_from
+from robfed_client.reading.table import Cells, Table, as_cells, check_size, counted
+from robfed_common.data.records import DAMAGE, MANIFEST, Records
+from robfed_common.data.schema import Schema
+from robfed_common.data.spelling import column_key, listing
+from robfed_common.errors import InputError
+
+_LABEL_NAMES = ("y", "labels", "label", "target")
+
+
+def read_archive(path: Path, settings: TableSettings, schema: Schema | None) -> Records:
+    arrays = _load(path)
+    if arrays is None:
+        return Records.load(path)
+    ignored = set(map(column_key, settings.ignore)) - {column_key(settings.group or "")}
+    arrays = {name: array for name, array in arrays.items() if column_key(name) not in ignored}
+    if all(array.ndim == 1 for array in arrays.values()):
+        return interpret(_table(path, arrays, settings), settings, schema)
+
+    if settings.group or settings.rename or settings.factors or settings.offsets:
+        raise InputError(
+            f"{path} holds a matrix, which is used as it is. `group`, `rename`, `factors` and "
+            "`offsets` need named columns."
+        )
+    wanted = (column_key(settings.label),) if settings.label else _LABEL_NAMES
+    label = next((name for name in arrays if column_key(name) in wanted), None)
+    matrices = [array for name, array in arrays.items() if array.ndim > 1 and name != label]
+    if len(matrices) != 1 or (label is None and schema is None):
+        raise InputError(
+            f"{path} holds {listing(arrays)}, and should hold one matrix and its labels, as from "
+            "numpy.savez(file, X=X, y=y). See data.label and data.ignore."
+        )
+    if schema is None:
+        records = matrix_records(str(path), matrices[0])
+    else:
+        records = records_from(matrices[0], schema, settings, origin=str(path))
+    if label is None:
+        return records
+    if arrays[label].shape not in {(len(records),), (len(records), 1)}:
+        raise InputError(
+            f"{path}: {label!r} has the shape {arrays[label].shape}, and should have one label for "
+            f"each of the {len(records):,} rows."
+        )
+    return with_labels(records, label, as_cells(arrays[label].ravel()), settings, schema)
+
+
+def with_labels(
+    records: Records, label: str, cells: Cells, settings: TableSettings, schema: Schema | None
+) -> Records:
+    """`label` names the column that `cells` stand for."""
+    table = Table(records.origin, [], records.numbers)
+    cells = recoded(table.place(label), label, cells, settings, is_training=schema is None)
+    reader = FeatureReader(table, settings, frozenset())
+    records = replace(
+        records, inspection=Inspection(unmatched_labels=unmatched_labels(cells, settings))
+    )
+    if schema:
+        return with_known_labels(records, reader, label, cells, schema)
+    labels = inspected_labels(reader, label, cells, None).labels
+    return drop_unlabelled(replace(records, labels=labels))
+
+
+def _load(path: Path) -> Arrays | None:
+    """None for an archive that `Records.save` wrote."""
+    try:
+        with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
+            if MANIFEST in archive:
+                return None
+            if archive.zip and sum(part.file_size for part in archive.zip.filelist) > 8 * MAX_CELLS:
+                raise InputError(f"{path} is over the limit of {MAX_CELLS:,} cells.")
+            arrays = {name: np.asarray(array) for name, array in archive.items()}
+        # NumPy does not check that its strings are Unicode.
+        for text in (array for array in arrays.values() if array.dtype.kind == "U"):
+            text.astype(text.dtype.newbyteorder("<")).tobytes().decode("utf-32-le")
+        return arrays
+    except (*DAMAGE, MemoryError) as error:
+        raise InputError(
+            f"{path} is damaged, or holds Python objects, which are never unpickled. "
+            "Save arrays of numbers or of strings (array.astype(str)) with numpy.savez."
+        ) from error
+
+
+def _table(path: Path, arrays: Arrays, settings: TableSettings) -> Table:
+    lengths = {len(array) for array in arrays.values()}
+    if len(lengths) != 1:
+        raise InputError(f"{path} should hold a matrix and labels, or columns of one length.")
+    [rows] = lengths
+    check_size(str(path), rows, len(arrays))
+    columns = [(name, as_cells(array, settings.decimal)) for name, array in arrays.items()]
+    return Table(str(path), columns, counted(rows))

@@ -1,0 +1,60 @@
+"""Records from a data set that the problem's own code opens. Only the labels are kept."""
+
+from pathlib import Path
+from typing import Any
+
+from robfed_common.data.settings import TableSettings
+from robfed_common.training.settings import Task
+from robfed_common.data.items import UNLABELLED, Items, checksum, fetch, label_name, open_dataset
+from robfed_client.reading import read_table
+from robfed_client.reading.archive import with_labels
+from robfed_client.reading.table import as_cells, check_size, counted
+from robfed_common.data.records import Records
+from robfed_common.data.schema import Schema
+from robfed_common.errors import InputError
+from robfed_common.settings.plugins import load_function
+
+
+def read_rows(
+    path: Path, settings: TableSettings, task: Task, *, schema: Schema | None = None
+) -> Records:
+    """A table or, if the task says so, a data set."""
+    if not task.reads_datasets:
+        return read_table(path, settings, schema=schema)
+    if settings.group or settings.rename or settings.factors or settings.offsets:
+        raise InputError(
+            "With task.dataset there are no columns for `group`, `rename`, `factors` or `offsets`."
+        )
+    place, dataset = _open(path, task)
+    if hasattr(dataset, "targets"):  # torchvision's custom, which spares loading every input
+        labels = [label_name(dataset, label) for label in dataset.targets]
+    else:
+        labels = [fetch(dataset, place, index)[1] for index in range(len(dataset))]
+    if len(labels) != len(dataset):
+        raise InputError(f"{path} has {len(dataset):,} items and {len(labels):,} `targets`.")
+    if not all(isinstance(label, str | int | float | None) for label in labels):
+        raise InputError(f"{path}: each item's label must be one name or one number.")
+    items = Items.of(place, list(map(checksum, labels)))
+    records = Records(items, None, counted(len(labels)), str(path))
+    return with_labels(records, settings.label or "label", as_cells(labels), settings, schema)
+
+
+def read_unlabelled(path: Path, task: Task) -> Records:
+    place, dataset = _open(path, task)
+    items = Items.of(place, [UNLABELLED] * len(dataset))
+    return Records(items, None, counted(len(dataset)), str(path))
+
+
+def _open(path: Path, task: Task) -> tuple[str, Any]:
+    """The code is given the path alone. A kit's task.options could steer it to other files."""
+    assert task.code is not None
+    if not path.exists():
+        raise InputError(f"Cannot read {path}: there is no such file or folder.")
+    if not hasattr(problem := load_function(task.code), "dataset"):
+        raise InputError(f"task.dataset needs {task.code} to have a static method dataset(path).")
+    place = str(path.resolve())
+    dataset = open_dataset(problem, place)
+    if not len(dataset):
+        raise InputError(f"{path} has no items.")
+    check_size(str(path), len(dataset), 1)
+    return place, dataset

@@ -1,0 +1,196 @@
+"""Whether a column holds numbers or categories, and its values as that."""
+
+import logging
+import re
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robfed_common.data.settings import TableSettings
+from robfed_common.data.facts import Trait
+from robfed_common.data.limits import MAX_CATEGORIES, MAX_MAGNITUDE, MAX_ROWS
+from robfed_client.reading.categories import check_lengths, read_categories
+from robfed_client.reading.dates import read_dates
+from robfed_client.reading.numbers import (
+    AMBIGUOUS,
+    GAPS,
+    OTHER_MARK,
+    Numbers,
+    looks_numeric,
+    number_gaps,
+    parse_number,
+    parse_numbers,
+    proven_mark,
+)
+from robfed_client.reading.table import Cells, Table, Text, as_cells
+from robfed_common.data.records import Column
+from robfed_common.data.schema import SchemaColumn
+from robfed_common.data.spelling import column_key, quote, tidy
+from robfed_common.errors import InputError
+
+log = logging.getLogger("robfed")
+
+DATE = re.compile(r"(\d{1,4}[-/. ]+(\d\d?|[A-Za-z]{3,9})|[A-Za-z]{3,9}[-. ]+\d\d?)[-/., ]+\d.*")
+_DIGITS_ONLY = re.compile("(%[YymdHMS]){2,}")
+_MARKS = {".": Trait.DECIMAL_POINT, ",": Trait.DECIMAL_COMMA}
+_IGNORE = "List the column in data.ignore."
+_WORD_IN_FEATURE = "list the column in data.categorical or data.ignore"
+_WORD_IN_LABEL = "name a column of numbers in data.label"
+
+
+@dataclass(frozen=True)
+class FeatureReader:
+    """`marks` are the decimal marks that the table's columns are proven to use.
+
+    `learned` is how a model's training files wrote the column, for when this file does not show.
+    """
+
+    table: Table
+    settings: TableSettings
+    marks: frozenset[str]
+    learned: int = 0
+
+    def discover(self, name: str, cells: Cells) -> tuple[Column, Trait]:
+        """A column of training rows, whose kind is not known yet, and its notation."""
+        key = column_key(name)
+        fixed = {column_key(column): values for column, values in self.settings.categories.items()}
+        if key not in self.settings.categorical_keys:
+            if (dates := self._dates(name, cells)) is not None:
+                log.warning(
+                    "%s holds dates, which are read as numbers of days. If the model should not "
+                    "use them, list the column in data.ignore.",
+                    self.table.place(name),
+                )
+                return dates
+            numbers = self._parse(cells)
+            if _is_numeric(numbers):
+                return self._checked(name, cells, numbers), self._notation(cells, numbers)
+        column = read_categories(cells, self._gaps(fixed.get(key, ())), MAX_CATEGORIES)
+        if column is None:
+            raise InputError(
+                f"{self.table.place(name)} is over the limit of {MAX_CATEGORIES:,} categories, as "
+                f"identifiers, times and free text are. {_IGNORE}"
+            )
+        check_lengths(self.table, name, column, _IGNORE)
+        return column, Trait(0)
+
+    def follow(self, agreed: SchemaColumn, name: str, cells: Cells) -> Column:
+        """A column of the kind that a schema gives it."""
+        if agreed.kind == "number":
+            dates = self._dates(name, cells)
+            return dates[0] if dates else self._checked(name, cells, self._parse(cells))
+        column = read_categories(cells, self._gaps(agreed.categories), MAX_ROWS)
+        assert column is not None
+        return column
+
+    def target(self, name: str, cells: Cells) -> tuple[NDArray[np.float64], Trait]:
+        """A label that is a number, and its notation."""
+        numbers = self._parse(cells)
+        return self._checked(name, cells, numbers, _WORD_IN_LABEL), self._notation(cells, numbers)
+
+    def _gaps(self, categories: tuple[str, ...]) -> frozenset[str]:
+        return GAPS.union(self.settings.missing).difference(categories)
+
+    def _mark(self, text: Text) -> str | None:
+        """The column's decimal mark, or None if nothing in the table settles it."""
+        if self.settings.decimal:
+            return self.settings.decimal
+        if self.table.delimiter is None and any(map(AMBIGUOUS["."].search, text.blocks)):
+            return "."  # a real number that we wrote out
+        marks = self.marks or {mark for mark, trait in _MARKS.items() if self.learned & trait}
+        return proven_mark(text) or (min(marks) if len(marks) == 1 else None)
+
+    def _dates(self, name: str, cells: Cells) -> tuple[NDArray[np.float64], Trait] | None:
+        gaps, given = number_gaps(self.settings), self.settings.date_format
+        could_be_numbers = bool(given and _DIGITS_ONLY.fullmatch(given))
+        if could_be_numbers and not isinstance(cells, Text):
+            cells = as_cells(cells.tolist())
+        if not isinstance(cells, Text):
+            return None
+        first = next((cell for cell in map(tidy, cells) if cell not in gaps), "")
+        may_fit = given and first and (could_be_numbers or not looks_numeric(first))
+        if not (DATE.fullmatch(first) or may_fit):
+            return None
+        return read_dates(self.table, name, cells, gaps, given, self.learned)
+
+    def _notation(self, cells: Cells, numbers: Numbers) -> Trait:
+        notation = Trait.PERCENT if "%" in numbers.units else Trait(0)
+        if isinstance(cells, Text) and any("." in part or "," in part for part in cells.blocks):
+            notation |= _MARKS.get(self._mark(cells) or "", 0)
+        return notation
+
+    def _parse(self, cells: Cells) -> Numbers:
+        if not isinstance(cells, Text):
+            with np.errstate(invalid="ignore", over="ignore"):  # `_checked` refuses infinity
+                return Numbers(cells.astype(np.float64))
+        rows, gaps = len(self.table.numbers), number_gaps(self.settings)
+        return parse_numbers(cells, rows, self._mark(cells) or ".", gaps, MAX_CATEGORIES)
+
+    def _checked(
+        self, name: str, cells: Cells, numbers: Numbers, last_resort: str = _WORD_IN_FEATURE
+    ) -> NDArray[np.float64]:
+        if isinstance(cells, Text):
+            self._check_words(name, cells, numbers, last_resort)
+            self._check_mark(name, cells)
+        if len(numbers.units) > 1:
+            first, second = sorted(numbers.units.values())[:2]
+            raise InputError(
+                f"{self.table.place(name, second)}: {_show(cells, second)} and "
+                f"{_show(cells, first)} above it differ in their units. Write them alike."
+            )
+        values = numbers.values
+        for marker in self.settings.missing:
+            if number := parse_number(marker, "."):
+                # Compared as the file stores it: no float32 equals −99.9.
+                stored = values if isinstance(cells, Text) else cells
+                with np.errstate(over="ignore"):
+                    values[stored == number[0]] = np.nan
+        if (huge := np.abs(values) > MAX_MAGNITUDE).any():
+            at = int(huge.argmax())
+            raise InputError(
+                f"{self.table.place(name, at)}: {_show(cells, at)} is over the limit of "
+                f"{MAX_MAGNITUDE:g} in size. Correct it, or list it in data.missing."
+            )
+        return values
+
+    def _check_words(self, name: str, text: Text, numbers: Numbers, last_resort: str) -> None:
+        for word, at in numbers.words.items():
+            mark = self._mark(text) or "."
+            if parse_number(word, OTHER_MARK[mark]):
+                remedy = (
+                    f"The decimal mark here is {mark!r}. Correct the cell, or set data.decimal."
+                )
+            else:
+                remedy = (
+                    f"Correct it, list it in data.missing if it means no value, or {last_resort}."
+                )
+            raise InputError(
+                f"{self.table.place(name, at)}: {quote(word)} stands among numbers. {remedy}"
+            )
+
+    def _check_mark(self, name: str, text: Text) -> None:
+        if self._mark(text):
+            return
+        # A point is the decimal mark, except where semicolons or other columns suggest a comma.
+        doubtful = ".," if self.table.delimiter == ";" or self.marks else ","
+        for mark in doubtful:
+            if any(mark in block and AMBIGUOUS[mark].search(block) for block in text.blocks):
+                at, cell = next(pair for pair in enumerate(text) if AMBIGUOUS[mark].match(pair[1]))
+                raise InputError(
+                    f"{self.table.place(name, at)}: in {quote(cell)}, {mark!r} could mark decimals "
+                    'or thousands. Set data.decimal to "." or ",".'
+                )
+
+
+def _is_numeric(numbers: Numbers) -> bool:
+    """Whether any words are strays: rarer than the numbers, or a few among many different ones."""
+    if all(map(looks_numeric, numbers.words)):
+        return True  # no words, or only numbers with the other decimal mark
+    values = numbers.values[~np.isnan(numbers.values)]
+    return len(values) >= numbers.word_count or len(np.unique(values)) > 2 * len(numbers.words)
+
+
+def _show(cells: Cells, index: int) -> str:
+    return quote(str(next(islice(cells, index, None))))

@@ -1,0 +1,252 @@
+"""From a table of raw cells to records: which column is the label, and which are features."""
+
+import logging
+from collections.abc import Collection
+from dataclasses import replace
+from difflib import get_close_matches
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robfed_common.data.settings import TableSettings
+from robfed_common.data.facts import Inspection, Trait
+from robfed_common.data.limits import MAX_NAME_LENGTH, MAX_ROWS, MAX_SITE_CATEGORIES
+from robfed_client.reading.amendments import column_settings, converted, recoded, renamed
+from robfed_client.reading.categories import read_categories
+from robfed_client.reading.features import FeatureReader
+from robfed_client.reading.inspection import Inspector
+from robfed_client.reading.labels import drop_unlabelled, read_labels, unmatched_labels
+from robfed_client.reading.numbers import GAPS, proven_mark
+from robfed_client.reading.table import UNCALCULATED, Cells, Table, Text
+from robfed_common.data.records import Categorical, Column, Records
+from robfed_common.data.schema import NumberColumn, Schema, SchemaColumn
+from robfed_common.data.spelling import column_key, listing, quote, tidy
+from robfed_common.errors import InputError
+
+log = logging.getLogger("robfed")
+
+_LABEL_NAMES = frozenset({"class", "diagnosis", "label", "outcome", "target", "y"})
+_USUAL_CLASSES = 10
+
+# Each column's name and cells, under its key.
+_Columns = dict[str, tuple[str, Cells]]
+
+
+def interpret(table: Table, settings: TableSettings, schema: Schema | None) -> Records:
+    """Empties `table.columns`, so that each column's text is freed once it has been read."""
+    if not len(table.numbers):
+        raise InputError(f"{table.origin} has a header and no rows.")
+    if schema is None:
+        _require(table, [name for name, _ in table.columns], settings.rename, "`rename`")
+    table.columns[:] = [(renamed(name, settings), cells) for name, cells in table.columns]
+    columns = _by_key(table, settings, schema)
+    left_out = {column_key(n): (n, c) for n, c in table.columns if column_key(n) not in columns}
+    table.columns.clear()
+    categorical = settings.categorical_keys.union(
+        column_key(column.name)
+        for column in (schema.columns if schema else ())
+        if column.kind == "category"
+    )
+    marks = frozenset(
+        mark
+        for key, (_, cells) in columns.items()
+        if key not in categorical and isinstance(cells, Text) and (mark := proven_mark(cells))
+    )
+    reader = FeatureReader(table, settings, marks)
+    groups = None
+    if settings.group and (group := left_out.get(column_key(settings.group))):
+        gaps = GAPS.union(column_settings(settings.group, settings).missing)
+        groups = read_categories(group[1], gaps, MAX_ROWS)
+    if schema is None:
+        return drop_unlabelled(_training_records(reader, columns, left_out, groups))
+    return replace(_known_records(reader, columns, schema), groups=groups)
+
+
+def _by_key(table: Table, settings: TableSettings, schema: Schema | None) -> _Columns:
+    columns: _Columns = {}
+    for name, cells in table.columns:
+        key = column_key(name)
+        if not settings.reads(name):
+            continue
+        if key in columns:
+            raise InputError(
+                f"{table.origin} has two columns named {quote(name)}. Rename one, or set "
+                "data.skip_rows if the header is further down."
+            )
+        if not 1 <= len(key) <= MAX_NAME_LENGTH:
+            raise InputError(
+                f"{table.place(name)}: a name must have 1 to {MAX_NAME_LENGTH} characters."
+            )
+        cells = recoded(table.place(name), name, cells, settings, is_training=schema is None)
+        columns[key] = tidy(name), cells
+    if schema is None:
+        _check_named_columns(table, settings)
+    return columns
+
+
+def _check_named_columns(table: Table, settings: TableSettings) -> None:
+    names = [name for name, _ in table.columns]
+    label = [settings.label] if settings.label else []
+    _require(table, names, label, "data.label")
+    _require(table, names, settings.use or (), "task.covariates or data.use")
+    _require(table, names, settings.categorical, "data.categorical")
+    _require(table, names, [settings.group] if settings.group else [], "data.group")
+    for key in "recode", "missing_in", "factors", "offsets":
+        _require(table, names, getattr(settings, key), f"`{key}`")
+    # A column to ignore need not be at every site, but a near miss is a slip of the pen.
+    keys = set(map(column_key, names))
+    spare = keys.difference(map(column_key, (*settings.ignore, *label)))
+    slips = [n for n in settings.ignore if get_close_matches(column_key(n), spare, cutoff=0.85)]
+    _require(table, names, slips, "data.ignore")
+
+
+def _require(table: Table, names: list[str], wanted: Collection[str], source: str) -> None:
+    found = {column_key(name): name for name in names}
+    if absent := [name for name in wanted if column_key(name) not in found]:
+        close = get_close_matches(column_key(absent[0]), found, n=1, cutoff=0.75)
+        hint = (
+            f"Is {quote(found[close[0]])} meant?" if close else "See data.columns and data.header."
+        )
+        raise InputError(
+            f"{table.origin} has no column {listing(absent)}, which {source} names. "
+            f"It has {listing(names, 20)}. {hint}"
+        )
+
+
+def _training_records(
+    reader: FeatureReader, columns: _Columns, left_out: _Columns, groups: Categorical | None
+) -> Records:
+    table, settings = reader.table, reader.settings
+    if len(columns) < 2:
+        raise InputError(f"{table.origin} needs a feature and a label. Check data.ignore.")
+    label = column_key(settings.label) if settings.label else list(columns)[-1]
+    label, cells = columns.pop(label)
+    inspector = inspected_labels(reader, label, cells, groups)
+    labels, unmatched = inspector.labels, unmatched_labels(cells, settings)
+    if settings.label is None:
+        _announce_label(table, label, labels, columns)
+    for name, cells in left_out.values():
+        inspector.ignored(name, cells)
+    features: dict[str, Column] = {}
+    for key in list(columns):
+        name, cells = columns.pop(key)
+        column, notation = _for_column(reader, name, cells).discover(name, cells)
+        features[name] = converted(table.place(name), name, column, settings)
+        inspector.feature(name, cells, features[name], notation)
+    sizes = {n: len(c.values) for n, c in features.items() if isinstance(c, Categorical)}
+    if sum(sizes.values()) > MAX_SITE_CATEGORIES:
+        largest = sorted(sizes, key=sizes.__getitem__, reverse=True)
+        raise InputError(
+            f"{table.origin} is over the limit of {MAX_SITE_CATEGORIES:,} categories in all. "
+            f"List some of {listing(largest)} in data.ignore."
+        )
+    # Every column is a feature unless ignored, so a stray one should be seen.
+    kinds = {"numbers": [name for name in features if name not in sizes], "categories": list(sizes)}
+    read = "; ".join(f"{kind} in {listing(names, 15)}" for kind, names in kinds.items() if names)
+    log.info("%s has %s rows, with %s.", table.origin, f"{len(table.numbers):,}", read)
+    inspection = inspector.result(unmatched)
+    return Records(features, labels, table.numbers, table.origin, label, groups, inspection)
+
+
+def _for_column(reader: FeatureReader, name: str, cells: Cells) -> FeatureReader:
+    """With the column's own settings. Only a column that is used must have been calculated."""
+    if isinstance(cells, Text) and any(UNCALCULATED in block for block in cells.blocks):
+        at = next(at for at, cell in enumerate(cells) if UNCALCULATED in cell)
+        raise InputError(
+            f"{reader.table.place(name, at)} holds a formula that was never calculated. Open the "
+            "file in a spreadsheet and save it, or list the column in data.ignore."
+        )
+    return replace(reader, settings=column_settings(name, reader.settings))
+
+
+def inspected_labels(
+    reader: FeatureReader, name: str, cells: Cells, groups: Categorical | None
+) -> Inspector:
+    """An inspector that holds the training labels, and what they show."""
+    start = reader.table.origin, reader.settings, reader.marks
+    if reader.settings.label_type == "class":
+        return Inspector(*start, _classes(reader, name, cells, None), groups)
+    numbers, notation = _target(reader, name, cells)
+    if np.isnan(numbers).all():
+        raise InputError(f"{reader.table.place(name)} holds no labels. Check data.label.")
+    inspector = Inspector(*start, numbers, groups)
+    inspector.target(name, numbers, notation)
+    return inspector
+
+
+def with_known_labels(
+    records: Records, reader: FeatureReader, name: str, cells: Cells, schema: Schema
+) -> Records:
+    """A prediction has no use for labels, so a fault in them is kept for whatever needs them."""
+    if schema.target is None:
+        return replace(records, labels=_classes(reader, name, cells, schema))
+    try:
+        numbers, _ = _target(replace(reader, learned=schema.target.notation), name, cells)
+    except InputError as error:
+        return replace(records, inspection=Inspection(findings=(str(error),)))
+    return replace(records, labels=numbers)
+
+
+def _classes(reader: FeatureReader, name: str, cells: Cells, schema: Schema | None) -> Categorical:
+    return read_labels(reader.table, name, cells, _for_column(reader, name, cells).settings, schema)
+
+
+def _target(reader: FeatureReader, name: str, cells: Cells) -> tuple[NDArray[np.float64], Trait]:
+    numbers, notation = _for_column(reader, name, cells).target(name, cells)
+    return np.asarray(converted(reader.table.place(name), name, numbers, reader.settings)), notation
+
+
+def _followed(reader: FeatureReader, agreed: SchemaColumn, name: str, cells: Cells) -> Column:
+    learned = agreed.notation if agreed.kind == "number" else 0
+    column = replace(_for_column(reader, name, cells), learned=learned).follow(agreed, name, cells)
+    return converted(reader.table.place(name), name, column, reader.settings)
+
+
+def _announce_label(table: Table, name: str, labels: Column, others: _Columns) -> None:
+    """Says which column was taken by default, and loudly if it is a doubtful choice."""
+    rival = column_key(name) not in _LABEL_NAMES and not _LABEL_NAMES.isdisjoint(others)
+    doubtful, held = rival, "numbers"
+    if isinstance(labels, Categorical):
+        doubtful = rival or not 2 <= len(labels.values) <= _USUAL_CLASSES
+        held = listing(labels.values, 3)
+    log.log(
+        logging.WARNING if doubtful else logging.INFO,
+        "%s is taken as the label (%s), being the last. To choose another, set data.label.",
+        table.place(name),
+        held,
+    )
+
+
+def _known_records(reader: FeatureReader, columns: _Columns, schema: Schema) -> Records:
+    table, settings = reader.table, reader.settings
+    agreed = list(schema.columns) or _matrix_columns(table, columns, settings, schema.width)
+    _require(table, [name for name, _ in columns.values()], [c.name for c in agreed], "the model")
+    features = {c.name: _followed(reader, c, *columns.pop(column_key(c.name))) for c in agreed}
+    # Of several columns that the model does not take, nothing says which is the label.
+    spare = next(iter(columns)) if len(columns) == 1 else ""
+    label = column_key(settings.label) if settings.label else spare
+    if schema.target and not settings.label:
+        label = column_key(schema.target.name) if schema.columns else spare
+    records = Records(features, None, table.numbers, table.origin)
+    if label in columns:
+        records = with_known_labels(records, reader, *columns[label], schema)
+    if schema.columns:
+        return records
+    matrix = np.column_stack([np.asarray(column) for column in features.values()])
+    if np.isnan(matrix).any():
+        row, place = np.argwhere(np.isnan(matrix))[0]
+        raise InputError(
+            f"{table.place(agreed[place].name, row)} is empty; this model fills no gaps."
+        )
+    return replace(records, features=matrix)
+
+
+def _matrix_columns(
+    table: Table, columns: _Columns, settings: TableSettings, width: int
+) -> list[NumberColumn]:
+    """A model of a ready-made matrix knows no names, so it takes the columns in their order."""
+    label = column_key(settings.label or "")
+    names = [name for key, (name, _) in columns.items() if key != label]
+    if len(names) not in ((width,) if label else (width, width + 1)):
+        raise InputError(f"{table.origin} has {len(names)} columns, and the model takes {width}.")
+    return [NumberColumn(name=name, mean=0, deviation=1, fill=0) for name in names[:width]]

@@ -1,0 +1,231 @@
+"""`robfed join`: one client, on its own machine.
+
+Someone else wrote the kit, so the only code that is loaded, and the only files that are read
+outside the kit, are those that this site's operator names.
+"""
+
+import logging
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from datetime import datetime
+from pathlib import Path
+
+from robfed_common.wire.addresses import checked_address
+from robfed_common.tasks.threads import thread_limit
+from robfed_client.connection import HOW_TO_FETCH, Connection, FrameCache
+from robfed_client.kit import ClientKit, read_settings
+from robfed_client.privacy.admission import unlisted_columns
+from robfed_client.privacy.approval import for_all_runs
+from robfed_client.privacy.gate import Gate
+from robfed_client.privacy.policy import Policy, RefusedError, read_policy
+from robfed_client.privacy.preview import preview
+from robfed_common.training.results import LABELS_FILE, OUTER_FILE
+from robfed_client.settings import ClientSettings
+from robfed_common.aggregation.custom import CustomRule
+from robfed_common.settings import files
+from robfed.config.clients import Byzantine
+from robfed_common.training.settings import CustomSettings, Task
+from robfed_common.tasks.context import RunContext
+from robfed_common.data.digest import DIGESTS
+from robfed_common.data.items import Items
+from robfed_common.errors import InputError, RunError
+from robfed_common.saved_model.model_file import ModelSpec, write_model
+from robfed_common.tasks.operations import Finish
+from robfed_common.settings.plugins import load_function
+from robfed_common.saved_model.safetensors_file import SAFETENSORS_FILE, write_safetensors
+from robfed_common.text import printable
+from robfed_common.wire import loop
+from robfed_common.wire.channel import Identity
+
+log = logging.getLogger("robfed")
+
+MODEL_FILE, SENT_FILE = "model.npz", "sent.jsonl"
+
+
+def open_kit(
+    home: Path,
+    *,
+    data: Path | None = None,
+    validation: Path | None = None,
+    attack: str | None = None,
+    scale: float | None = None,
+    factory: str | None = None,
+    coordinator: str | None = None,
+    policy: Path | None = None,
+) -> ClientKit:
+    """The kit, as its operator amends it."""
+    if validation is not None and data is None:
+        raise InputError("--validation goes with --data.")
+    settings = read_settings(home)
+    amendments = {
+        "coordinator": checked_address(coordinator or settings.coordinator),
+        "task": consented_task(settings.task, factory),
+        "attack": _attack(settings, attack, scale),
+    }
+    settings = settings.model_copy(update=amendments)
+    rehearses = settings.attack is not None and settings.attack.attack == "optimized"
+    if rehearses and isinstance(settings.target.pipeline.rule, CustomRule):
+        raise InputError(
+            "The optimized attack would run the code of the coordinator's custom rule, and a "
+            "client runs only what you name. Try that attack with `robfed run`."
+        )
+    if settings.attack is not None:  # nor may an attack that the operator names set it off
+        settings = settings.model_copy(update={"target": settings.target.without_code()})
+    limits = Policy() if policy is None else read_policy(policy)
+    if policy is not None and settings.attack is not None:
+        raise InputError("This kit is set to attack, and an attacker keeps to no --policy.")
+    if data is None:
+        return replace(with_kit_rows(home, settings), policy=limits)
+    return replace(ClientKit.with_files(settings, data, validation), policy=limits)
+
+
+def with_kit_rows(home: Path, settings: ClientSettings) -> ClientKit:
+    kit = ClientKit.load(home, settings)
+    parts = (part for shard in kit.shards.values() for part in vars(shard).values() if part)
+    if any(isinstance(part.features, Items) for part in parts):
+        raise InputError("This kit names a data set, and only you may. Name one with --data.")
+    return kit
+
+
+def show_preview(kit: ClientKit, out: Path, *, stays: bool) -> None:
+    if stays:
+        kit = replace(kit, policy=for_all_runs(kit.policy, kit.settings, out))
+    explain_columns(kit)
+    print(*preview(kit, out), sep="\n")
+
+
+def join(kit: ClientKit, identity: Identity | None, out: Path, threads: int = 1) -> None:
+    """Returns when the run has finished. `out` gets the private state and this site's results."""
+    loop.run(take_part(kit, identity, out, out / SENT_FILE, threads=threads))
+
+
+def prepare_folder(out: Path) -> None:
+    out.mkdir(parents=True, exist_ok=True)
+    if (out / "run.json").exists() or not os.access(out, os.W_OK):
+        raise InputError(f"{out} is read-only, or is a coordinator's. Name another with --out.")
+
+
+async def take_part(
+    kit: ClientKit,
+    identity: Identity | None,
+    out: Path,
+    sent: Path,
+    run: str = "",
+    plan: str = "",
+    threads: int = 1,
+) -> None:
+    """A staying site names the `run` that it was offered, and the code of its `plan`."""
+    settings, shards = kit.settings, kit.shards.values()
+    owner = [" ".join([settings.name, *map(digest, shards)]) for digest in DIGESTS]
+    prepare_folder(out)
+    log.info(
+        "%s dials %s (%s)%s.",
+        settings.name,
+        settings.coordinator,
+        "PLAIN TEXT" if identity is None else "mutual TLS",
+        f" to attack it with {settings.attack.attack}" if settings.attack else "",
+    )
+
+    def keep_model(context: RunContext, final: Finish) -> None:
+        own = next(iter(shards)).train.inspection.columns
+        schema = context.schema.with_notations({name: own[name].traits for name in own})
+        spec = ModelSpec(
+            seed=settings.seed, task=settings.task, tables=settings.data, agreed=schema
+        )
+        write_model(out / MODEL_FILE, spec, final.model, final.outer)
+        write_safetensors(out, context, final.model)
+
+    explain_columns(kit)
+    try:
+        runtime = kit.runtime(out, owner=owner)
+        runtime.on_finish, gate = keep_model, kit.gate(out, identity, runtime)
+    except RefusedError as refusal:
+        log.warning("%s It will tell the coordinator so.", refusal)
+        gate = Gate(None, refusal)
+    gate.sent_log = sent
+    if gate.masks is not None:
+        gate.masks.plan = plan
+    rows = "" if gate.refusal else kit.rows_digest(owner[0], identity)
+    results = [out / name for name in (MODEL_FILE, SAFETENSORS_FILE, LABELS_FILE, OUTER_FILE)]
+    with _keeping(results), thread_limit(threads, settings.task):
+        has_model = await Connection(settings, identity, gate, FrameCache(), rows, run).run()
+    if gate.refusal is not None:
+        raise gate.refusal
+    if not has_model and settings.attack is None:
+        raise RunError(
+            f"The run has finished without {settings.name}, which was late or is excluded. Unless "
+            f"it is excluded, it can fetch its results: {HOW_TO_FETCH}."
+        )
+    if runtime.lacks_results:
+        raise RunError(
+            f"The final model is in {out / MODEL_FILE}. But that folder has no private state of "
+            "this run, so there is no verdict on this site's rows. Join with the --out that "
+            "took part."
+        )
+    written = " and ".join(str(file) for file in results if has_model and file.exists())
+    log.info("The run has finished.%s", written and f" See {written}.")
+
+
+def explain_columns(kit: ClientKit) -> None:
+    """Here only: the refusal that the coordinator hears names no column."""
+    if kit.policy.columns is not None and (own := kit.shards.get(kit.settings.name)):
+        for name in unlisted_columns(kit.policy, kit.settings, own):
+            log.warning("The policy's `columns` does not list %s.", printable(name))
+
+
+@contextmanager
+def _keeping(results: Sequence[Path]) -> Iterator[None]:
+    """An earlier run's file that gets replaced lives on, with its date in its name."""
+    copies = {}
+    for file in filter(Path.exists, results):
+        written = datetime.fromtimestamp(file.stat().st_mtime)
+        copies[file] = file.with_stem(f"{file.stem}-{written:%Y%m%d-%H%M%S-%f}")
+        shutil.copy2(file, copies[file])
+    try:
+        yield
+    finally:
+        for file, copy in copies.items():
+            if file.exists() and file.read_bytes() == copy.read_bytes():
+                copy.unlink()
+
+
+def consented_task(task: Task, factory: str | None) -> Task:
+    if task.code is None:
+        if factory is not None:
+            raise InputError('--factory is for kits with task.kind = "custom".')
+        return task
+    if factory is None:
+        raise InputError(_consent(task.code, "--factory"))
+    return load_factory(task.model_dump() | {"factory": factory})
+
+
+def load_factory(table: Mapping[str, object]) -> CustomSettings:
+    named = files.validate(CustomSettings, table, origin="--factory", folder=Path())
+    load_function(named.factory)  # a typing error should not wait for the other members
+    return named
+
+
+def _attack(settings: ClientSettings, name: str | None, scale: float | None) -> Byzantine | None:
+    table = {} if settings.attack is None else settings.attack.model_dump(exclude_none=True)
+    if name is not None:
+        kind = {"attack": "custom", "function": name} if ":" in name else {"attack": name}
+        is_same = kind["attack"] == table.get("attack")
+        table = (table if is_same else {"count": table.get("count", 1)}) | kind
+    elif "function" in table:
+        raise InputError(_consent(table["function"], "--attack"))
+    if scale is not None:
+        if not table:
+            raise InputError("--scale goes with --attack.")
+        table["scale"] = scale
+    return files.validate(Byzantine, table, origin="--attack", folder=Path()) if table else None
+
+
+def _consent(function: str, flag: str) -> str:
+    function = printable(function)
+    return (
+        f"This kit asks to run the code {function}, and a client runs only what you name. "
+        f"Read it, copy it out of the kit, and name your copy with {flag} FILE.py:FUNCTION."
+    )

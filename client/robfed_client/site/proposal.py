@@ -1,0 +1,99 @@
+"""The sites' part of a plan. Whatever `Proposal` has no key for comes from the site's kit."""
+
+import hashlib
+import json
+from pathlib import Path, PureWindowsPath
+from typing import Any, Literal
+
+from robfed_client.privacy.policy import RefusedError
+from robfed_client.settings import ClientSettings
+from robfed_common.settings import files
+from robfed_common.catalogue import AnyTask
+from robfed_common.settings.base import Natural, Settings, Share
+from robfed_common.privacy.settings import Delta, Epsilon, Privacy
+from robfed_common.data.settings import Amendments, TableSettings
+from robfed_common.training.settings import CustomSettings
+from robfed_common.data.spelling import column_key
+from robfed_common.errors import InputError
+
+# How a site's file is written. With these, a plan could pass one column off as another, or a row as
+# the header.
+FILE_KEYS = {
+    *Amendments.model_fields,
+    *("columns", "header", "header_rows", "skip_rows", "sheet"),
+    *("encoding", "delimiter", "decimal", "date_format", "missing"),
+}
+
+
+class Proposal(Settings):
+    format: Literal[1] = 1
+    seed: Natural
+    held_out_share: Share
+    epsilon: Epsilon | None
+    delta: Delta
+    data: TableSettings
+    task: AnyTask
+
+
+def propose(settings: ClientSettings) -> str:
+    """As JSON, with no path of the coordinator's machine."""
+    task = settings.task.model_dump(mode="json")
+    if settings.task.code is not None:
+        task["factory"] = _short_name(settings.task.code)
+    table = {
+        "format": 1,
+        "seed": settings.seed,
+        "held_out_share": settings.held_out_share,
+        "epsilon": settings.privacy.epsilon,
+        "delta": settings.privacy.delta,
+        "data": settings.data.model_dump(mode="json", exclude=FILE_KEYS, exclude_defaults=True),
+        "task": task,
+    }
+    return json.dumps(table, ensure_ascii=False)
+
+
+def plan_code(text: str) -> str:
+    """What an operator approves. Long enough that no coordinator finds two plans with one code."""
+    return hashlib.sha256(text.encode()).hexdigest()[:40]
+
+
+def under_plan(kit: ClientSettings, text: str, factory: str | None) -> ClientSettings:
+    """The kit's settings for the plan in `text`, which is hostile. `factory` is the operator's."""
+    try:
+        table = dict(json.loads(text))
+        data, task = dict(table["data"]), dict(table["task"])
+    except (KeyError, RecursionError, TypeError, ValueError) as error:
+        raise InputError("The plan is not one that this robfed can read.") from error
+    if taken := FILE_KEYS & data.keys():
+        raise RefusedError("data", f"only its kit may set data.{min(taken)}")
+    table["data"] = data | kit.data.model_dump(include=FILE_KEYS)
+    table["task"] = _own_task(task, factory) if task.get("kind") == "custom" else task
+    # With no folder, no validator looks at this machine's files.
+    plan = files.validate(Proposal, table, origin="The plan", folder=None)
+    privacy = kit.privacy.model_copy(update={"epsilon": plan.epsilon, "delta": plan.delta})
+    if is_looser(privacy, kit.privacy):
+        raise RefusedError("epsilon", "the plan is less private than its kit")
+    if kit.data.group and column_key(kit.data.group) != column_key(plan.data.group or ""):
+        raise RefusedError("group", "the plan changes its kit's data.group")
+    changes = {key: getattr(plan, key) for key in ("seed", "held_out_share", "data", "task")}
+    return kit.model_copy(update=changes | {"privacy": privacy})
+
+
+def is_looser(plan: Privacy, kit: Privacy) -> bool:
+    if kit.epsilon is None:
+        return False
+    return plan.epsilon is None or plan.epsilon > kit.epsilon or plan.delta > kit.delta
+
+
+def _own_task(task: dict[str, Any], factory: str | None) -> CustomSettings:
+    """The plan's name for the code is only ever compared, so that no other problem is solved."""
+    if factory is None or task.get("factory") != _short_name(factory):
+        raise RefusedError("factory", "its operator has not named the plan's code with --factory")
+    table = task | {"factory": factory}
+    return files.validate(CustomSettings, table, origin="The plan", folder=Path())
+
+
+def _short_name(function: str) -> str:
+    """`/study/ridge.py:build` is `ridge:build`, on any system."""
+    module, _, name = function.rpartition(":")
+    return f"{PureWindowsPath(module).name.removesuffix('.py')}:{name}"

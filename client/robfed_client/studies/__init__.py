@@ -1,0 +1,1 @@
+"""A site's limits in a statistical study."""

@@ -1,1 +1,0 @@
-"""Settings. Each choice is its own class, so a wrong combination cannot be written."""

@@ -1,0 +1,1 @@
+"""Files that survive a crash, on Linux and on Windows."""

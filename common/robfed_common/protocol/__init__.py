@@ -1,0 +1,1 @@
+"""What coordinator and clients say to each other, free of any transport."""

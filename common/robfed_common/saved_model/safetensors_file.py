@@ -1,0 +1,26 @@
+"""A model as named tensors, for `load_state_dict`."""
+
+import json
+import logging
+from pathlib import Path
+
+from robfed_common.arrays import Vector
+from robfed_common.tasks.context import RunContext
+from robfed_common.files.storage import replacing
+
+SAFETENSORS_FILE = "model.safetensors"
+FORMAT = 1
+
+
+def write_safetensors(folder: Path, context: RunContext, model: Vector) -> None:
+    """If the problem names its tensors. The metadata say what the inputs and outputs mean."""
+    if not (tensors := context.problem.named_tensors(model)):
+        return
+    try:
+        from safetensors.numpy import save
+    except ImportError:
+        logging.getLogger("robfed").warning("To get %s, install safetensors.", SAFETENSORS_FILE)
+        return
+    about = {"format": FORMAT, **context.schema.model_dump(mode="json")}
+    with replacing(folder / SAFETENSORS_FILE) as file:
+        file.write(save(tensors, {"robfed": json.dumps(about)}))

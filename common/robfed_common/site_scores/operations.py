@@ -1,0 +1,99 @@
+"""What `output.validation` asks: a site's own scores, and a fresh start for more training."""
+
+from collections.abc import Container, Mapping
+
+import numpy as np
+
+from robfed_common.arrays import Arrays, Vector
+from robfed_common.site_scores import assessor_for
+from robfed_common.site_scores.base import MAX_BINS, MAX_SCORES, Assessment, Assessor, Bin
+from robfed_common.site_scores.scores import Estimate
+from robfed_common.tasks.context import Dimensions
+from robfed_common.errors import ProtocolError
+from robfed_common.protocol.operation import Computed, Operation, Part, operation
+from robfed_common.training.local import LocalProblem
+
+# The rows in all, then in each bin. All are 0 where the site has too few.
+SCORED_ROWS = Part("scored-rows", lambda *_: 1 + MAX_BINS, non_negative=True, is_count=True)
+# For each score: 1 if it is given, its value and its standard error.
+SCORES = Part("scores", lambda *_: 3 * MAX_SCORES)
+# For each bin: the mean prediction, the mean outcome and its standard error.
+CURVE = Part("calibration", lambda *_: 3 * MAX_BINS)
+
+MAX_ROWS = 1e12
+
+
+@operation
+class Assess(Operation):
+    """On the held-out rows or, with `all_rows`, on every row: for a model trained elsewhere."""
+
+    reveals = "scores of a model, and a calibration curve with no count under the least count"
+    parts = (SCORED_ROWS, SCORES, CURVE)
+    is_training = False
+
+    model: Vector
+    all_rows: int
+
+    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+        assessor = assessor_for(local.context.schema.outcome, local.min_count)
+        parts = [local.train, local.validation] * bool(self.all_rows) + [local.held_out]
+        # The profile counts the training rows. A part that is too small to be scored alone is never
+        # added to them, or subtraction would give its counts back.
+        scored = [rows for rows in parts if rows and assessor.is_enough(rows.labels)]
+        if not scored:
+            return _packed(Assessment(0, [], [])), state
+        each = [local.problem.predict(self.model, rows.features) for rows in scored]
+        if any(part is None or not assessor.accepts(np.asarray(part)) for part in each):
+            sizes = self.reply_sizes(local.context.dimensions).values()
+            return [np.full(size, np.nan) for size in sizes], state  # sent as an overflow
+        labels = np.concatenate([rows.labels for rows in scored])
+        return _packed(assessor.assess(labels, np.concatenate(list(map(np.asarray, each))))), state
+
+    def lengths(self, dimensions: Dimensions) -> dict[str, Container[int]]:
+        return {}  # predictions do not depend on x
+
+
+@operation
+class Restart(Operation):
+    """Training begins again, so the client drops its private state, such as its momentum."""
+
+    reveals = "that the request to start again arrived"
+    is_training = False
+
+    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+        return [], local.initial_state() if state else state
+
+    def lengths(self, dimensions: Dimensions) -> dict[str, Container[int]]:
+        return {}
+
+
+def _packed(assessment: Assessment) -> list[Vector]:
+    rows, scores, curve = np.zeros(1 + MAX_BINS), np.zeros((MAX_SCORES, 3)), np.zeros((MAX_BINS, 3))
+    rows[0] = assessment.rows
+    for at, estimate in enumerate(assessment.estimates):
+        scores[at] = (1, *estimate) if estimate else 0
+    for at, each in enumerate(assessment.curve):
+        rows[1 + at], curve[at] = each.rows, (each.predicted, *each.observed)
+    return [rows, scores.ravel(), curve.ravel()]
+
+
+def read_assessment(reply: Mapping[Part, Vector], assessor: Assessor) -> Assessment:
+    """From a reply of the right form. Raises `ProtocolError` for figures out of their range."""
+    rows, *counts = map(int, reply[SCORED_ROWS].tolist())
+    scores, points = (reply[part].reshape(-1, 3).tolist() for part in (SCORES, CURVE))
+    estimates = [Estimate(*rest) if is_given and rows else None for is_given, *rest in scores]
+    curve = [
+        Bin(count, predicted, Estimate(*observed))
+        for count, (predicted, *observed) in zip(counts, points, strict=True)
+        if count
+    ]
+    # Counts in float32 are rounded from 2 ** 24 on.
+    if rows > MAX_ROWS or (curve and abs(sum(counts) - rows) > 1e-6 * rows):
+        raise ProtocolError("impossible counts of rows")
+    for score, estimate in zip(assessor.scores, estimates, strict=True):
+        if estimate and not score.is_possible(estimate):
+            raise ProtocolError(f"an impossible {score.name}")
+    means = (mean for each in curve for mean in (Estimate(each.predicted, 0), each.observed))
+    if not all(map(assessor.observed.is_possible, means)):
+        raise ProtocolError("an impossible calibration curve")
+    return Assessment(rows, estimates, curve)

@@ -1,0 +1,167 @@
+"""`[task]` for a statistical study: `glm`, `cox` and `describe`."""
+
+from itertools import pairwise
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast
+
+from pydantic import Field, model_validator
+
+from robfed_common.arrays import Features
+from robfed_common.settings.base import NonNegative
+from robfed.config.data import Data
+from robfed_common.data.settings import LabelType, Name, Value
+from robfed_common.training.settings import Task
+from robfed_common.data.records import Records
+from robfed_common.data.rows import Rows
+from robfed_common.data.schema import Schema
+from robfed_common.data.spelling import column_key
+from robfed_common.errors import InputError
+from robfed_common.training.problems.base import Problem
+
+if TYPE_CHECKING:
+    from robfed_common.studies.problems import StudyProblem
+
+MAX_TIMES = 2000
+
+
+class StudySettings(Task):
+    """`covariates` are names and `a:b` pairs. They are looked up, and never evaluated."""
+
+    is_study: ClassVar[bool] = True
+
+    dtype: Literal["float64"] = "float64"
+    covariates: tuple[Name, ...] | None = None
+    event: Value | None = None
+
+    @property
+    def special_columns(self) -> tuple[str, ...]:
+        """Those that are no covariates unless they are listed as such."""
+        return ()
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        """The columns that hold categories even where they look like numbers."""
+        return ()
+
+    @property
+    def why_no_predictions(self) -> str | None:
+        return 'of the studies, only a "glm" predicts'
+
+    def data_settings(self, given: Data) -> dict[str, Any]:
+        """A study reads only the columns that it names, and sets no rows aside unless asked to."""
+        named = (name.strip() for each in self.covariates or () for name in each.split(":"))
+        used = dict.fromkeys((*named, *self.special_columns, *self.factors))
+        categorical = tuple(dict.fromkeys((*given.categorical, *self.factors)))
+        settings: dict[str, Any] = {"categorical": categorical}
+        if self.covariates is not None:
+            settings["use"] = tuple(used)
+        if given.test is None and given.test_fraction is None:
+            settings["test_fraction"] = 0.0
+        return settings
+
+    def encode(self, problem: Problem, schema: Schema, records: Records) -> Rows:
+        return cast("StudyProblem", problem).encode(records)
+
+    def encode_features(self, problem: Problem, schema: Schema, records: Records) -> Features:
+        return cast("StudyProblem", problem).encode_features(records)
+
+    def problem(self, schema: Schema, seed: int) -> "StudyProblem":
+        from robfed_common.studies.problems import study_problem
+
+        if self.label_type not in (None, schema.label_type):
+            raise InputError(f"This task's label is a {self.label_type}, and the schema's is not.")
+        return study_problem(self, schema)
+
+
+class RegressionSettings(StudySettings):
+    """With no `errors`, they are sandwich errors where there is a data.group."""
+
+    reference: dict[Name, Value] = Field(default_factory=dict)
+    errors: Literal["model", "sandwich"] | None = None
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        return (*super().factors, *self.reference)
+
+    @model_validator(mode="after")
+    def _check_covariates(self) -> Self:
+        terms = [frozenset(map(column_key, each.split(":"))) for each in self.covariates or ()]
+        if len(set(terms)) < len(terms):
+            raise ValueError("`covariates` names a term twice")
+        for name in self.reference if self.covariates is not None else ():
+            if {column_key(name)} not in terms:
+                raise ValueError(f"`reference` names {name!r}, which is not in `covariates`")
+        for text, term in zip(self.covariates or (), terms, strict=True):
+            if len(term) <= text.count(":"):
+                raise ValueError(f"{text!r} names a column twice")
+            # Otherwise the estimates would depend on the reference levels.
+            if len(term) > 1 and any(term - {name} not in terms for name in term):
+                raise ValueError(f"{text!r} needs each of its parts in `covariates` too")
+        return self
+
+
+class GlmSettings(RegressionSettings):
+    """`offset` is added to the linear predictor, and so is the logarithm of `exposure`."""
+
+    kind: Literal["glm"] = "glm"
+    family: Literal["binomial", "gaussian", "poisson"] = "binomial"
+    offset: Name | None = None
+    exposure: Name | None = None
+    site_effects: bool = False
+
+    @property
+    def label_type(self) -> LabelType:
+        return "class" if self.family == "binomial" else "number"
+
+    @property
+    def special_columns(self) -> tuple[str, ...]:
+        return tuple(filter(None, (self.offset, self.exposure)))
+
+    @property
+    def why_no_predictions(self) -> str | None:
+        key = next((k for k in ("site_effects", "offset", "exposure") if getattr(self, k)), None)
+        return key and f"a glm with task.{key} does not predict"
+
+    @model_validator(mode="after")
+    def _check_family(self) -> Self:
+        if self.exposure and self.family != "poisson":
+            raise ValueError('`exposure` goes with family = "poisson"')
+        if self.event and self.family != "binomial":
+            raise ValueError('`event` goes with family = "binomial"')
+        return self
+
+
+class SurvivalSettings(StudySettings):
+    """Kaplan–Meier curves are drawn for each value of `by`, at `times`."""
+
+    time: Name | None = None
+    by: Name | None = None
+    times: Annotated[tuple[NonNegative, ...], Field(max_length=MAX_TIMES)] = ()
+
+    @property
+    def special_columns(self) -> tuple[str, ...]:
+        return (self.time,) if self.time else ()
+
+    @property
+    def factors(self) -> tuple[str, ...]:
+        return (*super().factors, self.by) if self.by else super().factors
+
+    @model_validator(mode="after")
+    def _check_times(self) -> Self:
+        if (self.by or self.times or self.event) and not self.time:
+            raise ValueError("`by`, `times` and `event` are for survival curves, which need `time`")
+        if any(earlier >= later for earlier, later in pairwise(self.times)):
+            raise ValueError("`times` must rise")
+        return self
+
+
+class CoxSettings(RegressionSettings, SurvivalSettings):
+    kind: Literal["cox"] = "cox"
+    time: Name
+
+
+class DescribeSettings(SurvivalSettings):
+    kind: Literal["describe"] = "describe"
+
+    @property
+    def label_type(self) -> LabelType | None:
+        return "class" if self.time else None

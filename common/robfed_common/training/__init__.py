@@ -1,0 +1,1 @@
+"""Tasks that train a flat model on gradients: their problems, and what a site computes for them."""

@@ -1,0 +1,131 @@
+"""Second-order operations. Each needs the Hessian only through its products with vectors."""
+
+from collections.abc import Container, Iterator
+
+import numpy as np
+
+from robfed_common.arrays import Arrays, Vector
+from robfed_server.training.algorithms.settings import MAX_CG_ITERATIONS
+from robfed_common.tasks.context import Dimensions
+from robfed_common.errors import ProtocolError
+from robfed_common.protocol.operation import Computed, Operation, Part, operation
+from robfed_common.training.local import LocalProblem
+from robfed_common.training.problems.solvers import conjugate_gradients, largest_eigenvalue
+from robfed_common.randomness import generator
+
+MAX_LINE_STEPS = 32
+POWER_ITERATIONS = PROBES = 8
+
+
+@operation
+class HessianProduct(Operation):
+    """∇yy g · direction."""
+
+    reveals = "the loss's curvature on the site's rows"
+    parts = (Part("hessian-product"),)
+    additive = deterministic = True
+    model: Vector
+    outer: Vector
+    direction: Vector
+
+    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+        return [local.hessian(outer, self.model)(self.direction)], state
+
+
+@operation
+class NewtonDirection(Operation):
+    """Solves (H + damping) d = target. An empty target stands for the client's own gradient."""
+
+    reveals = "the loss's curvature on the site's rows"
+    parts = (Part("direction", is_step=True),)
+    deterministic = True
+    model: Vector
+    target: Vector
+    damping: float
+    iterations: int
+    tolerance: float
+
+    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+        direction = conjugate_gradients(
+            local.hessian(outer, self.model),
+            self.target if len(self.target) else local.lower(outer, self.model).model_gradient,
+            damping=self.damping,
+            iterations=self.iterations,
+            tolerance=self.tolerance,
+        )
+        return [direction], state
+
+    def acute_to(self, part: Part) -> Vector | None:
+        return self.target if len(self.target) else None
+
+    def lengths(self, dimensions: Dimensions) -> dict[str, Container[int]]:
+        return super().lengths(dimensions) | {"target": (0, dimensions.model)}
+
+    def check(self, dimensions: Dimensions) -> None:
+        super().check(dimensions)
+        if (count := self.iterations) > MAX_CG_ITERATIONS:
+            raise ProtocolError(f"{count:,} iterations, over the limit of {MAX_CG_ITERATIONS:,}")
+
+
+@operation
+class LineSlopes(Operation):
+    """For each step t, how far the slope of the loss along −direction has risen since t = 0."""
+
+    reveals = "the loss's curvature on the site's rows"
+    parts = (Part("slopes", lambda request, _: len(request.steps), is_statistic=True),)
+    additive = deterministic = True
+    model: Vector
+    direction: Vector
+    steps: Vector
+
+    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+        points = (self.model - step * self.direction for step in (0, *self.steps))
+        slopes = [-local.lower(outer, y).model_gradient @ self.direction for y in points]
+        return [np.array(slopes[1:]) - slopes[0]], state
+
+    def lengths(self, dimensions: Dimensions) -> dict[str, Container[int]]:
+        return super().lengths(dimensions) | {"steps": range(1, MAX_LINE_STEPS + 1)}
+
+
+@operation
+class Sensitivity(Operation):
+    """The norm of each row of the Hessian in y: of f + penalty · g, or of g if penalty is 0.
+
+    Estimated from random sign vectors, as by Hutchinson. Not the sensitivity of privacy.
+    """
+
+    reveals = "the loss's curvature on the site's rows"
+    parts = (Part("sensitivity", is_statistic=True, non_negative=True),)
+    deterministic = True
+    model: Vector
+    outer: Vector
+    penalty: float
+
+    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+        images = map(local.hessian(outer, self.model, self.penalty), _probes(local, PROBES))
+        return [np.sqrt(sum(image**2 for image in images) / PROBES)], state
+
+
+@operation
+class Smoothness(Operation):
+    """The largest eigenvalue of diag(scales) H diag(scales), for that same Hessian H."""
+
+    reveals = "the loss's curvature on the site's rows"
+    parts = (Part("smoothness", lambda *_: 1, is_statistic=True, non_negative=True),)
+    deterministic = True
+    model: Vector
+    outer: Vector
+    penalty: float
+    scales: Vector
+
+    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+        hessian, scales = local.hessian(outer, self.model, self.penalty), self.scales
+        (start,) = _probes(local, 1)
+        top = largest_eigenvalue(lambda v: scales * hessian(scales * v), start, POWER_ITERATIONS)
+        return [np.array([top])], state
+
+
+def _probes(local: LocalProblem, count: int) -> Iterator[Vector]:
+    random, size = generator(0, "probes"), local.context.dimensions.model
+    for _ in range(count):
+        yield local.typed(2 * random.integers(2, size=size, dtype=np.int8) - 1)

@@ -1,0 +1,68 @@
+"""Minibatch SGD at a client, with momentum that stays there (Karimireddy, He and Jaggi, 2021).
+
+Momentum averages the minibatches' noise away, and with it the room in which liars hide.
+"""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from robfed_common.arrays import Arrays, Vector
+from robfed_server.training.algorithms.settings import MAX_LOCAL_STEPS
+from robfed_common.tasks.context import Dimensions
+from robfed_common.errors import ProtocolError
+from robfed_common.protocol.operation import Computed, Operation, Part, operation
+from robfed_common.training.local import LocalProblem
+
+MOMENTUM = Part("momentum", lambda _, sizes: sizes.model - sizes.statistics, is_step=True)
+STATISTICS = Part("statistics", lambda _, sizes: sizes.statistics, is_statistic=True)
+
+# By request and client. In memory, an attacker would otherwise repeat every honest client's work.
+_FIRST_GRADIENTS: WeakKeyDictionary[Operation, dict[str, Vector]] = WeakKeyDictionary()
+
+
+@operation
+class LocalSteps(Operation):
+    """The mean of the momentum over `steps` local steps, and the running statistics after them."""
+
+    reveals = "gradients of the loss on small random batches of the training rows"
+    parts = (MOMENTUM, STATISTICS)
+
+    model: Vector
+    steps: int
+    step_size: float
+    momentum: float
+
+    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+        size = len(self.model) - local.context.dimensions.statistics
+        model, momentum, total = self.model, state.get("momentum"), None
+        for step in range(1, self.steps + 1):
+            gradient, statistics = np.split(self._gradient(local, outer, model), [size])
+            if momentum is None or not self.momentum:
+                momentum = local.typed(gradient)
+            else:
+                change = local.typed(gradient - momentum)
+                change *= 1 - self.momentum
+                momentum = np.add(change, momentum, out=change)
+            total = momentum if total is None else total + momentum
+            if step < self.steps:
+                model = np.append(model[:size] - self.step_size * momentum, local.typed(statistics))
+                local = local.redraw() if local.redraw else local
+        assert total is not None
+        assert momentum is not None
+        mean = total if self.steps == 1 else total / self.steps
+        vectors = [mean, statistics] if len(statistics) else [mean]
+        return vectors, {"momentum": momentum} if self.momentum else state
+
+    def _gradient(self, local: LocalProblem, outer: Vector, model: Vector) -> Vector:
+        if model is not self.model or not local.client:
+            return local.lower(outer, model).model_gradient
+        known = _FIRST_GRADIENTS.setdefault(self, {})
+        if local.client not in known:
+            known[local.client] = local.lower(outer, model).model_gradient
+        return known[local.client]
+
+    def check(self, dimensions: Dimensions) -> None:
+        super().check(dimensions)
+        if not 1 <= self.steps <= MAX_LOCAL_STEPS or self.momentum >= 1:
+            raise ProtocolError(f"{self.steps:,} local steps with a momentum of {self.momentum}")

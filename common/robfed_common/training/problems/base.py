@@ -1,0 +1,135 @@
+"""The interface between a learning problem and the algorithms.
+
+A problem holds no rows. The same object serves a client's shard, the coordinator's reference rows
+and an attacker's pooled rows.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from robfed_common.arrays import Arrays, Features, Matrix, Vector, norm
+from robfed_common.data.rows import Rows
+from robfed_common.training.problems.solvers import Product
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What the federation has agreed on by the time that a problem is built.
+
+    `classes` is 1 where the label is a number. Rows then have standardised floats for labels.
+    """
+
+    features: int
+    classes: int
+    dtype: np.dtype[np.floating[Any]]
+    seed: int = 0
+    training_mode: bool = False
+
+
+class Evaluation(Protocol):
+    """An objective at one point. The built-in ones compute each part only when it is read."""
+
+    @property
+    def loss(self) -> float: ...
+    @property
+    def model_gradient(self) -> Vector: ...
+    @property
+    def outer_gradient(self) -> Vector | None: ...
+
+
+class Value(NamedTuple):
+    """A loss and its gradients. Leave `outer_gradient` out where the loss does not depend on x."""
+
+    loss: float
+    model_gradient: Vector
+    outer_gradient: Vector | None = None
+
+
+class Problem(ABC):
+    """Minimise `upper` over the outer variable x, where the model y minimises `lower`.
+
+    Both are flat vectors. A single-level problem defines `initial_model` and `lower` alone.
+    """
+
+    private_outer: bool = False
+    """Whether each client keeps an x of its own, which is never sent."""
+
+    convexity: float | None = None
+    """Allows the audit: a c with `lower` c-strongly convex, and `upper` convex and free of x."""
+
+    statistics: int = 0
+    """How many of the model's last entries are running statistics, as BatchNorm keeps.
+
+    No step moves them. On a minibatch, their entries in `model_gradient` are their next values.
+    """
+
+    @abstractmethod
+    def initial_model(self) -> Vector: ...
+
+    def initial_outer(self, rows: int) -> Vector:
+        """`rows` counts the client's training rows when x is private, and everyone's when not."""
+        return np.zeros(0)
+
+    @abstractmethod
+    def lower(self, outer: Vector, model: Vector, train: Rows) -> Evaluation: ...
+
+    def upper(self, outer: Vector, model: Vector, validation: Rows) -> Evaluation:
+        raise NotImplementedError
+
+    def predict(self, model: Vector, features: Features) -> Matrix | None:
+        """(rows, classes) probabilities or (rows, 1) standardised numbers. None if neither."""
+        return None
+
+    def clipped_gradient_sum(
+        self, model: Vector, train: Rows, clip: float, weights: Vector
+    ) -> Vector:
+        """Allows differential privacy: Σ weight · a row's own gradient, cut to the norm `clip`."""
+        raise NotImplementedError
+
+    @property
+    def is_bilevel(self) -> bool:
+        return type(self).upper is not Problem.upper
+
+    def valid_statistics(self, statistics: Vector) -> Vector:
+        """The nearest that the model can use, whatever liars have made of them."""
+        return statistics
+
+    def named_tensors(self, model: Vector) -> Arrays:
+        """What `model.safetensors` holds. With nothing, there is no such file."""
+        return {}
+
+    def outer_step_scale(self, train: Rows) -> float:
+        """A factor on steps of a private x."""
+        return 1.0
+
+    def hessian(self, outer: Vector, model: Vector, train: Rows) -> Product:
+        """Multiplies by the Hessian of `lower` in the model. By default, central differences."""
+        return partial(_derivative, lambda y: self.lower(outer, y, train).model_gradient, model)
+
+    def upper_hessian(self, outer: Vector, model: Vector, validation: Rows) -> Product:
+        return partial(
+            _derivative, lambda y: self.upper(outer, y, validation).model_gradient, model
+        )
+
+    def mixed_product(self, outer: Vector, model: Vector, direction: Vector, train: Rows) -> Vector:
+        """How the gradient of `lower` in x changes as the model moves along `direction`."""
+        return _derivative(
+            lambda y: outer_gradient(self.lower(outer, y, train), outer), model, direction
+        )
+
+
+def _derivative(function: Callable[[Vector], Vector], point: Vector, direction: Vector) -> Vector:
+    precision = float(np.finfo(point.dtype).eps) ** (1 / 3)
+    step = precision * (1 + norm(point)) / (norm(direction) or 1)
+    change = function(point + step * direction) - function(point - step * direction)
+    return np.asarray(change / (2 * step))
+
+
+def outer_gradient(evaluation: Evaluation, outer: Vector) -> Vector:
+    gradient = evaluation.outer_gradient
+    return np.zeros_like(outer) if gradient is None else gradient

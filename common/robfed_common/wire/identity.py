@@ -1,0 +1,88 @@
+"""A kit's certificate and key."""
+
+import ssl
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+import grpc
+from robfed_common.wire.settings import NetworkSettings
+from robfed_common.errors import InputError
+from robfed_common.files.storage import writing
+from robfed_common.files.windows import restrict_to_owner
+
+from datetime import UTC, datetime
+from pathlib import Path
+
+
+from robfed_common.errors import InputError
+from robfed_common.wire.channel import Identity
+
+
+
+
+
+
+@dataclass(frozen=True)
+class Identity:
+    """A kit's three PEM files."""
+
+    authority: bytes
+    certificate: bytes
+    key: bytes
+
+    FILES = ("ca.pem", "cert.pem", "key.pem")
+
+    @classmethod
+    def load(cls, kit: Path) -> Self:
+        try:
+            identity = cls(*((kit / name).read_bytes() for name in cls.FILES))
+            trial = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # gRPC would only fail to connect
+            trial.load_verify_locations(kit / "ca.pem")
+            trial.load_cert_chain(kit / "cert.pem", kit / "key.pem", password="")
+        except ssl.SSLError as error:
+            raise InputError(
+                f"The PEM files in {kit} are damaged, or are not of one kit. Copy the kit again."
+            ) from error
+        except OSError as error:
+            raise InputError(f"Cannot read {error.filename}: {error.strerror}.") from error
+        return identity
+
+    def save(self, kit: Path) -> None:
+        for name, content in zip(self.FILES, (self.authority, self.certificate), strict=False):
+            with writing(kit / name) as file:
+                file.write(content)
+        write_secret(kit / "key.pem", self.key)
+
+    def for_server(self) -> grpc.ServerCredentials:
+        return grpc.ssl_server_credentials(
+            [(self.key, self.certificate)], self.authority, require_client_auth=True
+        )
+
+    def for_channel(self) -> grpc.ChannelCredentials:
+        return grpc.ssl_channel_credentials(self.authority, self.key, self.certificate)
+
+
+
+
+def load_identity(kit: Path) -> Identity:
+    """Loads an identity and checks its dates, since TLS itself would only fail to connect."""
+    from cryptography import x509
+
+    identity, now = Identity.load(kit), datetime.now(UTC)
+    clock = f"this machine's clock says {now:%Y-%m-%d %H:%M} UTC"
+    for name, pem in (("cert.pem", identity.certificate), ("ca.pem", identity.authority)):
+        try:
+            certificate = x509.load_pem_x509_certificate(pem)
+        except (ValueError, x509.InvalidVersion) as error:
+            raise InputError(f"{kit / name} is damaged. Copy the kit again.") from error
+        if now > (end := certificate.not_valid_after_utc):
+            raise InputError(
+                f"{kit / name} expired on {end:%Y-%m-%d}, and {clock}. "
+                "If that is right, provision again."
+            )
+        if now < (start := certificate.not_valid_before_utc):
+            raise InputError(
+                f"{kit / name} is not valid until {start:%Y-%m-%d %H:%M}, and {clock}. "
+                "Check the clocks of this machine and of the one that provisioned."
+            )
+    return identity

@@ -1,0 +1,1 @@
+"""The coordinator's part in differential privacy and secure sums."""

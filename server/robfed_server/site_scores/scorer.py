@@ -1,0 +1,87 @@
+"""`output.validation`: each site's scores of the final model, and of one trained without that site.
+
+Nothing here changes the model or a verdict on a client, and no site can fail the run from here.
+"""
+
+import logging
+from collections.abc import Sequence
+
+from robfed_common.arrays import Vector
+from robfed_common.site_scores import assessor_for
+from robfed_common.tasks.context import RunContext
+from robfed_common.errors import InputError, ProtocolError, RunError
+from robfed_common.protocol.messages import Overflow, Refusal, Rejected
+from robfed_common.site_scores.operations import Assess, read_assessment
+from robfed_common.training.problems.base import Problem
+from robfed_common.text import printable
+from robfed_server.federation.screening import screen_answer
+from robfed_server.run.resources import Resources
+from robfed_server.site_scores.retraining import retrain
+from robfed_server.site_scores.tables import HELD_OUT, LEFT_OUT, ScoreTables, SiteScores
+from robfed_server.transport.base import Cohort
+
+log = logging.getLogger("robfed")
+
+
+class SiteScorer:
+    def __init__(self, run: Resources, context: RunContext) -> None:
+        """Refuses, ahead of the first round, what only the problem or the kit can show."""
+        self._run, self._context = run, context
+        self._assessor = assessor_for(context.schema.outcome)
+        if type(context.problem).predict is Problem.predict:
+            raise InputError("output.validation needs a problem that defines `predict`.")
+        if not (run.plan.output.leaves_sites_out or run.kit.settings.ask_clients):
+            raise InputError('These sites hold no rows out, so validate by "leave-one-site-out".')
+        if run.plan.output.leaves_sites_out and context.problem.private_outer:
+            raise InputError(
+                "Training again would replace each site's private x. "
+                'Set output.validation = "sites", or share x.'
+            )
+
+    def __call__(self, model: Vector) -> ScoreTables:
+        run, results = self._run, []
+        sites = run.registry.active(run.transport.members())
+        if run.kit.settings.ask_clients:
+            results += self._ask(sites, model, HELD_OUT)
+        if run.plan.output.leaves_sites_out:
+            for number, site in enumerate(sites, 1):
+                log.info("Training without %s (%d of %d).", site, number, len(sites))
+                results.append(self._left_out(site))
+        for each in results:
+            if each.fault:
+                run.folder.event("warning", each.site, f"{each.scheme} scores: {each.fault}")
+        return ScoreTables(self._assessor, results)
+
+    def _left_out(self, site: str) -> SiteScores:
+        if absence := self._run.registry.records[site].absence:
+            return SiteScores(site, LEFT_OUT, fault=f"It {absence}.")
+        try:
+            state, remarks = retrain(self._run, self._context, site)
+        except RunError as error:
+            fault = f"No model could be trained without it: {str(error).rstrip('.')}."
+            return SiteScores(site, LEFT_OUT, fault=fault)
+        (scores,) = self._ask([site], state.model, LEFT_OUT)
+        return scores._replace(fault=" ".join([scores.fault, *remarks]).strip())
+
+    def _ask(self, sites: Sequence[str], model: Vector, scheme: str) -> list[SiteScores]:
+        request, dimensions = Assess(model, int(scheme == LEFT_OUT)), self._context.dimensions
+        arrived = self._run.collector.exchanges.ask(request, Cohort(sites, 1, 0), dimensions)
+        return [self._read(site, scheme, request, arrived.get(site)) for site in sites]
+
+    def _read(self, site: str, scheme: str, request: Assess, reply: object) -> SiteScores:
+        dimensions = self._context.dimensions
+        parts = screen_answer(reply, request.reply_sizes(dimensions), dimensions.dtype)
+        if reply is None:
+            fault = "It did not answer."
+        elif isinstance(reply, Overflow):
+            fault = "The model gave no usable predictions there."
+        elif isinstance(reply, Refusal):
+            fault = f"It refuses, by `{printable(reply.key, 30)}` of its policy."
+        elif isinstance(parts, Rejected):
+            fault = f"It {printable(parts.reason)}."
+        else:
+            try:
+                return SiteScores(site, scheme, read_assessment(parts, self._assessor))
+            except ProtocolError as error:
+                fault = f"It sent {error}."
+        return SiteScores(site, scheme, fault=fault)

@@ -1,0 +1,1 @@
+"""The coordinator's part in training: an algorithm, behind the defence."""

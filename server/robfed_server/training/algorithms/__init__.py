@@ -1,0 +1,1 @@
+"""The methods. A new one is a file here, its settings, and a line in `catalogue.ALGORITHMS`."""

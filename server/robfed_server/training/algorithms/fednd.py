@@ -1,0 +1,23 @@
+"""FedND: each client sends its own Newton direction, found by conjugate gradients."""
+
+from dataclasses import replace
+
+from robfed_server.training.algorithms.settings import FedNdSettings
+from robfed_common.training.operations.curvature import NewtonDirection
+from robfed_server.training.algorithms.base import Algorithm, State
+
+
+class FedNd(Algorithm[FedNdSettings, State]):
+    operations = (NewtonDirection,)
+
+    def step(self, state: State) -> State:
+        settings = self.settings
+        request = NewtonDirection(
+            state.model,
+            target=state.model[:0],
+            damping=settings.damping,
+            iterations=settings.cg_iterations,
+            tolerance=settings.cg_tolerance,
+        )
+        direction = self.federation.aggregate(request)
+        return replace(state, model=state.model - settings.step_size * direction)

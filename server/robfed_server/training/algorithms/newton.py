@@ -1,0 +1,115 @@
+"""An exact Newton method for small convex models.
+
+Clients solve their own Hessian against the aggregated gradient, as in GIANT (Wang et al., 2018), so
+the only fixed point is the pooled optimum. A line search makes it safe on very unequal sites. When
+gradients are exact, L-BFGS pairs around the clients' solve correct what their Hessians get wrong.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from robfed_common.arrays import Matrix, Vector, norm
+from robfed_server.training.algorithms.settings import NewtonSettings
+from robfed_common.training.operations.curvature import LineSlopes, NewtonDirection
+from robfed_common.training.operations.first_order import LowerGradient
+from robfed_server.training.algorithms.base import Algorithm, State
+from robfed_server.stateful import stored
+
+LINE_STEPS = (1 / 256, 1 / 32, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1.0, 3 / 2, 2.0, 4.0)
+PAIRS = 10
+CG_ITERATIONS, CG_TOLERANCE = 100, 1e-3
+
+# Levenberg–Marquardt damping, as a share of the gradient's norm, so that it vanishes at the end.
+DAMPING = 0.02
+
+# Steps that end with a longer gradient than this have stalled.
+STALLED_GRADIENT = 1e-4
+
+
+@dataclass(frozen=True, kw_only=True)
+class NewtonState(State):
+    """`moves` and `changes` are the s and y pairs of L-BFGS, oldest first."""
+
+    gradient: Vector = stored("gradient")
+    last_move: Vector = stored("last_move")
+    moves: Matrix = stored("moves")
+    changes: Matrix = stored("changes")
+    step_scale: float = stored("caution", 1.0)
+
+
+class Newton(Algorithm[NewtonSettings, NewtonState]):
+    operations = (LowerGradient, NewtonDirection, LineSlopes)
+
+    def start(self, model: Vector, outer: Vector) -> NewtonState:
+        zero, none = np.zeros_like(model), np.zeros((0, len(model)), model.dtype)
+        return NewtonState(
+            model=model, outer=outer, gradient=zero, last_move=zero, moves=none, changes=none
+        )
+
+    def step(self, state: NewtonState) -> NewtonState:
+        gradient = self.federation.aggregate(LowerGradient(state.model, state.outer))
+        precision = self._precision
+        if norm(gradient) <= precision:
+            return replace(state, gradient=gradient, converged=True)
+        state = self._remember(state, gradient)
+        direction = self._direction(state, gradient)
+        move = -state.step_scale * self._step_size(state.model, direction, gradient) * direction
+        settled = norm(move) <= precision * (1 + norm(state.model)) or state.step_scale < 1e-3
+        return replace(
+            state, model=state.model + move, gradient=gradient, last_move=move, converged=settled
+        )
+
+    def fault(self, state: NewtonState) -> str | None:
+        if (left := norm(state.gradient)) <= max(10 * self._precision, STALLED_GRADIENT):
+            return self._separation(state.last_move)
+        return (
+            f"The steps stalled with a gradient of {left:.2g}. That happens when sites differ "
+            'much, or some lie. Compare with algorithm = "accelerated".'
+        )
+
+    @property
+    def _precision(self) -> float:
+        epsilon = float(np.finfo(self.context.dimensions.dtype).eps)
+        return max(self.settings.tolerance, 100 * epsilon)
+
+    def _remember(self, state: NewtonState, gradient: Vector) -> NewtonState:
+        if not state.last_move.any():
+            return state
+        if not self.federation.is_plain_mean:
+            # A robust gradient need not vanish anywhere. Shorten steps once it stops shrinking.
+            stalled = norm(gradient) >= 0.95 * norm(state.gradient)
+            return replace(state, step_scale=state.step_scale * (0.7 if stalled else 1))
+        change = gradient - state.gradient
+        if change @ state.last_move <= 0:
+            return state
+        return replace(
+            state,
+            moves=np.vstack([state.moves, state.last_move])[-PAIRS:],
+            changes=np.vstack([state.changes, change])[-PAIRS:],
+            step_scale=1.0,
+        )
+
+    def _direction(self, state: NewtonState, gradient: Vector) -> Vector:
+        """The two loops of L-BFGS, with the clients' solve between them."""
+        pairs = list(zip(state.moves, state.changes, strict=True))
+        target, amounts = gradient, []
+        for move, change in reversed(pairs):
+            amounts.append(move @ target / (move @ change))
+            target = target - amounts[-1] * change
+        damping = DAMPING * norm(gradient)
+        request = NewtonDirection(state.model, target, damping, CG_ITERATIONS, CG_TOLERANCE)
+        direction = self.federation.aggregate(request)
+        for (move, change), amount in zip(pairs, reversed(amounts), strict=True):
+            direction = direction + (amount - change @ direction / (move @ change)) * move
+        return direction if direction @ gradient > 0 else gradient
+
+    def _step_size(self, model: Vector, direction: Vector, gradient: Vector) -> float:
+        """Where the slope along the line reaches zero.
+
+        Clients report only how much their slope rises. Unlike the slope itself, that is much the
+        same at every site, so trimming the liars costs little.
+        """
+        request = LineSlopes(model, direction, np.array(LINE_STEPS, model.dtype))
+        rises = np.maximum.accumulate([0, *self.federation.aggregate(request)])
+        return float(np.interp(float(gradient @ direction), rises, (0, *LINE_STEPS)))

@@ -1,0 +1,49 @@
+"""Minibatch SGD with momentum at the clients. With several local steps, it is FedAvg."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from robfed_common.arrays import Vector
+from robfed_server.training.algorithms.settings import SgdSettings
+from robfed_common.training.operations.local_steps import MOMENTUM, STATISTICS, LocalSteps
+from robfed_server.training.algorithms.base import Algorithm, State
+from robfed_server.stateful import stored
+
+# From the share of the rounds that have passed to a factor on the step size.
+SCHEDULES: dict[str, Callable[[float], float]] = {
+    "constant": lambda passed: 1.0,
+    "cosine": lambda passed: (1 + math.cos(math.pi * passed)) / 2,
+    "linear-end": lambda passed: min(1.0, 4 * (1 - passed)),
+}
+
+
+def aged(momentum: float, sampled_share: float) -> float:
+    """A client's momentum also ages in the rounds that it sits out."""
+    return math.pow(momentum, 1 / sampled_share)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SgdState(State):
+    rounds: int = stored("rounds", 0)
+
+
+class Sgd(Algorithm[SgdSettings, SgdState]):
+    operations = (LocalSteps,)
+
+    def start(self, model: Vector, outer: Vector) -> SgdState:
+        return SgdState(model=model, outer=outer)
+
+    def step(self, state: SgdState) -> SgdState:
+        settings, steps = self.settings, self.settings.local_steps
+        step_size = settings.step_size * SCHEDULES[settings.schedule](state.rounds / self.rounds)
+        decay = aged(settings.momentum, self.federation.sampled_share)
+        aggregates = self.federation.ask(LocalSteps(state.model, steps, step_size, decay))
+        momentum = aggregates.of(MOMENTUM)
+        model = state.model[: len(momentum)] - steps * step_size * momentum
+        if self.context.dimensions.statistics:
+            statistics = self.context.problem.valid_statistics(aggregates.of(STATISTICS))
+            model = np.append(model, statistics.astype(model.dtype))
+        return SgdState(model=model, outer=state.outer, rounds=state.rounds + 1)

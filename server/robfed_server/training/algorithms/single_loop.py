@@ -1,0 +1,136 @@
+"""The default bilevel method: Rob-FedBOB's penalty, descended in one exchange a round.
+
+z is kept from round to round instead of being solved for. y and z run with momentum and measured
+step sizes. x takes Adam steps that decay, so it cannot go on to overfit the validation rows.
+
+With private row weights there is a second phase: x follows each label's chance of being right, and
+y is refitted until it settles. Under systematic noise, that needs the first phase as a start.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from robfed_common.training.adam import adam
+from robfed_common.arrays import Vector, norm
+from robfed_server.training.algorithms.settings import SingleLoopSettings
+from robfed_common.training.operations.bilevel import (
+    OUTER_GRADIENT,
+    PENALTY_GRADIENT,
+    PROXY_GRADIENT,
+    JointGradients,
+    RefitGradients,
+)
+from robfed_common.training.operations.curvature import Sensitivity, Smoothness
+from robfed_common.training.operations.first_order import GRADIENT, UPPER_GRADIENT
+from robfed_server.training.algorithms.base import Algorithm, State
+from robfed_server.training.algorithms.momentum import PERIOD, Curvature, Nesterov
+from robfed_server.training.algorithms.sgd import SCHEDULES
+from robfed_server.federation.combination import Aggregates
+from robfed_server.stateful import stored
+
+
+@dataclass(frozen=True, kw_only=True)
+class SingleLoopState(State):
+    nesterov: Nesterov = stored("runner")
+    proxy: Nesterov = stored("proxy")
+    preconditioner: Vector = stored("scales")
+    first_moment: Vector = stored("first_moment")
+    second_moment: Vector = stored("second_moment")
+    last_checked_model: Vector = stored("milestone")
+    rounds: int = stored("rounds", 0)
+
+
+class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
+    operations = (JointGradients, RefitGradients, Sensitivity, Smoothness)
+
+    def start(self, model: Vector, outer: Vector) -> SingleLoopState:
+        return SingleLoopState(
+            model=model,
+            outer=outer,
+            nesterov=Nesterov.at(model),
+            proxy=Nesterov.at(model),
+            preconditioner=np.ones_like(model),
+            first_moment=np.zeros_like(outer),
+            second_moment=np.zeros_like(outer),
+            last_checked_model=model,
+        )
+
+    def step(self, state: SingleLoopState) -> SingleLoopState:
+        if state.rounds % PERIOD == 0:
+            state = self._measure_curvature(state)
+        if self._is_refitting(state.rounds):
+            aggregates = self.federation.ask(RefitGradients(state.nesterov.lookahead))
+        else:
+            aggregates, state = self._descend_outer(state)
+        total = aggregates.summed(PENALTY_GRADIENT, {UPPER_GRADIENT: 1, GRADIENT: self._penalty})
+        gradient = total.of(PENALTY_GRADIENT, state.preconditioner)
+        # No restarts, here or for z: x keeps changing the objective.
+        if self.settings.batch_size:  # shorter steps at the end average the noise away
+            gradient = gradient * SCHEDULES["linear-end"](state.rounds / self.rounds)
+        nesterov = state.nesterov.advance(gradient, state.preconditioner, is_exact=False)
+        state = replace(state, model=nesterov.iterate, nesterov=nesterov, rounds=state.rounds + 1)
+        return self._check_progress(state) if state.rounds % PERIOD == 0 else state
+
+    def _measure_curvature(self, state: SingleLoopState) -> SingleLoopState:
+        curvature = Curvature(self.federation, state.outer, self._penalty)
+        if not state.rounds:
+            state = replace(state, preconditioner=curvature.preconditioner(state.model))
+        nesterov = curvature.with_step_size(state.nesterov, state.preconditioner)
+        proxy = state.proxy
+        if not self._is_refitting(state.rounds):
+            proxy = replace(curvature, penalty=0).with_step_size(proxy, state.preconditioner)
+        return replace(state, nesterov=nesterov, proxy=proxy)
+
+    def _descend_outer(self, state: SingleLoopState) -> tuple[Aggregates, SingleLoopState]:
+        step_size = self.settings.outer_step_size * self._decay(state.rounds)
+        points = state.nesterov.lookahead, state.proxy.lookahead, state.outer
+        aggregates = self.federation.ask(JointGradients(*points, self._penalty, step_size))
+        gradient = aggregates.of(PROXY_GRADIENT, state.preconditioner)
+        proxy = state.proxy.advance(gradient, state.preconditioner, is_exact=False)
+        if not len(state.outer):
+            return aggregates, replace(state, proxy=proxy)
+        # Each row's weight has a gradient at one client alone, and a trim would lose it.
+        combine = aggregates.of if self.context.task.has_row_slots else aggregates.coordinatewise
+        direction, first, second = adam(
+            combine(OUTER_GRADIENT), state.first_moment, state.second_moment, state.rounds + 1
+        )
+        outer = state.outer - step_size * direction
+        return aggregates, replace(
+            state, proxy=proxy, outer=outer, first_moment=first, second_moment=second
+        )
+
+    def _check_progress(self, state: SingleLoopState) -> SingleLoopState:
+        """Stops once the step size of x has decayed below 5%, and y moved little for a period."""
+        settings = self.settings
+        has_decayed = self._decay(state.rounds) < 0.05
+        if self._has_row_weights:
+            has_decayed = state.rounds * self._pace >= settings.refit_after + 2 * PERIOD
+        moved = norm(state.model - state.last_checked_model)
+        is_still = moved < settings.tolerance * norm(state.model)
+        return replace(state, last_checked_model=state.model, converged=has_decayed and is_still)
+
+    def _is_refitting(self, rounds: int) -> bool:
+        return self._has_row_weights and rounds * self._pace >= self.settings.refit_after
+
+    def _decay(self, rounds: int) -> float:
+        return float(self.settings.outer_decay ** (rounds * self._pace))
+
+    @cached_property
+    def _pace(self) -> float:
+        """How far a round moves the row weights, as a share of a round on whole shards.
+
+        Adam moves a weight that has a gradient in a share p of the rounds √p times as fast.
+        """
+        if not (self.settings.batch_size and self.context.task.weighs_rows):
+            return 1.0
+        return float(min(self.settings.batch_size / self.federation.typical_rows(), 1) ** 0.5)
+
+    @property
+    def _has_row_weights(self) -> bool:
+        return self.context.task.weighs_rows and self.context.problem.private_outer
+
+    @property
+    def _penalty(self) -> float:
+        return self.settings.penalty or self.federation.rows_per_validation_row()
