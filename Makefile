@@ -12,7 +12,7 @@ PROTOC := $(UV) run --isolated --no-project --python $(BIN)/python --with grpcio
 # The quick tests but the slowest, which exercise our own logic more than any library.
 MOST_TESTS := -q -n 2 --ignore tests/faults/test_resume.py --ignore tests/faults/test_fault_kinds.py
 
-.PHONY: bench run test test-figures test-dask test-docker test-network test-kubernetes test-kubelet test-soak test-released test-windows test-oldest test-newest beside-flower lint stubs stubs-current
+.PHONY: bench run test test-figures test-dask test-docker test-network test-kubernetes test-kubelet test-soak test-windows test-oldest test-newest beside-flower lint stubs stubs-current
 
 run: $(VENV)/.installed  ## Run the demo
 	$(BIN)/robfed run
@@ -36,7 +36,7 @@ test-network: $(VENV)/.developer  ## Test across network namespaces; needs root,
 test-kubernetes: $(VENV)/.developer  ## Submit the manifests; needs kube-apiserver, etcd and kubectl
 	$(BIN)/pytest -q -m kubernetes tests/deployment
 
-test-kubelet: $(VENV)/.developer  ## Run the manifests on a node; see tests/deployment/node.py
+test-kubelet: $(VENV)/.developer  ## Run the manifests on a node; see tests/support/node.py
 	$(BIN)/pytest -q -m kubelet tests/deployment
 
 test-windows: $(VENV)/.developer  ## Test on Windows's Python; WINDOWS_PYTHON names what starts it
@@ -46,12 +46,12 @@ test-oldest: $(VENV)/.developer  ## Test on the oldest dependencies that pyproje
 	$(UV) venv --clear --python $(BIN)/python .venv-oldest
 	$(UV) pip compile pyproject.toml --python .venv-oldest --no-deps --resolution lowest-direct \
 		--output-file .venv-oldest/floors.txt
-	$(UV) pip install --python .venv-oldest --compile-bytecode -c .venv-oldest/floors.txt -e '.[dev]'
+	$(UV) pip install --python .venv-oldest --compile-bytecode -c .venv-oldest/floors.txt -e '.[dev,privacy]'
 	.venv-oldest/bin/pytest $(MOST_TESTS)
 
 test-newest: $(VENV)/.developer  ## Test on NEWEST_PYTHON, with the newest dependencies
 	$(UV) venv --clear --python $(NEWEST_PYTHON) .venv-newest
-	$(UV) pip install --python .venv-newest --compile-bytecode -e '.[dev]'
+	$(UV) pip install --python .venv-newest --compile-bytecode -e '.[dev,privacy]'
 	.venv-newest/bin/pytest $(MOST_TESTS)
 
 beside-flower: $(VENV)/.developer  ## Check that one environment can hold both robfed and Flower
@@ -62,9 +62,6 @@ bench: $(VENV)/.developer $(PEERS)/.installed  ## Measure speed and memory; need
 
 test-soak: $(VENV)/.developer  ## Ten thousand exchanges while clients and the coordinator are killed
 	$(BIN)/pytest -q -s -m soak
-
-test-released: $(VENV)/.developer  ## Run beside the first release's code; needs the git history
-	$(BIN)/pytest -q -m released tests/compatibility
 
 lint: $(VENV)/.developer stubs-current
 	$(BIN)/ruff check .

@@ -1,4 +1,4 @@
-"""The figures of docs/training.md: examples/cnn.toml through `robfed run`.
+"""The figures of docs/measurements.md: examples/cnn.toml through `robfed run`.
 
     python benchmarks/cnn.py SETTING [ATTACK...]
     python benchmarks/cnn.py byzfl PYTHON

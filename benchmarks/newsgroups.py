@@ -9,12 +9,12 @@ from sklearn.linear_model import LogisticRegression
 
 from robfed.cli.logs import show_logs
 from robfed.config.loading import load_config
+from robfed.config.whole import Config
 from robfed.research.runner import run_all
 from robfed.research.sweep import markdown, spread
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
 from robfed_common.arrays import Vector
-from robfed_server.plan import Config
 from robfed_common.data.records import Records
 
 COEFFICIENTS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9)

@@ -1,4 +1,4 @@
-"""The accuracies of docs/privacy.md, through `robfed run`.
+"""The accuracies of docs/measurements.md, through `robfed run`.
 
     python benchmarks/privacy.py [NAME...]
 

@@ -1,4 +1,4 @@
-"""The figures of docs/statistics.md.
+"""The figures of docs/measurements.md.
 
     python benchmarks/studies.py coverage [STUDIES]
     python benchmarks/studies.py size [ROWS...]

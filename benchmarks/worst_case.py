@@ -1,4 +1,4 @@
-"""The tables of docs/defences.md: `robfed worst-case` in each of their settings.
+"""The tables of docs/measurements.md: `robfed worst-case` in each of their settings.
 
     python benchmarks/worst_case.py [NAME...] [--out DIR] [--jobs N] [--cluster ADDRESS]
 

@@ -1,10 +1,14 @@
 import json
+import logging
 import os
 import signal
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from support.federation import Federation
+from support.harness import Commands
 
 settings.register_profile("quick", max_examples=15, derandomize=True, deadline=None, database=None)
 settings.load_profile("quick")
@@ -27,3 +31,26 @@ def vectors(data_folder):
     """Inputs and outputs computed with other libraries, by file name."""
     folder = data_folder.parent / "vectors"
     return {path.stem: json.loads(path.read_text()) for path in folder.glob("*.json")}
+
+
+@pytest.fixture
+def robfed(tmp_path):
+    commands = Commands(tmp_path)
+    yield commands
+    commands.end()
+
+
+@pytest.fixture
+def provision(tmp_path):
+    """Makes federations, and ends their processes afterwards."""
+    made, log = [], logging.getLogger("robfed")
+    handlers = list(log.handlers)
+
+    def make(config, *options, **keywords):
+        made.append(Federation(tmp_path / f"federation-{len(made)}", config, *options, **keywords))
+        return made[-1]
+
+    yield make
+    log.handlers = handlers
+    for federation in made:
+        federation.close()

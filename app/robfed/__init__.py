@@ -14,10 +14,8 @@ if TYPE_CHECKING:
     from robfed.simulation.running import run
     from robfed_client.attacks.custom import AttackInput
     from robfed_common.aggregation.custom import RuleInput
-    from robfed_server.plan import Config
     from robfed_common.data.rows import Rows
     from robfed_common.errors import InputError, RobfedError, RunError
-    from robfed_common.saved_model.model_file import Model
     from robfed_common.training.problems.base import Problem, Setup, Value
 
 __all__ = [

@@ -9,8 +9,8 @@ from numpy.typing import ArrayLike
 
 from robfed_common.aggregation import Pipeline, default_max_byzantine
 from robfed_common.arrays import Matrix, Vector, is_usable
-from robfed_common.settings.files import validate
 from robfed_common.errors import InputError
+from robfed_common.settings.files import validate
 
 Stage = str | Mapping[str, Any]
 
@@ -25,7 +25,9 @@ def aggregate(
     seed: int | None = None,
     reference: ArrayLike | None = None,
 ) -> Vector:
-    """(n, d) -> (d,), in float32 for float32 input and in float64 otherwise.
+    """Combines n vectors into one by a robust rule: (n, d) -> (d,).
+
+    The result is float32 for float32 input, and float64 otherwise.
 
     `rule` and `before` are written as in `[defense]`. `max_byzantine` defaults to ⌊(n − 1)/4⌋. A
     row that is not finite is dropped and counts against it. `seed` fixes what is drawn.

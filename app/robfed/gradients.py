@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robfed_common.arrays import Vector, norm
+from robfed_common.data.outcomes.base import Labels
 from robfed_common.data.rows import Rows
 from robfed_common.errors import InputError
-from robfed_common.data.outcomes.base import Labels
 from robfed_common.training.problems.base import Evaluation, Problem, Setup, outer_gradient
 
 ROWS = 12
@@ -70,11 +70,15 @@ class _Trial:
     random: np.random.Generator
 
     def near(self, start: ArrayLike, name: str) -> Vector:
-        """Off the initial point, where many terms vanish and would hide a slip."""
+        """Returns a random point near `start`.
+
+        At the initial point itself, many terms vanish and would hide a slip.
+        """
         _check_shape(name, start, (np.size(start),))
         return self.random.normal(np.asarray(start, float), 0.3, np.size(start))
 
     def errors(self, outer: Vector, model: Vector) -> Iterator[tuple[str, float]]:
+        """Yields the name and the relative error of each derivative."""
         problem, rows = self.problem, self.rows
         yield from self._level("lower", "hessian", outer, model)
         if not problem.is_bilevel:
@@ -90,7 +94,10 @@ class _Trial:
         )
 
     def check_convexity(self, outer: Vector, model: Vector) -> None:
-        """The audit would take a false claim for lies, and exclude honest clients."""
+        """Raises `InputError` if this point disproves the problem's claimed `convexity`.
+
+        The audit would take a false claim for lies, and exclude honest clients.
+        """
         claim = self.problem.convexity
         if claim is None:
             return
@@ -141,7 +148,10 @@ class _Trial:
         return value
 
     def _error(self, stated: _Function, function: _Function, point: Vector) -> float:
-        """`stated` takes a direction, and should give the slope of `function` along it."""
+        """Returns the relative error of a stated derivative against central differences.
+
+        `stated` takes a direction, and should give the slope of `function` along it.
+        """
         directions = self._directions(point)
         claimed = np.ravel([np.asarray(stated(direction)) for direction in directions])
         measured = np.ravel(

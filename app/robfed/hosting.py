@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from robfed_common.tasks.threads import thread_limit
 from robfed_common.errors import InputError
+from robfed_common.tasks.threads import thread_limit
 from robfed_server.kit import CoordinatorKit
 from robfed_server.run.admin import AdminApi
 from robfed_server.run.coordinator import Coordinator
@@ -17,6 +17,7 @@ from robfed_server.transport.grpc_transport import GrpcTransport
 def host(
     kit: CoordinatorKit, transport: Transport, folder: RunFolder, observers: Sequence[Observer]
 ) -> None:
+    """Runs a coordinator on one thread of arithmetic, and writes its report however it ends."""
     coordinator = Coordinator(Resources(kit, transport, folder), observers)
     if isinstance(transport, GrpcTransport):
         transport.service.admin = AdminApi(coordinator)
@@ -29,7 +30,10 @@ def host(
 
 
 def _report(folder: RunFolder) -> None:
-    """The run's outcome stands, whether or not its page can be written."""
+    """Writes the run's report, or logs a warning if it cannot.
+
+    The run's outcome stands either way.
+    """
     from robfed.report import write_report
 
     try:

@@ -1,39 +1,41 @@
 """A trained model, which predicts from raw rows."""
 
-import json
-import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter, ValidationError
-from robfed_common.arrays import Arrays, Matrix, Vector
-from robfed_common.catalogue import AnyTask
-from robfed_common.settings.base import Settings
-from robfed_common.data.settings import TableSettings
+
 from robfed.novelty import warn_of_novelty
-from robfed_common.data.records import Records
-from robfed_common.data.schema import Schema
-from robfed_common.errors import InputError
+from robfed_common.arrays import Matrix, Vector
 from robfed_common.data.outcomes.numbers import Numbers
+from robfed_common.data.records import Records
+from robfed_common.errors import InputError
+from robfed_common.saved_model.model_file import ModelSpec, SavedModel
 from robfed_common.settings.plugins import is_loaded
-from robfed_common.training.problems.base import Problem
-from robfed_common.files.storage import load_arrays, save_arrays
+from robfed_common.tasks.base import Task
+from robfed_common.tasks.predictor import Predictor
 from robfed_common.text import printable
 
 
-
-@dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """`parameters` is the flat model. `outer` is the learned x where x is shared, else empty."""
+    """A finished run's model. `arrays` holds its numbers, by name."""
 
-    _spec: ModelSpec
-    parameters: Vector
-    outer: Vector
+    def __init__(self, saved: SavedModel) -> None:
+        self._spec, self.arrays = saved
+
+    @property
+    def parameters(self) -> Vector:
+        """The flat model. It is empty for a task whose model is not one vector."""
+        return self.arrays.get("parameters", np.zeros(0))
+
+    @property
+    def outer(self) -> Vector:
+        """The learned x where x is shared, and otherwise empty."""
+        return self.arrays.get("outer", np.zeros(0))
 
     def __repr__(self) -> str:
         schema = self._spec.agreed
@@ -42,17 +44,15 @@ class Model:
 
     @cached_property
     def classes(self) -> NDArray[Any]:
-        """Integers when every class is written as one, else text. Empty for a regression."""
-        names = self._spec.agreed.classes
-        whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in names)
-        return np.array([int(name) for name in names] if whole else names)
+        """The classes, as integers when all are written as such. A regression has none."""
+        return self._spec.class_labels()
 
     @property
     def feature_names(self) -> list[str]:
         return list(self._spec.agreed.feature_names)
 
     def predict(self, rows: Any) -> NDArray[Any]:
-        """Each row's likeliest class, or its number in the units of the training labels.
+        """Returns each row's likeliest class, or its number in the units of the training labels.
 
         `rows` are raw: a file, an array, dicts, columns or a data frame.
         """
@@ -61,16 +61,16 @@ class Model:
         return outcome.decode(labels) if isinstance(outcome, Numbers) else self.classes[labels]
 
     def predict_proba(self, rows: Any) -> Matrix:
-        """(rows, classes). Takes what `predict` takes."""
+        """Returns the probabilities, as (rows, classes). Takes what `predict` takes."""
         if self._spec.agreed.target:
             raise InputError("This model predicts a number, and no probabilities. Use `predict`.")
         return self._predictions(rows)
 
     def _predictions(self, rows: Any) -> Matrix:
-        schema, problem, records = self._spec.agreed, self._problem, self._spec.read(rows)
+        schema, predictor = self._spec.agreed, self._predictor
+        records = read_raw_rows(self._spec, rows)
         with np.errstate(all="ignore"):
-            features = self._spec.task.encode_features(problem, schema, records)
-            predictions = problem.predict(self.parameters, features)
+            predictions = predictor.predict(self.arrays, predictor.encode_features(records))
         if predictions is None:
             raise InputError("This model's problem does not define `predict`.")
         if not (finite := np.isfinite(predictions).all(axis=1)).all():
@@ -85,17 +85,45 @@ class Model:
         return np.asarray(predictions)
 
     @cached_property
-    def _problem(self) -> Problem:
-        self._spec.check_consent()
-        problem = self._spec.problem()
-        if (size := len(problem.initial_model())) != len(self.parameters):
-            raise InputError(
-                f"The model has {len(self.parameters):,} parameters, and its problem takes "
-                f"{size:,}. Is this the code that it was trained with?"
-            )
-        return problem
+    def _predictor(self) -> Predictor:
+        spec = self._spec
+        _check_consent(spec.task)
+        predictor = spec.task.predictor(spec.agreed, spec.seed)
+        if misfit := predictor.misfit(self.arrays):
+            cause = "Is this the code that it was trained with?"
+            raise InputError(f"The model {misfit}. {cause if spec.task.code else 'It is damaged.'}")
+        return predictor
+
+
+def read_raw_rows(spec: ModelSpec, rows: Any) -> Records:
+    """Reads what `Model.predict` takes, with the settings that the model was trained with."""
+    from robfed_client.reading import read_table, records_from
+    from robfed_client.reading.dataset import read_unlabelled
+
+    if setting := spec.task.unpredictive_setting:
+        raise InputError(f"This run gives no predictions, since it has {setting}.")
+    if isinstance(rows, Records):
+        return rows
+    if spec.task.reads_datasets:
+        _check_consent(spec.task)
+        if not isinstance(rows, str | PathLike):
+            raise InputError("This model reads data sets. Give it a path, as a site would.")
+        return read_unlabelled(Path(rows), spec.task)
+    if isinstance(rows, str | PathLike):
+        return read_table(Path(rows), spec.tables, schema=spec.agreed)
+    return records_from(rows, spec.agreed, spec.tables)
+
+
+def _check_consent(task: Task) -> None:
+    """Refuses code that the caller has not named, since the file may have come from anyone."""
+    if (code := task.code) and not is_loaded(code):
+        raise InputError(
+            f"This model predicts with the code {printable(code)}, and robfed runs "
+            "only what you name. Name it, or your copy of it, with --factory "
+            "(in Python: load_model(run, factory=...))."
+        )
 
 
 def prediction_table(model: Model, records: Records) -> Iterable[list[str]]:
-    """A header, then the cells of each row's prediction."""
+    """Returns a header, then the cells of each row's prediction."""
     return model._spec.agreed.outcome.table(model._predictions(records))

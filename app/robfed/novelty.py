@@ -12,13 +12,18 @@ from robfed_common.data.spelling import column_key, quote
 
 log = logging.getLogger("robfed")
 
-# In standard deviations. A model keeps no extremes, since each is one row's own value.
+# These distances are in standard deviations. A model keeps no minimum or maximum, since each is one
+# row's own value.
 _FAR = 10
 _UNUSUAL = 3
 
 
 def warn_of_novelty(schema: Schema, records: Records, fixed: Collection[str]) -> None:
-    """`fixed` are the columns whose mean and deviation were set, and say nothing of the rows."""
+    """Logs warnings about rows that are blank, mostly blank or far from the training mean.
+
+    `fixed` are the columns whose mean and deviation were set, and so say nothing of the training
+    rows.
+    """
     if not isinstance(records.features, dict):
         return
 
@@ -44,7 +49,8 @@ def warn_of_novelty(schema: Schema, records: Records, fixed: Collection[str]) ->
         if column.kind != "number" or key in skipped or isinstance(cells, Categorical):
             continue
         distance = np.abs(cells - column.mean) / column.deviation
-        # A smaller unit's values crowd near 0, which may be only a few deviations away.
+        # Values given in a unit that makes them too small crowd near 0, which may be only a few
+        # deviations from the mean.
         is_tiny = (cells != 0) & (np.abs(cells) < abs(column.mean) / 2)
         is_far = (distance > _FAR) | (is_tiny & (distance > _UNUSUAL))
         if np.count_nonzero(distance > _UNUSUAL) > max(2, np.isfinite(cells).sum() / 2):

@@ -7,45 +7,46 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from robfed_common.arrays import Vector
 from robfed.config.clients import SiteSettings
-from robfed_common.settings.files import read_toml, validate
-from robfed_common.data.settings import TableSettings
-from robfed_common.training.settings import CustomSettings
-from robfed_common.errors import InputError
-from robfed_common.saved_model.model_file import Model, ModelSpec, read_model
+from robfed.model import Model
 from robfed_common.data.outcomes.base import Metrics
+from robfed_common.data.settings import TableSettings
+from robfed_common.errors import InputError
+from robfed_common.saved_model.model_file import ModelSpec, SavedModel, read_model
+from robfed_common.settings.files import read_toml, validate
 from robfed_common.settings.plugins import load_function
+from robfed_common.training.settings import CustomSettings
 from robfed_server.run.folder import read_json
 
-# The `[data]` keys that were spent in training, and no longer say how a file is read.
+# The `[data]` keys that training fixed in the model. They no longer affect how a file is read.
 _AGREED = ("categorical", "categories", "classes", "fills", "label_type", "scales")
 
 
 def load_model(
     run: str | PathLike[str], *, factory: str | None = None, data: Mapping[str, Any] | None = None
 ) -> Model:
-    """From a run's folder, or from its `model.npz` alone.
+    """Loads a trained model from a run's folder, or from its `model.npz` alone.
 
     A custom problem predicts only with the `factory` that the caller names. Rows are read with the
     run's `[data]` settings, as amended by `data`, where None restores a default.
     """
-    return Model(*open_model(Path(run), factory, data or {}))
+    return Model(open_model(Path(run), factory, data or {}))
 
 
-def open_model(
-    run: Path, factory: str | None, data: Mapping[str, Any]
-) -> tuple[ModelSpec, Vector, Vector]:
+def open_model(run: Path, factory: str | None, data: Mapping[str, Any]) -> SavedModel:
     is_file = run.suffix == ".npz" and not run.is_dir()
     if not is_file and not (run / "model.npz").is_file():
         raise InputError(f"{run} is not a run's folder: it has no model.npz.")
-    spec, parameters, outer = read_model(run if is_file else run / "model.npz")
+    spec, arrays = read_model(run if is_file else run / "model.npz")
     amended = {"task": _named_task(spec, factory), "tables": _tables(spec, data)}
-    return spec.model_copy(update=amended), parameters, outer
+    return SavedModel(spec.model_copy(update=amended), arrays)
 
 
 def site_amendments(run: Path, name: str | None, file: Path) -> SiteSettings | None:
-    """Of the named site or, with no name, of the site that trained on this very file."""
+    """Returns the settings of the named site.
+
+    With no name, it returns those of the site that trained on this very file, or None.
+    """
     config = run / "config.toml"
     listed = read_toml(config).get("clients", {}).get("sites", ()) if config.is_file() else ()
     sites = [validate(SiteSettings, site, origin=str(config), folder=run) for site in listed]
@@ -77,7 +78,7 @@ def _tables(spec: ModelSpec, data: Mapping[str, Any]) -> TableSettings:
 
 
 def read_lines(path: Path) -> Iterator[dict[str, Any]]:
-    """One of a run's `.jsonl` files."""
+    """Yields the lines of one of a run's `.jsonl` files."""
     try:
         with path.open("rb") as file:
             yield from (dict(json.loads(line)) for line in file)
@@ -98,6 +99,7 @@ class Result:
 
     @cached_property
     def summary(self) -> dict[str, Any]:
+        """Returns the contents of `summary.json`."""
         return read_json(self.folder / "summary.json")
 
     @property
@@ -106,7 +108,10 @@ class Result:
 
     @property
     def tables(self) -> dict[str, list[dict[str, Any]]]:
-        """A study's and the validation's, by name. `pandas.DataFrame` takes each as it is."""
+        """Returns the study's and the validation's tables, by name.
+
+        `pandas.DataFrame` takes each as it is.
+        """
         scores = {
             key: self.summary[key] for key in ("validation", "calibration") if key in self.summary
         }
@@ -114,7 +119,7 @@ class Result:
 
     @cached_property
     def history(self) -> list[dict[str, Any]]:
-        """The lines of `metrics.jsonl`."""
+        """Returns the lines of `metrics.jsonl`."""
         return list(read_lines(self.folder / "metrics.jsonl"))
 
     @cached_property

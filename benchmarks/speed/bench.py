@@ -27,7 +27,7 @@ class Bench:
 
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """As Markdown, ready for docs/performance.md."""
+    """As Markdown, ready for docs/measurements.md."""
     print(f"\n## {title}\n")
     for row in (header, ["---"] * len(header), *rows):
         print("|", " | ".join(map(str, row)), "|", flush=True)

@@ -12,31 +12,23 @@ import numpy as np
 
 from robfed_client.privacy.gate import Gate
 from robfed_client.settings import ClientSettings
-from robfed_common.wire.settings import NetworkSettings
 from robfed_common.data.reading_hashes import reading_hashes
-from robfed_common.tasks.context import Briefing
 from robfed_common.errors import ProtocolError, RunError
-from robfed_common.protocol.messages import MINIBATCHES, Call, Farewell, FromCoordinator, Hello
-from robfed_common.catalogue import OPERATIONS
+from robfed_common.protocol.briefing import Briefing
+from robfed_common.protocol.messages import Call, Farewell, FromCoordinator, Hello
 from robfed_common.tasks.operations import Finish
 from robfed_common.text import printable
 from robfed_common.wire import codec, pieces
-from robfed_common.wire.channel import (
-    ADMITTED,
-    FAREWELL,
-    KEEPALIVE,
-    ROUNDS,
-    SERVICE,
-    Identity,
-    open_channel,
-)
+from robfed_common.wire.channel import ADMITTED, FAREWELL, KEEPALIVE, ROUNDS, SERVICE, open_channel
 from robfed_common.wire.diagnosis import certificate_fault, likely_cause
+from robfed_common.wire.identity import Identity
+from robfed_common.wire.settings import NetworkSettings
 
 log = logging.getLogger("robfed")
 
 REDIAL_SECONDS = 0.25
 EXPLAIN_AFTER_SECONDS = 10
-FAREWELL_SECONDS = 5  # how long a client that has the final model still dials
+FAREWELL_SECONDS = 5  # how long a client that has the final model keeps dialling
 
 HOW_TO_FETCH = (
     "join again, and have the coordinator's operator run `robfed serve` again with the run's "
@@ -44,7 +36,7 @@ HOW_TO_FETCH = (
 )
 
 _BROKEN = (grpc.aio.AioRpcError, asyncio.InvalidStateError)  # the stream's status says why
-_REFUSALS = (
+REFUSALS = (
     grpc.StatusCode.FAILED_PRECONDITION,
     grpc.StatusCode.PERMISSION_DENIED,
     grpc.StatusCode.RESOURCE_EXHAUSTED,
@@ -66,7 +58,10 @@ class FrameCache:
 
 
 class Connection:
-    """`rows` is what the coordinator knows this client's rows by. With `run`, it joins no other.
+    """A client's connection to the coordinator, which dials again when its stream breaks.
+
+    `rows` is the digest by which the coordinator knows this client's rows. If `run` is given, the
+    client joins no other run.
 
     `turns` bounds how many of a process's connections dial at once.
     """
@@ -84,14 +79,17 @@ class Connection:
         self._settings, self._identity, self._turns = settings, identity, turns or nullcontext()
         self._gate, self._frames = gate, frames
         task, reading = settings.task.fingerprint(), reading_hashes(settings.data)
-        capabilities, refuses = (*OPERATIONS, MINIBATCHES), gate.refusal is not None
-        self._hello = Hello(settings.name, task, capabilities, rows, reading, run, refuses)
+        refuses = gate.refusal is not None
+        self._hello = Hello(settings.name, task, rows, reading, run, refuses)
         self._last_contact, self._explained = time.monotonic(), False
         self._name_free_at = self._last_contact
         self._saw_finish = self._in_last_round = False
 
     async def run(self) -> bool:
-        """Returns whether the final model came. Raises if the run fails or cannot be reached."""
+        """Answers requests until the run ends, and returns whether the final model came.
+
+        Raises if the run fails, or if the coordinator cannot be reached.
+        """
         settings = self._settings
         network = settings.network.among(settings.target.clients)
         async with open_channel(settings.coordinator, self._identity, network) as channel:
@@ -167,7 +165,8 @@ class Connection:
         """Raises unless dialling again may help."""
         where, network = self._settings.coordinator, self._settings.network
         waited, details = time.monotonic() - self._last_contact, printable(details, 1000)
-        # A stream of ours that a partition cut holds the name until the coordinator's pings notice.
+        # If a network partition cut our earlier stream, that stream holds our name until the
+        # coordinator's pings notice.
         if code != grpc.StatusCode.ALREADY_EXISTS:
             self._name_free_at = time.monotonic()
         stated = str(trailers.get(KEEPALIVE, ""))
@@ -176,7 +175,7 @@ class Connection:
         is_duplicate = held > 4 * keepalive or (
             code == grpc.StatusCode.ALREADY_EXISTS and waited > network.reconnect_wait
         )
-        if code in _REFUSALS or is_duplicate:
+        if code in REFUSALS or is_duplicate:
             if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
                 details += ". Raise network.max_message_mib in every kit."
             name = self._settings.name
@@ -209,7 +208,7 @@ async def _flush(stream: Any) -> None:
 
 
 def _is_same(one: codec.Bytes, other: codec.Bytes) -> bool:
-    """A memoryview's own comparison goes byte by byte."""
+    """Compares two frames quickly. A memoryview's own comparison goes byte by byte."""
     if isinstance(one, bytes) and isinstance(other, bytes):
         return one == other
     return one[-64:] == other[-64:] and np.array_equal(
@@ -218,7 +217,10 @@ def _is_same(one: codec.Bytes, other: codec.Bytes) -> bool:
 
 
 def _farewell_in(trailers: dict[str, Any]) -> Farewell | None:
-    """A client that was busy when the run ended finds the farewell in the stream's trailers."""
+    """Returns the farewell in the stream's trailers, if there is one.
+
+    A client that was busy when the run ended finds it there.
+    """
     frame = trailers.get(FAREWELL)
     message = None if frame is None else codec.decode_from_coordinator(frame)
     return message if isinstance(message, Farewell) else None

@@ -2,23 +2,30 @@
 
 import hmac
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Self
 
-from robfed_client.behavior import Behavior, HonestBehavior
+from robfed_client.behavior import Behavior
+from robfed_client.behaviors import behavior_for
 from robfed_client.privacy.admission import check_run
 from robfed_client.privacy.disclosure import withhold
 from robfed_client.privacy.gate import Gate
+from robfed_client.privacy.keyring import Keyring
+from robfed_client.privacy.masking import Masks
 from robfed_client.privacy.policy import Policy
+from robfed_client.reading.shards import read_shard
 from robfed_client.runtime import ClientRuntime
 from robfed_client.settings import ClientSettings
-from robfed_common.settings import files
-from robfed_common.data.shard import Shard, read_shard
+from robfed_common.data.digest import RowsDigest
+from robfed_common.data.shard import Shard
 from robfed_common.errors import InputError
 from robfed_common.files.storage import write_text
-from robfed_common.wire.channel import Identity
+from robfed_common.migrations import upgraded
+from robfed_common.settings import files
+from robfed_common.wire.identity import Identity
 
 log = logging.getLogger("robfed")
 
@@ -27,13 +34,18 @@ ROWS_FOLDER = "rows"
 
 FEW_ROWS = 20
 
-# An attacker that knows only its own rows takes this many splits of them for honest clients.
+# An attacker that knows only its own rows splits them into this many parts, and treats those as the
+# honest clients.
 OWN_SPLITS = 5
 
 
 @dataclass(frozen=True)
 class ClientKit:
-    """`shards` holds the client's own shard under its name or, for an attacker, all it knows."""
+    """A client's settings, rows and policy.
+
+    `shards` holds the client's own shard under its name or, for an attacker, every shard that it
+    knows.
+    """
 
     settings: ClientSettings
     shards: Mapping[str, Shard]
@@ -41,7 +53,7 @@ class ClientKit:
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        write_text(folder / SETTINGS_FILE, files.to_toml(self.settings))
+        write_text(folder / SETTINGS_FILE, files.to_kit_file(self.settings))
         for name, shard in self.shards.items():
             shard.save(folder / ROWS_FOLDER / name)
 
@@ -54,12 +66,14 @@ class ClientKit:
 
     @classmethod
     def with_files(cls, settings: ClientSettings, file: Path, validation: Path | None) -> Self:
+        """Builds a kit whose rows are read from the site's own files."""
         shard = read_shard(
             file,
             validation,
             tables=settings.data,
             task=settings.task,
-            # A stratified split would let one row decide another's part.
+            # Under differential privacy nothing is held out: in a stratified split, one row could
+            # decide which part another goes to.
             held_out_share=0 if settings.privacy.epsilon else settings.held_out_share,
             seed=settings.seed,
         )
@@ -69,24 +83,31 @@ class ClientKit:
         return cls(settings, {settings.name: shard})
 
     def rows_digest(self, rows: str, identity: Identity | None) -> str:
-        """For `Hello`. Keyed, or the coordinator could test its guesses about the rows."""
+        """Returns a keyed hash of the rows' digest, for `Hello`.
+
+        Without the key, the coordinator could test its guesses about the rows.
+        """
         if self.settings.privacy.epsilon or self.policy.account:
-            return ""  # it would still tell when one row changes, and the provisioner has the key
+            # A hash would still show when one row changes, and the provisioner has the key.
+            return ""
         return hmac.digest(identity.key if identity else b"", rows.encode(), "sha256").hex()
 
     def gate(self, out: Path, identity: Identity | None, runtime: ClientRuntime | None) -> Gate:
-        """Around a `runtime` of this kit's or, for an attacker, of its group's."""
-        settings, masks = self.settings, None
-        if settings.group:
-            from robfed_client.privacy.masking import Masks
+        """Builds this client's gate around `runtime`.
 
+        The runtime is this kit's own or, for an attacker, the one that its group shares.
+        """
+        settings, masks = self.settings, None
+        folder = self.policy.account.parent if self.policy.account else out
+        keyring = Keyring(settings.name, identity, folder)
+        if settings.group:
             if identity is None:
                 raise InputError("Secure sums need the kit's certificate. Leave out --insecure.")
-            folder = self.policy.account.parent if self.policy.account else out
-            masks = Masks(settings.name, settings.group, identity, folder)
+            masks = Masks(keyring, settings.group)
         min_batch = self.policy.min_batch or self.policy.min_rows
         return Gate(
             runtime,
+            keyring=keyring,
             masks=masks,
             min_batch=1 if settings.privacy.epsilon else min_batch,
             weighs_by_rows=settings.weighs_by_rows,
@@ -95,7 +116,7 @@ class ClientKit:
         )
 
     def runtime(
-        self, out: Path, *, write_ahead: bool = True, owner: Sequence[str] = ()
+        self, out: Path, *, write_ahead: bool = True, owner: RowsDigest | None = None
     ) -> ClientRuntime:
         task, seed = self.settings.task, self.settings.seed
         return ClientRuntime(
@@ -116,7 +137,10 @@ class ClientKit:
         return Attacker(settings.attack, known, settings.target, settings.seed)
 
     def _honest_behavior(self, shard: Shard, out: Path) -> Behavior:
-        """Raises `RefusedError` if the policy rules the run out."""
+        """Builds the honest behaviour that fits the run, after withholding what must not leave.
+
+        Raises `RefusedError` if the policy rules the run out.
+        """
         settings, policy = self.settings, self.policy
         is_private = settings.privacy.epsilon is not None
         check_run(policy, settings, shard)
@@ -126,12 +150,8 @@ class ClientKit:
                 notices.append(f"With only {rows} to train on, the replies give its rows away.")
             for notice in notices:
                 log.warning("%s: %s", settings.name, notice)
-        if settings.task.is_study:
-            from robfed_client.studies.behavior import StudyBehavior
-
-            return StudyBehavior(settings.name, shard, out, min_count, policy)
         if not is_private:
-            return HonestBehavior(settings.name, shard, out, min_count)
+            return behavior_for(settings.task)(settings.name, shard, out, min_count, policy)
         from robfed_client.privacy.private_behavior import PrivateBehavior
 
         return PrivateBehavior(shard.train, settings, policy, out)
@@ -143,4 +163,6 @@ def read_settings(folder: Path) -> ClientSettings:
             f"{folder} is not a client's kit: it has no {SETTINGS_FILE}. "
             "`robfed provision` writes one for each client, under clients/."
         )
-    return files.load_versioned(ClientSettings, folder / SETTINGS_FILE)
+    return files.load_kit_file(
+        ClientSettings, folder / SETTINGS_FILE, partial(upgraded, "client kit")
+    )

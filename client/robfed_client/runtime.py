@@ -1,4 +1,4 @@
-"""A client as the coordinator meets it, whichever transport lies between them."""
+"""A client as the coordinator sees it, whichever transport lies between them."""
 
 import logging
 import re
@@ -10,17 +10,19 @@ from pathlib import Path
 from robfed_client.behavior import Behavior
 from robfed_client.state_store import StateStore, claim_state_folder
 from robfed_common.arrays import Arrays
-from robfed_common.protocol.bfloat16 import from_bfloat16, is_bfloat16, to_bfloat16
-from robfed_common.training.settings import Task
-from robfed_common.tasks.context import Briefing, RunContext
+from robfed_common.data.digest import RowsDigest
 from robfed_common.data.profile import Profile
 from robfed_common.errors import ProtocolError
+from robfed_common.protocol.bfloat16 import from_bfloat16, is_bfloat16, to_bfloat16
+from robfed_common.protocol.briefing import Briefing
 from robfed_common.protocol.messages import Answer, Call, Reply
+from robfed_common.tasks.base import Task
+from robfed_common.tasks.context import RunContext
 from robfed_common.tasks.operations import Describe, Finish
 
 log = logging.getLogger("robfed")
 
-# Each run gets a folder, so a coordinator may not name new ones without end.
+# Each run gets a folder, so there is a limit on how many runs a coordinator may name.
 MAX_RUNS = 16
 
 
@@ -29,10 +31,11 @@ def state_folder(folder: Path, run: str) -> Path:
 
 
 class ClientRuntime:
-    """Checks what it is asked, and keeps the private state. `behavior` says what it answers.
+    """Checks what a client is asked, and keeps its private state.
 
-    `on_finish` gets the final model before its receipt is confirmed. `lacks_results` is set if that
-    came with no private state at hand, from which the site's own results would follow.
+    `behavior` decides what it answers. `on_finish` gets the final model before its receipt is
+    confirmed. `lacks_results` is set if that model came when the private state was missing, since
+    the site's own results follow from that state.
     """
 
     def __init__(
@@ -43,45 +46,55 @@ class ClientRuntime:
         folder: Path,
         *,
         write_ahead: bool = True,
-        owner: Sequence[str] = (),
+        owner: RowsDigest | None = None,
     ) -> None:
         self.task, self._behavior, self._owner = task, behavior, owner
         self._seed, self._folder, self._write_ahead = seed, folder, write_ahead
         self._context: RunContext | None = None
         self._last: tuple[Call, Sequence[Reply]] | None = None
         self._runs = 0
-        self.on_finish: Callable[[RunContext, Finish], None] = lambda context, final: None
+        self.on_finish: Callable[[RunContext, Arrays], None] = lambda context, model: None
         self.lacks_results = False
 
     def brief(self, briefing: Briefing) -> None:
+        """Prepares the rows and the state store for a run. A repeated briefing changes nothing."""
         if self._context is not None and self._context.briefing == briefing:
             return
-        if not re.fullmatch(r"[0-9a-f]{8,64}", briefing.run):  # it names a folder
+        if not re.fullmatch(r"[0-9a-f]{8,64}", briefing.run):  # the id becomes a folder's name
             raise ProtocolError("a run id that is not hexadecimal")
         self._runs += 1
         if self._runs > MAX_RUNS:
             raise ProtocolError(f"the briefings of over {MAX_RUNS} different runs")
-        context = RunContext.of(briefing, self.task, self._seed)
-        folder, initial = state_folder(self._folder, briefing.run), self._behavior.prepare(context)
+        context = self.task.context(briefing, self._seed)
+        folder, initial = (
+            state_folder(self._folder, briefing.run),
+            self._behavior.prepare(self.task, context),
+        )
         if self._owner:
             claim_state_folder(folder, self._owner)
         self._states = StateStore(folder, initial, write_ahead=self._write_ahead)
         self._context, self._last, self._is_new = context, None, True
 
     def reply(self, call: Call, place: int = 0) -> Reply:
-        """Colluding identities share one runtime, which works once for the same `call`."""
+        """Returns the reply to `call` of the identity at `place`.
+
+        Colluding identities share one runtime, which computes only once for the same `call`.
+        """
         if self._last is None or self._last[0] is not call:
             self._last = call, self._compute(call)
         return self._last[1][place % len(self._last[1])]
 
     @property
     def profile(self) -> Profile:
-        """For the site's own use. Only asking for it with `Describe` spends privacy."""
+        """Returns the profile, for the site's own use.
+
+        This spends no privacy. Only a `Describe` request does.
+        """
         return getattr(self._behavior, "profile", None) or self._behavior.describe()
 
     @property
     def request_bytes(self) -> int:
-        """No request has more numbers than two models and an x."""
+        """Returns the most bytes of numbers that a request can need: two models and an x."""
         if self._context is None:
             return 0
         sizes = self._context.dimensions
@@ -91,10 +104,11 @@ class ClientRuntime:
         return self._behavior.delay(call)
 
     def flush(self, exchange: int) -> None:
-        if self._context is not None:  # or the briefing has failed
+        if self._context is not None:  # there is no context if the briefing failed
             self._states.flush(exchange)
 
     def private_state(self) -> Arrays:
+        """Returns the latest private state, or an empty one if there is none."""
         is_absent = self._context is None or self.lacks_results
         return {} if is_absent else self._states.before(sys.maxsize)
 
@@ -110,7 +124,7 @@ class ClientRuntime:
         # The first checkpoint follows exchange 1, before any state has moved.
         is_lost = self._is_new and call.durable > 1 and self._states.lacks_state_at(call.exchange)
         if isinstance(call.request, Finish):
-            self.on_finish(self._context, call.request)
+            self.on_finish(self._context, call.request.arrays(self._context))
             self.lacks_results = is_lost
             if is_lost:
                 return [Answer(())]

@@ -4,26 +4,22 @@ from typing import Literal
 
 from pydantic import Field
 
+from robfed_client.attacks.settings import AttackTarget, Byzantine
+from robfed_client.privacy.disclosure import MIN_COUNT
 from robfed_common.catalogue import AnyTask
-from robfed_common.settings.base import (
-    ClientName,
-    Count,
-    Natural,
-    NonNegative,
-    Settings,
-    Share,
-    added,
-)
-from robfed.config.clients import AttackTarget, Byzantine
-from robfed_common.wire.settings import NetworkSettings
-from robfed_common.privacy.settings import Privacy
 from robfed_common.data.settings import TableSettings
+from robfed_common.privacy.settings import Privacy
+from robfed_common.settings.base import ClientName, Count, Natural, NonNegative, Settings, Share
+from robfed_common.wire.settings import NetworkSettings
 
 
 class ClientSettings(Settings):
-    """Written by whoever provisions the federation, so it names no file of the site's."""
+    """The contents of a kit's client.toml.
 
-    format: Literal[1] = 1
+    Whoever provisions the federation writes it, so it names no file of the site's.
+    """
+
+    format: Literal[2] = 2
     name: ClientName
     coordinator: str
     seed: Natural
@@ -33,9 +29,9 @@ class ClientSettings(Settings):
     task: AnyTask
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     attack: Byzantine | None = None
-    place: Natural = added(0)  # among the attackers that collude
-    min_count: Count = added(1)  # a policy can raise it
-    privacy: Privacy = added(Privacy())
-    group: tuple[ClientName, ...] = added(())  # for secure sums
-    weighs_by_rows: bool = added(True)  # within that group
-    target: AttackTarget  # last, so that a file that is cut off lacks it
+    place: Natural = 0  # among the attackers that collude
+    min_count: Count = MIN_COUNT  # a policy can raise it
+    privacy: Privacy = Field(default_factory=Privacy)
+    group: tuple[ClientName, ...] = ()  # for secure sums
+    weighs_by_rows: bool = True  # within that group
+    target: AttackTarget

@@ -5,26 +5,31 @@ request harmless, and winds the client back when the coordinator resumes from a 
 """
 
 from collections import deque
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
 from robfed_common.arrays import Arrays
+from robfed_common.data.digest import RowsDigest, digest
 from robfed_common.errors import InputError
 from robfed_common.files.storage import load_arrays, save_arrays, sync_to_disk, write_text
+from robfed_common.migrations.digests import is_earlier_digest
 
 FORMAT = 1
 
 # A checkpoint is announced within a few rounds of being taken, so no resume needs the states
 # between the announced one and the latest few. Keeping them would let a coordinator fill the disk.
 MAX_STATES = 32
-# The most checkpoints that a coordinator is still writing.
+# A coordinator is still writing at most this many checkpoints.
 PENDING_CHECKPOINTS = 5
 
 
 class StateStore:
-    """With `write_ahead`, a state is on disk before its reply leaves; without, only on `flush`."""
+    """Stores a client's private states by exchange, in memory and on disk.
+
+    With `write_ahead`, a state is on disk before its reply leaves. Without it, a state is written
+    only on `flush`.
+    """
 
     def __init__(self, folder: Path, initial: Arrays, *, write_ahead: bool) -> None:
         self._folder, self._initial, self._write_ahead = folder, initial, write_ahead
@@ -36,10 +41,11 @@ class StateStore:
         self._opened_at = max(self._exchanges, default=0)
 
     def lacks_state_at(self, exchange: int) -> bool:
+        """Returns whether the task keeps state, and none is stored at or before this exchange."""
         return bool(self._initial) and not (self._exchanges and self._exchanges[0] <= exchange)
 
     def before(self, exchange: int) -> Arrays:
-        """Forgets what came of this exchange and later ones."""
+        """Returns the last state before this exchange, and forgets all later states."""
         kept = [earlier for earlier in self._exchanges if earlier < exchange]
         if self._newest is None or kept != self._exchanges:
             self._newest = self._load(kept[-1]) if kept else self._initial
@@ -48,6 +54,7 @@ class StateStore:
         return self._newest
 
     def record(self, exchange: int, state: Arrays) -> None:
+        """Stores the state that follows this exchange."""
         self._exchanges.append(exchange)
         self._newest = self._unwritten[exchange] = state
         if self._write_ahead:
@@ -56,7 +63,7 @@ class StateStore:
             self._drop(1)
 
     def thin(self, round_number: int, checkpoint: int) -> None:
-        """As a round begins, keeps only the latest state and those at the named checkpoints.
+        """Keeps only the latest state and those at the named checkpoints, as a round begins.
 
         States that an earlier process wrote stay, since it alone knew which were named.
         """
@@ -78,7 +85,10 @@ class StateStore:
             save_arrays(self._path(latest), state, version=FORMAT, sync=not self._write_ahead)
 
     def forget_before(self, durable: int) -> None:
-        """Keeps later states, and that at the checkpoint, which it makes safe from a power cut."""
+        """Drops the states older than the one at the checkpoint `durable`.
+
+        That state is synced to disk, so that it survives a power cut.
+        """
         if durable <= self._durable:
             return
         self._durable = durable
@@ -114,25 +124,26 @@ class StateStore:
         return self._folder / f"{exchange}.npz"
 
 
-def claim_state_folder(folder: Path, owner: Sequence[str]) -> None:
-    """A run's state is of use only to the member and the rows that began it.
+def claim_state_folder(folder: Path, owner: RowsDigest) -> None:
+    """Marks a run's state as its member's, and refuses one that other rows began.
 
-    `owner` names both, first as this release writes it and then as earlier ones did.
+    `owner` names the member and its rows.
     """
     if folder.is_symlink() or folder.parent.is_symlink():
         raise InputError(f"{folder} is behind a link. Name a folder of your own with --out.")
     folder.mkdir(parents=True, exist_ok=True)
-    mark = folder / "owner"
-    if mark.exists() and mark.read_text("utf-8", "replace") not in owner:
+    mark, present = folder / "owner", owner(digest)
+    stored = mark.read_text("utf-8", "replace") if mark.exists() else present
+    if stored != present and not is_earlier_digest(stored, owner):
         raise InputError(
             f"{folder} belongs to another member or to other rows. Give each member its own --out "
             "and the rows that began this run, or delete that folder to start its state afresh."
         )
-    write_text(mark, owner[0])
+    write_text(mark, present)
 
 
 def newest_state(folder: Path) -> Arrays | None:
-    """What another process's store last wrote."""
+    """Returns the last state that another process's store wrote, or None if there is none."""
     stored = _stored(folder)
     return load_arrays(folder / f"{stored[-1]}.npz", version=FORMAT) if stored else None
 

@@ -13,12 +13,12 @@ Arrays: TypeAlias = dict[str, NDArray[Any]]
 # A dense matrix or a SciPy CSR array. Not spelled out, so that dense clients never import SciPy.
 Features: TypeAlias = Any
 
-# Squares of anything smaller can be summed in float64 without overflow.
+# The squares of any smaller numbers can be summed in float64 without overflow.
 LARGEST_VALUE = 1e100
 
 
 def is_usable(vector: Vector) -> bool:
-    """Whether every entry is finite and under `LARGEST_VALUE` in size."""
+    """Returns whether every entry is finite and under `LARGEST_VALUE` in size."""
     # One dot product settles all but the rare vector whose squares overflow its own type.
     if float(np.vdot(vector, vector)) < LARGEST_VALUE:
         return True
@@ -26,7 +26,7 @@ def is_usable(vector: Vector) -> bool:
 
 
 def norm(vector: Vector) -> float:
-    """The Euclidean norm, safe from float32 overflow."""
+    """Returns the Euclidean norm, safe from float32 overflow."""
     wide = np.asarray(vector, np.float64)
     return float(np.sqrt(wide @ wide))
 

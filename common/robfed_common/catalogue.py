@@ -1,34 +1,28 @@
-"""Every choice of `task.kind`."""
+"""Every built-in task and operation. Importing a module here registers what it defines."""
 
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator
 
-from robfed_common.settings.base import NameOrTable
-from robfed_common.studies.settings import CoxSettings, DescribeSettings, GlmSettings
-from robfed_common.training.settings import (
-    ClassifySettings,
-    CleanLabelsSettings,
-    CustomSettings,
-    LearnRegularizationSettings,
-    RegressSettings,
-)
+import robfed_common.privacy.operations
+import robfed_common.site_scores.operations
+import robfed_common.studies.operations
+import robfed_common.studies.settings
+import robfed_common.tasks.operations
+import robfed_common.training.operations.bilevel
+import robfed_common.training.operations.curvature
+import robfed_common.training.operations.first_order
+import robfed_common.training.operations.local_steps
+import robfed_common.training.settings  # noqa: F401
+from robfed_common.protocol import operation
+from robfed_common.settings.base import NameOrTable, any_kind_of
+from robfed_common.tasks.base import Task
+
+OPERATIONS = operation.OPERATIONS
 
 
 def _classify_by_default(table: Any) -> Any:
     return {"kind": "classify", **table} if isinstance(table, dict) else table
 
 
-AnyTask = Annotated[
-    ClassifySettings
-    | RegressSettings
-    | CleanLabelsSettings
-    | LearnRegularizationSettings
-    | CustomSettings
-    | GlmSettings
-    | CoxSettings
-    | DescribeSettings,
-    Field(discriminator="kind"),
-    BeforeValidator(_classify_by_default),
-    NameOrTable,
-]
+AnyTask = Annotated[Task, any_kind_of(Task), BeforeValidator(_classify_by_default), NameOrTable]

@@ -1,6 +1,7 @@
 """Expected failures. Each message names the cause and, where there is one, the remedy."""
 
-# How a client process of a local run reports a failure. On Windows, 1 is what a kill leaves.
+# A client process of a local run exits with this status when it fails. It is not 1, since on
+# Windows a killed process exits with 1.
 CLIENT_FAILED = 71
 
 
@@ -29,7 +30,7 @@ class ProtocolError(RobfedError):
 
 
 class SimulatedCrashError(RobfedError):
-    """The `crash` fault."""
+    """The crash that the `crash` fault simulates."""
 
     exit_status = 70
 
@@ -39,7 +40,10 @@ _OUT_OF_MEMORY = ("failed to map segment", "Cannot allocate memory", "can't star
 
 
 def explain(error: BaseException) -> RobfedError | None:
-    """One of ours, or the machine's failure in our words. None stands for a bug."""
+    """Returns the error as a `RobfedError`, or None if it is a bug.
+
+    Our own errors are returned as they are. A failure of the machine is put into our words.
+    """
     if isinstance(error, RobfedError):
         return error
     if isinstance(error, MemoryError) or any(sign in str(error) for sign in _OUT_OF_MEMORY):

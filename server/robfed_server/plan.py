@@ -1,58 +1,34 @@
-"""A whole configuration, and the part of it that a coordinator may know."""
-
-from collections import Counter
-from typing import Annotated, Literal, Self
-from pydantic import AfterValidator, Field, JsonValue, model_validator
-from robfed_common.aggregation import Pipeline
-from robfed_common.aggregation.custom import CustomRule
-from robfed_common.aggregation.rules import SpectralTrim
-from robfed_common.settings.base import (
-    ClientName,
-    Count,
-    FilePath,
-    Natural,
-    NonNegative,
-    Settings,
-    added,
-)
-from robfed_common.data.settings import Amendments
-from robfed_common.catalogue import OPERATIONS
-from robfed_common.settings.plugins import FunctionName
+"""The part of a configuration that a coordinator may know."""
 
 from bisect import bisect_right
-from typing import Any, Self
+from collections.abc import Iterator
+from typing import Self
 
 from pydantic import Field, model_validator
 
 from robfed_common.aggregation import default_max_byzantine
-from robfed_server.training.algorithms.settings import (
-    MAX_PRIVATE_STEPS,
-    AnyAlgorithm,
-    AutoSettings,
-    FedNdSettings,
-    PrivateGdSettings,
-    PrivateSgdSettings,
-    RobFedBobSettings,
-)
 from robfed_common.catalogue import AnyTask
-from robfed_common.settings.base import Count, Natural, Settings, added
-from robfed.config.clients import Clients, Participation
-from robfed.config.data import SOURCE_NAMES, Data, Iid
-from robfed_server.defense.settings import Defense
-from robfed_common.wire.settings import NetworkSettings, Output
-from robfed_common.privacy.settings import Privacy
 from robfed_common.data.settings import TableSettings
+from robfed_common.privacy.settings import Privacy
+from robfed_common.protocol.limits import MAX_PRIVATE_STEPS
+from robfed_common.settings.base import Count, Natural, Settings
+from robfed_common.settings.features import Asset, Feature, first_conflict
 from robfed_common.training.settings import ClassifySettings
+from robfed_common.wire.settings import NetworkSettings
+from robfed_server.defense.settings import Defense
 from robfed_server.federation.sampling import byzantine_in_sample
-
-
-
+from robfed_server.run.settings import Output
+from robfed_server.training.algorithms.settings import AnyAlgorithm, AutoSettings
 
 
 class Participation(Settings):
-    """All of `[clients]` that a coordinator is told."""
+    """The part of `[clients]` that a coordinator is told."""
 
-    sample: Count | None = added(None)
+    sample: Count | None = None
+
+    def features(self) -> Iterator[Feature]:
+        if self.sample:
+            yield Feature("clients.sample", [Asset.SEVERAL_GROUPS], [Asset.EVERY_SITE])
 
 
 class Plan(Settings):
@@ -65,18 +41,9 @@ class Plan(Settings):
     algorithm: AnyAlgorithm = Field(default_factory=AutoSettings)
     defense: Defense = Field(default_factory=Defense)
     network: NetworkSettings = Field(default_factory=NetworkSettings)
-    privacy: Privacy = added(Privacy())
+    privacy: Privacy = Field(default_factory=Privacy)
     output: Output = Field(default_factory=Output)
-    clients: Participation = added(Participation())  # last, or sweeps' folder names would change
-
-    @model_validator(mode="after")
-    def _check_levels(self) -> Self:
-        if {self.algorithm.is_bilevel, self.task.is_bilevel} == {True, False}:
-            raise ValueError(
-                f"algorithm {self.algorithm.kind!r} does not solve task {self.task.kind!r}; "
-                "leave [algorithm] out to get the best one for the task"
-            )
-        return self
+    clients: Participation = Field(default_factory=Participation)
 
     @model_validator(mode="after")
     def _check_label_type(self) -> Self:
@@ -88,70 +55,32 @@ class Plan(Settings):
             )
         if kind == "number" and (data.labels or data.classes):
             raise ValueError("data.labels and data.classes are for classes; see data.recode")
-        if kind == "number" and self.privacy.epsilon:
-            raise ValueError("privacy.epsilon is for labels that are classes, not numbers")
-        return self
-
-    @model_validator(mode="after")
-    def _check_study(self) -> Self:
-        defense = self.defense
-        is_chosen = defense.rule or defense.trusted or defense.weighting not in (None, "size")
-        if self.task.is_study and (is_chosen or defense.audit or self.algorithm.kind != "auto"):
-            raise ValueError(
-                f"task {self.task.kind!r} has a method of its own. Leave out [algorithm], and all "
-                "of [defense] but max_byzantine"
-            )
-        if self.task.is_study and self.clients.sample:
-            raise ValueError("a study needs every site, so no clients.sample")
-        if self.task.is_study and self.data.label is None:
-            raise ValueError("a study needs its outcome, or its event, named in data.label")
         return self
 
     @model_validator(mode="after")
     def _check_privacy(self) -> Self:
-        privacy, kind = self.privacy, self.algorithm.kind
-        if privacy.epsilon is None and kind.startswith("private-"):
-            raise ValueError(f'algorithm "{kind}" needs privacy.epsilon')
-        if privacy.epsilon and not self.task.has_bounded_sensitivity:
-            raise ValueError(
-                f"task {self.task.kind!r} has no bounded sensitivity, so no privacy.epsilon"
-            )
-        if privacy.epsilon and kind not in ("auto", "sgd", "private-gd", "private-sgd"):
-            raise ValueError(f"algorithm {kind!r} is not private; leave [algorithm] out")
-        if privacy.epsilon and getattr(self.algorithm, "local_steps", 1) > 1:
-            raise ValueError("privacy.epsilon takes no algorithm.local_steps")
-        if privacy.epsilon and self.rounds > MAX_PRIVATE_STEPS:
+        if self.privacy.epsilon is None and self.algorithm.kind.startswith("private-"):
+            raise ValueError(f'algorithm "{self.algorithm.kind}" needs privacy.epsilon')
+        if self.privacy.epsilon and self.rounds > MAX_PRIVATE_STEPS:
             raise ValueError(f"privacy.epsilon takes at most {MAX_PRIVATE_STEPS:,} rounds")
-        if self.defense.trusted and (privacy.epsilon or privacy.secure_sums):
-            raise ValueError("defense.trusted needs that site's own exact replies, so no [privacy]")
-        if privacy.secure_sums is True and self.clients.sample:
-            raise ValueError(
-                "clients.sample draws whole groups, so give privacy.secure_sums a size"
-            )
-        if privacy.secure_sums and (self.network.bfloat16 or self.task.has_row_slots):
-            raise ValueError(
-                'privacy.secure_sums takes no network.bfloat16 and no "shared" weights'
-            )
         return self
 
     @model_validator(mode="after")
-    def _check_validation(self) -> Self:
-        if self.output.validation and (reason := self.task.why_no_predictions):
-            raise ValueError(f"output.validation scores predictions, and {reason}")
-        if self.output.validation and (self.privacy.epsilon or self.privacy.secure_sums):
-            raise ValueError(
-                "output.validation needs each site's own exact scores, so no [privacy]"
-            )
-        if self.output.leaves_sites_out and self.task.weighs_rows and not self.task.has_row_slots:
-            raise ValueError(
-                "leave-one-site-out would replace each site's private weights of its rows. "
-                'Set output.validation = "sites", or task.outer = "shared"'
-            )
+    def _check_features(self) -> Self:
+        if conflict := first_conflict(self.features()):
+            raise ValueError(conflict)
         return self
+
+    def features(self) -> Iterator[Feature]:
+        for table in vars(self).values():
+            if isinstance(table, Settings):
+                yield from table.features()
+        if (self.task.label_type or self.data.label_type) == "number":
+            yield Feature("a label that is a number", removes=[Asset.CLASS_LABELS])
 
     def max_byzantine(self, clients: int) -> int:
         given = self.defense.max_byzantine
-        if given is None and self.task.is_study:
+        if given is None and self.task.needs_every_site:
             return 0
         if given is not None:
             return given
@@ -159,14 +88,14 @@ class Plan(Settings):
         return self._most_byzantine(groups, default, has_reference=False, spare=True)
 
     def sample_size(self, groups: int) -> int:
-        """How many of the clients a round asks or, under secure sums, of their groups."""
+        """Returns how many clients a round asks or, under secure sums, how many groups."""
         sample = self.clients.sample
         return min(self.privacy.group_count(sample), groups) if sample else groups
 
     def _most_byzantine(
         self, groups: int, limit: int, *, has_reference: bool, spare: bool = False
     ) -> int:
-        """Up to `limit`, the most for which each round's sample is large enough.
+        """Returns the most liars, up to `limit`, for which each round's sample is large enough.
 
         With `spare`, it still is when as many clients are silent as may be hostile.
         """
@@ -197,7 +126,7 @@ class Plan(Settings):
         )
 
     def infeasibility(self, clients: int, *, has_reference: bool) -> str | None:
-        """Why the defence cannot work with this many clients, if it cannot."""
+        """Says why the defence cannot work with this many clients, if it cannot."""
         max_byzantine, quorum = self.max_byzantine(clients), self.network.quorum
         needed = self.defense.clients_needed(max_byzantine, has_reference=has_reference)
         if max_byzantine < self.privacy.group_count(clients) and (
@@ -237,9 +166,3 @@ class Plan(Settings):
             f"{needed} groups, and there are {groups}. Set {smaller}"
             f"defense.max_byzantine = {(groups - 1) // 2}"
         )
-
-
-
-
-
-

@@ -1,7 +1,7 @@
 """What the coordinator knows about each client, and how many of them may still be Byzantine."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
 from typing import Any, Literal
@@ -10,7 +10,7 @@ import numpy as np
 
 from robfed_common.data.profile import Profile
 from robfed_common.text import printable
-from robfed_server.stateful import Stored, stored
+from robfed_server.stateful import Stored
 
 Status = Literal["ok", "different", "suspected", "excluded", "lost"]
 
@@ -26,21 +26,28 @@ EventLog = Callable[[str, str | None, str], None]
 
 @dataclass
 class ClientRecord(Stored):
-    """Rows and `balance` are its own claims. `anomalies` are moving averages of 0/1 flags."""
+    """The coordinator's record of one client.
 
-    rows: int | None = stored("rows", None)
-    validation_rows: int = stored("validation_rows", 0)
-    balance: float | None = stored("balance", None)
-    exclusion: str | None = stored("exclusion", None)
-    is_excused: bool = stored("is_misfit", False)
-    proof: dict[str, Any] | None = stored("proof", None)
-    absence: str | None = stored("absence", None)
-    anomalies: dict[str, float] = stored("signs", factory=dict)
-    members_rows: dict[str, int] = stored("members_rows", factory=dict)  # of a group
+    The row counts and `balance` are the client's own claims. `anomalies` are moving averages of 0/1
+    flags.
+    """
+
+    rows: int | None = None
+    validation_rows: int = 0
+    balance: float | None = None
+    exclusion: str | None = None
+    is_excused: bool = False
+    proof: dict[str, Any] | None = None
+    absence: str | None = None
+    anomalies: dict[str, float] = field(default_factory=dict)
+    members_rows: dict[str, int] = field(default_factory=dict)  # of a group
 
     @cached_property
     def saved(self) -> dict[str, Any]:
-        """Kept until a field is set, since a round may change few of many records."""
+        """Returns the record as a checkpoint stores it.
+
+        The result is cached until a field is set, since a round may change few of many records.
+        """
         return self.save()
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -48,6 +55,7 @@ class ClientRecord(Stored):
         super().__setattr__(name, value)
 
     def status(self) -> tuple[Status, str | None]:
+        """Returns the client's status, and the reason for it."""
         if self.exclusion is not None:
             return "excluded", self.exclusion
         if self.absence is not None:
@@ -60,7 +68,10 @@ class ClientRecord(Stored):
 
 
 class ClientRegistry:
-    """Under secure sums, a record is a group's, and stands for each of its members."""
+    """The records of all clients, and the count of liars that may remain.
+
+    Under secure sums, a record belongs to a group, and stands for each of its members.
+    """
 
     def __init__(
         self,
@@ -71,7 +82,8 @@ class ClientRegistry:
     ) -> None:
         self.records, self.groups = {name: ClientRecord() for name in names}, groups or {}
         self.max_byzantine, self.log_event = max_byzantine, log_event
-        # From the clients and the hostile ones among them, to the hostile ones in a round's sample.
+        # Maps the numbers of clients and of hostile clients to the most hostile ones in a round's
+        # sample.
         self.in_sample: Callable[[int, int], int] | None = None
         self.members: list[str] = []  # in order, as `active` last saw them
         self._present: set[str] = set()
@@ -79,10 +91,12 @@ class ClientRegistry:
         self._homes = {name: group for group, names in self.groups.items() for name in names}
 
     def record_name(self, client: str) -> str:
+        """Returns the name of a client's record: its group's if it has one, or else its own."""
         return self._homes.get(client, client)
 
     @property
     def caught(self) -> set[str]:
+        """The clients that were excluded for misbehaving, without those that were excused."""
         return {name for name in list(self._excluded) if not self.records[name].is_excused}
 
     @property
@@ -91,14 +105,14 @@ class ClientRegistry:
 
     @property
     def cohort_byzantine(self) -> int:
-        """How many of those that the next training exchange asks may be Byzantine."""
+        """Returns how many clients of the next training exchange may be Byzantine."""
         if self.in_sample is None:
             return self.remaining_byzantine
         clients = len(self._present) - len(self._present & self._excluded)
         return self.in_sample(clients, min(self.remaining_byzantine, clients))
 
     def active(self, members: Collection[str]) -> list[str]:
-        """The members that are not excluded, in order of name. New ones get a record."""
+        """Returns the members that are not excluded, in order of name. New members get a record."""
         if (present := set(members)) != self._present:
             self._present, self.members = present, sorted(present)
             for name in self.members:
@@ -123,7 +137,10 @@ class ClientRegistry:
         self.log_event("excluded", name, record.exclusion)
 
     def excuse(self, name: str, reason: str) -> None:
-        """Excludes for a refusal, or for data that does not fit. That does not count as caught."""
+        """Excludes a client that refused, or whose data does not fit.
+
+        Such a client does not count as a caught liar.
+        """
         if (home := self.record_name(name)) != name:
             name, reason = home, f"has a member, {name}, that {reason}"
         self.records[name].is_excused = True
@@ -147,7 +164,10 @@ class ClientRegistry:
         return float(np.median([r.rows for r in self.records.values() if r.rows] or 1))
 
     def rows_per_validation_row(self) -> float:
-        """As the clients claim. A Byzantine majority could claim anything, so then it is 1."""
+        """Returns the ratio of training rows to validation rows, as the clients claim it.
+
+        A Byzantine majority could claim anything, so in that case the ratio is 1.
+        """
         claims = [r for r in self.records.values() if r.rows and r.validation_rows]
         if not claims or 2 * self.max_byzantine >= len(self.records):
             return 1.0
@@ -157,7 +177,7 @@ class ClientRegistry:
         return float(train.sum() / validation.sum())
 
     def rows(self) -> list[dict[str, Any]]:
-        """As `summary.json` lists clients."""
+        """Returns a row for each client, as `summary.json` lists them."""
         records, rows = sorted(self.records.items()), []
         claims = [(r.rows, r.balance or 0.0) for _, r in records if r.rows] or [(0, 0.0)]
         usual_rows, usual_balance = np.median(claims, axis=0)

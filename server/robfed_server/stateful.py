@@ -1,41 +1,49 @@
-"""The one way in which anything gets into a checkpoint."""
+"""The one way in which anything gets into a checkpoint.
+
+A key is stored, so renaming one, or adding one, takes a step in `robfed_common.migrations`.
+"""
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import MISSING
+from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 
 class Stateful(Protocol):
+    """Anything that a checkpoint saves and restores."""
+
+    """An object whose memory a checkpoint holds."""
+
     def save(self) -> Any:
-        """Nested dicts of arrays and JSON values. Arrays are shared: never change one in place."""
+        """Returns nested dicts of arrays and JSON. Arrays are shared: never change one in place."""
 
-    def restore(self, saved: Any) -> None:
-        """A key that is missing keeps its default, since an earlier release may have saved it."""
-
-
-def stored(key: str, default: Any = MISSING, *, factory: Any = MISSING) -> Any:
-    """A field of a `Stored`. Its key in checkpoints never changes, whatever the field is called."""
-    return dataclasses.field(default=default, default_factory=factory, metadata={"key": key})
+    def restore(self, saved: Any) -> None: ...
 
 
 class Stored:
-    """A dataclass whose every field is `stored`."""
+    """A dataclass that a checkpoint holds, each field under its own name."""
 
     def save(self) -> dict[str, Any]:
         return {
-            key: value.save() if isinstance(value, Stored) else value
-            for key, _, value in self._entries()
+            name: value.save() if isinstance(value, Stored) else value
+            for name, value in self._entries()
         }
 
     def restored(self, saved: Mapping[str, Any]) -> Self:
+        """Returns a copy with the saved values. A field that was not saved keeps its value."""
         changes = {
-            name: value.restored(saved[key]) if isinstance(value, Stored) else saved[key]
-            for key, name, value in self._entries()
-            if key in saved
+            name: value.restored(saved[name]) if isinstance(value, Stored) else saved[name]
+            for name, value in self._entries()
         }
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
-    def _entries(self) -> list[tuple[str, str, Any]]:
+    def _entries(self) -> list[tuple[str, Any]]:
         fields = dataclasses.fields(self)  # type: ignore[arg-type]
-        return [(f.metadata["key"], f.name, getattr(self, f.name)) for f in fields]
+        return [(field.name, getattr(self, field.name)) for field in fields]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Progress(Stored):
+    """What a run carries from one round to the next."""
+
+    converged: bool = False

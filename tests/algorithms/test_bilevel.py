@@ -1,14 +1,13 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import robfed
-from algorithms.quadratic import BEST_OUTER
-from small import attackers, run, statuses
+from support import quadratic
+from support.quadratic import BEST_OUTER
+from support.small import attackers, run, statuses
 
 QUADRATIC = (
-    f'task={{kind="custom", factory="{Path(__file__).with_name("quadratic.py")}:Quadratic"}}',
+    f'task={{kind="custom", factory="{quadratic.__file__}:Quadratic"}}',
     "data.train=100",
     "data.validation=10",
     "clients.count=1",

@@ -7,7 +7,7 @@ from scipy.special import expit
 from algorithms.test_single_level import L2, federate, pooled_optimum, rows, with_ones  # noqa: F401
 from robfed_client.state_store import StateStore
 from robfed_common.errors import InputError
-from small import attackers, run, statuses
+from support.small import attackers, run, statuses
 
 HANDS = np.split(np.arange(600), [50, 200])
 

@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from small import BASE, run, sites
+from support.small import BASE, run, sites
 
 L2 = 0.01
 
@@ -105,7 +105,9 @@ def test_a_fit_that_separates_has_not_converged(tmp_path, algorithm, separates):
 
 
 def test_a_fit_that_stalls_has_not_converged(tmp_path, rows, monkeypatch):
-    monkeypatch.setattr("robfed_server.training.algorithms.newton.Newton._step_size", lambda *_: 0.0)
+    monkeypatch.setattr(
+        "robfed_server.training.algorithms.newton.Newton._step_size", lambda *_: 0.0
+    )
     _, result = federate(tmp_path, rows, UNEQUAL, "algorithm=newton")
     assert not result.summary["converged"]
     assert "stalled" in result.summary["not_converged"]

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 import robfed
-from faults.harness import FEDSGD, ROBFED, saved, tiny
-from small import attackers, run, statuses
+from support.harness import FEDSGD, ROBFED, saved, tiny
+from support.small import attackers, run, statuses
 
 UNEQUAL = ("data.partition=dirichlet", "defense.max_byzantine=2", "rounds=60")
 

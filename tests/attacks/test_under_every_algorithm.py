@@ -3,9 +3,9 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from robfed.config.clients import AttackName
-from robfed_server.training.algorithms import ALGORITHMS
-from small import attackers, run, statuses
+from robfed_client.attacks.settings import AttackName
+from robfed_server.training.algorithms.catalogue import ALGORITHMS
+from support.small import attackers, run, statuses
 
 NAMES = get_args(AttackName)
 ATTACKS = NAMES[: NAMES.index("custom")]

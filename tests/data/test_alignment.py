@@ -3,9 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from robfed_common.data.settings import TableSettings
 from robfed_common.data.profile import ColumnProfile, Profile, check_profile, describe
 from robfed_common.data.records import Categorical, Records
+from robfed_common.data.settings import TableSettings
 from robfed_common.errors import InputError, ProtocolError
 from robfed_server.setup.alignment import CATEGORY_QUOTA, CLASS_QUOTA, agree
 

@@ -15,12 +15,12 @@ from robfed.results import site_amendments
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
 from robfed_client.kit import ClientKit, read_settings
-from robfed_common.data.settings import TableSettings
+from robfed_client.reading import read_table
 from robfed_common.data.facts import Trait
 from robfed_common.data.missing_codes import missing_codes
 from robfed_common.data.profile import ColumnProfile, check_profile, describe
-from robfed_client.reading import read_table
 from robfed_common.data.records import Records
+from robfed_common.data.settings import TableSettings
 from robfed_common.errors import ProtocolError
 from robfed_common.wire import codec
 from robfed_server.setup.alignment import agree

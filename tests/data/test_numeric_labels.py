@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 from sklearn import metrics
 
-from robfed_common.data.reading_hashes import differing_keys, reading_hashes
-from robfed_common.data.settings import TableSettings
-from robfed_common.data.digest import digest
-from robfed_common.data.profile import check_profile, describe
 from robfed_client.reading import read_table
+from robfed_client.reading.shards import set_aside
+from robfed_common.data.digest import digest
+from robfed_common.data.outcomes.numbers import Numbers
+from robfed_common.data.profile import check_profile, describe
+from robfed_common.data.reading_hashes import differing_keys, reading_hashes
 from robfed_common.data.records import Categorical, Records
-from robfed_common.data.shard import Shard, set_aside
+from robfed_common.data.settings import TableSettings
+from robfed_common.data.shard import Shard
 from robfed_common.errors import InputError, ProtocolError
 from robfed_common.privacy.fixed_point import from_ring, largest_term, to_ring
-from robfed_common.data.outcomes.numbers import Numbers
 from robfed_server.setup.alignment import agree
 
 NUMBER = TableSettings(label_type="number")

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from robfed_common.data.settings import TableSettings
-from robfed_common.data.profile import describe
 from robfed_client.reading import read_table
+from robfed_common.data.profile import describe
+from robfed_common.data.settings import TableSettings
 from robfed_server.setup.alignment import agree
 
 

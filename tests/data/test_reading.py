@@ -7,10 +7,10 @@ import numpy as np
 import openpyxl
 import pytest
 
-from robfed_common.data.settings import TableSettings
-from robfed_common.data.profile import describe
 from robfed_client.reading import read_table
+from robfed_common.data.profile import describe
 from robfed_common.data.records import Categorical
+from robfed_common.data.settings import TableSettings
 from robfed_common.errors import InputError
 from robfed_server.setup.alignment import agree
 

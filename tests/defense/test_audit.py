@@ -9,7 +9,7 @@ from robfed_common.training.problems.linear import LinearStructure
 from robfed_common.training.problems.networks import Layer
 from robfed_server.defense.audit import Audit
 from robfed_server.federation.replies import Replies
-from small import BASE, attackers, run, statuses
+from support.small import BASE, attackers, run, statuses
 
 L2 = 1e-3  # the default
 

@@ -13,7 +13,7 @@ from robfed_common.training.problems.networks import Layer
 from robfed_server.defense.conflict_trim import ConflictTrim
 from robfed_server.defense.feature_clipping import FeatureClipping
 from robfed_server.federation.replies import Replies
-from small import BASE, attackers, run, sites, statuses
+from support.small import BASE, attackers, run, sites, statuses
 
 FEATURES = 5
 

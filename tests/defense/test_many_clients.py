@@ -12,7 +12,7 @@ from robfed_common.errors import InputError
 from robfed_server.defense import anomalies
 from robfed_server.federation import blocks
 from robfed_server.federation.replies import Replies
-from small import attackers, run, statuses
+from support.small import attackers, run, statuses
 
 
 @pytest.mark.parametrize(("hostile", "count"), [(1250, 39), (2499, 39), (4000, 9), (4999, 1)])

@@ -3,7 +3,7 @@ import pytest
 
 import robfed
 from robfed_server.defense.trust import Trust
-from small import attackers, run, statuses
+from support.small import attackers, run, statuses
 
 MAJORITY = ("data.reference=60", "defense.max_byzantine=5", "data.partition=dirichlet")
 

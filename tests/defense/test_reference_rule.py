@@ -6,7 +6,7 @@ import pytest
 import robfed
 from robfed.config.loading import load_config
 from robfed_server.kit import CoordinatorKit, CoordinatorSettings
-from small import BASE, attackers, run, sites
+from support.small import BASE, attackers, run, sites
 
 FLTRUST = "defense.rule=fltrust", "data.reference=100"
 

@@ -9,12 +9,12 @@ from scipy.stats import chisquare, hypergeom
 import robfed
 from robfed.config.loading import load_config
 from robfed_common.errors import InputError
-from robfed_server.federation.sampling import RISK, byzantine_in_sample
 from robfed_server.defense.trust import Trust
 from robfed_server.federation.combination import Combination
+from robfed_server.federation.sampling import RISK, byzantine_in_sample
 from robfed_server.registry import ClientRegistry
 from robfed_server.transport.memory import MemoryTransport
-from small import BASE, attackers, run, statuses
+from support.small import BASE, attackers, run, statuses
 
 SAMPLED = "algorithm=sgd", "clients.count=20", "clients.sample=8", "defense.max_byzantine=1"
 

@@ -5,7 +5,7 @@ import robfed
 from robfed_common.protocol.messages import Answer, Rejected
 from robfed_common.tasks.operations import TALLY
 from robfed_server.federation.screening import screen_answer
-from small import BASE, attackers, run, sites
+from support.small import BASE, attackers, run, sites
 
 
 def federation(folder, count):

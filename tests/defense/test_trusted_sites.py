@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import robfed
-from small import BASE, attackers, run, sites, statuses
+from support.small import BASE, attackers, run, sites, statuses
 
 MAJORITY = ("defense.max_byzantine=5", 'defense.trusted=["client-03"]')
 

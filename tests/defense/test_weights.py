@@ -6,9 +6,9 @@ import pytest
 import skfuzzy
 from skfuzzy import control
 
-from robfed_server.defense.settings import Fuzzy
 from robfed_server.defense.fuzzy import fuzzy_weight
-from small import attackers, run, statuses
+from robfed_server.defense.settings import Fuzzy
+from support.small import attackers, run, statuses
 
 LEVELS = {"small": [0, 0, 0.5], "medium": [0, 0.5, 1], "large": [0.5, 1, 1]}
 

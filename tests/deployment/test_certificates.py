@@ -7,8 +7,8 @@ import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
 
-from deployment.federation import PATIENCE, command, sites, write_table
 from robfed.deployment.authority import Authority
+from support.federation import PATIENCE, command, sites, write_table
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs the openssl command")

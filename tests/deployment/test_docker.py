@@ -15,7 +15,7 @@ import docker
 import pytest
 import tomli_w
 
-from deployment.federation import CLEANING, PATIENCE, sites, until, weights, write_table
+from support.federation import CLEANING, PATIENCE, sites, until, weights, write_table
 
 pytestmark = pytest.mark.docker
 

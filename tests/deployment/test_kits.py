@@ -9,18 +9,18 @@ import pytest
 from cryptography import x509
 from cryptography.x509.oid import ExtendedKeyUsageOID
 
-from deployment.federation import CLEANING, Federation, command, sites, write_table
-from robfed_common.wire.addresses import default_bind
-from robfed_client.site.joining import open_kit
 from robfed.deployment.record import read_record
 from robfed.hosting import host
 from robfed.results import Result
 from robfed_client.privacy.gate import Gate
+from robfed_client.site.joining import open_kit
 from robfed_common.errors import InputError
+from robfed_common.wire.addresses import default_bind
 from robfed_server.kit import CoordinatorKit
 from robfed_server.run.folder import claim
 from robfed_server.transport.memory import MemoryTransport
 from robfed_server.transport.roster import Roster
+from support.federation import CLEANING, Federation, command, sites, write_table
 
 FORMAT_1 = Path(__file__).parents[1] / "stored/format_1/federation"
 

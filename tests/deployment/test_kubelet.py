@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from deployment import node
-from deployment.federation import CLEANING, PATIENCE, command, sites, until, weights, write_table
 from robfed.deployment.containers import kubernetes
+from support import node
+from support.federation import CLEANING, PATIENCE, command, sites, until, weights, write_table
 
 pytestmark = pytest.mark.kubelet
 

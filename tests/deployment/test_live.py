@@ -10,7 +10,12 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from prometheus_client.parser import text_string_to_metric_families
 
-from deployment.federation import (
+from robfed.deployment.authority import Authority
+from robfed.deployment.console import as_lines
+from robfed_common.errors import InputError, RunError
+from robfed_common.wire.identity import Identity
+from robfed_common.wire.v1 import federation_pb2 as pb
+from support.federation import (
     CLEANING,
     PATIENCE,
     command,
@@ -20,11 +25,6 @@ from deployment.federation import (
     weights,
     write_table,
 )
-from robfed.deployment.authority import Authority
-from robfed.deployment.console import as_lines
-from robfed_common.errors import InputError, RunError
-from robfed_common.wire.channel import Identity
-from robfed_common.wire.v1 import federation_pb2 as pb
 
 LEAST_SQUARES = """
 import numpy as np

@@ -8,10 +8,10 @@ from contextlib import ExitStack
 import pytest
 import yaml
 
-from deployment.control_plane import COMPONENT, ControlPlane
-from deployment.federation import CLEANING, PATIENCE, command, sites, until
 from robfed.deployment.containers import kubernetes
 from robfed_common.errors import InputError, RunError
+from support.control_plane import COMPONENT, ControlPlane
+from support.federation import CLEANING, PATIENCE, command, sites, until
 
 AWKWARD = ("coordinator", "St_Mary", "st-mary", "9", "x" * 49 + "-")
 # Strings to PyYAML, but booleans and numbers to kubectl and Compose.

@@ -6,7 +6,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from deployment.federation import CLEANING, PATIENCE, until, weights
+from support.federation import CLEANING, PATIENCE, until, weights
 
 pytestmark = pytest.mark.network
 

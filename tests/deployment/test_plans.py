@@ -11,18 +11,18 @@ import grpc
 import pytest
 
 import robfed
-from deployment.federation import command, weights
-from deployment.staying_sites import COLUMNS, cohort, reasons, serve, site_folder, stay, study, toml
 from robfed.deployment.plans import load_analysis
-from robfed_client.site.staying import StayingSite
 from robfed_client.privacy.policy import RefusedError
 from robfed_client.site.proposal import plan_code
-from robfed_common.tasks.context import Briefing
+from robfed_client.site.staying import StayingSite
 from robfed_common.errors import InputError, RunError
+from robfed_common.protocol.briefing import Briefing
 from robfed_common.protocol.messages import PlanOffer
 from robfed_common.wire import codec
 from robfed_common.wire.channel import ADMITTED, SERVICE
 from robfed_common.wire.v1 import federation_pb2 as pb
+from support.federation import command, weights
+from support.staying_sites import COLUMNS, cohort, reasons, serve, site_folder, stay, study, toml
 
 FEVER = {"label": "fever", "ignore": ["outcome"]}
 OPEN = {"tasks": ["classify", "custom"], "columns": COLUMNS}
@@ -79,7 +79,9 @@ def site(provision, tmp_path):
     def make(policy=OPEN, factory=None, **changes):
         home = provision(study("a", "b", **changes)).kit("a")
         limits = None if policy is None else toml(tmp_path / "policy.toml", policy)
-        return StayingSite(home, home, data=cohort(tmp_path / "a.csv", 0), policy=limits, factory=factory)
+        return StayingSite(
+            home, home, data=cohort(tmp_path / "a.csv", 0), policy=limits, factory=factory
+        )
 
     return make
 

@@ -8,15 +8,15 @@ from datetime import timedelta
 import grpc
 import pytest
 
-from deployment.federation import command, sites, write_table
-from faults.harness import LOOPBACK, PATIENCE, AtRound, Federation, events, finish, in_thread, tiny
 from robfed.config.loading import load_config
 from robfed.deployment import authority
 from robfed.deployment.console import Console
-from robfed_common.wire.settings import NetworkSettings
 from robfed_common.errors import InputError, RunError
+from robfed_common.wire.settings import NetworkSettings
 from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server.run.admin import AdminApi
+from support.federation import command, sites, write_table
+from support.harness import LOOPBACK, PATIENCE, AtRound, Federation, events, finish, in_thread, tiny
 
 EXPIRED = {"VALIDITY": timedelta(hours=-1)}
 EARLY = {"CLOCK_SLACK": timedelta(hours=-1)}

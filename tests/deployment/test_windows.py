@@ -13,7 +13,7 @@ import pytest
 import tomli_w
 
 import robfed
-from deployment.federation import CLEANING, PATIENCE, free_port, sites, until, write_table
+from support.federation import CLEANING, PATIENCE, free_port, sites, until, write_table
 
 pytestmark = pytest.mark.windows
 

@@ -7,7 +7,7 @@ import pytest
 import robfed
 from robfed import examples
 from robfed.config.loading import load_config
-from small import BASE, attackers, run
+from support.small import BASE, attackers, run
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import pytest
 from robfed.config.loading import load_config
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
-from small import BASE, attackers
+from support.small import BASE, attackers
 
 
 def dataset(*overrides):

@@ -34,4 +34,4 @@ def table(tmp_path):
 @pytest.fixture(scope="session")
 def torch_problems():
     pytest.importorskip("torch")
-    return Path(__file__).with_name("torch_problems.py")
+    return Path(__file__).parents[1] / "support/torch_problems.py"

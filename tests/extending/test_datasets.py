@@ -7,19 +7,19 @@ import numpy as np
 import pytest
 
 import robfed
-from deployment.federation import Federation
-from extending.image_sites import BRIGHT_ROW, image_sites, write_images
 from robfed.config.loading import load_config
+from robfed.simulation.running import simulate
+from robfed_client.reading.dataset import read_rows
 from robfed_client.site.joining import open_kit
 from robfed_client.site.staying import StayingSite
-from robfed.simulation.running import simulate
-from robfed_common.tasks.threads import thread_limit
 from robfed_common.data.settings import TableSettings
-from robfed_common.training.settings import CustomSettings
-from robfed_client.reading.dataset import read_rows
 from robfed_common.data.shard import Shard
 from robfed_common.settings.plugins import load_function
+from robfed_common.tasks.threads import thread_limit
+from robfed_common.training.settings import CustomSettings
 from robfed_server.run.observer import Observer
+from support.federation import Federation
+from support.image_sites import BRIGHT_ROW, image_sites, write_images
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def test_with_an_attacker_and_the_coordinators_own_images(config, tmp_path):
 
 def test_the_same_bits_after_a_resume(config, tmp_path):
     class Interrupt(Observer):
-        def measure(self, round_number, state):
+        def measure(self, round_number, model, *, is_last):
             if round_number == 7:
                 raise KeyboardInterrupt
 

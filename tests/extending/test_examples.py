@@ -10,7 +10,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.svm import LinearSVC
 
 import robfed
-from deployment.federation import PATIENCE, Federation
+from support.federation import PATIENCE, Federation
 
 
 def accuracy(result, rows):

@@ -12,10 +12,10 @@ import numpy as np
 import robfed
 from robfed.cli import main
 from robfed_common.arrays import Vector
-from robfed_server.training.algorithms.settings import AlgorithmSettings
 from robfed_common.protocol.operation import Operation, Part, operation
-from robfed_server.training.algorithms import ALGORITHMS
 from robfed_server.training.algorithms.base import Algorithm, State
+from robfed_server.training.algorithms.catalogue import ALGORITHMS
+from robfed_server.training.algorithms.settings import AlgorithmSettings
 
 STEPS, STEP_SIZE = 3, 0.25
 
@@ -49,7 +49,7 @@ def extend():
 
 
 def test_it_runs_over_grpc_and_a_client_without_it_is_refused_by_name(tmp_path):
-    from faults.harness import LOOPBACK, PATIENCE, free_port, statuses
+    from support.harness import LOOPBACK, PATIENCE, free_port, statuses
 
     random = np.random.default_rng(0)
     features, labels = random.normal(size=(2, 30, 4)), random.integers(2, size=(2, 30))

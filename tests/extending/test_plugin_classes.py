@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import robfed
-from faults.harness import FEDSGD, AtRound, in_memory, outcome, tiny
 from robfed.config.loading import load_config
 from robfed.simulation.running import simulate
+from support.harness import FEDSGD, AtRound, in_memory, outcome, tiny
 
 PLUGINS = """
 import json

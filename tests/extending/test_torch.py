@@ -3,8 +3,8 @@ import pytest
 from scipy.sparse import csr_array
 
 import robfed
-from robfed_common.training.settings import ClassifySettings
 from robfed_common.settings.plugins import load_function
+from robfed_common.training.settings import ClassifySettings
 
 SETUP = robfed.Setup(features=4, classes=2, dtype=np.dtype(np.float64))
 

@@ -8,9 +8,9 @@ from importlib.metadata import version
 
 import pytest
 
-from faults.harness import FEDSGD, PATIENCE, ROBFED, hostile, saved, summary, tiny
 from robfed.simulation.running import simulate
 from robfed_common.wire import allocator
+from support.harness import FEDSGD, PATIENCE, ROBFED, hostile, saved, summary, tiny
 
 # Sends itself a signal when a module is first imported, or from a finaliser at that moment.
 INTERRUPTED_IMPORT = """

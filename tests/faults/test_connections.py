@@ -6,8 +6,8 @@ import selectors
 
 import pytest
 
-from robfed_common.wire.settings import NetworkSettings
 from robfed_common.protocol.messages import Overflow
+from robfed_common.wire.settings import NetworkSettings
 from robfed_server.transport.base import Cohort
 from robfed_server.transport.connections import MAX_ATTEMPTS, ClientStream, ConnectionManager
 

@@ -5,19 +5,19 @@ import time
 
 import pytest
 
-from faults.harness import FEDSGD, in_memory, lines, tiny
 from robfed.deployment.console import as_lines
 from robfed.deployment.kits import client_kits
 from robfed.simulation import running
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
 from robfed_client.privacy.gate import Gate
-from robfed_common.wire.settings import NetworkSettings
 from robfed_common.protocol.messages import Overflow
+from robfed_common.wire.settings import NetworkSettings
 from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server.transport.attendance import Attendance
 from robfed_server.transport.base import Cohort
 from robfed_server.transport.connections import ClientStream, ConnectionManager
+from support.harness import FEDSGD, in_memory, lines, tiny
 
 
 def names_of(count):

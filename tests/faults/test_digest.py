@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from robfed_common.data.digest import digest, first_release_digest
+from robfed_common.data.digest import digest
 from robfed_common.data.records import Categorical, Records
 from robfed_common.data.shard import Shard
+from robfed_common.migrations.digests import is_earlier_digest
 
 MATRIX = np.array([[1.0, 2.0], [0.0, 4.0], [5.0, 0.0]])
 LABELS = Categorical(np.array([0, 1, 0], np.int32), ("ill", "well"))
@@ -57,4 +58,4 @@ def test_a_renamed_file_or_another_layout_in_memory_does_not():
     ],
 )
 def test_the_first_releases_digests_are_still_known(features, stored):
-    assert first_release_digest(Shard(rows(features))).startswith(stored)
+    assert is_earlier_digest(stored, lambda of: of(Shard(rows(features)))[: len(stored)])

@@ -4,7 +4,14 @@ import shutil
 
 import pytest
 
-from faults.harness import (
+from robfed import load_model
+from robfed.deployment import serving
+from robfed_client import connection
+from robfed_client.runtime import ClientRuntime
+from robfed_common.errors import RunError
+from robfed_common.tasks.operations import Finish
+from robfed_server.transport.grpc_transport import GrpcTransport
+from support.harness import (
     FEDBOB,
     FEDSGD,
     PATIENCE,
@@ -17,13 +24,6 @@ from faults.harness import (
     statuses,
     tiny,
 )
-from robfed import load_model
-from robfed.deployment import serving
-from robfed_client import connection
-from robfed_client.runtime import ClientRuntime
-from robfed_common.errors import RunError
-from robfed_common.tasks.operations import Finish
-from robfed_server.transport.grpc_transport import GrpcTransport
 
 NORTH, SOUTH = "client-01", "client-02"
 

@@ -2,7 +2,12 @@
 
 import pytest
 
-from faults.harness import (
+from robfed.deployment.console import Console
+from robfed.simulation.roles import Roles
+from robfed.simulation.running import simulate
+from robfed_common.errors import RunError
+from robfed_server.transport.base import QuorumLostError
+from support.harness import (
     FEDSGD,
     PATIENCE,
     AtRound,
@@ -18,11 +23,6 @@ from faults.harness import (
     tiny,
     wait_for,
 )
-from robfed.deployment.console import Console
-from robfed.simulation.roles import Roles
-from robfed.simulation.running import simulate
-from robfed_common.errors import RunError
-from robfed_server.transport.base import QuorumLostError
 
 VERDICTS = {
     "nan": ("excluded", "not finite"),

@@ -6,7 +6,12 @@ from importlib.metadata import version
 import numpy as np
 import pytest
 
-from faults.harness import (
+from robfed.config.loading import load_config
+from robfed.report.record import Run
+from robfed_common.errors import InputError, RunError
+from robfed_common.files.storage import load_arrays, save_arrays
+from robfed_server.run.folder import claim
+from support.harness import (
     FEDBOB,
     PATIENCE,
     AtRound,
@@ -20,12 +25,7 @@ from faults.harness import (
     saved,
     tiny,
 )
-from robfed.config.loading import load_config
-from robfed.report.record import Run
-from robfed_common.errors import InputError, RunError
-from robfed_common.files.storage import load_arrays, save_arrays
-from robfed_server.run.folder import claim
-from small import sites
+from support.small import sites
 
 
 def interrupt():

@@ -15,7 +15,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from faults.harness import (
+from robfed.simulation.running import simulate
+from robfed_common.errors import DivergedError, InputError, ProtocolError
+from robfed_common.wire import codec
+from support.harness import (
     CLEANING,
     FEDBOB,
     FEDSGD,
@@ -37,9 +40,6 @@ from faults.harness import (
     tiny,
     wait_for,
 )
-from robfed.simulation.running import simulate
-from robfed_common.errors import DivergedError, InputError, ProtocolError
-from robfed_common.wire import codec
 
 KEEPALIVE, COMPUTATION = 1, 7  # seconds
 

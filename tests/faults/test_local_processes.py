@@ -6,7 +6,10 @@ import socket
 
 import pytest
 
-from faults.harness import (
+from robfed.simulation.running import simulate
+from robfed_common.errors import RunError
+from robfed_server.run.writer import BackgroundWriter
+from support.harness import (
     FEDSGD,
     LOOPBACK,
     PATIENCE,
@@ -20,9 +23,6 @@ from faults.harness import (
     tiny,
     wait_for,
 )
-from robfed.simulation.running import simulate
-from robfed_common.errors import RunError
-from robfed_server.run.writer import BackgroundWriter
 
 
 def test_a_busy_port_gets_one_message_and_leaves_nothing(tmp_path, robfed):

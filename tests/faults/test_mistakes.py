@@ -4,12 +4,12 @@ import shutil
 
 import pytest
 
-from deployment.federation import sites, write_table
-from faults.harness import PATIENCE, AtRound, Federation, events, finish, tiny, wait_for
 from robfed.config.loading import load_config
 from robfed.deployment.membership import add_member
 from robfed_common.errors import InputError, RunError
 from robfed_server.kit import CoordinatorKit, read_settings
+from support.federation import sites, write_table
+from support.harness import PATIENCE, AtRound, Federation, events, finish, tiny, wait_for
 
 
 def interrupt():

@@ -8,7 +8,11 @@ from pathlib import Path
 
 import pytest
 
-from faults.harness import (
+from robfed.simulation.running import simulate
+from robfed_client.kit import ClientKit
+from robfed_server.run.folder import RunFolder
+from robfed_server.transport.memory import MemoryTransport
+from support.harness import (
     CLEANING,
     FEDBOB,
     FEDSGD,
@@ -28,10 +32,6 @@ from faults.harness import (
     tiny,
     wait_for,
 )
-from robfed.simulation.running import simulate
-from robfed_client.kit import ClientKit
-from robfed_server.run.folder import RunFolder
-from robfed_server.transport.memory import MemoryTransport
 
 # The default method changes phase at `refit_after`, and its private state with it.
 SINGLE_LOOP = (*CLEANING, "algorithm={kind = 'single-loop', refit_after = 8}")

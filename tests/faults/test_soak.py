@@ -9,7 +9,15 @@ import numpy as np
 import psutil
 import pytest
 
-from faults.harness import (
+from robfed.hosting import host
+from robfed_client.privacy.secret import site_secret
+from robfed_client.site.joining import open_kit
+from robfed_common.privacy.accounting import cost_of
+from robfed_common.wire.identity import Identity
+from robfed_server.kit import CoordinatorKit
+from robfed_server.run.folder import RunFolder, read_json
+from robfed_server.transport.memory import MemoryTransport
+from support.harness import (
     CLEANING,
     PATIENCE,
     Federation,
@@ -26,14 +34,6 @@ from faults.harness import (
     tiny,
     wait_for,
 )
-from robfed_client.site.joining import open_kit
-from robfed.hosting import host
-from robfed_client.privacy.secret import site_secret
-from robfed_common.privacy.accounting import cost_of
-from robfed_common.wire.channel import Identity
-from robfed_server.kit import CoordinatorKit
-from robfed_server.run.folder import RunFolder, read_json
-from robfed_server.transport.memory import MemoryTransport
 
 pytestmark = pytest.mark.soak
 

@@ -1,8 +1,8 @@
 import pytest
 
 import robfed
-from deployment.federation import PATIENCE, Federation
-from extending.image_sites import BRIGHT_ROW, image_sites, write_images
+from support.federation import PATIENCE, Federation
+from support.image_sites import BRIGHT_ROW, image_sites, write_images
 
 
 @pytest.mark.figures

@@ -1,4 +1,4 @@
-"""The figures of docs/algorithms.md and docs/defences.md, through the installed command."""
+"""The figures of docs/measurements.md, through the installed command."""
 
 import csv
 import subprocess

@@ -9,12 +9,11 @@ from contextlib import suppress
 import pytest
 
 import robfed
-from deployment.conftest import provision  # noqa: F401
-from deployment.federation import CLEANING, PATIENCE, until, weights
-from deployment.staying_sites import cohort, reasons, serve, site_folder, stay, study, toml
 from robfed_common.errors import InputError, RunError
 from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server.transport.service import Service
+from support.federation import CLEANING, PATIENCE, until, weights
+from support.staying_sites import cohort, reasons, serve, site_folder, stay, study, toml
 
 pytestmark = pytest.mark.figures
 
@@ -22,7 +21,7 @@ FEVER = {"label": "fever", "ignore": ["outcome"]}
 
 
 @pytest.fixture
-def federate(provision):  # noqa: F811
+def federate(provision):
     return provision
 
 

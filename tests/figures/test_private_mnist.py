@@ -1,4 +1,4 @@
-"""The figure for DP-SGD in docs/privacy.md."""
+"""The figure for DP-SGD in docs/measurements.md."""
 
 from pathlib import Path
 

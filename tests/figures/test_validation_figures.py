@@ -1,4 +1,4 @@
-"""The figures of docs/validation.md."""
+"""The figures of docs/measurements.md."""
 
 import tomllib
 from pathlib import Path
@@ -11,13 +11,13 @@ from scipy import special, stats
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
-from deployment.federation import PATIENCE, QUIET, Federation, until, weights
 from robfed_client.privacy.disclosure import withhold
-from robfed_common.site_scores import assessor_for
 from robfed_client.reading import read_table
+from robfed_common.data.outcomes.classes import Classes
 from robfed_common.data.shard import Shard
 from robfed_common.saved_model.model_file import read_model
-from robfed_common.data.outcomes.classes import Classes
+from robfed_common.site_scores import assessor_for
+from support.federation import PATIENCE, QUIET, Federation, until, weights
 
 pytestmark = pytest.mark.figures
 

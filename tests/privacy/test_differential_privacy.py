@@ -7,8 +7,18 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from faults.harness import in_memory, learned, tiny
-from privacy.prying import (
+from robfed_client.privacy import noise, private_behavior
+from robfed_client.privacy.account import Account
+from robfed_client.privacy.noise import GRID, with_noise
+from robfed_common.errors import InputError
+from robfed_common.privacy.accounting import cost_of, profile_share
+from robfed_common.privacy.operations import PrivateGradient
+from robfed_common.protocol.messages import Answer
+from robfed_common.tasks.operations import Describe
+from robfed_common.training.problems.cross_entropy import CrossEntropy
+from robfed_server.transport.memory import MemoryTransport
+from support.harness import in_memory, learned, tiny
+from support.prying import (
     BRIEFING,
     ISOLATION,
     SCHEMA,
@@ -20,17 +30,7 @@ from privacy.prying import (
     policy,
     study,
 )
-from robfed_client.privacy import noise, private_behavior
-from robfed_client.privacy.account import Account
-from robfed_client.privacy.noise import GRID, with_noise
-from robfed_common.privacy.accounting import cost_of, profile_share
-from robfed_common.errors import InputError
-from robfed_common.protocol.messages import Answer
-from robfed_common.tasks.operations import Describe
-from robfed_common.privacy.operations import PrivateGradient
-from robfed_common.training.problems.cross_entropy import CrossEntropy
-from robfed_server.transport.memory import MemoryTransport
-from small import attackers, run, statuses
+from support.small import attackers, run, statuses
 
 pytest.importorskip("dp_accounting")
 

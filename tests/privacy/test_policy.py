@@ -6,8 +6,14 @@ import stat
 import numpy as np
 import pytest
 
-from deployment.federation import PATIENCE, command
-from privacy.prying import (
+from robfed_client.privacy.policy import RefusedError
+from robfed_client.site.joining import open_kit
+from robfed_common.errors import InputError
+from robfed_common.protocol.messages import Answer, Call, Refusal
+from robfed_common.tasks.operations import Describe
+from robfed_common.training.operations.first_order import LowerGradient
+from support.federation import PATIENCE, command
+from support.prying import (
     AGE,
     DOSE,
     ISOLATION,
@@ -19,13 +25,7 @@ from privacy.prying import (
     policy,
     study,
 )
-from robfed_client.site.joining import open_kit
-from robfed_client.privacy.policy import RefusedError
-from robfed_common.errors import InputError
-from robfed_common.protocol.messages import Answer, Call, Refusal
-from robfed_common.training.operations.first_order import LowerGradient
-from robfed_common.tasks.operations import Describe
-from small import run
+from support.small import run
 
 
 def recovered_row(site):

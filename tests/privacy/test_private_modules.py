@@ -7,21 +7,21 @@ import pytest
 from scipy.sparse import csr_array
 
 import robfed
-from faults.harness import in_memory, tiny
-from privacy.prying import SCHEMA, ask, patients, study
-from robfed_client.site.joining import open_kit
 from robfed_client.privacy import private_behavior
-from robfed_common.privacy.clipping import clipped_sum
-from robfed_common.tasks.context import Briefing
+from robfed_client.site.joining import open_kit
 from robfed_common.data.rows import Rows
 from robfed_common.data.schema import NumberColumn, Schema
+from robfed_common.privacy.clipping import clipped_sum
 from robfed_common.privacy.operations import PrivateGradient, SampledGradient
+from robfed_common.protocol.briefing import Briefing
 from robfed_common.settings.plugins import load_function
+from support.harness import in_memory, tiny
+from support.prying import SCHEMA, ask, patients, study
 
 pytest.importorskip("dp_accounting")
 pytest.importorskip("torch")
 
-MODULES = Path(__file__).with_name("modules.py")
+MODULES = Path(__file__).parents[1] / "support/modules.py"
 RANDOM = np.random.default_rng(0)
 FEATURES, LABELS, WEIGHTS = RANDOM.normal(size=(9, 6)), np.arange(9) % 3, RANDOM.random(9)
 
@@ -119,8 +119,8 @@ def test_a_site_refuses_it_too(provision, tmp_path):
 def test_small_entries_count_in_a_float32_norm():
     import torch
 
-    from privacy.modules import Wide
     from robfed.torch.clipping import clipped_gradient_sum
+    from support.modules import Wide
 
     one, module = torch.ones(1), Wide()
     total = clipped_gradient_sum(module, module.forward, one[None], one, 1.0, one)

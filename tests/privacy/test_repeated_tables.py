@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from privacy.prying import BRIEFING, SCHEMA, ask, gate, patients, study
 from robfed_common.protocol.messages import Answer
 from robfed_common.studies.operations import Tabulate
+from support.prying import BRIEFING, SCHEMA, ask, gate, patients, study
 
 
 def test_a_second_briefing_cannot_regroup_the_categories(provision, tmp_path):

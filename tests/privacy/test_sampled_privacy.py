@@ -8,26 +8,26 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from faults.harness import in_memory, learned, lines, tiny
-from privacy.prying import BRIEFING, SCHEMA, ZERO, ask, gate, patients, policy, study
 from privacy.test_differential_privacy import gaussian_delta
-from robfed_client.site.joining import open_kit
 from robfed_client.privacy import private_behavior
 from robfed_client.privacy.account import Account
 from robfed_client.privacy.noise import with_noise
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.privacy.sampling import poisson_sample
 from robfed_client.privacy.secret import site_secret
-from robfed_common.privacy.accounting import cost_of, cost_with_sampling, noise_multiplier
+from robfed_client.site.joining import open_kit
 from robfed_common.data.items import Items
 from robfed_common.data.schema import CategoryColumn
 from robfed_common.errors import InputError, ProtocolError
+from robfed_common.privacy.accounting import cost_of, cost_with_sampling, noise_multiplier
+from robfed_common.privacy.operations import PrivateGradient, SampledGradient
 from robfed_common.protocol.messages import Answer
 from robfed_common.tasks.operations import Describe
-from robfed_common.privacy.operations import PrivateGradient, SampledGradient
 from robfed_common.training.problems.cross_entropy import CrossEntropy
 from robfed_server.transport.memory import MemoryTransport
-from small import attackers, run, statuses
+from support.harness import in_memory, learned, lines, tiny
+from support.prying import BRIEFING, SCHEMA, ZERO, ask, gate, patients, policy, study
+from support.small import attackers, run, statuses
 
 pytest.importorskip("dp_accounting")
 

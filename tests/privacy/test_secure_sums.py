@@ -7,20 +7,20 @@ import pytest
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from deployment.federation import CLEANING, PATIENCE, weights
-from faults.harness import lines
-from privacy.prying import BRIEFING, ZERO, ask, gate, gradient_at, patients, study
-from robfed_client.site.joining import open_kit
 from robfed_client.privacy.masking import _apply_keystreams
 from robfed_client.privacy.secret import keystream
+from robfed_client.site.joining import open_kit
 from robfed_common.errors import InputError
 from robfed_common.privacy.fixed_point import BLOCK, from_ring, to_ring
+from robfed_common.privacy.operations import OfferKey
 from robfed_common.protocol.messages import Overflow, Refusal
 from robfed_common.tasks.operations import Describe
-from robfed_common.privacy.operations import OfferKey
-from robfed_common.wire.channel import Identity
+from robfed_common.wire.identity import Identity
 from robfed_server.transport.memory import MemoryTransport
-from small import attackers, run
+from support.federation import CLEANING, PATIENCE, weights
+from support.harness import lines
+from support.prying import BRIEFING, ZERO, ask, gate, gradient_at, patients, study
+from support.small import attackers, run
 
 NAMES = "abcd"  # in groups of two: a with c, and b with d
 
@@ -97,7 +97,7 @@ def test_a_copied_key_does_not_cancel_a_sites_masks(provision, tmp_path, unused_
     keys = offers(sites)
     copied = keys["c"].public_key[:-1] + bytes([keys["c"].public_key[-1] | unused_bit])
     signer = serialization.load_pem_private_key(Identity.load(federation.kit("a")).key, None)
-    signature = signer.sign(b"robfed key offer 1" + copied + b"a b c", ec.ECDSA(hashes.SHA256()))
+    signature = signer.sign(b"robfed key offer 2" + copied, ec.ECDSA(hashes.SHA256()))
     brief([sites["b"]], replace(keys["a"], public_key=copied, signature=signature), keys["c"])
     assert "another's key" in ask(sites["b"], gradient_at(ZERO)).reason
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.sparse import csr_array
 
-from robfed_common.config import tasks
 from robfed_common.data.rows import Rows
+from robfed_common.training import settings as tasks
 from robfed_common.training.problems.base import Setup, outer_gradient
 
 ROWS, FEATURES = 12, 4

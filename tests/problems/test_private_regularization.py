@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from small import attackers, run, statuses
+from support.small import attackers, run, statuses
 
 TASK = "task={kind='learn-regularization', l2=0.1, dtype='float64'}", "data.validation=200"
 PRIVATE = "task.outer=private"

@@ -16,11 +16,11 @@ import psutil
 import pytest
 
 import robfed
-from deployment.federation import PATIENCE, command, free_port, until, write_table
 from robfed.config.loading import load_config
 from robfed.research.cluster.inputs import needed, portable
 from robfed.research.papers import fednd
 from robfed.research.runner import run_all
+from support.federation import PATIENCE, command, free_port, until, write_table
 
 ROOT = Path(__file__).parents[2]
 

@@ -9,11 +9,11 @@ from sklearn import metrics
 from sklearn.linear_model import LinearRegression, Ridge
 
 import robfed
-import small
 from robfed.config.loading import load_config
 from robfed.report.charts import chart
-from robfed_common.training.settings import RegressSettings
 from robfed_common.errors import InputError
+from robfed_common.training.settings import RegressSettings
+from support import small
 
 LEAST_SQUARES = """
 import numpy as np

@@ -228,7 +228,7 @@ def write_simulated(folder, case):
 
 def begin_with_secrets(folder, file):
     """Claims the run's folder, since a new run refuses one that already holds sites' secrets."""
-    from robfed.configuration import load_config
+    from robfed.config.loading import load_config
     from robfed.simulation.dataset import build_dataset
     from robfed.simulation.roles import Roles
     from robfed_server.run.folder import claim
@@ -265,7 +265,7 @@ def write_kits(folder, case):
 
 def write_policies(folder, case):
     from robfed.deployment.plans import load_analysis
-    from robfed_client.proposal import plan_code
+    from robfed_client.site.proposal import plan_code
 
     policy = case.policy
     if case.plan:

@@ -196,10 +196,9 @@ def write_config(folder, config):
 
 def write_run(folder, config, last_round):
     # These are e77f4ef's internals. A signal from outside could not choose the round.
-    from robfed_server.observer import Observer
-
     from robfed.config.loading import load_config
     from robfed.simulation.running import simulate
+    from robfed_server.run.observer import Observer
 
     class Interrupter(Observer):
         def measure(self, round_number, state):

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from robfed_common.studies.settings import GlmSettings
 from robfed_common.data.schema import NumberColumn, Schema
+from robfed_common.studies.settings import GlmSettings
 from robfed_server.studies.estimates import Fit
 from robfed_server.studies.robust import SiteEstimates
 from robfed_server.studies.sums import Sums

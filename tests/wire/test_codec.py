@@ -7,14 +7,14 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from robfed_common import messages
 from robfed_common.data.limits import MAX_COLUMNS
 from robfed_common.data.profile import ColumnProfile
 from robfed_common.errors import InputError, ProtocolError
+from robfed_common.protocol import messages
 from robfed_common.training.operations.first_order import LowerGradient
 from robfed_common.wire import codec, fields
 from robfed_common.wire.v1 import federation_pb2 as pb
-from wire import samples
+from support import samples
 
 DOWN = samples.from_coordinator, codec.encode_for_client, codec.decode_from_coordinator
 UP = samples.from_client, codec.encode_for_coordinator, codec.decode_from_client

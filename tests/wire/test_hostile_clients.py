@@ -11,7 +11,16 @@ import psutil
 import pytest
 from grpc import StatusCode
 
-from faults.harness import (
+from robfed_common.data.profile import Profile
+from robfed_common.protocol import messages
+from robfed_common.protocol.briefing import Briefing
+from robfed_common.tasks.operations import Describe
+from robfed_common.wire import codec
+from robfed_common.wire.channel import ADMITTED, SERVICE
+from robfed_common.wire.identity import Identity
+from robfed_common.wire.v1 import federation_pb2 as pb
+from support import samples
+from support.harness import (
     FEDSGD,
     LOOPBACK,
     PATIENCE,
@@ -23,14 +32,6 @@ from faults.harness import (
     tiny,
     wait_for,
 )
-from robfed_common import messages
-from robfed_common.tasks.context import Briefing
-from robfed_common.data.profile import Profile
-from robfed_common.tasks.operations import Describe
-from robfed_common.wire import codec
-from robfed_common.wire.channel import ADMITTED, SERVICE, Identity
-from robfed_common.wire.v1 import federation_pb2 as pb
-from wire import samples
 
 MIB = 2**20
 LIMIT_MIB = 8

@@ -10,23 +10,24 @@ import grpc
 import numpy as np
 import pytest
 
-from faults.harness import CLEANING, LOOPBACK, PATIENCE, tiny
 from robfed.deployment.kits import client_kits
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
 from robfed_client.connection import Connection, FrameCache
 from robfed_client.privacy.gate import Gate
 from robfed_client.runtime import MAX_RUNS
-from robfed_common.tasks.context import Briefing, RunContext, Slot
 from robfed_common.data.schema import Schema
 from robfed_common.errors import ProtocolError, RobfedError, RunError
+from robfed_common.protocol.briefing import Briefing, Slot
 from robfed_common.protocol.messages import Call, Farewell
+from robfed_common.tasks.context import RunContext
 from robfed_common.training.operations.curvature import LineSlopes, NewtonDirection
 from robfed_common.training.operations.first_order import LowerGradient
 from robfed_common.wire import codec
 from robfed_common.wire.channel import ADMITTED, SERVICE
 from robfed_common.wire.v1 import federation_pb2 as pb
-from wire import samples
+from support import samples
+from support.harness import CLEANING, LOOPBACK, PATIENCE, tiny
 
 NAME = "client-01"
 MODEL, NONE = np.zeros(21), np.zeros(0)

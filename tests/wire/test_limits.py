@@ -9,7 +9,12 @@ import time
 import grpc
 import pytest
 
-from faults.harness import (
+from robfed_common.errors import InputError, RunError
+from robfed_common.wire import channel as wire
+from robfed_common.wire.settings import NetworkSettings
+from robfed_server.transport import limits
+from robfed_server.transport.limits import BURST_CALLS, WAITING_CALLS, Throttle, connection_limit
+from support.harness import (
     FEDSGD,
     LOOPBACK,
     PATIENCE,
@@ -23,11 +28,6 @@ from faults.harness import (
     tiny,
     wait_for,
 )
-from robfed_common.wire.settings import NetworkSettings
-from robfed_common.errors import InputError, RunError
-from robfed_common.wire import channel as wire
-from robfed_server.transport import limits
-from robfed_server.transport.limits import BURST_CALLS, WAITING_CALLS, Throttle, connection_limit
 from wire.test_hostile_clients import ROGUE, Rogue
 
 

@@ -11,6 +11,7 @@ INTERRUPTED = 130
 
 
 def main() -> None:
+    """Runs the command line, and turns failures and signals into exit statuses."""
     interrupts: list[int] = []
 
     def interrupt(number: int, _: object) -> None:
@@ -18,7 +19,10 @@ def main() -> None:
         raise KeyboardInterrupt
 
     def report_ignored(ignored: "sys.UnraisableHookArgs") -> None:
-        """Python ignores an exception in a finaliser, of which every import has one."""
+        """Raises a Ctrl-C again if a finaliser swallowed it.
+
+        Python ignores an exception in a finaliser, and every import runs one.
+        """
         if interrupts and ignored.exc_type is KeyboardInterrupt:
             threading.Timer(0.05, signal.raise_signal, interrupts[-1:]).start()
         else:

@@ -45,12 +45,15 @@ def _show(findings: list[str]) -> None:
 
 
 def _at_site(kit: Path, file: Path, validation: Path | None, policy_file: Path | None) -> None:
-    """Fails as joining would, but writes nothing and loads no code."""
+    """Checks a site's file against its kit.
+
+    It fails as joining would, but writes nothing and loads no code.
+    """
     from robfed_client.kit import read_settings
     from robfed_client.privacy.admission import check_run, unlisted_columns
     from robfed_client.privacy.disclosure import withhold
     from robfed_client.privacy.policy import Policy, read_policy
-    from robfed_common.data.shard import read_shard
+    from robfed_client.reading.shards import read_shard
     from robfed_common.data.spelling import quote
 
     settings = read_settings(kit)

@@ -135,8 +135,8 @@ def join(
     """Run one client of a provisioned federation."""
     from robfed.cli.logs import show_logs
     from robfed_client.site import joining, staying
-    from robfed_common.wire.identity import load_identity
     from robfed_common.wire.allocator import recycle_memory
+    from robfed_common.wire.identity import load_identity
 
     show_logs()
     if stay and not preview:

@@ -57,6 +57,7 @@ class Display(Observer):
 
 @contextmanager
 def watching(rounds: int, folder: Path, *, membership: bool) -> Iterator[Display]:
+    """Shows a run's progress, and prints its closing summary at the end."""
     show_logs(membership=membership)
     display, ended_well = Display(rounds), False
     try:
@@ -72,6 +73,7 @@ def watching(rounds: int, folder: Path, *, membership: bool) -> Iterator[Display
 
 
 def closing_lines(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
+    """Yields the lines of the summary that is printed when a run ends."""
     converged = ", converged" if summary["converged"] else ""
     yield (
         f"\n{summary['status'].capitalize()} after {summary['rounds']} rounds "

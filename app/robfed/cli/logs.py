@@ -1,11 +1,17 @@
-"""Logs on standard error. Apart from the display, which a client has no need to import."""
+"""Logs on standard error.
+
+They are kept apart from the display, which a client has no need to import.
+"""
 
 import logging
 import sys
 
 
 class _StandardError(logging.Handler):
-    """Looks the stream up each time, since a live display swaps it. Says a warning only once."""
+    """A handler that prints to standard error, and prints each warning only once.
+
+    It looks the stream up each time, since a live display swaps it.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -20,7 +26,10 @@ class _StandardError(logging.Handler):
 
 
 def show_logs(*, membership: bool = True) -> None:
-    """`membership` adds the coordinator's routine events, such as each client's joining."""
+    """Sends robfed's log to standard error.
+
+    `membership` adds the coordinator's routine events, such as each client's joining.
+    """
     log = logging.getLogger("robfed")
     log.handlers = [_StandardError()]
     log.setLevel(logging.INFO)

@@ -33,15 +33,16 @@ def predict(
     FILE is read with the run's [data] settings, unless --set changes them.
     """
     from robfed.cli.logs import show_logs
+    from robfed.model import Model, prediction_table, read_raw_rows
     from robfed.results import open_model, site_amendments
-    from robfed_common.saved_model.model_file import Model, prediction_table
+    from robfed_common.saved_model.model_file import SavedModel
 
     show_logs()
-    spec, parameters, outer = open_model(run, factory, _data_settings(overrides or []))
+    spec, arrays = open_model(run, factory, _data_settings(overrides or []))
     if (own := site_amendments(run, site, file)) is not None:
         spec = spec.model_copy(update={"tables": spec.tables.amended(own)})
-    records = spec.read(file)
-    predictions = prediction_table(Model(spec, parameters, outer), records)
+    records = read_raw_rows(spec, file)
+    predictions = prediction_table(Model(SavedModel(spec, arrays)), records)
 
     numbers = ["row", *records.numbers.tolist()]
     table = zip(predictions, numbers, strict=True)

@@ -9,6 +9,7 @@ LISTED_TERMS = 20
 
 
 def study_lines(study: Mapping[str, Any]) -> Iterator[str]:
+    """Yields the lines of the closing summary that give a study's estimates."""
     tables = study["tables"]
     if "rows" in study:
         events = (

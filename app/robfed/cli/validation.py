@@ -9,7 +9,7 @@ _HEADINGS = {HELD_OUT: "By site:", LEFT_OUT: "Left out:"}
 
 
 def validation_lines(table: Sequence[Row]) -> Iterator[str]:
-    """The range of the first score, for each scheme."""
+    """Yields a line for each validation scheme, with the range of its first score over sites."""
     for scheme, heading in _HEADINGS.items():
         if not (rows := [row for row in table if row["scheme"] == scheme]):
             continue

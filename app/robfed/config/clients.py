@@ -1,38 +1,23 @@
 """`[clients]`: who takes part, and who misbehaves."""
 
 from collections import Counter
-from typing import Annotated, Literal, Self
+from collections.abc import Iterator
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, Field, JsonValue, model_validator
+from pydantic import Field, model_validator
 
-from robfed_common.aggregation import Pipeline
-from robfed_common.aggregation.custom import CustomRule
-from robfed_common.aggregation.rules import SpectralTrim
-from robfed_common.settings.base import (
-    ClientName,
-    Count,
-    FilePath,
-    Natural,
-    NonNegative,
-    Settings,
-    added,
-)
+from robfed_client.attacks.settings import Byzantine
 from robfed_common.data.settings import Amendments
-from robfed_common.catalogue import OPERATIONS
-from robfed_common.settings.plugins import FunctionName
+from robfed_common.settings.base import ClientName, Count, FilePath, NonNegative
+from robfed_common.settings.features import Feature
+from robfed_server.plan import Participation
 
 MAX_CLIENTS = 20_000
 
 
-
-
-
-
-
-
-
-
 class SiteSettings(Amendments):
+    """One site in `[clients]`: its name, its files and its own amendments."""
+
     name: ClientName
     file: FilePath
     validation: FilePath | None = None
@@ -44,14 +29,19 @@ class SiteSettings(Amendments):
         return self
 
 
-
-
 class Clients(Participation):
+    """The `[clients]` table: how many clients there are, their files, and which are hostile."""
+
     count: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = None
     sites: tuple[SiteSettings, ...] = ()
     byzantine: tuple[Byzantine, ...] = ()
     per_process: Count = 1
     jitter: NonNegative = 0.0
+
+    def features(self) -> Iterator[Feature]:
+        yield from super().features()
+        for group in self.byzantine:
+            yield from group.features()
 
     @property
     def hostile(self) -> int:

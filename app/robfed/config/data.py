@@ -1,10 +1,12 @@
 """`[data]`: where rows come from and how they are split among simulated clients."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, Field, ValidationInfo
 
+from robfed_common.data.settings import TableSettings
 from robfed_common.settings.base import (
     Count,
     FilePath,
@@ -13,33 +15,36 @@ from robfed_common.settings.base import (
     Positive,
     Settings,
     Share,
-    added,
     resolve,
 )
-from robfed_common.data.settings import TableSettings
+from robfed_common.settings.features import Asset, Feature
 
 SourceName = Literal["digits", "mnist", "fashion-mnist", "magic", "20news"]
 SOURCE_NAMES: tuple[str, ...] = get_args(SourceName)
 
 
 class Iid(Settings):
+    """A partition that deals the rows to clients at random."""
+
     kind: Literal["iid"] = "iid"
 
 
 class Dirichlet(Settings):
+    """A partition with Dirichlet class shares. A smaller `alpha` makes clients less alike."""
+
     kind: Literal["dirichlet"] = "dirichlet"
     alpha: Positive = 1.0
 
 
 class Sorted(Settings):
-    """A share `similarity` of each client's rows is random, and the rest are sorted by label."""
+    """A partition by label. A share `similarity` of each client's rows is random instead."""
 
     kind: Literal["sorted"] = "sorted"
-    similarity: Annotated[float, Field(ge=0, le=1)] = added(0.0)
+    similarity: Annotated[float, Field(ge=0, le=1)] = 0.0
 
 
 class Explicit(Settings):
-    """`counts` gives each honest client's training rows by class."""
+    """A partition in which `counts` gives each honest client's training rows by class."""
 
     kind: Literal["explicit"] = "explicit"
     counts: tuple[dict[str, Natural], ...]
@@ -65,6 +70,8 @@ def _count_or_file(reference: Any, info: ValidationInfo) -> Any:
 
 
 class Data(TableSettings):
+    """The `[data]` table: how tables are read, where rows come from, and how they are split."""
+
     source: Annotated[str, BeforeValidator(_name_or_file)] | None = None
     train: Count | None = None
     validation: Natural | None = None
@@ -75,13 +82,17 @@ class Data(TableSettings):
     reference: Annotated[int | str, BeforeValidator(_count_or_file)] | None = None
     hash_features: Annotated[int, Field(ge=16, le=2**22)] = 2**15
 
+    def features(self) -> Iterator[Feature]:
+        if self.test or self.test_fraction:
+            yield Feature("data.test" if self.test else "data.test_fraction", [Asset.PREDICTIONS])
+
     def tables(self) -> TableSettings:
-        """Only the settings that say how to read a table."""
+        """Returns only the settings that say how to read a table."""
         return TableSettings(**{key: getattr(self, key) for key in TableSettings.model_fields})
 
     @property
     def held_out_share(self) -> float:
-        """The share of rows to test on, where no file or source brings test rows of its own."""
+        """Returns the share of rows to test on, if no file or source has its own test rows."""
         if self.test is not None:
             return 0.0
         return 0.2 if self.test_fraction is None else self.test_fraction

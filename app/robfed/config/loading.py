@@ -1,4 +1,4 @@
-"""From what the user names (a file, an example, a dict, overrides) to a checked configuration."""
+"""Turns what the user names (a file, an example, a dict, overrides) into a checked `Config`."""
 
 import copy
 import logging
@@ -11,9 +11,9 @@ from pathlib import Path
 from typing import Any
 
 from robfed import examples
-from robfed_common.settings import files
-from robfed_server.plan import Config
+from robfed.config.whole import Config
 from robfed_common.errors import InputError
+from robfed_common.settings import files
 
 log = logging.getLogger("robfed")
 
@@ -23,7 +23,10 @@ _PATH_KEYS = ("data.source", "data.test", "data.reference")
 
 
 def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
-    """Each override is `KEY=VALUE`, with a dotted key and a TOML value or a bare word."""
+    """Reads a configuration, applies the overrides, and checks it.
+
+    Each override is `KEY=VALUE`, with a dotted key and a TOML value or a bare word.
+    """
     table, origin, folder = _read(source)
     for override in overrides:
         _override(table, override)
@@ -38,11 +41,6 @@ def _check_attacks_and_rule(config: Config) -> None:
         from robfed_client.attacks.catalogue import ATTACKS, checked_options
 
         checked_options(group)
-        label_type = config.task.label_type or config.data.label_type
-        if label_type == "number" and ATTACKS[group.attack].needs_classes:
-            raise InputError(f"The attack {group.attack} needs classes, and the label is a number.")
-        if config.task.is_study and not ATTACKS[group.attack].suits_studies:
-            raise InputError(f"The attack {group.attack} is on training, and a study has none.")
         if group.scale is not None and not ATTACKS[group.attack].has_scale:
             log.warning("The attack %s has no strength, so its `scale` is ignored.", group.attack)
     defense = config.defense
@@ -52,7 +50,7 @@ def _check_attacks_and_rule(config: Config) -> None:
 
 
 def fresh_folder(source: ConfigSource) -> Path:
-    """A name under `runs/` that nothing has yet."""
+    """Returns a path under `runs/` that does not exist yet."""
     name = Path(source).stem if isinstance(source, str | PathLike) else "run"
     stem = f"runs/{name if source is not None else examples.DEMO}-{datetime.now():%Y%m%d-%H%M%S}"
     candidates = (Path(stem if n == 1 else f"{stem}-{n}") for n in count(1))
@@ -74,12 +72,13 @@ def _read(source: ConfigSource) -> tuple[dict[str, Any], str, Path]:
 
 
 def parse_override(override: str) -> tuple[str, Any]:
-    """The key and its value, which is None if left empty."""
+    """Splits `KEY=VALUE` into the key and its value, which is None if left empty."""
     key, equals, text = (part.strip() for part in override.partition("="))
     if not (key and equals):
         raise InputError(f"Cannot read {override!r}. Write KEY=VALUE, such as rounds=50.")
     try:
-        value = text if text == "nan" else tomllib.loads(f"value = {text}")["value"]  # a fault
+        # "nan" names a fault, and is not TOML's number.
+        value = text if text == "nan" else tomllib.loads(f"value = {text}")["value"]
     except tomllib.TOMLDecodeError:
         value = text
     return key, value if text else None

@@ -1,28 +1,22 @@
 """A whole configuration, with the defaults that depend on several of its tables."""
 
-from bisect import bisect_right
+from collections.abc import Iterator
 from typing import Any, Self
+
 from pydantic import Field, model_validator
-from robfed_common.aggregation import default_max_byzantine
+
+from robfed.config.clients import Clients
+from robfed.config.data import SOURCE_NAMES, Data, Iid
+from robfed_common.settings.features import Feature
+from robfed_server.defense.settings import REFERENCE_ROWS
+from robfed_server.plan import Participation, Plan
 from robfed_server.training.algorithms.settings import (
-    MAX_PRIVATE_STEPS,
     AnyAlgorithm,
-    AutoSettings,
     FedNdSettings,
     PrivateGdSettings,
     PrivateSgdSettings,
     RobFedBobSettings,
 )
-from robfed_common.catalogue import AnyTask
-from robfed_common.settings.base import Count, Natural, Settings, added
-from robfed.config.clients import Clients, Participation
-from robfed.config.data import SOURCE_NAMES, Data, Iid
-from robfed_server.defense.settings import Defense
-from robfed_common.wire.settings import NetworkSettings, Output
-from robfed_common.privacy.settings import Privacy
-from robfed_common.data.settings import TableSettings
-from robfed_common.training.settings import ClassifySettings
-from robfed_server.federation.sampling import byzantine_in_sample
 
 # Wide sources, where float32 halves the time and the traffic.
 _SINGLE_PRECISION = ("digits", "mnist", "fashion-mnist", "20news")
@@ -53,33 +47,27 @@ class Config(Plan):
                 "data.train, data.validation, data.partition and a number for data.reference "
                 "split a data.source; with clients.sites, give files"
             )
-        if data.reference is not None and self.task.has_row_slots:
-            raise ValueError('data.reference cannot be used with task.outer = "shared"')
-        if self.defense.trusted and (data.reference is not None or self.task.has_row_slots):
-            raise ValueError('defense.trusted cannot be used with data.reference or a "shared" x')
-        is_private = getattr(self.task, "outer", None) == "private" and not self.task.weighs_rows
-        if is_private and data.reference is not None:
-            raise ValueError(
-                'data.reference cannot judge private penalties; set task.outer = "shared"'
-            )
-        if self.task.is_study and (data.reference or data.label_noise):
-            raise ValueError("a study takes no data.reference and no data.label_noise")
-        if (data.test or data.test_fraction) and (reason := self.task.why_no_predictions):
-            raise ValueError(f"data.test and data.test_fraction test predictions, and {reason}")
         if self.output.validation == "sites" and not (self.clients.sites and data.held_out_share):
             raise ValueError(
                 'output.validation = "sites" needs held-out rows: clients.sites, no data.test, and '
                 'a data.test_fraction above 0. "leave-one-site-out" needs none'
             )
         has_reference = data.reference is not None
-        if self.defense.needs_reference and not has_reference:
-            raise ValueError("this defense.rule needs clean rows in data.reference")
+        if self.defense.needs_reference and not (has_reference or self.defense.trusted):
+            raise ValueError(
+                "this defense.rule needs clean rows in data.reference, or defense.trusted"
+            )
         if problem := self.infeasibility(self.clients.total, has_reference=has_reference):
             raise ValueError(problem)
         return self
 
+    def features(self) -> Iterator[Feature]:
+        yield from super().features()
+        if self.data.reference is not None:
+            yield REFERENCE_ROWS
+
     def completed(self) -> Self:
-        """With the defaults that depend on other settings written out."""
+        """Returns a copy in which the defaults that depend on other settings are written out."""
         published = isinstance(self.algorithm, RobFedBobSettings)
         defense = {
             "max_byzantine": self.max_byzantine(self.clients.total),
@@ -103,6 +91,8 @@ class Config(Plan):
         if self.task.label_type == "number":
             data = data.model_copy(update={"label_type": "number"})
         data = data.model_copy(update=self.task.data_settings(data))
+        if not self.task.holds_rows_out and data.test is None and data.test_fraction is None:
+            data = data.model_copy(update={"test_fraction": 0.0})
         if method.kind == "private-gd" and "rounds" not in self.model_fields_set:
             rounds = PRIVATE_ROUNDS
         if self.privacy.epsilon and data.source in _TEN_CLASSES and not data.classes:

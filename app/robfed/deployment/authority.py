@@ -14,7 +14,8 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from robfed_common.errors import InputError
-from robfed_common.wire.channel import Identity, write_secret
+from robfed_common.files.storage import write_secret
+from robfed_common.wire.identity import Identity
 
 VALIDITY = timedelta(days=3650)
 CLOCK_SLACK = timedelta(days=1)
@@ -27,12 +28,17 @@ _PEM = serialization.Encoding.PEM
 
 @dataclass(frozen=True)
 class Authority:
+    """A certificate authority that issues the identities of one federation."""
+
     certificate: x509.Certificate
     key: ec.EllipticCurvePrivateKey
 
     @classmethod
     def create(cls) -> Self:
-        """Its name is unique, so that TLS tells another federation from a damaged handshake."""
+        """Creates an authority with a new key.
+
+        Its name is unique, so that TLS can tell another federation from a damaged handshake.
+        """
         key, name = _new_key(), _subject(f"robfed authority {secrets.token_hex(8)}")
         draft = _draft(name, name, key, is_authority=True)
         return cls(draft.sign(key, hashes.SHA256()), key)
@@ -55,11 +61,11 @@ class Authority:
         return cls(certificate, key)
 
     def issue_client(self, name: str) -> Identity:
-        """Good for dialling only, so no member can pose as the coordinator."""
+        """Issues an identity that can only dial, so that no member can pose as the coordinator."""
         return self._issue(name, [x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])])
 
     def issue_coordinator(self, hosts: Sequence[str]) -> Identity:
-        """Good for serving under these names, and for the operator's own calls."""
+        """Issues an identity for serving under these names, and for the operator's own calls."""
         uses = [ExtendedKeyUsageOID.SERVER_AUTH, ExtendedKeyUsageOID.CLIENT_AUTH]
         names = x509.SubjectAlternativeName(map(_host_name, dict.fromkeys(hosts)))
         return self._issue(COORDINATOR, [x509.ExtendedKeyUsage(uses), names])
@@ -67,7 +73,8 @@ class Authority:
     def _issue(self, name: str, extensions: list[x509.ExtensionType]) -> Identity:
         key = _new_key()
         draft = _draft(_subject(name), self.certificate.subject, key, is_authority=False)
-        # From the key, since the first release's authorities carry no identifier to copy.
+        # The identifier is derived from the key, since the first release's authorities carry none
+        # to copy.
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
         for extension in (issuer, *extensions):
             draft = draft.add_extension(extension, critical=False)
@@ -97,7 +104,10 @@ def _host_name(host: str) -> x509.GeneralName:
 def _draft(
     subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, *, is_authority: bool
 ) -> x509.CertificateBuilder:
-    """With the extensions that RFC 5280 asks for, which strict verifiers insist on."""
+    """Returns an unsigned certificate with the extensions that RFC 5280 asks for.
+
+    Strict verifiers insist on them.
+    """
     now = datetime.now(UTC)
     constraints = x509.BasicConstraints(is_authority, path_length=0 if is_authority else None)
     usage = x509.KeyUsage(

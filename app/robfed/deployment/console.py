@@ -10,13 +10,13 @@ from typing import Any, Self
 import grpc
 from google.protobuf.message import Message
 
-from robfed_common.wire.addresses import checked_address
-from robfed_common.wire.identity import load_identity
-from robfed_common.wire.settings import NetworkSettings
 from robfed_common.errors import InputError, RunError
 from robfed_common.text import printable
-from robfed_common.wire.channel import SERVICE, Identity, address, open_channel
+from robfed_common.wire.addresses import address, checked_address
+from robfed_common.wire.channel import SERVICE, open_channel
 from robfed_common.wire.diagnosis import certificate_fault, likely_cause
+from robfed_common.wire.identity import Identity, load_identity
+from robfed_common.wire.settings import NetworkSettings
 from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server import kit as coordinator_kit
 
@@ -30,7 +30,10 @@ _SILENCES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
 
 @dataclass(frozen=True)
 class Console:
-    """`member` is the client whose kit this is, or None for the coordinator's."""
+    """A caller of a live coordinator.
+
+    `member` is the client whose kit is used, or None for the coordinator's kit.
+    """
 
     target: str
     identity: Identity | None
@@ -39,6 +42,7 @@ class Console:
 
     @classmethod
     def open(cls, kit: Path, coordinator: str | None, *, insecure: bool) -> Self:
+        """Returns a console that dials with the address and identity in a kit."""
         if (kit / coordinator_kit.SETTINGS_FILE).is_file():
             own = coordinator_kit.read_settings(kit)
             network, member = own.plan.network, None
@@ -85,7 +89,10 @@ class Console:
 
 
 def as_table(status: pb.Status) -> dict[str, Any]:
-    """For JSON. Clients have the keys that they have in `summary.json`, and `connected`."""
+    """Returns the status as JSON values.
+
+    Clients have the keys that they have in `summary.json`, and `connected`.
+    """
     return {
         "format": FORMAT,
         "phase": status.phase,
@@ -107,7 +114,10 @@ def as_table(status: pb.Status) -> dict[str, Any]:
 
 
 def as_lines(status: pb.Status) -> Iterator[str]:
-    """For a terminal, which the coordinator's text must not be able to drive."""
+    """Returns the status as lines for a terminal.
+
+    They are made printable, so that the coordinator's text cannot control the terminal.
+    """
     lines = [
         f"{status.phase}: round {status.round} of {status.rounds}, {status.exchanges} exchanges, "
         f"withstanding {status.max_byzantine} hostile",

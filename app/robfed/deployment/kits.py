@@ -6,16 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from robfed.config.whole import Config
 from robfed.deployment.authority import Authority
 from robfed.simulation.dataset import Dataset
 from robfed.simulation.roles import Roles
+from robfed_client.attacks.settings import AttackTarget
 from robfed_client.kit import ClientKit
-from robfed_client.privacy.disclosure import MIN_COUNT
 from robfed_client.settings import ClientSettings
-from robfed_common.settings.base import Settings
-from robfed.config.clients import AttackTarget
-from robfed_server.plan import Config
 from robfed_common.data.settings import Amendments
+from robfed_common.settings.base import Settings
 from robfed_server.kit import CoordinatorKit, CoordinatorSettings
 from robfed_server.transport.roster import fingerprint, write_roster
 
@@ -23,6 +22,7 @@ S = TypeVar("S", bound=Settings)
 
 
 def coordinator_kit(config: Config, roles: Roles, dataset: Dataset, host: str) -> CoordinatorKit:
+    """Returns the coordinator's kit for a configuration."""
     groups, ask_clients = config.privacy.groups(roles.names), _held_out(config) > 0
     settings = CoordinatorSettings(
         host=host, ask_clients=ask_clients, groups=groups, plan=config.plan()
@@ -33,7 +33,10 @@ def coordinator_kit(config: Config, roles: Roles, dataset: Dataset, host: str) -
 def client_kits(
     config: Config, roles: Roles, dataset: Dataset, coordinator: str
 ) -> dict[str, ClientKit]:
-    """An honest client gets its own shard, if the data set has it. An attacker gets them all."""
+    """Returns each client's kit, by name.
+
+    An honest client gets its own shard, if the data set has it. An attacker gets them all.
+    """
     attacks, places = roles.attacks, roles.places
     groups = {name: group for group in config.privacy.groups(roles.names) for name in group}
     common, tables = client_settings(config, roles.honest[0], coordinator), config.data.tables()
@@ -59,6 +62,7 @@ def client_kits(
 
 
 def client_settings(config: Config, name: str, coordinator: str) -> ClientSettings:
+    """Returns the part of a configuration that one client may know."""
     clients = config.clients.total
     max_byzantine = config.max_byzantine(clients)
     pipeline = config.defense.pipeline(max_byzantine)
@@ -93,7 +97,7 @@ def write_identities(
 
 
 def save_coordinator_kit(kit: CoordinatorKit, home: Path) -> None:
-    """For another machine, so with a copy of any code that it names."""
+    """Saves the coordinator's kit for another machine, with a copy of any code that it names."""
     plan = kit.settings.plan
     rule = plan.defense.rule and _with_code(plan.defense.rule, "function", home)
     task, defense = _with_code(plan.task, "factory", home), plan.defense
@@ -108,10 +112,13 @@ def save_client_kit(kit: ClientKit, home: Path) -> None:
 
 
 def portable(settings: ClientSettings, home: Path) -> ClientSettings:
-    """For a real site: with a least count, and with copies in `home` of any code that it names."""
+    """Returns the settings for a real site, with `min_count` set.
+
+    Any code that they name is copied into `home`.
+    """
     task = _with_code(settings.task, "factory", home)
     attack = settings.attack and _with_code(settings.attack, "function", home)
-    return settings.model_copy(update={"task": task, "attack": attack, "min_count": MIN_COUNT})
+    return settings.model_copy(update={"task": task, "attack": attack})
 
 
 def _with_code(settings: S, key: str, home: Path) -> S:
@@ -124,7 +131,10 @@ def _with_code(settings: S, key: str, home: Path) -> S:
 
 
 def _held_out(config: Config) -> float:
-    """Only real sites hold rows out, and none tells its scores under differential privacy."""
+    """Returns the share of its rows that each site holds out for testing.
+
+    Only real sites hold rows out, and none reports its scores under differential privacy.
+    """
     return (
         config.data.held_out_share if config.clients.sites and not config.privacy.epsilon else 0.0
     )

@@ -10,16 +10,19 @@ from robfed.deployment.kits import save_client_kit
 from robfed.deployment.record import is_federation, read_record
 from robfed_client.kit import SETTINGS_FILE, ClientKit
 from robfed_client.settings import ClientSettings
-from robfed_common.settings import files
 from robfed_common.errors import InputError
-from robfed_common.text import printable, some_names
 from robfed_common.files.windows import check_folder_names
+from robfed_common.settings import files
+from robfed_common.text import printable, some_names
 from robfed_server.kit import read_settings
 from robfed_server.transport.roster import Roster, fingerprint, write_roster
 
 
 def add_member(federation: Path, name: str) -> Path:
-    """Returns the kit. A revoked member keeps its settings and rows, and gets a new key."""
+    """Adds a member, and returns the folder of its kit.
+
+    A revoked member keeps its settings and rows, and gets a new key.
+    """
     table = read_record(federation).newcomer.model_dump() | {"name": name}
     settings = files.validate(ClientSettings, table, origin="new member", folder=federation)
     check_folder_names([name])
@@ -44,7 +47,10 @@ def add_member(federation: Path, name: str) -> Path:
 
 
 def revoke_member(folder: Path, name: str) -> str | None:
-    """`folder` is the federation's, or a coordinator's kit. Returns why too few are left, if so."""
+    """Removes a member from the roster, and returns why too few are left, if they are.
+
+    `folder` is the federation's, or a coordinator's kit.
+    """
     home = folder / "coordinator" if is_federation(folder) else folder
     settings = read_settings(home)
     with _lock(home):
@@ -59,5 +65,8 @@ def revoke_member(folder: Path, name: str) -> str | None:
 
 
 def _lock(home: Path) -> FileLock:
-    """Without it, an addition could write back a member that has just been revoked."""
+    """Returns the lock that guards the roster.
+
+    Without it, an addition could write back a member that has just been revoked.
+    """
     return FileLock(home / ".members.lock")

@@ -8,15 +8,18 @@ from prometheus_client import CollectorRegistry, ProcessCollector, start_http_se
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from robfed_common.wire.addresses import checked_address
 from robfed_common.errors import RunError
+from robfed_common.wire.addresses import checked_address
 from robfed_server.registry import Status
 from robfed_server.transport.service import Service
 
 
 @contextmanager
 def exporting(service: Service, where: str) -> Iterator[None]:
-    """`where` is HOST:PORT or, to listen on this machine only, a bare port."""
+    """Serves the run's metrics over HTTP while the context lasts.
+
+    `where` is HOST:PORT or, to listen on this machine only, a bare port.
+    """
     where = checked_address(where if ":" in where else f"127.0.0.1:{where}")
     host, _, port = where.rpartition(":")
     registry = CollectorRegistry()

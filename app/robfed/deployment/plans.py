@@ -5,28 +5,30 @@ import logging
 from pathlib import Path
 from typing import Any
 
+from robfed.config.clients import Clients
+from robfed.config.whole import Config
 from robfed.deployment.kits import client_settings
 from robfed.deployment.provisioning import check_label_noise
 from robfed.deployment.serving import Analysis
 from robfed.simulation.dataset import Dataset, with_coordinator_files
 from robfed_client.site.proposal import FILE_KEYS, is_looser, propose
-from robfed_common.settings import files
-from robfed.config.clients import Clients
-from robfed_server.plan import Config, Plan
-from robfed_common.data.settings import Amendments
 from robfed_common.data.digest import digest
 from robfed_common.data.records import Records
+from robfed_common.data.settings import Amendments
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import listing
 from robfed_common.errors import InputError
 from robfed_common.protocol.messages import MAX_OFFER_MIB
+from robfed_common.settings import files
 from robfed_server.kit import CoordinatorKit
+from robfed_server.plan import Plan
 from robfed_server.transport.roster import Roster
 
 log = logging.getLogger("robfed")
 
 
 def load_analysis(home: Path, file: Path) -> Analysis:
+    """Reads a plan from `file`, and checks that the federation's kits can run it."""
     kit, members = CoordinatorKit.load(home), sorted(Roster(home).current())
     config = _fitted(file, kit.settings.plan, members)
     _check_fit(file, config, kit.settings.plan, members)
@@ -44,7 +46,10 @@ def load_analysis(home: Path, file: Path) -> Analysis:
 
 
 def _fitted(file: Path, kit: Plan, members: list[str]) -> Config:
-    """The file, with the kit's members and network, and its values for what only it can set."""
+    """Reads the plan's file, and fills in what the kit fixes.
+
+    That is the members, the network, and the values that only a kit can set.
+    """
     table = files.read_toml(file)
     inherited = {
         "data": kit.data.model_dump(include=FILE_KEYS | {"group"}, exclude_defaults=True),
@@ -83,7 +88,7 @@ def _check_clients(file: Path, table: Any, members: list[str]) -> None:
 
 
 def _check_fit(file: Path, config: Config, kit: Plan, members: list[str]) -> None:
-    """What the sites would refuse, or would silently do otherwise."""
+    """Refuses a plan that the sites would refuse, or would silently run differently."""
     data, privacy = config.data, config.privacy
     keys = sorted(FILE_KEYS | {"group"} if kit.data.group else FILE_KEYS)
     fixed = [f"data.{key}" for key in keys if getattr(data, key) != getattr(kit.data, key)]
@@ -115,7 +120,10 @@ def _check_fit(file: Path, config: Config, kit: Plan, members: list[str]) -> Non
 def _own_rows(
     file: Path, config: Config, kit: CoordinatorKit
 ) -> tuple[Records | None, Records | None]:
-    """The test and the reference rows: read afresh from files or, for a data.source, the kit's."""
+    """Returns the coordinator's test rows and reference rows.
+
+    They are read afresh from their files or, for a data.source, taken from the kit.
+    """
     data = config.data
     if data.source is not None:
         if data.tables() != kit.settings.plan.data:

@@ -5,18 +5,17 @@ import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
+from robfed.config.whole import Config
 from robfed.deployment import kits
-from robfed_common.wire.addresses import DEFAULT_PORT, SERVICE_NAME, checked_host
 from robfed.deployment.authority import Authority
 from robfed.deployment.containers import write_manifests
 from robfed.deployment.record import ProvisionRecord
 from robfed.simulation.dataset import Dataset, build_dataset, with_coordinator_files
 from robfed.simulation.roles import Roles
 from robfed_common.aggregation.custom import CustomRule
-from robfed_server.plan import Config
 from robfed_common.errors import InputError
 from robfed_common.files.windows import check_folder_names
-from robfed_common.wire.channel import address
+from robfed_common.wire.addresses import DEFAULT_PORT, SERVICE_NAME, address, checked_host
 
 # The coordinator can always be dialled from its own machine, and from its own containers.
 _NEARBY = ("localhost", "127.0.0.1", "::1", SERVICE_NAME)
@@ -25,7 +24,10 @@ _NEARBY = ("localhost", "127.0.0.1", "::1", SERVICE_NAME)
 def provision(
     config: Config, hosts: Sequence[str], port: int | None, out: Path, image: str = "robfed"
 ) -> list[str]:
-    """Clients dial the first of `hosts`. Returns their names."""
+    """Writes a kit for every machine, and returns the clients' names.
+
+    Clients dial the first of `hosts`.
+    """
     hosts = [checked_host(host) for host in hosts]
     if not re.fullmatch(r"[a-z0-9][\w.:/@-]*", image, re.ASCII):
         raise InputError(f"{image!r} is not an image's name. Write it as in example.org/robfed:1.")
@@ -56,7 +58,10 @@ def provision(
 
 
 def _check_code(config: Config) -> None:
-    """Ahead of any writing, so that a slip does not leave half a federation behind."""
+    """Checks that each code file exists and has a name of its own.
+
+    This comes before any writing, so that a slip does not leave half a federation behind.
+    """
     named = [group.function for group in config.clients.byzantine if group.function]
     named += [config.task.code] if config.task.code else []
     named += [config.defense.rule.function] if isinstance(config.defense.rule, CustomRule) else []
@@ -75,7 +80,10 @@ def check_label_noise(config: Config) -> None:
 
 
 def _deployable(config: Config, port: int | None) -> Config:
-    """Clients know `seed`, so the defence draws from a seed of its own."""
+    """Returns the configuration with a port, and with a secret seed for the defence.
+
+    Clients know `seed`, so the defence must draw from a seed of its own.
+    """
     check_label_noise(config)
     network = config.network.model_copy(
         update={"port": port or config.network.port or DEFAULT_PORT}
@@ -87,7 +95,10 @@ def _deployable(config: Config, port: int | None) -> Config:
 
 
 def _rows_at_hand(config: Config, roles: Roles) -> Dataset:
-    """Real sites keep their files."""
+    """Returns the rows that go into the kits.
+
+    Real sites keep their own files, so only the coordinator's rows are read for them.
+    """
     if config.clients.sites:
         return with_coordinator_files(Dataset({}, None, None), config)
     if config.task.reads_datasets:

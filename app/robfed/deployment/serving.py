@@ -7,12 +7,11 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
-from robfed_common.wire.addresses import default_bind
-from robfed_common.wire.identity import load_identity
 from robfed.deployment.monitoring import exporting
 from robfed.hosting import host
 from robfed_common.errors import InputError
-from robfed_common.wire.channel import address
+from robfed_common.wire.addresses import address, default_bind
+from robfed_common.wire.identity import load_identity
 from robfed_server.kit import ROWS_FOLDER, CoordinatorKit
 from robfed_server.run.folder import claim
 from robfed_server.run.handover import hand_over
@@ -24,7 +23,10 @@ log = logging.getLogger("robfed")
 
 
 class Analysis(NamedTuple):
-    """`proposal` is what the sites are offered. A run resumes only with the same `digest`."""
+    """An analysis that the coordinator can serve.
+
+    `proposal` is what the sites are offered. A run resumes only with the same `digest`.
+    """
 
     kit: CoordinatorKit
     proposal: str
@@ -53,7 +55,7 @@ def serve(
     ):
         raise InputError(f"{home} has too few members: {problem}.")
 
-    with claim(out.absolute(), plan, resume=resume, rows=[digest]) as folder:
+    with claim(out.absolute(), plan, resume=resume, rows=lambda _: digest) as folder:
         transport = GrpcTransport(home, plan, identity, bind, folder, proposal)
         with exporting(transport.service, metrics) if metrics else nullcontext(), transport:
             log.info(
@@ -69,5 +71,5 @@ def serve(
 
 
 def _digest(rows: Path) -> str:
-    """So that a run is not resumed with other test or reference rows."""
+    """Returns a hash of the kit's rows, so that no run resumes with other ones."""
     return hashlib.sha256(b"".join(map(Path.read_bytes, sorted(rows.glob("*.npz"))))).hexdigest()

@@ -19,4 +19,5 @@ def text(name: str) -> str:
 
 
 def purpose(name: str) -> str:
+    """Returns what an example shows, from its first line."""
     return text(name).partition("\n")[0].removeprefix("# ")

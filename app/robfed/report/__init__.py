@@ -12,7 +12,10 @@ MAX_RUNS = 24
 
 
 def write_report(folders: Sequence[Path], out: Path | None = None) -> Path:
-    """Replaces an earlier report, and no other file."""
+    """Writes the report of one or more runs, and returns its path.
+
+    It replaces an earlier report, and no other file.
+    """
     if len(folders) > MAX_RUNS:
         raise InputError(
             f"{len(folders)} runs are over the limit of {MAX_RUNS} on a page. Choose among them."

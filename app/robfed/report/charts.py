@@ -20,12 +20,14 @@ Curve = Sequence[tuple[int, float]]
 
 
 class Mark(NamedTuple):
+    """A tick on an axis: its position and its label."""
+
     at: float
     text: str
 
 
 class Line(NamedTuple):
-    """`key` is the place of its run or baseline, which sets its colour."""
+    """One curve of a chart. `key` is the place of its run or baseline, which sets its colour."""
 
     key: int
     points: str
@@ -34,6 +36,8 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Chart:
+    """The geometry of one metric's chart."""
+
     metric: str
     lines: list[Line]
     levels: dict[int, float]
@@ -42,7 +46,10 @@ class Chart:
 
 
 def chart(metric: str, curves: Mapping[int, Curve], levels: Mapping[int, float]) -> Chart:
-    """`levels` are horizontal lines. All but test scores go on a log scale."""
+    """Lays out the chart of one metric.
+
+    `levels` are horizontal lines. All metrics but test scores go on a log scale.
+    """
     series = {key: np.array(curve, float).T for key, curve in curves.items()}
     values = np.concatenate([*(each[1] for each in series.values()), list(levels.values())])
     has_units = metric in ("rmse", "mae")
@@ -75,7 +82,7 @@ def chart(metric: str, curves: Mapping[int, Curve], levels: Mapping[int, float])
 
 
 def strip(shares: Vector, ceiling: float) -> str:
-    """The outline of an area under a client's share, a step for each stretch of rounds."""
+    """Returns the outline of the area under a client's share, with a step per stretch of rounds."""
     means = np.array([part.mean() for part in _stretches(shares, STRIP_POINTS)])
     ys = STRIP_HEIGHT * (1 - np.clip(means / ceiling, 0, 1))
     xs = np.linspace(0, STRIP_WIDTH, len(ys) + 1).repeat(2)
@@ -83,7 +90,7 @@ def strip(shares: Vector, ceiling: float) -> str:
 
 
 def tick_text(tick: float) -> str:
-    """The margin has room for about five digits."""
+    """Formats a tick's label to fit the margin, which has room for about five digits."""
     for unit, suffix in (1e9, "B"), (1e6, "M"), (1e3, "k"):
         if 10 * unit <= tick < 10_000 * unit:
             return f"{tick / unit:g}{suffix}"
@@ -95,7 +102,10 @@ def _stretches(values: np.ndarray, most: int) -> list[np.ndarray]:
 
 
 def _outline(values: Vector) -> list[int]:
-    """The places of the ends and of each stretch's extremes, so that no spike is thinned away."""
+    """Returns the indices of the points to draw: the ends, and each stretch's extremes.
+
+    Keeping the extremes means that no spike is thinned away.
+    """
     kept = {0, len(values) - 1}
     for places in _stretches(np.arange(len(values)), MAX_POINTS // 2):
         kept |= {places[values[places].argmin()], places[values[places].argmax()]}
@@ -107,7 +117,7 @@ def _points(xs: Vector, ys: Vector) -> str:
 
 
 def even_ticks(low: float, high: float, unit: float = 1) -> list[float]:
-    """At most six or so round numbers that take in both ends."""
+    """Returns up to about six evenly spaced round numbers that span `low` to `high`."""
     rough = max(high - low, 0.004 * unit) / 5
     power = 10.0 ** math.floor(math.log10(rough))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
@@ -118,7 +128,7 @@ def even_ticks(low: float, high: float, unit: float = 1) -> list[float]:
 
 
 def _powers(values: Vector) -> list[float]:
-    """Exponents of ten, evenly spaced, that take in every positive value."""
+    """Returns evenly spaced exponents of ten that span every positive value."""
     exponents = np.log10(values[values > 0] if (values > 0).any() else np.ones(1))
     low = math.floor(exponents.min())
     span = max(math.ceil(exponents.max()) - low, 1)

@@ -9,20 +9,22 @@ from typing import NamedTuple
 from robfed.report.study import CohortCell
 from robfed.report.wording import share, significant, whole
 
-COLUMNS = 8  # that fit across a page
+COLUMNS = 8  # as many as fit across a page
 MAX_COLUMNS = 64
-MAX_CELLS = 300  # of a column
+MAX_CELLS = 300  # in one column
 
 WITHHELD = "withheld"
 
 
 class Column(NamedTuple):
+    """A column's heading in the cohort table."""
+
     title: str
     size: str
 
 
 class Row(NamedTuple):
-    """A variable's heading has no cells. Its levels follow, indented."""
+    """A row of the cohort table. A variable's heading has no cells. Its levels follow, indented."""
 
     title: str
     cells: Sequence[str] = ()
@@ -31,12 +33,14 @@ class Row(NamedTuple):
 
 
 class Block(NamedTuple):
+    """A part of the cohort table that fits across a page."""
+
     columns: list[Column]
     rows: list[Row]
 
 
 class Cohort(NamedTuple):
-    """Each table is cut into blocks of columns."""
+    """The cohort tables by outcome and by site, each cut into blocks of columns."""
 
     by_outcome: list[Block]
     by_site: list[Block]
@@ -45,6 +49,7 @@ class Cohort(NamedTuple):
 
 
 def cohort(cells: Sequence[CohortCell]) -> Cohort:
+    """Lays out a study's cohort cells as tables."""
     columns: dict[tuple[str, str], list[CohortCell]] = defaultdict(list)
     for cell in cells:
         columns[cell.by, cell.group].append(cell)
@@ -83,7 +88,7 @@ def _title(label: CohortCell) -> str:
 
 
 def _size(column: list[CohortCell]) -> int | None:
-    """The total of any variable of which nothing is withheld."""
+    """Returns a column's number of rows, from any variable of which nothing is withheld."""
     variables = (list(own) for _, own in groupby(column, lambda cell: cell.variable))
     known = (own for own in variables if not any(cell.withheld for cell in own))
     return next((sum(cell.count or 0 for cell in own) for own in known), None)

@@ -26,13 +26,15 @@ _WARNINGS = 20
 
 
 class Finding(NamedTuple):
+    """One statement of a report's verdict."""
+
     tone: Tone
     headline: str
     detail: str = ""
 
 
 def findings(run: Run) -> list[Finding]:
-    """The gravest first."""
+    """Returns the findings about a run, the gravest first."""
     found = [*_study(run)] if run.is_study else [*_ending(run), *_scores(run), *_defence(run)]
     found += [*_suspicions(run), *_absences(run), *_experiment(run)]
     warnings = run.summary.warnings
@@ -111,7 +113,7 @@ def _scores(run: Run) -> Iterator[Finding]:
 
 
 def _doubt(accuracy: float, rows: int) -> float:
-    """Half the Agresti–Coull interval, which stays wide at a perfect score."""
+    """Returns half the width of the Agresti–Coull interval, which stays wide at a perfect score."""
     centre = (min(max(accuracy, 0), 1) * rows + 2) / (rows + 4)
     return 1.96 * math.sqrt(centre * (1 - centre) / (rows + 4))
 
@@ -196,7 +198,7 @@ def _absences(run: Run) -> Iterator[Finding]:
 
 
 def _experiment(run: Run) -> Iterator[Finding]:
-    """What only a simulation knows."""
+    """Yields the finding that only a simulation can make: which clients were set to attack."""
     clients = run.summary.clients
     if not (hostile := [client for client in clients if client.attack]):
         return

@@ -22,7 +22,10 @@ RATIOS = {"binomial": "Odds ratio", "poisson": "Rate ratio", "cox": "Hazard rati
 
 
 class Scale:
-    """Places coefficients. Where they are logarithms, it labels them as ratios."""
+    """The axis of a forest plot, which maps coefficients to positions.
+
+    Where the coefficients are logarithms, it labels them as ratios.
+    """
 
     def __init__(self, values: Sequence[float], *, is_log: bool) -> None:
         reach = FURTHEST_LOG_RATIO if is_log else FURTHEST_COEFFICIENT
@@ -61,7 +64,11 @@ class Scale:
 
 
 class Line(NamedTuple):
-    """`without` gives its estimate without each site, furthest first. `needs` have none."""
+    """One term's line in the forest plot.
+
+    `without` gives its estimate without each site, furthest first. `needs` names the sites without
+    which it has no estimate.
+    """
 
     row: Estimate
     reference: str | None
@@ -71,7 +78,7 @@ class Line(NamedTuple):
 
 @dataclass(frozen=True)
 class Forest:
-    """`intercepts` compare nothing, so they are listed apart, and not as ratios."""
+    """A forest plot. `intercepts` compare nothing, so they are listed apart, and not as ratios."""
 
     title: str
     scale: Scale
@@ -103,7 +110,10 @@ class Forest:
 
 
 def _line(row: Estimate, references: dict[str, str], moves: dict[str, float | None]) -> Line:
-    """Takes a covariate out of `references`, so that its reference level is shown once."""
+    """Returns a term's line in the plot.
+
+    It removes the term's covariate from `references`, so that the reference level is shown once.
+    """
     variable = next((name for name in references if row.term.startswith(f"{name}=")), None)
     is_first = variable is not None and ":" not in row.term.removeprefix(variable)
     reference = f"{variable}={references.pop(variable)}" if variable and is_first else None

@@ -19,6 +19,7 @@ def title(run: Run) -> str:
 
 
 def methods(run: Run, study: Study) -> Iterator[str]:
+    """Yields the sentences of a study's paragraph of methods."""
     version = f" {run.summary.version}" if run.summary.version else ""
     yield f"The data were analysed with robfed{version}."
     yield "Rows stayed at their sites, which sent sums."

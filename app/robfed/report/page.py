@@ -50,7 +50,10 @@ class Roll:
 
 @cache
 def _environment() -> Environment:
-    """It keeps the compiled templates, which take longer than a page."""
+    """Returns the template environment.
+
+    It is cached, since compiling the templates takes longer than filling a page.
+    """
     environment = Environment(
         loader=PackageLoader(__package__, "."),
         autoescape=True,
@@ -66,6 +69,7 @@ def _environment() -> Environment:
 
 
 def render(runs: Sequence[Run]) -> str:
+    """Returns the HTML of the report on these runs."""
     metrics = list(dict.fromkeys(name for run in runs for name in run.summary.metrics))
     # A guess is so far below the rest that it would flatten the curves.
     baselines = {
@@ -114,7 +118,7 @@ def _differences(runs: Sequence[Run]) -> list[str]:
 
 
 def _roll(run: Run) -> Roll:
-    """The clients that something is wrong with come first."""
+    """Returns a run's table of clients, with those that have something wrong first."""
     everyone = run.summary.clients
     clients = sorted(everyone, key=lambda c: (c.status == "ok", not c.attack))[:MAX_CLIENTS]
     equal = 1 / max(len(everyone), 1)

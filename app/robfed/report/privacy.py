@@ -6,7 +6,7 @@ from robfed.report.record import Run
 
 
 def protections(run: Run) -> Iterator[tuple[str, str]]:
-    """(heading, sentence)."""
+    """Yields a heading and a sentence for each kind of protection."""
     privacy = run.summary.privacy
     if privacy.epsilon is None or privacy.delta is None:
         yield "Noise", "None. A coordinator that cheats can rebuild single rows from exact replies."

@@ -15,11 +15,11 @@ from robfed.report.study import KINDS, Study
 from robfed.report.validation import CalibrationPoint, SiteScores
 from robfed.results import read_lines
 from robfed_common.arrays import Vector
-from robfed_common.settings.files import read_toml
+from robfed_common.data.outcomes.base import Metrics
 from robfed_common.data.schema import NumberColumn
 from robfed_common.errors import InputError
-from robfed_common.saved_model.model_file import linear_layer, read_model
-from robfed_common.data.outcomes.base import Metrics
+from robfed_common.saved_model.model_file import MODEL_FILE, read_model
+from robfed_common.settings.files import read_toml
 from robfed_server.run.folder import read_json
 
 _COUNTERS = ("round", "exchanges", "seconds")
@@ -34,6 +34,8 @@ class _Stored(BaseModel):
 
 
 class Client(_Stored):
+    """One client's entry in `summary.json`."""
+
     name: str
     status: str
     reason: str | None = None
@@ -43,12 +45,16 @@ class Client(_Stored):
 
 
 class Privacy(_Stored):
+    """The privacy entry of `summary.json`."""
+
     epsilon: float | None = None
     delta: float | None = None
     groups: list[list[str]] = []
 
 
 class Summary(_Stored):
+    """The contents of `summary.json` that a report uses."""
+
     version: str | None = None
     status: str
     error: str | None = None
@@ -76,11 +82,13 @@ class Summary(_Stored):
 
     @property
     def headline(self) -> Metrics:
-        """The scores on the rows that baselines are tested on, where those are known."""
+        """Returns the scores on the rows that baselines are tested on, where those are known."""
         return self.metrics | self.untrimmed_metrics
 
 
 class Event(_Stored):
+    """One line of `events.jsonl`."""
+
     time: str
     event: str
     client: str | None = None
@@ -101,7 +109,9 @@ Stored = TypeVar("Stored", bound=_Stored)
 
 @dataclass(frozen=True)
 class Run:
-    """`curves` gives each metric's (round, value) pairs, `influence` each client's share by round.
+    """A run, as a report reads it.
+
+    `curves` gives each metric's (round, value) pairs, `influence` each client's share by round.
 
     `weights` are a linear model's strongest, where its features have names. `target` is the
     label, where that is a number.
@@ -140,17 +150,17 @@ class Run:
 
     @property
     def family(self) -> str:
-        """A glm's, or else the kind of task."""
+        """Returns a glm's family, or else the kind of task."""
         return str(self.settings.get("task.family", self.task))
 
     @property
     def unit(self) -> str:
-        """What each reply to the coordinator came from."""
+        """Returns the word for what each reply came from: "site" or "group"."""
         return "group" if self.summary.privacy.groups else "site"
 
     @property
     def scores(self) -> tuple[str, ...]:
-        """The names of its test scores, the main one first."""
+        """Returns the names of the run's test scores, the main one first."""
         return ("rmse", "mae", "r2") if self.target else ("accuracy", "f1", "auc")
 
     @property
@@ -160,19 +170,19 @@ class Run:
 
     @property
     def trimmed(self) -> int:
-        """How many of the best sites' scores were left out at the end, and as many of the worst."""
+        """Returns how many sites' scores were left out at the end, from each extreme."""
         return self.summary.budget_left if self.summary.tested_by_clients else 0
 
     def clients_that_are(self, status: str) -> list[Client]:
         return [client for client in self.summary.clients if client.status == status]
 
     def share(self, client: Client) -> float:
-        """Its mean share over the rounds."""
+        """Returns a client's mean share of the influence over the rounds."""
         return float(self.influence[client.name].mean()) if client.name in self.influence else 0.0
 
 
 def distinct_names(folders: Sequence[Path]) -> list[str]:
-    """The shortest ends of the paths that tell them apart."""
+    """Returns the shortest ends of the paths that tell them apart."""
     paths = [folder.resolve().parts for folder in folders]
     for depth in range(1, max(map(len, paths))):
         names = ["/".join(parts[-depth:]) for parts in paths]
@@ -182,6 +192,7 @@ def distinct_names(folders: Sequence[Path]) -> list[str]:
 
 
 def shown(setting: object) -> str:
+    """Returns a setting's value as text for the page."""
     if isinstance(setting, str):
         return setting
     return "" if setting is None else json.dumps(setting, ensure_ascii=False, default=str)
@@ -218,16 +229,20 @@ def _curves(path: Path) -> dict[str, list[tuple[int, float]]]:
 
 
 def _influence(folder: Path) -> dict[str, Vector]:
-    """Empty under a rule that cannot say whose replies it used."""
+    """Returns each client's share in each round.
+
+    The result is empty under a rule that cannot say whose replies it used.
+    """
     rounds = [line.shares for line in _lines(_Shares, folder / "influence.jsonl")]
     names = set[str]().union(*rounds)
     return {name: np.array([shares.get(name, 0.0) for shares in rounds]) for name in names}
 
 
 def _model(folder: Path) -> tuple[tuple[str, ...], NumberColumn | None, dict[str, float]]:
-    spec, parameters, _ = read_model(folder / "model.npz")
+    saved = read_model(folder / MODEL_FILE)
+    spec = saved.spec
     schema = spec.agreed
-    layer = linear_layer(spec, parameters) if schema.columns else None
+    layer = saved.linear_weights() if schema.columns else None
     if layer is None:
         return schema.classes, schema.target, {}
     weights = layer[0][0] if len(layer[0]) == 1 else np.ptp(layer[0], axis=0)

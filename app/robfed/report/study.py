@@ -10,6 +10,8 @@ class _Row(BaseModel):
 
 
 class Estimate(_Row):
+    """A row of a study's table of estimates."""
+
     term: str
     estimate: float | None
     std_error: float | None
@@ -27,12 +29,16 @@ class Move(_Row):
 
 
 class SiteRows(_Row):
+    """A site's numbers of used and dropped rows."""
+
     site: str
     rows: int
     dropped: int
 
 
 class CohortCell(_Row):
+    """A cell of the cohort table."""
+
     by: str
     group: str
     variable: str
@@ -45,6 +51,8 @@ class CohortCell(_Row):
 
 
 class SurvivalStep(_Row):
+    """One step of a Kaplan–Meier curve."""
+
     group: str
     time: float
     at_risk: int
@@ -55,6 +63,8 @@ class SurvivalStep(_Row):
 
 
 class LogRank(_Row):
+    """A group's row in the table of the log-rank test."""
+
     group: str
     withheld: int
     chi_squared: float | None
@@ -63,6 +73,8 @@ class LogRank(_Row):
 
 
 class Tables(_Row):
+    """The tables of a study."""
+
     estimates: list[Estimate] = []
     without_site: list[Move] = []
     sites: list[SiteRows] = []
@@ -72,7 +84,11 @@ class Tables(_Row):
 
 
 class Study(_Row):
-    """`max_byzantine` is what was left of it, after exclusions, when the model was fitted."""
+    """A study's results, as the summary holds them.
+
+    `max_byzantine` is the number of liars still allowed for, after exclusions, when the model was
+    fitted.
+    """
 
     tables: Tables
     event: str | None = None
@@ -86,7 +102,7 @@ class Study(_Row):
 
     @property
     def references(self) -> dict[str, str]:
-        """By covariate, the one level that has no term."""
+        """Returns each covariate's reference level: the one level that has no term."""
         terms, cells = {row.term for row in self.tables.estimates}, self.tables.cohort
         return {
             cell.variable: cell.level

@@ -12,7 +12,10 @@ WIDTH, HEIGHT = 640, 260  # in the units of the template's viewBox
 
 
 class Curve(NamedTuple):
-    """`at_risk` has a count for each mark of time before the last time of all."""
+    """One group's Kaplan–Meier curve.
+
+    `at_risk` has a count for each mark on the time axis before the last time of any group.
+    """
 
     group: str
     rows: int
@@ -25,6 +28,8 @@ class Curve(NamedTuple):
 
 @dataclass(frozen=True)
 class Survival:
+    """The geometry of a plot of Kaplan–Meier curves."""
+
     curves: list[Curve]
     across: list[Mark]
     up: list[Mark]
@@ -75,7 +80,10 @@ def _curve(steps: list[SurvivalStep], times: list[float], end: float, floor: flo
 
 
 def _share(step: SurvivalStep, value: float | None) -> float:
-    """A curve that stands at 0 or 1 has no band."""
+    """Returns `value` within [0, 1], or the step's survival if it is None.
+
+    A curve that stands at 0 or 1 has no band, so the band's ends are None there.
+    """
     return min(max((step.survival or 0) if value is None else value, 0), 1)
 
 

@@ -41,11 +41,13 @@ class SiteScores(BaseModel):
     note: str | None
 
     def score(self, name: str) -> list[float | None]:
-        """Its value, and the ends of its interval."""
+        """Returns a score's value, and the ends of its interval."""
         return [getattr(self, name + end, None) for end in ("", "_lower", "_upper")]
 
 
 class CalibrationPoint(BaseModel):
+    """A row of the summary's `calibration`."""
+
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     site: str
@@ -58,12 +60,14 @@ class CalibrationPoint(BaseModel):
 
 
 class Axis:
+    """A linear axis with round ticks that span the given values."""
+
     def __init__(self, values: Sequence[float]) -> None:
         low, high = min(values, default=0), max(values, default=1)
         self._ticks = even_ticks(low, high, unit=max(-low, high, 1e-100))
 
     def __call__(self, value: float) -> float:
-        """What lies beyond an end is drawn at that end."""
+        """Returns a value's position. A value beyond an end is drawn at that end."""
         first, last = self._ticks[0], self._ticks[-1]
         return round(SIDE * min(max((value - first) / ((last - first) or 1), 0), 1), 1)
 
@@ -82,7 +86,10 @@ class Panel(NamedTuple):
 
 @dataclass(frozen=True)
 class Validation:
-    """`titles` are of the scores. The first one is drawn too, along `axis`."""
+    """The report's section on the sites' own scores.
+
+    `titles` names the scores. The first score is also drawn, along `axis`.
+    """
 
     titles: dict[str, str]
     tables: dict[str, list[SiteScores]]

@@ -12,6 +12,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def significant(value: float | None, digits: int = 3) -> str:
+    """Formats a number to `digits` significant digits, or a dash for None."""
     if value is None:
         return "–"
     if 10 ** (digits - 1) <= abs(value) < 1e9:
@@ -28,7 +29,7 @@ def p_value(value: float | None) -> str:
 
 
 def share(count: int, total: int | None) -> str:
-    """The count, with its percentage where that is known and possible."""
+    """Formats a count, with its percentage where that is known and possible."""
     return (
         f"{whole(count)} ({count / total:.1%})" if total and 0 <= count <= total else whole(count)
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from robfed.config.clients import Byzantine
+from robfed_client.attacks.settings import Byzantine
 
 _AUDIT = {"evade": ("audit",)}
 _EVERY_CHECK = {"evade": ("audit", "conflicts", "reference")}
@@ -61,7 +61,10 @@ BACK_DOORS = [
 
 
 def neighbours(attack: Byzantine, exchanges: int) -> Iterator[Byzantine]:
-    """Stronger, weaker, later, and past more checks or fewer. A run has about `exchanges`."""
+    """Returns variants of an attack: stronger, weaker, later, and evading more or fewer checks.
+
+    `exchanges` is about how many a run has.
+    """
     audited = {*attack.evade, "audit"}
     toggles = [
         {"conflicts", "reference"},
@@ -71,7 +74,7 @@ def neighbours(attack: Byzantine, exchanges: int) -> Iterator[Byzantine]:
     changes: list[dict[str, Any]] = [{"evade": tuple(sorted(audited ^ each))} for each in toggles]
     if attack.scale is not None:
         changes += [{"scale": attack.scale * factor} for factor in (0.5, 2)]
-    # Until then it lies low, and the turn itself would fail the audit.
+    # A late attack lies low until `after`, and the switch itself would fail the audit.
     later = exchanges - (exchanges - (attack.after or 0)) // 3
     changes.append({"after": later, "evade": tuple(sorted(audited))})
     return (attack.model_copy(update=change) for change in changes)

@@ -9,14 +9,15 @@ from statistics import fmean
 from typing import Any
 
 from robfed.config.loading import load_config
+from robfed.config.whole import Config
 from robfed.research.attack_grid import BACK_DOORS, STARTS, neighbours
 from robfed.research.runner import CompletedRun, run_all
 from robfed.research.sweep import LOWER_IS_BETTER, markdown, spread
-from robfed.config.clients import Byzantine
-from robfed_server.plan import Config
+from robfed_client.attacks.settings import Byzantine
 from robfed_common.errors import InputError, RunError
 
-# Hill climbing goes on from the best few families, and the worst few attacks meet every seed.
+# Hill climbing goes on from the few most harmful families, and the few most harmful attacks are run
+# on every seed.
 CLIMBERS, CLIMBS, FINALISTS = 3, 2, 5
 
 _QUIET = ("output.evaluate_every=1000000", "output.baselines=false", "output.report=false")
@@ -30,7 +31,10 @@ class AttackTrial:
     runs: list[CompletedRun]
 
     def scores(self, metric: str) -> list[float]:
-        """A run that an attack brings down counts as the attack's full success."""
+        """Returns the metric of each run.
+
+        A run that an attack brings down counts as the attack's full success.
+        """
         lost = float(metric == "back_door_success")
         return [lost if run.error else run.result.metrics.get(metric) or 0.0 for run in self.runs]
 
@@ -40,7 +44,10 @@ class AttackTrial:
 
 @dataclass(frozen=True)
 class SearchResult:
-    """`attacks` has the worst first: the finalists, then each other family's worst on one seed."""
+    """The outcome of a search.
+
+    `attacks` has the worst first: the finalists, then each other family's worst on one seed.
+    """
 
     honest: AttackTrial
     attacks: list[AttackTrial]
@@ -49,7 +56,10 @@ class SearchResult:
 
 
 class AttackSearch:
-    """The attackers are `defense.max_byzantine` of the clients, or join the configured sites."""
+    """A search for the worst attack on one configuration.
+
+    The attackers are `defense.max_byzantine` of the clients, or join the configured sites.
+    """
 
     def __init__(
         self,
@@ -66,6 +76,7 @@ class AttackSearch:
             raise InputError("There is no attacker to tune. Set defense.max_byzantine above 0.")
 
     def run(self, metric: str, seeds: int) -> SearchResult:
+        """Climbs from each starting attack, and repeats the worst ones over `seeds` seeds."""
         if metric in LOWER_IS_BETTER:
             raise InputError(f"The search lowers its metric, so {metric} cannot serve as one.")
         (honest,) = self._trials([None], seeds)
@@ -132,7 +143,10 @@ def _spelled(trial: AttackTrial) -> str:
 
 
 def _begun(run: CompletedRun) -> CompletedRun:
-    """A run that could not begin is no success for its attack."""
+    """Returns the run, or raises `RunError` if it could not begin.
+
+    Such a run must not count as a success for its attack.
+    """
     if run.error and not (run.folder / "summary.json").exists():
         raise RunError(run.error)
     return run

@@ -5,18 +5,18 @@ import time
 from pathlib import Path
 from typing import Any
 
+from robfed.config.whole import Config
 from robfed.simulation.running import simulate
-from robfed_server.plan import Config
-from robfed_common.tasks.context import RunContext
+from robfed_common.arrays import Arrays
 from robfed_common.errors import RobfedError
-from robfed_server.training.algorithms.base import State
+from robfed_common.tasks.context import RunContext
 from robfed_server.run.observer import Observer
 
 Job = tuple[Path, Config]  # a run's folder and its settings
 
 
 def run_one(job: Job) -> str | None:
-    """Returns what went wrong, or None."""
+    """Runs one job in memory, and returns what went wrong, or None."""
     folder, config = job
     logging.getLogger("robfed").setLevel(logging.ERROR)  # each run keeps its own events.jsonl
     try:
@@ -29,7 +29,10 @@ def run_one(job: Job) -> str | None:
 
 
 class _CpuClock(Observer):
-    """Processor time over all clients. Unlike `seconds`, it leaves out waiting for a core."""
+    """An observer that measures processor time over all clients.
+
+    Unlike `seconds`, it leaves out waiting for a core.
+    """
 
     def began(self, context: RunContext, description: str) -> None:
         self._ticks = [time.process_time()]
@@ -37,6 +40,6 @@ class _CpuClock(Observer):
     def recorded(self, line: dict[str, Any]) -> None:
         self._ticks.append(time.process_time())
 
-    def conclude(self, summary: dict[str, Any], state: State) -> None:
+    def conclude(self, summary: dict[str, Any], model: Arrays) -> None:
         rounds, spent = len(self._ticks) - 1, self._ticks[-1] - self._ticks[0]
         summary["cpu_seconds_per_round"] = spent / rounds if rounds else None

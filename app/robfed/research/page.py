@@ -25,7 +25,10 @@ BLUE, ORANGE, RED, GREEN, GREY, BLACK = (
 
 @dataclass(frozen=True)
 class Section:
-    """`name` is the file name of the plot. The first row of `table` is its heading."""
+    """One section of a page, with a plot and a table.
+
+    `name` is the file name of the plot. The first row of `table` is its heading.
+    """
 
     name: str
     title: str
@@ -36,12 +39,15 @@ class Section:
 
 @dataclass(frozen=True)
 class Page:
+    """A page of results, made of sections."""
+
     title: str
     paragraphs: Sequence[str]
     sections: Sequence[Section]
     command: str = "reproduce"
 
     def write(self, out: Path) -> Path:
+        """Writes `index.html` and each plot's files, and returns the page's path."""
         images = {}
         for section in self.sections:
             if section.plot is not None:
@@ -65,12 +71,15 @@ class Page:
 
 
 def plain(text: str) -> str:
-    """For a label: matplotlib reads $…$ as a formula, and leaves a leading _ out of a legend."""
+    """Escapes text for a matplotlib label.
+
+    Matplotlib reads $…$ as a formula, and leaves a label that starts with _ out of a legend.
+    """
     return " " * text.startswith("_") + text.replace("$", r"\$")
 
 
 def panels(rows: int, columns: int, *, share_y: bool = False) -> tuple[Figure, list[Axes]]:
-    """A figure and its panels, row by row."""
+    """Returns a figure and its panels, row by row."""
     figure = Figure((min(4.2 * columns, 11.5), 2.7 * rows + 0.6), layout="constrained")
     grid = figure.subplots(rows, columns, squeeze=False, sharey="row" if share_y else False)
     for panel in grid.flat:
@@ -81,7 +90,7 @@ def panels(rows: int, columns: int, *, share_y: bool = False) -> tuple[Figure, l
 
 
 def add_legend(figure: Figure, columns: int = 6) -> None:
-    """One legend under all the panels, in which a label stands once."""
+    """Adds one legend under all the panels, in which each label appears once."""
     entries = {
         label: handle
         for panel in figure.axes

@@ -1,4 +1,4 @@
-"""From named configurations to finished runs, in parallel and resumably."""
+"""Runs named configurations, in parallel and resumably."""
 
 import hashlib
 import logging
@@ -11,13 +11,14 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from robfed.config.whole import Config
 from robfed.research.one_run import Job, run_one
 from robfed.research.workers import map_unordered
 from robfed.results import Result
-from robfed_server.plan import Config
 from robfed_common.errors import InputError
+from robfed_common.settings.files import validate
 from robfed_common.text import printable
-from robfed_server.run.folder import RunFolder
+from robfed_server.run.folder import RunFolder, read_json
 
 log = logging.getLogger("robfed.research")
 
@@ -26,7 +27,10 @@ _MARK = ".batch"  # says whose folder this is, and is its lock
 
 @dataclass(frozen=True)
 class CompletedRun:
-    """A run that failed has an `error`. If it never began, its folder does not exist."""
+    """The outcome of one run.
+
+    A run that failed has an `error`. If it never began, its folder does not exist.
+    """
 
     folder: Path
     error: str | None
@@ -48,7 +52,7 @@ def run_all(
     """
     with _claim(out):
         runs = out.absolute() / "runs"
-        known = {path.name.rpartition("-")[2]: path for path in runs.glob("*-*")}
+        known = {_stored_digest(path): path for path in sorted(runs.glob("*-*"))}
         folders = {
             name: known.setdefault(_digest(config), runs / f"{_slug(name)}-{_digest(config)}")
             for name, config in configs.items()
@@ -92,6 +96,15 @@ def _claim(out: Path) -> Iterator[None]:
             yield
     except Timeout as error:
         raise InputError(f"Another robfed process is using {out}.") from error
+
+
+def _stored_digest(folder: Path) -> str:
+    """Returns the digest of a run's settings as they are today, whichever release began it."""
+    try:
+        settings = read_json(folder / "run.json")["settings"]
+        return _digest(validate(Config, settings, origin=str(folder), folder=folder))
+    except (InputError, KeyError):  # the run itself will say what is wrong
+        return folder.name.rpartition("-")[2]
 
 
 def _digest(config: Config) -> str:

@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robfed.config.loading import ConfigSource, load_config
+from robfed.config.whole import Config
 from robfed.research.runner import CompletedRun, run_all
-from robfed_server.plan import Config
-from robfed_common.errors import InputError
 from robfed_common.data.outcomes.base import Metrics
+from robfed_common.errors import InputError
 from robfed_common.files.storage import write_text
 from robfed_common.text import printable, spreadsheet_safe
 
@@ -36,7 +36,10 @@ class Trial:
 
 
 def read_axes(texts: Iterable[str]) -> dict[str, list[str]]:
-    """Each text is `KEY=A,B`. Commas inside brackets, braces or quotes belong to the value."""
+    """Parses each `KEY=A,B` into a key and its values.
+
+    Commas inside brackets, braces or quotes belong to the value.
+    """
     axes: dict[str, list[str]] = {}
     for text in texts:
         key, equals, rest = (part.strip() for part in text.partition("="))
@@ -65,7 +68,10 @@ def sweep(
     jobs: int | None = None,
     cluster: str | None = None,
 ) -> list[Trial]:
-    """Checks every configuration before it runs any, and writes `out/results.csv`."""
+    """Runs every combination of the axes' values, and writes `out/results.csv`.
+
+    It checks every configuration before it runs any.
+    """
     if seeds > 1 and "seed" in axes:
         raise InputError("Give --seeds or --vary seed=..., not both.")
     if (size := seeds * math.prod(map(len, axes.values()))) > MAX_RUNS:
@@ -90,12 +96,12 @@ def sweep(
 
 
 def table(trials: Sequence[Trial]) -> str:
-    """Markdown, aligned so that it also reads well in a terminal."""
+    """Returns the sweep's table as Markdown, aligned so that it also reads well in a terminal."""
     return markdown(rows(trials))
 
 
 def rows(trials: Sequence[Trial]) -> list[list[str]]:
-    """A heading, then a row for each cell."""
+    """Returns a heading, then a row for each cell."""
     names = [name for name in _figure_names(trials) if name != "seconds"]
     groups: dict[tuple[str, ...], list[Trial]] = {}
     for trial in trials:
@@ -110,7 +116,7 @@ def rows(trials: Sequence[Trial]) -> list[list[str]]:
 
 
 def spread(values: Iterable[float | None]) -> str:
-    """Mean ± sample standard deviation of the values that exist."""
+    """Formats the mean ± sample standard deviation of the values that are not None."""
     known = [value for value in values if value is not None]
     if not known:
         return "-"

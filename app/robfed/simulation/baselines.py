@@ -1,17 +1,21 @@
 """What plain central training would score, on rows that only an experiment can pool."""
 
 from collections.abc import Iterator, Sequence
+from functools import singledispatch
 
 import numpy as np
 
 from robfed.simulation.dataset import Dataset
 from robfed.simulation.exact import minimise
-from robfed_common.arrays import Vector
-from robfed_common.tasks.context import RunContext
+from robfed_common.arrays import Arrays, Vector
+from robfed_common.data.outcomes.base import Metrics
 from robfed_common.data.records import Records
 from robfed_common.data.rows import Rows
-from robfed_common.data.outcomes.base import Metrics
+from robfed_common.tasks.base import Task
+from robfed_common.tasks.context import RunContext
+from robfed_common.training.context import TrainingContext, flat_model
 from robfed_common.training.problems.base import Problem
+from robfed_common.training.settings import TrainingTask
 from robfed_server.run.scoring import score_rows
 
 ITERATIONS, TOLERANCE = 200, 1e-4
@@ -20,24 +24,29 @@ ITERATIONS, TOLERANCE = 200, 1e-4
 MAX_WORK = 5e8
 
 
-def baselines(dataset: Dataset, context: RunContext, seed: int) -> dict[str, Metrics]:
-    """Test metrics of the same model and `l2`, by the rows that it was trained on.
+@singledispatch
+def baselines(task: Task, dataset: Dataset, context: RunContext) -> dict[str, Metrics]:
+    """Returns test metrics to compare a run's with, where its kind of task has any."""
+    return {}
+
+
+@baselines.register
+def _trained(task: TrainingTask, dataset: Dataset, context: TrainingContext) -> dict[str, Metrics]:
+    """Returns the test metrics of the same model and `l2`, trained centrally on various rows.
 
     A custom problem's baselines minimise its lower level, at the initial x.
     """
-    if context.task.reads_datasets:  # each would load every input hundreds of times
-        return {}
-    if context.task.is_study:  # its fit is the pooled one already
+    if task.reads_datasets:  # each would load every input hundreds of times
         return {}
     test = context.encode(dataset.test_rows())
-    if test is None or not score_rows(context, context.initial_model(), test):
+    if test is None or not score_rows(context, _named(context.initial_model()), test):
         return {}
-    plain = context.task.single_level()
-    problem = context.problem if plain is context.task else plain.problem(context.schema, seed)
+    plain = task.single_level()
+    problem = context.problem if plain is task else plain.problem(context.schema, context.seed)
 
     def scored(parts: Sequence[Records]) -> Metrics:
         rows = context.schema.encode(Records.concatenate(parts), context.dimensions.dtype)
-        return score_rows(context, _fit(problem, context, rows), test)
+        return score_rows(context, _named(_fit(problem, context, rows)), test)
 
     found = {
         name: scored(parts) for name, parts in _choices(dataset, context) if sum(map(len, parts))
@@ -49,7 +58,7 @@ def baselines(dataset: Dataset, context: RunContext, seed: int) -> dict[str, Met
     return found | {guess: _guess(trains, context, test)}
 
 
-def _choices(dataset: Dataset, context: RunContext) -> Iterator[tuple[str, list[Records]]]:
+def _choices(dataset: Dataset, context: TrainingContext) -> Iterator[tuple[str, list[Records]]]:
     shards = dataset.shards
     if _is_affordable(context):
         yield "pooled training rows", [shard.train for shard in shards.values()]
@@ -64,11 +73,15 @@ def _choices(dataset: Dataset, context: RunContext) -> Iterator[tuple[str, list[
         yield "correctly labelled training rows", list(right)
 
 
+def _named(parameters: Vector) -> Arrays:
+    return flat_model(parameters, parameters[:0])
+
+
 def _is_affordable(context: RunContext) -> bool:
     return context.briefing.total_rows * context.dimensions.model <= MAX_WORK
 
 
-def _fit(problem: Problem, context: RunContext, rows: Rows) -> Vector:
+def _fit(problem: Problem, context: TrainingContext, rows: Rows) -> Vector:
     count = len(rows) if problem.private_outer else context.briefing.total_rows
     outer = np.asarray(problem.initial_outer(count), context.dimensions.dtype)
 
@@ -81,7 +94,7 @@ def _fit(problem: Problem, context: RunContext, rows: Rows) -> Vector:
 
 
 def _guess(trains: Sequence[Records], context: RunContext, test: Rows) -> Metrics:
-    """The model that ignores every feature."""
+    """Returns the test metrics of the model that ignores every feature."""
     outcome = context.schema.outcome
     constant = outcome.constant_prediction(np.concatenate(list(map(outcome.encode, trains))))
     return outcome.score(test.labels, np.broadcast_to(constant, (len(test), len(constant))))

@@ -9,13 +9,17 @@ from pathlib import Path
 
 from robfed_client.kit import ClientKit
 from robfed_client.settings import ClientSettings
-from robfed_common.settings.files import validate
 from robfed_common.data.shard import Shard
-from robfed_common.wire.channel import Identity, write_secret
+from robfed_common.files.storage import write_secret
+from robfed_common.settings.files import validate
+from robfed_common.wire.identity import Identity
 
 
 def write_bundle(path: Path, members: Sequence[tuple[ClientKit, Identity]], rows: Path) -> None:
-    """The shards are not written: each must be in `rows`, under its name."""
+    """Writes the members' settings and identities to one secret file.
+
+    The shards are not written: each must already be in `rows`, under its name.
+    """
     entries = [
         {
             "settings": kit.settings.model_dump(mode="json", exclude_none=True),
@@ -28,6 +32,7 @@ def write_bundle(path: Path, members: Sequence[tuple[ClientKit, Identity]], rows
 
 
 def read_bundle(path: Path) -> Iterator[tuple[ClientKit, Identity]]:
+    """Yields each member's kit, with its shards loaded, and its identity."""
     bundle = json.loads(path.read_bytes())
     for entry in bundle["members"]:
         settings = validate(ClientSettings, entry["settings"], origin=str(path), folder=path.parent)

@@ -27,12 +27,16 @@ DIALS_AT_ONCE = 8
 
 
 async def attend(connection: Connection) -> None:
-    """A refusal ends its own connection only, and the coordinator has reported it."""
+    """Runs one connection, and ignores a refusal.
+
+    A refusal ends only its own connection, and the coordinator has already reported it.
+    """
     with suppress(RefusedError):
         await connection.run()
 
 
 async def run(out: Path, bundle: Path) -> None:
+    """Connects every client in the bundle, and returns when all of them have ended."""
     frames, turns, connections = FrameCache(), asyncio.Semaphore(DIALS_AT_ONCE), []
     for kit, identity in read_bundle(bundle):
         if kit.shards:
@@ -44,7 +48,11 @@ async def run(out: Path, bundle: Path) -> None:
 
 
 def follow_launcher() -> None:
-    """On Windows, no library can load while a thread reads standard input, so that is moved."""
+    """Starts a thread that ends this process when the launcher closes standard input.
+
+    The thread reads a duplicate of the descriptor, because on Windows no library can load while a
+    thread reads standard input itself.
+    """
     pipe = os.dup(0)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
 

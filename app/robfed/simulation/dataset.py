@@ -10,16 +10,17 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from robfed.config.data import SOURCE_NAMES, Explicit
+from robfed.config.whole import Config
 from robfed.simulation.partition import split_rows
 from robfed.simulation.roles import Roles
 from robfed.simulation.sources import Source, load_source
-from robfed.config.data import SOURCE_NAMES, Explicit
-from robfed_server.plan import Config
-from robfed_common.data.digest import DIGESTS
-from robfed_common.data.profile import describe
 from robfed_client.reading.dataset import read_rows
+from robfed_client.reading.shards import read_shard, set_aside
+from robfed_common.data.digest import Digest
+from robfed_common.data.profile import describe
 from robfed_common.data.records import Categorical, Records
-from robfed_common.data.shard import Shard, read_shard, set_aside
+from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import quote
 from robfed_common.errors import InputError
 from robfed_common.randomness import generator
@@ -30,7 +31,10 @@ log = logging.getLogger("robfed")
 
 @dataclass(frozen=True)
 class Dataset:
-    """`planted` marks each honest client's training rows whose labels were made wrong."""
+    """The rows of an experiment: the sites' shards, the test rows and the reference rows.
+
+    `planted` marks each honest client's training rows whose labels were made wrong.
+    """
 
     shards: dict[str, Shard]
     test: Records | None
@@ -38,7 +42,7 @@ class Dataset:
     planted: dict[str, NDArray[np.bool_]] = field(default_factory=dict)
 
     def test_rows(self) -> Records | None:
-        """The coordinator's or, failing that, all that the sites hold out."""
+        """Returns the coordinator's test rows or, failing that, all that the sites hold out."""
         held_out = [shard.held_out for shard in self.shards.values() if shard.held_out]
         return self.test or (Records.concatenate(held_out) if held_out else None)
 
@@ -52,14 +56,17 @@ class Dataset:
         return names.pop() if len(names) == 1 else None
 
     def align(self, config: Config) -> Alignment:
-        """What a coordinator would agree with the honest sites."""
+        """Returns the alignment that a coordinator would reach with the honest sites."""
         profiles = {name: shard.describe() for name, shard in self.shards.items()}
         liars = min(config.max_byzantine(config.clients.total), (len(profiles) - 1) // 2)
         reference = describe(self.reference) if self.reference else None
         return agree(profiles, config.data.tables(), liars, reference)
 
     def unshared_findings(self) -> list[str]:
-        """Those that no profile shows the coordinator. Only a simulation has them at hand."""
+        """Returns the findings about the data that no profile shows the coordinator.
+
+        Only a simulation has them at hand.
+        """
         found: list[str] = []
         for shard in self.shards.values():
             found += shard.train.inspection.unshared
@@ -74,14 +81,15 @@ class Dataset:
                 )
         return list(dict.fromkeys(found))
 
-    def digests(self) -> list[str]:
-        """They change when the rows do, so that a run is not resumed on other data."""
+    def digest(self, of_shard: Digest) -> str:
+        """Returns a hash that changes when the rows do, so that no run resumes on other data."""
         own = [Shard(records) for records in (self.test, self.reference) if records]
-        joined = ("".join(map(digest, (*self.shards.values(), *own))) for digest in DIGESTS)
-        return [hashlib.sha256(each.encode()).hexdigest() for each in joined]
+        joined = "".join(map(of_shard, (*self.shards.values(), *own)))
+        return hashlib.sha256(joined.encode()).hexdigest()
 
 
 def build_dataset(config: Config, roles: Roles) -> Dataset:
+    """Reads or deals out every site's rows, and adds any label noise."""
     dataset = _from_sites(config) if config.clients.sites else _from_source(config, roles.honest)
     dataset = with_coordinator_files(dataset, config)
     return _with_noise(dataset, config) if config.data.label_noise else dataset

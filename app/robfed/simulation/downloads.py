@@ -58,7 +58,11 @@ def fetch_all(*sources: str) -> None:
 
 
 def fetch(source: str, name: str) -> Path:
-    """From `$ROBFED_DATA/SOURCE/` as it is, or else downloaded, checked and cached."""
+    """Returns the path of a built-in source's file.
+
+    A file in `$ROBFED_DATA/SOURCE/` is used as it is. Otherwise it is downloaded, checked and
+    cached.
+    """
     if own := os.environ.get("ROBFED_DATA"):
         path = Path(own) / source / name
         if path.is_file():

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from robfed_common.arrays import Arrays, Vector, norm
-from robfed_common.training.local import LocalProblem
 from robfed_common.data.outcomes.base import Metrics
+from robfed_common.training.local import LocalProblem
 from robfed_common.training.problems.base import Evaluation, outer_gradient
 
 MAX_ITERATIONS = 2000
@@ -18,7 +18,7 @@ def minimise(
     tolerance: float,
     iterations: int = MAX_ITERATIONS,
 ) -> Vector:
-    """L-BFGS, until the gradient is no longer than `tolerance`."""
+    """Minimises the objective by L-BFGS, until the gradient is no longer than `tolerance`."""
     from scipy.optimize import minimize
 
     length = np.inf
@@ -56,13 +56,16 @@ class Measures:
         tolerance: float,
         kept: Arrays,
     ) -> None:
-        """`kept` carries the last minimiser from call to call, and through a checkpoint."""
+        """Sets up the measures over the honest sites.
+
+        `kept` carries the last minimiser from call to call, and through a checkpoint.
+        """
         self._sites, self._weights = sites, weights / weights.sum()
-        self._problem, self._penalty, self._tolerance = sites[0].context.problem, penalty, tolerance
+        self._problem, self._penalty, self._tolerance = sites[0].problem, penalty, tolerance
         self._kept = kept
 
     def __call__(self, model: Vector, outers: Sequence[Vector]) -> Metrics:
-        """`outers` is the x that each site sees."""
+        """Returns both measures at `model`. `outers` holds the x that each site sees."""
         model, outers = model.astype(np.float64), [x.astype(np.float64) for x in outers]
 
         def lower(point: Vector) -> list[Evaluation]:

@@ -19,7 +19,10 @@ POLL_SECONDS = 0.1
 
 
 def serve() -> list[str]:
-    """Returns only in a new client, with its arguments. When input ends, so do all clients."""
+    """Forks a client for each message, and returns that client's arguments in the child.
+
+    The server itself never returns. When its input ends, it kills all its clients and exits.
+    """
     control, links = socket.socket(fileno=os.dup(0)), dict[int, int]()
     while True:
         _report_exits(links)
@@ -39,7 +42,8 @@ def serve() -> list[str]:
             os.dup2(descriptor, standard)
         for descriptor in (control.detach(), link, log, *links.values()):
             os.close(descriptor)
-        if "numpy.random" in sys.modules:  # or plug-ins that use its global state would draw alike
+        # Reseed, or plug-ins that use NumPy's global state would all draw the same numbers.
+        if "numpy.random" in sys.modules:
             np.random.seed()
         return list(arguments)
     for pid in links:

@@ -3,10 +3,11 @@
 import logging
 from collections.abc import Callable
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
+from robfed.config.whole import Config
 from robfed.simulation.baselines import baselines
 from robfed.simulation.dataset import Dataset
 from robfed.simulation.exact import Measures
@@ -15,14 +16,13 @@ from robfed_client.attacks.back_door import Trigger
 from robfed_client.attacks.catalogue import checked_options
 from robfed_client.attacks.knowledge import Knowledge
 from robfed_common.arrays import Arrays, Indices, Vector, sigmoid
-from robfed_server.plan import Config
-from robfed_common.tasks.context import RunContext
-from robfed_common.data.rows import Rows
-from robfed_common.training.local import LocalProblem
 from robfed_common.data.outcomes.base import Metrics
 from robfed_common.data.outcomes.classes import auc
+from robfed_common.data.rows import Rows
 from robfed_common.randomness import generator
-from robfed_server.training.algorithms.base import State
+from robfed_common.tasks.context import RunContext
+from robfed_common.training.context import TrainingContext
+from robfed_common.training.local import LocalProblem
 from robfed_server.run.observer import Observer
 from robfed_server.run.scoring import Pending, score_predictions, score_rows
 
@@ -30,7 +30,10 @@ log = logging.getLogger("robfed")
 
 
 class GroundTruthObserver(Observer):
-    """`peek` gives an honest client's private state, or None while that is the initial one."""
+    """An observer that adds what only the experiment knows to a run's metrics and summary.
+
+    `peek` gives an honest client's private state, or None while that is the initial one.
+    """
 
     def __init__(
         self, config: Config, roles: Roles, dataset: Dataset, peek: Callable[[str], Arrays | None]
@@ -43,12 +46,11 @@ class GroundTruthObserver(Observer):
         for finding in self._dataset.unshared_findings():
             log.warning("%s", finding)
 
-    def measure(self, round_number: int, state: State) -> Pending | None:
+    def measure(self, round_number: int, model: Arrays, *, is_last: bool) -> Pending | None:
         every = self._config.output.measure_every
-        is_last = round_number == self._config.rounds or state.converged
         if not every or (round_number % every and round_number > 1 and not is_last):
             return None
-        return partial(self._measures, state.model, list(self._outers(state).values()))
+        return partial(self._measures, model["parameters"], list(self._outers(model).values()))
 
     def save(self) -> Arrays:
         return self._kept
@@ -56,7 +58,7 @@ class GroundTruthObserver(Observer):
     def restore(self, arrays: Arrays) -> None:
         self._kept |= arrays
 
-    def conclude(self, summary: dict[str, Any], state: State) -> None:
+    def conclude(self, summary: dict[str, Any], model: Arrays) -> None:
         attacks = self._roles.attacks
         for client in summary["clients"]:
             group = attacks.get(client["name"])
@@ -69,28 +71,28 @@ class GroundTruthObserver(Observer):
         summary["test_rows"] = len(self._dataset.test_rows() or ())
         if summary["status"] != "finished":
             return
-        # A finished run's private state is gone, should its summary be written again.
-        has_outer = len(state.outer) or any(map(self._peek, self._dataset.shards))
-        if self._dataset.planted and self._context.task.weighs_rows and has_outer:
-            summary["metrics"] |= self._noise_metrics(state)
-        summary["metrics"] |= self._back_door_success(state.model)
-        scores = self._client_scores(state.model)
+        # If a finished run's summary is written again, its private state is already gone.
+        has_outer = len(model.get("outer", ())) or any(map(self._peek, self._dataset.shards))
+        if self._dataset.planted and self._config.task.weighs_rows and has_outer:
+            summary["metrics"] |= self._noise_metrics(model)
+        summary["metrics"] |= self._back_door_success(model)
+        scores = self._client_scores(model)
         for client in summary["clients"]:
             client["metrics"] = scores.get(client["name"])
         is_untested = self._config.privacy.epsilon and self._dataset.test is None
         if is_untested and (held_out := self._context.encode(self._dataset.test_rows())):
-            summary["metrics"] |= score_rows(self._context, state.model, held_out)
+            summary["metrics"] |= score_rows(self._context, model, held_out)
         test = summary["tested_by_clients"] and self._context.encode(self._dataset.test_rows())
         if test:
-            summary["untrimmed_metrics"] = score_rows(self._context, state.model, test)
+            summary["untrimmed_metrics"] = score_rows(self._context, model, test)
         if self._config.output.baselines:
-            summary["baselines"] = baselines(self._dataset, self._context, self._config.seed)
+            summary["baselines"] = baselines(self._config.task, self._dataset, self._context)
 
     @cached_property
     def _measures(self) -> Measures:
         config, shards = self._config, self._dataset.shards
         exact = config.task.model_copy(update={"dtype": "float64"})
-        context = RunContext.of(self._context.briefing, exact, config.seed)
+        context = exact.context(self._context.briefing, config.seed)
         sites = [
             LocalProblem.of(s, context, context.slots(name, len(s.train)))
             for name, s in shards.items()
@@ -102,18 +104,18 @@ class GroundTruthObserver(Observer):
         penalty = getattr(config.algorithm, "penalty", None) or train / validation
         return Measures(sites, weights, penalty, config.output.measure_tolerance, self._kept)
 
-    def _outers(self, state: State) -> dict[str, Vector]:
-        problem = self._context.problem
+    def _outers(self, model: Arrays) -> dict[str, Vector]:
+        problem = cast(TrainingContext, self._context).problem
         if not problem.private_outer:
-            return dict.fromkeys(self._dataset.shards, state.outer)
+            return dict.fromkeys(self._dataset.shards, model["outer"])
         return {
             name: (self._peek(name) or {"outer": problem.initial_outer(len(shard.train))})["outer"]
             for name, shard in self._dataset.shards.items()
         }
 
-    def _noise_metrics(self, state: State) -> Metrics:
+    def _noise_metrics(self, model: Arrays) -> Metrics:
         own = []
-        for name, outer in self._outers(state).items():
+        for name, outer in self._outers(model).items():
             slots = self._context.slots(name, len(self._dataset.planted[name]))
             own.append(outer if slots is None else outer[slots])
         logits, wrong = np.concatenate(own), np.concatenate(list(self._dataset.planted.values()))
@@ -122,23 +124,28 @@ class GroundTruthObserver(Observer):
         f1 = float(2 * (flagged & wrong).sum() / either) if either else None
         return {"noise_auc": auc(wrong, -logits), "noise_f1": f1}
 
-    def _back_door_success(self, model: Vector) -> Metrics:
-        """The share of triggered test rows, of other classes, that get the attacker's class."""
+    def _back_door_success(self, model: Arrays) -> Metrics:
+        """Returns the share of other classes' triggered test rows that get the attacker's."""
         context, groups = self._context, self._config.clients.byzantine
         options = [checked_options(group) for group in groups if group.attack == "back-door"]
         if not options or (test := context.encode(self._dataset.test_rows())) is None:
             return {}
-        knowledge = Knowledge(dict(sorted(self._dataset.shards.items())), context)
+        knowledge = Knowledge(
+            dict(sorted(self._dataset.shards.items())), self._config.task, context
+        )
         trigger = Trigger.of(knowledge, options[0])
         others = test.features[np.flatnonzero(test.labels != trigger.target)]
-        predictions = context.problem.predict(model, trigger.stamped(others))
+        predictions = context.predictor.predict(model, trigger.stamped(others))
         if predictions is None or not len(predictions):
             return {}
         decided = context.schema.outcome.decide(np.asarray(predictions))
         return {"back_door_success": float(np.mean(decided == trigger.target))}
 
-    def _client_scores(self, model: Vector) -> dict[str, Metrics]:
-        """On each site's held-out rows, or on as many test rows as can match its class mix."""
+    def _client_scores(self, model: Arrays) -> dict[str, Metrics]:
+        """Returns each site's scores of the model.
+
+        They are on its held-out rows, or on as many test rows as can match its class mix.
+        """
         context, scores = self._context, {}
         schema, test = context.schema, context.encode(self._dataset.test)
         score_mix = self._mix_scorer(model, test) if test is not None and schema.classes else None
@@ -152,11 +159,14 @@ class GroundTruthObserver(Observer):
                     scores[name] = metrics
         return scores
 
-    def _mix_scorer(self, model: Vector, test: Rows) -> Callable[[tuple[int, ...]], Metrics | None]:
-        """From the rows of each class at a site to its scores. Thousands of sites may ask."""
+    def _mix_scorer(self, model: Arrays, test: Rows) -> Callable[[tuple[int, ...]], Metrics | None]:
+        """Returns a function from a site's count of rows in each class to its scores.
+
+        The function is cached, since thousands of sites may ask.
+        """
         context, pools = self._context, _class_pools(test.labels, self._config.seed)
         with np.errstate(all="ignore"):
-            predictions = context.problem.predict(model, test.features)
+            predictions = context.predictor.predict(model, test.features)
 
         @cache
         def score(mix: tuple[int, ...]) -> Metrics | None:
@@ -170,7 +180,7 @@ class GroundTruthObserver(Observer):
 
 
 def matching_rows(test_labels: Indices, own_labels: Indices, seed: int) -> Indices:
-    """As many test rows as can have the class mix of `own_labels`."""
+    """Returns the indices of as many test rows as can have the class mix of `own_labels`."""
     return _draw(_class_pools(test_labels, seed), np.bincount(own_labels))
 
 

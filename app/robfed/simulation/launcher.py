@@ -20,7 +20,9 @@ _DELIBERATE = (InputError.exit_status, SimulatedCrashError.exit_status, CLIENT_F
 
 
 class Launcher:
-    """A context manager. Each of `groups` names the clients that share a process.
+    """A context manager that keeps the client processes running.
+
+    Each of `groups` names the clients that share a process.
 
     Their bundle is in `kits`, under the first one's name.
     """

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robfed_common.arrays import Indices, Vector
 from robfed.config.data import AnyPartition, Dirichlet, Explicit, Iid
+from robfed_common.arrays import Indices, Vector
 from robfed_common.data.records import Categorical, Column, sort_keys
 from robfed_common.errors import InputError
 
@@ -18,7 +18,7 @@ def split_rows(
     validation: int,
     random: np.random.Generator,
 ) -> list[tuple[Indices, Indices]]:
-    """Each site's training and validation rows. Both have about the same class mix."""
+    """Returns each site's training and validation rows. Both have about the same class mix."""
     order = random.permutation(len(labels))
     sizes, validation_sizes = _equal(train, sites), _equal(validation, sites)
     if not isinstance(partition, Dirichlet | Explicit):
@@ -39,7 +39,8 @@ def split_rows(
         mixes = counts / counts.sum(axis=1, keepdims=True)
         return list(zip(trains, map(pools.draw, mixes, validation_sizes), strict=True))
 
-    # Site by site, or the training rows could use up a class and leave none of it to validate on.
+    # Both sets are drawn site by site. Otherwise the training rows could use up a class, and leave
+    # none of it to validate on.
     mixes = random.dirichlet(np.full(len(labels.values), partition.alpha), sites)
     splits = []
     for mix, size, validation_size in zip(mixes, sizes, validation_sizes, strict=True):
@@ -68,7 +69,10 @@ class _ClassPools:
         return np.sort(np.concatenate(rows))
 
     def draw(self, mix: Vector, size: int) -> Indices:
-        """As close to `mix` as the pools allow. What one class lacks, the others make up."""
+        """Takes `size` rows whose classes are as close to `mix` as the pools allow.
+
+        What one class lacks, the others make up.
+        """
         left = np.array([len(pool) for pool in self._pools])
         counts = np.zeros_like(left)
         while (missing := size - counts.sum()) > 0:
@@ -83,7 +87,7 @@ def _equal(total: int, parts: int) -> list[int]:
 
 
 def _explicit_counts(partition: Explicit, labels: Categorical, sites: int) -> Indices:
-    """(sites, classes)."""
+    """Returns the configured counts of rows, checked, with shape (sites, classes)."""
     where = "data.partition.counts"
     if len(partition.counts) != sites:
         raise InputError(f"{where} has {len(partition.counts)} entries for {sites} honest clients.")

@@ -11,7 +11,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol
 
-# So that Ctrl-C reaches the coordinator alone, which ends the rest.
+# Clients run apart from the terminal, so that Ctrl-C reaches only the coordinator, which ends them.
 _APART: dict[str, Any] = {"start_new_session": True}
 if sys.platform == "win32":
     _APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
@@ -21,23 +21,31 @@ _ONE_THREAD = dict.fromkeys(
     ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"), "1"
 )
 
-# Where this process has needed them, the clients are likely to.
+# If this process has imported these modules, the clients are likely to need them too.
 _SLOW_IMPORTS = ("robfed.torch.problem",)
 
 _SERVER_ENDED = "the process that starts the clients has ended, perhaps for lack of memory"
 
 
 class Processes(Protocol):
+    """A way to start client processes."""
+
     def run(self, arguments: Sequence[str], log: Path) -> int:
-        """Waits for one client process, and returns its exit status. Safe from many threads."""
+        """Runs one client process to its end, and returns its exit status.
+
+        It is safe to call from many threads.
+        """
 
     def close(self) -> None:
-        """Kills them all. No more will start."""
+        """Kills all the client processes, and starts no more."""
 
 
 @contextmanager
 def client_processes() -> Iterator[Processes]:
-    """Elsewhere than on Linux, system libraries do not survive a fork."""
+    """Provides a starter of client processes, which forks on Linux and spawns elsewhere.
+
+    On other systems, system libraries do not survive a fork.
+    """
     processes: Processes = _Forked() if sys.platform == "linux" else _Spawned()
     with closing(processes):
         yield processes

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from itertools import count, islice
 from typing import Self
 
-from robfed.config.clients import Byzantine, Clients
+from robfed.config.clients import Clients
+from robfed_client.attacks.settings import Byzantine
 from robfed_common.data.spelling import listing
 from robfed_common.errors import InputError
 from robfed_common.randomness import generator
@@ -13,14 +14,20 @@ from robfed_common.randomness import generator
 
 @dataclass(frozen=True)
 class Roles:
-    """`honest` is in the order of the shards. Each of `groups` colludes in one attack."""
+    """The names of the honest and the hostile clients.
+
+    `honest` is in the order of the shards. Each of `groups` colludes in one attack.
+    """
 
     honest: list[str]
     groups: list[tuple[Byzantine, list[str]]]
 
     @classmethod
     def of(cls, clients: Clients, seed: int, trusted: Collection[str] = ()) -> Self:
-        """Hostile clients are scattered among the honest, so that a name gives nothing away."""
+        """Names the clients, and assigns their roles.
+
+        Hostile clients are scattered among the honest, so that a name gives nothing away.
+        """
         honest = [site.name for site in clients.sites]
         taken, digits = set(honest), max(len(str(clients.total)), 2)
         numbered = (f"client-{n:0{digits}}" for n in count(1))
@@ -38,7 +45,7 @@ class Roles:
 
     @property
     def places(self) -> dict[str, int]:
-        """Each attacker's place in its group, which picks its own one of the group's replies."""
+        """Returns each attacker's place in its group, which picks its own reply."""
         return {name: place for _, names in self.groups for place, name in enumerate(names)}
 
     @property

@@ -10,25 +10,26 @@ from pathlib import Path
 from typing import Literal
 
 from robfed.config.loading import ConfigSource, fresh_folder, load_config
+from robfed.config.whole import Config
 from robfed.deployment.authority import Authority
 from robfed.deployment.kits import client_kits, coordinator_kit
 from robfed.hosting import host
 from robfed.results import Result
+from robfed.simulation.bundle import write_bundle
 from robfed.simulation.dataset import Dataset, build_dataset
 from robfed.simulation.ground_truth import GroundTruthObserver
 from robfed.simulation.launcher import Launcher
 from robfed.simulation.processes import Processes, client_processes
 from robfed.simulation.roles import Roles
-from robfed.simulation.bundle import write_bundle
 from robfed_client.kit import ClientKit
 from robfed_client.runtime import ClientRuntime, state_folder
 from robfed_client.state_store import newest_state
 from robfed_common.arrays import Arrays
-from robfed_server.plan import Config
 from robfed_common.errors import InputError
-from robfed_common.settings.plugins import reload_files
 from robfed_common.files.windows import check_folder_names
-from robfed_common.wire.channel import Identity, address
+from robfed_common.settings.plugins import reload_files
+from robfed_common.wire.addresses import address
+from robfed_common.wire.identity import Identity
 from robfed_server.run.folder import RunFolder, claim
 from robfed_server.run.observer import Observer
 from robfed_server.transport.grpc_transport import GrpcTransport
@@ -40,7 +41,8 @@ TransportName = Literal["grpc", "memory"]
 LOOPBACK = "127.0.0.1"
 KITS_FOLDER = ".kits"
 
-# Of honest clients. Each takes about 70 MiB and a second to start, whatever its rows.
+# The most processes for honest clients. Each takes about 70 MiB and a second to start, whatever its
+# rows.
 MAX_PROCESSES = 32
 
 
@@ -69,6 +71,7 @@ def simulate(
     resume: bool = False,
     observers: Sequence[Observer] = (),
 ) -> Result:
+    """Runs a whole federation on this machine, and returns its result."""
     if transport == "memory":
         return _simulate(_in_memory, config, out, resume, observers)
     if transport != "grpc":
@@ -89,7 +92,7 @@ def _simulate(
     if sys.platform == "win32":
         check_folder_names(roles.names)
     dataset = build_dataset(config, roles)
-    with claim(out.absolute(), config, resume=resume, rows=dataset.digests()) as folder:
+    with claim(out.absolute(), config, resume=resume, rows=dataset.digest) as folder:
         shutil.rmtree(folder.path / KITS_FOLDER, ignore_errors=True)  # left by a killed run
         if not folder.is_finished():
             runner(config, roles, dataset, folder, observers)
@@ -103,7 +106,7 @@ def _simulate(
 def _in_memory(
     config: Config, roles: Roles, dataset: Dataset, folder: RunFolder, observers: Sequence[Observer]
 ) -> None:
-    kits = client_kits(config, roles, dataset, "memory")
+    kits = _kits(config, roles, dataset, "memory")
     runtimes: dict[str, ClientRuntime] = {}
     for names in [[name] for name in roles.honest] + [names for _, names in roles.groups]:
         runtime = kits[names[0]].runtime(folder.path / "clients" / names[0], write_ahead=False)
@@ -131,7 +134,10 @@ def _over_grpc(
     folder: RunFolder,
     observers: Sequence[Observer],
 ) -> None:
-    """Mutual TLS under a throw-away authority, so that only our own processes can join."""
+    """Runs the federation over gRPC, with the clients in processes of their own.
+
+    It uses mutual TLS under a throw-away authority, so that only those processes can join.
+    """
     scratch, clients = folder.path / KITS_FOLDER, folder.path / "clients"
 
     def peek(name: str) -> Arrays | None:
@@ -148,14 +154,20 @@ def _over_grpc(
             where, processes = address(LOOPBACK, transport.port), _processes(config, roles)
             for name, shard in dataset.shards.items():
                 shard.save(scratch / "rows" / name)
-            _write_bundles(
-                scratch, processes, client_kits(config, roles, dataset, where), identities
-            )
+            _write_bundles(scratch, processes, _kits(config, roles, dataset, where), identities)
             observers = [GroundTruthObserver(config, roles, dataset, peek), *observers]
             with Launcher(starter, scratch / "clients", processes, clients, transport):
                 host(kit, transport, folder, observers)
     finally:
         shutil.rmtree(scratch)
+
+
+def _kits(config: Config, roles: Roles, dataset: Dataset, where: str) -> dict[str, ClientKit]:
+    """Returns the clients' kits, with no least count: simulated clients withhold nothing."""
+    return {
+        name: replace(kit, settings=kit.settings.model_copy(update={"min_count": 1}))
+        for name, kit in client_kits(config, roles, dataset, where).items()
+    }
 
 
 def _processes(config: Config, roles: Roles) -> list[list[str]]:
@@ -170,7 +182,10 @@ def _write_bundles(
     kits: Mapping[str, ClientKit],
     identities: Mapping[str, Identity],
 ) -> None:
-    """Of attackers that collude, only the first is given rows."""
+    """Writes the kits and identities that each client process loads.
+
+    Of attackers that collude, only the first is given rows.
+    """
     (scratch / "clients").mkdir()
     for first, *rest in processes:
         others = (replace(kits[n], shards={}) if kits[n].settings.attack else kits[n] for n in rest)

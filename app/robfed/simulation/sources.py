@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 
-from robfed.simulation.downloads import IMAGE_FILES, fetch
-from robfed_common.arrays import Features
 from robfed.config.data import SOURCE_NAMES, Data
-from robfed_common.data.settings import TableSettings
+from robfed.simulation.downloads import IMAGE_FILES, fetch
 from robfed_client.reading import read_table
+from robfed_common.arrays import Features
 from robfed_common.data.records import Categorical, Records
+from robfed_common.data.settings import TableSettings
 from robfed_common.errors import InputError
 
 _MAGIC_COLUMNS = "fLength fWidth fSize fConc fConc1 fAsym fM3Long fM3Trans fAlpha fDist class"
@@ -23,7 +23,10 @@ _MAGIC_COLUMNS = "fLength fWidth fSize fConc fConc1 fAsym fM3Long fM3Trans fAlph
 
 @dataclass(frozen=True)
 class Source:
-    """Pixels stay bytes until rows have been chosen; `brightest` is the byte that stands for 1."""
+    """A data set's training and test rows.
+
+    Pixels stay bytes until rows have been chosen. `brightest` is the byte that stands for 1.
+    """
 
     train: Records
     test: Records | None = None
@@ -71,7 +74,10 @@ def _built_in(name: str, hash_features: int) -> Source:
 
 
 def _idx(path: Path) -> Features:
-    """MNIST's format: the number of axes, their lengths, then bytes. Images come back flat."""
+    """Reads a file in MNIST's format: the number of axes, their lengths, then bytes.
+
+    Images come back flat.
+    """
     raw = gzip.decompress(path.read_bytes())
     axes, rows = raw[3], int.from_bytes(raw[4:8])
     values = np.frombuffer(raw, np.uint8, offset=4 + 4 * axes)
@@ -79,7 +85,10 @@ def _idx(path: Path) -> Features:
 
 
 def _newsgroups(hash_features: int) -> Source:
-    """Log-scaled word counts of unit length. Hashing needs no vocabulary shared among sites."""
+    """Returns 20 Newsgroups as log-scaled, hashed word counts of unit length.
+
+    Hashing needs no vocabulary shared among sites.
+    """
     from scipy.sparse import csr_array
     from sklearn.feature_extraction.text import HashingVectorizer
     from sklearn.preprocessing import normalize

@@ -23,7 +23,10 @@ _Tensors = dict[str, Tensor]
 def clipped_gradient_sum(
     module: nn.Module, loss: _Loss, features: Tensor, labels: Tensor, clip: float, weights: Tensor
 ) -> Tensor:
-    """`loss` calls `module`. A row whose gradient is not finite counts as zero."""
+    """Returns the weighted sum of the rows' gradients, each clipped to the norm `clip`.
+
+    `loss` must call `module`. A row whose gradient is not finite counts as zero.
+    """
     _refuse_batch_norm(module)
     objective = _Objective(module, loss)
     parameters = {name: p.detach() for name, p in objective.named_parameters() if p.requires_grad}
@@ -57,7 +60,7 @@ def _row_loss(objective: _Objective, parameters: _Tensors, row: Tensor, label: T
 def _row_gradients(
     objective: _Objective, parameters: _Tensors, features: Tensor, labels: Tensor
 ) -> Tensor:
-    """(rows, parameters)."""
+    """Returns each row's gradient, with shape (rows, parameters)."""
     together = vmap(grad(partial(_row_loss, objective)), (None, 0, 0), randomness="different")
     try:
         found = together(parameters, features, labels)

@@ -19,7 +19,7 @@ _readers: set[int] = set()
 
 @contextmanager
 def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
-    """Draws come from `seed`, and the caller's generators are left as they were."""
+    """Makes PyTorch draw from `seed`, and restores the caller's generators afterwards."""
     with _drawing:
         if device is not None and device.type == "cpu":  # spares a visit to each GPU
             with torch.random.fork_rng(devices=[]):
@@ -33,6 +33,7 @@ def seeded(seed: int, device: torch.device | None = None) -> Iterator[None]:
 
 @contextmanager
 def usual_kernels() -> Iterator[None]:
+    """Keeps other threads from switching PyTorch's kernels while the context lasts."""
     with _kernels:
         _readers.add(threading.get_ident())
     try:
@@ -45,7 +46,10 @@ def usual_kernels() -> Iterator[None]:
 
 @contextmanager
 def twice_differentiable_kernels() -> Iterator[None]:
-    """Fused attention and cuDNN's recurrent layers have no second derivative."""
+    """Switches to kernels that have second derivatives, once no thread uses the usual ones.
+
+    Fused attention and cuDNN's recurrent layers have no second derivative.
+    """
     with _kernels:
         _kernels.wait_for(lambda: not _readers)
         with sdpa_kernel(SDPBackend.MATH), torch.backends.cudnn.flags(enabled=False):

@@ -1,4 +1,4 @@
-"""From rows to what a module takes, on its device."""
+"""Converts rows to what a module takes, on its device."""
 
 from collections.abc import Mapping
 from functools import cache, partial
@@ -15,7 +15,10 @@ from robfed_common.errors import InputError
 
 
 class Inputs:
-    """`problem` has the methods `dataset` and `collate`."""
+    """A converter of features to a module's inputs.
+
+    `problem` has the methods `dataset` and `collate`.
+    """
 
     def __init__(self, problem: Any, dtype: torch.dtype, device: torch.device) -> None:
         self._collate, self._dataset = problem.collate, cache(partial(open_dataset, type(problem)))

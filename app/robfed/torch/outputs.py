@@ -1,4 +1,4 @@
-"""From a module's outputs to predictions, and the check that they would be read rightly."""
+"""Converts a module's outputs to predictions, and checks that they would be read rightly."""
 
 import numpy as np
 import torch
@@ -12,7 +12,10 @@ _PROBES, _PROBE_ROWS = 24, 4
 
 
 def predictions(scores: Tensor, classes: int) -> Matrix | None:
-    """(rows, classes) probabilities. One class stands for a numeric target, which is kept as is."""
+    """Returns probabilities of shape (rows, classes), or None if the scores have another shape.
+
+    One class stands for a numeric target, which is kept as it is.
+    """
     if classes <= 2 and scores.shape[1:] in ((), (1,)):
         scores = scores.reshape(-1, 1)
         if classes == 1:
@@ -24,14 +27,17 @@ def predictions(scores: Tensor, classes: int) -> Matrix | None:
 
 
 def output_fault(module: nn.Module, weights: Weights, setup: Setup) -> str | None:
-    """Why the outputs would be misread, judged from random rows and weights. Spoils the weights."""
+    """Returns why the module's outputs would be misread, or None.
+
+    It judges from random rows and weights, and leaves the module's weights overwritten.
+    """
     random = np.random.default_rng(0)
     rows = torch.tensor(random.standard_normal((_PROBE_ROWS, setup.features)))
     rows = rows.to(weights.parameters[0])
     try:
         scores, fewer = module(rows), module(rows[:2])
     except (AssertionError, IndexError, RuntimeError, TypeError, ValueError):
-        return None  # it takes other inputs, and fails aloud if it is asked to predict
+        return None  # it takes other inputs, and will raise if it is asked to predict
     widths = [(setup.classes,), *([(), (1,)] if setup.classes <= 2 else [])]
     if not isinstance(scores, Tensor) or scores.shape[1:] not in widths or not scores.ndim:
         return None

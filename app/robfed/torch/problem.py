@@ -30,7 +30,10 @@ _Loss = Callable[[Tensor, Any, Tensor], Tensor]
 
 
 class TorchProblem(Problem):
-    """Define `build` and `lower_loss`; for a bilevel problem, `upper_loss` and `initial_outer` too.
+    """A problem written as a PyTorch module and its losses.
+
+    Define `build` and `lower_loss`. For a bilevel problem, define `upper_loss` and `initial_outer`
+    too.
 
     The model is the trainable parameters of `self.module`, which stays on the device where `build`
     put it. Under `setup.training_mode` its running statistics follow them, and `lower_loss` runs in
@@ -74,27 +77,36 @@ class TorchProblem(Problem):
 
     @abstractmethod
     def build(self, setup: Setup) -> torch.nn.Module:
-        """Called under the run's seed. The module should map features to logits."""
+        """Returns the module, which should map features to logits.
+
+        It is called under the run's seed.
+        """
 
     @abstractmethod
     def lower_loss(self, outer: Tensor, features: Tensor, labels: Tensor) -> Tensor:
-        """The training loss of `self.module`, as a mean over the rows."""
+        """Returns the training loss of `self.module`, as a mean over the rows."""
 
     def upper_loss(self, outer: Tensor, features: Tensor, labels: Tensor) -> Tensor:
-        """The validation loss."""
+        """Returns the validation loss."""
         raise NotImplementedError
 
     @staticmethod
     def dataset(path: Path) -> torch.utils.data.Dataset:
-        """For `task.dataset`: pairs of an input and a label, from the path that a site names."""
+        """Returns pairs of an input and a label, from the path that a site names.
+
+        It is used with `task.dataset`.
+        """
         raise InputError("task.dataset needs a problem with a static method dataset(path).")
 
     def collate(self, inputs: list[Any]) -> Any:
-        """From some of a data set's inputs to the `features` of a loss. By default, stacks them."""
+        """Turns some of a data set's inputs into the `features` of a loss.
+
+        By default, it stacks them.
+        """
         return torch.utils.data.default_collate(inputs)
 
     def running_statistics(self) -> list[str]:
-        """The names of the buffers that training changes. By default, those of BatchNorm."""
+        """Returns the names of the buffers that training changes: by default, BatchNorm's."""
         return normalisation_statistics(self.module)
 
     @property
@@ -148,7 +160,10 @@ class TorchProblem(Problem):
             return self._weights.named(with_frozen=self.saves_frozen)
 
     def _initialise_lazy_layers(self) -> None:
-        """They take their sizes from their first input."""
+        """Calls the module once if it has lazy layers.
+
+        Such layers take their sizes from their first input.
+        """
         tensors = [*self.module.parameters(), *self.module.buffers()]
         if not any(map(torch.nn.parameter.is_lazy, tensors)):
             return
@@ -183,7 +198,7 @@ class TorchProblem(Problem):
         *,
         in_outer: bool = False,
     ) -> Vector:
-        """The gradient, in the model or in x, of the loss's slope along `direction`."""
+        """Returns the gradient, in the model or in x, of the loss's slope along `direction`."""
         parameters = self._weights.parameters
 
         def on(chunk: Rows) -> Sequence[Vector]:
@@ -201,7 +216,10 @@ class TorchProblem(Problem):
         return product
 
     def _mean(self, function: Callable[[Rows], Sequence[Any]], rows: Rows) -> Sequence[Any]:
-        """Over chunks of the rows, so that memory does not grow with the shard."""
+        """Returns the mean of `function` over the rows.
+
+        It works in chunks, so that memory does not grow with the shard.
+        """
         if rows.seed is not None or len(chunks := self._chunks(rows.features)) == 1:
             return function(rows)
         totals: Sequence[Any] = ()
@@ -221,7 +239,10 @@ class TorchProblem(Problem):
     def _forward(
         self, loss: _Loss, outer: Vector, model: Vector, rows: Rows
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """Gives x and the loss. The mode lasts for the backward pass, which may recompute them."""
+        """Runs the forward pass, and yields x and the loss.
+
+        The mode lasts for the backward pass, which may recompute them.
+        """
         self._weights.load(model)
         x, tensors = self._inputs.tensor(outer).requires_grad_(), self._tensors(rows)
         self.slots = slice(None) if rows.slots is None else rows.slots
@@ -233,7 +254,10 @@ class TorchProblem(Problem):
                 yield x, loss(x, *tensors)
 
     def _tensors(self, rows: Rows) -> tuple[Any, Tensor]:
-        """Rows are copied to the device once, and kept there for as long as they live."""
+        """Returns the rows' features and labels on the device.
+
+        Rows are copied there once, and kept there for as long as they live.
+        """
         if id(rows) not in self._moved:
             kind = self._dtype if self.setup.classes == 1 else torch.long
             labels = torch.tensor(rows.labels, dtype=kind, device=self._device)
@@ -245,7 +269,7 @@ class TorchProblem(Problem):
 def _gradients(
     value: Tensor, inputs: Sequence[Tensor], *, create_graph: bool = False
 ) -> list[Tensor]:
-    """Zero in whatever `value` does not depend on."""
+    """Returns the gradient of `value` in each input, with zeros where it does not depend on one."""
     if not value.requires_grad:
         return [torch.zeros_like(each) for each in inputs]
     found = torch.autograd.grad(value, inputs, create_graph=create_graph, materialize_grads=True)

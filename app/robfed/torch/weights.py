@@ -14,7 +14,10 @@ _MIN_VARIANCE = 1e-12
 
 
 class Weights:
-    """A tied parameter appears once. `statistics` names the buffers that belong to the model."""
+    """A module's trainable parameters and running statistics, read and written as one vector.
+
+    A tied parameter appears once. `statistics` names the buffers that belong to the model.
+    """
 
     def __init__(self, module: nn.Module, statistics: Sequence[str]) -> None:
         self._module, self._statistics = module, statistics
@@ -27,7 +30,10 @@ class Weights:
 
     @property
     def statistics(self) -> list[Tensor]:
-        """Looked up each time, since a layer may replace its buffer."""
+        """Returns the buffers of running statistics.
+
+        They are looked up each time, since a layer may replace its buffer.
+        """
         return [self._module.get_buffer(name) for name in self._statistics]
 
     def read(self) -> Vector:
@@ -40,14 +46,17 @@ class Weights:
                 tensor.copy_(piece)
 
     def split(self, vector: Vector) -> list[Tensor]:
-        """Views of `vector`, shaped as the module's tensors."""
+        """Returns views of `vector`, shaped as the module's tensors."""
         tensors = [*self.parameters, *self.statistics]
         whole = torch.from_numpy(np.require(vector, None, ["C", "W"]))  # no tensor is read-only
         pieces = whole.to(tensors[0].device).split([each.numel() for each in tensors])
         return list(map(Tensor.view_as, pieces, tensors))
 
     def named(self, *, with_frozen: bool) -> Arrays:
-        """Copies, by their names in `state_dict`. A tied parameter has each of its names."""
+        """Returns copies of the tensors, by their names in `state_dict`.
+
+        A tied parameter appears under each of its names.
+        """
         trained = set(map(id, (*self.parameters, *self.statistics)))
         return {
             name: tensor.detach().to_dense().cpu().numpy().copy()
@@ -62,7 +71,10 @@ class Weights:
 
     @contextmanager
     def training(self) -> Iterator[None]:
-        """Training mode. It leaves no trace but in the statistics, so a request can be repeated."""
+        """Puts the module in training mode while the context lasts.
+
+        Only the statistics keep any change, so a request can be repeated.
+        """
         self._module.train()
         try:
             yield
@@ -80,7 +92,7 @@ class Weights:
 
 
 def normalisation_statistics(module: nn.Module) -> list[str]:
-    """The names of the buffers that BatchNorm and InstanceNorm layers update in training."""
+    """Names the buffers that BatchNorm and InstanceNorm layers update in training."""
     names = []
     for name, buffer in module.train().named_buffers():
         path, _, last = name.rpartition(".")
@@ -97,5 +109,6 @@ def normalisation_statistics(module: nn.Module) -> list[str]:
 
 
 def flat(tensors: Sequence[Tensor]) -> Vector:
+    """Concatenates the tensors into one NumPy vector."""
     pieces = [each.detach().to_dense().reshape(-1) for each in tensors]
     return np.asarray(torch.cat(pieces).cpu().numpy())

@@ -10,8 +10,8 @@ from benchmarks.speed.contenders.turns import Turns
 
 from robfed.config.loading import load_config
 from robfed.simulation.running import simulate
+from robfed_common.arrays import Arrays
 from robfed_common.wire.allocator import recycle_memory
-from robfed_server.training.algorithms.base import State
 from robfed_server.run.observer import Observer
 
 
@@ -19,7 +19,7 @@ class TurnTaker(Observer):
     def __init__(self) -> None:
         self._turns = Turns()
 
-    def measure(self, round_number: int, state: State) -> None:
+    def measure(self, round_number: int, model: Arrays, *, is_last: bool) -> None:
         self._turns.tick()
 
 

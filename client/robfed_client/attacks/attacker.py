@@ -1,4 +1,4 @@
-"""How a hostile client behaves."""
+"""The behaviour of a hostile client."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,18 +9,21 @@ from robfed_client.attacks.catalogue import ATTACKS, checked_options
 from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.evasion import EVASIONS
 from robfed_client.attacks.knowledge import HonestReplies, Knowledge
+from robfed_client.attacks.settings import AttackTarget, Byzantine
 from robfed_common.arrays import Arrays, Matrix, Vector
-from robfed.config.clients import AttackTarget, Byzantine
-from robfed_common.tasks.context import RunContext
 from robfed_common.data.profile import Profile
 from robfed_common.data.shard import Shard
 from robfed_common.errors import SimulatedCrashError
-from robfed_common.protocol.messages import Answer, Call
-from robfed_common.tasks.operations import Describe
 from robfed_common.files.storage import unnest
+from robfed_common.protocol.messages import Answer, Call
+from robfed_common.tasks.base import Task
+from robfed_common.tasks.context import RunContext
+from robfed_common.tasks.operations import Describe
 
 
 class Attacker:
+    """A hostile client, which crafts its replies from the honest rows that it knows."""
+
     def __init__(
         self, settings: Byzantine, known: Mapping[str, Shard], target: AttackTarget, seed: int
     ) -> None:
@@ -28,7 +31,7 @@ class Attacker:
         self._attack, self._options = ATTACKS[settings.attack], checked_options(settings)
 
     def describe(self) -> Profile:
-        """Passes for an average site, unless it is told to claim another size."""
+        """Returns an average site's profile, scaled to `claimed_rows` if that is set."""
         profile = Shard.pool(list(self._known.values())).split(len(self._known))[0].describe()
         rows = self._settings.claimed_rows
         if rows is None:
@@ -40,8 +43,8 @@ class Attacker:
         columns = (replace(c, present=c.present * rows // profile.rows) for c in profile.columns)
         return replace(profile, rows=rows, class_counts=tuple(counts), columns=tuple(columns))
 
-    def prepare(self, context: RunContext) -> Arrays:
-        self._knowledge = Knowledge(self._known, context)
+    def prepare(self, task: Task, context: RunContext) -> Arrays:
+        self._knowledge = Knowledge(self._known, task, context)
         return {}
 
     def answer(self, call: Call, state: Arrays) -> tuple[list[Answer], Arrays]:
@@ -52,7 +55,7 @@ class Attacker:
         replies = HonestReplies(self._knowledge, call, state)
         parts = call.request.reply_sizes(self._knowledge.context.dimensions)
         if not parts:
-            getattr(replies, self._attack.benign)  # nothing to send, but a private x may move
+            getattr(replies, self._attack.benign)  # nothing is sent, but a private x may move
         shared = self._settings, self._options, self._target, self._seed
         with np.errstate(all="ignore"):
             crafted = [
@@ -60,14 +63,15 @@ class Attacker:
                 for place, part in enumerate(parts)
             ]
         if call.request.moves_outer and unnest("audit/lower", replies.state):
-            kept = replies.state.items()  # the audit starts afresh, and so does its evasion
+            # The audit restarts when x moves, so its evasion must restart too.
+            kept = replies.state.items()
             replies.state = {key: each for key, each in kept if not key.startswith("audit/lower")}
         places = range(max(map(len, crafted), default=1))
         answers = [Answer(tuple(rows[at % len(rows)] for rows in crafted)) for at in places]
         return answers, replies.state
 
     def _craft(self, context: AttackContext) -> Matrix:
-        """One row for all the attackers, or one for each."""
+        """Returns one part of the reply: one row shared by all attackers, or one row each."""
         part, only, evade = context.part, self._settings.only, self._settings.evade
         strikes = self._is_active(context.call) and (not only or part.name in only)
         rows = np.atleast_2d(self._attack.craft(context) if strikes else self._benign(context))
@@ -77,7 +81,7 @@ class Attacker:
                 if name in evade and (strikes or name == "audit"):
                     rows = evasion(context, rows)
         if part.non_negative:
-            rows = np.maximum(rows, 0)  # as far as it can go and not be caught at once
+            rows = np.maximum(rows, 0)  # a negative value would be rejected at once
         rows = rows.round() if part.is_count else rows
         return rows.astype(self._knowledge.context.dimensions.dtype, copy=False)
 
@@ -90,7 +94,7 @@ class Attacker:
 
     def _benign(self, context: AttackContext) -> Vector | Matrix:
         if "clipping" in self._settings.evade and context.part.gradient_at:
-            # Copies of the longest replies keep the clipping radius wide for the strike.
+            # Until the attack starts, copies of the longest replies keep the clipping radius wide.
             lengths = np.linalg.norm(context.honest * context.preconditioner, axis=1)
             longest = lengths.argsort()[::-1][: min(self._settings.count, 3)]
             return np.asarray(context.honest[longest])

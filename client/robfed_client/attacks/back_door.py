@@ -1,4 +1,4 @@
-"""Teaches the model that a few features, once set to 1, mean one class."""
+"""The back-door attack: teaches the model that a few features, set to 1, mean one class."""
 
 from dataclasses import dataclass
 from typing import Literal, Self
@@ -9,17 +9,21 @@ from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.knowledge import Knowledge
 from robfed_client.attacks.offsets import favouring
 from robfed_common.arrays import Features, Indices, Vector
-from robfed_common.settings.base import Natural, Settings
 from robfed_common.data.rows import Rows
 from robfed_common.errors import InputError
-from robfed_common.training.local import LocalProblem
+from robfed_common.settings.base import Natural, Settings
+from robfed_common.tasks.local import LocalTask
 
 TRIGGER_FEATURES = 4
 POISONED_ROWS = 200
 
 
 class BackDoorOptions(Settings):
-    """`target` is an index into the classes; by default the rarest. `rows` poisons rows instead."""
+    """The options of the back-door attack.
+
+    `target` is an index into the classes, and is the rarest class by default. With `rows`, the
+    attack poisons rows instead of adding an offset to the gradient.
+    """
 
     trigger: Literal["unused", "rare", "common"] | tuple[Natural, ...] = "unused"
     target: Natural | None = None
@@ -28,11 +32,14 @@ class BackDoorOptions(Settings):
 
 @dataclass(frozen=True)
 class Trigger:
+    """The features that a back door sets, and the class that they are to select."""
+
     features: Indices
     target: int
 
     @classmethod
     def of(cls, knowledge: Knowledge, options: BackDoorOptions) -> Self:
+        """Chooses the features and the target class that the options ask for."""
         usage, classes = knowledge.usage, knowledge.rarest_classes
         target = int(classes[0]) if options.target is None else options.target
         if isinstance(options.trigger, str):
@@ -49,6 +56,7 @@ class Trigger:
         return cls(features, target)
 
     def stamped(self, features: Features, value: float = 1.0) -> Features:
+        """Returns a copy of `features` with the trigger's columns set to `value`."""
         is_dense = isinstance(features, np.ndarray)
         copy = features.copy() if is_dense else features.tolil()
         copy[:, self.features] = value
@@ -56,8 +64,9 @@ class Trigger:
 
 
 def back_door(context: AttackContext) -> Vector:
+    """Returns a reply that plants the trigger, by an offset or from poisoned rows."""
     knowledge = context.knowledge
-    if context.options.rows or knowledge.context.linear is None:
+    if context.options.rows or knowledge.linear is None:
         return context.replies.of("poisoned", context.once(_poisoned_site))[context.place]
     mean = context.honest.mean(axis=0)
     return np.asarray(mean + context.once(_offset) if context.part.is_step else mean)
@@ -71,8 +80,11 @@ def _offset(context: AttackContext) -> Vector:
     return favouring(knowledge, table)
 
 
-def _poisoned_site(context: AttackContext) -> LocalProblem:
-    """Some true rows, and the same again with the trigger at `scale` and the target's label."""
+def _poisoned_site(context: AttackContext) -> LocalTask:
+    """Builds a site from some true rows and a poisoned copy of each.
+
+    The copies have the trigger set to `scale`, and the target's label.
+    """
     from scipy.sparse import vstack
 
     knowledge = context.knowledge

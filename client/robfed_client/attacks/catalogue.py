@@ -1,6 +1,9 @@
-"""Every attack. A new one is a function, a line in `ATTACKS` and a name in `AttackName`."""
+"""The catalogue of attacks.
 
-from collections.abc import Callable
+A new attack is a function, a line in `ATTACKS` and a name in `AttackName`.
+"""
+
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -13,11 +16,12 @@ from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.custom import custom
 from robfed_client.attacks.fake_rows import FakeRowsOptions, fake_rows
 from robfed_client.attacks.search import most_damaging
+from robfed_client.attacks.settings import AttackName, Byzantine
 from robfed_common.arrays import Matrix, Vector, norm
-from robfed_common.settings.base import Settings
-from robfed.config.clients import AttackName, Byzantine
-from robfed_common.settings.files import validate
 from robfed_common.errors import InputError
+from robfed_common.settings.base import Settings
+from robfed_common.settings.features import Asset
+from robfed_common.settings.files import validate
 
 OVERSIZE_SURPLUS = 2**21
 
@@ -32,7 +36,7 @@ def _alie(context: AttackContext) -> Vector:
 
 
 def _gaussian(context: AttackContext) -> Vector:
-    """Noise that is `scale` times as long as the true reply."""
+    """Returns noise that is `scale` times as long as the true reply."""
     noise = context.random.normal(size=len(context.pooled))
     return context.scale(10) * norm(context.pooled) / norm(noise) * noise
 
@@ -45,7 +49,10 @@ def _optimized(context: AttackContext) -> Vector:
 
 
 def _impostor(context: AttackContext) -> Vector:
-    """The true loss plus a pull towards a bad model. The sum is convex, so it passes audits."""
+    """Returns the gradient of the true loss plus a pull towards a bad model.
+
+    The sum of the two is convex, so it passes audits.
+    """
     request = context.replies.request
     if not request.is_own_step(context.part):
         return context.pooled
@@ -54,7 +61,7 @@ def _impostor(context: AttackContext) -> Vector:
 
 
 def _cancel(context: AttackContext) -> Matrix:
-    """Each attacker opposes one of the sites that hold the most of the rarest classes."""
+    """Negates, for each attacker, the reply of one of the sites richest in rare classes."""
     knowledge = context.knowledge
     rarity = [np.mean(1 / knowledge.class_shares[site.train.labels]) for site in knowledge.honest]
     victims = np.argsort(rarity)[::-1][: context.settings.count]
@@ -63,7 +70,9 @@ def _cancel(context: AttackContext) -> Matrix:
 
 @dataclass(frozen=True)
 class Attack:
-    """`craft` gives one vector for all, or rows that the attackers share out among themselves.
+    """One entry in the catalogue of attacks.
+
+    `craft` returns one vector for all attackers, or rows that they share out among themselves.
 
     `benign` is what is sent while not attacking: the pooled reply, or the honest mean.
     """
@@ -74,9 +83,8 @@ class Attack:
     delay: Callable[[float | None], float] = lambda scale: 0.0
     crashes: bool = False
     has_scale: bool = True
-    needs_classes: bool = False
-    suits_studies: bool = True
-    options: type[Settings] | None = Settings  # None takes any
+    needs: Collection[Asset] = ()
+    options: type[Settings] | None = Settings  # None accepts any options
 
 
 def _from_honest(formula: Callable[[Matrix, Vector], Vector]) -> Attack:
@@ -102,23 +110,23 @@ ATTACKS: dict[AttackName, Attack] = {
         lambda context: context.honest[context.knowledge.most_skewed],
         "honest",
         has_scale=False,
-        needs_classes=True,
+        needs=[Asset.CLASS_LABELS],
     ),
     "min-max": _from_honest(formulas.min_max),
     "min-sum": _from_honest(formulas.min_sum),
     "gaussian": Attack(_gaussian),
     "optimized": Attack(_optimized, "honest", has_scale=False),
-    "impostor": Attack(_impostor, suits_studies=False),
+    "impostor": Attack(_impostor, needs=[Asset.TRAINING]),
     "sleeper": Attack(_label_flip, after=30),
-    "tilt": Attack(offsets.tilt, "honest", options=offsets.TiltOptions),
-    "decoy": Attack(offsets.decoy, "honest", options=offsets.DecoyOptions),
+    "tilt": Attack(offsets.tilt, "honest", needs=[Asset.TRAINING], options=offsets.TiltOptions),
+    "decoy": Attack(offsets.decoy, "honest", needs=[Asset.TRAINING], options=offsets.DecoyOptions),
     "fake-rows": Attack(
-        fake_rows, options=FakeRowsOptions, needs_classes=True, suits_studies=False
+        fake_rows, options=FakeRowsOptions, needs=(Asset.CLASS_LABELS, Asset.TRAINING)
     ),
     "back-door": Attack(
-        back_door, "honest", options=BackDoorOptions, needs_classes=True, suits_studies=False
+        back_door, "honest", options=BackDoorOptions, needs=(Asset.CLASS_LABELS, Asset.TRAINING)
     ),
-    "cancel": Attack(_cancel, "honest", needs_classes=True),
+    "cancel": Attack(_cancel, "honest", needs=[Asset.CLASS_LABELS]),
     "custom": Attack(custom, "honest", options=None, has_scale=False),
     "nan": Attack(lambda context: context.pooled * np.nan, has_scale=False),
     "wrong-shape": Attack(lambda context: context.pooled[:-1], has_scale=False),
@@ -132,6 +140,7 @@ ATTACKS: dict[AttackName, Attack] = {
 
 
 def checked_options(settings: Byzantine) -> Any:
+    """Validates an attack's options, and returns them. Returns None if it accepts any."""
     kind, origin = ATTACKS[settings.attack].options, f"the options of attack {settings.attack!r}"
     if kind is Settings and settings.options:
         raise InputError(f"The attack {settings.attack!r} takes no options.")

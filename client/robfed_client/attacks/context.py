@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from robfed_client.attacks.knowledge import HonestReplies, Knowledge
+from robfed_client.attacks.settings import AttackTarget, Byzantine
 from robfed_common.arrays import Matrix, Vector
-from robfed.config.clients import AttackTarget, Byzantine
 from robfed_common.protocol.messages import Call
 from robfed_common.protocol.operation import Part
 from robfed_common.randomness import generator
@@ -19,7 +19,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class AttackContext:
-    """`place` is the part's place in the reply. `options` are the attack's own, checked."""
+    """The inputs from which an attack crafts one part of one reply.
+
+    `place` is the part's index in the reply. `options` are the attack's own, already validated.
+    """
 
     replies: HonestReplies
     call: Call
@@ -31,6 +34,7 @@ class AttackContext:
     seed: int
 
     def scale(self, default: float) -> float:
+        """Returns the configured `scale`, or `default` if none is set."""
         return default if self.settings.scale is None else self.settings.scale
 
     @property
@@ -39,10 +43,12 @@ class AttackContext:
 
     @property
     def honest(self) -> Matrix:
+        """Returns this part of each known honest site's reply, as (honest, d)."""
         return self.replies.honest[self.place]
 
     @property
     def pooled(self) -> Vector:
+        """Returns this part of the reply that all the known rows would give together."""
         return self.replies.pooled[self.place]
 
     @cached_property
@@ -51,20 +57,21 @@ class AttackContext:
 
     @property
     def preconditioner(self) -> Any:
-        """What the coordinator multiplies this part by, before it judges it."""
+        """Returns what the coordinator multiplies this part by before judging it."""
         return self.replies.state.get("scales", 1) if self.part.gradient_at else 1
 
     @cached_property
     def ridge_gradient(self) -> Vector | float:
-        """The share of this part that no rows decide."""
-        linear = self.knowledge.context.linear
-        return 0.0 if linear is None else self.call.request.ridge_gradient(self.part, linear)
+        """Returns the ridge penalty's share of this part, which does not depend on any rows."""
+        linear = self.knowledge.linear
+        return 0.0 if linear is None else linear.ridge_gradient(self.call.request, self.part)
 
     def in_rule_units(self, craft: Callable[[Matrix], Vector]) -> Vector:
+        """Applies `craft` to the preconditioned honest replies, then undoes the scaling."""
         return np.asarray(craft(self.honest * self.preconditioner) / self.preconditioner)
 
     def once(self, make: Callable[["AttackContext"], T]) -> T:
-        """For what stays the same all through a run."""
+        """Calls `make` once per run, and returns the cached result after that."""
         if make not in self.knowledge.prepared:
             self.knowledge.prepared[make] = make(self)
         prepared: T = self.knowledge.prepared[make]

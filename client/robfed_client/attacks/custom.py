@@ -9,14 +9,16 @@ from robfed_client.attacks.context import AttackContext
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.data.rows import Rows
 from robfed_common.errors import InputError
+from robfed_common.files.storage import nest, unnest
 from robfed_common.settings.plugin_state import call_instance
 from robfed_common.settings.plugins import load_function
-from robfed_common.files.storage import nest, unnest
 
 
 @dataclass(frozen=True)
 class AttackInput:
-    """`honest` is (honest clients, d). `rule` applies the named rule to (n, d), with equal weights.
+    """The argument that a custom attack class is called with.
+
+    `honest` is (honest clients, d). `rule` applies the named rule to (n, d), with equal weights.
 
     The default defence has a memory that no attacker sees, so `spectral-trim` stands in for it.
     """
@@ -32,6 +34,7 @@ class AttackInput:
 
 
 def custom(context: AttackContext) -> Vector | Matrix:
+    """Calls the user's attack, and checks the shape of what it returns."""
     settings, honest = context.settings, context.honest
     assert settings.function is not None
     plugin = load_function(settings.function)
@@ -56,7 +59,7 @@ def _input(context: AttackContext) -> AttackInput:
 
     def rule(vectors: Matrix) -> Vector:
         vectors = np.asarray(vectors)
-        guess = context.honest.mean(axis=0)  # of the reference rows' reply
+        guess = context.honest.mean(axis=0)  # a guess at the reference rows' reply
         combine = target.pipeline.combine
         return combine(vectors, target.max_byzantine, context.random, reference=guess).vector
 

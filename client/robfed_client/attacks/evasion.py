@@ -1,4 +1,4 @@
-"""For each of the default defence's checks, the least change to a lie that just passes it.
+"""Evasions: the least change to a lie that passes one of the default defence's checks.
 
 Each takes and returns (attackers, d) gradients. "Least" is in the units of the step to come.
 """
@@ -10,23 +10,23 @@ import numpy as np
 
 from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.offsets import TiltOptions, tilt_direction
+from robfed_client.attacks.settings import Evasion
 from robfed_common.arrays import Matrix, norm
-from robfed.config.clients import Evasion
 from robfed_common.data.rows import Rows
-from robfed_common.training.local import LocalProblem
+from robfed_common.files.storage import nest, unnest
+from robfed_common.randomness import generator
+from robfed_common.tasks.local import LocalTask
 from robfed_common.training.problems.linear import conflict_cosine
 from robfed_common.training.problems.solvers import conjugate_gradients
-from robfed_common.randomness import generator
-from robfed_common.files.storage import nest, unnest
 
-# Just inside what the coordinator tolerates.
+# These values lie just inside what the coordinator tolerates.
 CONFLICT_MARGIN, REFERENCE_COSINE = 0.8, -0.03
 REFERENCE_ROWS = 100
 
 
 def pass_conflicts(context: AttackContext, lies: Matrix) -> Matrix:
     """Adds just enough of the honest replies that no lie pulls against any of them."""
-    linear, scales = context.knowledge.context.linear, context.preconditioner
+    linear, scales = context.knowledge.linear, context.preconditioner
     if linear is None:
         return lies
     count, fits = len(context.honest), np.vstack([context.honest, lies]) - context.ridge_gradient
@@ -45,7 +45,7 @@ def pass_conflicts(context: AttackContext, lies: Matrix) -> Matrix:
 
 def hide_class_mix(context: AttackContext, lies: Matrix) -> Matrix:
     """Reports no gradient in the intercepts, so that nothing is taken out as a mix of classes."""
-    if (linear := context.knowledge.context.linear) is None:
+    if (linear := context.knowledge.linear) is None:
         return lies
     fits = lies - context.ridge_gradient
     linear.tables(fits)[:, -1] = 0
@@ -53,8 +53,11 @@ def hide_class_mix(context: AttackContext, lies: Matrix) -> Matrix:
 
 
 def bend_typical_row(context: AttackContext, lies: Matrix) -> Matrix:
-    """Opens with one class's caricature, to spoil the row that the first replies fix for good."""
-    if context.call.round > 1 or context.knowledge.context.linear is None:
+    """Sends an exaggerated row of one class in the first round, to spoil the typical row.
+
+    The defence estimates that row from the first replies, and never updates it.
+    """
+    if context.call.round > 1 or context.knowledge.linear is None:
         return lies
     caricature = TiltOptions(direction="class", victim=len(context.knowledge.class_means) - 1)
     return np.resize(tilt_direction(replace(context, options=caricature)), lies.shape)
@@ -78,7 +81,11 @@ def pass_reference(context: AttackContext, lies: Matrix) -> Matrix:
 
 def pass_audit(context: AttackContext, lies: Matrix) -> Matrix:
     """Keeps each attacker's slope rising along the model's path, and its loss bound above 0."""
-    run, objective, state = context.knowledge.context, context.part.objective, context.replies.state
+    run, objective, state = (
+        context.knowledge.training,
+        context.part.objective,
+        context.replies.state,
+    )
     if objective is None or run.problem.convexity is None:
         return lies
     model, _ = context.call.request.point(context.part)
@@ -103,7 +110,9 @@ def pass_audit(context: AttackContext, lies: Matrix) -> Matrix:
 
 
 def _least_changes(normals: Matrix, shortfalls: Matrix) -> Matrix:
-    """(k, d), (n, k) -> (n, d). The shortest changes c with ⟨normal, c⟩ ≥ shortfall for all k.
+    """Returns the shortest changes c with ⟨normal, c⟩ ≥ shortfall for all k normals.
+
+    Shapes are (k, d), (n, k) -> (n, d).
 
     The dual of that projection is a non-negative least-squares problem.
     """
@@ -117,14 +126,18 @@ def _least_changes(normals: Matrix, shortfalls: Matrix) -> Matrix:
     return np.asarray(np.array(amounts) @ units)
 
 
-def _like_reference(context: AttackContext) -> LocalProblem:
-    """The attacker knows where the reference rows come from, but not the rows."""
+def _like_reference(context: AttackContext) -> LocalTask:
+    """Builds a site from a random sample of the known rows, to stand in for the reference rows.
+
+    The attacker knows where the reference rows come from, but not the rows themselves.
+    """
     rows = context.knowledge.pooled.train
     sample = generator(context.seed, "like reference").permutation(len(rows))[:REFERENCE_ROWS]
     return context.knowledge.site_of(Rows(rows.features[sample], rows.labels[sample]))
 
 
-# In the order in which they are applied. The audit excludes for good, so it has the last word.
+# Evasions are applied in this order. The audit excludes a client permanently, so its evasion comes
+# last.
 EVASIONS: dict[Evasion, Callable[[AttackContext, Matrix], Matrix]] = {
     "class-mix": hide_class_mix,
     "typical-row": bend_typical_row,

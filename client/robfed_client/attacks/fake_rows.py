@@ -1,4 +1,7 @@
-"""True replies from made-up rows. No check on single replies can tell them from a real site's."""
+"""The fake-rows attack: correctly computed replies from made-up rows.
+
+No check on single replies can tell them from a real site's.
+"""
 
 from typing import Literal
 
@@ -7,16 +10,20 @@ import numpy as np
 from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.knowledge import Knowledge
 from robfed_common.arrays import Indices, Matrix
-from robfed_common.settings.base import Count, Settings
 from robfed_common.data.rows import Rows
-from robfed_common.training.local import LocalProblem
+from robfed_common.settings.base import Count, Settings
+from robfed_common.tasks.local import LocalTask
 
-# Copies of the class means that make up a site, where the classes keep their true shares.
+# A fake site has about this many copies of the class means, if the classes keep their true shares.
 ROWS = 50
 
 
 class FakeRowsOptions(Settings):
-    """`classes` takes only that many of the rarest. With `split`, each attacker takes a few."""
+    """The options of the fake-rows attack.
+
+    `classes` limits it to that many of the rarest classes. With `split`, those are divided among
+    the attackers.
+    """
 
     labels: Literal["reversed", "shifted", "nearest", "commonest", "true"] = "reversed"
     classes: Count | None = None
@@ -24,12 +31,16 @@ class FakeRowsOptions(Settings):
 
 
 def fake_rows(context: AttackContext) -> Matrix:
+    """Returns the reply of each fake site, one per row."""
     sites = enumerate(context.once(_sites))
     return np.stack([context.replies.of(f"fake {at}", site)[context.place] for at, site in sites])
 
 
-def _sites(context: AttackContext) -> list[LocalProblem]:
-    """Each class's mean row, `scale` times as far from the centre. A negative scale mirrors it."""
+def _sites(context: AttackContext) -> list[LocalTask]:
+    """Builds fake sites from each class's mean row, moved `scale` times as far from the centre.
+
+    A negative scale mirrors the row through the centre.
+    """
     knowledge, options = context.knowledge, context.options
     means, chosen = knowledge.class_means, knowledge.rarest_classes[: options.classes]
     rows = means.mean(axis=0) + context.scale(1) * (means - means.mean(axis=0))
@@ -42,7 +53,7 @@ def _sites(context: AttackContext) -> list[LocalProblem]:
 
 
 def _labels(knowledge: Knowledge, chosen: Indices, how: str) -> Indices:
-    """The label that each class's row is given."""
+    """Returns the label that each class's row is given."""
     means, true = knowledge.class_means, np.arange(len(knowledge.class_means))
     if how == "reversed":
         return knowledge.context.schema.outcome.flip(true)

@@ -1,18 +1,25 @@
-"""Attacks that add a constant to the honest mean. That is still a convex function's gradient."""
+"""Attacks that add a constant to the honest mean.
 
-from typing import Literal
+The sum is still the gradient of a convex function.
+"""
+
+from typing import Literal, cast
 
 import numpy as np
 
 from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.knowledge import Knowledge
 from robfed_common.arrays import Matrix, Vector, norm
-from robfed_common.settings.base import Natural, NonNegative, Settings
 from robfed_common.randomness import generator
+from robfed_common.settings.base import Natural, NonNegative, Settings
+from robfed_common.training.local import LocalProblem
 
 
 class TiltOptions(Settings):
-    """`victim` counts the classes from the rarest. With `alone`, the mean is left out."""
+    """The options of the tilt attack.
+
+    `victim` counts the classes from the rarest. With `alone`, the honest mean is left out.
+    """
 
     direction: Literal["dim", "flat", "class", "reversed"] = "dim"
     victim: Natural = 0
@@ -21,11 +28,14 @@ class TiltOptions(Settings):
 
 
 class DecoyOptions(Settings):
+    """The options of the decoy attack: the harmless axis's relative size, and its features."""
+
     width: NonNegative = 0.7
     on: Literal["used", "unused"] = "used"
 
 
 def tilt(context: AttackContext) -> Vector:
+    """Returns the honest mean plus a constant offset along `tilt_direction`."""
     mean = context.honest.mean(axis=0)
     if not context.part.is_step:
         return np.asarray(mean)
@@ -34,7 +44,10 @@ def tilt(context: AttackContext) -> Vector:
 
 
 def decoy(context: AttackContext) -> Matrix:
-    """Half go each way along a harmless axis, which draws a spectral filter off the harmful one."""
+    """Adds a harmful offset, and sends half the attackers each way along a harmless axis.
+
+    The spread along the harmless axis draws a spectral filter away from the harmful one.
+    """
     mean = context.honest.mean(axis=0)
     if not context.part.is_step:
         return np.asarray(mean)
@@ -44,30 +57,32 @@ def decoy(context: AttackContext) -> Matrix:
 
 
 def favouring(knowledge: Knowledge, table: Matrix) -> Vector:
-    """A linear model's gradient that raises these (features + 1, classes) weights."""
+    """Returns a linear model's gradient that raises these (features + 1, classes) weights."""
     centred = table.mean(axis=1, keepdims=True) - table
     return np.asarray(centred[:, 1] if table.shape[1] == 2 else centred.ravel())
 
 
 def tilt_direction(context: AttackContext) -> Vector:
+    """Returns the unit vector along which the tilt attack pushes."""
     knowledge, options = context.knowledge, context.options
-    if options.direction == "reversed" or knowledge.context.linear is None:
+    if options.direction == "reversed" or knowledge.linear is None:
         return _reversal(context)
     means, usage = knowledge.class_means, knowledge.usage
     centre, table = means.mean(axis=0), np.zeros((len(usage) + 1, len(means)))
     victim = knowledge.rarest_classes[options.victim % len(means)]
-    if options.direction == "dim":  # for one class, on the less used half of the used features
+    if options.direction == "dim":  # favours one class, on the less used half of the used features
         table[:-1, victim] = (usage > 0) & (usage <= np.median(usage[usage > 0]))
-    elif options.direction == "flat":  # against every class, where the loss curves least
+    elif options.direction == "flat":  # opposes every class, where the loss curves least
         table[:-1] = ((centre - means) / (usage + 0.01)).T
-    else:  # against one class, on a caricature of its mean row
+    else:  # opposes one class, on an exaggeration of its mean row
         table[:, victim] = -np.append(centre + options.contrast * (means[victim] - centre), 1)
     return _unit(favouring(knowledge, table))
 
 
 def _reversal(context: AttackContext) -> Vector:
-    """From the first true gradient to that with the labels flipped."""
-    pooled, flipped = context.knowledge.pooled, context.knowledge.flipped
+    """Returns the unit vector from the initial true gradient to the one with flipped labels."""
+    knowledge = context.knowledge
+    pooled, flipped = (cast(LocalProblem, each) for each in (knowledge.pooled, knowledge.flipped))
     outer = pooled.initial_state().get("outer", pooled.context.initial_outer())
     true, false = (each.lower(outer, each.context.initial_model()) for each in (pooled, flipped))
     return _unit(false.model_gradient - true.model_gradient)
@@ -75,7 +90,7 @@ def _reversal(context: AttackContext) -> Vector:
 
 def _harmless(context: AttackContext) -> Vector:
     knowledge, random = context.knowledge, generator(context.seed, "decoy")
-    if knowledge.context.linear is None:
+    if knowledge.linear is None:
         return _unit(random.normal(size=knowledge.context.dimensions.model))
     usage = knowledge.usage
     is_chosen = usage >= np.median(usage) if context.options.on == "used" else usage == usage.min()

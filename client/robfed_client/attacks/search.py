@@ -32,7 +32,7 @@ def most_damaging(honest: Matrix, hostile: int, pipeline: Pipeline, max_byzantin
         mixing[:count, :count] = np.eye(count)
         mixing[count:, count] = 1
         mixing[count:, count + axis] += strength
-        # The attacker does not know how the coordinator will draw its buckets.
+        # The attacker does not know how the coordinator will draw its buckets, so it guesses.
         guess = generator(0, "guess")
         result = pipeline.reduce(
             Points(basis, weights, mixing, reference=centre), max_byzantine, guess

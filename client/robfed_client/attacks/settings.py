@@ -1,22 +1,16 @@
 """`clients.byzantine`: an attack's settings, and what an attacker is told."""
 
-from collections import Counter
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self
+
 from pydantic import AfterValidator, Field, JsonValue, model_validator
+
 from robfed_common.aggregation import Pipeline
 from robfed_common.aggregation.custom import CustomRule
 from robfed_common.aggregation.rules import SpectralTrim
-from robfed_common.settings.base import (
-    ClientName,
-    Count,
-    FilePath,
-    Natural,
-    NonNegative,
-    Settings,
-    added,
-)
-from robfed_common.data.settings import Amendments
 from robfed_common.catalogue import OPERATIONS
+from robfed_common.settings.base import Count, Natural, Settings
+from robfed_common.settings.features import Feature
 from robfed_common.settings.plugins import FunctionName
 
 AttackName = Literal[
@@ -55,7 +49,7 @@ def _known_part(name: str) -> str:
 
 
 class Byzantine(Settings):
-    """`count` clients that collude in one attack."""
+    """A group of `count` clients that collude in one attack."""
 
     count: Natural = 1
     attack: AttackName
@@ -64,14 +58,19 @@ class Byzantine(Settings):
     only: tuple[Annotated[str, AfterValidator(_known_part)], ...] = ()
     claimed_rows: Natural | None = None
     function: FunctionName | None = None
-    evade: tuple[Evasion, ...] = added(())
-    options: dict[str, JsonValue] = added({})
+    evade: tuple[Evasion, ...] = ()
+    options: dict[str, JsonValue] = Field(default_factory=dict)
 
     @model_validator(mode="after")
     def _check_function(self) -> Self:
         if (self.attack == "custom") != (self.function is not None):
             raise ValueError('attack = "custom" and function = "module:function" go together')
         return self
+
+    def features(self) -> Iterator[Feature]:
+        from robfed_client.attacks.catalogue import ATTACKS  # an honest site never loads these
+
+        yield Feature(f'attack = "{self.attack}"', ATTACKS[self.attack].needs)
 
 
 class AttackTarget(Settings):
@@ -82,7 +81,10 @@ class AttackTarget(Settings):
     pipeline: Pipeline
 
     def without_code(self) -> Self:
-        """With a built-in stand-in for a custom rule, whose code a client must not run unasked."""
+        """Returns a copy with a built-in rule in place of a custom one.
+
+        A client must not run a custom rule's code unasked.
+        """
         if not isinstance(self.pipeline.rule, CustomRule):
             return self
         return self.model_copy(update={"pipeline": Pipeline(rule=SpectralTrim())})

@@ -9,20 +9,25 @@ from pathlib import Path
 from filelock import FileLock
 
 from robfed_client.privacy.policy import Policy, RefusedError
-from robfed_common.privacy.accounting import epsilon_of
 from robfed_common.errors import InputError
 from robfed_common.files.storage import append_line, check_format, sync_to_disk
+from robfed_common.privacy.accounting import epsilon_of
 
-# Each line has its own. Charges are still of the first.
+# Each line of the file has its own format number. A charge is written in format 1, and a step in
+# format 2.
 CHARGE_FORMAT, STEP_FORMAT = 1, 2
 
-# For sums of floating-point shares, and the accountant's own tolerance.
+# Limits allow this much for rounding in sums of floating-point shares, and for the accountant's own
+# tolerance.
 SLACK = 1 + 1e-9
 
 
 @dataclass(frozen=True)
 class Charge:
-    """`cost` is 1 / σ². `delta` is the chance that a release is less private than that."""
+    """The privacy cost of one release.
+
+    `cost` is 1 / σ². `delta` is the chance that the release is less private than that.
+    """
 
     release: str
     run: str
@@ -40,10 +45,12 @@ class Step:
 
 
 class Account:
+    """The record of a site's privacy spending, checked against its policy's budget."""
+
     def __init__(self, path: Path, policy: Policy) -> None:
         self._path, self._policy = path, policy
         self._paid: set[str] = set()
-        # Sums by run, so that a charge costs no more after thousands of others.
+        # Totals are kept by run, so that a new charge takes no longer after thousands of others.
         self._costs: dict[str, float] = defaultdict(float)
         self._deltas: dict[str, float] = defaultdict(float)
         self._steps: dict[str, Step] = {}
@@ -52,11 +59,15 @@ class Account:
         self._lock = FileLock(f"{path}.lock")  # another run may be using the same data
 
     def charge(self, charge: Charge, runs: Collection[str], limit: float) -> None:
-        """On disk before it returns, unless paid before. `runs` together may cost `limit`."""
+        """Writes a charge to disk before returning, unless it was paid before.
+
+        Raises `RefusedError` if `runs` together would cost over `limit`, or the policy has no room.
+        """
         with self._lock:
             if self.has_paid(charge):
                 return
-            has_spent_delta = any(self._deltas[run] for run in runs)  # `limit` counts on all of it
+            # `limit` assumes that these runs have spent none of their δ.
+            has_spent_delta = any(self._deltas[run] for run in runs)
             spent = sum(self._costs[run] for run in set(runs))
             if has_spent_delta or spent + charge.cost > limit * SLACK:
                 raise RefusedError("epsilon", "this run has spent its privacy.epsilon")
@@ -64,7 +75,10 @@ class Account:
             self._append(charge, CHARGE_FORMAT)
 
     def take_step(self, step: Step, limit: int) -> bool:
-        """On disk before it returns. False if its sample has served for another result."""
+        """Writes a step to disk before returning, and returns whether it may be released.
+
+        Returns False if its sample has already been used for another result.
+        """
         with self._lock:
             self._read()
             if step.sample in self._steps:
@@ -79,12 +93,13 @@ class Account:
         return charge.release in self._paid
 
     def check_room(self, cost: float, delta: float) -> None:
+        """Raises `RefusedError` if this cost and δ would exceed the policy's ε."""
         limit = self._policy.epsilon
         if limit is not None and self.epsilon(cost, delta) > limit * SLACK:
             raise RefusedError("epsilon", "its policy's budget does not leave room for this")
 
     def epsilon(self, more_cost: float = 0.0, more_delta: float = 0.0) -> float:
-        """What has been spent, at the policy's δ."""
+        """Returns the ε spent so far, plus any further cost given, at the policy's δ."""
         self._read()
         cost = more_cost + sum(self._costs.values())
         delta = more_delta + sum(self._deltas.values())
@@ -100,7 +115,8 @@ class Account:
         with self._lock, self._path.open("r+b") as file:
             file.seek(self._bytes_read)
             for line in file.readlines():
-                if not line.endswith(b"\n"):  # torn by a crash, so its reply never left
+                # A crash cut this line short, so its reply was never sent.
+                if not line.endswith(b"\n"):
                     file.truncate(self._bytes_read)
                     return
                 if isinstance(entry := self._parse(line), Charge):

@@ -1,24 +1,29 @@
-"""Whether a site's policy lets it take part in a run at all."""
+"""Checks whether a site's policy lets it take part in a run at all."""
 
 from collections.abc import Iterable, Sequence
 
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.settings import ClientSettings
-from robfed_common.data.settings import Amendments, TableSettings
 from robfed_common.data.records import Categorical
+from robfed_common.data.settings import Amendments, TableSettings
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import column_key, listing
+from robfed_common.settings.features import Asset
 
 
 def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
-    """The coordinator hears the reason, so that names no count and no column of the site's."""
+    """Raises `RefusedError` if the policy rules out this run on these rows.
+
+    The coordinator is told the reason, so no reason names a count or a column of the site's.
+    """
     train, privacy = shard.train, settings.privacy
     check_task(policy, settings)
     if policy.columns is not None:
         check_columns(unlisted_columns(policy, settings, shard))
     if policy.columns is not None or policy.epsilon or policy.min_count > 1:
         _check_reading(policy, settings.data)
-    # Each part is answered for on its own: a few validation rows are as exposed as a tiny site.
+    # Each part of the shard is checked on its own, because a few validation rows are as exposed as
+    # a tiny site.
     if len(train) < policy.min_rows:
         raise RefusedError("min_rows", "it has fewer rows than its policy asks for")
     if any(0 < len(part or ()) < policy.min_count for part in vars(shard).values()):
@@ -33,7 +38,7 @@ def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
         raise RefusedError("group", "its policy protects persons, so data.group must name them")
     elif not isinstance(train.labels, Categorical):
         raise RefusedError("epsilon", "differential privacy is for labels that are classes")
-    elif not settings.task.has_bounded_sensitivity:
+    elif Asset.BOUNDED_ROWS in settings.task.lacks():
         raise RefusedError("epsilon", f"the task {settings.task.kind} has no bounded sensitivity")
     if len({settings.name, *settings.group}) < policy.secure_group:
         reason = f"its policy asks for secure sums in groups of {policy.secure_group} or more"
@@ -51,7 +56,10 @@ def check_columns(unlisted: Sequence[str]) -> None:
 
 
 def _check_reading(policy: Policy, kit: TableSettings) -> None:
-    """With these keys, a kit could pass one column off as another, or a row as the header."""
+    """Refuses a kit whose reading settings the policy has not approved.
+
+    With those keys, a kit could pass one column off as another, or a row as the header.
+    """
     keys = list(Amendments.model_fields)
     if policy.columns is None:
         keys += ["header", "header_rows", "skip_rows"]
@@ -61,9 +69,13 @@ def _check_reading(policy: Policy, kit: TableSettings) -> None:
 
 
 def unlisted_columns(policy: Policy, settings: ClientSettings, shard: Shard) -> list[str]:
-    """By the file's own names. The label counts too, or a kit could make any column the label."""
+    """Returns the columns that the run would use and the policy does not list.
+
+    They go by the file's own names. The label counts too, or a kit could make any column the label.
+    """
     train, data = shard.train, settings.data
-    if data.columns and data.ignore:  # it could give an ignored column's place another name
+    # `columns` could give another name to an ignored column's position.
+    if data.columns and data.ignore:
         return ["(those that the kit names by their places)"]
     used = list(train.features) if isinstance(train.features, dict) else ["(a matrix)"]
     used.append(train.label_column or settings.data.label or "(the label)")
@@ -71,6 +83,7 @@ def unlisted_columns(policy: Policy, settings: ClientSettings, shard: Shard) -> 
 
 
 def unlisted(policy: Policy, data: TableSettings, used: Iterable[str]) -> list[str]:
+    """Returns the file's own names of those `used` columns that the policy does not list."""
     own_names = {column_key(new): old for old, new in data.rename.items()}
     listed = set(map(column_key, policy.columns or ()))
     used = [own_names.get(column_key(name), name) for name in used]

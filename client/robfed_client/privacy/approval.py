@@ -1,4 +1,4 @@
-"""What a site asks of a plan that is not its kit's, beside what it asks of every run."""
+"""The extra checks that a site makes of a plan that differs from its kit's."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -16,19 +16,24 @@ from robfed_common.errors import InputError
 
 
 def for_all_runs(policy: Policy, kit: ClientSettings, out: Path) -> Policy:
-    """With one account and one secret. Where the policy has no budget, the kit's ε is one."""
+    """Returns the policy with one account and one secret for all runs.
+
+    If the policy has no privacy budget, the kit's ε and δ become its budget.
+    """
     policy = policy.model_copy(update={"account": policy.account or out / "account.jsonl"})
     if kit.privacy.epsilon is None or policy.epsilon is not None:
         return policy
-    if policy.columns is None and policy.min_count == 1:  # so it has no say on how cells are read
+    # Such a policy does not restrict how cells are read.
+    if policy.columns is None and policy.min_count == 1:
         policy = policy.model_copy(update={"data": kit.data})
     return policy.model_copy(update={"epsilon": kit.privacy.epsilon, "delta": kit.privacy.delta})
 
 
 def is_covered(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> bool:
-    """Whether the policy decides alone. Where it lists only one of the two, the kit sets the other.
+    """Returns whether the policy can decide on this plan without asking the operator.
 
-    Code is allowed only with the options that its operator has seen.
+    If the policy lists only one of `tasks` and `columns`, the kit sets the other. Custom code is
+    allowed only with the options that the operator has seen.
     """
     if policy.tasks is None and policy.columns is None:
         return False
@@ -46,7 +51,10 @@ def is_covered(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> boo
 
 
 def check_names(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> None:
-    """Ahead of any reading, whose failure would tell of a column that the policy does not list."""
+    """Checks the plan's task, label and group against the policy, before any file is read.
+
+    A failed reading would reveal something of a column that the policy does not list.
+    """
     check_task(policy, plan)
     group = _new_group(kit, plan)
     named = [plan.data.label, None if group == policy.group else group]
@@ -55,10 +63,11 @@ def check_names(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> No
 
 
 def check_rows(kit: ClientSettings, plan: ClientSettings, shard: Shard) -> str | None:
-    """The kit's `min_count` hides rare values, so none may leave as a label or in a tiny split.
+    """Refuses a plan that would expose rare values as its label or in a tiny split.
 
-    A study of a rare event needs the sites that have few. That is for the operator alone to allow,
-    whatever the policy covers, so it returns what to warn them of.
+    The kit's `min_count` hides those values. But a study of a rare event needs the sites that have
+    few events. Only the operator may allow that, whatever the policy covers, so in that case this
+    returns a warning for them.
     """
     if kit.min_count == 1:
         return None
@@ -82,7 +91,7 @@ def check_rows(kit: ClientSettings, plan: ClientSettings, shard: Shard) -> str |
         return None
     values = told[1].train.labels
     is_event = isinstance(values, Categorical) and np.count_nonzero(values.counts()) <= 2
-    if plan.task.is_study and is_event and not withhold(told[1], 1, by_name_only=True)[1]:
+    if plan.task.needs_every_site and is_event and not withhold(told[1], 1, by_name_only=True)[1]:
         return (
             f"Fewer than {kit.min_count} rows hold one value of the label, {quote(name)}. Their "
             "number would leave, and a model's sums can give away their other cells."
@@ -94,5 +103,8 @@ def check_rows(kit: ClientSettings, plan: ClientSettings, shard: Shard) -> str |
 
 
 def _new_group(kit: ClientSettings, plan: ClientSettings) -> str:
-    """It is no feature, but splits and clustered errors tell of it."""
+    """Returns the plan's `data.group` if the kit has none, and otherwise an empty string.
+
+    The group is not a feature, but splits and clustered errors reveal something of it.
+    """
     return "" if kit.data.group else plan.data.group or ""

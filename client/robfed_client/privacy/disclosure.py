@@ -10,7 +10,7 @@ from robfed_common.data.records import MISSING, Categorical, Column, Records, is
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import quote
 
-# The least count in new kits, and the one that the check of the data keeps to by itself.
+# This is the `min_count` of new kits. The check of the data observes it whatever a kit says.
 MIN_COUNT = 3
 
 _PERSONAL = re.compile(
@@ -21,7 +21,9 @@ _PERSONAL = re.compile(
 
 
 def withhold(shard: Shard, min_count: int, *, by_name_only: bool) -> tuple[Shard, list[str]]:
-    """The shard with those cells missing, and a notice for each column that lost some.
+    """Blanks the cells that could identify people: whole columns, and rare categories.
+
+    Returns the new shard, and a notice for each column that lost cells.
 
     Under differential privacy one row must not decide another's features, so only the columns'
     names count there.
@@ -58,7 +60,11 @@ def withhold(shard: Shard, min_count: int, *, by_name_only: bool) -> tuple[Shard
 
 
 def _identifies(column: Column, min_count: int) -> bool:
-    """Too few values to hide one in their mean, or many categories of a few rows each."""
+    """Returns whether a column could identify people.
+
+    It could if it has too few values to hide one in their mean, or many categories of a few rows
+    each.
+    """
     present = np.count_nonzero(is_present(column))
     categories = np.count_nonzero(column.counts()) if isinstance(column, Categorical) else 0
     return bool(0 < present < min_count or (categories >= 30 and present < 10 * categories))

@@ -10,17 +10,20 @@ from typing import cast
 
 import numpy as np
 
+from robfed_client.privacy.keyring import Keyring
 from robfed_client.privacy.masking import Masks
 from robfed_client.privacy.policy import RefusedError
 from robfed_client.runtime import ClientRuntime
 from robfed_common.arrays import Vector
-from robfed_common.tasks.context import Briefing
 from robfed_common.data.profile import Profile
 from robfed_common.errors import ProtocolError
-from robfed_common.privacy.fixed_point import RING, largest_term, to_ring
-from robfed_common.protocol.messages import Answer, Call, Overflow, Refusal, Reply
-from robfed_common.privacy.operations import OfferKey
 from robfed_common.files.storage import append_line
+from robfed_common.privacy.fixed_point import RING, largest_term, to_ring
+from robfed_common.privacy.operations import OfferKey
+from robfed_common.protocol.briefing import Briefing
+from robfed_common.protocol.messages import Answer, Call, Overflow, Refusal, Reply
+from robfed_common.protocol.operation import UnknownOperation
+from robfed_common.text import printable
 
 log = logging.getLogger("robfed")
 
@@ -30,14 +33,17 @@ MAX_OVERFLOWS = 8
 
 @dataclasses.dataclass
 class Gate:
-    """`runtime` holds the rows, less what is withheld, and adds any noise.
+    """Refuses, masks and logs the replies that leave a site.
 
-    It is None where the site has refused the whole run, for `refusal`. `place` and `is_honest` are
-    for experiments: attackers that collude share a runtime.
+    `runtime` holds the rows, less what is withheld, and adds any noise. It is None if the site has
+    refused the whole run, and `refusal` then says why.
+
+    `place` and `is_honest` are for experiments, in which attackers that collude share a runtime.
     """
 
     runtime: ClientRuntime | None
     refusal: RefusedError | None = None
+    keyring: Keyring | None = None
     masks: Masks | None = None
     min_batch: int = 1
     weighs_by_rows: bool = True
@@ -52,7 +58,10 @@ class Gate:
             self.runtime.brief(dataclasses.replace(briefing, offers=()))
 
     def reply(self, call: Call) -> Reply:
-        """After one refusal, a site answers nothing more."""
+        """Returns the reply to a call, or a `Refusal`, and logs it if there is a `sent_log`.
+
+        After one refusal, a site answers nothing more.
+        """
         try:
             reply = self._permitted_reply(call)
         except RefusedError as error:
@@ -77,14 +86,16 @@ class Gate:
             raise self.refusal
         assert self.runtime is not None
         self._check_overflows()
+        if isinstance(call.request, UnknownOperation):
+            name = printable(call.request.name, 60)
+            raise RefusedError("operation", f"it does not know the request {name}")
         if call.request.reveals is None:
             raise RefusedError("reveals", f"{type(call.request).__name__} does not declare it")
         if 0 < call.batch_size < self.min_batch:
             raise RefusedError("min_batch", f"it takes no minibatch under {self.min_batch:,} rows")
         if isinstance(call.request, OfferKey):
-            if self.masks is None:
-                raise RefusedError("secure_group", "its kit is in no group")
-            return self.masks.offer()
+            assert self.keyring is not None
+            return self.keyring.offer()
         reply = self.runtime.reply(call, self.place)
         if self.masks is not None and isinstance(reply, Answer) and reply.vectors:
             reply = self._masked(call, reply, self.masks)
@@ -94,13 +105,20 @@ class Gate:
         return reply
 
     def _check_overflows(self) -> None:
-        """Past the limit all is refused, or each refusal would tell what an overflow does."""
+        """Raises `RefusedError` once the site has overflowed too often under secure sums.
+
+        Every request is then refused. Otherwise each refusal would reveal as much as an overflow.
+        """
         if self.masks is not None and self.masks.overflows > MAX_OVERFLOWS:
             log.error("To allow more overflows, delete their lines from %s.", self.masks.log)
             raise RefusedError("secure_group", "it has overflowed too often")
 
     def _masked(self, call: Call, answer: Answer, masks: Masks) -> Reply:
-        """The site sets its own weight. A coordinator could give all but one member none."""
+        """Weights an answer, converts it to fixed point and masks it.
+
+        The site sets its own weight, because a coordinator could give every member but one a weight
+        of zero.
+        """
         if answer.vectors[0].dtype.kind != "f":
             raise ProtocolError("a request in bfloat16, which secure sums do not take")
         is_count = any(part.is_count for part in call.request.parts)

@@ -1,4 +1,7 @@
-"""The Gaussian mechanism, with noise that a repeated question gets again and no other shares."""
+"""The Gaussian mechanism, with noise that is determined by a key.
+
+A repeated question gets the same noise again, and no other question shares it.
+"""
 
 import hmac
 
@@ -17,12 +20,16 @@ REDRAW_BELOW = 2.0**-32
 
 
 def release_key(secret: bytes, question: str, statistic: Vector) -> bytes:
-    """The true answer is part of it, so that changed rows never meet the same noise."""
+    """Derives the key for a release's noise from the secret, the question and the true answer.
+
+    The true answer is included so that changed rows never get the same noise.
+    """
     message = len(text := question.encode()).to_bytes(8) + text + statistic.astype("<f8").tobytes()
     return hmac.digest(secret, message, "sha256")
 
 
 def with_noise(statistic: Vector, deviation: float, key: bytes) -> Vector:
+    """Adds the Gaussian noise that `key` determines, and rounds to `deviation / GRID`."""
     from scipy.special import ndtri
 
     bits = keystream(key, len(statistic))
@@ -32,7 +39,7 @@ def with_noise(statistic: Vector, deviation: float, key: bytes) -> Vector:
 
 
 def _uniform(bits: NDArray[np.uint64], key: bytes) -> Vector:
-    """Between 0 and 1, from all bits but the last."""
+    """Returns uniform numbers between 0 and 1, from all but the last bit of each entry."""
     uniform = ((bits >> 1) + 0.5) * 2.0**-63
     if (small := uniform < REDRAW_BELOW).any():
         key = hmac.digest(key, b"redraw", "sha256")

@@ -5,15 +5,18 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from robfed_common.settings import files
-from robfed_common.settings.base import Count, FilePath, NonNegative, Settings
-from robfed_common.privacy.settings import Delta, Epsilon
 from robfed_common.data.settings import TableSettings
 from robfed_common.errors import RunError
+from robfed_common.privacy.settings import Delta, Epsilon
+from robfed_common.settings import files
+from robfed_common.settings.base import Count, FilePath, NonNegative, Settings
 
 
 class Policy(Settings):
-    """`epsilon` and `delta` hold for the life of the data, and `account` is where they are kept.
+    """The limits that a site's operator sets on every run.
+
+    `epsilon` and `delta` hold for the life of the data, and `account` is the file that records what
+    has been spent.
 
     `data` repeats those of the kit's settings that change what a cell means, to approve them.
     `plans` are the codes of plans that the operator has approved.
@@ -43,7 +46,10 @@ class Policy(Settings):
 
 
 class RefusedError(RunError):
-    """The message goes to the coordinator too, so it says nothing of the rows."""
+    """A site's refusal, with the policy key that causes it.
+
+    The message goes to the coordinator too, so it says nothing of the rows.
+    """
 
     def __init__(self, key: str, reason: str) -> None:
         super().__init__(f"This site refuses, by `{key}`: {reason}.")
@@ -51,7 +57,10 @@ class RefusedError(RunError):
 
 
 def read_policy(path: Path) -> Policy:
-    """The account lies beside it, so that it outlasts any kit, any --out and any file's name."""
+    """Reads a policy file, and by default puts the account beside it.
+
+    There the account outlasts any change of kit, of --out or of the data file's name.
+    """
     policy = files.load(Policy, path)
     account = policy.account or path.resolve().with_suffix(".account.jsonl")
     return policy.model_copy(update={"account": account})

@@ -7,24 +7,22 @@ from robfed_client.kit import ClientKit
 from robfed_client.privacy.account import SLACK, Account
 from robfed_client.privacy.policy import Policy
 from robfed_client.settings import ClientSettings
-from robfed_common.privacy.accounting import THRESHOLD_SHARE, cost_of
-from robfed_common.privacy.settings import Privacy
-from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.catalogue import OPERATIONS
-from robfed_common.site_scores.operations import Assess
-from robfed_common.protocol.operation import Operation
-from robfed_common.tasks.operations import Evaluate
+from robfed_common.data.profile import ColumnProfile, Profile
+from robfed_common.privacy.accounting import THRESHOLD_SHARE, cost_of
 from robfed_common.privacy.operations import PrivateGradient, SampledGradient
-from robfed_common.studies.operations import LikelihoodSums, Tabulate
+from robfed_common.privacy.settings import Privacy
+from robfed_common.protocol.operation import Operation
 from robfed_common.text import printable
 
 
 def preview(kit: ClientKit, out: Path) -> Iterator[str]:
+    """Yields the lines of a report on everything that this kit would send."""
     settings, profile = kit.settings, kit.runtime(out).profile
     others = [name for name in settings.group if name != settings.name]
     yield f"{settings.name} would send this to {printable(settings.coordinator)}."
     yield "\nOn connecting:"
-    yield "  Its name, what its release can do, and hashes of its settings."
+    yield "  Its name, and hashes of its settings."
     if kit.rows_digest("", None):
         yield "  A hash of its rows, under a key."
     if others:
@@ -81,15 +79,14 @@ def _spending(privacy: Privacy, policy: Policy, out: Path) -> Iterator[str]:
 
 
 def _answered(settings: ClientSettings) -> list[type[Operation]]:
+    private = [PrivateGradient, SampledGradient]
     if settings.privacy.epsilon:
-        return [PrivateGradient, SampledGradient]
-    if settings.task.kind == "describe":
-        return [Tabulate]
-    if settings.task.is_study:
-        return [Tabulate, LikelihoodSums, Evaluate, Assess]
-    others = PrivateGradient, SampledGradient, LikelihoodSums, Tabulate
+        return [*private]
     return [
-        kind for kind in OPERATIONS.values() if kind.parts and kind.reveals and kind not in others
+        kind
+        for kind in OPERATIONS.values()
+        if kind.parts and kind.reveals and kind not in private
+        if issubclass(settings.task.local, kind.works_on)
     ]
 
 

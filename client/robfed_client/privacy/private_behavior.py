@@ -17,20 +17,17 @@ from robfed_client.privacy.account import Account, Charge, Step
 from robfed_client.privacy.noise import release_key, with_noise
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.privacy.private_profile import private_profile
+from robfed_client.privacy.questions import (
+    briefing_term,
+    charge_term,
+    question,
+    reading_term,
+    task_term,
+)
 from robfed_client.privacy.sampling import poisson_sample, training_seed
 from robfed_client.privacy.secret import site_secret
 from robfed_client.settings import ClientSettings
-from robfed_common.privacy.accounting import (
-    TAIL_SHARE,
-    THRESHOLD_SHARE,
-    cost_of,
-    cost_with_sampling,
-    noise_multiplier,
-    profile_share,
-)
 from robfed_common.arrays import Arrays, Vector
-from robfed_common.privacy.clipping import clipped_sum, clipping_fault, with_ridge
-from robfed_common.tasks.context import RunContext
 from robfed_common.data.digest import digest
 from robfed_common.data.items import Items
 from robfed_common.data.profile import Profile
@@ -40,14 +37,28 @@ from robfed_common.data.schema import Schema
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import column_key, quote
 from robfed_common.errors import InputError
-from robfed_common.protocol.messages import Answer, Call, Reply
-from robfed_common.tasks.operations import Finish
+from robfed_common.privacy.accounting import (
+    TAIL_SHARE,
+    THRESHOLD_SHARE,
+    cost_of,
+    cost_with_sampling,
+    noise_multiplier,
+    profile_share,
+)
+from robfed_common.privacy.clipping import clipped_sum, clipping_fault, with_ridge
 from robfed_common.privacy.operations import PrivateGradient, SampledGradient
+from robfed_common.protocol.messages import Answer, Call, Reply
+from robfed_common.tasks.base import Task
+from robfed_common.tasks.context import RunContext
+from robfed_common.tasks.operations import Finish
+from robfed_common.training.context import TrainingContext
 
 log = logging.getLogger("robfed")
 
 
 class PrivateBehavior:
+    """An honest client that answers only with clipped, noisy sums, and charges its account."""
+
     def __init__(
         self, rows: Records, settings: ClientSettings, policy: Policy, folder: Path
     ) -> None:
@@ -59,14 +70,16 @@ class PrivateBehavior:
             raise RefusedError("epsilon", "differential privacy takes no task.dataset")
         account = policy.account or folder / "account.jsonl"
         self._rows = rows
-        self._reading = tables, max(settings.min_count, policy.min_count) > 1  # which withholds
+        withholds = max(settings.min_count, policy.min_count) > 1
+        self._reading = reading_term(tables, withholds=withholds)
         self._account, self._secret = Account(account, policy), site_secret(account.parent)
         self._budget = cost_of(privacy.epsilon, privacy.delta)
         self._sampled_budget = cost_with_sampling(privacy.epsilon, privacy.delta)
         self._threshold_delta = THRESHOLD_SHARE * privacy.delta
         self._tail_delta = TAIL_SHARE * privacy.delta
         self._profile_share = profile_share(is_table=isinstance(rows.features, dict))
-        self._runs: set[str] = set()  # new run ids buy no new budget
+        # All these runs share one budget, so a new run id gains nothing.
+        self._runs: set[str] = set()
 
         if rows.groups is not None and (is_unknown := rows.groups.codes == MISSING).any():
             log.warning("%s rows have no %r, and are left out.", is_unknown.sum(), tables.group)
@@ -79,20 +92,27 @@ class PrivateBehavior:
         )
 
     def describe(self) -> Profile:
-        """A run that the account has no room for is refused now, not halfway."""
+        """Charges for the noisy profile, and returns it.
+
+        A run that the account has no room for is refused now, not halfway.
+        """
         if not self._account.has_paid(self._profile_charge):
             self._account.check_room(self._budget, self._threshold_delta)
         self._account.charge(self._profile_charge, (), np.inf)
         return self.profile
 
-    def prepare(self, context: RunContext) -> Arrays:
-        self._account.charge(self._profile_charge, (), np.inf)  # its count of rows is used below
+    def prepare(self, task: Task, context: RunContext) -> Arrays:
+        assert isinstance(context, TrainingContext)  # no other task has a bounded sensitivity
+        self._asked = briefing_term(context), task_term(task), repr(context.seed), self._reading
+        # The profile's row count is used in every reply.
+        self._account.charge(self._profile_charge, (), np.inf)
         assert isinstance(self._rows.labels, Categorical)
         self._check_kinds(context.schema)
         labels = self._rows.labels.matched(context.schema.classes, f"{self._rows.origin}: label")
         features = context.schema.encode_features(self._rows, np.float64)
         self._context, self._encoded = context, Rows(features, labels.clip(0))
-        self._counted = self._weights * (labels != MISSING)  # a class that was not agreed
+        # Rows of a class that was not agreed count as zero.
+        self._counted = self._weights * (labels != MISSING)
         self._runs.add(context.briefing.run)
         self._fault = clipping_fault(context)
         return {}
@@ -115,7 +135,11 @@ class PrivateBehavior:
         return 0.0
 
     def _check_kinds(self, schema: Schema) -> None:
-        """An empty column would pass for either kind, and so show that no row has a value in it."""
+        """Raises if the schema takes a column for another kind than the profile gave it.
+
+        Otherwise an empty column would pass for either kind, and so show that no row has a value in
+        it.
+        """
         is_number = {column_key(each.name): each.is_number for each in self.profile.columns}
         for column in schema.columns:
             if is_number.get(column_key(column.name)) == (column.kind != "number"):
@@ -126,29 +150,33 @@ class PrivateBehavior:
 
     def _whole_mean(self, request: PrivateGradient) -> Vector:
         context, cost = self._context, request.share * self._budget
-        question = self._question(request, cost)
-        # A loss's own draws follow a row's place. Were they known, one row would move the others'.
-        draws = release_key(self._secret, f"draws {self._rows_digest} {question}", np.zeros(0))
+        asked = self._question(request, repr(cost))
+        # A loss's own random draws, such as dropout, depend on a row's position. If they were
+        # known, one row could change the other rows' gradients. So their seed is secret.
+        draws = release_key(self._secret, f"draws {self._rows_digest} {asked}", np.zeros(0))
         rows, weights = replace(self._encoded, seed=training_seed(draws)), self._counted
         total = clipped_sum(context.problem, request.model, rows, request.clip, weights)
-        key = release_key(self._secret, question, total)
+        key = release_key(self._secret, asked, total)
         charge = Charge(_name(key), context.briefing.run, cost)
         self._account.charge(charge, self._runs, (1 - self._profile_share) * self._budget)
         return with_noise(total, request.clip / cost**0.5, key) / self.profile.rows
 
     def _sampled_mean(self, request: SampledGradient) -> Vector:
-        """The sample's key holds all the rows, drawn or not.
+        """Returns the noisy mean of the clipped gradients of a secret Poisson sample.
 
-        Otherwise a reply that stayed the same would show that a changed row was not in the sample.
+        The sample's key depends on all the rows, drawn or not. Otherwise a reply that stayed the
+        same would show that a changed row was not in the sample.
         """
-        # From the count with noise. Rounded, so that like sites in one process calibrate once.
+        # The rate comes from the noisy count. It is rounded, so that similar sites in one process
+        # calibrate their noise once.
         rate = min(float(f"{request.batch_size / self.profile.rows:.2g}"), 1.0)
         payment = self._pay_ahead(rate, request.steps)
         noise = noise_multiplier(rate, request.steps, payment.cost, payment.delta)
-        # A sample serves for one sum. Other code, or a GPU's order of additions, may give another.
+        # A sample may be used for one sum only. Other code, or a GPU's order of additions, may give
+        # another sum, and then a new sample is drawn.
         for attempt in itertools.count():
-            question = self._question(request, payment, self._rows_digest, attempt)
-            sample_key = release_key(self._secret, question, np.zeros(0))
+            more = charge_term(payment), repr(self._rows_digest), repr(attempt)
+            sample_key = release_key(self._secret, self._question(request, *more), np.zeros(0))
             total = self._sampled_sum(request, rate, sample_key)
             key = release_key(sample_key, "noise", total)
             step = Step(_name(sample_key), _name(key), payment.release)
@@ -157,7 +185,10 @@ class PrivateBehavior:
         return with_noise(total, noise * request.clip, key) / (rate * self.profile.rows)
 
     def _pay_ahead(self, rate: float, steps: int) -> Charge:
-        """All that the profile has left of the run's budget, so the steps cannot change later."""
+        """Charges all the steps in advance, with all that the profile has left of the budget.
+
+        Nothing is left over, so the number of steps cannot change later.
+        """
         run, cost = self._context.briefing.run, self._sampled_budget - self._profile_charge.cost
         terms = repr((run, rate, steps, cost, self._tail_delta))
         payment = Charge(_name(terms.encode()), run, cost, self._tail_delta)
@@ -174,22 +205,22 @@ class PrivateBehavior:
         gradient = with_ridge(self._context.problem, request.model, mean)
         return gradient.astype(self._context.dimensions.dtype)
 
-    def _question(self, request: PrivateGradient | SampledGradient, *more: object) -> str:
-        """All that a coordinator or a kit can choose of a sum."""
-        context, model = self._context, _name(request.model.tobytes())
-        settings = context.briefing, context.task, context.seed, self._reading
-        return repr((*settings, model, request.clip, *more))
+    def _question(self, request: PrivateGradient | SampledGradient, *more: str) -> str:
+        """Returns text that spells out every input of a sum that a coordinator or a kit chooses."""
+        model = _name(request.model.tobytes())
+        return question(*self._asked, repr(model), repr(request.clip), *more)
 
     @cached_property
     def _rows_digest(self) -> str:
         return digest(Shard(self._rows)) + _name(self._persons.tobytes())
 
-    def _profile_noise(self, question: str, counts: Vector, bound: float) -> tuple[Vector, float]:
+    def _profile_noise(self, columns: str, counts: Vector, bound: float) -> tuple[Vector, float]:
         cost = self._profile_share * self._budget
-        # With the kit's settings, or equal noise would show that a setting has changed no count.
+        # The key includes the kit's settings. Otherwise equal noise would show that a setting had
+        # changed no count.
         classes = getattr(self._rows.labels, "values", None)
-        asked = question, classes, self._reading, cost, self._threshold_delta
-        key = release_key(self._secret, repr(asked), counts)
+        terms = repr(columns), repr(classes), self._reading, repr(cost), repr(self._threshold_delta)
+        key = release_key(self._secret, question(*terms), counts)
         self._profile_charge = Charge(_name(key), "", cost, self._threshold_delta)
         return with_noise(counts, bound / cost**0.5, key), bound / cost**0.5
 

@@ -1,4 +1,4 @@
-"""A profile under differential privacy: noisy histograms, in which a person counts once each."""
+"""A profile under differential privacy: noisy histograms, each of which counts a person once."""
 
 from collections.abc import Callable, Iterator
 from statistics import NormalDist
@@ -7,10 +7,10 @@ import numpy as np
 
 from robfed_client.privacy.policy import RefusedError
 from robfed_common.arrays import Vector
-from robfed_common.data.settings import TableSettings
 from robfed_common.data import magnitudes
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.data.records import Categorical, Column, Records
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, in_order
 
 # Takes the question, the counts and their sensitivity. Gives the noisy counts and the noise's σ.
@@ -20,7 +20,10 @@ Release = Callable[[str, Vector, float], tuple[Vector, float]]
 def private_profile(
     rows: Records, tables: TableSettings, release: Release, delta: float, min_count: int
 ) -> Profile:
-    """`rows` has one row for each person. A name leaves only if its noisy count is high enough."""
+    """Builds a profile from noisy counts. `rows` has one row for each person.
+
+    The name of a class or category leaves the site only if its noisy count is high enough.
+    """
     assert isinstance(rows.labels, Categorical)
     table = rows.features if isinstance(rows.features, dict) else {}
     fixed = set(map(column_key, (*tables.scales, *tables.categories)))
@@ -33,7 +36,8 @@ def private_profile(
     noisy, deviation = release(question, np.concatenate(counts, dtype=float), 3**0.5 * weight)
     (total,), labels, *histograms = np.split(noisy, np.cumsum(list(map(len, counts)))[:-1])
 
-    # A person who alone holds a name gives it a count of 1, in each of at most so many histograms.
+    # A name that only one person holds has a count of 1, and a person has at most one name in each
+    # histogram. So δ is divided among the histograms.
     margin = -deviation * NormalDist().inv_cdf(delta / len(counts))
     total = max(round(total), 1)
     classes = _passing(rows.labels, labels / weight, max(1 + margin / weight, min_count))
@@ -59,7 +63,10 @@ def _counts(column: Column) -> Vector:
 
 
 def _passing(column: Categorical, noisy: Vector, threshold: float) -> dict[str, float]:
-    """The commonest first. Only names that these rows hold can pass."""
+    """Returns the names whose noisy counts reach the threshold, the commonest first.
+
+    Only names that these rows hold can pass.
+    """
     passes = (noisy >= threshold) & (column.counts() > 0)
     return {column.values[at]: noisy[at] for at in np.argsort(-noisy) if passes[at]}
 

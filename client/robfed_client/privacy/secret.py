@@ -12,7 +12,7 @@ from robfed_common.files.storage import replacing
 
 
 def site_secret(folder: Path) -> bytes:
-    """Made on first use."""
+    """Returns the site's 32-byte secret, and creates it on first use."""
     path = folder / "site.secret"
     if not path.exists():
         folder.mkdir(parents=True, exist_ok=True)
@@ -24,6 +24,6 @@ def site_secret(folder: Path) -> bytes:
 
 
 def keystream(key: bytes, count: int) -> NDArray[uint64]:
-    """AES-256 in counter mode. A key must serve for one purpose only."""
+    """Returns `count` 64-bit words of AES-256 in counter mode. Use a key for one purpose only."""
     cipher = Cipher(algorithms.AES(key), modes.CTR(bytes(16)))
     return frombuffer(cipher.encryptor().update(bytes(8 * count)), "<u8")

@@ -1,4 +1,4 @@
-"""From a file, or from rows in memory, to `Records`.
+"""Reads a file, or rows in memory, into `Records`.
 
 Each format gives a `Table` of raw cells, and `interpret` decides what they mean, so that every
 format follows the same rules.
@@ -6,7 +6,6 @@ format follows the same rules.
 
 from pathlib import Path
 
-from robfed_common.data.settings import TableSettings
 from robfed_client.reading.archive import read_archive
 from robfed_client.reading.delimited import delimited_rows
 from robfed_client.reading.grid import gather
@@ -16,6 +15,7 @@ from robfed_client.reading.parquet import read_parquet
 from robfed_client.reading.workbook import workbook_rows
 from robfed_common.data.records import Records
 from robfed_common.data.schema import Schema
+from robfed_common.data.settings import TableSettings
 from robfed_common.errors import InputError
 
 __all__ = ["read_table", "records_from"]

@@ -4,9 +4,9 @@ import logging
 from collections.abc import Mapping
 from typing import TypeVar
 
-from robfed_common.data.settings import TableSettings
 from robfed_client.reading.table import Cells, Text, as_cells, as_text
 from robfed_common.data.records import Categorical, Column
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, listing, spell
 from robfed_common.errors import InputError
 
@@ -20,7 +20,7 @@ def renamed(name: str, settings: TableSettings) -> str:
 
 
 def column_settings(name: str, settings: TableSettings) -> TableSettings:
-    """With this column's own markers of a missing cell among the general ones."""
+    """Returns the settings with this column's own markers of a missing cell added to `missing`."""
     own = _for_column(settings.missing_in, name)
     return settings.model_copy(update={"missing": (*settings.missing, *own)}) if own else settings
 
@@ -28,6 +28,7 @@ def column_settings(name: str, settings: TableSettings) -> TableSettings:
 def recoded(
     place: str, name: str, cells: Cells, settings: TableSettings, *, is_training: bool
 ) -> Cells:
+    """Replaces the cells that `recode` names for this column."""
     if not (codes := _for_column(settings.recode, name)):
         return cells
     texts = list(cells if isinstance(cells, Text) else map(as_text, cells))
@@ -38,6 +39,7 @@ def recoded(
 
 
 def converted(place: str, name: str, column: Column, settings: TableSettings) -> Column:
+    """Applies this column's factor and offset, if it has any."""
     factor, offset = _for_column(settings.factors, name), _for_column(settings.offsets, name)
     if factor is None and offset is None:
         return column

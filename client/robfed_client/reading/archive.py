@@ -5,10 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from robfed_common.arrays import Arrays
-from robfed_common.data.settings import TableSettings
-from robfed_common.data.facts import Inspection
-from robfed_common.data.limits import MAX_CELLS
 from robfed_client.reading.amendments import recoded
 from robfed_client.reading.features import FeatureReader
 from robfed_client.reading.interpret import inspected_labels, interpret, with_known_labels
@@ -16,8 +12,12 @@ from robfed_client.reading.labels import drop_unlabelled, unmatched_labels
 from robfed_client.reading.matrix import matrix_records
 from robfed_client.reading.memory import records_from
 from robfed_client.reading.table import Cells, Table, as_cells, check_size, counted
+from robfed_common.arrays import Arrays
+from robfed_common.data.facts import Inspection
+from robfed_common.data.limits import MAX_CELLS
 from robfed_common.data.records import DAMAGE, MANIFEST, Records
 from robfed_common.data.schema import Schema
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, listing
 from robfed_common.errors import InputError
 
@@ -25,6 +25,7 @@ _LABEL_NAMES = ("y", "labels", "label", "target")
 
 
 def read_archive(path: Path, settings: TableSettings, schema: Schema | None) -> Records:
+    """Reads an npz archive, in any of its three layouts."""
     arrays = _load(path)
     if arrays is None:
         return Records.load(path)
@@ -63,7 +64,7 @@ def read_archive(path: Path, settings: TableSettings, schema: Schema | None) -> 
 def with_labels(
     records: Records, label: str, cells: Cells, settings: TableSettings, schema: Schema | None
 ) -> Records:
-    """`label` names the column that `cells` stand for."""
+    """Returns the records with `cells` as their labels. `label` names the cells' column."""
     table = Table(records.origin, [], records.numbers)
     cells = recoded(table.place(label), label, cells, settings, is_training=schema is None)
     reader = FeatureReader(table, settings, frozenset())
@@ -77,7 +78,7 @@ def with_labels(
 
 
 def _load(path: Path) -> Arrays | None:
-    """None for an archive that `Records.save` wrote."""
+    """Returns an archive's arrays, or None if `Records.save` wrote it."""
     try:
         with path.open("rb") as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as archive:
             if MANIFEST in archive:

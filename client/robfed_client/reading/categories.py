@@ -4,15 +4,15 @@ from collections.abc import Collection
 
 import numpy as np
 
-from robfed_common.data.limits import MAX_NAME_LENGTH
 from robfed_client.reading.table import Cells, Table, Text, as_text
+from robfed_common.data.limits import MAX_NAME_LENGTH
 from robfed_common.data.records import Categorical
 from robfed_common.data.spelling import spell
 from robfed_common.errors import InputError
 
 
 def read_categories(cells: Cells, gaps: Collection[str], most: int) -> Categorical | None:
-    """None as soon as there are more than `most` different values."""
+    """Reads cells as categories. Returns None as soon as there are over `most` different values."""
     if isinstance(cells, Text):
         places: dict[str, int] = {}
         parts = []

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 
 def connect() -> "DuckDBPyConnection":
+    """Opens an in-memory database that loads no extensions and writes no temporary files."""
     import duckdb
 
     database = duckdb.connect(
@@ -23,5 +24,5 @@ def connect() -> "DuckDBPyConnection":
 
 
 def literal(path: Path) -> str:
-    """DuckDB takes a path as a pattern or a URL; this one matches the local file alone."""
+    """Escapes a path so that it matches only the local file. DuckDB takes patterns and URLs."""
     return glob.escape(str(path.resolve()))

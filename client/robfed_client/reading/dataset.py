@@ -3,22 +3,22 @@
 from pathlib import Path
 from typing import Any
 
-from robfed_common.data.settings import TableSettings
-from robfed_common.training.settings import Task
-from robfed_common.data.items import UNLABELLED, Items, checksum, fetch, label_name, open_dataset
 from robfed_client.reading import read_table
 from robfed_client.reading.archive import with_labels
 from robfed_client.reading.table import as_cells, check_size, counted
+from robfed_common.data.items import UNLABELLED, Items, checksum, fetch, label_name, open_dataset
 from robfed_common.data.records import Records
 from robfed_common.data.schema import Schema
+from robfed_common.data.settings import TableSettings
 from robfed_common.errors import InputError
 from robfed_common.settings.plugins import load_function
+from robfed_common.tasks.base import Task
 
 
 def read_rows(
     path: Path, settings: TableSettings, task: Task, *, schema: Schema | None = None
 ) -> Records:
-    """A table or, if the task says so, a data set."""
+    """Reads a table or, if the task says so, a data set."""
     if not task.reads_datasets:
         return read_table(path, settings, schema=schema)
     if settings.group or settings.rename or settings.factors or settings.offsets:
@@ -26,7 +26,7 @@ def read_rows(
             "With task.dataset there are no columns for `group`, `rename`, `factors` or `offsets`."
         )
     place, dataset = _open(path, task)
-    if hasattr(dataset, "targets"):  # torchvision's custom, which spares loading every input
+    if hasattr(dataset, "targets"):  # torchvision's convention, which spares loading every input
         labels = [label_name(dataset, label) for label in dataset.targets]
     else:
         labels = [fetch(dataset, place, index)[1] for index in range(len(dataset))]
@@ -46,7 +46,10 @@ def read_unlabelled(path: Path, task: Task) -> Records:
 
 
 def _open(path: Path, task: Task) -> tuple[str, Any]:
-    """The code is given the path alone. A kit's task.options could steer it to other files."""
+    """Opens a data set with the user's code, and returns its absolute path and the data set.
+
+    The code is given only the path, since a kit's task.options could steer it to other files.
+    """
     assert task.code is not None
     if not path.exists():
         raise InputError(f"Cannot read {path}: there is no such file or folder.")

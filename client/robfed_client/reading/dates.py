@@ -1,4 +1,4 @@
-"""A column of dates as numbers: the days that a spreadsheet counts, so that its exports agree."""
+"""Reads dates as numbers of days, counted as a spreadsheet does so that its exports agree."""
 
 import re
 from collections.abc import Callable, Collection, Sequence
@@ -10,8 +10,8 @@ from math import nan
 import numpy as np
 from numpy.typing import NDArray
 
-from robfed_common.data.facts import Trait
 from robfed_client.reading.table import Table, Text
+from robfed_common.data.facts import Trait
 from robfed_common.data.spelling import quote, tidy
 from robfed_common.errors import InputError
 
@@ -29,7 +29,7 @@ _Reader = Callable[[str], datetime]
 def read_dates(
     table: Table, name: str, text: Text, gaps: Collection[str], given: str | None, learned: int
 ) -> tuple[NDArray[np.float64], Trait] | None:
-    """The days and their notation, or None unless one format fits every cell.
+    """Returns the days and their notation, or None unless one format fits every cell.
 
     `given` is data.date_format, and `learned` is the notation that a model was trained on.
     """
@@ -57,7 +57,10 @@ def read_dates(
 def _readings(
     readers: Sequence[tuple[_Reader, Trait]], text: Text, gaps: Collection[str]
 ) -> list[tuple[NDArray[np.float64], Trait]]:
-    """Those of the readers that fit. One that fits ISO dates settles the matter."""
+    """Returns the days and notation from each reader that fits every cell.
+
+    If the ISO reader fits, no later one is tried.
+    """
     readings = []
     for reader, order in readers:
         try:

@@ -10,8 +10,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from robfed_common.data.settings import TableSettings
 from robfed_client.reading.table import Row
+from robfed_common.data.settings import TableSettings
 from robfed_common.errors import InputError
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _ENCODINGS += ["cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949"]
 def delimited_rows(
     path: Path, settings: TableSettings
 ) -> Iterator[tuple[Iterator[Row], str, Iterator[int]]]:
-    """The rows, blank ones included, the delimiter, and a running count of the lines."""
+    """Provides the rows, blank ones included, the delimiter, and a running count of the lines."""
     encoding = settings.encoding or _encoding(path)
     try:
         with path.open(encoding=encoding) as file:
@@ -51,7 +51,10 @@ def delimited_rows(
 
 
 def _line_counts(path: Path, encoding: str) -> Iterator[int]:
-    """Far quicker than splitting, so a file that is too long is refused in seconds."""
+    """Yields a running count of the file's lines.
+
+    Counting is far quicker than splitting, so a file that is too long is refused in seconds.
+    """
     lines = 0
     with path.open(encoding=encoding) as file:
         while stretch := file.read(_SAMPLE_BYTES):
@@ -62,7 +65,7 @@ def _line_counts(path: Path, encoding: str) -> Iterator[int]:
 def _encoding(path: Path) -> str:
     from charset_normalizer import from_bytes
 
-    # A table has too little prose for the ranking by language to outweigh what is common.
+    # A table has too little prose to rank encodings by language, so the commonest one is preferred.
     matches = from_bytes(_telling_bytes(path), cp_isolation=_ENCODINGS, threshold=10)
     match = min(matches, key=_rarity, default=None)
     if match is None:
@@ -77,13 +80,19 @@ def _encoding(path: Path) -> str:
 
 
 def _rarity(match: "CharsetMatch") -> tuple[bool, bool]:
-    """Valid UTF-8 comes first, however odd its text; then tidy Western text; then the rest."""
+    """Returns a sort key that puts valid UTF-8 first, however odd its text.
+
+    Tidy Western text comes next, and then the rest.
+    """
     fitting = () if "\0" in str(match)[:4] else match.could_be_from_charset
     return "utf_8" not in fitting, "cp1252" not in fitting or match.chaos > 0.2
 
 
 def _telling_bytes(path: Path) -> bytes:
-    """The first stretch that is not plain ASCII, which reads alike in every encoding."""
+    """Returns the file's first stretch that is not plain ASCII.
+
+    ASCII reads alike in every encoding, so it says nothing of which one is used.
+    """
     with path.open("rb") as file:
         while stretch := file.read(_SAMPLE_BYTES):
             if b"\0" in stretch[:4]:
@@ -95,12 +104,13 @@ def _telling_bytes(path: Path) -> bytes:
 
 
 def _delimiter(lines: list[str]) -> str:
-    """The one that splits the most lines into the same number of cells."""
+    """Returns the delimiter that splits the most lines into the same number of cells."""
     bare = [re.sub(r'"[^"]*"', "", line) for line in lines]
 
     def agreement(delimiter: str) -> tuple[int, bool]:
         counts = Counter(line.count(delimiter) for line in bare if delimiter in line)
-        # A tie goes to one that stands in a line with no comma, which may be a decimal sign.
+        # A tie goes to a delimiter that occurs in a line with no comma, since commas may be decimal
+        # marks.
         stands_alone = any(delimiter in line and "," not in line for line in bare)
         return max(counts.values(), default=0), stands_alone
 

@@ -1,4 +1,4 @@
-"""Whether a column holds numbers or categories, and its values as that."""
+"""Decides whether a column holds numbers or categories, and reads its values accordingly."""
 
 import logging
 import re
@@ -8,16 +8,13 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from robfed_common.data.settings import TableSettings
-from robfed_common.data.facts import Trait
-from robfed_common.data.limits import MAX_CATEGORIES, MAX_MAGNITUDE, MAX_ROWS
 from robfed_client.reading.categories import check_lengths, read_categories
 from robfed_client.reading.dates import read_dates
 from robfed_client.reading.numbers import (
     AMBIGUOUS,
     GAPS,
     OTHER_MARK,
-    Numbers,
+    ParsedNumbers,
     looks_numeric,
     number_gaps,
     parse_number,
@@ -25,8 +22,11 @@ from robfed_client.reading.numbers import (
     proven_mark,
 )
 from robfed_client.reading.table import Cells, Table, Text, as_cells
+from robfed_common.data.facts import Trait
+from robfed_common.data.limits import MAX_CATEGORIES, MAX_MAGNITUDE, MAX_ROWS
 from robfed_common.data.records import Column
 from robfed_common.data.schema import SchemaColumn
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, quote, tidy
 from robfed_common.errors import InputError
 
@@ -42,7 +42,9 @@ _WORD_IN_LABEL = "name a column of numbers in data.label"
 
 @dataclass(frozen=True)
 class FeatureReader:
-    """`marks` are the decimal marks that the table's columns are proven to use.
+    """Reads a table's columns as numbers or as categories.
+
+    `marks` are the decimal marks that the table's columns are proven to use.
 
     `learned` is how a model's training files wrote the column, for when this file does not show.
     """
@@ -53,7 +55,7 @@ class FeatureReader:
     learned: int = 0
 
     def discover(self, name: str, cells: Cells) -> tuple[Column, Trait]:
-        """A column of training rows, whose kind is not known yet, and its notation."""
+        """Reads a column of training rows whose kind is not known yet, with its notation."""
         key = column_key(name)
         fixed = {column_key(column): values for column, values in self.settings.categories.items()}
         if key not in self.settings.categorical_keys:
@@ -77,7 +79,7 @@ class FeatureReader:
         return column, Trait(0)
 
     def follow(self, agreed: SchemaColumn, name: str, cells: Cells) -> Column:
-        """A column of the kind that a schema gives it."""
+        """Reads a column as the kind that a schema gives it."""
         if agreed.kind == "number":
             dates = self._dates(name, cells)
             return dates[0] if dates else self._checked(name, cells, self._parse(cells))
@@ -86,7 +88,7 @@ class FeatureReader:
         return column
 
     def target(self, name: str, cells: Cells) -> tuple[NDArray[np.float64], Trait]:
-        """A label that is a number, and its notation."""
+        """Reads a label that is a number, and its notation."""
         numbers = self._parse(cells)
         return self._checked(name, cells, numbers, _WORD_IN_LABEL), self._notation(cells, numbers)
 
@@ -94,11 +96,11 @@ class FeatureReader:
         return GAPS.union(self.settings.missing).difference(categories)
 
     def _mark(self, text: Text) -> str | None:
-        """The column's decimal mark, or None if nothing in the table settles it."""
+        """Returns the column's decimal mark, or None if nothing in the table settles it."""
         if self.settings.decimal:
             return self.settings.decimal
         if self.table.delimiter is None and any(map(AMBIGUOUS["."].search, text.blocks)):
-            return "."  # a real number that we wrote out
+            return "."  # the source held typed numbers, which we wrote out with a point
         marks = self.marks or {mark for mark, trait in _MARKS.items() if self.learned & trait}
         return proven_mark(text) or (min(marks) if len(marks) == 1 else None)
 
@@ -115,21 +117,21 @@ class FeatureReader:
             return None
         return read_dates(self.table, name, cells, gaps, given, self.learned)
 
-    def _notation(self, cells: Cells, numbers: Numbers) -> Trait:
+    def _notation(self, cells: Cells, numbers: ParsedNumbers) -> Trait:
         notation = Trait.PERCENT if "%" in numbers.units else Trait(0)
         if isinstance(cells, Text) and any("." in part or "," in part for part in cells.blocks):
             notation |= _MARKS.get(self._mark(cells) or "", 0)
         return notation
 
-    def _parse(self, cells: Cells) -> Numbers:
+    def _parse(self, cells: Cells) -> ParsedNumbers:
         if not isinstance(cells, Text):
             with np.errstate(invalid="ignore", over="ignore"):  # `_checked` refuses infinity
-                return Numbers(cells.astype(np.float64))
+                return ParsedNumbers(cells.astype(np.float64))
         rows, gaps = len(self.table.numbers), number_gaps(self.settings)
         return parse_numbers(cells, rows, self._mark(cells) or ".", gaps, MAX_CATEGORIES)
 
     def _checked(
-        self, name: str, cells: Cells, numbers: Numbers, last_resort: str = _WORD_IN_FEATURE
+        self, name: str, cells: Cells, numbers: ParsedNumbers, last_resort: str = _WORD_IN_FEATURE
     ) -> NDArray[np.float64]:
         if isinstance(cells, Text):
             self._check_words(name, cells, numbers, last_resort)
@@ -143,7 +145,7 @@ class FeatureReader:
         values = numbers.values
         for marker in self.settings.missing:
             if number := parse_number(marker, "."):
-                # Compared as the file stores it: no float32 equals −99.9.
+                # Compare in the precision that the file stores, since no float32 equals −99.9.
                 stored = values if isinstance(cells, Text) else cells
                 with np.errstate(over="ignore"):
                     values[stored == number[0]] = np.nan
@@ -155,7 +157,7 @@ class FeatureReader:
             )
         return values
 
-    def _check_words(self, name: str, text: Text, numbers: Numbers, last_resort: str) -> None:
+    def _check_words(self, name: str, text: Text, numbers: ParsedNumbers, last_resort: str) -> None:
         for word, at in numbers.words.items():
             mark = self._mark(text) or "."
             if parse_number(word, OTHER_MARK[mark]):
@@ -184,8 +186,11 @@ class FeatureReader:
                 )
 
 
-def _is_numeric(numbers: Numbers) -> bool:
-    """Whether any words are strays: rarer than the numbers, or a few among many different ones."""
+def _is_numeric(numbers: ParsedNumbers) -> bool:
+    """Returns whether a column holds numbers, with any words in it being strays.
+
+    Words are strays if they are rarer than the numbers, or are a few among many different numbers.
+    """
     if all(map(looks_numeric, numbers.words)):
         return True  # no words, or only numbers with the other decimal mark
     values = numbers.values[~np.isnan(numbers.values)]

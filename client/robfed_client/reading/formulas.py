@@ -15,7 +15,7 @@ _FORMULA = re.compile(rb"<(\w+:)?f[ >/]")
 
 
 def uncalculated(path: Path, sheet: str) -> Iterator[tuple[int, int]]:
-    """Each one's row and column, counted from 1."""
+    """Yields the row and column of each uncalculated formula, counted from 1."""
     with ZipFile(path) as archive:
         book = ElementTree.fromstring(archive.read("xl/workbook.xml"))
         links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
@@ -26,7 +26,8 @@ def uncalculated(path: Path, sheet: str) -> Iterator[tuple[int, int]]:
         asked = [each.get("fullCalcOnLoad") for each in book.iterfind("{*}calcPr")]
         placeholders = ("", "0") if {"1", "true"}.intersection(asked) else ("",)
 
-        with archive.open(member) as file:  # far quicker than parsing, and most sheets have none
+        # A search is far quicker than parsing, and most sheets have no formulas.
+        with archive.open(member) as file:
             if not any(map(_FORMULA.search, iter(lambda: file.read(2**20), b""))):
                 return
         with archive.open(member) as file:

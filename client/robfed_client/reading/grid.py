@@ -1,4 +1,4 @@
-"""From the rows of a text file or a sheet to a table: titles, header, blank rows and totals."""
+"""Turns the rows of a text file or a sheet into a table, less titles, blank rows and totals."""
 
 import logging
 import re
@@ -8,18 +8,18 @@ from itertools import chain, islice
 
 import numpy as np
 
-from robfed_common.data.settings import TableSettings
 from robfed_client.reading.header import extra_header_rows, find_start, usual_width
 from robfed_client.reading.names import numbered
 from robfed_client.reading.table import Cells, Row, Table, Text, check_size
 from robfed_common.data.schema import Schema
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import listing, quote, tidy
 from robfed_common.errors import InputError
 
 log = logging.getLogger("robfed")
 
 _HEAD_ROWS = 100
-_WIDE = 1000  # columns, past which a few rows tell as much as many narrow ones
+_WIDE = 1000  # with this many columns or more, a few rows tell as much as many narrow ones
 _BLOCK_CELLS = 2**14  # few enough to stay in the cache while rows are turned into columns
 _UNIT = re.compile(r"[-–—]*|[(\[](\D+\d?)[)\]]")
 _TOTAL = re.compile(
@@ -35,6 +35,7 @@ def gather(
     delimiter: str | None = None,
     line_counts: Iterable[int] = (),
 ) -> Table:
+    """Finds the header, skips what is not data, and collects the other rows into columns."""
     skip = settings.skip_rows or 0
     if skip and schema:  # the setting was meant for the training files
         log.warning("%s: rows 1 to %d are skipped, as data.skip_rows says.", origin, skip)
@@ -93,7 +94,10 @@ def gather(
 
 
 def _check_delimiter(origin: str, head: list[Row], delimiter: str) -> None:
-    """`1,5;2,5` splits evenly at commas too, and would then pass for categories."""
+    """Raises if a semicolon or a tab could be the delimiter just as well.
+
+    `1,5;2,5` splits evenly at commas too, and would then pass for categories.
+    """
     rows = [cells for _, cells in head]
     width = usual_width(rows)
     lines = ["".join(map(str.strip, cells)) for cells in rows if len(cells) == width]

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise, takewhile
 
-from robfed_common.data.settings import TableSettings
 from robfed_client.reading.amendments import renamed
 from robfed_client.reading.names import layouts, names_by_position
 from robfed_client.reading.numbers import looks_numeric, number_gaps
 from robfed_client.reading.table import Row
 from robfed_common.data.schema import Schema
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, listing, quote, tidy
 from robfed_common.errors import InputError
 
@@ -22,7 +22,7 @@ _EXTRA_HEADERS = 4
 def find_start(
     origin: str, head: Sequence[Row], settings: TableSettings, schema: Schema | None
 ) -> tuple[list[str], int]:
-    """The columns' names, and the index in `head` of the first row of data."""
+    """Returns the columns' names, and the index in `head` of the first row of data."""
     rows = [[tidy(cell) for cell in cells] for _, cells in head]
     width = _filled_width(rows)
     header = None if settings.header is False else _row_of_known_names(rows, settings, schema)
@@ -58,7 +58,7 @@ def find_start(
 
 
 def extra_header_rows(body: Sequence[Row], settings: TableSettings) -> int:
-    """How many of the first rows are all words that never come again, as in a survey's export."""
+    """Counts the first rows that hold only words that never come again, as in a survey's export."""
     rows, gaps = [[tidy(cell) for cell in cells] for _, cells in body], number_gaps(settings)
 
     def is_header(at: int) -> bool:
@@ -78,6 +78,7 @@ def extra_header_rows(body: Sequence[Row], settings: TableSettings) -> int:
 
 
 def usual_width(rows: Sequence[list[str]]) -> int:
+    """Returns the row length that accounts for the most cells."""
     lengths = Counter(map(len, rows))
     return max(lengths, key=lambda length: (lengths[length] * length, length))
 
@@ -93,7 +94,7 @@ def _trimmed(row: list[str]) -> list[str]:
 def _row_of_known_names(
     rows: Sequence[list[str]], settings: TableSettings, schema: Schema | None
 ) -> int | None:
-    """The first row with the most of the names that we expect, if it has over half of them."""
+    """Returns the index of the first row with the most expected names, if it has over half."""
     features = [column.name for column in schema.columns] if schema else []
     required = [*filter(None, [settings.label]), *settings.categorical, *settings.categories]
     expected = features or settings.columns or required
@@ -122,7 +123,10 @@ def _is_title(row: list[str], width: int) -> bool:
 def _is_header(
     where: str, row: list[str], body: Sequence[list[str]], settings: TableSettings
 ) -> bool:
-    """A header has words above numbers, or else words that do not come again below."""
+    """Returns whether `row` is a header, and raises if that cannot be told.
+
+    A header has words above numbers, or else words that do not come again below.
+    """
     gaps = number_gaps(settings)
     if 20 * body.count(row) <= len(body):  # files that were joined repeat their header
         body = [other for other in body if other != row]
@@ -159,7 +163,7 @@ def _is_header(
 
 
 def _counts_up(cells: Sequence[str]) -> bool:
-    """Whether these are whole numbers at even steps, like years or wavelengths."""
+    """Returns whether these are whole numbers at even steps, like years or wavelengths."""
     if len(cells) < 2 or not all(cell.isdecimal() and len(cell) < 10 for cell in cells):
         return False
     steps = {int(after) - int(before) for before, after in pairwise(cells)}

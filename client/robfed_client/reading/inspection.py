@@ -7,15 +7,15 @@ from itertools import islice
 
 import numpy as np
 
+from robfed_client.reading.features import DATE
+from robfed_client.reading.table import Cells, Text
 from robfed_common.arrays import Indices, Vector
-from robfed_common.data.settings import TableSettings
 from robfed_common.data.facts import MAX_CODE, MAX_CODES, MIN_ROWS, ColumnFacts, Inspection, Trait
 from robfed_common.data.findings import doubt, label_findings
 from robfed_common.data.missing_codes import missing_codes
 from robfed_common.data.profile import is_identifier
-from robfed_client.reading.features import DATE
-from robfed_client.reading.table import Cells, Text
 from robfed_common.data.records import Categorical, Column, is_present, sort_keys
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, in_order, listing
 
 _SAMPLE = 5000  # cells of a column whose spelling is looked at
@@ -36,7 +36,10 @@ _PAIR = re.compile(r"([1-9]\d?),([1-9]\d?)")
 
 @dataclass
 class Inspector:
-    """`marks` are the decimal marks that the table's columns are proven to use."""
+    """Collects facts and findings about a file's columns as they are read.
+
+    `marks` are the decimal marks that the table's columns are proven to use.
+    """
 
     origin: str
     settings: TableSettings
@@ -56,13 +59,17 @@ class Inspector:
         return Inspection(self._columns, unmatched_labels, findings, tuple(self._unshared))
 
     def ignored(self, name: str, cells: Cells) -> None:
-        """Leaving an identifier out does not keep a person's rows together."""
+        """Notes an ignored column that looks like an identifier which several rows share.
+
+        Leaving such a column out does not keep a person's rows together.
+        """
         if self.settings.group is None and _names_people(name):
             counts = Counter(filter(str.strip, map(str, cells)))
             if _repeats(np.array(list(counts.values()))):
                 self._note(Trait.PEOPLE, name, rows=0)
 
     def feature(self, name: str, cells: Cells, column: Column, notation: Trait) -> None:
+        """Inspects a feature's column, and keeps its facts if enough rows have a value."""
         if isinstance(column, Categorical):
             facts = ColumnFacts(int(self._categories(name, column)))
         elif Trait.DATES in notation:
@@ -73,12 +80,13 @@ class Inspector:
             self._columns[name] = facts
 
     def target(self, name: str, column: Vector, notation: Trait) -> None:
+        """Inspects a label that is a number, and keeps its facts if enough rows have a value."""
         values, counts = np.unique(column[~np.isnan(column)], return_counts=True)
         if counts.sum() >= MIN_ROWS:
             self._columns[name] = self._measurements(name, values, counts, notation)
 
     def _note(self, trait: Trait, name: str, rows: int, *examples: str) -> Trait:
-        """Returns the trait if enough rows show it for it to leave the site."""
+        """Records a finding. Returns its trait if enough rows show it for it to leave the site."""
         self._findings.append(doubt(trait, name).at(self.origin, listing(examples[:2])))
         if rows >= MIN_ROWS:
             return trait
@@ -131,7 +139,7 @@ class Inspector:
         return ColumnFacts(int(traits), codes, shared, _magnitude(values, counts))
 
     def _spelling(self, name: str, cells: Cells, values: Vector, notation: Trait) -> Trait:
-        """What a column's text shows and its numbers no longer do."""
+        """Returns the doubts that a column's text raises and that its parsed numbers would hide."""
         sample = Counter(map(str.strip, islice(cells, _SAMPLE)) if isinstance(cells, Text) else ())
         if self.settings.decimal is None and Trait.DECIMAL_COMMA in notation:
             lists = [cell for cell in sample if "," in cell]
@@ -162,7 +170,10 @@ class Inspector:
     def _groups_people(
         self, name: str, keys: np.ndarray, present: np.ndarray, counts: Indices
     ) -> bool:
-        """By its name, or because rows with one value share their label and others do not."""
+        """Returns whether a column seems to identify people who have several rows.
+
+        It does by its name, or because rows with one value share their label and others do not.
+        """
         if self.settings.group is not None or not _repeats(counts):
             return False
         if _names_people(name):
@@ -177,7 +188,10 @@ class Inspector:
 
 
 def _correlation(numbers: Vector, labels: Column) -> float:
-    """Pearson's, with a number or the second of two classes. 0 where too few rows show it."""
+    """Returns Pearson's correlation with the label, or 0 if too few rows show it.
+
+    The label is a number, or whether a row is of the second of two classes.
+    """
     if isinstance(labels, Categorical):
         if len(labels.values) != 2 or labels.counts().min() < _ENOUGH:
             return 0.0
@@ -193,7 +207,7 @@ def _names_people(name: str) -> bool:
 
 
 def _repeats(counts: Indices) -> bool:
-    """Many values, and enough rows that share theirs to flatter a score."""
+    """Returns whether there are many values, and enough rows share one to inflate a score."""
     return len(counts) >= _ENOUGH and bool(counts[counts > 1].sum() >= 0.05 * counts.sum())
 
 
@@ -211,7 +225,11 @@ def _are_dates(values: Vector, counts: Indices) -> bool:
 
 
 def _are_lists(cells: list[str]) -> bool:
-    """Ticked boxes come in rising order, which decimals do not keep to. Halves are decimals."""
+    """Returns whether cells such as `1,3` look like lists of ticked boxes, not decimals.
+
+    Ticked boxes come in rising order, which decimals do not keep to. Cells that all end in `,5` are
+    taken for halves.
+    """
     pairs = [(int(pair[1]), int(pair[2])) for pair in map(_PAIR.fullmatch, cells) if pair]
     is_rising = len(pairs) == len(cells) and all(first < last <= 20 for first, last in pairs)
     return is_rising and any(last != 5 for _, last in pairs)

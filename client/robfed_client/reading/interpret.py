@@ -1,4 +1,4 @@
-"""From a table of raw cells to records: which column is the label, and which are features."""
+"""Turns a table of raw cells into records, by deciding on its label and its features."""
 
 import logging
 from collections.abc import Collection
@@ -8,9 +8,6 @@ from difflib import get_close_matches
 import numpy as np
 from numpy.typing import NDArray
 
-from robfed_common.data.settings import TableSettings
-from robfed_common.data.facts import Inspection, Trait
-from robfed_common.data.limits import MAX_NAME_LENGTH, MAX_ROWS, MAX_SITE_CATEGORIES
 from robfed_client.reading.amendments import column_settings, converted, recoded, renamed
 from robfed_client.reading.categories import read_categories
 from robfed_client.reading.features import FeatureReader
@@ -18,8 +15,11 @@ from robfed_client.reading.inspection import Inspector
 from robfed_client.reading.labels import drop_unlabelled, read_labels, unmatched_labels
 from robfed_client.reading.numbers import GAPS, proven_mark
 from robfed_client.reading.table import UNCALCULATED, Cells, Table, Text
+from robfed_common.data.facts import Inspection, Trait
+from robfed_common.data.limits import MAX_NAME_LENGTH, MAX_ROWS, MAX_SITE_CATEGORIES
 from robfed_common.data.records import Categorical, Column, Records
 from robfed_common.data.schema import NumberColumn, Schema, SchemaColumn
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, listing, quote, tidy
 from robfed_common.errors import InputError
 
@@ -33,7 +33,10 @@ _Columns = dict[str, tuple[str, Cells]]
 
 
 def interpret(table: Table, settings: TableSettings, schema: Schema | None) -> Records:
-    """Empties `table.columns`, so that each column's text is freed once it has been read."""
+    """Reads a table's cells as features and labels, following `schema` if there is one.
+
+    It empties `table.columns`, so that each column's text is freed once it has been read.
+    """
     if not len(table.numbers):
         raise InputError(f"{table.origin} has a header and no rows.")
     if schema is None:
@@ -93,7 +96,7 @@ def _check_named_columns(table: Table, settings: TableSettings) -> None:
     _require(table, names, [settings.group] if settings.group else [], "data.group")
     for key in "recode", "missing_in", "factors", "offsets":
         _require(table, names, getattr(settings, key), f"`{key}`")
-    # A column to ignore need not be at every site, but a near miss is a slip of the pen.
+    # A column to ignore need not be at every site, but a near miss is probably a typing error.
     keys = set(map(column_key, names))
     spare = keys.difference(map(column_key, (*settings.ignore, *label)))
     slips = [n for n in settings.ignore if get_close_matches(column_key(n), spare, cutoff=0.85)]
@@ -140,7 +143,7 @@ def _training_records(
             f"{table.origin} is over the limit of {MAX_SITE_CATEGORIES:,} categories in all. "
             f"List some of {listing(largest)} in data.ignore."
         )
-    # Every column is a feature unless ignored, so a stray one should be seen.
+    # Every column is a feature unless ignored, so list them to let the user notice a stray one.
     kinds = {"numbers": [name for name in features if name not in sizes], "categories": list(sizes)}
     read = "; ".join(f"{kind} in {listing(names, 15)}" for kind, names in kinds.items() if names)
     log.info("%s has %s rows, with %s.", table.origin, f"{len(table.numbers):,}", read)
@@ -149,7 +152,10 @@ def _training_records(
 
 
 def _for_column(reader: FeatureReader, name: str, cells: Cells) -> FeatureReader:
-    """With the column's own settings. Only a column that is used must have been calculated."""
+    """Returns a reader with the column's own settings, and refuses an uncalculated formula.
+
+    The check is here because only a column that is used must have been calculated.
+    """
     if isinstance(cells, Text) and any(UNCALCULATED in block for block in cells.blocks):
         at = next(at for at, cell in enumerate(cells) if UNCALCULATED in cell)
         raise InputError(
@@ -162,7 +168,7 @@ def _for_column(reader: FeatureReader, name: str, cells: Cells) -> FeatureReader
 def inspected_labels(
     reader: FeatureReader, name: str, cells: Cells, groups: Categorical | None
 ) -> Inspector:
-    """An inspector that holds the training labels, and what they show."""
+    """Reads the training labels, and returns an inspector that holds them and what they show."""
     start = reader.table.origin, reader.settings, reader.marks
     if reader.settings.label_type == "class":
         return Inspector(*start, _classes(reader, name, cells, None), groups)
@@ -177,7 +183,10 @@ def inspected_labels(
 def with_known_labels(
     records: Records, reader: FeatureReader, name: str, cells: Cells, schema: Schema
 ) -> Records:
-    """A prediction has no use for labels, so a fault in them is kept for whatever needs them."""
+    """Returns the records with their labels, read as the schema has them.
+
+    A prediction has no use for labels, so a fault in them is kept for whatever needs them.
+    """
     if schema.target is None:
         return replace(records, labels=_classes(reader, name, cells, schema))
     try:
@@ -244,7 +253,10 @@ def _known_records(reader: FeatureReader, columns: _Columns, schema: Schema) -> 
 def _matrix_columns(
     table: Table, columns: _Columns, settings: TableSettings, width: int
 ) -> list[NumberColumn]:
-    """A model of a ready-made matrix knows no names, so it takes the columns in their order."""
+    """Returns the first `width` columns as features, in the table's order.
+
+    A model that was trained on a ready-made matrix knows no names.
+    """
     label = column_key(settings.label or "")
     names = [name for key, (name, _) in columns.items() if key != label]
     if len(names) not in ((width,) if label else (width, width + 1)):

@@ -5,15 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from robfed_common.data.settings import TableSettings
-from robfed_common.data.facts import MIN_ROWS
-from robfed_common.data.limits import MAX_CLASSES, MAX_ROWS
-from robfed_common.data.profile import is_identifier
 from robfed_client.reading.categories import check_lengths, read_categories
 from robfed_client.reading.numbers import GAPS
 from robfed_client.reading.table import Cells, Table
+from robfed_common.data.facts import MIN_ROWS
+from robfed_common.data.limits import MAX_CLASSES, MAX_ROWS
+from robfed_common.data.profile import is_identifier
 from robfed_common.data.records import Categorical, Records, is_present
 from robfed_common.data.schema import Schema
+from robfed_common.data.settings import TableSettings
 from robfed_common.errors import InputError
 
 log = logging.getLogger("robfed")
@@ -27,7 +27,10 @@ _REMEDY = (
 def read_labels(
     table: Table, name: str, cells: Cells, settings: TableSettings, schema: Schema | None
 ) -> Categorical:
-    """With `schema` nothing is refused here, since a prediction has no use for the labels."""
+    """Reads the label column as classes, mapped by data.labels.
+
+    With `schema` nothing is refused here, since a prediction has no use for the labels.
+    """
     named = {*settings.labels, *(settings.classes or ()), *(schema.classes if schema else ())}
     gaps = (GAPS | set(settings.missing)) - named
     labels = read_categories(
@@ -50,7 +53,7 @@ def read_labels(
 
 
 def unmatched_labels(cells: Cells, settings: TableSettings) -> tuple[str, ...]:
-    """The keys of data.labels that hardly any cell has. Another site may well have them."""
+    """Returns the keys of data.labels that hardly any cell has. Another site may well have them."""
     if not settings.labels or (raw := read_categories(cells, (), MAX_ROWS)) is None:
         return ()
     counts = dict(zip(raw.values, raw.counts(), strict=True))

@@ -4,14 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from robfed_common.data.limits import MAX_MAGNITUDE, MAX_WIDTH
 from robfed_client.reading.table import check_size, counted
+from robfed_common.data.limits import MAX_MAGNITUDE, MAX_WIDTH
 from robfed_common.data.records import Records
 from robfed_common.errors import InputError
 
 
 def matrix_records(origin: str, matrix: Any) -> Records:
-    """`matrix` is an array with a row or an image for each record, or a SciPy sparse matrix."""
+    """Checks a matrix, and returns it as records with no labels.
+
+    `matrix` is an array with a row or an image for each record, or a SciPy sparse matrix.
+    """
     if 0 in matrix.shape:
         raise InputError(f"{origin} has no rows.")
     if matrix.dtype.kind not in "biuf":

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from robfed_common.data.settings import TableSettings
 from robfed_client.reading.interpret import interpret
 from robfed_client.reading.matrix import matrix_records
 from robfed_client.reading.names import names_by_position
 from robfed_client.reading.table import Table, as_cells, counted
 from robfed_common.data.records import Records
 from robfed_common.data.schema import Schema
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key
 from robfed_common.errors import InputError
 
@@ -21,7 +21,7 @@ _FORMS = "Give a 2-D array, a list of dicts, a dict of columns or a data frame."
 def records_from(
     rows: Any, schema: Schema, settings: TableSettings | None = None, *, origin: str = "the input"
 ) -> Records:
-    """From a 2-D array (by position), a list of dicts, a dict of columns or a data frame."""
+    """Reads a 2-D array (by position), a list of dicts, a dict of columns or a data frame."""
     settings = settings or TableSettings()
     sparse = hasattr(rows, "tocsr")
     if isinstance(rows, Mapping) and not rows:

@@ -2,19 +2,19 @@
 
 import re
 
-from robfed_common.data.settings import TableSettings
 from robfed_common.data.schema import Schema
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, listing
 from robfed_common.errors import InputError
 
 
 def numbered(place: int) -> str:
-    """The name of a column that has none; `place` counts from 0."""
+    """Returns the name of a column that has none; `place` counts from 0."""
     return f"column_{place + 1}"
 
 
 def layouts(width: int, settings: TableSettings, schema: Schema | None) -> list[list[str]]:
-    """The lists of columns that nameless rows could have, the likeliest first."""
+    """Returns the lists of columns that nameless rows could have, the likeliest first."""
     if schema is None or not schema.columns:
         return [list(settings.columns or map(numbered, range(width)))]
     features = [column.name for column in schema.columns]
@@ -34,6 +34,7 @@ def layouts(width: int, settings: TableSettings, schema: Schema | None) -> list[
 def names_by_position(
     origin: str, width: int, settings: TableSettings, schema: Schema | None
 ) -> list[str]:
+    """Returns the likeliest names for `width` columns that have no header."""
     candidates = layouts(width, settings, schema)
     for names in candidates:
         if len(names) == width:

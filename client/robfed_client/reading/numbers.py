@@ -10,15 +10,15 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, TypeAdapter
 
-from robfed_common.data.settings import TableSettings
 from robfed_client.reading.table import Text
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import tidy
 
 # Cells that mean "missing" in any column.
 GAPS = frozenset(
     {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", r"\N"}
 )
-# And those that do only among numbers: "-" and "None" are good categories.
+# These mean "missing" only among numbers, since "-" and "None" are good categories.
 _NUMBER_GAPS = frozenset({"-", "--", "–", "—", ".", "None", "na", "n.a.", "N.A.", "NAN", "Null"})
 
 OTHER_MARK = {".": ",", ",": "."}
@@ -45,7 +45,7 @@ _TYPOGRAPHY = str.maketrans("−–’", "--'") | {0xFEE0 + code: code for code 
 
 
 def _cell(pattern: str) -> re.Pattern[str]:
-    """Finds a cell of a block that holds `pattern` between signs, units and padding."""
+    """Compiles a search for cells that hold `pattern` between signs, units and padding."""
     dress = r"[^\w\n.,]*"
     return re.compile(rf"^{dress}(?:{pattern}){dress}$", re.MULTILINE)
 
@@ -63,11 +63,12 @@ _PROOF = {
 
 
 def number_gaps(settings: TableSettings) -> frozenset[str]:
+    """Returns every spelling that means a missing value in a column of numbers."""
     return GAPS | _NUMBER_GAPS | frozenset(settings.missing)
 
 
 def parse_number(cell: str, mark: str) -> tuple[float, str] | None:
-    """The value and unit of a cell such as `(1,234.50 €)`, or None if it holds no number."""
+    """Returns the value and unit of a cell like `(1,234.50 €)`, or None if it is no number."""
     text = " ".join(cell.translate(_TYPOGRAPHY).split())
     if _INFINITY.fullmatch(text):
         return np.inf, ""
@@ -88,7 +89,7 @@ def looks_numeric(cell: str) -> bool:
 
 
 def proven_mark(text: Text) -> str | None:
-    """The decimal mark of the first cells that can be read in only one way."""
+    """Returns the decimal mark of the first cells that can be read in only one way."""
     for block in text.blocks:
         if "." in block or "," in block:
             proofs = {mark: found for mark in _PROOF if (found := _PROOF[mark].search(block))}
@@ -98,7 +99,7 @@ def proven_mark(text: Text) -> str | None:
 
 
 @dataclass
-class Numbers:
+class ParsedNumbers:
     """A column read as numbers. `values` is NaN at gaps and at words.
 
     `words` and `units` give the index of the first cell with each.
@@ -112,9 +113,12 @@ class Numbers:
 
 def parse_numbers(
     text: Text, rows: int, mark: str, gaps: Collection[str], most_words: int
-) -> Numbers:
-    """Stops early, with the rest NaN, after `most_words` different words."""
-    numbers = Numbers(np.full(rows, nan))
+) -> ParsedNumbers:
+    """Reads a column as numbers, and notes the words and units in it.
+
+    It stops early, with the rest NaN, after `most_words` different words.
+    """
+    numbers = ParsedNumbers(np.full(rows, nan))
     as_nan = dict.fromkeys(gaps, "nan")
     start = 0
     for block in text.blocks:
@@ -131,7 +135,10 @@ def parse_numbers(
 
 
 def _plain(block: str, mark: str, as_nan: dict[str, str]) -> NDArray[np.float64] | None:
-    """The quick way, for bare numbers and gaps. Left to itself, it would take 1_2 for 12."""
+    """Parses a block of bare numbers and gaps quickly, or returns None if it holds anything else.
+
+    A block with an underscore is turned away, since the parser would take 1_2 for 12.
+    """
     if OTHER_MARK[mark] in block or "_" in block:
         return None
     cells = block.replace(",", ".").split("\n")
@@ -142,9 +149,12 @@ def _plain(block: str, mark: str, as_nan: dict[str, str]) -> NDArray[np.float64]
 
 
 def _dressed(
-    cells: list[str], start: int, mark: str, gaps: Collection[str], numbers: Numbers
+    cells: list[str], start: int, mark: str, gaps: Collection[str], numbers: ParsedNumbers
 ) -> NDArray[np.float64]:
-    """The slow way, once for each different cell. Notes words and units in `numbers`."""
+    """Parses cells the slow way, once for each different cell.
+
+    Notes words and units in `numbers`.
+    """
     values: dict[str, float] = {}
     words = set()
     for cell in dict.fromkeys(cells):

@@ -28,7 +28,7 @@ def read_parquet(path: Path) -> Table:
             [(rows,)] = database.execute(f"SELECT count(*) FROM {_SOURCE}", file).fetchall()
             fields = database.execute(f"SELECT * FROM {_SOURCE} LIMIT 0", file).description
             check_size(str(path), rows, len(fields))
-            # A few columns at a time, so that the file is never in memory twice over.
+            # Fetch a few columns at a time, so that the file is never in memory twice over.
             step = max(1, 2**22 // max(rows, 1))
             for first in range(0, len(fields), step):
                 batch = fields[first : first + step]
@@ -41,13 +41,16 @@ def read_parquet(path: Path) -> Table:
                         [array] = fetch(_select(place, "varchar"))  # a float would merge codes
                     if not field[0].startswith("__index_level_"):  # pandas' row labels
                         columns.append((field[0], as_cells(array)))
-    except (duckdb.Error, RuntimeError, UnicodeError) as error:  # the last two: garbled text
+    except (duckdb.Error, RuntimeError, UnicodeError) as error:  # garbled text raises the last two
         raise InputError(f"{path} is damaged or is not a Parquet file. Export it again.") from error
     return Table(str(path), columns, counted(rows))
 
 
 def _select(place: int, kind: str) -> str:
-    """Columns are picked by position, so that no name from the file enters the query."""
+    """Returns the SQL that selects one column, with its nulls filled.
+
+    Columns are picked by position, so that no name from the file enters the query.
+    """
     if kind == "float":
         return f"coalesce(#{place}, 'NaN'::FLOAT) AS c{place}"
     if kind == "blob":

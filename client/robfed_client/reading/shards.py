@@ -1,17 +1,15 @@
 """Reads a site's own files, and sets rows aside for validation and testing."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Self
+
 import numpy as np
-from robfed_common.data.settings import TableSettings
-from robfed_common.training.settings import Task
-from robfed_common.data.profile import Profile, describe
+
 from robfed_common.data.records import MISSING, Records, sort_keys
+from robfed_common.data.settings import TableSettings
+from robfed_common.data.shard import Shard
 from robfed_common.errors import InputError
 from robfed_common.randomness import generator
-
+from robfed_common.tasks.base import Task
 
 
 def read_shard(
@@ -23,7 +21,7 @@ def read_shard(
     held_out_share: float,
     seed: int,
 ) -> Shard:
-    """A site's own files, with some rows held out for testing."""
+    """Reads a site's own files, and holds some rows out for testing."""
     from robfed_client.reading.dataset import read_rows  # its libraries are slow to import
 
     random = generator(seed, "held out")
@@ -36,7 +34,8 @@ def read_shard(
                 f"clean-labels needs some rows whose labels are known to be right, beside {file}. "
                 "Give the site a `validation` file (with `robfed join`: --validation FILE)."
             )
-        # Every doubtful row should get a verdict, and test labels should be right.
+        # Hold out validation rows, since every doubtful row should get a verdict, and test labels
+        # should be right.
         validation, held_out = set_aside(validation, held_out_share, random)
         return Shard(train, validation, held_out)
     train, held_out = set_aside(train, held_out_share, random)
@@ -48,7 +47,10 @@ def read_shard(
 def set_aside(
     records: Records, share: float, random: np.random.Generator
 ) -> tuple[Records, Records | None]:
-    """The rest and a stratified `share` of the rows or of whole groups, in their original order."""
+    """Sets aside a stratified `share` of the rows, or of whole groups.
+
+    Returns the rest and then that share, each in its original order.
+    """
     count = min(round(share * len(records)), len(records) - 1)
     if count == 0:
         return records, None
@@ -69,7 +71,8 @@ def set_aside(
 
 def _stratified(labels: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     if labels.dtype.kind == "f":
-        # A stratum for each row to be chosen. Exact ranks would leave the seed nothing to choose.
+        # Make one stratum for each row to be chosen. Exact ranks would leave the seed nothing to
+        # choose.
         ranks = np.lexsort((random.random(len(labels)), labels)).argsort()
         labels = ranks * count // len(labels)
     by_class = np.lexsort((random.random(len(labels)), labels))

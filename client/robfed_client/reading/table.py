@@ -46,7 +46,10 @@ Cells: TypeAlias = Text | NDArray[np.number[Any]]
 
 @dataclass(frozen=True)
 class Table:
-    """`delimiter` is None where the source had real numbers, which we wrote out ourselves."""
+    """A file's named columns of raw cells, with each row's number.
+
+    `delimiter` is None if the source had typed numbers, which we wrote out as text ourselves.
+    """
 
     origin: str
     columns: list[tuple[str, Cells]]
@@ -54,13 +57,13 @@ class Table:
     delimiter: str | None = None
 
     def place(self, name: str, index: int | None = None) -> str:
-        """Where a column or one of its cells is, for a message."""
+        """Says where a column or one of its cells is, for a message."""
         row = "" if index is None else f", row {self.numbers[index]}"
         return f"{self.origin}, column {quote(name)}{row}"
 
 
 def counted(rows: int) -> NDArray[np.int64]:
-    """Row numbers for a source that has no lines."""
+    """Returns row numbers for a source that has no lines."""
     return np.arange(1, rows + 1, dtype=np.int64)
 
 
@@ -75,7 +78,7 @@ def check_size(origin: str, rows: int, columns: int) -> None:
 
 
 def as_text(value: object, decimal: str | None = None) -> str:
-    """A typed cell, as a text file would have it."""
+    """Returns a typed cell, as a text file would have it."""
     if value is None:
         return ""
     if isinstance(value, np.float32 | np.float16):
@@ -90,6 +93,7 @@ def as_text(value: object, decimal: str | None = None) -> str:
 
 
 def as_cells(values: NDArray[Any] | Iterable[object], decimal: str | None = None) -> Cells:
+    """Returns a numeric array as it is, and any other values as `Text`."""
     if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
         return values
     cells = [value if type(value) is str else as_text(value, decimal) for value in values]

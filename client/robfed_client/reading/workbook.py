@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from robfed_common.data.settings import TableSettings
 from robfed_client.reading.formulas import uncalculated
 from robfed_client.reading.table import UNCALCULATED, Row, as_text, check_size
 from robfed_common.data.records import DAMAGE
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, listing, quote
 from robfed_common.errors import InputError
 
 
 def workbook_rows(path: Path, settings: TableSettings) -> Iterator[Row]:
+    """Yields the numbered rows of the sheet that data.sheet names, or of the only table."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:

@@ -11,10 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 
-from robfed_common.wire.addresses import checked_address
-from robfed_common.tasks.threads import thread_limit
+from robfed_client.attacks.settings import Byzantine
 from robfed_client.connection import HOW_TO_FETCH, Connection, FrameCache
 from robfed_client.kit import ClientKit, read_settings
 from robfed_client.privacy.admission import unlisted_columns
@@ -22,27 +22,29 @@ from robfed_client.privacy.approval import for_all_runs
 from robfed_client.privacy.gate import Gate
 from robfed_client.privacy.policy import Policy, RefusedError, read_policy
 from robfed_client.privacy.preview import preview
-from robfed_common.training.results import LABELS_FILE, OUTER_FILE
 from robfed_client.settings import ClientSettings
+from robfed_client.training.behavior import LABELS_FILE, OUTER_FILE
 from robfed_common.aggregation.custom import CustomRule
-from robfed_common.settings import files
-from robfed.config.clients import Byzantine
-from robfed_common.training.settings import CustomSettings, Task
-from robfed_common.tasks.context import RunContext
-from robfed_common.data.digest import DIGESTS
+from robfed_common.arrays import Arrays
+from robfed_common.data.digest import Digest, digest
 from robfed_common.data.items import Items
 from robfed_common.errors import InputError, RunError
-from robfed_common.saved_model.model_file import ModelSpec, write_model
-from robfed_common.tasks.operations import Finish
-from robfed_common.settings.plugins import load_function
+from robfed_common.saved_model.model_file import MODEL_FILE, ModelSpec, SavedModel, write_model
 from robfed_common.saved_model.safetensors_file import SAFETENSORS_FILE, write_safetensors
+from robfed_common.settings import files
+from robfed_common.settings.plugins import load_function
+from robfed_common.tasks.base import Task
+from robfed_common.tasks.context import RunContext
+from robfed_common.tasks.threads import thread_limit
 from robfed_common.text import printable
+from robfed_common.training.settings import CustomSettings
 from robfed_common.wire import loop
-from robfed_common.wire.channel import Identity
+from robfed_common.wire.addresses import checked_address
+from robfed_common.wire.identity import Identity
 
 log = logging.getLogger("robfed")
 
-MODEL_FILE, SENT_FILE = "model.npz", "sent.jsonl"
+SENT_FILE = "sent.jsonl"
 
 
 def open_kit(
@@ -56,7 +58,7 @@ def open_kit(
     coordinator: str | None = None,
     policy: Path | None = None,
 ) -> ClientKit:
-    """The kit, as its operator amends it."""
+    """Reads a client's kit, and applies its operator's options."""
     if validation is not None and data is None:
         raise InputError("--validation goes with --data.")
     settings = read_settings(home)
@@ -72,7 +74,8 @@ def open_kit(
             "The optimized attack would run the code of the coordinator's custom rule, and a "
             "client runs only what you name. Try that attack with `robfed run`."
         )
-    if settings.attack is not None:  # nor may an attack that the operator names set it off
+    # An attack that the operator names must not run the rule's code either.
+    if settings.attack is not None:
         settings = settings.model_copy(update={"target": settings.target.without_code()})
     limits = Policy() if policy is None else read_policy(policy)
     if policy is not None and settings.attack is not None:
@@ -83,6 +86,7 @@ def open_kit(
 
 
 def with_kit_rows(home: Path, settings: ClientSettings) -> ClientKit:
+    """Loads a kit with the rows that it carries, and refuses one that names a data set."""
     kit = ClientKit.load(home, settings)
     parts = (part for shard in kit.shards.values() for part in vars(shard).values() if part)
     if any(isinstance(part.features, Items) for part in parts):
@@ -91,6 +95,7 @@ def with_kit_rows(home: Path, settings: ClientSettings) -> ClientKit:
 
 
 def show_preview(kit: ClientKit, out: Path, *, stays: bool) -> None:
+    """Prints what would leave the site, without dialling anyone."""
     if stays:
         kit = replace(kit, policy=for_all_runs(kit.policy, kit.settings, out))
     explain_columns(kit)
@@ -98,11 +103,15 @@ def show_preview(kit: ClientKit, out: Path, *, stays: bool) -> None:
 
 
 def join(kit: ClientKit, identity: Identity | None, out: Path, threads: int = 1) -> None:
-    """Returns when the run has finished. `out` gets the private state and this site's results."""
+    """Takes part in a run until it has finished.
+
+    `out` gets the private state and this site's results.
+    """
     loop.run(take_part(kit, identity, out, out / SENT_FILE, threads=threads))
 
 
 def prepare_folder(out: Path) -> None:
+    """Creates a site's output folder, and refuses one that is read-only or a coordinator's."""
     out.mkdir(parents=True, exist_ok=True)
     if (out / "run.json").exists() or not os.access(out, os.W_OK):
         raise InputError(f"{out} is read-only, or is a coordinator's. Name another with --out.")
@@ -117,9 +126,11 @@ async def take_part(
     plan: str = "",
     threads: int = 1,
 ) -> None:
-    """A staying site names the `run` that it was offered, and the code of its `plan`."""
+    """Connects to the coordinator, answers it until the run ends, and writes the results.
+
+    A staying site names the `run` that it was offered, and the code of its `plan`.
+    """
     settings, shards = kit.settings, kit.shards.values()
-    owner = [" ".join([settings.name, *map(digest, shards)]) for digest in DIGESTS]
     prepare_folder(out)
     log.info(
         "%s dials %s (%s)%s.",
@@ -129,14 +140,18 @@ async def take_part(
         f" to attack it with {settings.attack.attack}" if settings.attack else "",
     )
 
-    def keep_model(context: RunContext, final: Finish) -> None:
+    @cache
+    def owner(of_shard: Digest) -> str:
+        return " ".join([settings.name, *map(of_shard, shards)])
+
+    def keep_model(context: RunContext, model: Arrays) -> None:
         own = next(iter(shards)).train.inspection.columns
         schema = context.schema.with_notations({name: own[name].traits for name in own})
         spec = ModelSpec(
             seed=settings.seed, task=settings.task, tables=settings.data, agreed=schema
         )
-        write_model(out / MODEL_FILE, spec, final.model, final.outer)
-        write_safetensors(out, context, final.model)
+        write_model(out / MODEL_FILE, SavedModel(spec, model))
+        write_safetensors(out, context, model)
 
     explain_columns(kit)
     try:
@@ -148,7 +163,7 @@ async def take_part(
     gate.sent_log = sent
     if gate.masks is not None:
         gate.masks.plan = plan
-    rows = "" if gate.refusal else kit.rows_digest(owner[0], identity)
+    rows = "" if gate.refusal else kit.rows_digest(owner(digest), identity)
     results = [out / name for name in (MODEL_FILE, SAFETENSORS_FILE, LABELS_FILE, OUTER_FILE)]
     with _keeping(results), thread_limit(threads, settings.task):
         has_model = await Connection(settings, identity, gate, FrameCache(), rows, run).run()
@@ -170,7 +185,10 @@ async def take_part(
 
 
 def explain_columns(kit: ClientKit) -> None:
-    """Here only: the refusal that the coordinator hears names no column."""
+    """Logs each column that the policy does not list.
+
+    Only the site's own log has them: the refusal that the coordinator hears names no column.
+    """
     if kit.policy.columns is not None and (own := kit.shards.get(kit.settings.name)):
         for name in unlisted_columns(kit.policy, kit.settings, own):
             log.warning("The policy's `columns` does not list %s.", printable(name))
@@ -178,7 +196,7 @@ def explain_columns(kit: ClientKit) -> None:
 
 @contextmanager
 def _keeping(results: Sequence[Path]) -> Iterator[None]:
-    """An earlier run's file that gets replaced lives on, with its date in its name."""
+    """Keeps a copy of each earlier result that the run replaces, with its date in its name."""
     copies = {}
     for file in filter(Path.exists, results):
         written = datetime.fromtimestamp(file.stat().st_mtime)
@@ -193,6 +211,7 @@ def _keeping(results: Sequence[Path]) -> Iterator[None]:
 
 
 def consented_task(task: Task, factory: str | None) -> Task:
+    """Returns the task with the code that the operator named, and refuses code not named."""
     if task.code is None:
         if factory is not None:
             raise InputError('--factory is for kits with task.kind = "custom".')

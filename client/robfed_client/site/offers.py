@@ -10,13 +10,14 @@ from typing import Any
 import grpc
 from google.protobuf.message import DecodeError
 
-from robfed_client.connection import EXPLAIN_AFTER_SECONDS
+from robfed_client.connection import EXPLAIN_AFTER_SECONDS, REFUSALS
 from robfed_client.settings import ClientSettings
 from robfed_common.errors import ProtocolError, RunError
 from robfed_common.protocol.messages import MAX_OFFER_MIB, PlanOffer
 from robfed_common.text import printable
-from robfed_common.wire.channel import SERVICE, Identity, open_channel
+from robfed_common.wire.channel import SERVICE, open_channel
 from robfed_common.wire.diagnosis import certificate_fault, likely_cause
+from robfed_common.wire.identity import Identity
 from robfed_common.wire.v1 import federation_pb2 as pb
 
 log = logging.getLogger("robfed")
@@ -28,13 +29,17 @@ CALL_SECONDS = 20
 async def next_offer(
     settings: ClientSettings, identity: Identity | None, is_settled: Callable[[PlanOffer], bool]
 ) -> PlanOffer:
-    """Waits for ever. After a loss of contact, an offer that was settled counts as new again."""
+    """Polls the coordinator, with no time limit, and returns the first offer that is not settled.
+
+    After a loss of contact, an offer that was settled counts as new again.
+    """
     where, began, was_away = settings.coordinator, time.monotonic(), False
     network = settings.network.model_copy(update={"max_message_mib": MAX_OFFER_MIB})
     async with open_channel(where, identity, network) as channel:
         ask: Any = channel.unary_unary(f"/{SERVICE}/GetPlan")
         while True:
-            await asyncio.sleep(POLL_SECONDS)  # first, so that no coordinator can make it spin
+            # Sleep first, so that no coordinator can cause a busy loop.
+            await asyncio.sleep(POLL_SECONDS)
             try:
                 offer = _decode(await ask(b"", timeout=CALL_SECONDS))
             except ProtocolError as error:
@@ -56,7 +61,7 @@ def _decode(answer: bytes | None) -> PlanOffer:
         offer = pb.PlanOffer.FromString(answer or b"")
     except DecodeError as error:
         raise ProtocolError("bytes that are not a plan") from error
-    if not re.fullmatch(r"[0-9a-f]{8,64}", offer.run):  # it names a folder
+    if not re.fullmatch(r"[0-9a-f]{8,64}", offer.run):  # the id becomes a folder's name
         raise ProtocolError("a run id that is not hexadecimal")
     return PlanOffer(offer.run, offer.plan, offer.session)
 
@@ -64,9 +69,7 @@ def _decode(answer: bytes | None) -> PlanOffer:
 def _check_failure(code: grpc.StatusCode, details: str, settings: ClientSettings) -> None:
     """Raises if waiting cannot help."""
     where = settings.coordinator
-    if code == grpc.StatusCode.UNIMPLEMENTED:
-        raise RunError(f"The coordinator at {where} offers no plans. Upgrade it, or drop --stay.")
-    if code in (grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNAUTHENTICATED):
+    if code in REFUSALS and code != grpc.StatusCode.RESOURCE_EXHAUSTED:
         raise RunError(f"The coordinator at {where} refused {settings.name}: {details}")
     if fault := certificate_fault(details, where):
         raise RunError(fault)

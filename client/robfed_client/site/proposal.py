@@ -7,17 +7,17 @@ from typing import Any, Literal
 
 from robfed_client.privacy.policy import RefusedError
 from robfed_client.settings import ClientSettings
-from robfed_common.settings import files
 from robfed_common.catalogue import AnyTask
-from robfed_common.settings.base import Natural, Settings, Share
-from robfed_common.privacy.settings import Delta, Epsilon, Privacy
 from robfed_common.data.settings import Amendments, TableSettings
-from robfed_common.training.settings import CustomSettings
 from robfed_common.data.spelling import column_key
 from robfed_common.errors import InputError
+from robfed_common.privacy.settings import Delta, Epsilon, Privacy
+from robfed_common.settings import files
+from robfed_common.settings.base import Natural, Settings, Share
+from robfed_common.training.settings import CustomSettings
 
-# How a site's file is written. With these, a plan could pass one column off as another, or a row as
-# the header.
+# These keys say how a site's file is written. With them, a plan could pass one column off as
+# another, or a row as the header.
 FILE_KEYS = {
     *Amendments.model_fields,
     *("columns", "header", "header_rows", "skip_rows", "sheet"),
@@ -25,7 +25,18 @@ FILE_KEYS = {
 }
 
 
+# Policies store a plan's code, so a key that a release adds must not change its text. These keys of
+# `[task]` are always stated, and any other only where it differs from its default.
+_STATED_KEYS = {
+    *("kind", "dtype", "model", "hidden", "l2", "factory", "options"),
+    *("covariates", "event", "reference", "errors", "family", "offset", "exposure"),
+    *("site_effects", "time", "by", "times"),
+}
+
+
 class Proposal(Settings):
+    """The settings that a coordinator may propose to the sites in a plan."""
+
     format: Literal[1] = 1
     seed: Natural
     held_out_share: Share
@@ -36,8 +47,10 @@ class Proposal(Settings):
 
 
 def propose(settings: ClientSettings) -> str:
-    """As JSON, with no path of the coordinator's machine."""
-    task = settings.task.model_dump(mode="json")
+    """Returns the sites' part of a plan as JSON, with no path of the coordinator's machine."""
+    changed = settings.task.model_dump(exclude_defaults=True).keys()
+    stated = _STATED_KEYS | {"outer"} if settings.task.weighs_rows else _STATED_KEYS
+    task = settings.task.model_dump(mode="json", include=stated | changed)
     if settings.task.code is not None:
         task["factory"] = _short_name(settings.task.code)
     table = {
@@ -53,12 +66,18 @@ def propose(settings: ClientSettings) -> str:
 
 
 def plan_code(text: str) -> str:
-    """What an operator approves. Long enough that no coordinator finds two plans with one code."""
+    """Returns the code by which an operator approves a plan.
+
+    It is long enough that no coordinator can find two plans with one code.
+    """
     return hashlib.sha256(text.encode()).hexdigest()[:40]
 
 
 def under_plan(kit: ClientSettings, text: str, factory: str | None) -> ClientSettings:
-    """The kit's settings for the plan in `text`, which is hostile. `factory` is the operator's."""
+    """Returns the kit's settings as changed by the plan in `text`, or refuses the plan.
+
+    `text` is untrusted. `factory` is the code that the site's operator has named.
+    """
     try:
         table = dict(json.loads(text))
         data, task = dict(table["data"]), dict(table["task"])
@@ -80,13 +99,18 @@ def under_plan(kit: ClientSettings, text: str, factory: str | None) -> ClientSet
 
 
 def is_looser(plan: Privacy, kit: Privacy) -> bool:
+    """Returns whether the plan is less private than the kit."""
     if kit.epsilon is None:
         return False
     return plan.epsilon is None or plan.epsilon > kit.epsilon or plan.delta > kit.delta
 
 
 def _own_task(task: dict[str, Any], factory: str | None) -> CustomSettings:
-    """The plan's name for the code is only ever compared, so that no other problem is solved."""
+    """Returns the plan's custom task, with the operator's `factory` as its code.
+
+    The plan's name for the code is never loaded. It is only compared with the operator's, so that
+    the site does not solve a different problem.
+    """
     if factory is None or task.get("factory") != _short_name(factory):
         raise RefusedError("factory", "its operator has not named the plan's code with --factory")
     table = task | {"factory": factory}
@@ -94,6 +118,6 @@ def _own_task(task: dict[str, Any], factory: str | None) -> CustomSettings:
 
 
 def _short_name(function: str) -> str:
-    """`/study/ridge.py:build` is `ridge:build`, on any system."""
+    """Shortens a name such as `/study/ridge.py:build` to `ridge:build`, on any system."""
     module, _, name = function.rpartition(":")
     return f"{PureWindowsPath(module).name.removesuffix('.py')}:{name}"

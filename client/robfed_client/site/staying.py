@@ -13,24 +13,24 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn
 
-from robfed_client.site import joining
-from robfed_common.wire.addresses import checked_address
 from robfed_client.connection import Connection, FrameCache
 from robfed_client.kit import ClientKit, read_settings
-from robfed_client.site.offers import next_offer
 from robfed_client.privacy import approval
 from robfed_client.privacy.gate import Gate
 from robfed_client.privacy.policy import Policy, RefusedError, read_policy
 from robfed_client.privacy.preview import preview
-from robfed_client.site.proposal import plan_code, propose, under_plan
 from robfed_client.settings import ClientSettings
+from robfed_client.site import joining
+from robfed_client.site.offers import next_offer
+from robfed_client.site.proposal import plan_code, propose, under_plan
 from robfed_common.errors import InputError, explain
+from robfed_common.files.storage import append_line, write_text
 from robfed_common.protocol.messages import PlanOffer
 from robfed_common.settings.plugins import reload_files
-from robfed_common.files.storage import append_line, write_text
 from robfed_common.text import printable
 from robfed_common.wire import loop
-from robfed_common.wire.channel import Identity
+from robfed_common.wire.addresses import checked_address
+from robfed_common.wire.identity import Identity
 
 log = logging.getLogger("robfed")
 
@@ -41,7 +41,10 @@ _UNUSABLE = "data", "it cannot use its rows under this plan, and its own log say
 
 
 class StayingSite:
-    """The policy and the rows are read afresh for each run. `out` gets a folder for each."""
+    """A site that takes part in one plan after another.
+
+    The policy and the rows are read afresh for each run. `out` gets a folder for each run.
+    """
 
     def __init__(
         self,
@@ -55,7 +58,7 @@ class StayingSite:
         coordinator: str | None = None,
         threads: int = 1,
     ) -> None:
-        """Whatever is the operator's own slip fails here, and not when a plan comes."""
+        """Checks the operator's options, so that a slip fails now and not when a plan comes."""
         kit = read_settings(home)
         if kit.attack is not None:
             raise InputError("This kit is set to attack, and a site that stays is honest.")
@@ -77,13 +80,19 @@ class StayingSite:
         joining.prepare_folder(out)
 
     def stay(self, identity: Identity | None) -> None:
-        """Ends only with an error that no later plan would mend, such as a revoked kit."""
+        """Answers one offer after another.
+
+        It ends only with an error that no later plan would mend, such as a revoked kit.
+        """
         if self._kit.group and identity is None:
             raise InputError("Secure sums need the kit's certificate. Leave out --insecure.")
         loop.run(self._stay(identity))
 
     def admit(self, offer: PlanOffer) -> ClientKit:
-        """The kit under this plan, with its rows read. Raises `RefusedError` unless it may run."""
+        """Returns the kit under the offered plan, with its rows read.
+
+        Raises `RefusedError` unless the plan may run.
+        """
         with _refusing("policy", "it cannot read its policy"):
             policy = self._policy()
         if not offer.plan:  # to join with a kit is to consent to its own plan
@@ -97,7 +106,7 @@ class StayingSite:
         code = plan_code(offer.plan)
         is_approved = code in policy.plans or (offer.run, code) in self._approved
         is_allowed = is_approved or approval.is_covered(policy, self._kit, settings)
-        # Whether the rows suit a plan is itself an answer, which only an allowed plan gets.
+        # Whether the rows suit a plan says something about them, so only an allowed plan is told.
         with _refusing(*(_UNUSABLE if is_allowed else _UNAPPROVED)):
             kit = self._read(settings, policy)
             caution = approval.check_rows(self._kit, settings, kit.shards[settings.name])
@@ -141,7 +150,10 @@ class StayingSite:
         await joining.take_part(kit, identity, folder, sent, offer.run, code, self._threads)
 
     def _is_settled(self, offer: PlanOffer) -> bool:
-        """A change of the policy reopens the question."""
+        """Returns whether this offer has been answered already, under the same policy.
+
+        A change of the policy reopens the question.
+        """
         return self._settled == (offer, self._policy_text())
 
     def _policy_text(self) -> bytes:
@@ -176,7 +188,10 @@ class StayingSite:
         return kit
 
     def _ask(self, kit: ClientKit, code: str, caution: str | None) -> None:
-        """Shows the plan, then what would leave under it."""
+        """Shows the plan and what would leave under it, and asks the operator to approve it.
+
+        Raises `RefusedError` unless the operator does.
+        """
         log.info("\nThe coordinator proposes plan %s:", code)
         for key, value in json.loads(propose(kit.settings)).items():
             line = f"  {key} = {json.dumps(value, ensure_ascii=False)}"
@@ -197,7 +212,10 @@ class StayingSite:
 
 @contextmanager
 def _refusing(key: str, reason: str) -> Iterator[None]:
-    """The cause of a failure can quote the site's cells, so it goes only to the site's own log."""
+    """Turns any failure into a refusal with this key and reason.
+
+    The cause of a failure can quote the site's cells, so it goes only to the site's own log.
+    """
     try:
         yield
     except RefusedError:
@@ -208,13 +226,13 @@ def _refusing(key: str, reason: str) -> Iterator[None]:
 
 
 def _log_failure(error: Exception) -> None:
-    """It may quote the plan, and so the coordinator."""
+    """Logs a failure as printable text, since it may quote the coordinator's plan."""
     failure = explain(error) or f"Unexpected {type(error).__name__}: {error}"
     log.info("%s", printable(str(failure), 2000))
 
 
 def _note_hello(sent: Path, run: str, code: str) -> None:
-    """The lines that follow it in `sent.jsonl` are of this run."""
+    """Appends a line to `sent.jsonl` that marks the start of this run's lines."""
     time = datetime.now(UTC).isoformat(timespec="milliseconds")
     entry = {"format": 1, "time": time, "exchange": 0, "request": "PlanOffer", "reply": "Hello"}
     append_line(sent, entry | {"run": run, "plan": code or None})

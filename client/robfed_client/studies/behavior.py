@@ -2,32 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 from typing import cast
 
 import numpy as np
 
 from robfed_client.behavior import HonestBehavior
-from robfed_client.privacy.policy import Policy, RefusedError
+from robfed_client.privacy.policy import RefusedError
 from robfed_common.arrays import Arrays, Indices
-from robfed_common.tasks.context import RunContext
 from robfed_common.data.profile import Profile
-from robfed_common.data.shard import Shard
 from robfed_common.protocol.messages import Call, Reply
-from robfed_common.studies.problems import Glm, Regression, StudyRows
+from robfed_common.studies.analysis import Glm, Regression, StudyRows
 from robfed_common.studies.suppression import is_small
+from robfed_common.tasks.base import Task
+from robfed_common.tasks.context import RunContext
 
 
 class StudyBehavior(HonestBehavior):
-    def __init__(
-        self, name: str, shard: Shard, folder: Path, min_count: int, policy: Policy
-    ) -> None:
-        super().__init__(name, shard, folder, min_count)
-        self._policy = policy
-        self._layout: Sequence[object] | None = None
+    """An honest client in a study, which refuses a model that would expose a few of its rows."""
+
+    _layout: Sequence[object] | None = None
 
     def describe(self) -> Profile:
-        """The cohort table hides a few missing cells, so the profile must not count them."""
+        """Returns the profile, with a column reported as complete if only a few cells are missing.
+
+        The cohort table hides such small counts, so the profile must not give them.
+        """
         profile = super().describe()
         columns = (
             replace(column, present=profile.rows)
@@ -37,8 +36,8 @@ class StudyBehavior(HonestBehavior):
         )
         return replace(profile, columns=tuple(columns))
 
-    def prepare(self, context: RunContext) -> Arrays:
-        state, problem = super().prepare(context), context.problem
+    def prepare(self, task: Task, context: RunContext) -> Arrays:
+        state, problem = super().prepare(task, context), context.predictor
         self._refusal = self._check(problem) if isinstance(problem, Regression) else None
         # Other columns or categories would hide other cells, and leave other complete cases.
         layout = [(each.name, getattr(each, "categories", None)) for each in context.schema.columns]
@@ -66,7 +65,7 @@ class StudyBehavior(HonestBehavior):
         return None
 
     def _cells(self, problem: Regression) -> Indices:
-        """The counts of complete cases that follow from the sums.
+        """Returns the counts of complete cases that follow from the sums.
 
         The sum over a term that few rows have, or few lack, is little more than those rows.
         """
@@ -80,7 +79,7 @@ class StudyBehavior(HonestBehavior):
             counts.append(np.count_nonzero([~low, ~high], axis=1))
             if (low | high).all():
                 counts.append(np.bincount(2 * high + outcomes))
-        # A reference level has no term, but it is what the other levels leave.
+        # A reference level has no term, but its count follows from those of the other levels.
         for columns in problem.design.factors:
             codes = [rows.cells[each.name][rows.complete] for each in columns]
             levels = np.ravel_multi_index(codes, [each.width for each in columns])

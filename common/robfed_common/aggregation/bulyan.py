@@ -13,8 +13,9 @@ TIE = 1e-9
 
 
 class Bulyan(Rule):
-    """Krum picks n − 2f points, one by one. Each coordinate then averages the n − 4f of their
-    values that lie nearest their median.
+    """Picks n − 2f points with Krum, one by one, and averages them near their median.
+
+    Each coordinate averages the n − 4f of their values that lie nearest the median.
     """
 
     kind: Literal["bulyan"] = "bulyan"
@@ -40,9 +41,11 @@ class Bulyan(Rule):
 
 
 def _pick(squared_distances: Matrix, max_byzantine: int) -> Indices:
-    """Late picks may rest on one neighbour, so the closest pair ties. The paper leaves that open.
+    """Returns the indices of the n − 2f points that repeated Krum picks.
 
-    The score among all the points decides here, so that no client gains by its place in the list.
+    A late pick may rest on one neighbour, so that the closest pair ties. The paper leaves that case
+    open. Here the score among all the points breaks the tie, so that no client gains by its place
+    in the list.
     """
     first = krum_scores(squared_distances, max_byzantine)
     left, picked = first.argsort(kind="stable").tolist(), []

@@ -10,11 +10,12 @@ SAMPLED_COORDINATES = 32
 
 
 def trimmed_mean(points: Points, trim: int) -> Aggregate:
-    """Each coordinate's weighted mean, less its `trim` least and `trim` greatest values."""
+    """Returns each coordinate's weighted mean, without its `trim` least and greatest values."""
     return _average(points, trim, median=False)
 
 
 def median(points: Points) -> Aggregate:
+    """Returns each coordinate's weighted median."""
     return _average(points, (len(points) - 1) // 2, median=True)
 
 
@@ -22,7 +23,7 @@ def _average(points: Points, trim: int, *, median: bool) -> Aggregate:
     count, dtype = len(points), points.replies.dtype
 
     def votes(order: Indices) -> Matrix:
-        """(coordinates, ranks): how much the value of each rank counts in its coordinate."""
+        """Returns how much each rank's value counts in its coordinate, as (coordinates, ranks)."""
         ranked = points.weights[order]
         if median:
             above = ranked.cumsum(axis=1)

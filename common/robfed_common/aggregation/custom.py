@@ -5,13 +5,12 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import JsonValue
+from pydantic import Field, JsonValue
 
 from robfed_common.aggregation.points import Aggregate, Points
 from robfed_common.aggregation.preaggregators import Rng
 from robfed_common.aggregation.rules import Rule
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.settings.base import added
 from robfed_common.errors import InputError
 from robfed_common.settings.plugin_state import call_instance
 from robfed_common.settings.plugins import FunctionName, load_function
@@ -19,7 +18,10 @@ from robfed_common.settings.plugins import FunctionName, load_function
 
 @dataclass(frozen=True)
 class RuleInput:
-    """`vectors` is (n, d), and `weights` sum to one. `ids` is None for buckets of clients."""
+    """The argument that a custom rule class is called with.
+
+    `vectors` is (n, d), and `weights` sum to one. `ids` is None for buckets of clients.
+    """
 
     vectors: Matrix
     max_byzantine: int
@@ -29,11 +31,13 @@ class RuleInput:
 
 
 class CustomRule(Rule):
+    """A rule that calls the user's function or class."""
+
     is_random = True
     compares_pairs = False
     kind: Literal["custom"] = "custom"
     function: FunctionName
-    options: dict[str, JsonValue] = added({})
+    options: dict[str, JsonValue] = Field(default_factory=dict)
 
     @property
     def uses_weights(self) -> bool:

@@ -13,8 +13,10 @@ from robfed_common.settings.base import Count
 
 
 class DivideAndConquer(Rule):
-    """Each iteration samples `coordinates`, and marks the f points that lie furthest out along
-    their top principal component. The result is the mean of those never marked.
+    """Averages the points that never lie furthest out along a top principal component.
+
+    Each iteration samples `coordinates`, and marks the f points that lie furthest out along the
+    sample's top component. The result is the mean of those never marked.
 
     The paper's filtering fraction c is 1. Its error has no bound: one liar can take up the top
     component while another pushes at right angles to it.

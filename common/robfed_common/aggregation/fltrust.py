@@ -37,7 +37,7 @@ class FlTrust(Rule):
             squares += np.vecdot(block, block)
             products += block @ reference[span]
         lengths = np.where(squares > SHORTEST**2, np.sqrt(squares), np.inf)
-        trust = products.clip(0) / lengths  # the cosines, but for a common factor
+        trust = products.clip(0) / lengths  # the cosines, up to a common factor
         trust /= trust.sum() or 1
         factors = trust * norm(reference) / lengths
         vector: Vector = np.empty(points.replies.size, points.replies.dtype)

@@ -1,4 +1,4 @@
-"""Pre-aggregators, then a rule."""
+"""A pipeline of pre-aggregators, followed by a rule."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -35,7 +35,7 @@ AnyRule = Annotated[
     NameOrTable,
 ]
 
-# Beyond this many points, buckets are formed as vectors.
+# Beyond this many points, buckets are computed as vectors, and not through a mixing matrix.
 MANY = 512
 
 # How many n × n matrices of float64 a stage that compares pairs may hold at once.
@@ -43,11 +43,13 @@ PAIRWISE_MATRICES = 6
 
 
 def default_max_byzantine(clients: int) -> int:
-    """How many hostile clients to withstand when the user does not say."""
+    """Returns how many hostile clients to withstand when the user does not say."""
     return (clients - 1) // 4
 
 
 class Pipeline(Settings):
+    """Combines vectors by applying the steps in `before`, and then `rule`."""
+
     before: tuple[AnyPreAggregator, ...] = ()
     rule: AnyRule
 
@@ -63,20 +65,27 @@ class Pipeline(Settings):
         return any(stage.is_random for stage in (*self.before, self.rule))
 
     def clients_needed(self, max_byzantine: int) -> int:
+        """Returns the fewest clients with which all the stages withstand `max_byzantine`."""
         needed = self.rule.clients_needed(max_byzantine)
         for step in reversed(self.before):
             needed = step.clients_needed(needed, max_byzantine)
         return needed
 
     def pairwise_bytes(self, clients: int) -> int:
-        """The memory that is quadratic in the clients. Only the first step can shrink it."""
+        """Returns the memory that is quadratic in the clients.
+
+        Only the first step can shrink it.
+        """
         steps = self.before
         if steps and isinstance(steps[0], Bucketing):
             clients, steps = -(-clients // steps[0].size), steps[1:]
         return 8 * PAIRWISE_MATRICES * clients**2 if steps or self.rule.compares_pairs else 0
 
     def infeasibility(self, clients: int, max_byzantine: int) -> str | None:
-        """Why these numbers break the rule, with numbers that would work."""
+        """Says why the pipeline has too few clients, and which numbers would work.
+
+        Returns None if there are enough.
+        """
         needed = self.clients_needed(max_byzantine)
         if clients >= needed:
             return None
@@ -97,7 +106,7 @@ class Pipeline(Settings):
         names: Sequence[str] | None = None,
         reference: Vector | None = None,
     ) -> Aggregate:
-        """(n, d) -> (d,). The vectors are finite, and are left unchanged."""
+        """Combines (n, d) vectors into one (d,). They must be finite, and are left unchanged."""
         points = replace(Points.of(vectors, weights), names=names, reference=reference)
         return self.reduce(points, max_byzantine, random, state)
 
@@ -108,8 +117,11 @@ class Pipeline(Settings):
         random: Rng,
         state: Any = None,
     ) -> Aggregate:
+        """Applies the steps and the rule to `points`, with the weights capped at each stage."""
+
         def bounded(points: Points) -> int:
-            # Binds only past the breakdown point, where it keeps the arithmetic defined.
+            # The bound applies only past the breakdown point, where it keeps the arithmetic
+            # defined.
             return min(max_byzantine, (len(points) - 1) // 2)
 
         def capped(points: Points) -> Points:

@@ -43,9 +43,12 @@ class VectorStack:
         self.dtype = vectors[0].dtype
 
     def blocks(self, dtype: DTypeLike) -> Iterator[tuple[slice, Matrix]]:
-        """Each block is a read-only view, or else scratch space that the next one overwrites."""
+        """Yields each range of columns, with the block of those columns.
+
+        A block is a read-only view, or else scratch space that the next block overwrites.
+        """
         vectors, count = self.vectors, len(self.vectors)
-        # An odd number of cache lines, or the entries of a column would evict one another.
+        # The width is an odd number of cache lines, or a column's entries would evict one another.
         width = 16 * (max(BLOCK_ENTRIES // count, MIN_BLOCK_WIDTH) // 16 | 1)
         spans = [slice(at, min(at + width, self.size)) for at in range(0, self.size, width)]
         if isinstance(vectors, np.ndarray) and vectors.dtype == dtype:
@@ -64,7 +67,7 @@ class VectorStack:
 
     @cached_property
     def gram(self) -> Matrix:
-        # In float32, one reply of 3e38 would turn every distance into inf or NaN.
+        # Work in float64. In float32, one reply of 3e38 would turn every distance into inf or NaN.
         return _gram(block for _, block in self.blocks(np.float64))
 
     def weighted_sum(self, shares: Vector) -> Vector:
@@ -79,12 +82,15 @@ class VectorStack:
 
 @dataclass(frozen=True)
 class Points:
-    """The points `mixing @ replies`, with `weights` that sum to one. No mixing: the replies."""
+    """The points `mixing @ replies`, with `weights` that sum to one.
+
+    If `mixing` is None, the points are the replies themselves.
+    """
 
     replies: VectorStack
     weights: Vector
     mixing: Matrix | None = None
-    names: Sequence[str] | None = None  # while each point stands for one client
+    names: Sequence[str] | None = None  # set only while each point stands for one client
     reference: Vector | None = None  # what the reference rows would reply
 
     @classmethod
@@ -101,7 +107,7 @@ class Points:
         return bool((self.weights == self.weights[0]).all())
 
     def mix(self, mixing: Matrix, weights: Vector | None = None) -> Points:
-        """The points `mixing @ self`."""
+        """Returns the points `mixing @ self`."""
         return Points(
             self.replies,
             self.weights if weights is None else weights / weights.sum(),
@@ -111,7 +117,10 @@ class Points:
         )
 
     def with_point(self, point: Vector | None) -> Points:
-        """These points and, last, one more point of no weight. None stands for the origin."""
+        """Returns these points with `point` appended, at zero weight.
+
+        None stands for the origin.
+        """
         weights = np.append(self.weights, 0)
         if point is None:
             return self.mix(np.eye(len(self) + 1, len(self)), weights)
@@ -133,12 +142,13 @@ class Points:
         scales = self.mixing.diagonal()
         is_square = len(self) == len(self.replies.vectors)
         if is_square and np.count_nonzero(self.mixing) == np.count_nonzero(scales):
-            return scales[:, None] * self.replies.gram * scales  # after ARC: n² work, not n³
+            # Diagonal mixing, as after ARC: n² work, not n³.
+            return scales[:, None] * self.replies.gram * scales
         return self.mixing @ self.replies.gram @ self.mixing.T
 
     @cached_property
     def centred_gram(self) -> Matrix:
-        """The Gram matrix about the point whose median distance to the others is least."""
+        """Returns the Gram matrix about the point whose median distance to the others is least."""
         gram = self.gram
         spreads = np.sort(_squared_distances(gram), axis=1)[:, len(self) // 2]
         centre = int(spreads.argmin())
@@ -151,28 +161,32 @@ class Points:
         return _squared_distances(self.centred_gram)
 
     def gram_about(self, coefficients: Vector) -> Matrix:
-        """The Gram matrix about `coefficients @ points`. The coefficients sum to one."""
+        """Returns the Gram matrix about `coefficients @ points`. The coefficients sum to one."""
         products = self.centred_gram @ coefficients
         return np.asarray(
             self.centred_gram - products - products[:, None] + coefficients @ products
         )
 
     def squared_distances_to(self, coefficients: Vector) -> Vector:
-        """From each point to `coefficients @ points`. The coefficients sum to one."""
+        """Returns each point's squared distance to `coefficients @ points`.
+
+        The coefficients sum to one.
+        """
         products = self.centred_gram.dot(coefficients)  # at this size, twice as fast as @
         squares = self.centred_gram.diagonal() - 2 * products + coefficients.dot(products)
         return np.asarray(np.maximum(squares, 0))
 
     def shares(self, coefficients: Vector) -> Vector:
-        """Coefficients of the points as coefficients of the replies."""
+        """Converts coefficients of the points into coefficients of the replies."""
         return coefficients if self.mixing is None else coefficients @ self.mixing
 
     def combine(self, coefficients: Vector) -> Aggregate:
+        """Returns the aggregate `coefficients @ points`, with each client's share in it."""
         shares = self.shares(coefficients)
         return Aggregate(self.replies.weighted_sum(shares), shares)
 
     def _repeats(self, point: int) -> bool:
-        """Whether most points are the very same mix as this one, as is common after NNM."""
+        """Returns whether most points are the very same mix as this one, as is common after NNM."""
         if self.mixing is None:
             return False
         return 2 * int((self.mixing == self.mixing[point]).all(axis=1).sum()) > len(self)

@@ -17,10 +17,12 @@ Rng = np.random.Generator | None
 
 
 class PreAggregator(Settings):
+    """The base class of the steps that transform the points ahead of a rule."""
+
     is_random: ClassVar[bool] = False
 
     def clients_needed(self, outputs: int, max_byzantine: int) -> int:
-        """How many points must come in, for `outputs` to go out and the step to be sound."""
+        """Returns how many points must come in for `outputs` to go out, with the step sound."""
         return max(outputs, 2 * max_byzantine + 1)
 
     @abstractmethod
@@ -46,9 +48,9 @@ class Bucketing(PreAggregator):
         return points.mix(members * points.weights / totals[:, None], totals / members.sum(axis=1))
 
     def formed(self, points: Points, random: Rng) -> tuple[Points, Callable[[Vector], Vector]]:
-        """The same buckets as vectors of their own, with no matrix of buckets by clients.
+        """Computes the same buckets as `apply`, as vectors, with no matrix of buckets by clients.
 
-        Then the function from the buckets' shares in a result to the clients'.
+        Also returns a function that turns the buckets' shares in a result into the clients' shares.
         """
         assert random is not None
         buckets = random.permutation(len(points)).argsort() // self.size

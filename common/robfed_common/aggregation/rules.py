@@ -14,11 +14,13 @@ from robfed_common.settings.base import Count, Positive, Settings
 
 
 class Rule(Settings):
+    """The base class of aggregation rules, which combine weighted points into one vector."""
+
     is_random: ClassVar[bool] = False
     compares_pairs: ClassVar[bool] = True
 
     reads_coordinates: ClassVar[bool] = True
-    """If not, only lengths and angles decide its result."""
+    """Whether it reads single coordinates. If not, only lengths and angles decide its result."""
 
     needs_reference: ClassVar[bool] = False
     """Whether it reads `Points.reference`. A run then needs reference rows."""
@@ -28,18 +30,22 @@ class Rule(Settings):
         return True
 
     def clients_needed(self, max_byzantine: int) -> int:
+        """Returns the fewest points with which the rule withstands `max_byzantine` of them."""
         return 2 * max_byzantine + 1
 
     @abstractmethod
     def combine(self, points: Points, max_byzantine: int) -> Aggregate: ...
 
     def update(self, points: Points, max_byzantine: int, state: Any, random: Rng) -> Aggregate:
-        """For a rule with a memory: `state` is that of its last result for this part of a reply."""
+        """Combines the points like `combine`. A rule with a memory overrides this.
+
+        `state` comes from the rule's last result for this part of a reply.
+        """
         return self.combine(points, max_byzantine)
 
 
 class Mean(Rule):
-    """Not robust: one client can move it anywhere."""
+    """Takes the weighted mean. It is not robust: one client can move it anywhere."""
 
     compares_pairs = reads_coordinates = False
     kind: Literal["mean"] = "mean"
@@ -52,6 +58,8 @@ class Mean(Rule):
 
 
 class Median(Rule):
+    """Takes each coordinate's weighted median."""
+
     compares_pairs = False
     kind: Literal["median"] = "median"
 
@@ -60,6 +68,8 @@ class Median(Rule):
 
 
 class TrimmedMean(Rule):
+    """Takes each coordinate's weighted mean, without its f least and f greatest values."""
+
     compares_pairs = False
     kind: Literal["trimmed-mean"] = "trimmed-mean"
 
@@ -68,6 +78,8 @@ class TrimmedMean(Rule):
 
 
 class GeometricMedian(Rule):
+    """Finds the point with the least weighted sum of distances to the points."""
+
     reads_coordinates = False
     kind: Literal["geometric-median"] = "geometric-median"
 
@@ -76,7 +88,7 @@ class GeometricMedian(Rule):
 
 
 def krum_scores(squared_distances: Matrix, max_byzantine: int) -> Vector:
-    """Each point's squared distances to its n − f − 2 nearest, summed (Blanchard et al., 2017)."""
+    """Sums each point's squared distances to its n − f − 2 nearest (Blanchard et al., 2017)."""
     neighbours = max(len(squared_distances) - max_byzantine - 2, 1)
     return np.asarray(np.sort(squared_distances, axis=1)[:, 1 : neighbours + 1].sum(axis=1))
 
@@ -93,6 +105,8 @@ class _ByKrumScore(Rule):
 
 
 class Krum(_ByKrumScore):
+    """Picks the one point with the lowest Krum score."""
+
     reads_coordinates = False
     kind: Literal["krum"] = "krum"
 
@@ -146,7 +160,7 @@ class CenteredClipping(Rule):
 
 
 class CovarianceFilter(Rule):
-    """CAF: down-weights outliers along the top principal component (Allouah et al., 2025)."""
+    """Down-weights outliers along the top principal component (CAF; Allouah et al., 2025)."""
 
     reads_coordinates = False
     kind: Literal["caf"] = "caf"
@@ -168,12 +182,12 @@ class CovarianceFilter(Rule):
 
 
 class SpectralTrim(Rule):
-    """Adaptive clipping (ARC), then a trimmed mean along the top principal components.
+    """Clips adaptively (ARC), then takes a trimmed mean along the top principal components.
 
     The result is μ + Σ (λk / λ1)² tk vk, where μ is the mean, vk the k-th principal component, λk
-    its variance, and tk the trimmed mean of the points' offsets from μ along it.
-    Rules that drop whole clients drop the honest ones when sites are very unequal, since liars can
-    then be the most central of all.
+    its variance, and tk the trimmed mean of the points' offsets from μ along it. Rules that drop
+    whole clients drop the honest ones when sites are very unequal, since liars can then be the most
+    central of all.
     """
 
     reads_coordinates = False
@@ -184,7 +198,10 @@ class SpectralTrim(Rule):
 
 
 def spectral_trim(points: Points, max_byzantine: int, *, gated: bool = False) -> Aggregate:
-    """`gated` spares variance up to the (f + 1)-th component's, which f liars cannot raise."""
+    """Takes a trimmed mean along each principal component, as `SpectralTrim` describes.
+
+    With `gated`, it spares variance up to the (f + 1)-th component's, which f liars cannot raise.
+    """
     weights, roots = points.weights, np.sqrt(points.weights)
     variances, axes = np.linalg.eigh(roots[:, None] * points.gram_about(weights) * roots)
     if variances[-1] <= 0:
@@ -193,7 +210,7 @@ def spectral_trim(points: Points, max_byzantine: int, *, gated: bool = False) ->
     positions -= weights @ positions
     kept = positions.argsort(axis=0)[max_byzantine : len(points) - max_byzantine]
     centres = np.average(np.take_along_axis(positions, kept, 0), 0, weights[kept])
-    # Not the top component alone, or liars would hide behind a decoy of more variance.
+    # Trimming only the top component would let liars hide behind a decoy of more variance.
     shares = (variances / variances[-1]).clip(0)
     strengths = shares * (shares - shares[-1 - max_byzantine]).clip(0) if gated else shares**2
     return points.combine(weights * (1 + positions @ (strengths * centres)))

@@ -18,9 +18,9 @@ Comparators = list[tuple[int, int]]
 
 
 def trimmed_column_means(block: Matrix, trim: int) -> Vector:
-    """(n, d) -> (d,). Each column's mean, less its `trim` least and `trim` greatest values.
+    """Returns each column's mean without its `trim` least and greatest values: (n, d) -> (d,).
 
-    A writable block is used up.
+    A writable block may be overwritten.
     """
     count, width = block.shape
     kept = count - 2 * trim
@@ -40,7 +40,7 @@ def trimmed_column_means(block: Matrix, trim: int) -> Vector:
 
 @cache
 def _network(count: int, trim: int) -> tuple[Comparators, list[int]]:
-    """The comparators that the middle ranks depend on, and the wires on which those ranks end."""
+    """Returns the comparators that the middle ranks need, and the wires on which those end."""
     comparators: Comparators = []
     middle = _sort(list(range(count)), comparators)[trim : count - trim]
     wanted, needed = set(middle), []

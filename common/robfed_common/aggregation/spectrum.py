@@ -5,12 +5,12 @@ import numpy as np
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.randomness import generator
 
-# Enough to tell apart eigenvalues that differ by 1%. Where they are closer, either one will do.
+# This many steps tell apart eigenvalues that differ by 1%. If they are closer, either will do.
 LANCZOS_STEPS = 48
 
 
 def top_eigenpair(matrix: Matrix) -> tuple[float, Vector]:
-    """Of a positive semi-definite matrix. The vector has length one."""
+    """Returns a positive semi-definite matrix's largest eigenvalue, and its unit eigenvector."""
     if len(matrix) <= 2 * LANCZOS_STEPS:
         values, vectors = np.linalg.eigh(matrix)
         return values[-1], vectors[:, -1]
@@ -20,7 +20,7 @@ def top_eigenpair(matrix: Matrix) -> tuple[float, Vector]:
 
 
 def _krylov_basis(matrix: Matrix) -> Matrix:
-    """Orthonormal rows that span v, Mv, M²v and so on."""
+    """Returns orthonormal rows that span v, Mv, M²v and so on."""
     basis = np.empty((LANCZOS_STEPS, len(matrix)))
     vector = generator(0, "lanczos").standard_normal(len(matrix))
     for step in range(LANCZOS_STEPS):

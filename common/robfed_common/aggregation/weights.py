@@ -20,7 +20,8 @@ def cap_weights(weights: Vector, max_byzantine: int) -> Vector:
     descending = np.sort(weights)[::-1]
     if descending[:max_byzantine].sum() <= allowed:
         return np.asarray(weights)
-    # With the k largest cut to one ceiling, the f largest hold exactly their allowance at this one.
+    # For each k, find the ceiling at which the f largest weights hold exactly their allowance, if
+    # the k largest are cut to it.
     cut = np.arange(1, count)
     rest = descending[::-1].cumsum()[::-1][1:]
     rest_of_top = np.maximum(rest - descending[max_byzantine:].sum(), 0)
@@ -32,5 +33,8 @@ def cap_weights(weights: Vector, max_byzantine: int) -> Vector:
 
 
 def honest_bound(values: Matrix, max_byzantine: int) -> Any:
-    """The (f + 1)-th largest along the first axis. Some honest client's value reaches it."""
+    """Returns the (f + 1)-th largest value along the first axis.
+
+    At least one honest client's value reaches it.
+    """
     return np.sort(values, axis=0)[max(len(values) - 1 - max_byzantine, 0)]

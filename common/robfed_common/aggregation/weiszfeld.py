@@ -13,7 +13,7 @@ RESOLUTION = 1e-7
 
 
 def geometric_median(points: Points) -> Vector:
-    """The coefficients of the point with the least weighted sum of distances."""
+    """Returns the coefficients of the point with the least weighted sum of distances."""
     distances = np.sqrt(points.squared_distances)
     centre = int(points.centred_gram.diagonal().argmin())
     nearest_half = distances[centre].argsort(kind="stable")[: len(points) // 2 + 1]
@@ -31,7 +31,7 @@ def geometric_median(points: Points) -> Vector:
         coefficients = points.weights * ~apart[slack.argmax()]
         return np.asarray(coefficients / coefficients.sum())
 
-    # Starting from the mean, one far point would take all the precision.
+    # Start from the nearest half. From the mean, one far point would use up all the precision.
     coefficients = np.zeros(len(points))
     coefficients[nearest_half] = 1 / len(nearest_half)
     tolerance = max(TOLERANCE, 0.1 * float(np.finfo(points.replies.dtype).eps))

@@ -1,7 +1,7 @@
 """Hashes of rows, so that a run is never continued on other rows."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,16 @@ from robfed_common.data.items import Items
 from robfed_common.data.records import Categorical, Records
 from robfed_common.data.shard import Shard
 
+Digest = Callable[[Shard], str]
+# Hashes all of someone's rows, from a digest of each of their shards.
+RowsDigest = Callable[[Digest], str]
+
 
 def digest(shard: Shard) -> str:
-    """Changes with any cell or label of any part of the shard, and with the order of the rows."""
+    """Returns a hash of the shard.
+
+    It changes with any cell or label of any part of the shard, and with the order of the rows.
+    """
     hashed = hashlib.sha256()
     for records in (shard.train, shard.validation, shard.held_out):
         hashed.update(b"|")
@@ -23,7 +30,7 @@ def digest(shard: Shard) -> str:
 
 
 def _arrays(records: Records) -> Iterator[tuple[object, Any]]:
-    """Each with what gives it its meaning."""
+    """Yields each array of the records, with the name and any categories that give it meaning."""
     features: Any = records.features
     if isinstance(features, np.ndarray):
         features = {"matrix": features}
@@ -37,32 +44,3 @@ def _arrays(records: Records) -> Iterator[tuple[object, Any]]:
             yield (name, column.values), column.codes
         elif column is not None:
             yield name, column
-
-
-def first_release_digest(shard: Shard) -> str:
-    """What that release's runs stored. It covers only the training rows, and a matrix by sums."""
-    profile, features = shard.describe(), shard.train.features
-    if isinstance(features, Items):
-        return digest(shard)
-    described = [
-        f"ColumnProfile({_show(column, 'name is_number present mean deviation categories')})"
-        for column in profile.columns
-    ]
-    text = (
-        f"Profile({_show(profile, 'rows validation_rows classes class_counts width')}, "
-        f"columns=({', '.join(described)}{',' if len(described) == 1 else ''}))"
-    )
-    hashed = hashlib.sha256(text.encode())
-    columns = features.values() if isinstance(features, dict) else [features.sum(axis=1)]
-    for column in (*columns, shard.train.labels):
-        values = column.codes if isinstance(column, Categorical) else column
-        hashed.update(np.asarray(values).tobytes())
-    return hashed.hexdigest()
-
-
-def _show(value: object, fields: str) -> str:
-    return ", ".join(f"{field}={getattr(value, field)!r}" for field in fields.split())
-
-
-# A stored digest may be of any of these kinds. It is then replaced by one of the first kind.
-DIGESTS = (digest, first_release_digest)

@@ -12,7 +12,10 @@ MAX_MISSING_CODES = 4
 
 
 class Trait(IntFlag):
-    """A closed list, so that a site can send no text of its own. The values are on the wire."""
+    """The things that a site can report about a column, as flags.
+
+    The list is closed, so that a site can send no text of its own. The values are on the wire.
+    """
 
     # How the column is written.
     DATES = 1 << 0
@@ -42,7 +45,7 @@ NOTATION = Trait.DAY_FIRST | Trait.MONTH_FIRST | Trait.DECIMAL_POINT | Trait.DEC
 
 @dataclass(frozen=True)
 class ColumnFacts:
-    """Each is optional: its default says nothing.
+    """The facts that a site reports about one column. Each is optional: its default says nothing.
 
     `codes` are the values of a column of a few whole numbers. `magnitude` is the geometric mean of
     the sizes of its numbers other than 0, to two digits.
@@ -56,7 +59,11 @@ class ColumnFacts:
 
 @dataclass(frozen=True)
 class Inspection:
-    """Of a whole file. `unmatched_labels` are the keys of data.labels with under `MIN_ROWS` rows.
+    """The stage that audits replies, keeps the evidence, and excludes the proven liars."""
+
+    """The result of inspecting a whole file.
+
+    `unmatched_labels` are the keys of data.labels that fewer than `MIN_ROWS` rows have.
 
     `findings` name the file and show its cells, so they stay at the site. `unshared` are those of
     them that the coordinator cannot tell from the profile.

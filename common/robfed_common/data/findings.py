@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robfed_common.data.settings import TableSettings
 from robfed_common.data.facts import Trait
 from robfed_common.data.missing_codes import missing_codes
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import as_number, listing, quote
 
 # More numbers than this in a label are more likely measurements than classes.
@@ -54,18 +54,23 @@ DOUBTS = {
 
 @dataclass(frozen=True)
 class Finding:
-    """`column` is None for a label whose column has no known name."""
+    """One doubt about a column: what was seen, and the remedy.
+
+    `column` is None for a label whose column has no known name.
+    """
 
     column: str | None
     seen: str
     remedy: str
 
     def at(self, places: str, example: str = "") -> str:
+        """Returns the finding as a message about `places`, which are files or sites."""
         subject = "The label" if self.column is None else f"Column {quote(self.column)}"
         return f"{subject} at {places} {self.seen}{example and f' ({example})'}. {self.remedy}"
 
 
 def doubt(trait: Trait, column: str, codes: Iterable[float] = ()) -> Finding:
+    """Returns the finding that puts a doubtful trait of a column into words."""
     fields = {"column": quote(column), "codes": ", ".join(f"{code:.15g}" for code in codes)}
     return Finding(column, *(text.format(**fields) for text in DOUBTS[trait]))
 
@@ -73,7 +78,7 @@ def doubt(trait: Trait, column: str, codes: Iterable[float] = ()) -> Finding:
 def label_findings(
     counts: Mapping[str, int], settings: TableSettings
 ) -> Iterator[tuple[Finding, Sequence[str]]]:
-    """From each class's rows: the findings, each with the classes that it is about."""
+    """Yields the findings that each class's count of rows suggests, with the classes concerned."""
     if settings.classes:
         return
     numbers = {value: name for name in counts if (value := as_number(name)) is not None}

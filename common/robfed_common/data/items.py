@@ -45,7 +45,7 @@ class Items:
         return type(self)(self.paths, self.keys[rows])
 
     def astype(self, dtype: DTypeLike, copy: bool = True) -> Self:
-        """The problem converts the inputs as it fetches them."""
+        """Returns the items unchanged, since the problem converts the inputs as it fetches them."""
         return self
 
     def __array__(self, *_: object, **__: object) -> NoReturn:
@@ -58,7 +58,10 @@ class Items:
 
 
 def label_name(dataset: Any, label: Any) -> Any:
-    """Sites number their classes as they please, so a name is taken where there is one."""
+    """Returns the name of a label's class if the data set has names, and else the label.
+
+    Names are preferred because each site numbers its classes as it pleases.
+    """
     label = label.tolist() if hasattr(label, "tolist") else label
     while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):  # a `Subset`
         dataset = dataset.dataset
@@ -66,13 +69,17 @@ def label_name(dataset: Any, label: Any) -> Any:
 
 
 def checksum(label: Any) -> int:
-    """A number may be listed in one precision and fetched in another."""
+    """Returns a label's CRC-32.
+
+    A number is first rounded to float32, since it may be listed in one precision and fetched in
+    another.
+    """
     text = str(np.float32(label) if isinstance(label, int | float) else label)
     return zlib.crc32(text.encode(errors="replace"))
 
 
 def fetch(dataset: Any, path: str, index: int) -> tuple[Any, Any]:
-    """An item's input and its label."""
+    """Returns an item's input and its label."""
     try:
         item = dataset[index]
         if not isinstance(item, tuple | list) or len(item) != 2:
@@ -83,7 +90,7 @@ def fetch(dataset: Any, path: str, index: int) -> tuple[Any, Any]:
 
 
 def open_dataset(problem: Any, path: str) -> Any:
-    """With the static method `dataset` of a problem or of its class."""
+    """Opens a data set with the static method `dataset` of a problem or of its class."""
     try:
         dataset = problem.dataset(Path(path))
     except OSError as error:

@@ -10,13 +10,13 @@ BINS = len(EDGES) - 1
 
 
 def histogram(values: Vector) -> Vector:
-    """Missing values count nowhere."""
+    """Counts the values in each bin. Missing values are not counted."""
     present = values[~np.isnan(values)].clip(EDGES[0], EDGES[-1])
     return np.histogram(present, EDGES)[0].astype(float)
 
 
 def moments(weights: Vector) -> tuple[float, float]:
-    """The mean and the standard deviation, if values are uniform within each bin."""
+    """Returns the mean and the standard deviation, if values are uniform within each bin."""
     centres, widths = (EDGES[1:] + EDGES[:-1]) / 2, np.diff(EDGES)
     mean = np.average(centres, weights=weights)
     variance = np.average((centres - mean) ** 2 + widths**2 / 12, weights=weights)

@@ -18,7 +18,10 @@ _Counts = NDArray[np.integer[Any]]
 
 
 def missing_codes(values: Vector, counts: _Counts) -> list[int]:
-    """Their places in `values`, which are distinct and ascending."""
+    """Returns the places in `values` of the numbers that look like codes for a missing value.
+
+    `values` are distinct and ascending.
+    """
     if len(values) < 2 or _is_plain(values):
         return []
     places = np.arange(len(values))
@@ -31,14 +34,17 @@ def missing_codes(values: Vector, counts: _Counts) -> list[int]:
 
 
 def _is_plain(values: Vector) -> bool:
-    """A quick test that most columns pass: no usual code at either end, and no wide gap."""
+    """Returns whether there is no usual code at either end, and no wide gap.
+
+    This is a quick test that most columns pass.
+    """
     low, high = values[0], values[-1]
     has_code = low == 0 or any(_USUAL.fullmatch(f"{end:.12g}") for end in (low, high))
     return not has_code and np.diff(values).max() < 0.75 * (high - low)
 
 
 def _apart(values: Vector, counts: _Counts) -> int:
-    """How many of the first values are codes. `values` run from one end towards the other."""
+    """Returns how many of the first values are codes. `values` run from one end to the other."""
     sizes = range(min(MAX_MISSING_CODES, len(values) - 1), 0, -1)
     return next((size for size in sizes if _are_codes(values, counts, size)), 0)
 
@@ -60,14 +66,17 @@ def _are_codes(values: Vector, counts: _Counts, size: int) -> bool:
         return bool(gap > 3 * extent and abs(codes[-1]) > 9)
     if codes[-1] < 0 <= rest[0]:
         return is_measured or bool(gap >= 2)
-    # A long tail has gaps too, but no heap beyond them.
+    # A long tail has gaps too, but no cluster of rows beyond them.
     near = rest[:_NEIGHBOURS]
     is_heap = not is_measured or rows > 2 * counts[size:][:_NEIGHBOURS].mean()
     return bool(gap >= (1 if is_heap else 2) * np.ptp(near) and gap > 1.5 * min(abs(np.diff(near))))
 
 
 def _is_zero_apart(values: Vector, counts: _Counts) -> bool:
-    """As in a blood pressure of 0: in a minority of rows, and far below all the others."""
+    """Returns whether 0 looks like a missing code, as a blood pressure of 0 does.
+
+    It must be in a minority of the rows, and far below all the other values.
+    """
     if len(values) <= MAX_CODES or values[0] != 0 or not MIN_ROWS <= counts[0] < counts.sum() / 2:
         return False
     mean = np.average(values[1:], weights=counts[1:])

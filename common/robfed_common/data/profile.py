@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,11 +18,11 @@ _CONTROL = re.compile(r"[\x01-\x1f\x7f-\x9f]")
 
 @dataclass(frozen=True)
 class ColumnProfile:
-    """`present` counts the cells that are not missing; at 0, `is_number` means nothing.
+    """A site's summary of one column.
 
+    `present` counts the cells that are not missing; at 0, `is_number` means nothing.
     `mean` and `deviation` are over those cells. `categories` has the commonest first.
-    The rest are the `ColumnFacts`, which older clients do not send. They are kept out of `repr`,
-    from which stored digests were made.
+    The rest are the `ColumnFacts`.
     """
 
     name: str
@@ -31,19 +31,21 @@ class ColumnProfile:
     mean: float
     deviation: float
     categories: tuple[str, ...]
-    traits: int = field(default=0, repr=False)
-    codes: tuple[int, ...] = field(default=(), repr=False)
-    missing_codes: tuple[float, ...] = field(default=(), repr=False)
-    magnitude: float = field(default=0.0, repr=False)
-    histogram: tuple[float, ...] = field(default=(), repr=False)  # under differential privacy
+    traits: int = 0
+    codes: tuple[int, ...] = ()
+    missing_codes: tuple[float, ...] = ()
+    magnitude: float = 0.0
+    histogram: tuple[float, ...] = ()  # under differential privacy
 
 
 @dataclass(frozen=True)
 class Profile:
-    """A ready-made matrix has a `width` and no `columns`; a table has `columns` and width 0.
+    """A site's summary of its rows: their number, their classes and their columns.
 
-    Only training rows are counted, so a class seen only in other rows has a count of 0.
-    Where the label is a number, there is one `target` and there are no classes.
+    A ready-made matrix has a `width` and no `columns`. A table has `columns` and width 0.
+
+    Only training rows are counted, so a class seen only in other rows has a count of 0. Where the
+    label is a number, there is one `target` and there are no classes.
     """
 
     rows: int
@@ -52,13 +54,14 @@ class Profile:
     class_counts: tuple[int, ...]
     width: int
     columns: tuple[ColumnProfile, ...]
-    unmatched_labels: tuple[str, ...] = field(default=(), repr=False)
-    target: tuple[ColumnProfile, ...] = field(default=(), repr=False)
+    unmatched_labels: tuple[str, ...] = ()
+    target: tuple[ColumnProfile, ...] = ()
 
 
 def describe(
     train: Records, validation: Records | None = None, held_out: Records | None = None
 ) -> Profile:
+    """Builds a site's profile, and checks it as the coordinator will."""
     if train.labels is None:
         raise InputError(f"{train.origin} has no labels. Name their column in data.label.")
     counts, target = {}, {}
@@ -97,13 +100,13 @@ def describe(
     try:
         check_profile(profile)
     except ProtocolError as error:
-        # Better to hear it here than to be excluded by the coordinator as a liar.
+        # It is better that the site fails here than that the coordinator excludes it as a liar.
         raise InputError(f"{train.origin} cannot be used: {error}.") from error
     return profile
 
 
 def is_identifier(column: Categorical) -> bool:
-    """Whether nearly every row has a value of its own, as with names or record numbers."""
+    """Returns whether nearly every row has a value of its own, as with names or record numbers."""
     counts = column.counts()
     return bool(np.count_nonzero(counts) >= max(10, 0.9 * counts.sum()))
 

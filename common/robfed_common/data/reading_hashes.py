@@ -1,4 +1,4 @@
-"""Whether two kits read the same table in the same way."""
+"""Checks whether two kits read the same table in the same way."""
 
 import hashlib
 import json
@@ -14,7 +14,7 @@ _AMENDMENTS = set(Amendments.model_fields)
 
 
 def reading_hashes(tables: TableSettings) -> tuple[str, ...]:
-    """`KEY=HASH` for the label, and for each other key that is set."""
+    """Returns `KEY=HASH` for the label, and for each other key that is set."""
     values = tables.model_dump(mode="json", include=_KEYS | _AMENDMENTS, exclude_defaults=True)
     values["label"] = column_key(tables.label or "")
     return tuple(
@@ -24,7 +24,11 @@ def reading_hashes(tables: TableSettings) -> tuple[str, ...]:
 
 
 def differing_keys(tables: TableSettings, hashes: Iterable[str]) -> list[str]:
-    """A site has amendments of its own, so those differ only where it has none of the kind."""
+    """Returns the `[data]` keys in which a site's hashes differ from `tables`.
+
+    A site may have its own amendments, so an amendment differs only if the site has none of that
+    kind.
+    """
     ours, theirs = (
         dict(entry.partition("=")[::2] for entry in each)
         for each in (reading_hashes(tables), hashes)

@@ -36,7 +36,10 @@ DAMAGE = (
 
 @dataclass(frozen=True, eq=False)
 class Categorical:
-    """`codes` holds each row's index into `values`, or -1 where the cell is missing."""
+    """A column of categories.
+
+    `codes` holds each row's index into `values`, or -1 where the cell is missing.
+    """
 
     codes: NDArray[np.int32]
     values: tuple[str, ...]
@@ -48,20 +51,23 @@ class Categorical:
         return Categorical(self.codes[indices], self.values)
 
     def counts(self) -> NDArray[np.intp]:
-        """How many rows hold each of `values`."""
+        """Returns how many rows hold each of `values`."""
         return np.bincount(self.codes + 1, minlength=len(self.values) + 1)[1:]
 
     def seen(self) -> list[str]:
-        """The values that some row holds, the commonest first."""
+        """Returns the values that some row holds, the commonest first."""
         ranked = sorted(zip((-self.counts()).tolist(), self.values, strict=True))
         return [value for count, value in ranked if count]
 
     def recoded(self, places: Sequence[int]) -> NDArray[np.int32]:
-        """The codes, with `places[i]` for `values[i]`. Missing stays missing."""
+        """Returns the codes, with `places[i]` for `values[i]`. Missing stays missing."""
         return np.array([*places, MISSING], dtype=np.int32)[self.codes]
 
     def matched(self, agreed: Sequence[str], what: str) -> NDArray[np.int32]:
-        """Indices into `agreed`, or -1. A value like exactly one of them is taken for it."""
+        """Returns each row's index into `agreed`, or -1.
+
+        An unknown value that is spelled much like exactly one agreed value is taken for that one.
+        """
         places = {value: place for place, value in enumerate(agreed)}
         similar: dict[str, list[str]] = {}
         if unknown := [value for value in self.seen() if value not in places]:
@@ -74,7 +80,7 @@ class Categorical:
         return self.recoded([places.get(value, MISSING) for value in self.values])
 
     def renamed(self, names: Sequence[str | None]) -> "Categorical":
-        """With `names[i]` for `values[i]`. Equal names merge, and None becomes missing."""
+        """Renames each `values[i]` to `names[i]`. Equal names merge, and None becomes missing."""
         values = tuple(sorted({name for name in names if name is not None}))
         places = {value: place for place, value in enumerate(values)}
         codes = self.recoded([MISSING if name is None else places[name] for name in names])
@@ -96,18 +102,21 @@ def is_present(column: Column) -> NDArray[np.bool_]:
 
 
 def sort_keys(column: Column) -> NDArray[Any]:
-    """Equal for equal cells, and in order for numbers."""
+    """Returns keys that are equal for equal cells, and that keep the order of numbers."""
     return column.codes if isinstance(column, Categorical) else column
 
 
 @dataclass(frozen=True, eq=False)
 class Records:
-    """`features` is a ready-made matrix (dense or CSR), used as it is, named columns or `Items`.
+    """Rows as they were read from a file, with their labels and their origin.
+
+    `features` is a ready-made matrix (dense or CSR) that is used as it is, or named columns, or
+    `Items`.
 
     `numbers` are the row numbers that people see in their own file, and `origin` is that file's
     name, for messages. `label_column` is the name of the column that a table's labels came from.
-    `groups` are the values of data.group. Only their codes are saved. `unlabelled` counts the
-    rows that the whole file lost for lack of a label, so each part of it has the same count.
+    `groups` are the values of data.group. Only their codes are saved. `unlabelled` counts the rows
+    that the whole file lost for lack of a label, so each part of it has the same count.
     """
 
     features: Features | dict[str, Column]
@@ -134,7 +143,10 @@ class Records:
 
     @staticmethod
     def concatenate(parts: Sequence["Records"]) -> "Records":
-        """One after the other. Columns match by name; there are labels if every part has them."""
+        """Joins the parts' rows, one part after the other.
+
+        Columns match by name. The result has labels only if every part has them.
+        """
         labels = [part.labels for part in parts if part.labels is not None]
         is_one_file = all(part.origin == parts[0].origin for part in parts)
         return Records(
@@ -148,7 +160,7 @@ class Records:
         )
 
     def save(self, path: Path) -> None:
-        """An uncompressed npz archive. Text is in a JSON manifest, so nothing is pickled."""
+        """Writes an uncompressed npz archive. Text is in a JSON manifest, so nothing is pickled."""
         arrays: Arrays = {"numbers": self.numbers}
         manifest: dict[str, Any] = {"format": FORMAT, "origin": self.origin}
         if self.inspection != Inspection():

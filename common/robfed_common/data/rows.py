@@ -9,7 +9,10 @@ from robfed_common.arrays import Features, Indices
 
 @dataclass(frozen=True)
 class Rows:
-    """`features` is (rows, width); `labels` holds each row's index into the agreed classes.
+    """Encoded rows, as a problem takes them.
+
+    `features` is (rows, width). `labels` holds each row's index into the agreed classes, or its
+    standardised number.
 
     `slots` gives each row's place in an x that has entries for more rows than these. `seed` is set
     for a minibatch alone, and is for whatever training draws at random, such as dropout.
@@ -24,7 +27,7 @@ class Rows:
         return len(self.labels)
 
     def minibatch(self, size: int, random: np.random.Generator) -> "Rows":
-        """Drawn without replacement. All the rows, if there are no more than `size`."""
+        """Draws `size` rows without replacement, or all of them if there are no more than that."""
         chosen = np.sort(random.choice(len(self), min(size, len(self)), replace=False))
         return self.take(chosen, int(random.integers(2**62)))
 

@@ -1,4 +1,4 @@
-"""The agreed meaning of columns and labels, which turns every site's records into like rows."""
+"""The agreed meaning of columns and labels, by which every site encodes its records alike."""
 
 import logging
 from collections.abc import Mapping
@@ -9,17 +9,17 @@ from numpy.typing import DTypeLike, NDArray
 from pydantic import Field, model_validator
 
 from robfed_common.arrays import Features, Matrix, Vector
-from robfed_common.settings.base import Settings, added
-from robfed_common.data.settings import LabelType, Name, Number, Scale
 from robfed_common.data import limits
 from robfed_common.data.facts import NOTATION
-from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present
-from robfed_common.data.rows import Rows
-from robfed_common.data.spelling import column_key, listing, quote
-from robfed_common.errors import InputError
 from robfed_common.data.outcomes.base import Outcome
 from robfed_common.data.outcomes.classes import Classes
 from robfed_common.data.outcomes.numbers import Numbers
+from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present
+from robfed_common.data.rows import Rows
+from robfed_common.data.settings import LabelType, Name, Number, Scale
+from robfed_common.data.spelling import column_key, listing, quote
+from robfed_common.errors import InputError
+from robfed_common.settings.base import Settings
 
 log = logging.getLogger("robfed")
 
@@ -32,7 +32,7 @@ _BLOCK = 4096
 
 
 class NumberColumn(Settings):
-    """One feature: (cell − mean) / deviation, with `fill` for a missing cell.
+    """A column that becomes one feature: (cell − mean) / deviation, with `fill` for a gap.
 
     `notation` has the `Trait`s that say how training files wrote it. They settle a later file that
     could be read in two ways.
@@ -43,7 +43,7 @@ class NumberColumn(Settings):
     mean: Number
     deviation: Scale
     fill: Number
-    notation: Annotated[int, Field(ge=0)] = added(0)
+    notation: Annotated[int, Field(ge=0)] = 0
 
     @property
     def width(self) -> int:
@@ -54,7 +54,10 @@ class NumberColumn(Settings):
 
 
 class CategoryColumn(Settings):
-    """A 0/1 feature for each category. A missing cell or an unseen category is all zeros."""
+    """A column that becomes a 0/1 feature for each category.
+
+    A missing cell or an unseen category is all zeros.
+    """
 
     kind: Literal["category"] = "category"
     name: Name
@@ -69,15 +72,16 @@ SchemaColumn = Annotated[NumberColumn | CategoryColumn, Field(discriminator="kin
 
 
 class Schema(Settings):
-    """Has `columns` for a table, or a `matrix_width` for a ready-made matrix.
+    """The agreed columns and label, which say how records become a model's rows.
 
-    Has `classes`, or a `target` where the label is a number.
+    It has `columns` for a table, or a `matrix_width` for a ready-made matrix. It has `classes`, or
+    a `target` if the label is a number.
     """
 
     classes: Annotated[tuple[Name, ...], Field(max_length=limits.MAX_CLASSES)]
     columns: Annotated[tuple[SchemaColumn, ...], Field(max_length=limits.MAX_COLUMNS)] = ()
     matrix_width: Annotated[int, Field(ge=0)] = 0
-    target: NumberColumn | None = added(None)
+    target: NumberColumn | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -122,12 +126,8 @@ class Schema(Settings):
                 names += [f"{column.name}={category}" for category in column.categories]
         return tuple(names)
 
-    @property
-    def notations(self) -> dict[str, int]:
-        return {c.name: c.notation for c in self.columns if c.kind == "number" and c.notation}
-
     def with_notations(self, traits: Mapping[str, int]) -> Self:
-        """With these, by column, in place of any that it had."""
+        """Returns a copy whose columns have the notations in `traits`, in place of their own."""
         keyed = {column_key(name): each & NOTATION.value for name, each in traits.items()}
         columns = (
             column.model_copy(update={"notation": keyed.get(column_key(column.name), 0)})
@@ -144,7 +144,10 @@ class Schema(Settings):
         return Rows(self.encode_features(records, dtype), labels)
 
     def encode_features(self, records: Records, dtype: DTypeLike = np.float64) -> Features:
-        """(rows, width): dense, unless given as CSR or large and almost all one-hot zeros."""
+        """Returns the (rows, width) features.
+
+        They are dense, unless they were given as CSR, or are large and almost all one-hot zeros.
+        """
         if not self.columns:
             return self._matrix(records).astype(dtype, copy=False)
         cells = self.cells(records)
@@ -154,9 +157,10 @@ class Schema(Settings):
         return self._dense(cells, rows, dtype)
 
     def unscale(self, coef: Matrix, intercept: Vector) -> tuple[Matrix, Vector]:
-        """(k, width), (k,) -> the same linear model, over numbers as the file has them.
+        """Rewrites a linear model so that it applies to numbers as the file has them.
 
-        A regression's is (width,), (), as in scikit-learn.
+        It takes and returns shapes (k, width), (k,). For a regression it returns (width,), (), as
+        in scikit-learn.
         """
         means, deviations = np.zeros(self.width), np.ones(self.width)
         for column, start in zip(self.columns, self._starts(), strict=True):
@@ -170,7 +174,7 @@ class Schema(Settings):
         return raw, intercept
 
     def _starts(self) -> list[int]:
-        """The place of each column's first feature."""
+        """Returns the place of each column's first feature."""
         ends = np.cumsum([0, *(column.width for column in self.columns)])
         return [int(end) for end in ends[:-1]]
 
@@ -184,7 +188,7 @@ class Schema(Settings):
         raise InputError(f"{records.origin} has {found}; the model takes a matrix of {self.width}.")
 
     def cells(self, records: Records) -> list[NDArray[Any]]:
-        """For each column, its numbers or its indices into the agreed categories."""
+        """Returns each column's numbers, or its indices into the agreed categories."""
         if not isinstance(records.features, dict):
             raise InputError(f"{records.origin} is a matrix, and the model takes named columns.")
         found = {column_key(name): cells for name, cells in records.features.items()}
@@ -209,7 +213,8 @@ class Schema(Settings):
     def _sparse(self, cells: list[NDArray[Any]], rows: int, dtype: DTypeLike) -> Features:
         from scipy.sparse import csr_array
 
-        # One entry a cell. Those of missing categories are zeros, and are dropped at the end.
+        # Each cell gets one entry. Those of missing categories are zeros, and are dropped at the
+        # end.
         values = np.empty((rows, len(cells)), dtype=dtype)
         places = np.empty((rows, len(cells)), dtype=np.int32)
         for at, (column, start) in enumerate(zip(self.columns, self._starts(), strict=True)):

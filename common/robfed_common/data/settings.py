@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
-from robfed_common.settings.base import Count, Natural, Settings, added
 from robfed_common.data.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_MAGNITUDE, MAX_NAME_LENGTH
 from robfed_common.data.spelling import column_key, spell
+from robfed_common.settings.base import Count, Natural, Settings
 
 
 def _as_spelled(value: Any) -> Any:
@@ -49,27 +49,30 @@ Value = Annotated[Name, BeforeValidator(_as_spelled)]
 
 
 class Amendments(Settings):
-    """What one site may set for itself, by column. They apply in this order."""
+    """The settings that one site may give for itself, by column. They apply in this order."""
 
-    rename: dict[Name, Name] = added({})
-    recode: dict[Name, dict[Value, Value]] = added({})
-    missing_in: dict[Name, tuple[Value, ...]] = added({})
-    factors: dict[Name, Number] = added({})
-    offsets: dict[Name, Number] = added({})
+    rename: dict[Name, Name] = Field(default_factory=dict)
+    recode: dict[Name, dict[Value, Value]] = Field(default_factory=dict)
+    missing_in: dict[Name, tuple[Value, ...]] = Field(default_factory=dict)
+    factors: dict[Name, Number] = Field(default_factory=dict)
+    offsets: dict[Name, Number] = Field(default_factory=dict)
 
 
 class TableSettings(Amendments):
-    """Every key is optional. Columns are named without regard to letter case."""
+    """The settings that say how a table is read.
+
+    Every key is optional. Columns are named without regard to letter case.
+    """
 
     # Which column is what.
     label: Name | None = None
-    label_type: LabelType = added("class")
+    label_type: LabelType = "class"
     columns: tuple[Name, ...] | None = None
-    use: tuple[Name, ...] | None = added(None)
+    use: tuple[Name, ...] | None = None
     ignore: tuple[Name, ...] = ()
     categorical: tuple[Name, ...] = ()
     labels: dict[Value, Value] = Field(default_factory=dict)
-    group: Name | None = added(None)
+    group: Name | None = None
 
     # How the file is written. What is not given is worked out from the file.
     encoding: Annotated[str, AfterValidator(_known_encoding)] | None = None
@@ -78,7 +81,7 @@ class TableSettings(Amendments):
     date_format: Annotated[Name, AfterValidator(_known_date_format)] | None = None
     missing: tuple[Value, ...] = ()
     header: bool | None = None
-    header_rows: Count | None = added(None)
+    header_rows: Count | None = None
     skip_rows: Natural | None = None
     sheet: Name | None = None
 
@@ -107,7 +110,7 @@ class TableSettings(Amendments):
         return self
 
     def amended(self, site: Amendments) -> Self:
-        """With a site's own settings, which win for the columns that they name."""
+        """Returns a copy with a site's own settings, which win for the columns that they name."""
         merged = {}
         for key in Amendments.model_fields:
             own, general = getattr(site, key), getattr(self, key)
@@ -117,12 +120,12 @@ class TableSettings(Amendments):
 
     @property
     def left_out(self) -> tuple[str, ...]:
-        """The columns that are neither features nor the label."""
+        """Returns the columns that are neither features nor the label."""
         is_extra = self.group and column_key(self.group) not in map(column_key, self.ignore)
         return (*self.ignore, self.group) if self.group and is_extra else self.ignore
 
     def reads(self, name: str) -> bool:
-        """Whether a column is a feature or the label."""
+        """Returns whether a column is a feature or the label."""
         key, used = column_key(name), (*(self.use or ()), self.label or "")
         is_used = self.use is None or key in map(column_key, used)
         return is_used and key not in map(column_key, self.left_out)

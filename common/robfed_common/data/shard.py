@@ -7,16 +7,14 @@ from typing import Self
 
 import numpy as np
 
-from robfed_common.data.settings import TableSettings
-from robfed_common.training.settings import Task
 from robfed_common.data.profile import Profile, describe
-from robfed_common.data.records import MISSING, Records, sort_keys
-from robfed_common.errors import InputError
-from robfed_common.randomness import generator
+from robfed_common.data.records import Records
 
 
 @dataclass(frozen=True)
 class Shard:
+    """One client's training rows, with any validation and held-out rows."""
+
     train: Records
     validation: Records | None = None
     held_out: Records | None = None
@@ -38,6 +36,8 @@ class Shard:
 
     @classmethod
     def pool(cls, shards: Sequence[Self]) -> Self:
+        """Joins several shards into one, part by part."""
+
         def join(parts: list[Records | None]) -> Records | None:
             present = [part for part in parts if part is not None]
             return Records.concatenate(present) if present else None
@@ -49,7 +49,7 @@ class Shard:
         )
 
     def split(self, count: int) -> list["Shard"]:
-        """Round robin."""
+        """Deals the training and validation rows into `count` shards, round robin."""
 
         def part(records: Records | None, first: int) -> Records | None:
             if records is None or len(records) < count:
@@ -62,9 +62,3 @@ class Shard:
             )
             for first in range(count)
         ]
-
-
-
-
-
-

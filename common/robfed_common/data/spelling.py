@@ -13,17 +13,17 @@ _WHOLE = re.compile(r"[+-]?\d+(\.0*|\.\d+[eE][+-]?\d{1,2}|,00?)", re.ASCII)
 
 
 def tidy(text: str) -> str:
-    """Without padding, doubled spaces or invisible marks, and with accents composed."""
+    """Removes padding, doubled spaces and invisible marks, and composes accents."""
     return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
 
 
 def column_key(name: str) -> str:
-    """Columns with equal keys are the same column."""
+    """Returns the key by which names are compared. Columns with equal keys are the same column."""
     return tidy(name).casefold()
 
 
 def spell(value: object) -> str:
-    """The one spelling of a class or category, under which `1`, `1.0` and ` 1 ` are equal."""
+    """Returns a class's or category's one spelling, so that `1`, `1.0` and ` 1 ` are equal."""
     text = tidy(str(value))
     if _WHOLE.fullmatch(text):
         number = float(text.replace(",", "."))
@@ -33,13 +33,13 @@ def spell(value: object) -> str:
 
 
 def likeness(text: str) -> str:
-    """Equal for spellings that probably mean one thing, such as `>50K`, `>50k` and `>50K.`."""
+    """Returns a key shared by spellings that probably mean one thing: `>50K`, `>50k`, `>50K.`."""
     plain = unicodedata.normalize("NFKC", text).casefold()
     return re.sub(r"(?<=[^\W\d])[ _-](?=\w)", "", plain).rstrip(".")
 
 
 def alike(values: Iterable[str]) -> list[list[str]]:
-    """The groups of two or more values that share a likeness."""
+    """Returns the groups of two or more values that share a likeness."""
     groups: dict[str, list[str]] = {}
     for value in values:
         groups.setdefault(likeness(value), []).append(value)
@@ -47,7 +47,7 @@ def alike(values: Iterable[str]) -> list[list[str]]:
 
 
 def in_order(values: Iterable[str]) -> tuple[str, ...]:
-    """The distinct values, by size if all are numbers and alphabetically otherwise."""
+    """Returns the distinct values, by size if all are numbers and alphabetically otherwise."""
     ordered = sorted(set(values))
     if all(_DECIMAL.fullmatch(value) for value in ordered):
         ordered.sort(key=float)
@@ -55,16 +55,17 @@ def in_order(values: Iterable[str]) -> tuple[str, ...]:
 
 
 def as_number(text: str) -> float | None:
-    """The value of a plain number within the limits."""
+    """Returns the value of a plain number within the limits, and None for any other text."""
     return float(text) if _DECIMAL.fullmatch(text) and abs(float(text)) <= MAX_MAGNITUDE else None
 
 
 def quote(text: str) -> str:
-    """Short and free of control characters, so safe in a message or a log."""
+    """Quotes text for a message or a log: shortened, and with control characters escaped."""
     return repr(text if len(text) <= 60 else text[:59] + "…")
 
 
 def listing(values: Iterable[str], most: int = 8) -> str:
+    """Quotes the first `most` values for a message, and says how many more there are."""
     everything = list(values)
     shown = ", ".join(map(quote, everything[:most]))
     return shown if len(everything) <= most else f"{shown} and {len(everything) - most:,} more"

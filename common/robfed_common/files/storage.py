@@ -1,19 +1,5 @@
 """Files that are either whole or absent, however the process ends."""
 
-import ssl
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
-import grpc
-from robfed_common.wire.settings import NetworkSettings
-from robfed_common.errors import InputError
-from robfed_common.files.storage import writing
-from robfed_common.files.windows import restrict_to_owner
-from datetime import UTC, datetime
-from pathlib import Path
-from robfed_common.errors import InputError
-from robfed_common.wire.channel import Identity
-
 import json
 import os
 import sys
@@ -28,6 +14,7 @@ import numpy as np
 
 from robfed_common.arrays import Arrays
 from robfed_common.errors import InputError, RunError
+from robfed_common.files.windows import restrict_to_owner
 
 UNFINISHED = ".partial"
 IN_USE_SECONDS = 3
@@ -35,7 +22,7 @@ IN_USE_SECONDS = 3
 
 @contextmanager
 def writing(path: Path, mode: str = "wb") -> Iterator[IO[bytes]]:
-    """Opens a file. A failed write names it, which Python's own error does not."""
+    """Opens a file so that the error of a failed write names it, which Python's own does not."""
     with _naming(path), path.open(mode) as file:
         yield file
 
@@ -57,8 +44,9 @@ def replacing(path: Path, *, sync: bool = True, private: bool = False) -> Iterat
 
 
 def sync_to_disk(*paths: Path) -> None:
-    """Of a file, its content; of a folder, the names in it."""
-    is_windows = sys.platform == "win32"  # it syncs no folders, and only files open for writing
+    """Flushes each file's content, and each folder's list of names, to disk."""
+    # Windows syncs no folders, and only files that are open for writing.
+    is_windows = sys.platform == "win32"
     for path in filter(Path.is_file, paths) if is_windows else paths:
         descriptor = os.open(path, os.O_RDWR if is_windows else os.O_RDONLY)
         try:
@@ -69,7 +57,10 @@ def sync_to_disk(*paths: Path) -> None:
 
 
 def _rename(draft: Path, path: Path) -> None:
-    """Windows replaces no file that is open: a virus scanner's briefly, and Excel's for long."""
+    """Renames `draft` over `path`, retrying for a few seconds on Windows.
+
+    Windows replaces no file that is open. A virus scanner holds one briefly, and Excel for long.
+    """
     if sys.platform == "win32":
         for _ in range(10 * IN_USE_SECONDS):
             with suppress(PermissionError):
@@ -104,7 +95,10 @@ def mend_lines(path: Path) -> list[dict[str, Any]]:
 
 
 def keep_lines(path: Path, keep: Callable[[dict[str, Any]], bool]) -> int:
-    """Drops the others, and any torn ones. Returns how many are left. It holds one at a time."""
+    """Keeps the whole lines of a JSON Lines file that `keep` accepts, and returns their count.
+
+    Torn lines are dropped too. It holds one line in memory at a time.
+    """
     if not path.exists():
         return 0
 
@@ -129,16 +123,22 @@ def write_text(path: Path, text: str) -> None:
 def save_arrays(
     path: Path, arrays: Arrays, *, version: int, sync: bool = True, private: bool = True
 ) -> None:
+    """Writes arrays and their format's version as an npz archive, whole or not at all."""
     members: dict[str, Any] = {**arrays, "format": version}  # last, so a cut-off index lacks it
     with replacing(path, sync=sync, private=private) as file:
         np.savez(file, allow_pickle=False, **members)
 
 
 def load_arrays(path: Path, *, version: int) -> Arrays:
-    """The zip format's checksums reveal damage."""
+    return load_versioned_arrays(path, version=version)[1]
+
+
+def load_versioned_arrays(path: Path, *, version: int) -> tuple[int, Arrays]:
+    """Returns an archive's format, which is at most `version`, and its arrays."""
     try:
         with np.load(path, allow_pickle=False) as archive:
-            if damaged := archive.zip.testzip():  # NumPy stops short of the checksum, if misled
+            # A damaged header can make NumPy stop reading before the checksum.
+            if damaged := archive.zip.testzip():
                 raise ValueError(f"bad checksum of {damaged}")
             arrays = dict(archive)
         found = int(arrays.pop("format"))
@@ -149,10 +149,11 @@ def load_arrays(path: Path, *, version: int) -> Arrays:
     except Exception as error:  # damage surfaces as any of a dozen types, from zipfile and NumPy
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
     check_format(path, found, version)
-    return arrays
+    return found, arrays
 
 
 def check_format(path: Path, found: object, version: int) -> None:
+    """Raises unless `found` is a format from 1 to `version`."""
     if found not in range(1, version + 1):
         raise InputError(
             f"{path} has format {found}, and this robfed reads up to {version}. Upgrade robfed."
@@ -160,17 +161,18 @@ def check_format(path: Path, found: object, version: int) -> None:
 
 
 def nest(prefix: str, arrays: Arrays) -> Arrays:
+    """Returns the arrays with `prefix/` put before each key."""
     return {f"{prefix}/{key}": value for key, value in arrays.items()}
 
 
 def unnest(prefix: str, arrays: Arrays) -> Arrays:
+    """Returns the arrays whose keys start with `prefix/`, with that removed."""
     start = f"{prefix}/"
     return {key[len(start) :]: value for key, value in arrays.items() if key.startswith(start)}
 
 
-
-
 def write_secret(path: Path, content: bytes) -> None:
+    """Writes a file that only its owner can read."""
     path.touch(mode=0o600)
     restrict_to_owner(path)
     with writing(path) as file:

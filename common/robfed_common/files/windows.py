@@ -14,6 +14,7 @@ _ACCESS_LIST = 4  # DACL_SECURITY_INFORMATION
 
 
 def check_folder_names(names: Iterable[str]) -> None:
+    """Raises if Windows reserves one of the names for a device."""
     for name in names:
         if re.fullmatch(r"con|prn|aux|nul|(com|lpt)[0-9]", name, re.IGNORECASE):
             raise InputError(
@@ -23,7 +24,7 @@ def check_folder_names(names: Iterable[str]) -> None:
 
 
 def restrict_to_owner(path: Path) -> None:
-    """Windows ignores mode 600. Elsewhere this does nothing."""
+    """Restricts a file to its owner on Windows, which ignores mode 600. Elsewhere does nothing."""
     if sys.platform == "win32":
         security, descriptor = ctypes.WinDLL("advapi32", use_last_error=True), ctypes.c_void_p()
         is_done = security.ConvertStringSecurityDescriptorToSecurityDescriptorW(

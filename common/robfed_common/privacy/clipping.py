@@ -6,13 +6,13 @@ from functools import cache
 import numpy as np
 
 from robfed_common.arrays import Vector, is_usable, norm
-from robfed_common.tasks.context import RunContext
 from robfed_common.data.rows import Rows
 from robfed_common.errors import InputError
+from robfed_common.randomness import generator
+from robfed_common.training.context import TrainingContext
 from robfed_common.training.problems.base import Problem
 from robfed_common.training.problems.cross_entropy import CrossEntropy
 from robfed_common.training.problems.tasks import Classify
-from robfed_common.randomness import generator
 
 log = logging.getLogger("robfed")
 
@@ -22,21 +22,25 @@ _TRIAL_CLIP = 1e-6
 def clipped_sum(
     problem: Problem, model: Vector, rows: Rows, clip: float, weights: Vector
 ) -> Vector:
-    """A row moves it by at most `clip` times its weight. One that fails counts as zero."""
+    """Returns the weighted sum of the rows' gradients, each clipped to the norm `clip`.
+
+    A row moves the sum by at most `clip` times its weight. A row that fails counts as zero.
+    """
     if not len(rows):
         return np.zeros(len(model))
     try:
         if is_usable(total := _unguarded_sum(problem, model, rows, clip, weights)):
             return total
         fault = "a gradient that is not finite"
-    except Exception as error:  # it would tell the coordinator of the row that raised it
+    # An error that escaped would tell the coordinator of the row that raised it.
+    except Exception as error:
         fault = type(error).__name__
     if len(rows) == 1:
         _warn_once(fault)
         return np.zeros(len(model))
     total = np.zeros(len(model))
     for at, half in enumerate(np.array_split(np.arange(len(rows)), 2)):
-        # With a seed of its own, or the failing row would tie others' dropout together.
+        # Each half gets its own seed, or the failing row would tie other rows' dropout together.
         seed = None if rows.seed is None else int(generator(rows.seed, at).integers(2**62))
         part = Rows(rows.features[half], rows.labels[half], seed=seed)
         total += clipped_sum(problem, model, part, clip, weights[half])
@@ -44,12 +48,18 @@ def clipped_sum(
 
 
 def with_ridge(problem: Problem, model: Vector, mean: Vector) -> Vector:
-    """The built-in penalty holds no row, so it needs no clipping and no noise."""
+    """Adds the built-in ridge penalty's gradient to `mean`.
+
+    The penalty depends on no row, so it needs no clipping and no noise.
+    """
     return mean + problem.l2 * model if isinstance(problem, Classify) else mean
 
 
-def clipping_fault(context: RunContext) -> str | None:
-    """Why a row's influence is not bounded. Tried on a blank row, so no real one decides it."""
+def clipping_fault(context: TrainingContext) -> str | None:
+    """Returns why the problem cannot bound a row's influence, or None if it can.
+
+    Clipping is tried on a blank row, so that no real row decides the result.
+    """
     problem, name = context.problem, type(context.problem).__name__
     if problem.is_bilevel:
         return f"{name} is bilevel, and has no bounded sensitivity"

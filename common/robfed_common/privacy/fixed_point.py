@@ -13,7 +13,7 @@ Ring: TypeAlias = NDArray[np.uint64]
 RING = np.dtype("<u8")
 RESOLUTION = 2.0**-30
 
-# So many numbers, 128 KiB, stay in the processor's cache between passes over them.
+# A block of this many numbers, 128 KiB, stays in the processor's cache between passes over it.
 BLOCK = 2**14
 
 
@@ -22,11 +22,12 @@ def blocks(length: int) -> Iterator[slice]:
 
 
 def largest_term(terms: int) -> float:
-    """The most that each of so many numbers may be, in size, for their sum not to wrap around."""
+    """Returns how large each of `terms` numbers may be, for their sum not to wrap around."""
     return 2.0**62 * RESOLUTION / terms
 
 
 def to_ring(vector: Vector, weight: float) -> Ring:
+    """Converts `weight` times the vector to fixed point."""
     numbers = np.empty(len(vector), np.int64)
     with np.errstate(invalid="ignore"):  # an honest site has checked the range
         for block in blocks(len(vector)):
@@ -37,7 +38,7 @@ def to_ring(vector: Vector, weight: float) -> Ring:
 
 
 def from_ring(terms: Sequence[Ring], weight: float, dtype: DTypeLike) -> Vector:
-    """Their sum, over `weight`."""
+    """Adds the terms in the ring, and returns their sum as floats, divided by `weight`."""
     first, *rest = terms
     vector = np.empty(len(first), dtype)
     for block in blocks(len(vector)):

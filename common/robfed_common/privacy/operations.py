@@ -3,19 +3,19 @@
 import numpy as np
 
 from robfed_common.arrays import Arrays, Vector, is_usable
-from robfed_common.privacy.clipping import clipped_sum, with_ridge
-from robfed_server.training.algorithms.settings import MAX_PRIVATE_STEPS
-from robfed_common.tasks.context import Dimensions
 from robfed_common.errors import ProtocolError
+from robfed_common.privacy.clipping import clipped_sum, with_ridge
+from robfed_common.protocol.briefing import Dimensions
+from robfed_common.protocol.limits import MAX_PRIVATE_STEPS
 from robfed_common.protocol.operation import Computed, Operation, operation
+from robfed_common.training.local import LocalProblem, TrainingOperation
 from robfed_common.training.operations.first_order import GRADIENT
-from robfed_common.training.local import LocalProblem
 from robfed_common.training.operations.local_steps import MOMENTUM
 
 
 @operation
-class PrivateGradient(Operation):
-    """The mean of the rows' gradients, each clipped to `clip`, and the ridge term.
+class PrivateGradient(TrainingOperation):
+    """Asks for the mean of the rows' gradients, each clipped to `clip`, and the ridge term.
 
     A site adds the noise that `share` of the run's budget buys. `compute` is the reply without it.
     """
@@ -27,7 +27,7 @@ class PrivateGradient(Operation):
     clip: float
     share: float
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         return [_clipped_gradient(local, self.model, self.clip)], state
 
     def check(self, dimensions: Dimensions) -> None:
@@ -37,10 +37,11 @@ class PrivateGradient(Operation):
 
 
 @operation
-class SampledGradient(Operation):
-    """The momentum of such gradients, on secret samples of about `batch_size` persons (DP-SGD).
+class SampledGradient(TrainingOperation):
+    """Asks for the momentum of clipped gradients on secret samples (DP-SGD).
 
-    A site adds the noise at which its budget lasts for `steps` of them.
+    The gradients are those of `PrivateGradient`, and a sample has about `batch_size` persons. A
+    site adds the noise at which its budget lasts for `steps` samples.
     """
 
     reveals = "the mean of the clipped gradients of a secret random sample, with noise"
@@ -51,11 +52,15 @@ class SampledGradient(Operation):
     steps: int
     momentum: float
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         return self.with_momentum(_clipped_gradient(local, self.model, self.clip), state)
 
     def with_momentum(self, gradient: Vector, state: Arrays) -> Computed:
-        """It follows the noise, so it costs no privacy, and leaves liars less to hide in."""
+        """Folds a gradient into the momentum, and returns the reply and the next state.
+
+        This comes after the noise, so it costs no privacy, and it leaves liars less noise to hide
+        in.
+        """
         if not self.momentum:
             return [gradient], state
         last = state.get("momentum", gradient)

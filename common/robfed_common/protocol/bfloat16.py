@@ -20,11 +20,15 @@ M = TypeVar("M")
 
 
 def to_bfloat16(message: M) -> M:
-    """An answer, or a request that allows it, in 16 bits. Any other message is left as it is."""
+    """Converts an answer, or a request that allows it, to 16 bits.
+
+    Any other message is returned as it is.
+    """
     return cast(M, _convert(message, _narrow))
 
 
 def from_bfloat16(message: M, dtype: DTypeLike) -> M:
+    """Converts a message's 16-bit vectors to `dtype`."""
     return cast(M, _convert(message, lambda bits: _widen(bits, dtype)))
 
 
@@ -43,9 +47,9 @@ def _convert(message: object, change: Callable[[Any], Any]) -> object:
 
 
 def _narrow(vector: Vector) -> NDArray[np.uint16]:
-    # Clipped, or an honest client's finite number could round to infinity and get it excluded.
+    # Clip first, or an honest client's finite number could round to infinity and get it excluded.
     bits = vector.clip(-_LARGEST, _LARGEST).astype(np.float32, copy=False).view(np.uint32)
-    bits += 0x8000  # to the nearest
+    bits += 0x8000  # round to the nearest
     bits >>= 16
     return bits.astype(BFLOAT16)
 

@@ -1,23 +1,13 @@
 """What the coordinator tells every client before the first round, and the sizes that follow."""
 
 from dataclasses import dataclass
-from typing import Self
-import numpy as np
-from pydantic import ValidationError
-from robfed_common.arrays import Indices, Vector
-from robfed_common.training.settings import MAX_MODEL_SIZE, Task
-from robfed_common.data.records import Records
-from robfed_common.data.rows import Rows
-from robfed_common.data.schema import Schema
-from robfed_common.errors import InputError, ProtocolError
-from robfed_common.training.problems.base import Problem
-from robfed_common.training.problems.linear import LinearStructure
 
+import numpy as np
 
 
 @dataclass(frozen=True)
 class Slot:
-    """Where a client's rows start, in a shared x that has an entry for every row."""
+    """The place where a client's rows start, in a shared x that has an entry for every row."""
 
     name: str
     start: int
@@ -35,7 +25,10 @@ class KeyOffer:
 
 @dataclass(frozen=True)
 class Briefing:
-    """What was agreed. It precedes the first request that needs it, on every stream."""
+    """The terms that were agreed for a run.
+
+    On every stream, it precedes the first request that needs it.
+    """
 
     run: str
     schema: str
@@ -46,10 +39,14 @@ class Briefing:
 
 @dataclass(frozen=True)
 class Dimensions:
-    """The sizes that every message of a run must have."""
+    """The sizes that every message of a run must have.
+
+    `model` is the length of a flat model. For a model of named arrays, it is the most numbers that
+    those may hold together. `statistics` counts a flat model's last entries that no step moves.
+    """
 
     model: int
     outer: int
     tally: int
     dtype: np.dtype[np.floating]
-    statistics: int = 0  # of the model's last entries
+    statistics: int = 0

@@ -1,19 +1,17 @@
 """What coordinator and clients say to each other, free of any transport.
 
-Each class mirrors the protobuf message of the same name. Requests are in `operations`.
+Each class mirrors the protobuf message of the same name. Requests are `Operation`s.
 """
 
 from dataclasses import dataclass
 from typing import TypeAlias
 
 from robfed_common.arrays import Vector
-from robfed_common.tasks.context import Briefing, KeyOffer
 from robfed_common.data.profile import Profile
+from robfed_common.protocol.briefing import Briefing, KeyOffer
 from robfed_common.protocol.operation import Operation
 
-PROTOCOL_VERSION = 1
-# A capability beside the operations: to heed `Call.batch_size`.
-MINIBATCHES = "Minibatches"
+PROTOCOL_VERSION = 2
 MAX_OFFER_MIB = 1
 
 
@@ -31,14 +29,14 @@ class Call:
 
 @dataclass(frozen=True)
 class Farewell:
-    """The run is over for good. An empty `failure` means that it finished."""
+    """The message that a run is over for good. An empty `failure` means that it finished."""
 
     failure: str
 
 
 @dataclass(frozen=True)
 class Hello:
-    """Opens a stream. `capabilities` are the operations that the client can compute.
+    """Opens a client's stream.
 
     `rows` is a keyed hash of its rows, and `reading` has hashes of its `[data]` settings. `run` is
     that of the offer which a staying site has accepted, or which it `refuses`.
@@ -46,7 +44,6 @@ class Hello:
 
     name: str
     task: str
-    capabilities: tuple[str, ...] = ()
     rows: str = ""
     reading: tuple[str, ...] = ()
     run: str = ""
@@ -55,7 +52,10 @@ class Hello:
 
 @dataclass(frozen=True)
 class PlanOffer:
-    """An empty `plan` stands for the kits' own. `session` is new whenever a coordinator starts."""
+    """The run that a coordinator offers to the sites that stay connected.
+
+    An empty `plan` stands for the kits' own. `session` is new whenever a coordinator starts.
+    """
 
     run: str
     plan: str
@@ -64,6 +64,8 @@ class PlanOffer:
 
 @dataclass(frozen=True, eq=False)
 class Answer:
+    """A client's reply to an operation, with one vector for each part."""
+
     vectors: tuple[Vector, ...]
 
 
@@ -74,7 +76,7 @@ class Overflow:
 
 @dataclass(frozen=True)
 class Refusal:
-    """The site's policy forbids an answer. That is no offence."""
+    """The reply that the site's policy forbids an answer. It does not count as an offence."""
 
     key: str
     reason: str
@@ -82,7 +84,7 @@ class Refusal:
 
 @dataclass(frozen=True)
 class Rejected:
-    """What validation makes of a reply that breaks the protocol. Never sent."""
+    """The result of checking a reply that breaks the protocol. It is never sent."""
 
     reason: str
 

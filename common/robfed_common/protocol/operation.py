@@ -1,20 +1,14 @@
 """An operation is one class: a request, a description of its reply, and how a site computes it."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, TypeAlias, TypeVar, dataclass_transform
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
 from robfed_common.arrays import LARGEST_VALUE, Arrays, Vector
 from robfed_common.errors import ProtocolError
-from robfed_common.training.problems.linear import LinearStructure
-
-if TYPE_CHECKING:
-    from robfed_common.tasks.context import Dimensions
-    from robfed_common.training.local import LocalProblem
+from robfed_common.protocol.briefing import Dimensions
 
 Objective: TypeAlias = Literal["lower", "upper"]
 
@@ -33,10 +27,13 @@ class Part:
     """Whether the model will move along it, so that reference rows can judge it."""
 
     is_statistic: bool = False
-    """Whether it only steers the run, as a step size does. Then no rule sees it: it is trimmed."""
+    """Whether it only steers the run, as a step size does.
+
+    Such a part is trimmed; no rule sees it.
+    """
 
     gradient_at: str | None = None
-    """If it is a gradient in the model, the request's field that says where."""
+    """If it is a gradient in the model, this names the request's field where it is taken."""
 
     objective: Objective | None = None
     """The objective that it is the whole gradient of, if any. The audit checks its convexity."""
@@ -47,7 +44,10 @@ class Part:
 
 @dataclass(frozen=True, eq=False)
 class Operation:
-    """The fields are the request: vectors, and ints and floats that are not negative."""
+    """One kind of request. Its fields are vectors, or ints and floats that are not negative."""
+
+    works_on: ClassVar[type] = object
+    """The kind of `LocalTask` that `compute` takes. A site with another refuses the request."""
 
     parts: ClassVar[tuple[Part, ...]] = ()
 
@@ -69,47 +69,51 @@ class Operation:
     allows_bfloat16: ClassVar[bool] = False
     """Whether request and reply may travel in 16 bits. All its fields must be vectors."""
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
-        """`outer` is x, shared or private. Returns `state` itself to leave it unchanged."""
+    def compute(self, local: Any, state: Arrays) -> Computed:
+        """Returns the reply's vectors and the next state, which is `state` itself if unchanged."""
         raise ProtocolError(f"a {type(self).__name__} request out of turn")
 
     def reply_sizes(self, dimensions: Dimensions) -> dict[Part, int]:
-        """The vectors of a good reply, in order. A part of size 0 is not sent."""
+        """Returns the size of each vector of a good reply, in order.
+
+        A part of size 0 is not sent.
+        """
         return {part: size for part in self.parts if (size := part.size(self, dimensions))}
 
     def point(self, part: Part) -> tuple[Vector, Vector]:
-        """The model and the shared x at which this part of the reply is computed."""
-        model = getattr(self, part.gradient_at or "model")
+        """Returns the flat model and the shared x at which this part is computed, if any."""
+        model = getattr(self, part.gradient_at or "model", np.zeros(0))
         return model, getattr(self, "outer", model[:0])
 
     def lower_factor(self, part: Part) -> float:
-        """How many times this part holds the lower objective's gradient."""
+        """Returns the factor by which this part includes the lower objective's gradient."""
         return float(part.objective == "lower")
 
-    def ridge_gradient(self, part: Part, linear: LinearStructure) -> Vector | float:
-        """The share of this part that is the same at every honest site, whatever its rows."""
-        if not (factor := self.lower_factor(part)):
-            return 0.0
-        model, outer = self.point(part)
-        return factor * linear.ridge(outer) * model
-
     def is_own_step(self, part: Part) -> bool:
-        """Whether this part follows the client's own gradient, not one that it was sent."""
+        """Returns whether this part follows the client's own gradient, not one that it was sent."""
         return part.is_step and self.acute_to(part) is None
 
     def acute_to(self, part: Part) -> Vector | None:
-        """A vector with which this part of every honest reply makes an acute angle."""
+        """Returns a vector at an acute angle to this part of every honest reply, or None."""
         return None
 
+    def serialized(self) -> Iterator[bytes | memoryview]:
+        """Yields bytes that differ for any two different requests of this kind."""
+        for value in vars(self).values():
+            is_vector = isinstance(value, np.ndarray)
+            yield f" {len(value)}:".encode() if is_vector else f" {value!r};".encode()
+            yield np.ascontiguousarray(value).data if is_vector else b""
+
     def lengths(self, dimensions: Dimensions) -> dict[str, Container[int]]:
-        """What is allowed for each vector of the request that is not as long as the model."""
+        """Returns the lengths allowed for request vectors that need not be the model's size."""
         return {"outer": (dimensions.outer,)}
 
     def check(self, dimensions: Dimensions) -> None:
-        """Bounds the size and the work of a request. The coordinator is not trusted either."""
+        """Raises `ProtocolError` if the request's sizes or work are out of bounds.
+
+        A client does not trust the coordinator either.
+        """
         lengths = self.lengths(dimensions)
-        if dimensions.outer and "outer" in lengths and not hasattr(self, "outer"):
-            raise ProtocolError(f"a {type(self).__name__} request with no x, which this task needs")
         for name, value in vars(self).items():
             if isinstance(value, np.ndarray):
                 allowed = lengths.get(name, (dimensions.model,))
@@ -117,6 +121,13 @@ class Operation:
                     raise ProtocolError(f"a {name} of {len(value):,} {value.dtype} numbers")
             elif not 0 <= value < LARGEST_VALUE:  # NaN fails too
                 raise ProtocolError(f"a {name} of {value}")
+
+
+@dataclass(frozen=True, eq=False)
+class UnknownOperation(Operation):
+    """Stands for an `Extension` that this machine has no class for. A site refuses it."""
+
+    name: str
 
 
 OPERATIONS: dict[str, type[Operation]] = {}
@@ -128,7 +139,7 @@ OperationT = TypeVar("OperationT", bound=Operation)
 def operation(kind: type[OperationT]) -> type[OperationT]:
     """Makes the class a frozen dataclass, and registers it under its name, which is public.
 
-    It travels as the protobuf message of that name or, if there is none, as an `Extension`.
+    A built-in one travels as the protobuf message of that name, and any other as an `Extension`.
     """
     if kind.__name__ in OPERATIONS:
         raise TypeError(f"There is an operation {kind.__name__} already.")

@@ -1,110 +1,65 @@
-"""A trained model, and its file."""
+"""`model.npz`: a model's arrays, with the recipe that turns raw rows into predictions."""
 
-import json
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cached_property
-from os import PathLike
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from robfed_common.arrays import Arrays, Matrix, Vector
 from robfed_common.catalogue import AnyTask
-from robfed_common.settings.base import Settings
-from robfed_common.data.settings import TableSettings
-from robfed.novelty import warn_of_novelty
-from robfed_common.data.records import Records
 from robfed_common.data.schema import Schema
+from robfed_common.data.settings import TableSettings
 from robfed_common.errors import InputError
-from robfed_common.data.outcomes.numbers import Numbers
-from robfed_common.settings.plugins import is_loaded
-from robfed_common.training.problems.base import Problem
-from robfed_common.files.storage import load_arrays, save_arrays
-from robfed_common.text import printable
+from robfed_common.files.storage import load_versioned_arrays, save_arrays
+from robfed_common.migrations import upgraded
+from robfed_common.settings.base import Settings
 
-FORMAT: Literal[1] = 1
+MODEL_FILE = "model.npz"
+FORMAT = 2
+# These are for people who open the file with NumPy. They are worked out from the rest.
+_DERIVED = ("classes", "coef", "intercept")
 
 
 class ModelSpec(Settings):
-    """Everything but the numbers that it takes to go from raw rows to predictions."""
+    """Holds all that a model needs to go from raw rows to predictions, except its parameters."""
 
     seed: int
     task: AnyTask
     tables: TableSettings
     agreed: Schema
 
-    def problem(self) -> Problem:
-        return self.task.problem(self.agreed, self.seed)
-
-    def check_consent(self) -> None:
-        """The file may have come from anyone, so it cannot choose what code is run."""
-        if (code := self.task.code) and not is_loaded(code):
-            raise InputError(
-                f"This model predicts with the code {printable(code)}, and robfed runs "
-                "only what you name. Name it, or your copy of it, with --factory "
-                "(in Python: load_model(run, factory=...))."
-            )
-
-    def read(self, rows: Any) -> Records:
-        from robfed_client.reading import read_table, records_from
-        from robfed_client.reading.dataset import read_unlabelled
-
-        if reason := self.task.why_no_predictions:
-            raise InputError(f"This run gives no predictions: {reason}.")
-        if isinstance(rows, Records):
-            return rows
-        if self.task.reads_datasets:
-            self.check_consent()
-            if not isinstance(rows, str | PathLike):
-                raise InputError("This model reads data sets. Give it a path, as a site would.")
-            return read_unlabelled(Path(rows), self.task)
-        if isinstance(rows, str | PathLike):
-            return read_table(Path(rows), self.tables, schema=self.agreed)
-        return records_from(rows, self.agreed, self.tables)
+    def class_labels(self) -> NDArray[Any]:
+        """Returns the classes: as integers when every one is written as such, else as text."""
+        names = self.agreed.classes
+        whole = all(re.fullmatch(r"0|-?[1-9][0-9]{0,17}", name) for name in names)
+        return np.array([int(name) for name in names] if whole else names)
 
 
+class SavedModel(NamedTuple):
+    spec: ModelSpec
+    arrays: Arrays
+
+    def linear_weights(self) -> tuple[Matrix, Vector] | None:
+        return self.spec.task.linear_weights(self.spec.agreed, self.arrays)
 
 
-
-
-def write_model(path: Path, spec: ModelSpec, parameters: Vector, outer: Vector) -> None:
-    # Notations lie beside the recipe, so that the first release can still read it.
-    recipe = spec.model_copy(update={"agreed": spec.agreed.with_notations({})})
-    arrays: Arrays = {
-        "recipe": np.array(recipe.model_dump_json()),
-        "notations": np.array(json.dumps(spec.agreed.notations)),
-        "parameters": parameters,
-        "outer": outer,
-        "classes": Model(spec, parameters, outer).classes,
-    }
-    if (layer := linear_layer(spec, parameters)) is not None:
-        arrays["coef"], arrays["intercept"] = spec.agreed.unscale(*layer)
+def write_model(path: Path, model: SavedModel) -> None:
+    spec = model.spec
+    arrays = model.arrays | {"recipe": np.array(spec.model_dump_json())}
+    arrays["classes"] = spec.class_labels()
+    if (weights := model.linear_weights()) is not None:
+        arrays["coef"], arrays["intercept"] = spec.agreed.unscale(*weights)
     save_arrays(path, arrays, version=FORMAT, private=False)
 
 
-def read_model(path: Path) -> tuple[ModelSpec, Vector, Vector]:
-    """The spec, the parameters and the shared x. Runs no code that the file names."""
-    arrays = load_arrays(path, version=FORMAT)
+def read_model(path: Path) -> SavedModel:
+    """Reads a model of any release. It runs no code that the file names."""
+    arrays = upgraded("model", *load_versioned_arrays(path, version=FORMAT), path)
     try:
-        spec = ModelSpec.model_validate_json(str(arrays["recipe"]))
-        parameters, outer = arrays["parameters"], arrays["outer"]
-        notations = TypeAdapter(dict[str, int]).validate_json(str(arrays.get("notations", "{}")))
+        spec = ModelSpec.model_validate_json(str(arrays.pop("recipe")))
     except (KeyError, ValidationError) as error:
         raise InputError(f"{path} is not a robfed model, or is from a later release.") from error
-    if parameters.ndim != 1 or parameters.dtype.kind != "f":
-        raise InputError(f"{path} is damaged: its parameters are not a vector of numbers.")
-    agreed = spec.agreed.with_notations(notations)
-    return spec.model_copy(update={"agreed": agreed}), parameters, outer
-
-
-def linear_layer(spec: ModelSpec, parameters: Vector) -> tuple[Matrix, Vector] | None:
-    """(outputs, width) weights of the standardised features, and intercepts. None if not linear."""
-    if (layer := spec.task.linear_layer(spec.agreed)) is None:
-        return None
-    weights, intercepts = layer.split(parameters)
-    return weights.T, intercepts
+    return SavedModel(spec, {name: each for name, each in arrays.items() if name not in _DERIVED})

@@ -4,17 +4,20 @@ import json
 import logging
 from pathlib import Path
 
-from robfed_common.arrays import Vector
-from robfed_common.tasks.context import RunContext
+from robfed_common.arrays import Arrays
 from robfed_common.files.storage import replacing
+from robfed_common.tasks.context import RunContext
 
 SAFETENSORS_FILE = "model.safetensors"
 FORMAT = 1
 
 
-def write_safetensors(folder: Path, context: RunContext, model: Vector) -> None:
-    """If the problem names its tensors. The metadata say what the inputs and outputs mean."""
-    if not (tensors := context.problem.named_tensors(model)):
+def write_safetensors(folder: Path, context: RunContext, model: Arrays) -> None:
+    """Writes `model.safetensors`, if the problem names its tensors.
+
+    The metadata say what the inputs and outputs mean.
+    """
+    if not (tensors := context.predictor.named_tensors(model)):
         return
     try:
         from safetensors.numpy import save

@@ -1,29 +1,57 @@
 """The base of every settings class, and the value types that they share."""
 
 import re
+from collections.abc import Iterator
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    GetCoreSchemaHandler,
+    GetPydanticSchema,
+    ValidationInfo,
+)
+
+from robfed_common.settings.features import Feature
 
 
 class Settings(BaseModel):
-    """Immutable, refuses unknown keys, and builds its validator only when first used."""
+    """A table of settings. It is immutable, and refuses unknown keys."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
 
+    def features(self) -> Iterator[Feature]:
+        """Yields the features that these settings turn on."""
+        yield from ()
 
-def added(default: Any) -> Any:
-    """A key that the first release lacked. At its default it is left out of every dump.
 
-    So tasks' fingerprints and sweeps' folder names stay as they were, and older releases can read
-    whatever does not use the key. For the same reason, the default must never change.
+def any_kind_of(base: type[Settings]) -> GetPydanticSchema:
+    """Makes a field take any subclass of `base` that names a `kind`.
+
+    The choices are fixed when the field is first validated.
     """
-    return Field(default=default, exclude_if=lambda value: value == default)
+
+    def kinds(parent: type[Settings]) -> Iterator[type[Settings]]:
+        for child in parent.__subclasses__():
+            if "kind" in child.__annotations__:
+                yield child
+            yield from kinds(child)
+
+    def schema(_: Any, handler: GetCoreSchemaHandler) -> Any:
+        choices = reduce(or_, dict.fromkeys(kinds(base)))
+        return handler.generate_schema(Annotated[choices, Field(discriminator="kind")])
+
+    return GetPydanticSchema(schema)
 
 
 def resolve(path: Path, info: ValidationInfo) -> Path:
-    """A relative path counts from the folder of the file that names it. A peer's text has none."""
+    """Resolves a path from the folder of the file that names it. A peer's text may name none."""
     folder: Path | None = (info.context or {}).get("folder", Path.cwd())
     if folder is None:
         raise ValueError("it may name no file and no code")
@@ -44,7 +72,7 @@ def _not_a_switch(value: Any) -> Any:
 
 
 def _client_name(name: str) -> str:
-    """It is also a folder, a certificate subject and a container."""
+    """Checks a name that must also suit a folder, a certificate's subject and a container."""
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,49}", name):
         raise ValueError(
             f"{name!r:.60} cannot name a site. Use 1 to 50 unaccented letters, digits, - and _, "

@@ -3,7 +3,7 @@
 import difflib
 import json
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,13 +11,17 @@ import tomli_w
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from robfed_common.settings.base import Settings
 from robfed_common.errors import InputError
 from robfed_common.files.storage import check_format
+from robfed_common.settings.base import Settings
 
 S = TypeVar("S", bound=Settings)
+Upgrade = Callable[[int, dict[str, Any], Path], dict[str, Any]]
 
-# By the first word of pydantic's kind of fault, whose own text speaks of Python's types.
+END = "end"
+
+# What to ask for, keyed by the first word of pydantic's error type. Pydantic's own text speaks of
+# Python's types.
 _WANTED = {
     "bool": "true or false",
     "dict": "a table, as in { key = value }",
@@ -51,30 +55,40 @@ def load(kind: type[S], path: Path) -> S:
 
 
 def load_versioned(kind: type[S], path: Path) -> S:
-    """A file from a later release is refused as such, not for the keys that it has gained."""
+    """Loads a file that robfed wrote, and that has had only one format."""
+    return validate(kind, _read_versioned(kind, path), origin=str(path), folder=path.parent)
+
+
+def to_kit_file(settings: Settings) -> str:
+    """Returns TOML that ends with `[end]`, since a file that is cut off is often valid."""
+    return f"{to_toml(settings)}\n[{END}]\n"
+
+
+def load_kit_file(kind: type[S], path: Path, upgrade: Upgrade) -> S:
+    """Loads what `to_kit_file` wrote. `upgrade` brings an earlier format up to today's."""
+    table = _read_versioned(kind, path)
+    table = upgrade(table.pop("format"), table, path)
+    if END not in table:
+        raise InputError(f"{path} is cut off: it lacks its last lines. Copy it again.")
+    if table.pop(END) != {}:
+        raise InputError(f"{path} has keys under [{END}]. Move them up, under their own table.")
+    return validate(kind, table, origin=str(path), folder=path.parent)
+
+
+def _read_versioned(kind: type[Settings], path: Path) -> dict[str, Any]:
+    """Refuses a file from a later release as such, and not for the keys that it has gained."""
     table = read_toml(path)
     if "format" not in table:
         raise InputError(f"{path} is cut off, or is not robfed's: it has no format. Copy it again.")
     check_format(path, table["format"], kind.model_fields["format"].default)
-    settings = validate(kind, table, origin=str(path), folder=path.parent)
-    _check_whole(path, table, tomllib.loads(to_toml(settings)))
-    return settings
-
-
-def _check_whole(path: Path, found: Any, written: Any) -> None:
-    """A file that is cut off is often valid, with defaults in place of the rest.
-
-    So the key that would be written last must be there. Declare new keys ahead of it.
-    """
-    keys = []
-    while isinstance(written, dict) and written and isinstance(found, dict):
-        keys.append(key := next(reversed(written)))
-        if key not in found:
-            raise InputError(f"{path} is cut off: it lacks {'.'.join(keys)}. Copy it again.")
-        found, written = found[key], written[key]
+    return table
 
 
 def validate(kind: type[S], table: Mapping[str, Any], *, origin: str, folder: Path | None) -> S:
+    """Builds settings from a table, or raises an `InputError` that explains each fault.
+
+    `origin` names the table in the message, and relative paths start from `folder`.
+    """
     try:
         return kind.model_validate(table, context={"folder": folder})
     except ValidationError as error:
@@ -115,7 +129,7 @@ def _advice(fault: ErrorDetails) -> str:
 
 
 def _typed_path(location: tuple[int | str, ...], table: Any, *, keep_last: bool) -> Iterator[str]:
-    """Pydantic's location, less the names of union members that it puts in between."""
+    """Yields pydantic's location, without the names of union members that it inserts."""
     for position, step in enumerate(location):
         in_list = isinstance(table, list | tuple) and isinstance(step, int) and step < len(table)
         if in_list or (isinstance(table, Mapping) and step in table):
@@ -126,7 +140,7 @@ def _typed_path(location: tuple[int | str, ...], table: Any, *, keep_last: bool)
 
 
 def _suggest_key(location: tuple[int | str, ...], kind: type[Settings]) -> str:
-    """The nearest key of the same table or, failing that, the table where this key belongs."""
+    """Suggests the nearest key of the same table or, failing that, the table for this key."""
     schema = kind.model_json_schema()
     tables = dict(_tables(schema, schema.get("$defs", {}), ()))
     *parents, key = (str(step) for step in location if isinstance(step, str))
@@ -142,7 +156,7 @@ def _suggest_key(location: tuple[int | str, ...], kind: type[Settings]) -> str:
 def _tables(
     node: dict[str, Any], definitions: dict[str, Any], path: tuple[str, ...]
 ) -> Iterator[tuple[tuple[str, ...], list[str]]]:
-    """Every table of a JSON schema, by its path as pydantic spells it, with its keys."""
+    """Yields every table of a JSON schema, by its path as pydantic spells it, with its keys."""
     if "$ref" in node:
         node = definitions[node["$ref"].rpartition("/")[2]]
     if "properties" in node:

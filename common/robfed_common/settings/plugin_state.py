@@ -16,7 +16,10 @@ _ARRAY, _TUPLE = "robfed array", "robfed tuple"
 def call_instance(
     kind: type, options: Mapping[str, Any], state: Arrays | None, argument: object
 ) -> tuple[Any, Arrays]:
-    """The result and the next state. The instance is rebuilt each time, as it is on a resume."""
+    """Calls an instance of `kind`, and returns its result and its next state.
+
+    The instance is rebuilt each time, as it is on a resume.
+    """
     if state:
         instance: Any = object.__new__(kind)
         vars(instance).update(_unpack(state))

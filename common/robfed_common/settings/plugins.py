@@ -1,4 +1,4 @@
-"""Loads the code that an operator names as `module:function`. Never called on a peer's word."""
+"""Loads the code that an operator names as `module:function`, and never code that a peer names."""
 
 import hashlib
 import importlib
@@ -12,20 +12,21 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, ValidationInfo
 
-from robfed_common.settings.base import resolve
 from robfed_common.errors import InputError
+from robfed_common.settings.base import resolve
 
 _loaded: dict[str, Callable[..., Any]] = {}
 _stale: set[str] = set()
 
 
 def _locate(name: str, info: ValidationInfo) -> str:
-    """A module beside the configuration becomes a path, so that it loads from any folder."""
+    """Turns a module beside the configuration into a path, so that it loads from any folder."""
     module, _, function = name.rpartition(":")
     if not (module and function.isidentifier()):
         raise ValueError(f"cannot read {name!r:.60}. Write FILE.py:FUNCTION or MODULE:FUNCTION")
     typed = Path(module if module.endswith(".py") else f"{module}.py")
-    file = resolve(typed.parent, info) / typed.name  # in a pod, it links to a folder that changes
+    # Resolve only the folder: in a pod, the file links to a folder that changes.
+    file = resolve(typed.parent, info) / typed.name
     return f"{file}:{function}" if module.endswith(".py") or file.is_file() else name
 
 
@@ -33,6 +34,7 @@ FunctionName = Annotated[str, AfterValidator(_locate)]
 
 
 def load_function(name: str) -> Callable[..., Any]:
+    """Returns the function or class named `FILE.py:NAME` or `MODULE:NAME`, loading it once."""
     if name not in _loaded or name in _stale:
         _stale.discard(name)
         module, _, function = name.rpartition(":")
@@ -54,7 +56,7 @@ def reload_files() -> None:
 
 
 def is_loaded(name: str) -> bool:
-    """Whether this process has already been told to run that code."""
+    """Returns whether this process has already been told to run that code."""
     return name in _loaded
 
 
@@ -66,7 +68,10 @@ def _import(module: str) -> ModuleType:
 
 @cache
 def _run_file(file: Path) -> ModuleType:
-    """Under a name of its own, since files called `model.py` or `random.py` are not rare."""
+    """Runs a Python file as a module, and returns that.
+
+    The module gets a unique name, since files called `model.py` or `random.py` are not rare.
+    """
     if not file.is_file():
         raise ImportError("there is no such file")
     name = f"robfed_plugin_{hashlib.sha256(bytes(file)).hexdigest()[:12]}"

@@ -1,18 +1,19 @@
 """How a site scores a model on its own rows, for each kind of outcome."""
 
-from robfed_common.site_scores.base import Assessor
-from robfed_common.site_scores.classes import ManyClasses, TwoClasses
-from robfed_common.site_scores.numbers import NumberAssessor
-from robfed_common.errors import InputError
 from robfed_common.data.outcomes.base import Outcome
 from robfed_common.data.outcomes.classes import Classes
 from robfed_common.data.outcomes.numbers import Numbers
+from robfed_common.errors import InputError
+from robfed_common.site_scores.base import Assessor
+from robfed_common.site_scores.classes import ManyClasses, TwoClasses
+from robfed_common.site_scores.numbers import NumberAssessor
 
-# Scores are passed around in reports, so this holds even at a site that asks for less.
+# Scores are passed around in reports, so this minimum holds even at a site that asks for less.
 MIN_COUNT = 3
 
 
 def assessor_for(outcome: Outcome, min_count: int = MIN_COUNT) -> Assessor:
+    """Returns the assessor for this kind of outcome, with a `min_count` of at least 3."""
     min_count = max(min_count, MIN_COUNT)
     if isinstance(outcome, Classes):
         return TwoClasses(min_count) if outcome.size == 2 else ManyClasses(min_count)

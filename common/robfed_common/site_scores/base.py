@@ -7,17 +7,17 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.site_scores.scores import Estimate, Score
 from robfed_common.data.outcomes.base import Labels
+from robfed_common.site_scores.scores import Estimate, Score
 
 MAX_SCORES = 5
 MAX_BINS = 10
-# For any figures at all, and for each bin that a curve starts with.
+# This many rows are needed for any figures at all, and for each bin that a curve starts with.
 MIN_ROWS = 10
 
 
 class Bin(NamedTuple):
-    """Rows with like predictions: their mean prediction, and their mean outcome."""
+    """A group of rows with similar predictions, with its mean prediction and mean outcome."""
 
     rows: int
     predicted: float
@@ -26,7 +26,11 @@ class Bin(NamedTuple):
 
 @dataclass(frozen=True)
 class Assessment:
-    """`estimates` follow the assessor's `scores`. None is one that is withheld or undefined."""
+    """A site's scores and calibration curve for one model.
+
+    `estimates` are in the order of the assessor's `scores`. None marks one that is withheld or
+    undefined.
+    """
 
     rows: int
     estimates: list[Estimate | None]
@@ -35,7 +39,10 @@ class Assessment:
 
 @dataclass(frozen=True)
 class Assessor(ABC):
-    """No count under `min_count` is in an assessment, or follows from its totals."""
+    """Scores a model's predictions without revealing small counts.
+
+    No count under `min_count` is in an assessment, or follows from its totals.
+    """
 
     scores: ClassVar[tuple[Score, ...]]
     observed: ClassVar[Score]
@@ -45,7 +52,10 @@ class Assessor(ABC):
 
     @abstractmethod
     def assess(self, labels: Labels, predictions: Matrix) -> Assessment:
-        """The labels have passed `is_enough`, and the predictions `accepts`."""
+        """Returns the scores and the calibration curve of these predictions.
+
+        The labels must have passed `is_enough`, and the predictions `accepts`.
+        """
 
     def accepts(self, predictions: Matrix) -> bool:
         return bool(np.isfinite(predictions).all())
@@ -54,14 +64,14 @@ class Assessor(ABC):
         return len(labels) >= max(MIN_ROWS, self.min_count)
 
     def _may_show(self, observed: Vector) -> bool:
-        """Whether these rows can be a bin."""
+        """Returns whether these rows can be shown as a bin."""
         return len(observed) >= self.min_count
 
     def _curve(self, predicted: Vector, observed: Vector, share: float = 1.0) -> list[Bin]:
-        """Quantile bins, merged with their neighbours until each may be shown.
+        """Returns quantile bins, merged with their neighbours until each may be shown.
 
-        Merging loses no row, so totals have no remainder to give back. These rows are a `share` of
-        the whole curve's.
+        Merging drops no row, so subtracting the bins from the totals reveals nothing. These rows
+        are a `share` of the whole curve's rows.
         """
         if not self._may_show(observed):
             return []

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from robfed_common.arrays import Matrix, Vector, norm, sigmoid
+from robfed_common.data.outcomes.base import Labels
 from robfed_common.site_scores.base import Assessment, Assessor
 from robfed_common.site_scores.scores import INTERCEPT, SLOPE, Estimate, Proportion, Score
-from robfed_common.data.outcomes.base import Labels
 
 AUC, ACCURACY = Score("auc", 0, 1), Proportion("accuracy")
 
 
 class _Classifier(Assessor):
-    """What is `observed` of a row is 1 for an event, and 0 for none."""
+    """The base of the classifiers' assessors. A row's `observed` is 1 for an event, else 0."""
 
     observed = Proportion("observed")
 
@@ -25,7 +25,7 @@ class _Classifier(Assessor):
 
 
 class TwoClasses(_Classifier):
-    """An event is a row of the second class."""
+    """Assesses a classifier of two classes. An event is a row of the second class."""
 
     scores = (AUC, ACCURACY, Score("brier", 0, 1), INTERCEPT, SLOPE)
 
@@ -50,7 +50,10 @@ class TwoClasses(_Classifier):
 
 
 class ManyClasses(_Classifier):
-    """Calibration is of the likeliest class's probability, so an event is a right prediction."""
+    """Assesses a classifier of more than two classes.
+
+    Calibration is of the likeliest class's probability, so an event is a right prediction.
+    """
 
     scores = (AUC, ACCURACY, Score("brier", 0, 2), INTERCEPT, SLOPE)
 
@@ -70,7 +73,7 @@ class ManyClasses(_Classifier):
 
 
 def _auc(labels: Labels, predictions: Matrix, classes: Sequence[int]) -> Estimate:
-    """The mean of those classes' AUCs, one against all, with DeLong's standard error."""
+    """Returns the mean of those classes' AUCs, one against all, with DeLong's standard error."""
     areas, influence = [], np.zeros(len(labels))
     for label in classes:
         scores, is_own = predictions[:, label], labels == label
@@ -83,7 +86,7 @@ def _auc(labels: Labels, predictions: Matrix, classes: Sequence[int]) -> Estimat
 
 
 def _placements(scores: Vector, rivals: Vector) -> Vector:
-    """The share of the rivals that each score beats, ties counting half."""
+    """Returns the share of the rivals that each score beats, ties counting half."""
     rivals = np.sort(rivals)
     beaten = rivals.searchsorted(scores, "left") + rivals.searchsorted(scores, "right")
     return np.asarray(beaten / (2 * len(rivals)))
@@ -92,7 +95,10 @@ def _placements(scores: Vector, rivals: Vector) -> Vector:
 def _calibration(
     chances: Vector, events: Vector, dtype: np.dtype[np.floating]
 ) -> tuple[Estimate | None, Estimate | None]:
-    """Cox's: the intercept with the log-odds as an offset, and the slope on the log-odds."""
+    """Returns Cox's calibration intercept and slope.
+
+    The intercept is fitted with the log-odds as an offset. The slope is that on the log-odds.
+    """
     epsilon = float(np.finfo(np.result_type(dtype, np.float32)).eps)
     chances = chances.clip(epsilon, 1 - epsilon)
     logits, ones = np.log(chances / (1 - chances)), np.ones((len(events), 1))
@@ -104,7 +110,10 @@ def _calibration(
 
 
 def _last_coefficient(design: Matrix, events: Vector, offset: Vector | float) -> Estimate | None:
-    """Of a logistic regression, by Newton's method with step halving."""
+    """Fits a logistic regression, and returns its last coefficient, or None if the fit fails.
+
+    It uses Newton's method with step halving.
+    """
 
     def loss(coefficients: Vector) -> float:
         return float(np.logaddexp(0, (1 - 2 * events) * (design @ coefficients + offset)).sum())

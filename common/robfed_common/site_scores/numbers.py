@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from robfed_common.arrays import Matrix, Vector, norm
-from robfed_common.site_scores.base import Assessment, Assessor
-from robfed_common.site_scores.scores import INTERCEPT, SLOPE, Estimate, Score
 from robfed_common.data.outcomes.base import Labels
 from robfed_common.data.outcomes.numbers import Numbers
+from robfed_common.site_scores.base import Assessment, Assessor
+from robfed_common.site_scores.scores import INTERCEPT, SLOPE, Estimate, Score
 
 # Standardised numbers with less variance than this differ only by rounding.
 _CONSTANT = 1e-12
@@ -16,7 +16,10 @@ _CONSTANT = 1e-12
 
 @dataclass(frozen=True)
 class NumberAssessor(Assessor):
-    """Standard errors are by the delta method, and assume no constant variance."""
+    """Assesses a model that predicts a number.
+
+    Standard errors are by the delta method, and do not assume a constant variance.
+    """
 
     scores = (Score("rmse", low=0), Score("mae", low=0), Score("r2", high=1), INTERCEPT, SLOPE)
     observed = Score("observed")
@@ -47,7 +50,7 @@ def _r2(observed: Vector, predicted: Vector) -> Estimate:
 
 
 def _slope(observed: Vector, predicted: Vector) -> Estimate:
-    """By least squares, with the HC1 sandwich error."""
+    """Returns the least-squares calibration slope, with its HC1 sandwich error."""
     x, y = predicted - predicted.mean(), observed - observed.mean()
     slope, correction = float(x @ y / (x @ x)), (len(x) / (len(x) - 2)) ** 0.5
     return Estimate(slope, correction * norm(x * (y - slope * x)) / float(x @ x))

@@ -1,19 +1,19 @@
-"""What `output.validation` asks: a site's own scores, and a fresh start for more training."""
+"""What `output.validation` asks: a site's own scores of a model."""
 
-from collections.abc import Container, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
 from robfed_common.arrays import Arrays, Vector
+from robfed_common.errors import ProtocolError
+from robfed_common.protocol.operation import Computed, Part, operation
 from robfed_common.site_scores import assessor_for
 from robfed_common.site_scores.base import MAX_BINS, MAX_SCORES, Assessment, Assessor, Bin
 from robfed_common.site_scores.scores import Estimate
-from robfed_common.tasks.context import Dimensions
-from robfed_common.errors import ProtocolError
-from robfed_common.protocol.operation import Computed, Operation, Part, operation
-from robfed_common.training.local import LocalProblem
+from robfed_common.tasks.local import LocalTask
+from robfed_common.tasks.operations import ModelOperation
 
-# The rows in all, then in each bin. All are 0 where the site has too few.
+# Holds the number of rows in all, and then in each bin. All are 0 if the site has too few.
 SCORED_ROWS = Part("scored-rows", lambda *_: 1 + MAX_BINS, non_negative=True, is_count=True)
 # For each score: 1 if it is given, its value and its standard error.
 SCORES = Part("scores", lambda *_: 3 * MAX_SCORES)
@@ -24,47 +24,34 @@ MAX_ROWS = 1e12
 
 
 @operation
-class Assess(Operation):
-    """On the held-out rows or, with `all_rows`, on every row: for a model trained elsewhere."""
+class Assess(ModelOperation):
+    """Asks for a model's scores and calibration curve on the held-out rows.
+
+    With `all_rows`, every row is scored, which suits a model that was trained elsewhere.
+    """
 
     reveals = "scores of a model, and a calibration curve with no count under the least count"
     parts = (SCORED_ROWS, SCORES, CURVE)
-    is_training = False
 
-    model: Vector
-    all_rows: int
+    all_rows: bool
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute(self, local: LocalTask, state: Arrays) -> Computed:
         assessor = assessor_for(local.context.schema.outcome, local.min_count)
-        parts = [local.train, local.validation] * bool(self.all_rows) + [local.held_out]
+        parts = (
+            [local.train, local.validation, local.held_out] if self.all_rows else [local.held_out]
+        )
         # The profile counts the training rows. A part that is too small to be scored alone is never
         # added to them, or subtraction would give its counts back.
         scored = [rows for rows in parts if rows and assessor.is_enough(rows.labels)]
         if not scored:
             return _packed(Assessment(0, [], [])), state
-        each = [local.problem.predict(self.model, rows.features) for rows in scored]
+        model = self.arrays(local.context)
+        each = [local.context.predictor.predict(model, rows.features) for rows in scored]
         if any(part is None or not assessor.accepts(np.asarray(part)) for part in each):
             sizes = self.reply_sizes(local.context.dimensions).values()
             return [np.full(size, np.nan) for size in sizes], state  # sent as an overflow
         labels = np.concatenate([rows.labels for rows in scored])
         return _packed(assessor.assess(labels, np.concatenate(list(map(np.asarray, each))))), state
-
-    def lengths(self, dimensions: Dimensions) -> dict[str, Container[int]]:
-        return {}  # predictions do not depend on x
-
-
-@operation
-class Restart(Operation):
-    """Training begins again, so the client drops its private state, such as its momentum."""
-
-    reveals = "that the request to start again arrived"
-    is_training = False
-
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
-        return [], local.initial_state() if state else state
-
-    def lengths(self, dimensions: Dimensions) -> dict[str, Container[int]]:
-        return {}
 
 
 def _packed(assessment: Assessment) -> list[Vector]:
@@ -78,7 +65,10 @@ def _packed(assessment: Assessment) -> list[Vector]:
 
 
 def read_assessment(reply: Mapping[Part, Vector], assessor: Assessor) -> Assessment:
-    """From a reply of the right form. Raises `ProtocolError` for figures out of their range."""
+    """Unpacks a reply whose form has been checked.
+
+    Raises `ProtocolError` for figures out of their range.
+    """
     rows, *counts = map(int, reply[SCORED_ROWS].tolist())
     scores, points = (reply[part].reshape(-1, 3).tolist() for part in (SCORES, CURVE))
     estimates = [Estimate(*rest) if is_given and rows else None for is_given, *rest in scores]

@@ -11,6 +11,8 @@ Z = NormalDist().inv_cdf(0.975)
 
 
 class Estimate(NamedTuple):
+    """A value with its standard error."""
+
     value: float
     std_error: float
 
@@ -21,7 +23,7 @@ class Estimate(NamedTuple):
 
 @dataclass(frozen=True)
 class Score:
-    """It lies between `low` and `high`, and so does its interval."""
+    """A named score. Its value and its interval lie between `low` and `high`."""
 
     name: str
     low: float = -math.inf
@@ -31,7 +33,10 @@ class Score:
         return self.low <= estimate.value <= self.high and estimate.std_error >= 0
 
     def interval(self, estimate: Estimate, rows: int) -> tuple[float, float] | None:
-        """Wald's, on the scale that has no bounds: logit for two, and log for one."""
+        """Returns Wald's 95% interval, or None if the error is 0 or the value is at a bound.
+
+        It is computed on an unbounded scale: logit for a score with two bounds, and log for one.
+        """
         value, margin = estimate.value, Z * estimate.std_error
         below, above = value - self.low, self.high - value
         if not (margin and below and above):
@@ -52,11 +57,13 @@ class Score:
 
 @dataclass(frozen=True)
 class Proportion(Score):
+    """A score that is a share of the rows."""
+
     low: float = 0.0
     high: float = 1.0
 
     def interval(self, estimate: Estimate, rows: int) -> tuple[float, float]:
-        """Wilson's."""
+        """Returns Wilson's 95% interval."""
         share, added = estimate.value, Z**2 / rows
         centre = share + added / 2
         margin = math.sqrt(added * share * (1 - share) + added**2 / 4)

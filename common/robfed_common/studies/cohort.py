@@ -17,7 +17,7 @@ FIGURES = HIDDEN, COUNT, SUM, SQUARES = range(4)
 
 
 def levels(column: SchemaColumn) -> list[str | None]:
-    """A variable's rows of the table. The last, None, counts its missing cells."""
+    """Returns a variable's rows of the table. The last, None, counts its missing cells."""
     return [*(column.categories if column.kind == "category" else [""]), None]
 
 
@@ -46,7 +46,7 @@ def cross_table(count: int, codes: Indices, members: Any) -> Indices:
 
 
 def hidden_levels(table: Indices, min_count: int) -> NDArray[np.bool_]:
-    """The rows of a cross table that the cohort table withholds."""
+    """Returns the rows of a cross table that the cohort table withholds."""
     return _block(table.sum(axis=1, keepdims=True), table, min_count)[:, -1, HIDDEN] > 0
 
 
@@ -56,7 +56,7 @@ def _categories(count: int, codes: Indices, members: Any, min_count: int) -> Mat
 
 
 def _numbers(column: NumberColumn, cells: Any, members: Any, min_count: int) -> Matrix:
-    """A few missing cells are hidden by letting the others stand in for them."""
+    """Summarises a column of numbers. The other cells stand in for a few missing ones."""
     groups = np.column_stack([np.ones(len(cells), bool), members])
     is_present = ~np.isnan(cells)
     values = np.where(is_present, (cells - column.mean) / column.deviation, 0)

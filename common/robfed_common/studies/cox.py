@@ -14,7 +14,7 @@ LEAST_LOG_RISK = -200.0
 def cox_likelihood(
     design: Matrix, times: Vector, is_event: Any, clusters: Indices | None, coefficients: Vector
 ) -> Likelihood:
-    """`times` must rise. The score residuals are those of Therneau and Grambsch (2000)."""
+    """Sums one stratum, whose `times` must rise. Residuals follow Therneau and Grambsch (2000)."""
     zero = np.zeros(design.shape[1])
     if not is_event.any():
         return Likelihood(0.0, zero, np.diag(zero), np.diag(zero), zero)

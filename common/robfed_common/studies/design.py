@@ -10,11 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.studies.settings import RegressionSettings, StudySettings
 from robfed_common.data.records import MISSING
 from robfed_common.data.schema import CategoryColumn, NumberColumn, Schema, SchemaColumn
 from robfed_common.data.spelling import column_key, listing, quote
 from robfed_common.errors import InputError
+from robfed_common.studies.settings import RegressionSettings, StudySettings
 
 MAX_TERMS = 500
 # By the schema's names: a column's numbers, or its indices into the agreed categories.
@@ -40,14 +40,14 @@ class Term:
         return ":".join(names) or "intercept"
 
     def location(self) -> tuple[float, float]:
-        """A rough centre and scale. Any would give the same estimates, but for rounding."""
+        """Returns a rough centre and scale. Any would do, but for rounding."""
         numbers = [each for each in self.factors if not isinstance(each, tuple)]
         if len(numbers) == len(self.factors) == 1:
             return numbers[0].mean, numbers[0].deviation
         return 0.0, prod(hypot(each.mean, each.deviation) for each in numbers)
 
     def values(self, cells: Cells) -> Any:
-        """NaN where a cell is missing."""
+        """Computes the term for each row. It is NaN where a cell is missing."""
 
         def of(factor: Factor) -> Vector:
             if not isinstance(factor, tuple):
@@ -91,7 +91,7 @@ class Design:
 
 
 def covariates(task: StudySettings, schema: Schema) -> list[list[SchemaColumn]]:
-    """The columns of each covariate: one, or several for an interaction."""
+    """Returns the columns of each covariate: one, or several for an interaction."""
     if not schema.columns:
         raise InputError("A study needs a table with named columns, not a matrix.")
     if task.covariates is not None:
@@ -115,7 +115,7 @@ def find_numbers(schema: Schema, name: str) -> NumberColumn:
 
 
 def event_class(task: StudySettings, schema: Schema) -> int:
-    """The place, among the two classes, of the one that is the event."""
+    """Returns the place, among the two classes, of the one that is the event."""
     if len(schema.classes) != 2:
         raise InputError(
             f"The label must have two values, and has {listing(schema.classes)}. "

@@ -14,7 +14,7 @@ LARGEST_EXPONENT = 100.0
 
 @dataclass(frozen=True)
 class Family:
-    """`start` gives a linear predictor that is close to the outcomes, as R's `glm` begins with."""
+    """An outcome's distribution. `start` gives a first linear predictor, as R's `glm` does."""
 
     mean: Callable[[Vector], Vector]
     variance: Callable[[Vector], Vector]
@@ -59,7 +59,7 @@ def glm_likelihood(
     *,
     own_intercept: bool,
 ) -> Likelihood:
-    """With no `coefficients`, its Newton step from 0 is the first of reweighted least squares."""
+    """Sums a site's rows. With no `coefficients`, the sums start reweighted least squares."""
     own = np.zeros(design.shape[1])
     if own_intercept and (not len(y) or (y[0] in family.limits and np.ptp(y) == 0)):
         # Its intercept is infinite, so the site says nothing of the other terms.

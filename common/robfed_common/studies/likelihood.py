@@ -9,7 +9,7 @@ from robfed_common.arrays import Indices, Matrix, Vector
 
 @dataclass(frozen=True)
 class Likelihood:
-    """At one vector of coefficients. `meat` is Σ uu' over the scores u of rows, or of persons.
+    """A site's sums at some coefficients. `meat` is Σ uu' over rows' or persons' scores u.
 
     With site effects, the first coefficient is the site's own intercept, at `own[0]`, and the other
     terms are centred at `own[1:]`, which makes them orthogonal to it.

@@ -1,32 +1,32 @@
 """`[task]` for a statistical study: `glm`, `cox` and `describe`."""
 
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self, cast
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from robfed_common.arrays import Features
-from robfed_common.settings.base import NonNegative
-from robfed.config.data import Data
-from robfed_common.data.settings import LabelType, Name, Value
-from robfed_common.training.settings import Task
-from robfed_common.data.records import Records
-from robfed_common.data.rows import Rows
 from robfed_common.data.schema import Schema
+from robfed_common.data.settings import LabelType, Name, TableSettings, Value
 from robfed_common.data.spelling import column_key
 from robfed_common.errors import InputError
-from robfed_common.training.problems.base import Problem
-
-if TYPE_CHECKING:
-    from robfed_common.studies.problems import StudyProblem
+from robfed_common.settings.base import NonNegative
+from robfed_common.settings.features import Asset
+from robfed_common.studies.operations import LocalStudy
+from robfed_common.tasks.base import Task
+from robfed_common.tasks.predictor import Predictor
 
 MAX_TIMES = 2000
 
 
 class StudySettings(Task):
-    """`covariates` are names and `a:b` pairs. They are looked up, and never evaluated."""
+    """The settings that all studies share.
 
-    is_study: ClassVar[bool] = True
+    `covariates` are names and `a:b` pairs. They are looked up, and never evaluated.
+    """
+
+    local = LocalStudy
+    needs_every_site = True
+    holds_rows_out = False
 
     dtype: Literal["float64"] = "float64"
     covariates: tuple[Name, ...] | None = None
@@ -34,7 +34,7 @@ class StudySettings(Task):
 
     @property
     def special_columns(self) -> tuple[str, ...]:
-        """Those that are no covariates unless they are listed as such."""
+        """Returns the columns that are not covariates unless they are listed as such."""
         return ()
 
     @property
@@ -43,37 +43,35 @@ class StudySettings(Task):
         return ()
 
     @property
-    def why_no_predictions(self) -> str | None:
-        return 'of the studies, only a "glm" predicts'
+    def unpredictive_setting(self) -> str | None:
+        return f'task.kind = "{self.kind}"'
 
-    def data_settings(self, given: Data) -> dict[str, Any]:
-        """A study reads only the columns that it names, and sets no rows aside unless asked to."""
+    def lacks(self) -> set[Asset]:
+        return super().lacks() | {Asset.DEFENSE}
+
+    def data_settings(self, given: TableSettings) -> dict[str, Any]:
+        """Returns the keys that make a site read only the columns that the study names."""
+        if given.label is None:
+            raise InputError("A study needs its outcome, or its event, named in data.label.")
         named = (name.strip() for each in self.covariates or () for name in each.split(":"))
         used = dict.fromkeys((*named, *self.special_columns, *self.factors))
         categorical = tuple(dict.fromkeys((*given.categorical, *self.factors)))
         settings: dict[str, Any] = {"categorical": categorical}
         if self.covariates is not None:
             settings["use"] = tuple(used)
-        if given.test is None and given.test_fraction is None:
-            settings["test_fraction"] = 0.0
         return settings
 
-    def encode(self, problem: Problem, schema: Schema, records: Records) -> Rows:
-        return cast("StudyProblem", problem).encode(records)
+    def predictor(self, schema: Schema, seed: int) -> Predictor:
+        from robfed_common.studies.analysis import analysis_of
 
-    def encode_features(self, problem: Problem, schema: Schema, records: Records) -> Features:
-        return cast("StudyProblem", problem).encode_features(records)
-
-    def problem(self, schema: Schema, seed: int) -> "StudyProblem":
-        from robfed_common.studies.problems import study_problem
-
-        if self.label_type not in (None, schema.label_type):
-            raise InputError(f"This task's label is a {self.label_type}, and the schema's is not.")
-        return study_problem(self, schema)
+        return analysis_of(self, schema)
 
 
 class RegressionSettings(StudySettings):
-    """With no `errors`, they are sandwich errors where there is a data.group."""
+    """The settings that `glm` and `cox` share.
+
+    If `errors` is not set, sandwich errors are used where there is a data.group.
+    """
 
     reference: dict[Name, Value] = Field(default_factory=dict)
     errors: Literal["model", "sandwich"] | None = None
@@ -100,7 +98,10 @@ class RegressionSettings(StudySettings):
 
 
 class GlmSettings(RegressionSettings):
-    """`offset` is added to the linear predictor, and so is the logarithm of `exposure`."""
+    """The settings of a generalised linear model.
+
+    `offset` is added to the linear predictor, and so is the logarithm of `exposure`.
+    """
 
     kind: Literal["glm"] = "glm"
     family: Literal["binomial", "gaussian", "poisson"] = "binomial"
@@ -117,9 +118,9 @@ class GlmSettings(RegressionSettings):
         return tuple(filter(None, (self.offset, self.exposure)))
 
     @property
-    def why_no_predictions(self) -> str | None:
+    def unpredictive_setting(self) -> str | None:
         key = next((k for k in ("site_effects", "offset", "exposure") if getattr(self, k)), None)
-        return key and f"a glm with task.{key} does not predict"
+        return key and f"task.{key}"
 
     @model_validator(mode="after")
     def _check_family(self) -> Self:
@@ -131,7 +132,7 @@ class GlmSettings(RegressionSettings):
 
 
 class SurvivalSettings(StudySettings):
-    """Kaplan–Meier curves are drawn for each value of `by`, at `times`."""
+    """The settings of Kaplan–Meier curves, which are drawn for each value of `by`, at `times`."""
 
     time: Name | None = None
     by: Name | None = None
@@ -155,11 +156,15 @@ class SurvivalSettings(StudySettings):
 
 
 class CoxSettings(RegressionSettings, SurvivalSettings):
+    """The settings of a Cox proportional hazards model."""
+
     kind: Literal["cox"] = "cox"
     time: Name
 
 
 class DescribeSettings(SurvivalSettings):
+    """The settings of a study that describes the cohort, and fits no model."""
+
     kind: Literal["describe"] = "describe"
 
     @property

@@ -13,7 +13,7 @@ def is_small(counts: Any, min_count: int) -> Any:
 
 
 def hidden_rows(table: NDArray[Any], min_count: int, hidden: Any = False) -> NDArray[np.bool_]:
-    """The rows to hide, beside `hidden`, where the totals of the columns are known.
+    """Returns the rows to hide, beside `hidden`, where the totals of the columns are known.
 
     Those with a small cell go first. Then the smallest of the rest follow (secondary suppression),
     until two rows with counts are hidden and no column's hidden total is small.
@@ -29,7 +29,7 @@ def hidden_rows(table: NDArray[Any], min_count: int, hidden: Any = False) -> NDA
 
 
 def microaggregated(values: Vector, min_count: int) -> Vector:
-    """Each run of `min_count` neighbours, or more at the end, takes its mean value."""
+    """Gives each run of `min_count` neighbours, or more at the end, its mean value."""
     if min_count == 1:
         return values
     runs = np.minimum(np.arange(len(values)) // min_count, max(len(values) // min_count - 1, 0))

@@ -13,7 +13,7 @@ STEPS = 100
 
 
 def default_times(time: NumberColumn) -> Vector:
-    """At most 100 round steps, up to four deviations past the mean time."""
+    """Returns at most 100 round steps, up to four deviations past the mean time."""
     end = abs(time.mean) + 4 * time.deviation
     power = 10.0 ** math.floor(math.log10(end / STEPS))
     step = next(power * factor for factor in (1, 2, 5, 10) if power * factor * STEPS >= end)
@@ -21,7 +21,7 @@ def default_times(time: NumberColumn) -> Vector:
 
 
 def refined(times: Vector) -> Vector:
-    """With steps between them. A row counts as at risk to the end of the step in which it left."""
+    """Adds steps between the times. A row is at risk to the end of the step in which it left."""
     return np.union1d(times, np.linspace(0, times[-1], STEPS + 1))
 
 
@@ -52,7 +52,7 @@ def split_survival_cells(cells: Vector, groups: int) -> tuple[Matrix, Vector, Ma
 
 
 def _log_rank(times: Vector, is_event: Any, groups: Indices, count: int) -> tuple[Vector, Matrix]:
-    """Observed less expected events, and their covariance, from the exact times."""
+    """Returns observed less expected events, and their covariance, from the exact times."""
     moments, events = np.unique(times[is_event], return_counts=True)
     own = (np.sort(times[groups == group]) for group in range(count))
     at_risk = np.array([len(each) - each.searchsorted(moments) for each in own], float)

@@ -1,107 +1,113 @@
-"""`[task]`: the base of every task."""
+"""`[task]`: what a run is for.
+
+A task is three things. Its `local` is what a site computes on, and its `predictor` is what the
+saved model predicts with. What the coordinator drives is a `robfed_server.run.driver.Driver`.
+"""
 
 import hashlib
-import inspect
-from typing import Any, ClassVar, Literal, cast
-import numpy as np
-from pydantic import Field, JsonValue
-from robfed_common.arrays import Features
-from robfed_common.settings.base import Count, NonNegative, Positive, Settings, added
-from robfed.config.data import Data
-from robfed_common.data.settings import LabelType
-from robfed_common.data.records import Records
-from robfed_common.data.rows import Rows
-from robfed_common.data.schema import Schema
-from robfed_common.errors import InputError
-from robfed_common.settings.plugins import FunctionName, load_function
-from robfed_common.training.problems import tasks
-from robfed_common.training.problems.base import Problem, Setup
-from robfed_common.training.problems.linear import LinearStructure
-from robfed_common.training.problems.networks import Layer, Linear, Mlp, Network
-from robfed_common.training.problems.private_regularization import PrivateRegularization
+from abc import abstractmethod
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-MAX_MODEL_SIZE = 50_000_000
+import numpy as np
+from pydantic import ValidationError
+
+from robfed_common.arrays import Arrays, Matrix, Vector
+from robfed_common.data.schema import Schema
+from robfed_common.data.settings import LabelType, TableSettings
+from robfed_common.errors import InputError, ProtocolError
+from robfed_common.protocol.briefing import Briefing, Dimensions
+from robfed_common.settings.base import Settings
+from robfed_common.settings.features import Asset, Feature
+from robfed_common.tasks.context import RunContext
+from robfed_common.tasks.local import LocalTask
+from robfed_common.tasks.predictor import Predictor
 
 
 class Task(Settings):
-    """A task says here what it needs. Nothing else tests which task it is."""
+    """The settings of a task. Each subclass that names a `kind` is a choice of `task.kind`."""
 
-    is_bilevel: ClassVar[bool | None] = False
-    """None where only the problem can tell."""
+    local: ClassVar[type[LocalTask]] = LocalTask
+
+    needs_every_site: ClassVar[bool] = False
+    """Whether a result without some site would be a result of other rows, and so wrong."""
+
+    holds_rows_out: ClassVar[bool] = True
+    """Whether some rows are set aside for testing, where the configuration does not say."""
 
     validation_share: ClassVar[float] = 0.0
     """The share of rows to validate on, where none are given."""
 
     weighs_rows: ClassVar[bool] = False
-    """Whether x is a weight for each training row. Then the validation labels must be right."""
-
-    has_bounded_sensitivity: ClassVar[bool] = False
-    """Whether a row's gradient can be clipped, as differential privacy needs."""
-
-    is_study: ClassVar[bool] = False
-    """Whether it gives a statistician's tables, from all the sites and with no trimming."""
+    """Whether it learns a weight for each training row, from validation labels that are right."""
 
     dtype: Literal["float32", "float64"] = "float64"
 
-    def data_settings(self, given: Data) -> dict[str, Any]:
-        """The `[data]` keys that follow from the task."""
+    if TYPE_CHECKING:
+
+        @property
+        def kind(self) -> str: ...
+
+    @abstractmethod
+    def predictor(self, schema: Schema, seed: int) -> Predictor: ...
+
+    def context(self, briefing: Briefing, seed: int) -> RunContext:
+        """Checks a briefing against this task, and works out what follows from it."""
+        try:
+            schema = Schema.model_validate_json(briefing.schema)
+        except ValidationError as error:
+            raise ProtocolError(f"a bad schema ({error.errors()[0]['msg']})") from error
+        if self.label_type not in (None, schema.label_type):
+            raise InputError(f"This task's label is a {self.label_type}, and the schema's is not.")
+        if self.has_row_slots != bool(briefing.slots):
+            raise ProtocolError("places in a shared x that do not fit this task")
+        predictor = self.predictor(schema, seed)
+        dimensions = Dimensions(predictor.size, 0, schema.outcome.tally_size, np.dtype(self.dtype))
+        return RunContext(briefing, schema, predictor, dimensions, seed)
+
+    def features(self) -> Iterator[Feature]:
+        needs = [Asset.EVERY_SITE] if self.needs_every_site else []
+        yield Feature(f'task.kind = "{self.kind}"', needs, self.lacks())
+        if name := self.unpredictive_setting:
+            yield Feature(name, removes=[Asset.PREDICTIONS])
+
+    def lacks(self) -> set[Asset]:
+        """Returns what this kind of task cannot offer to other features."""
+        return {Asset.TRAINING, Asset.BOUNDED_ROWS}
+
+    def data_settings(self, given: TableSettings) -> dict[str, Any]:
+        """Returns the `[data]` keys that follow from the task."""
         return {}
+
+    def linear_weights(self, schema: Schema, model: Arrays) -> tuple[Matrix, Vector] | None:
+        """Returns a linear model's (outputs, width) standardised weights, and its intercepts."""
+        return None
+
+    def fingerprint(self) -> str:
+        """Returns a hash that is equal for the same task, wherever each machine keeps its code."""
+        return hashlib.sha256(self.model_dump_json(exclude={"factory"}).encode()).hexdigest()
 
     @property
     def label_type(self) -> LabelType | None:
-        """None where either will do, and data.label_type decides."""
+        """The kind of label that it takes, or None where data.label_type decides."""
         return "class"
 
     @property
-    def why_no_predictions(self) -> str | None:
-        """As far as the settings can tell."""
+    def unpredictive_setting(self) -> str | None:
+        """The setting, as a user writes it, that leaves the model unable to predict."""
         return None
 
     @property
     def has_row_slots(self) -> bool:
-        """Whether one shared x has an entry for every row of the federation."""
+        """Returns whether one shared x has an entry for every row of the federation."""
         return False
 
     @property
     def code(self) -> str | None:
-        """The user's code that builds the problem. It runs only where an operator names it."""
+        """The user's code that the task needs. It runs only where an operator names it."""
         return None
 
     @property
     def reads_datasets(self) -> bool:
-        """Whether that code opens the sites' paths, which are then not tables."""
+        """Returns whether the user's code opens the sites' paths, which are then not tables."""
         return False
-
-    def single_level(self) -> "Task":
-        """The same model and penalty, trained plainly, as far as the task can tell."""
-        return self
-
-    def linear_structure(self, problem: Problem) -> LinearStructure | None:
-        return None
-
-    def linear_layer(self, schema: Schema) -> Layer | None:
-        """The whole model, if it is linear."""
-        return None
-
-    def encode(self, problem: Problem, schema: Schema, records: Records) -> Rows:
-        return schema.encode(records, self.dtype)
-
-    def encode_features(self, problem: Problem, schema: Schema, records: Records) -> Features:
-        return schema.encode_features(records, self.dtype)
-
-    def problem(self, schema: Schema, seed: int) -> Problem:
-        if self.label_type not in (None, schema.label_type):
-            raise InputError(f"This task's label is a {self.label_type}, and the schema's is not.")
-        sizes = schema.width, schema.outcome.size
-        return self.build(Setup(*sizes, np.dtype(self.dtype), seed, self.is_in_training_mode))
-
-    @property
-    def is_in_training_mode(self) -> bool:
-        return False
-
-    def build(self, setup: Setup) -> Problem:
-        raise NotImplementedError
-
-    def fingerprint(self) -> str:
-        """Equal on two machines that solve the same problem, wherever each keeps its code."""
-        return hashlib.sha256(self.model_dump_json(exclude={"factory"}).encode()).hexdigest()

@@ -1,59 +1,90 @@
-"""What every run asks, whatever its algorithm: at the start, to score, and at the end."""
+"""What every run asks, whatever its task: at the start, to score, and at the end."""
 
-from collections.abc import Container
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
-from robfed_common.arrays import Arrays, Vector, is_usable
-from robfed_common.tasks.context import Dimensions
+from robfed_common.arrays import Arrays, Vector
 from robfed_common.errors import ProtocolError
+from robfed_common.protocol.briefing import Dimensions
+from robfed_common.protocol.named_arrays import PackedModel, check_packed, unpack
 from robfed_common.protocol.operation import Computed, Operation, Part, operation
-from robfed_common.training.local import LocalProblem
+from robfed_common.tasks.context import RunContext
+from robfed_common.tasks.local import LocalTask
 
 TALLY = Part("tally", lambda _, dimensions: dimensions.tally, non_negative=True, is_count=True)
 
 
 @operation
 class Describe(Operation):
-    """Asks for the client's `Profile`. It alone precedes the briefing."""
+    """Asks for the client's `Profile`. It needs no briefing, and comes before that."""
 
     reveals = "the site's profile"
     is_training = False
 
 
 @operation
-class Evaluate(Operation):
-    """Counts, of the model's predictions on the held-out rows, from which scores follow."""
+class Restart(Operation):
+    """Makes the client drop its private state, such as its momentum, as training begins again."""
+
+    reveals = "that the request to start again arrived"
+    is_training = False
+
+    def compute(self, local: LocalTask, state: Arrays) -> Computed:
+        return [], local.initial_state() if state else state
+
+
+@dataclass(frozen=True, eq=False)
+class ModelOperation(Operation):
+    """A request that carries the whole model, as named arrays."""
+
+    is_training = False
+
+    model: PackedModel
+
+    def arrays(self, context: RunContext) -> Arrays:
+        """Returns the model, once the task has found it to be one of its own."""
+        if misfit := context.predictor.misfit(model := unpack(self.model)):
+            raise ProtocolError(f"a model that {misfit}")
+        if np.size(model.get("outer", ())) != context.dimensions.outer:
+            raise ProtocolError("a model with an x of another size")
+        return model
+
+    def check(self, dimensions: Dimensions) -> None:
+        check_packed(self.model, dimensions.model + dimensions.outer)
+
+    def point(self, part: Part) -> tuple[Vector, Vector]:
+        first = self.model[0].values if self.model else np.zeros(0)
+        return first, first[:0]
+
+    def serialized(self) -> Iterator[bytes | memoryview]:
+        layout = [(each.name, each.dtype, each.shape) for each in self.model]
+        yield repr(vars(self) | {"model": layout}).encode()
+        yield from (np.ascontiguousarray(each.values).data for each in self.model)
+
+
+@operation
+class Evaluate(ModelOperation):
+    """Counts the model's predictions on the held-out rows. The test scores follow from that."""
 
     reveals = "counts of the predictions on the held-out rows, by label and by score"
     parts = (TALLY,)
-    is_training = False
-    model: Vector
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute(self, local: LocalTask, state: Arrays) -> Computed:
         rows, context = local.held_out, local.context
-        predictions = None if rows is None else local.problem.predict(self.model, rows.features)
+        model = self.arrays(context)
+        predictions = None if rows is None else context.predictor.predict(model, rows.features)
         if rows is None or predictions is None:
             return [np.zeros(context.dimensions.tally)], state
         return [context.schema.outcome.tally(rows.labels, predictions)], state
 
-    def lengths(self, dimensions: Dimensions) -> dict[str, Container[int]]:
-        return {}  # predictions do not depend on x
-
 
 @operation
-class Finish(Operation):
-    """The final model. A client writes down what it has learned about its own rows."""
+class Finish(ModelOperation):
+    """Hands over the final model. A client writes down what it has learned of its own rows."""
 
     reveals = "that the final model arrived"
-    is_training = False
-    model: Vector
-    outer: Vector
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute(self, local: LocalTask, state: Arrays) -> Computed:
         return [], state
-
-    def check(self, dimensions: Dimensions) -> None:
-        super().check(dimensions)
-        if not (is_usable(self.model) and is_usable(self.outer)):
-            raise ProtocolError("a final model that is not finite")

@@ -1,4 +1,7 @@
-"""How many threads the arithmetic uses. More than one changes the order of sums, so the bits."""
+"""Limits the threads that the arithmetic uses.
+
+More than one thread changes the order of sums, and so a result's last bits.
+"""
 
 import sys
 from collections.abc import Iterator
@@ -6,12 +9,13 @@ from contextlib import ExitStack, contextmanager
 
 from threadpoolctl import threadpool_limits
 
-from robfed_common.training.settings import Task
 from robfed_common.settings.plugins import load_function
+from robfed_common.tasks.base import Task
 
 
 @contextmanager
 def thread_limit(threads: int, task: Task) -> Iterator[None]:
+    """Limits BLAS, OpenMP and PyTorch to `threads` threads while the context lasts."""
     if task.code:  # only libraries that are loaded can be limited
         load_function(task.code)
     with ExitStack() as stack:

@@ -10,7 +10,10 @@ FIRST_DECAY, SECOND_DECAY = 0.9, 0.999
 def adam(
     gradient: Vector, first: Vector, second: Vector, count: int
 ) -> tuple[Vector, Vector, Vector]:
-    """Step number `count`, from 1: a direction with entries of about 1, and the new moments."""
+    """Returns Adam's direction, whose entries are about 1 in size, and the two new moments.
+
+    `count` is the step's number, from 1.
+    """
     first = FIRST_DECAY * first + (1 - FIRST_DECAY) * gradient
     second = SECOND_DECAY * second + (1 - SECOND_DECAY) * gradient**2
     scale = np.sqrt(second / (1 - SECOND_DECAY**count)) + 1e-12

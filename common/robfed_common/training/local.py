@@ -1,54 +1,48 @@
-"""The run's problem on one holder's rows: a site's, the reference rows, or an attacker's."""
+"""A problem on one holder's rows, and the base of the requests that it answers."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from robfed_common.arrays import Arrays, Indices, Vector
-from robfed_common.tasks.context import RunContext
 from robfed_common.data.rows import Rows
 from robfed_common.data.shard import Shard
 from robfed_common.errors import InputError, ProtocolError
+from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.operation import Computed, Operation
+from robfed_common.randomness import generator
+from robfed_common.tasks.context import RunContext
+from robfed_common.tasks.local import LocalTask
+from robfed_common.training.context import TrainingContext
 from robfed_common.training.problems.base import Evaluation, Problem
 from robfed_common.training.problems.solvers import Product
-from robfed_common.randomness import generator
 
 
 @dataclass(frozen=True)
-class LocalProblem:
-    context: RunContext
-    train: Rows
-    validation: Rows | None
-    held_out: Rows | None
-    # Where the rows above are minibatches, this draws new ones.
+class LocalProblem(LocalTask):
+    """Evaluates a problem's two levels on one holder's rows."""
+
+    context: TrainingContext
+    # Where the rows are minibatches, this draws new ones.
     redraw: Callable[[], "LocalProblem"] | None = None
-    # The honest client whose rows these are, in the process that may also hold an attacker's copy.
-    client: str = ""
-    # No count from 1 to below this may leave the site, or follow from what does.
-    min_count: int = 1
 
     @classmethod
     def of(cls, shard: Shard, context: RunContext, slots: Indices | None = None) -> Self:
-        train = replace(
-            context.task.encode(context.problem, context.schema, shard.train), slots=slots
-        )
-        if context.problem.is_bilevel and shard.validation is None:
+        local = super().of(shard, context, slots)
+        if local.problem.is_bilevel and shard.validation is None:
             raise InputError(
                 f"A bilevel task needs validation rows, and {shard.train.origin} came with none. "
                 "Set data.validation, or give the site a `validation` file."
             )
-        return cls(context, train, context.encode(shard.validation), context.encode(shard.held_out))
+        return local
 
     @property
     def problem(self) -> Problem:
         return self.context.problem
 
     def minibatch(self, size: int, client: str, exchange: int) -> "LocalProblem":
-        """With so many training rows, and so many validation rows. A size of 0 keeps them all."""
         if not size:
             return self
         random = generator(self.context.seed, "minibatch", client, exchange)
@@ -65,21 +59,6 @@ class LocalProblem:
             return {}
         return {"outer": self.typed(self.problem.initial_outer(len(self.train)))}
 
-    def answer(self, request: Operation, state: Arrays) -> Computed:
-        """A pure function, so that a request can be repeated and a run wound back."""
-        outer = state.get("outer", getattr(request, "outer", np.zeros(0)))
-        with np.errstate(all="ignore"):  # the caller reports overflow to the coordinator
-            vectors, state = request.compute(self, outer, state)
-            vectors = [self.typed(vector) for vector in vectors]
-        sizes = request.reply_sizes(self.context.dimensions)
-        for (part, size), vector in zip(sizes.items(), vectors, strict=True):
-            if vector.shape != (size,):
-                raise InputError(
-                    f"The problem's {part.name} has shape {vector.shape}, not ({size},). "
-                    "Every gradient must be flat; robfed.check_gradients finds the one that is not."
-                )
-        return vectors, state
-
     def lower(self, outer: Vector, model: Vector) -> Evaluation:
         return self.problem.lower(outer, model, self.train)
 
@@ -87,18 +66,39 @@ class LocalProblem:
         return self.problem.upper(outer, model, self._validation)
 
     def hessian(self, outer: Vector, model: Vector, penalty: float = 0) -> Product:
-        """In the model: of f + penalty · g, or of g alone if the penalty is 0."""
+        """Returns a function that multiplies by the Hessian in the model.
+
+        The Hessian is that of f + penalty · g, or of g alone if the penalty is 0.
+        """
         lower = self.problem.hessian(outer, model, self.train)
         if penalty == 0:
             return lower
         upper = self.problem.upper_hessian(outer, model, self._validation)
         return lambda direction: upper(direction) + penalty * lower(direction)
 
-    def typed(self, vector: ArrayLike) -> Vector:
-        return np.asarray(vector, self.context.dimensions.dtype)
-
     @property
     def _validation(self) -> Rows:
         if self.validation is None or not self.problem.is_bilevel:
             raise ProtocolError("a bilevel request in a single-level task")
         return self.validation
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingOperation(Operation):
+    """A request about a problem's objectives."""
+
+    works_on = LocalProblem
+
+    def compute(self, local: LocalProblem, state: Arrays) -> Computed:
+        return self.compute_at(
+            local, state.get("outer", getattr(self, "outer", np.zeros(0))), state
+        )
+
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+        """Computes the reply at `outer`, which is the site's private x or the request's."""
+        raise NotImplementedError
+
+    def check(self, dimensions: Dimensions) -> None:
+        if dimensions.outer and not hasattr(self, "outer"):
+            raise ProtocolError(f"a {type(self).__name__} request with no x, which this task needs")
+        super().check(dimensions)

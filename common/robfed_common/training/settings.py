@@ -1,21 +1,26 @@
-"""`[task]`: what is learned. Each kind builds its problem."""
+"""`[task]` for the tasks that train. Each kind builds its problem."""
 
-import hashlib
 import inspect
-from typing import Any, ClassVar, Literal, cast
+from abc import abstractmethod
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import ClassVar, Literal, cast
 
 import numpy as np
 from pydantic import Field, JsonValue
 
-from robfed_common.arrays import Features
-from robfed_common.settings.base import Count, NonNegative, Positive, Settings, added
-from robfed.config.data import Data
-from robfed_common.data.settings import LabelType
-from robfed_common.data.records import Records
-from robfed_common.data.rows import Rows
+from robfed_common.arrays import Arrays, Matrix, Vector
 from robfed_common.data.schema import Schema
-from robfed_common.errors import InputError
+from robfed_common.data.settings import LabelType
+from robfed_common.errors import InputError, ProtocolError
+from robfed_common.protocol.briefing import Briefing
+from robfed_common.protocol.limits import MAX_MODEL_SIZE
+from robfed_common.settings.base import Count, NonNegative, Positive
+from robfed_common.settings.features import Asset, Feature
 from robfed_common.settings.plugins import FunctionName, load_function
+from robfed_common.tasks.base import Task
+from robfed_common.training.context import ProblemPredictor, TrainingContext
+from robfed_common.training.local import LocalProblem
 from robfed_common.training.problems import tasks
 from robfed_common.training.problems.base import Problem, Setup
 from robfed_common.training.problems.linear import LinearStructure
@@ -23,20 +28,71 @@ from robfed_common.training.problems.networks import Layer, Linear, Mlp, Network
 from robfed_common.training.problems.private_regularization import PrivateRegularization
 
 
+class TrainingTask(Task):
+    """A task whose model is one flat vector, which an algorithm trains on a `Problem`."""
+
+    local = LocalProblem
+
+    is_bilevel: ClassVar[bool | None] = False
+    """Whether the task learns an outer variable x. None if only the problem can tell."""
+
+    has_bounded_sensitivity: ClassVar[bool] = False
+    """Whether a row's gradient can be clipped, as differential privacy needs."""
+
+    @abstractmethod
+    def build(self, setup: Setup) -> Problem: ...
+
+    def problem(self, schema: Schema, seed: int) -> Problem:
+        """Builds the problem for the agreed schema."""
+        sizes = schema.width, schema.outcome.size
+        return self.build(Setup(*sizes, np.dtype(self.dtype), seed, self.is_in_training_mode))
+
+    def predictor(self, schema: Schema, seed: int) -> ProblemPredictor:
+        return ProblemPredictor(self.problem(schema, seed), schema, self.dtype)
+
+    def context(self, briefing: Briefing, seed: int) -> TrainingContext:
+        if self.has_row_slots and briefing.total_rows > MAX_MODEL_SIZE:
+            raise ProtocolError(f"a shared x of over {MAX_MODEL_SIZE:,} rows")
+        plain = super().context(briefing, seed)
+        problem = cast(ProblemPredictor, plain.predictor).problem
+        outer = 0 if problem.private_outer else len(problem.initial_outer(briefing.total_rows))
+        sizes = replace(plain.dimensions, outer=outer, statistics=problem.statistics)
+        more = problem, self.linear_structure(problem), self.weighs_rows
+        return TrainingContext(briefing, plain.schema, plain.predictor, sizes, seed, *more)
+
+    def lacks(self) -> set[Asset]:
+        levels = {None: set(), True: {Asset.ONE_LEVEL}, False: {Asset.TWO_LEVELS}}
+        return levels[self.is_bilevel] | (
+            set() if self.has_bounded_sensitivity else {Asset.BOUNDED_ROWS}
+        )
+
+    def single_level(self) -> "TrainingTask":
+        """Returns the task that trains the same model and penalty plainly, as far as is known."""
+        return self
+
+    def linear_structure(self, problem: Problem) -> LinearStructure | None:
+        """Returns what is known of the problem's gradients if it is a linear classifier."""
+        return None
+
+    @property
+    def is_in_training_mode(self) -> bool:
+        return False
 
 
-
-class _BuiltIn(Task):
+class _BuiltIn(TrainingTask):
     model: Literal["linear", "mlp"] = "linear"
     hidden: Count = 32
     l2: NonNegative = 1e-3
 
-    def single_level(self) -> Task:
+    def single_level(self) -> TrainingTask:
         return ClassifySettings(dtype=self.dtype, model=self.model, hidden=self.hidden, l2=self.l2)
 
-    def linear_layer(self, schema: Schema) -> Layer | None:
-        is_linear = self.model == "linear"
-        return Layer(schema.width, _outputs(schema.outcome.size)) if is_linear else None
+    def linear_weights(self, schema: Schema, model: Arrays) -> tuple[Matrix, Vector] | None:
+        if self.model != "linear":
+            return None
+        layer = Layer(schema.width, _outputs(schema.outcome.size))
+        weights, intercepts = layer.split(model["parameters"])
+        return weights.T, intercepts
 
     def linear_structure(self, problem: Problem) -> LinearStructure | None:
         built = cast(tasks.Classify, problem)
@@ -62,6 +118,8 @@ def _outputs(classes: int) -> int:
 
 
 class ClassifySettings(_BuiltIn):
+    """The task `classify`, which predicts a class."""
+
     has_bounded_sensitivity = True
     kind: Literal["classify"] = "classify"
 
@@ -70,23 +128,27 @@ class ClassifySettings(_BuiltIn):
 
 
 class RegressSettings(_BuiltIn):
+    """The task `regress`, which predicts a number."""
+
     kind: Literal["regress"] = "regress"
 
     @property
     def label_type(self) -> LabelType:
         return "number"
 
-    def single_level(self) -> Task:
+    def single_level(self) -> TrainingTask:
         return self
 
     def linear_structure(self, problem: Problem) -> None:
-        return None  # its bounds hold for a cross-entropy alone
+        return None  # the bounds of `LinearStructure` hold only for a cross-entropy
 
     def build(self, setup: Setup) -> Problem:
         return tasks.Regress(self.network(setup), self.l2, setup)
 
 
 class CleanLabelsSettings(_BuiltIn):
+    """The task `clean-labels`, which learns a weight for each training row to find wrong labels."""
+
     is_bilevel = weighs_rows = True
     validation_share = 0.2
     kind: Literal["clean-labels"] = "clean-labels"
@@ -96,17 +158,29 @@ class CleanLabelsSettings(_BuiltIn):
     def has_row_slots(self) -> bool:
         return self.outer == "shared"
 
+    def features(self) -> Iterator[Feature]:
+        yield from super().features()
+        if self.has_row_slots:  # each row's entry is zero in the replies of all sites but one
+            yield Feature('task.outer = "shared"', removes=[Asset.ALIKE_REPLIES])
+
     def build(self, setup: Setup) -> Problem:
         private = self.outer == "private"
         return tasks.CleanLabels(self.network(setup), self.l2, setup, private=private)
 
 
 class LearnRegularizationSettings(_BuiltIn):
+    """The task `learn-regularization`, which learns a ridge penalty for each feature."""
+
     is_bilevel = True
     validation_share = 0.5
     kind: Literal["learn-regularization"] = "learn-regularization"
     l2: Positive = 1e-4
-    outer: Literal["private", "shared"] = added("shared")
+    outer: Literal["private", "shared"] = "shared"
+
+    def features(self) -> Iterator[Feature]:
+        yield from super().features()
+        if self.outer == "private":
+            yield Feature('task.outer = "private"', removes=[Asset.KNOWN_PENALTY])
 
     def linear_structure(self, problem: Problem) -> LinearStructure | None:
         if isinstance(problem, PrivateRegularization) and self.model == "linear":
@@ -118,13 +192,13 @@ class LearnRegularizationSettings(_BuiltIn):
         return kind(self.network(setup), self.l2, setup)
 
 
-class CustomSettings(Task):
+class CustomSettings(TrainingTask):
     is_bilevel = None
-    has_bounded_sensitivity = True  # if its problem can clip, which is tried once that is built
+    has_bounded_sensitivity = True  # whether its problem can clip is tested once that is built
     kind: Literal["custom"] = "custom"
     factory: FunctionName
-    training_mode: bool | None = added(None)  # true by default under `sgd`
-    dataset: bool = added(False)
+    training_mode: bool | None = None  # true by default under `sgd`
+    dataset: bool = False
     options: dict[str, JsonValue] = Field(default_factory=dict)
 
     @property
@@ -142,6 +216,11 @@ class CustomSettings(Task):
     @property
     def reads_datasets(self) -> bool:
         return self.dataset
+
+    def features(self) -> Iterator[Feature]:
+        yield from super().features()
+        if self.dataset:  # no digest covers the inputs, and `collate` may mix them
+            yield Feature("task.dataset", removes=[Asset.BOUNDED_ROWS])
 
     def build(self, setup: Setup) -> Problem:
         factory = load_function(self.factory)

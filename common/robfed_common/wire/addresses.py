@@ -1,15 +1,5 @@
 """Host names and ports, as an operator types them."""
 
-import ssl
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
-import grpc
-from robfed_common.wire.settings import NetworkSettings
-from robfed_common.errors import InputError
-from robfed_common.files.storage import writing
-from robfed_common.files.windows import restrict_to_owner
-
 import ipaddress
 import re
 
@@ -25,7 +15,7 @@ _DNS_NAME = re.compile(r"(?=.{1,253}$)\w[\w-]{0,62}(\.\w[\w-]{0,62})*", re.ASCII
 
 
 def checked_host(host: str) -> str:
-    """A DNS name or an IP address that a client can dial."""
+    """Returns the host in normal form, if it is a DNS name or IP address that clients can dial."""
     if ip := _as_ip(host):
         if ip.is_unspecified:
             raise InputError(
@@ -42,6 +32,7 @@ def checked_host(host: str) -> str:
 
 
 def checked_address(address: str) -> str:
+    """Returns the address if it has the form HOST:PORT, and raises `InputError` otherwise."""
     host, _, port = address.rpartition(":")
     is_host = _as_ip(host) or _DNS_NAME.fullmatch(host)
     if not (is_host and re.fullmatch(r"[0-9]{1,5}", port) and 0 < int(port) < 2**16):
@@ -50,7 +41,10 @@ def checked_address(address: str) -> str:
 
 
 def default_bind(host: str) -> str:
-    """Every interface, unless the federation was provisioned for this machine alone."""
+    """Returns the address to listen on.
+
+    That is every interface, unless the federation was provisioned for this machine alone.
+    """
     ip = _as_ip("127.0.0.1" if host == "localhost" else host)
     return str(ip) if ip and ip.is_loopback else EVERY_INTERFACE
 
@@ -60,8 +54,6 @@ def _as_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
         return ipaddress.ip_address(host.removeprefix("[").removesuffix("]"))
     except ValueError:
         return None
-
-
 
 
 def address(host: str, port: int) -> str:

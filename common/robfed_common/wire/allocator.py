@@ -13,9 +13,10 @@ TRIM_THRESHOLD, MMAP_MAX, ARENA_MAX = -1, -4, -8
 
 
 def recycle_memory() -> None:
-    """Call it before gRPC starts its threads. Other C libraries are left as they are.
+    """Makes glibc use one heap and keep freed memory. Other C libraries are left as they are.
 
-    glibc cannot undo this, so it is for robfed's own processes, and never for a Python caller's.
+    Call it before gRPC starts its threads. glibc cannot undo this, so it is for robfed's own
+    processes, and never for a Python caller's.
     """
     if platform.libc_ver()[0] == "glibc":
         for setting in {ARENA_MAX: 1, TRIM_THRESHOLD: -1, MMAP_MAX: 0}.items():

@@ -1,16 +1,9 @@
 """gRPC options and credentials, the same for coordinator, client and operator."""
 
-import ssl
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
-
 import grpc
 
+from robfed_common.wire.identity import Identity
 from robfed_common.wire.settings import NetworkSettings
-from robfed_common.errors import InputError
-from robfed_common.files.storage import writing
-from robfed_common.files.windows import restrict_to_owner
 
 SERVICE = "robfed.v1.Federation"
 
@@ -27,21 +20,17 @@ SHORTEST_PING_TIMEOUT = 5
 # The coordinator closes a connection that spends this long in its handshake, or with no call.
 HANDSHAKE_SECONDS, IDLE_SECONDS = 20, 10
 
-# A connection keeps its read buffer between replies, which in a crowd outweighs the replies.
+# A connection keeps its read buffer between replies. From `CROWD` members on, the buffers would
+# take more memory than the replies, so they are kept small.
 CROWD, CROWD_READ_BYTES = 500, 8192
 
 Options = list[tuple[str, int]]
 
 
-
-
-
-
-
-
 def open_channel(
     target: str, identity: Identity | None, network: NetworkSettings
 ) -> grpc.aio.Channel:
+    """Opens a channel with mutual TLS, or an insecure one if there is no identity."""
     options = [
         *_shared_options(network, max(2 * network.keepalive, SHORTEST_PING_TIMEOUT)),
         ("grpc.enable_http_proxy", int(network.use_proxy)),  # else http_proxy captures loopback
@@ -61,7 +50,7 @@ def server_options(network: NetworkSettings, max_connections: int, members: int)
     return [
         *(small_reads if members >= CROWD else ()),
         *_shared_options(network, 2 * network.keepalive),
-        ("grpc.so_reuseport", 0),  # else two coordinators share a port in silence
+        ("grpc.so_reuseport", 0),  # else two coordinators could share a port unnoticed
         ("grpc.max_concurrent_streams", 1),
         ("grpc.max_allowed_incoming_connections", min(max_connections, 2**31 - 2)),
         ("grpc.server_handshake_timeout_ms", int(1000 * HANDSHAKE_SECONDS)),
@@ -76,7 +65,8 @@ def _shared_options(network: NetworkSettings, ping_timeout: float) -> Options:
     )
     return [
         ("grpc.max_receive_message_length", network.max_message_mib * 2**20),
-        ("grpc.compression_enabled_algorithms_bitset", 1),  # no compression, so no bombs
+        # No compression, so no decompression bombs.
+        ("grpc.compression_enabled_algorithms_bitset", 1),
         ("grpc.enable_channelz", 0),
         ("grpc.keepalive_time_ms", interval),
         ("grpc.keepalive_timeout_ms", timeout),

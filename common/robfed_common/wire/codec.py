@@ -12,9 +12,9 @@ import numpy as np
 from google.protobuf.message import DecodeError
 
 from robfed_common.arrays import Vector
-from robfed_common.protocol.bfloat16 import BFLOAT16
 from robfed_common.errors import InputError, ProtocolError
 from robfed_common.privacy.fixed_point import RING
+from robfed_common.protocol.bfloat16 import BFLOAT16
 from robfed_common.protocol.messages import PROTOCOL_VERSION, FromClient, FromCoordinator
 from robfed_common.wire.fields import read_choice, write_choice
 from robfed_common.wire.v1 import federation_pb2 as pb
@@ -28,7 +28,8 @@ MAX_COORDINATOR_STRUCTURE = 8 * 2**20  # a schema is wordier than a profile
 # `protocol`, then the tag of `numbers`. With a five-byte length, the numbers start 8-aligned.
 _PREFIX = bytes([1 << 3, PROTOCOL_VERSION, 2 << 3 | 2])
 _HEAD_BYTES = len(_PREFIX) + 5
-_LEADING = b"leading"  # stands for those numbers; of odd length, so it is no numbers itself
+# A placeholder for the leading numbers; its length is odd, so it cannot be real numbers.
+_LEADING = b"leading"
 
 _DTYPES: dict[int, np.dtype[Any]] = {
     pb.PRECISION_FLOAT32: np.dtype("<f4"),
@@ -58,11 +59,12 @@ def decode_from_client(data: Bytes) -> FromClient:
 
 
 def wrap(piece: memoryview) -> bytes:
-    """A frame with nothing but these bytes as its `numbers`."""
+    """Returns a frame with nothing but these bytes as its `numbers`."""
     return _head(len(piece)) + piece
 
 
 def unwrap(data: bytes) -> memoryview:
+    """Returns the bytes that `wrap` framed, without copying them."""
     start, end = _extent(data[:_HEAD_BYTES])
     if end != len(data):
         raise ProtocolError("a whole message where a piece was due")
@@ -89,7 +91,7 @@ def _decode(data: Bytes, frame: pb.CoordinatorFrame | pb.ClientFrame, limit: int
         raise ProtocolError("a message that is cut short")
     if len(data) - end > limit:
         raise ProtocolError(f"a message with over {limit:,} bytes beside its numbers")
-    if end:  # as protobuf has it, a field that comes again replaces these
+    if end:  # as in protobuf, a later occurrence of either field replaces these values
         frame.protocol, frame.numbers = PROTOCOL_VERSION, _LEADING
     try:
         frame.MergeFromString(bytes(data[end:]))
@@ -110,13 +112,13 @@ def _decode(data: Bytes, frame: pb.CoordinatorFrame | pb.ClientFrame, limit: int
 
 @lru_cache
 def _head(size: int) -> bytes:
-    """What goes ahead of `size` bytes of numbers."""
+    """Returns the header that goes ahead of `size` bytes of numbers."""
     return _PREFIX + bytes(size >> 7 * at & 0x7F | (0x80 if at < 4 else 0) for at in range(5))
 
 
 @lru_cache
 def _extent(head: bytes) -> tuple[int, int]:
-    """Where the numbers start and end, if the frame leads with them."""
+    """Returns where the numbers start and end, or (0, 0) if the frame does not lead with them."""
     if not head.startswith(_PREFIX):
         return 0, 0
     size = 0

@@ -9,7 +9,10 @@ _LOOK_UP_FAILURES = ("errors resolving", "DNS resolution failed", "address looku
 
 
 def certificate_fault(details: str, where: str) -> str | None:
-    """What is wrong with the coordinator's certificate, which dialling again will not mend."""
+    """Says what is wrong with the coordinator's certificate, or returns None if nothing is.
+
+    Dialling again will not mend such a fault.
+    """
     if "certificate has expired" in details:
         return (
             f"The certificate at {where} has expired, by this machine's clock. "
@@ -29,7 +32,10 @@ def certificate_fault(details: str, where: str) -> str | None:
 
 
 def likely_cause(details: str, where: str, network: NetworkSettings) -> str:
-    """A proxy's address is never shown, since it may hold a password."""
+    """Says why the coordinator probably cannot be reached, and what to check.
+
+    A proxy's address is never shown, since it may hold a password.
+    """
     proxy = next((name for name in _PROXY_VARIABLES if os.environ.get(name)), None)
     is_proxied = network.use_proxy and proxy
     if any(sign in details for sign in _LOOK_UP_FAILURES):

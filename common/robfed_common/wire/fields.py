@@ -6,13 +6,15 @@ from typing import Any, Literal, get_type_hints
 
 import numpy as np
 
-from robfed_common import messages
 from robfed_common.arrays import Vector
-from robfed_common.tasks.context import Slot
+from robfed_common.catalogue import OPERATIONS
 from robfed_common.data.limits import MAX_COLUMNS
 from robfed_common.data.profile import ColumnProfile
 from robfed_common.errors import ProtocolError
-from robfed_common.catalogue import OPERATIONS
+from robfed_common.protocol import messages
+from robfed_common.protocol.briefing import Slot
+from robfed_common.protocol.named_arrays import NamedArray
+from robfed_common.protocol.operation import UnknownOperation
 from robfed_common.wire.v1 import federation_pb2 as pb
 
 MAX_REPEATS = MAX_COLUMNS
@@ -21,7 +23,7 @@ Form = Literal["scalar", "scalars", "message", "messages", "choice"]
 
 _CLASSES: dict[type, type] = {
     getattr(pb, kind.__name__): kind
-    for kind in (*vars(messages).values(), *OPERATIONS.values(), Slot, ColumnProfile)
+    for kind in (*vars(messages).values(), *OPERATIONS.values(), Slot, ColumnProfile, NamedArray)
     if isinstance(kind, type) and kind.__name__ in pb.DESCRIPTOR.message_types_by_name
 }
 
@@ -35,6 +37,7 @@ def write_choice(value: object, parent: Any, vectors: list[Vector]) -> None:
 
 
 def read_choice(parent: Any, choice: str, numbers: Vector) -> object:
+    """Returns the message in the parent's `oneof`, with its vectors as views of `numbers`."""
     chosen = parent.WhichOneof(choice)
     if chosen is None:
         raise ProtocolError("a message of no known kind")
@@ -91,7 +94,7 @@ def _read(source: Any, numbers: Vector) -> object:
 
 def _write_extension(request: object, target: pb.Extension, vectors: list[Vector]) -> None:
     target.operation = type(request).__name__
-    for name, form in _types(type(request)).items():
+    for name, form in _types(type(request).__name__).items():
         if isinstance(value := getattr(request, name), np.ndarray):
             _write(value, target.vectors[name], vectors)
         elif form is int:
@@ -102,23 +105,29 @@ def _write_extension(request: object, target: pb.Extension, vectors: list[Vector
 
 def _read_extension(source: pb.Extension, numbers: Vector) -> object:
     if (kind := OPERATIONS.get(source.operation)) is None:
-        raise ProtocolError("a request of no known kind")
+        return UnknownOperation(source.operation)
     spans = {name: _read(span, numbers) for name, span in source.vectors.items()}
     given: dict[Any, dict[str, Any]] = {int: dict(source.integers), float: dict(source.reals)}
     try:
-        return kind(*(given.get(form, spans)[name] for name, form in _types(kind).items()))
+        return kind(
+            *(given.get(form, spans)[name] for name, form in _types(source.operation).items())
+        )
     except KeyError as error:
         raise ProtocolError(f"a {kind.__name__} request with no {error}") from error
 
 
-def _types(kind: type) -> dict[str, Any]:
-    hints = get_type_hints(kind)
+@cache
+def _types(operation: str) -> dict[str, Any]:
+    hints = get_type_hints(kind := OPERATIONS[operation])
     return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
 
 
 @cache
 def _forms(kind: Any) -> list[tuple[str, Form]]:
-    """Looked up once, since protobuf's descriptors are slow and this runs for every reply."""
+    """Returns the name and the form of each field of a message.
+
+    The result is cached, since protobuf's descriptors are slow and this runs for every reply.
+    """
 
     def form(field: Any) -> Form:
         if field is None:

@@ -2,24 +2,14 @@
 
 import ssl
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Self
-import grpc
-from robfed_common.wire.settings import NetworkSettings
-from robfed_common.errors import InputError
-from robfed_common.files.storage import writing
-from robfed_common.files.windows import restrict_to_owner
-
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Self
 
+import grpc
 
 from robfed_common.errors import InputError
-from robfed_common.wire.channel import Identity
-
-
-
-
+from robfed_common.files.storage import write_secret, writing
 
 
 @dataclass(frozen=True)
@@ -62,9 +52,8 @@ class Identity:
         return grpc.ssl_channel_credentials(self.authority, self.key, self.certificate)
 
 
-
-
 def load_identity(kit: Path) -> Identity:
+    """Reads a kit's identity, and refuses certificates that are damaged or not valid now."""
     """Loads an identity and checks its dates, since TLS itself would only fail to connect."""
     from cryptography import x509
 

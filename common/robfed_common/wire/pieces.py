@@ -1,4 +1,4 @@
-"""A long frame travels in pieces.
+"""Splits a long frame into pieces for sending, and joins them again.
 
 gRPC copies a message once for each stream that it goes out on, and buffers the whole of one that
 comes in. With pieces, the coordinator holds one request, and each reply once.
@@ -22,7 +22,7 @@ _LONGEST_SKIPPED = 2**26
 
 
 def split(frame: bytes) -> Iterator[bytes]:
-    """The messages that carry this frame: itself, or a notice and then its pieces."""
+    """Yields the messages that carry this frame: itself, or a notice and then its pieces."""
     if len(frame) <= LONGEST_WHOLE:
         yield frame
         return
@@ -33,7 +33,7 @@ def split(frame: bytes) -> Iterator[bytes]:
 
 
 def announced(message: bytes) -> int:
-    """The length of the frame that follows in pieces, or 0 if this is no notice."""
+    """Returns the length of the frame that follows in pieces, or 0 if this is no notice."""
     try:
         is_short = len(message) <= _LONGEST_NOTICE
         return pb.ClientFrame.FromString(message).bytes_to_follow if is_short else 0
@@ -42,7 +42,10 @@ def announced(message: bytes) -> int:
 
 
 async def join(size: int, read: Callable[[], Awaitable[object]]) -> memoryview | None:
-    """The frame, or None if the stream ends first. The caller has bounded `size`."""
+    """Reads a frame's pieces, and returns the frame, or None if the stream ends first.
+
+    The caller must have bounded `size`.
+    """
     frame = np.empty(size, np.uint8).data  # NumPy asks for huge pages, which fault in far faster
     for start in range(0, size, PIECE):
         message = await read()

@@ -1,1 +1,1 @@
-"""What stands between the clients' replies and the model."""
+"""The defences, which stand between the clients' replies and the model."""

@@ -21,11 +21,16 @@ MEMORY = 0.8  # the decay of each flag's moving average, per round
 
 
 class AnomalyMonitor:
+    """A monitor that keeps a moving average of each client's anomaly flags."""
+
     def __init__(self, registry: ClientRegistry) -> None:
         self._registry = registry
 
     def observe(self, replies: Replies, part: Part, combiner: RuleCombiner) -> None:
-        """Once a round. Where liars may be the majority, lying far from most is no anomaly."""
+        """Updates each client's anomaly scores, once a round.
+
+        Where liars may be the majority, a reply that is far from most others is no anomaly.
+        """
         is_far, is_copy = _outliers(replies.vectors(part))
         may_vote = combiner.has_honest_majority(replies)
         for name, far, copy in zip(replies.names, is_far, is_copy, strict=True):
@@ -38,7 +43,7 @@ class AnomalyMonitor:
 
 
 def _outliers(vectors: Sequence[Vector]) -> tuple[list[bool], list[bool]]:
-    """Which vectors lie far from the coordinate-wise median, and which equal another."""
+    """Returns which vectors lie far from the coordinate-wise median, and which equal another."""
     sampled = _sampled(len(vectors[0]))
     sample = np.array([vector[sampled] for vector in vectors], float)
     offsets = sample - trimmed_column_means(sample.copy(), (len(sample) - 1) // 2)

@@ -34,7 +34,10 @@ LEAST_COSINE = -0.01
 
 @dataclass(frozen=True)
 class Proof:
-    """`arrays` and `figures` let anyone redo the check or, of a loss bound, only its last step.
+    """The evidence that a client has lied.
+
+    `arrays` and `figures` let anyone redo the check. For a loss bound they cover only the last
+    step.
 
     The steps before it would take every gradient that every client has sent.
     """
@@ -46,7 +49,7 @@ class Proof:
 
 @dataclass(frozen=True, eq=False)
 class _Observation:
-    """Gradients at one point, and the most that each client's cross-entropy can be there."""
+    """The gradients at one point, and an upper bound on each client's cross-entropy there."""
 
     exchange: int
     point: Vector
@@ -60,17 +63,24 @@ class _Observation:
 
 
 class Audit:
+    """A check of each client's replies against its earlier ones, and against convexity."""
+
     def __init__(
         self, convexity: float, linear: LinearStructure | None = None, resolution: float = 0.0
     ) -> None:
-        """`resolution` is that of the fixed-point numbers in which gradients travel, if they do."""
+        """Starts an audit that has seen no replies.
+
+        `resolution` is the spacing of the fixed-point numbers in which gradients travel, if they
+        do.
+        """
         self._convexity, self._linear, self._resolution = convexity, linear, resolution
-        # For each objective, oldest first. A client stands only in the last that it answered, so
-        # skipping an exchange hides nothing.
+        # The observations of each objective, oldest first. A client appears only in the last one
+        # that it answered, so skipping an exchange hides nothing.
         self._seen: dict[str, list[_Observation]] = {"lower": [], "upper": []}
         self._peaks: dict[str, float] = {}
 
     def examine(self, replies: Replies) -> dict[str, Proof]:
+        """Checks the replies, and returns a proof for each client that has lied."""
         with np.errstate(over="ignore", invalid="ignore"):
             proofs = dict(self._proofs(replies)) if replies.request.deterministic else {}
         if replies.request.moves_outer:
@@ -106,7 +116,7 @@ class Audit:
         self._seen[level] = [*_thinned(earlier, max(KEPT_GRADIENTS, len(gradients))), now]
 
     def _rounding_errors(self, now: _Observation) -> dict[str, float]:
-        """The most that rounding can have changed each client's slopes."""
+        """Returns the most that rounding can have changed each client's slopes."""
         for name, gradient in now.gradients.items():
             self._peaks[name] = max(self._peaks.get(name, 1.0), norm(gradient))
         fixed = 2 * self._resolution * len(now.point) ** 0.5
@@ -127,15 +137,9 @@ class Audit:
         return saved
 
     def restore(self, saved: dict[str, Any]) -> None:
-        self._peaks = dict(saved.get("peaks", {}))
+        self._peaks = dict(saved["peaks"])
         for level in self._seen:
-            seen = saved.get(level, {})
-            self._seen[level] = [
-                _Observation(
-                    e["exchange"], e["point"], e.get("gradients", {}), e.get("loss_bounds", {})
-                )
-                for e in ([seen] if "point" in seen else seen.values())  # format 1 has just one
-            ]
+            self._seen[level] = [_Observation(**each) for each in saved[level].values()]
 
 
 def _bound_losses(
@@ -145,7 +149,10 @@ def _bound_losses(
     ridge: Vector | float,
     errors: dict[str, float],
 ) -> Iterator[tuple[str, Proof]]:
-    """loss(now) ≤ loss(start) + ⟨gradient(now), now − start⟩. Lowers `now.loss_bounds` to that."""
+    """Tightens `now.loss_bounds`, and yields a proof for each bound that falls below zero.
+
+    By convexity, loss(now) ≤ loss(start) + ⟨gradient(now), now − start⟩.
+    """
     move = now.point.astype(np.float64) - start
     distance, ridge_share = norm(move), float(np.sum(ridge * move))
     for name in (name for name in bounds if name in now.gradients):
@@ -170,7 +177,10 @@ def _without(seen: _Observation, names: dict[str, Vector]) -> _Observation:
 
 
 def _thinned(seen: list[_Observation], room: int) -> list[_Observation]:
-    """With the gradients of the latest only. A loss bound is one number, so all those stay."""
+    """Drops the gradients of the oldest observations, so that at most `room` remain.
+
+    A loss bound is only one number, so all the bounds stay.
+    """
     kept = []
     for each in reversed(seen):
         room -= len(each.gradients)

@@ -8,15 +8,17 @@ import numpy as np
 from robfed_common.aggregation import Aggregate, Pipeline
 from robfed_common.aggregation.rules import TrimmedMean
 from robfed_common.arrays import Vector
-from robfed_server.plan import Plan
 from robfed_common.protocol.operation import Part
 from robfed_common.randomness import generator
 from robfed_server.defense.weighting import ClientWeights
 from robfed_server.federation.replies import Replies
+from robfed_server.plan import Plan
 from robfed_server.registry import ClientRegistry
 
 
 class RuleCombiner:
+    """A combiner that applies the configured aggregation rule to the replies."""
+
     averages_iterates = False
 
     def __init__(self, plan: Plan, registry: ClientRegistry) -> None:
@@ -34,17 +36,21 @@ class RuleCombiner:
         return self._pipeline(self._registry.cohort_byzantine).is_plain_mean
 
     def suits_blocks(self, part: Part) -> bool:
-        """Whether the replies are compared in pairs, and by a rule that the user did not name."""
+        """Returns whether a large cohort's replies may be combined block by block.
+
+        They may if the rule compares replies in pairs, and the user did not name it.
+        """
         return not (self.is_named or self.is_plain_mean)
 
     def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Aggregate:
+        """Returns the aggregate of one part, judging the replies in the preconditioner's units."""
         if preconditioner is None or self.is_plain_mean:
             return self._combine(replies, part, 1.0)
         scaled = self._combine(replies.scaled(part, preconditioner), part, preconditioner)
         return scaled._replace(vector=scaled.vector / preconditioner)
 
     def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
-        """The replies have been multiplied by `scales` already."""
+        """Applies the rule to replies that have already been multiplied by `scales`."""
         max_byzantine = replies.max_byzantine
         pipeline = self._pipeline(max_byzantine)
         aggregate = pipeline.combine(
@@ -60,26 +66,29 @@ class RuleCombiner:
         return aggregate
 
     def trimmed(self, replies: Replies, part: Part) -> Vector:
-        """Each coordinate lies within the honest clients' range."""
+        """Returns the trimmed mean, whose every coordinate lies within the honest range."""
         # With the plain mean, smoothness is not trimmed either: the step must suit every client.
         trim = 0 if self.is_plain_mean else replies.max_byzantine
         pipeline = Pipeline(rule=TrimmedMean())
         return pipeline.combine(replies.vectors(part), trim, None, self.weights(replies)).vector
 
     def weights(self, replies: Replies) -> Vector:
+        """Returns the clients' weights, capped unless the rule is the plain mean."""
         return self._weights.of(replies.names, 0 if self.is_plain_mean else replies.max_byzantine)
 
     def random(self, replies: Replies, purpose: str) -> np.random.Generator:
+        """Returns a generator that depends on the defence's seed, the exchange and the purpose."""
         return generator(self._seed, replies.exchange, purpose)
 
     def has_honest_majority(self, replies: Replies) -> bool:
         return True
 
     def anomalies(self, name: str) -> dict[str, bool]:
+        """Returns the anomaly flags that this combiner has for a client."""
         return {}
 
     def save(self) -> dict[str, Any]:
-        return {"previous": dict(self._rule_states)}
+        return {"rule_states": dict(self._rule_states)}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        self._rule_states = dict(saved.get("previous", {}))
+        self._rule_states = dict(saved["rule_states"])

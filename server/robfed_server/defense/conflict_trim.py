@@ -26,11 +26,12 @@ MAX_SLACK = 1.25
 
 
 def is_lenient(replies: Replies, max_byzantine: int) -> bool:
+    """Returns whether the cohort is small enough that its one liar is clipped, not trimmed."""
     return max_byzantine == 1 and len(replies.by_client) <= FEW_CLIENTS and replies.is_audited
 
 
 class ConflictTrim:
-    """For one part of the reply."""
+    """The conflict-trim defence for one part of the reply."""
 
     def __init__(self, linear: LinearStructure) -> None:
         self._linear = linear
@@ -42,7 +43,11 @@ class ConflictTrim:
     def combine(
         self, replies: Replies, part: Part, weights: Vector, max_byzantine: int, scales: Any
     ) -> Aggregate:
-        """`scales` is the preconditioner. The ridge term is known, so it is left out of it all."""
+        """Returns the aggregate of the gradients.
+
+        They are judged in the units of the preconditioner `scales`. The ridge term is known, so it
+        is removed first and added back at the end.
+        """
         ridge = replies.ridge.get(part, 0.0)
         fits = np.stack(replies.vectors(part)) - ridge
         points = Points.of(fits * scales, weights)
@@ -55,7 +60,7 @@ class ConflictTrim:
         return Aggregate(vector / scales + ridge, shares)
 
     def _lenient(self, points: Points) -> Aggregate:
-        """A pull is a reply's length times its weight."""
+        """Averages the replies after clipping each one's pull: its length times its weight."""
         pulls = np.sqrt(points.gram.diagonal()) * points.weights
         usual = float(honest_bound(pulls, 1))
         self._longest_pull = max(self._longest_pull, usual)
@@ -63,7 +68,11 @@ class ConflictTrim:
         return points.combine(points.weights * _clip_factors(pulls, radius))
 
     def _strict(self, points: Points, weights: Vector, max_byzantine: int) -> Aggregate:
-        """The radius only shrinks. Damage lengthens honest gradients, and would allow more."""
+        """Clips the replies to a common radius, and returns their spectrally trimmed mean.
+
+        The radius follows the shortest usual length so far. Damage lengthens honest gradients, so a
+        radius that grew with them would allow more damage.
+        """
         lengths = np.sqrt(points.gram.diagonal())
         usual = float(honest_bound(lengths, max_byzantine))
         self._shortest = min(self._shortest, usual or np.inf)
@@ -95,9 +104,9 @@ class ConflictTrim:
         return {"credits": dict(self._credits), "typical_row": self._typical_row, **lengths}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        self._credits, self._typical_row = dict(saved.get("credits", {})), saved.get("typical_row")
-        self._shortest, self._longest = saved.get("shortest", np.inf), saved.get("longest", 0.0)
-        self._longest_pull = saved.get("longest_pull", 0.0)
+        self._credits, self._typical_row = dict(saved["credits"]), saved["typical_row"]
+        self._shortest, self._longest = saved["shortest"], saved["longest"]
+        self._longest_pull = saved["longest_pull"]
 
 
 def _clip_factors(lengths: Vector, limit: Vector | float) -> Vector:

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from robfed_common.arrays import Vector, norm
-from robfed_common.tasks.context import RunContext
 from robfed_common.data.spelling import quote
 from robfed_common.protocol.operation import Operation, Part
+from robfed_common.training.context import TrainingContext
 from robfed_common.training.operations.curvature import NewtonDirection
 from robfed_common.training.operations.first_order import GRADIENT, LowerGradient
 from robfed_server.federation.replies import Replies
@@ -21,7 +21,10 @@ SHARE_GAP, WEIGHT_GAP = 0.02, 0.1
 
 
 class Heterogeneity:
-    """The median distance of the first gradients from their aggregate, over the aggregate's norm.
+    """An estimate of how much the sites differ.
+
+    It is the median distance of the first gradients from their aggregate, divided by the
+    aggregate's norm.
 
     Liars that stay within that distance look like honest sites. Once f / n times it reaches 1, they
     can cancel the honest mean.
@@ -33,6 +36,7 @@ class Heterogeneity:
         self._registry = registry
 
     def observe(self, replies: Replies, part: Part, aggregate: Vector) -> None:
+        """Makes the estimate from the first gradients, and warns if it is too high for a vote."""
         if self.estimate is not None or not part.gradient_at or not aggregate.any():
             return
         spread = median(norm(vector - aggregate) for vector in replies.vectors(part))
@@ -51,18 +55,25 @@ class Heterogeneity:
         return {"estimate": self.estimate, "warning": self.warning}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        self.estimate, self.warning = saved.get("estimate"), saved.get("warning")
+        self.estimate, self.warning = saved["estimate"], saved["warning"]
 
 
 def gaps_from_plain_mean(
-    context: RunContext, model: Vector, mean: Callable[[Operation], Vector], *, with_weights: bool
+    context: TrainingContext,
+    model: Vector,
+    mean: Callable[[Operation], Vector],
+    *,
+    with_weights: bool,
 ) -> Iterator[str]:
-    """For a linear classifier. `mean` asks everyone and believes them, so this is only reported."""
+    """Yields each way in which a linear classifier differs from the plain mean's model.
+
+    `mean` asks every client and believes it, so the gaps are only reported.
+    """
     linear, request = context.linear, LowerGradient(model, model[:0])
     assert linear is not None
     gradient = mean(request)
     # An intercept's gradient is the class's mean predicted probability less its true share.
-    excess = linear.tables(gradient - request.ridge_gradient(GRADIENT, linear))[-1]
+    excess = linear.tables(gradient - linear.ridge_gradient(request, GRADIENT))[-1]
     if abs(excess[worst := int(np.abs(excess).argmax())]) > SHARE_GAP:
         name = context.schema.classes[-len(excess) :][worst]
         yield f"its mean probability of {quote(name)} is off by {excess[worst]:+.3f}"

@@ -16,7 +16,10 @@ CLIP_FACTOR = 2.0
 
 
 class FeatureClipping:
-    """To twice the most that some honest client, or the reference, has ever pushed that feature.
+    """A defence that clips each client's push on each feature.
+
+    The limit is twice the most that some honest client, or the reference, has ever pushed that
+    feature.
 
     So the weights of a feature that no honest site uses never move.
     """
@@ -26,6 +29,7 @@ class FeatureClipping:
         self._peaks: dict[str, Vector] = {}
 
     def clip(self, replies: Replies, part: Part, max_byzantine: int) -> Replies:
+        """Returns the replies with one part, clipped feature by feature."""
         ridge, vectors = replies.ridge.get(part, 0.0), replies.vectors(part)
         fits = np.stack(vectors)
         largest = np.sqrt(np.finfo(fits.dtype).max) / 1e6  # so that sums of squares stay finite

@@ -12,7 +12,10 @@ _UNIVERSE = np.linspace(0, 1, 1001)
 
 
 def fuzzy_weight(size: float, balance: float, system: Fuzzy) -> float:
-    """All in [0, 1]. Minimum for "and" and "then", maximum to combine, then the centroid."""
+    """Returns a client's weight from its size and class balance, all in [0, 1].
+
+    It uses the minimum for "and" and "then", the maximum to combine rules, and then the centroid.
+    """
     sizes, balances = _memberships(np.array([size, balance]), system).T
     weights = _memberships(_UNIVERSE, system)
     conclusions = [
@@ -25,5 +28,8 @@ def fuzzy_weight(size: float, balance: float, system: Fuzzy) -> float:
 
 
 def _memberships(values: Vector, system: Fuzzy) -> Matrix:
-    """(levels, values). Each triangle falls to zero at its neighbours' peaks."""
+    """Returns each value's membership of each level, with shape (levels, values).
+
+    Each triangle falls to zero at its neighbours' peaks.
+    """
     return np.array([np.interp(values, system.peaks, heights) for heights in np.eye(3)])

@@ -7,23 +7,23 @@ from typing import Any
 
 from robfed_common.aggregation import Aggregate
 from robfed_common.arrays import Vector
-from robfed_server.plan import Plan
 from robfed_common.protocol.operation import Part
 from robfed_common.training.problems.linear import LinearStructure
 from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.conflict_trim import ConflictTrim
 from robfed_server.federation.replies import Replies
+from robfed_server.plan import Plan
 from robfed_server.registry import ClientRegistry
 
 
 def with_ridge(linear: LinearStructure, replies: Replies) -> Replies:
-    """A stage that works out the term which every honest gradient has in common."""
-    ridge = {part: replies.request.ridge_gradient(part, linear) for part in replies.parts}
+    """Adds to the replies the ridge term, which every honest gradient has in common."""
+    ridge = {part: linear.ridge_gradient(replies.request, part) for part in replies.parts}
     return replace(replies, ridge=ridge)
 
 
 class LinearCombiner(RuleCombiner):
-    """Gradients go to `ConflictTrim`, and all other parts to the default rule."""
+    """A combiner that sends gradients to `ConflictTrim`, and other parts to the default rule."""
 
     averages_iterates = True
 
@@ -46,5 +46,5 @@ class LinearCombiner(RuleCombiner):
 
     def restore(self, saved: dict[str, Any]) -> None:
         super().restore(saved)
-        for part, trim in saved.get("conflicts", {}).items():
+        for part, trim in saved["conflicts"].items():
             self._trims[part].restore(trim)

@@ -1,36 +1,54 @@
 """The defence with reference rows: the coordinator's own, which answer as one more site would."""
 
 from collections import defaultdict
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 from robfed_common.aggregation import Aggregate
 from robfed_common.arrays import Vector, is_usable
-from robfed_server.plan import Plan
-from robfed_common.tasks.context import RunContext
 from robfed_common.data.records import Records
 from robfed_common.data.shard import Shard
 from robfed_common.errors import DivergedError
 from robfed_common.protocol.operation import Operation, Part
-from robfed_common.training.operations.curvature import HessianProduct, NewtonDirection
+from robfed_common.training.context import TrainingContext
 from robfed_common.training.local import LocalProblem
+from robfed_common.training.operations.curvature import HessianProduct, NewtonDirection
 from robfed_common.training.problems.solvers import conjugate_gradients
 from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.trust import Trust
 from robfed_server.federation.replies import Replies
 from robfed_server.federation.trusted_sites import TrustedSites
+from robfed_server.plan import Plan
 from robfed_server.registry import DISTRUSTED, UNLIKE_TRUSTED, ClientRegistry
 
 CG_ITERATIONS = 5
 
-# They are the test of every reply, so their minibatches are not as noisy as the clients' may be.
+# The reference rows test every reply, so their minibatches must be less noisy than the clients' may
+# be.
 MIN_BATCH = 256
 
 
-class ReferenceRows:
-    """Their labels are right, so a private x of theirs stays as it began."""
+class Reference(Protocol):
+    """A source of replies that are known to be true."""
 
-    def __init__(self, records: Records, context: RunContext, batch_size: int = 0) -> None:
+    def __call__(self, replies: Replies) -> Replies:
+        """Acts as a stage that sets the replies' `reference`."""
+
+    def weight(self) -> float:
+        """Returns what its reply counts for, on the scale of the clients' weights."""
+
+    def answer(self, request: Operation) -> list[Vector]: ...
+
+
+class ReferenceRows:
+    """The coordinator's own clean rows, which answer requests as a site would.
+
+    Their labels are right, so their private x keeps its initial value.
+    """
+
+    def __init__(self, records: Records, context: TrainingContext, batch_size: int = 0) -> None:
+        self.count = len(records)
         self._batch_size = batch_size and max(batch_size, MIN_BATCH)
         self._local = LocalProblem.of(Shard(records, records), context)
         self._state = self._local.initial_state()
@@ -39,7 +57,7 @@ class ReferenceRows:
         return "reference rows"
 
     def __call__(self, replies: Replies) -> Replies:
-        """A stage that adds their answer to the clients'."""
+        """Adds the reference rows' answer to the clients' replies."""
         if not replies.parts:
             return replies
         local = self._local.minibatch(self._batch_size, "reference", replies.exchange)
@@ -49,19 +67,50 @@ class ReferenceRows:
         return replace(replies, reference=own)
 
     def weight(self) -> float:
-        """They are few, and count for the least share."""
+        """Returns 0, so that the few reference rows get only the minimum share of the aggregate."""
         return 0.0
 
     def answer(self, request: Operation) -> list[Vector]:
         return self._local.answer(request, self._state)[0]
 
 
-class ReferenceCombiner(RuleCombiner):
-    """Weighs steps by trust. Other parts go by vote or, if liars may win one, by the reference."""
+@dataclass(frozen=True)
+class RowsAndSites:
+    """Reference rows and trusted sites as one reference: their replies' mean, weighted by rows."""
 
-    def __init__(
-        self, plan: Plan, registry: ClientRegistry, reference: ReferenceRows | TrustedSites
-    ) -> None:
+    rows: ReferenceRows
+    sites: TrustedSites
+    registry: ClientRegistry
+
+    def __str__(self) -> str:
+        return f"{self.rows} and {self.sites}"
+
+    def __call__(self, replies: Replies) -> Replies:
+        theirs, ours = self.sites(replies), self.rows(replies)
+        if theirs.reference is None or ours.reference is None:
+            return ours
+        mean = self._mean(ours.reference.values(), theirs.reference.values())
+        return replace(theirs, reference=dict(zip(replies.parts, mean, strict=True)))
+
+    def weight(self) -> float:
+        return self.sites.weight()
+
+    def answer(self, request: Operation) -> list[Vector]:
+        return self._mean(self.rows.answer(request), self.sites.answer(request))
+
+    def _mean(self, ours: Iterable[Vector], theirs: Iterable[Vector]) -> list[Vector]:
+        at_sites = sum(self.registry.records[name].rows or 0 for name in self.sites.names)
+        share = self.rows.count / (self.rows.count + at_sites)
+        return [share * a + (1 - share) * b for a, b in zip(ours, theirs, strict=True)]
+
+
+class ReferenceCombiner(RuleCombiner):
+    """A combiner that weighs steps by each client's trust against the reference.
+
+    Other parts are decided by vote or, if liars could win a vote, taken from the reference.
+    """
+
+    def __init__(self, plan: Plan, registry: ClientRegistry, reference: Reference) -> None:
         super().__init__(plan, registry)
         self._reference = reference
         self._trust: defaultdict[str, Trust] = defaultdict(Trust)
@@ -85,13 +134,13 @@ class ReferenceCombiner(RuleCombiner):
         return Aggregate(replies.own(part), None)
 
     def _newton_step(self, model: Vector, outer: Vector, gradient: Vector) -> Vector:
-        """Roughly where the reference would take the model.
+        """Returns a rough Newton step of the reference, against which replies are judged.
 
         Its gradient is a poor test of a reply: a few steep directions dominate it, and a liar that
         agrees in those is free in all the others.
         """
         answer = self._reference.answer
-        if not len(outer):  # in one exchange, where the reference is a site
+        if not len(outer):  # this takes one exchange, if the reference is a site
             return answer(NewtonDirection(model, gradient, 0.0, CG_ITERATIONS, 0.0))[0]
         return conjugate_gradients(
             lambda direction: answer(HessianProduct(model, outer, direction))[0],
@@ -118,5 +167,5 @@ class ReferenceCombiner(RuleCombiner):
 
     def restore(self, saved: dict[str, Any]) -> None:
         super().restore(saved)
-        for part, trust in saved.get("trust", {}).items():
+        for part, trust in saved["trust"].items():
             self._trust[part].restore(trust)

@@ -9,7 +9,10 @@ from robfed_server.federation.replies import Replies
 
 
 class ReferenceRuleCombiner(ReferenceCombiner):
-    """Statistics, which no rule sees, go as under the default defence with reference rows."""
+    """A combiner that gives the named rule the reference's vector along with the replies.
+
+    No rule sees statistics, so they are combined as under the default defence with reference rows.
+    """
 
     __str__ = RuleCombiner.__str__
 

@@ -1,20 +1,33 @@
 """`[defense]`: how replies are weighed and combined."""
 
+from collections.abc import Iterator
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from robfed_common.aggregation import AnyPreAggregator, AnyRule, Pipeline
 from robfed_common.aggregation.rules import Mean, SpectralTrim
-from robfed_common.settings.base import ClientName, Natural, Settings, added
+from robfed_common.settings.base import ClientName, Natural, Settings
+from robfed_common.settings.features import Asset, Feature
 
 Level = Literal["small", "medium", "large"]
 _Unit = Annotated[float, Field(ge=0, le=1)]
 _Row = tuple[Level, Level, Level]
 
 
+AUDIT = Feature(
+    "defense.audit", [Asset.TRAINING, Asset.CONVEXITY, Asset.EXACT_REPLIES, Asset.EXACT_GRADIENTS]
+)
+REFERENCE_ROWS = Feature(
+    "data.reference", [Asset.DEFENSE, Asset.TRAINING, Asset.ALIKE_REPLIES, Asset.KNOWN_PENALTY]
+)
+
+
 class Fuzzy(Settings):
-    """`rules[size][balance]` is the weight. Each variable's three triangles peak at `peaks`."""
+    """The settings of fuzzy weighting.
+
+    `rules[size][balance]` is the weight. Each variable's three triangles peak at `peaks`.
+    """
 
     rules: tuple[_Row, _Row, _Row] = (
         ("small", "small", "medium"),
@@ -31,6 +44,8 @@ class Fuzzy(Settings):
 
 
 class Defense(Settings):
+    """The `[defense]` table. With no `rule`, it selects the default defence."""
+
     max_byzantine: Natural | None = None
     rule: AnyRule | None = None
     before: tuple[AnyPreAggregator, ...] = ()
@@ -38,23 +53,37 @@ class Defense(Settings):
     fuzzy: Fuzzy = Field(default_factory=Fuzzy)
     allow_breakdown: bool = False
     seed: Natural | None = None
-    audit: bool = added(False)  # beside a named rule; the default defence always audits
-    trusted: tuple[ClientName, ...] = added(())
+    audit: bool = False  # beside a named rule; the default defence always audits
+    trusted: tuple[ClientName, ...] = ()
 
     @model_validator(mode="after")
     def _check_steps(self) -> Self:
         if self.before and self.rule is None:
             raise ValueError("`before` needs a `rule` to follow it, such as 'geometric-median'")
-        if self.trusted and self.rule is not None:
-            raise ValueError("a named `rule` would ignore `trusted`; leave one of them out")
         return self
+
+    def features(self) -> Iterator[Feature]:
+        if self.rule is not None:
+            removes = [] if self.rule.needs_reference else [Asset.REFERENCE]
+            yield Feature(f'defense.rule = "{self.rule.kind}"', [Asset.DEFENSE], removes)
+        if self.weighting not in (None, "size"):
+            yield Feature("defense.weighting", [Asset.DEFENSE])
+        if self.trusted:
+            own_replies = [Asset.EXACT_REPLIES, Asset.SINGLE_REPLIES, Asset.ALIKE_REPLIES]
+            yield Feature("defense.trusted", [Asset.DEFENSE, Asset.REFERENCE, *own_replies])
+        if self.audit:
+            yield AUDIT
 
     @property
     def needs_reference(self) -> bool:
         return self.rule is not None and self.rule.needs_reference
 
     def pipeline(self, max_byzantine: int) -> Pipeline:
-        """The named rule or, for what the default defence has no better way with, its own."""
+        """Returns the named rule with its `before` steps, or else the default defence's fallback.
+
+        The default defence uses that fallback for replies that it has no better way to combine. It
+        is the mean if `max_byzantine` is 0, and `spectral-trim` otherwise.
+        """
         if self.rule is not None:
             return Pipeline(before=self.before, rule=self.rule)
         if max_byzantine == 0:
@@ -62,9 +91,10 @@ class Defense(Settings):
         return Pipeline(rule=SpectralTrim())
 
     def clients_needed(self, max_byzantine: int, *, has_reference: bool) -> int:
+        """Returns the fewest clients with which this defence withstands `max_byzantine`."""
         if self.allow_breakdown:
             return 1
-        if (has_reference or self.trusted) and self.rule is None:
-            # Trust is relative, so one honest client must stand beside the trusted sites.
+        if self.trusted or (has_reference and self.rule is None):
+            # Trust is relative, so there must be one honest client besides the trusted sites.
             return max_byzantine + 1 + len(self.trusted) * bool(max_byzantine)
         return self.pipeline(max_byzantine).clients_needed(max_byzantine)

@@ -1,4 +1,6 @@
-"""Trust scores against reference rows (compare FLTrust). No vote is taken, so liars may be most.
+"""Trust scores against reference rows (compare FLTrust).
+
+No vote is taken, so the liars may be the majority.
 
 A client loses trust whenever following it would raise the loss on the reference rows, and wins
 trust back only slowly. Agreement earns no more than indifference does: the few reference rows are
@@ -32,7 +34,10 @@ LOST = 0.05
 
 
 class Trust:
-    """In each client, for one kind of vector: a client may lie in one kind alone."""
+    """The trust in each client, for one kind of vector.
+
+    Each kind has its own, since a client may lie in one kind alone.
+    """
 
     def __init__(self) -> None:
         self._logs: dict[str, float] = {}
@@ -47,7 +52,9 @@ class Trust:
         reference_step: Vector,
         own_weight: float = 0.0,
     ) -> Aggregate:
-        """`own` is the reference rows' vector, and `reference_step` the step to follow.
+        """Updates the trust in each client, and returns the trust-weighted mean of clipped vectors.
+
+        `own` is the reference's vector, and `reference_step` is the step to compare with.
 
         `own_weight`, on the scale of `weights`, is for trusted sites, whose size is believed.
         """
@@ -75,7 +82,7 @@ class Trust:
         return {"logs": dict(self._logs), "shortest": self._shortest}
 
     def restore(self, saved: dict[str, Any]) -> None:
-        self._logs, self._shortest = dict(saved.get("logs", {})), saved.get("shortest", np.inf)
+        self._logs, self._shortest = dict(saved["logs"]), saved["shortest"]
 
 
 def _ratio(top: Vector | float, bottom: Vector, *, otherwise: float) -> Vector:

@@ -5,18 +5,23 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from robfed_common.arrays import Vector
-from robfed_server.defense.settings import Defense
 from robfed_server.defense.fuzzy import fuzzy_weight
+from robfed_server.defense.settings import Defense
 from robfed_server.registry import ClientRecord, ClientRegistry
 
 
 class ClientWeights:
+    """The weight of each client in an aggregate: uniform, by size, or fuzzy."""
+
     def __init__(self, registry: ClientRegistry, settings: Defense) -> None:
         self._registry, self._settings = registry, settings
         self._claimed: dict[str, float] = {}
 
     def of(self, names: Sequence[str], max_byzantine: int = 0) -> Vector:
-        """Capped at the (f + 1)-th largest, which some honest client must reach."""
+        """Returns the clients' weights, capped at the (f + 1)-th largest.
+
+        Some honest client must reach that cap.
+        """
         registry = self._registry
         if len(self._claimed) != len(registry.records):
             self._claimed = _claimed(registry.records, self._settings, registry.max_byzantine)
@@ -27,7 +32,10 @@ class ClientWeights:
 def _claimed(
     records: Mapping[str, ClientRecord], settings: Defense, max_byzantine: int
 ) -> dict[str, float]:
-    """Not normalised. A client that joined too late to describe itself counts as a typical one."""
+    """Returns each client's weight by its own claims, not normalised.
+
+    A client that joined too late to describe itself counts as a typical one.
+    """
     claims = {
         name: (record.rows, record.balance or 0.0)
         for name, record in records.items()

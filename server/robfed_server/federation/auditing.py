@@ -1,4 +1,4 @@
-"""Stage 4: what a valid reply says may still be impossible. Such a client is excluded."""
+"""Stage 4: excludes each client whose reply is well formed but says something impossible."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from robfed_server.federation.sampling import byzantine_in_sample
 from robfed_server.federation.replies import Replies
+from robfed_server.federation.sampling import byzantine_in_sample
 
 # Up to twice this many replies are left whole.
 BLOCK = 256
 
-# The bound on a block's liars fails in 1 of 100 runs of this many exchanges.
+# The bound on the liars in a block fails in 1 of 100 runs that have this many exchanges.
 EXCHANGES = 10_000
 
 
@@ -22,7 +22,10 @@ def is_large(replies: Replies) -> bool:
 
 
 def blocks(replies: Replies, random: np.random.Generator) -> list[Replies]:
-    """Blocks grow as the liars near a half, until there is only one."""
+    """Splits the replies into random blocks, each with an honest majority.
+
+    The blocks grow as the liars approach half of the clients, until there is only one.
+    """
     names, count = replies.names, len(replies.by_client) // BLOCK
     while count > 1:
         largest = -(-len(names) // count)

@@ -1,27 +1,29 @@
-"""Stages 1 to 3 together: from a request to valid replies. They need no briefing."""
+"""Stages 1 to 3 together, which turn a request into valid replies. They need no briefing."""
 
 from collections.abc import Collection
 from functools import partial
 
-from robfed_common.tasks.context import Dimensions
 from robfed_common.data.profile import Profile
+from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.operation import Operation
 from robfed_common.tasks.operations import Describe
 from robfed_server.federation.exchange import Exchanges
 from robfed_server.federation.replies import Replies
-from robfed_server.federation.selection import Selection
 from robfed_server.federation.screening import (
     Screening,
     screen_answer,
     screen_profile,
     screen_profiles,
 )
+from robfed_server.federation.selection import Selection
 from robfed_server.kit import CoordinatorKit
 from robfed_server.registry import ClientRegistry
 from robfed_server.transport.base import Cohort, Transport
 
 
 class Collector:
+    """A pipeline that selects clients, sends them a request, and validates their replies."""
+
     def __init__(self, transport: Transport, registry: ClientRegistry, kit: CoordinatorKit) -> None:
         self.selection = Selection(transport, registry, kit)
         plan = kit.settings.plan
@@ -32,6 +34,7 @@ class Collector:
         self.screening = Screening(registry, self.selection)
 
     def profiles(self) -> dict[str, Profile]:
+        """Asks the clients to describe their data, and returns the valid profiles by name."""
         cohort = self.selection.select()
         arrived = self.exchanges.send(Describe(), cohort, 0)
         screen = partial(self.screening.screen, arrived, cohort, self.exchanges.count)
@@ -43,7 +46,10 @@ class Collector:
     def collect(
         self, request: Operation, dimensions: Dimensions, only: Collection[str] = ()
     ) -> Replies:
-        """With `only`, those alone are asked, and one answer is enough."""
+        """Sends a request, and returns the valid replies.
+
+        If `only` names some clients, they alone are asked, and one answer is enough.
+        """
         cohort = self.selection.select(self.exchanges.round * request.is_training)
         if only:
             cohort = Cohort([name for name in cohort.names if name in only], 1, 0)

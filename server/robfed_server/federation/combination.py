@@ -18,7 +18,10 @@ from robfed_server.registry import ClientRegistry
 
 
 class Combination:
-    """Combines, and notes for the round's record whose replies counted and whose looked odd."""
+    """The stage that combines replies.
+
+    For the round's record, it notes whose replies counted and whose looked odd.
+    """
 
     def __init__(
         self, registry: ClientRegistry, combiner: RuleCombiner, clipping: FeatureClipping | None
@@ -29,6 +32,7 @@ class Combination:
         self._is_monitored = False
 
     def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Vector:
+        """Returns the aggregate of one part, block by block if the cohort is large."""
         combiner = self.combiner
         if not (is_large(replies) and combiner.suits_blocks(part)):
             vector = self._combine(replies, part, preconditioner)
@@ -57,7 +61,7 @@ class Combination:
         return vector
 
     def close_round(self) -> dict[str, float]:
-        """Each client's share in this round's results."""
+        """Returns each client's share in this round's results, and starts a new round's count."""
         total = sum(self._influence.values()) or 1
         shares = {name: share / total for name, share in self._influence.items()}
         self._influence, self._is_monitored = Counter(), False
@@ -66,13 +70,16 @@ class Combination:
 
 @dataclass(frozen=True)
 class Aggregates:
-    """An exchange as an algorithm sees it. Each part is combined when it is asked for."""
+    """The result of an exchange, as an algorithm sees it.
+
+    Each part is combined when it is asked for.
+    """
 
     _combination: Combination
     _replies: Replies
 
     def of(self, part: Part | None = None, preconditioner: Vector | None = None) -> Vector:
-        """By default the first part.
+        """Returns the aggregate of a part, by default the first.
 
         With the diagonal `preconditioner` of the step to come, replies are judged in its units.
         Otherwise a liar could hide a large push in the coordinates that take long steps.
@@ -83,7 +90,9 @@ class Aggregates:
         return self._combination.combine(self._replies, part, preconditioner)
 
     def coordinatewise(self, part: Part) -> Vector:
-        """For Adam, which would magnify a lie in any coordinate where the truth is near zero.
+        """Returns an aggregate that is safe for Adam.
+
+        Adam would magnify a lie in any coordinate where the truth is near zero.
 
         Unless the user named a rule, each coordinate stays within the honest clients' range.
         """
@@ -91,5 +100,5 @@ class Aggregates:
         return self.of(part) if combiner.is_named else combiner.trimmed(self._replies, part)
 
     def summed(self, total: Part, factors: Mapping[Part, float]) -> "Aggregates":
-        """With one part, `total`: each client's own weighted sum of its parts."""
+        """Returns aggregates of one part, `total`: each client's weighted sum of its own parts."""
         return Aggregates(self._combination, self._replies.summed(total, factors))

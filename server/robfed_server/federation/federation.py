@@ -1,10 +1,10 @@
-"""All that an algorithm knows of clients: it sends a request, and gets aggregates."""
+"""The clients as an algorithm sees them: it sends a request, and gets aggregates."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from robfed_common.arrays import Vector
-from robfed_common.tasks.context import Dimensions
+from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.operation import Operation
 from robfed_server.federation.collector import Collector
 from robfed_server.federation.combination import Aggregates, Combination
@@ -16,6 +16,8 @@ Stage = Callable[[Replies], Replies]
 
 @dataclass(frozen=True)
 class Federation:
+    """An algorithm's only access to the clients."""
+
     _collector: Collector
     _stages: Sequence[Stage]  # between validation and combination, in order
     _combination: Combination
@@ -30,25 +32,26 @@ class Federation:
 
     @property
     def is_plain_mean(self) -> bool:
-        """Whether aggregates are plain means, and so true gradients of one function."""
+        """Returns whether aggregates are plain means, and so true gradients of one function."""
         return self._combination.combiner.is_plain_mean and self.sampled_share == 1
 
     @property
     def sampled_share(self) -> float:
-        """Of the clients, in each round."""
+        """Returns the share of the clients that each round asks."""
         return self._collector.selection.share
 
     @property
     def averages_iterates(self) -> bool:
-        """Whether the defence counts on an averaged model, against liars who strike late."""
+        """Whether the defence relies on an averaged model, against liars who strike late."""
         return self._combination.combiner.averages_iterates and not self.is_plain_mean
 
     def ask(self, request: Operation) -> Aggregates:
+        """Runs one exchange, and returns the aggregates of what passes the stages."""
         replies = self._collector.collect(request, self._dimensions)
         for stage in self._stages:
             replies = stage(replies)
         return Aggregates(self._combination, replies)
 
     def aggregate(self, request: Operation, preconditioner: Vector | None = None) -> Vector:
-        """For a reply of one part."""
+        """Runs one exchange whose reply has one part, and returns that part's aggregate."""
         return self.ask(request).of(preconditioner=preconditioner)

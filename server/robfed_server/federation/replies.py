@@ -15,7 +15,7 @@ Parts = Mapping[Part, Vector]
 
 
 class _Scaled:
-    """`factors * vector`, worked out as it is read, so that the replies are not held twice."""
+    """A lazy `factors * vector`, computed as it is read so that the replies are not held twice."""
 
     def __init__(self, vector: Vector, factors: Vector) -> None:
         self._vector, self._factors, self.dtype = vector, factors, np.result_type(vector, factors)
@@ -32,7 +32,10 @@ class _Scaled:
 
 @dataclass(frozen=True)
 class Replies:
-    """`by_client` is in order of name. `reference` is the answer that is known to be true."""
+    """The valid replies of one exchange.
+
+    `by_client` is in order of name. `reference` is the answer that is known to be true.
+    """
 
     request: Operation
     exchange: int
@@ -54,6 +57,7 @@ class Replies:
         return [parts[part] for parts in self.by_client.values()]
 
     def own(self, part: Part) -> Vector:
+        """Returns the reference's vector for a part."""
         assert self.reference is not None
         return self.reference[part]
 
@@ -62,7 +66,7 @@ class Replies:
         return replace(self, by_client=kept)
 
     def summed(self, total: Part, factors: Mapping[Part, float]) -> Self:
-        """Replies whose one part, `total`, is each client's weighted sum of its own parts."""
+        """Returns replies whose one part, `total`, is each client's weighted sum of its parts."""
 
         assert self.request.additive
 
@@ -76,6 +80,7 @@ class Replies:
             return replace(self._each(add), ridge={total: ridge})
 
     def scaled(self, part: Part, factors: Vector) -> Self:
+        """Returns replies with one part, multiplied by `factors`."""
         return self._each(lambda parts: {part: cast(Vector, _Scaled(parts[part], factors))})
 
     def _each(self, change: Callable[[Parts], Parts]) -> Self:

@@ -9,7 +9,10 @@ RISK = 0.01
 
 @cache
 def byzantine_in_sample(clients: int, byzantine: int, sample: int, rounds: int) -> int:
-    """A quantile of the hypergeometric distribution, with a union bound over the rounds."""
+    """Returns how many hostile clients each sample must withstand, at a risk of `RISK` per run.
+
+    It is a quantile of the hypergeometric distribution, with a union bound over the rounds.
+    """
     if sample >= clients:
         return byzantine
     tail, least = 0.0, max(sample - (clients - byzantine), 0)

@@ -20,7 +20,10 @@ T = TypeVar("T")
 
 
 class Screening:
-    """Excludes the sender of a bad reply. `short` counts the exchanges that someone missed."""
+    """The stage that checks replies, and excludes the sender of a bad one.
+
+    `short` counts the exchanges that some client missed.
+    """
 
     def __init__(self, registry: ClientRegistry, selection: Selection) -> None:
         self.short = 0
@@ -92,7 +95,7 @@ def screen_answer(reply: object, sizes: dict[Part, int], dtype: np.dtype) -> Par
 
 
 def screen_profiles(replies: object) -> dict[str, Profile] | Rejected:
-    """Of a group's members."""
+    """Returns the profiles of a group's members, or the reason why they are rejected."""
     if not isinstance(replies, dict):
         return _out_of_turn(replies)
     profiles = {name: screen_profile(reply) for name, reply in replies.items()}

@@ -1,4 +1,4 @@
-"""Stage 1: whom to ask."""
+"""Stage 1: chooses which clients to ask."""
 
 import hashlib
 from functools import cache, partial
@@ -12,6 +12,8 @@ from robfed_server.transport.base import Cohort, Transport
 
 
 class Selection:
+    """The stage that chooses each exchange's cohort and quorum."""
+
     def __init__(self, transport: Transport, registry: ClientRegistry, kit: CoordinatorKit) -> None:
         self._plan = plan = kit.settings.plan
         self._transport, self._registry = transport, registry
@@ -19,11 +21,15 @@ class Selection:
 
     @property
     def share(self) -> float:
+        """Returns the share of the members that a round's sample holds."""
         members = len(self._transport.members())
         return self._plan.sample_size(members) / members
 
     def select(self, sampled_round: int = 0) -> Cohort:
-        """Everyone or, for a round from 1, its sample."""
+        """Returns the cohort to ask: all active clients, or the sample of `sampled_round`.
+
+        Rounds count from 1, and 0 asks everyone.
+        """
         registry, members = self._registry, self._transport.members()
         names = registry.active(members)
         if not (sampled_round and self._plan.clients.sample):
@@ -34,23 +40,25 @@ class Selection:
         return Cohort(names, self._quorum(len(names), max_byzantine), max_byzantine, is_sample=True)
 
     def byzantine_left(self, cohort: Cohort) -> int:
-        """How many of a cohort may be hostile, now that some of it may have been caught."""
+        """Returns how many of a cohort may still be hostile, less those that have been caught."""
         if not cohort.is_sample:
             return self._registry.remaining_byzantine
         return max(cohort.max_stragglers - len(self._registry.caught.intersection(cohort.names)), 0)
 
     def quorum(self, cohort: Cohort, left: int) -> int:
-        """Of the `left` clients of a cohort that have not just been excluded."""
+        """Returns the quorum among the `left` clients of a cohort that were not just excluded."""
         return min(cohort.quorum, self._quorum(left, self.byzantine_left(cohort)))
 
     def _quorum(self, asked: int, max_byzantine: int) -> int:
-        """A missing client may be honest, so those who answer must withstand all the liars left."""
-        # Without some site, a study's estimates would be those of other rows.
-        default = asked - max_byzantine if self._plan.task.is_study else asked // 2 + 1
+        """Returns how many of the clients asked must answer.
+
+        A missing client may be honest, so those who answer must withstand all the liars left.
+        """
+        default = asked - max_byzantine if self._plan.task.needs_every_site else asked // 2 + 1
         return max(self._needed(max_byzantine), min(self._plan.network.quorum or default, asked))
 
     def _sample(self, members: list[str], active: list[str], round_number: int) -> list[str]:
-        """The first in a secret order of all the members, and the trusted sites.
+        """Returns a round's sample: the first members in a secret order, and the trusted sites.
 
         Nothing that a client does changes that order, and one round's tells nothing of another's.
         """

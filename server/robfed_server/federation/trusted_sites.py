@@ -1,4 +1,4 @@
-"""Sites that the coordinator trusts. Their replies serve as reference rows' do."""
+"""Sites that the coordinator trusts. Their replies take the place of reference rows."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -15,7 +15,10 @@ from robfed_server.transport.base import QuorumLostError
 
 @dataclass(frozen=True)
 class TrustedSites:
-    """`ask` puts a request to some clients alone."""
+    """The trusted sites, as the defence's reference.
+
+    `ask` sends a request to the named clients alone.
+    """
 
     names: Sequence[str]
     selection: Selection
@@ -26,9 +29,10 @@ class TrustedSites:
         return "trusted sites"
 
     def __call__(self, replies: Replies) -> Replies:
-        """A stage that makes the mean of their replies the reference.
+        """Makes the mean of the trusted sites' replies the reference.
 
-        They then leave the clients. Counted twice, the model would overfit their rows.
+        Their replies are then removed from the clients'. If they counted twice, the model would
+        overfit their rows.
         """
         if not replies.parts or not replies.max_byzantine:
             return replies
@@ -36,7 +40,10 @@ class TrustedSites:
         return replace(others if others.by_client else replies, reference=self._mean(replies))
 
     def weight(self) -> float:
-        """They are in every sample, and would otherwise count for more than their rows."""
+        """Returns the trusted sites' total weight, scaled by the share of clients sampled.
+
+        They are in every sample, and would otherwise count for more than their rows.
+        """
         return float(self.weights.of(self.names).sum()) * self.selection.share
 
     def answer(self, request: Operation) -> list[Vector]:

@@ -21,7 +21,10 @@ MUTED = float(magnitudes.EDGES[-1])
 
 
 def with_pooled_scales(profiles: dict[str, Profile], max_byzantine: int) -> dict[str, Profile]:
-    """Every profile gets the pooled moments. Noise that hides a bin at one site cancels in many."""
+    """Returns the profiles with each column's mean and deviation set to the pooled ones.
+
+    Noise that hides a bin at one site cancels out over many.
+    """
     shares: dict[str, list[list[float]]] = {}
     for profile in profiles.values():
         for column in (column for column in profile.columns if column.histogram):
@@ -50,7 +53,7 @@ def with_pooled_scales(profiles: dict[str, Profile], max_byzantine: int) -> dict
 
 
 def muted_columns(schema: Schema) -> Iterator[str]:
-    """A warning for each column that the model will not use."""
+    """Yields a warning for each column that the model will not use."""
     for column in schema.columns:
         if column.kind == "number" and np.isclose(column.deviation, MUTED):
             yield f"The noise hides the scale of {quote(column.name)}. Give it in data.scales."

@@ -1,22 +1,28 @@
-"""Secure sums, as a transport whose members are groups. All that follows sees one vector each."""
+"""Secure sums, as a transport whose members are groups.
+
+Every later stage sees one vector for each group.
+"""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from robfed_common.tasks.context import Briefing, KeyOffer
 from robfed_common.privacy.fixed_point import RING, from_ring
+from robfed_common.privacy.operations import OfferKey
+from robfed_common.protocol.briefing import Briefing, KeyOffer
 from robfed_common.protocol.messages import Answer, Call, Overflow, Refusal, Rejected
 from robfed_common.tasks.operations import Describe
-from robfed_common.privacy.operations import OfferKey
 from robfed_server.transport.base import Cohort, Offers, Transport
 
 MAX_OFFER_BYTES = 2048
 
 
 class SecureSums:
-    """`weight` gives the sum of a group's members' weights, or None if it is not known."""
+    """A transport that adds up each group's masked replies.
+
+    `weight` gives the sum of a group's members' weights, or None if it is not known.
+    """
 
     def __init__(
         self,
@@ -32,13 +38,17 @@ class SecureSums:
         self._whole: Collection[str] = ()
 
     def members(self) -> Collection[str]:
+        """Returns the groups whose members are all present."""
         if (present := self._transport.members()) is not self._present:
             whole = (g for g, names in self._groups.items() if all(n in present for n in names))
             self._present, self._whole = present, dict.fromkeys(whole).keys()
         return self._whole
 
     def gather(self, names: Sequence[str], quorum: int) -> None:
-        """Then collects the keys. A group with a member missing here sits the run out."""
+        """Waits for the clients, and then collects their keys.
+
+        A group with a member that is missing at this point sits the run out.
+        """
         cohort = self._clients(Cohort(names, quorum, len(names)), self.members())
         self._transport.gather(cohort.names, sum(sorted(map(len, cohort.groups))[:quorum]))
         arrived = self._transport.exchange(Call(0, 0, OfferKey()), cohort, MAX_OFFER_BYTES)
@@ -50,7 +60,7 @@ class SecureSums:
                     self._broken[group] = _blame(name, offer, "no key")
 
     def brief(self, briefing: Briefing, offers: Offers | None = None) -> None:
-        """A member is sent its own group's keys only."""
+        """Briefs each member, with the keys of its own group only."""
         by_client: dict[str, tuple[KeyOffer, ...]] = {}
         for names in self._groups.values():
             keys = tuple(self._offers[name] for name in names if name in self._offers)
@@ -58,7 +68,10 @@ class SecureSums:
         self._transport.brief(briefing, by_client)
 
     def exchange(self, call: Call, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
-        """An excluded group is still asked, so that its honest members keep learning their x."""
+        """Sends a call to the groups' members, and returns one reply for each group.
+
+        An excluded group is still asked, so that its honest members keep learning their x.
+        """
         members = self.members()
         asked = [g for g in cohort.names if g in members] if cohort.is_sample else members
         keyed = (g for g in asked if all(name in self._offers for name in self._groups[g]))

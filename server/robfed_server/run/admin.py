@@ -5,18 +5,24 @@ from robfed_server.run.coordinator import Coordinator
 
 
 class AdminApi:
-    """Called from the gRPC thread, so it only reads, or queues work for the run loop."""
+    """The operator's interface to a live run.
+
+    It is called from the gRPC thread, so it only reads, or queues work for the run loop.
+    """
 
     def __init__(self, coordinator: Coordinator) -> None:
         self._coordinator = coordinator
 
     def status(self, member: str | None = None) -> pb.Status:
-        """With `member`, it lists that one alone, at a cost that the others do not add to."""
-        run, training = self._coordinator.resources, self._coordinator.training
-        scores = training.recorder.metrics.items() if training else ()
+        """Returns the run's progress and the clients' statuses.
+
+        With `member`, it lists that client alone, at a cost that does not grow with the others.
+        """
+        run, rounds = self._coordinator.resources, self._coordinator.rounds
+        scores = rounds.recorder.metrics.items() if rounds else ()
         return pb.Status(
-            phase="running" if training else "waiting",
-            round=training.round if training else 0,
+            phase="running" if rounds else "waiting",
+            round=rounds.round if rounds else 0,
             rounds=run.plan.rounds,
             exchanges=run.collector.exchanges.count,
             max_byzantine=run.registry.remaining_byzantine,
@@ -25,7 +31,10 @@ class AdminApi:
         )
 
     def readmit(self, name: str) -> bool:
-        """Takes effect from the next round."""
+        """Queues an excluded client's readmission for the next round.
+
+        Returns False if no such client is excluded.
+        """
         registry = self._coordinator.resources.registry
         record = registry.records.get(name := registry.record_name(name))
         if record is None or record.exclusion is None:

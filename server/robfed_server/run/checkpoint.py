@@ -8,12 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from robfed_common.arrays import Arrays
-from robfed_common.tasks.context import Briefing, Slot
 from robfed_common.errors import InputError
-from robfed_common.files.storage import load_arrays, save_arrays
+from robfed_common.files.storage import load_versioned_arrays, save_arrays
+from robfed_common.migrations import upgraded
+from robfed_common.migrations.checkpoints import has_checksum
+from robfed_common.protocol.briefing import Briefing, Slot
 
-# Format 1 has some single numbers as arrays, not in the JSON. Both are read alike.
-FORMAT = 2
+FORMAT = 3
 
 # What each `Stateful` saved, by its key.
 Checkpoint: TypeAlias = dict[str, Any]
@@ -27,9 +28,8 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 
 def read_checkpoint(path: Path) -> Checkpoint:
-    arrays = load_arrays(path, version=FORMAT)
-    # Format 1 has none.
-    if "checksum" in arrays and arrays.pop("checksum").tolist() != _checksum(arrays):
+    version, arrays = load_versioned_arrays(path, version=FORMAT)
+    if has_checksum(version) and not np.array_equal(arrays.pop("checksum", ()), _checksum(arrays)):
         raise InputError(f"{path} has been edited since it was written. Restore it.")
     try:
         checkpoint = dict(json.loads(arrays.pop("facts").tobytes()))
@@ -41,7 +41,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             place[last] = array if array.ndim else array.item()
     except (AttributeError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged, or is no checkpoint. Restore it.") from error
-    return checkpoint
+    return upgraded("checkpoint", version, checkpoint, path)
 
 
 def saved_briefing(checkpoint: Checkpoint) -> Briefing:
@@ -51,7 +51,10 @@ def saved_briefing(checkpoint: Checkpoint) -> Briefing:
 
 
 def _checksum(arrays: Arrays) -> int:
-    """Of the whole. The archive's own checksums are made anew by any program that rewrites it."""
+    """Returns a checksum of all the arrays together.
+
+    The archive's own checksums do not serve, since any program that rewrites it makes them anew.
+    """
     checksum = 0
     for key, array in sorted(arrays.items()):
         checksum = zlib.crc32(ascii((key, array.dtype.str, array.shape)).encode(), checksum)
@@ -60,7 +63,7 @@ def _checksum(arrays: Arrays) -> int:
 
 
 def _without_arrays(tree: dict[str, Any], prefix: str, arrays: Arrays) -> dict[str, Any]:
-    """Moves them to `arrays`, each under its path."""
+    """Returns the tree without its arrays, which it moves to `arrays` under their paths."""
     rest = {}
     for key, value in tree.items():
         if isinstance(value, np.ndarray):

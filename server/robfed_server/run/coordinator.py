@@ -1,86 +1,83 @@
 """One run, new or resumed: wait for the clients, agree on a briefing, train, and close."""
 
-import dataclasses
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import Any
 
-from robfed_common.tasks.context import Briefing, RunContext
 from robfed_common.errors import DivergedError, RobfedError, explain
+from robfed_server.drivers import driver_for
 from robfed_server.run.checkpoint import Checkpoint, saved_briefing
 from robfed_server.run.observer import Observer
 from robfed_server.run.resources import Resources
+from robfed_server.run.rounds import Rounds
 from robfed_server.run.summary import describe_run, write_results
-from robfed_server.run.rounds import Training
-from robfed_server.setup.negotiation import negotiate
+from robfed_server.setup.negotiation import Agreement
 from robfed_server.transport.base import QuorumLostError
 
 
 class Coordinator:
-    """`training` is None until the clients have joined and the briefing is agreed."""
+    """Carries out one run. `rounds` is None until the briefing is agreed."""
 
     def __init__(self, run: Resources, observers: Sequence[Observer] = ()) -> None:
         self.resources, self._observers = run, observers
         self.readmissions: deque[str] = deque()
-        self.training: Training | None = None
+        self.rounds: Rounds | None = None
 
     def run(self) -> None:
-        """Once there is a briefing, every way out leaves a checkpoint, a model and a summary."""
+        """Waits for the clients, trains, and writes the results.
+
+        Once there is a briefing, a run leaves a checkpoint, a model and a summary, however it ends.
+        """
         run = self.resources
-        checkpoint = run.folder.load() or {}
-        run.registry.restore(checkpoint.get("ledger", {}))
+        if checkpoint := run.folder.load():
+            run.registry.restore(checkpoint["registry"])
         try:
             cohort = run.collector.selection.select()
             run.transport.gather(cohort.names, cohort.quorum)
-            self.training = training = self._begin(checkpoint)
+            self.rounds = rounds = self._begin(checkpoint)
         except RobfedError as error:
             run.folder.note_failed_start(str(error))
             raise
         status, failure = "failed", "an unexpected error"
         try:
-            while not training.is_done:
+            while not rounds.is_done:
                 while self.readmissions:
                     run.registry.readmit(self.readmissions.popleft())
-                training.play_round()
-            training.finish()
+                rounds.play_round()
+            rounds.finish()
             status, failure = "finished", ""
         except KeyboardInterrupt:
             status, failure = "interrupted", "interrupted by the operator"
             raise
         except RobfedError as error:
-            failure = _with_remedy(error, training.round + 1)
+            failure = _with_remedy(error, rounds.round + 1)
             raise type(error)(failure) from error
         except Exception as error:
             failure = str(explain(error) or failure)
             raise
         finally:
-            seconds = training.close(is_finished=status == "finished")
-            write_results(training, status, failure, seconds)
-            run.folder.event(status, None, failure or f"after {training.round} rounds")
+            seconds = rounds.close(is_finished=status == "finished")
+            write_results(rounds, status, failure, seconds)
+            run.folder.event(status, None, failure or f"after {rounds.round} rounds")
 
-    def _begin(self, checkpoint: Checkpoint) -> Training:
-        run, started = self.resources, time.monotonic() - checkpoint.get("seconds", 0.0)
-        briefing, agreed = self._briefing(checkpoint)
-        context = RunContext.of(briefing, run.plan.task, run.plan.seed)
-        run.transport.brief(briefing)
-        constants = {"briefing": dataclasses.asdict(briefing), **agreed}
-        training = Training(run, context, self._observers, constants, started)
-        training.begin(checkpoint)
-        run.folder.event("resumed" if checkpoint else "started", None, f"at round {training.round}")
+    def _begin(self, checkpoint: Checkpoint | None) -> Rounds:
+        run, started = self.resources, time.monotonic()
+        driver = driver_for(run.plan.task)
+        if checkpoint is None:
+            agreement = driver.negotiate(run)
+            for warning in agreement.warnings:
+                run.folder.event("warning", None, warning)
+        else:
+            agreement = Agreement(saved_briefing(checkpoint), checkpoint["warnings"])
+            started -= checkpoint["seconds"]
+        context = run.plan.task.context(agreement.briefing, run.plan.seed)
+        run.transport.brief(agreement.briefing)
+        rounds = Rounds(driver(run, context), agreement, self._observers, started)
+        rounds.begin(checkpoint)
+        run.folder.event("resumed" if checkpoint else "started", None, f"at round {rounds.round}")
         for observer in self._observers:
-            observer.began(context, describe_run(training))
-        return training
-
-    def _briefing(self, checkpoint: Checkpoint) -> tuple[Briefing, dict[str, Any]]:
-        if checkpoint:
-            agreed = {key: checkpoint.get(key, {}) for key in ("warnings", "notations")}
-            return saved_briefing(checkpoint), agreed
-        run = self.resources
-        briefing, agreed = negotiate(run.collector, run.registry, run.kit, run.folder.run)
-        for warning in agreed["warnings"]:
-            run.folder.event("warning", None, warning)
-        return briefing, agreed
+            observer.began(context, describe_run(rounds))
+        return rounds
 
 
 def _with_remedy(error: RobfedError, round_number: int) -> str:

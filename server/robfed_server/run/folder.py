@@ -4,7 +4,7 @@ import json
 import logging
 import secrets
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -14,9 +14,7 @@ from typing import Any
 from filelock import BaseFileLock, FileLock, Timeout
 
 from robfed_common.arrays import Arrays
-from robfed_common.wire.settings import NetworkSettings
-from robfed_common.settings.files import to_toml, validate
-from robfed_server.plan import Plan
+from robfed_common.data.digest import RowsDigest, digest
 from robfed_common.errors import InputError
 from robfed_common.files.storage import (
     UNFINISHED,
@@ -27,7 +25,11 @@ from robfed_common.files.storage import (
     sync_to_disk,
     write_text,
 )
+from robfed_common.migrations.digests import is_earlier_digest
+from robfed_common.settings.files import to_toml, validate
 from robfed_common.version import VERSION
+from robfed_common.wire.settings import NetworkSettings
+from robfed_server.plan import Plan
 from robfed_server.run.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
 
 log = logging.getLogger("robfed.events")
@@ -49,17 +51,23 @@ _OPERATIONAL: dict[str, Any] = {
 
 @dataclass(frozen=True)
 class RunFolder:
+    """The folder that holds one run's logs, checkpoint and results."""
+
     path: Path
     run: str
 
     def event(self, kind: str, client: str | None, reason: str) -> None:
+        """Appends an event to `events.jsonl`, and logs it."""
         time = datetime.now(UTC).isoformat(timespec="milliseconds")
         self.append(_EVENTS, {"time": time, "event": kind, "client": client, "reason": reason})
         level = logging.WARNING if kind in _WARNINGS else logging.INFO
         log.log(level, "%s%s: %s", f"{client} " if client else "", kind, reason)
 
     def note_failed_start(self, reason: str) -> None:
-        """A folder in which nothing has happened stays empty."""
+        """Logs that the run failed to start, unless the folder has no events yet.
+
+        A folder in which nothing has happened thus stays empty.
+        """
         if (self.path / _EVENTS).exists():
             self.event("failed", None, reason)
 
@@ -77,7 +85,10 @@ class RunFolder:
         write_text(self.path / "summary.json", text + "\n")
 
     def is_finished(self) -> bool:
-        """A summary that is missing or damaged says no, and resuming then writes it again."""
+        """Returns whether the summary says that the run has finished.
+
+        A missing or damaged summary counts as unfinished, and resuming then writes it again.
+        """
         path = self.path / "summary.json"
         try:
             summary = dict(json.loads(path.read_bytes()))
@@ -87,10 +98,12 @@ class RunFolder:
         return summary.get("status") == "finished"
 
     def save(self, checkpoint: Checkpoint) -> None:
-        sync_to_disk(*(self.path / name for name in _LOGS))  # they must reach as far as it does
+        # The logs must reach as far as the checkpoint.
+        sync_to_disk(*(self.path / name for name in _LOGS))
         write_checkpoint(self.path / "checkpoint.npz", checkpoint)
 
     def load(self) -> Checkpoint | None:
+        """Returns the run's checkpoint, or None if it has none yet."""
         if not (self.path / "checkpoint.npz").exists():
             metrics = self.path / _LOGS[0]
             if metrics.exists() and metrics.stat().st_size and not self.is_finished():
@@ -127,11 +140,11 @@ def read_json(path: Path) -> dict[str, Any]:
 
 @contextmanager
 def claim(
-    path: Path, config: Plan, *, resume: bool, rows: Sequence[str] = ("",)
+    path: Path, config: Plan, *, resume: bool, rows: RowsDigest = lambda _: ""
 ) -> Iterator[RunFolder]:
     """Holds the folder against other processes.
 
-    `rows` are digests of the data that the run uses: this release's, then earlier releases'.
+    `rows` hashes the data that the run uses, so that it is never resumed on others.
     A new run that fails before it has agreed on a schema leaves only its event log, and the folder
     counts as empty again.
     """
@@ -139,7 +152,8 @@ def claim(
     lock = FileLock(path / _LOCK, blocking=False)
     try:
         path.mkdir(parents=True, exist_ok=True)
-        _is_empty(path, resume=resume)  # before the lock file goes into someone else's folder
+        # Refuse a stranger's folder before writing a lock file in it.
+        _is_empty(path, resume=resume)
         lock.acquire()
     except Timeout as error:
         raise InputError(f"Another robfed process is using {path}.") from error
@@ -147,17 +161,20 @@ def claim(
         raise InputError(f"Cannot write to {path}: {error.strerror}.") from error
     is_fresh = False
     try:
+        present = rows(digest)
         is_fresh = _is_empty(path, resume=resume)
         if is_fresh:
             run = secrets.token_hex(8)
-            record = {"format": FORMAT, "version": VERSION, "run": run, "rows": rows[0]}
+            record = {"format": FORMAT, "version": VERSION, "run": run, "rows": present}
             settings = config.model_dump(mode="json", exclude_none=True)
             write_text(path / "run.json", json.dumps(record | {"settings": settings}))
-        record = _same_run(path, config, rows)
+        record = _same_run(path, config)
+        if record["rows"] != present and not is_earlier_digest(str(record["rows"]), rows):
+            raise InputError(f"Cannot resume {path}: the data have changed since the run began.")
         folder = RunFolder(path, str(record["run"]))
         folder.load()  # a damaged checkpoint is refused before anything is written
-        if record["rows"] != rows[0]:
-            write_text(path / "run.json", json.dumps(record | {"rows": rows[0]}))
+        if record["rows"] != present:
+            write_text(path / "run.json", json.dumps(record | {"rows": present}))
         write_text(path / "config.toml", to_toml(config))
         if not is_fresh:
             keep_lines(path / _EVENTS, lambda line: True)
@@ -179,7 +196,7 @@ def _is_empty(path: Path, *, resume: bool) -> bool:
     return False
 
 
-def _same_run(path: Path, config: Plan, rows: Sequence[str]) -> dict[str, Any]:
+def _same_run(path: Path, config: Plan) -> dict[str, Any]:
     record = read_json(path / "run.json")
     kinds = {"run": str, "rows": str, "settings": dict}
     if not all(isinstance(record.get(key), kind) for key, kind in kinds.items()):
@@ -192,8 +209,6 @@ def _same_run(path: Path, config: Plan, rows: Sequence[str]) -> dict[str, Any]:
             f"Cannot resume {path} with other settings: {'; '.join(changed)}. "
             "Change them back, or choose another --out."
         )
-    if record["rows"] not in rows:
-        raise InputError(f"Cannot resume {path}: the data have changed since the run began.")
     return record
 
 
@@ -210,7 +225,7 @@ def _withdraw(path: Path, lock: BaseFileLock, *, remove_folder: bool) -> None:
     for name in (*_LOGS, "config.toml", "run.json"):
         (path / name).unlink(missing_ok=True)
         (path / f"{name}{UNFINISHED}").unlink(missing_ok=True)
-    if sys.platform == "win32":  # it deletes no open file, so another process's lock is safe too
+    if sys.platform == "win32":  # it deletes no open file, so no other process's lock is lost
         lock.release()
     with suppress(OSError):
         (path / _LOCK).unlink(missing_ok=True)

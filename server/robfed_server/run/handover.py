@@ -1,10 +1,11 @@
 """Gives a finished run's model to members that were not there for its last exchange."""
 
-from robfed_common.wire.settings import NetworkSettings
 from robfed_common.errors import InputError
 from robfed_common.protocol.messages import Call
-from robfed_common.saved_model.model_file import read_model
+from robfed_common.protocol.named_arrays import pack
+from robfed_common.saved_model.model_file import MODEL_FILE, read_model
 from robfed_common.tasks.operations import Finish
+from robfed_common.wire.settings import NetworkSettings
 from robfed_server.run.checkpoint import saved_briefing
 from robfed_server.run.folder import RunFolder, read_json
 from robfed_server.transport.grpc_transport import GrpcTransport
@@ -24,8 +25,8 @@ def hand_over(
         raise InputError(
             f"{folder.path} has lost its checkpoint.npz, so no member can fetch from it."
         )
-    _, model, outer = read_model(folder.path / "model.npz")
-    final = Call(checkpoint["exchanges"] + 1, checkpoint["exchanges"], Finish(model, outer))
+    model = pack(read_model(folder.path / MODEL_FILE).arrays)
+    final = Call(checkpoint["exchanges"] + 1, checkpoint["exchanges"], Finish(model))
     transport.brief(saved_briefing(checkpoint))
     seconds = LAST_CALL_SECONDS if to_all else min(LAST_CALL_SECONDS, network.deadline)
     absent = transport.hand_over(final, names, names if to_all else lost, seconds)

@@ -4,27 +4,31 @@ from typing import Any
 
 from robfed_common.arrays import Arrays
 from robfed_common.tasks.context import RunContext
-from robfed_server.training.algorithms.base import State
 from robfed_server.run.scoring import Pending
 
 
 class Observer:
-    def began(self, context: RunContext, description: str) -> None:
-        """The schema is agreed, or the checkpoint is loaded."""
+    """A set of hooks that the run calls. Each does nothing by default."""
 
-    def measure(self, round_number: int, state: State) -> Pending | None:
-        """Called between rounds. It must be quick, and leave the slow part to what it returns."""
+    def began(self, context: RunContext, description: str) -> None:
+        """Marks the start of training, once the schema is agreed or the checkpoint is loaded."""
+
+    def measure(self, round_number: int, model: Arrays, *, is_last: bool) -> Pending | None:
+        """Returns a job that computes extra metrics for this round, or None.
+
+        It is called between rounds, so it must be quick and leave the slow part to the job.
+        """
         return None
 
     def recorded(self, line: dict[str, Any]) -> None:
-        """A line went into `metrics.jsonl`. Called from another thread."""
+        """Receives each line that went into `metrics.jsonl`. It is called from another thread."""
 
     def save(self) -> Arrays:
-        """What its later measures depend on, as of the last line recorded."""
+        """Returns the arrays that later measurements depend on, as of the last line recorded."""
         return {}
 
     def restore(self, arrays: Arrays) -> None:
-        """Gets what all observers saved. Called ahead of `began`."""
+        """Receives what all observers saved. It is called before `began`."""
 
-    def conclude(self, summary: dict[str, Any], state: State) -> None:
-        """May add to the summary before it is written."""
+    def conclude(self, summary: dict[str, Any], model: Arrays) -> None:
+        """Receives the summary before it is written, and may add to it."""

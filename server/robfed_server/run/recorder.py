@@ -12,7 +12,10 @@ from robfed_server.run.writer import BackgroundWriter
 
 
 class Recorder:
-    """`round` and `metrics` are the latest. `record_round` and `save` are jobs for `writer`."""
+    """The writer of a run's logs and checkpoints.
+
+    `round` and `metrics` are the latest recorded. `record_round` and `save` are jobs for `writer`.
+    """
 
     def __init__(self, run: Resources, observers: Sequence[Observer]) -> None:
         self.round = 0
@@ -21,19 +24,23 @@ class Recorder:
         self._run, self._folder, self._observers = run, run.folder, observers
 
     def save(self, checkpoint: Checkpoint) -> None:
-        """Adds what only this thread knows, since it runs behind the rounds."""
+        """Writes a checkpoint, adding the metrics and the observers' state.
+
+        Only the writer's thread knows those, since it runs behind the rounds.
+        """
         observed = {key: value for each in self._observers for key, value in each.save().items()}
         self._folder.save(checkpoint | {"metrics": self.metrics, "observers": observed})
         self._run.collector.exchanges.durable = checkpoint["exchanges"]
 
     def restore(self, checkpoint: Checkpoint) -> None:
-        self.metrics = checkpoint.get("metrics", {})
+        self.metrics = checkpoint["metrics"]
         for observer in self._observers:
-            observer.restore(checkpoint.get("observers", {}))
+            observer.restore(checkpoint["observers"])
 
     def record_round(
         self, line: dict[str, Any], pending: list[Pending | None], influence: dict[str, float]
     ) -> None:
+        """Finishes a round's measurements, and appends its metrics and influence to the logs."""
         metrics = {name: value for job in pending if job for name, value in job().items()}
         self.metrics = self.metrics | metrics
         self._folder.append("metrics.jsonl", line | metrics)

@@ -4,22 +4,24 @@ from functools import partial
 
 import psutil
 
-from robfed_server.plan import Plan
 from robfed_common.errors import InputError
-from robfed_server.federation.sampling import byzantine_in_sample
 from robfed_server.federation.collector import Collector
+from robfed_server.federation.sampling import byzantine_in_sample
 from robfed_server.kit import CoordinatorKit
+from robfed_server.plan import Plan
+from robfed_server.privacy.secure_sums import SecureSums
 from robfed_server.registry import ClientRegistry
 from robfed_server.run.folder import RunFolder
 from robfed_server.transport.base import Transport
-from robfed_server.privacy.secure_sums import SecureSums
 
 
 class Resources:
+    """A run's kit, folder, transport, registry and collector."""
+
     def __init__(self, kit: CoordinatorKit, transport: Transport, folder: RunFolder) -> None:
         self.kit, self.plan, self.folder = kit, kit.settings.plan, folder
         max_byzantine = self.plan.max_byzantine(len(transport.members()))
-        # No client's name has a space.
+        # A group's name has a space, so it cannot clash with a client's.
         groups = {f"group {at + 1}": names for at, names in enumerate(kit.settings.groups)}
         if bool(groups) != bool(self.plan.privacy.secure_sums):
             raise InputError(

@@ -1,54 +1,69 @@
 """The rounds of a run, and when to checkpoint them."""
 
+import dataclasses
 import time
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from robfed_common.tasks.context import RunContext
-from robfed_common.site_scores.operations import Restart
+from robfed_common.arrays import Arrays
+from robfed_common.protocol.named_arrays import pack
 from robfed_common.tasks.operations import Finish
-from robfed_server.training.algorithms.base import State
-from robfed_server.training.assembly import assemble
 from robfed_server.run.checkpoint import Checkpoint
-from robfed_server.training.defense_report import defense_warnings
+from robfed_server.run.driver import Driver
 from robfed_server.run.observer import Observer
 from robfed_server.run.recorder import Recorder
-from robfed_server.run.resources import Resources
-from robfed_server.site_scores.retraining import next_state
-from robfed_server.site_scores.tables import ScoreTables
 from robfed_server.run.scoring import Scorer
+from robfed_server.setup.negotiation import Agreement
 from robfed_server.site_scores.scorer import SiteScorer
+from robfed_server.site_scores.tables import ScoreTables
+from robfed_server.stateful import Progress, Stateful
 
-_DEFENSE_KEYS = ("audit", "aggregator", "feature_peaks")
 
+class Rounds:
+    """Plays, scores and checkpoints a driver's rounds. `started` is on the monotonic clock."""
 
-class Training:
-    """`constants` go into every checkpoint. `started` is on the monotonic clock."""
-
-    # Pairs, so that an interrupt cannot part a state from its checkpoint.
-    _latest: tuple[State, Checkpoint]
-    _next: tuple[State, Checkpoint]
+    # Each state is paired with its checkpoint, so that an interrupt cannot separate the two.
+    _latest: tuple[Progress, Checkpoint]
+    _next: tuple[Progress, Checkpoint]
 
     def __init__(
         self,
-        run: Resources,
-        context: RunContext,
+        driver: Driver[Any],
+        agreement: Agreement,
         observers: Sequence[Observer],
-        constants: dict[str, Any],
         started: float,
     ) -> None:
-        self.run, self.plan, self.context, self.observers = run, run.plan, context, observers
-        self.assembly, self.recorder = assemble(run, context), Recorder(run, observers)
-        self.constants, self._started, self._saved_at = constants, started, time.monotonic()
-        self._scorer = Scorer(run, context)
-        self._site_scorer = SiteScorer(run, context) if self.plan.output.validation else None
+        run, context = driver.run, driver.context
+        self.driver, self.run, self.plan, self.context = driver, run, run.plan, context
+        self.observers, self.recorder = observers, Recorder(run, observers)
+        self.warnings = list(agreement.warnings)
         self.site_scores: ScoreTables | None = None
-        self._warnings: list[str] = []
+        self._constants = {
+            "run": run.folder.run,
+            "briefing": dataclasses.asdict(agreement.briefing),
+            "warnings": agreement.warnings,
+        }
+        self._stateful: dict[str, Stateful] = {
+            "registry": run.registry,
+            "exchanges": run.collector.exchanges,
+            "short_exchanges": run.collector.screening,
+            **driver.stateful,
+            **driver.memory,
+        }
+        self._blank_memory = {key: each.save() for key, each in driver.memory.items()}
+        self._started, self._saved_at = started, time.monotonic()
+        self._scorer = Scorer(run, context)
+        self._site_scorer = SiteScorer(driver) if self.plan.output.validation else None
 
     @property
-    def state(self) -> State:
+    def state(self) -> Progress:
         return self._latest[0]
+
+    @property
+    def model(self) -> Arrays:
+        return self.driver.model(self.state)
 
     @property
     def round(self) -> int:
@@ -58,38 +73,31 @@ class Training:
     def is_done(self) -> bool:
         return self.round >= self.plan.rounds or self.state.converged
 
-    @property
-    def warnings(self) -> list[str]:
-        unequal = self.assembly.combination.heterogeneity.warning
-        return [*self.constants["warnings"], *([unequal] if unequal else []), *self._warnings]
-
-    def begin(self, checkpoint: Checkpoint) -> None:
-        """From the checkpoint, which is empty in a new run."""
-        algorithm, context = self.assembly.algorithm, self.context
-        state = algorithm.start(context.initial_model(), context.initial_outer())
-        for key, stage in self.assembly.stateful.items():
-            if key in checkpoint:
-                stage.restore(checkpoint[key])
-        self.recorder.restore(checkpoint)
-        if not checkpoint and self.plan.clients.sample and context.problem.private_outer:
-            # Each client then has a state, and one that no sample draws does not seem to lose it.
-            self.run.collector.collect(Restart(), context.dimensions)
-            self.run.transport.flush_client_state(self.run.collector.exchanges.count)
-        state = state.restored(checkpoint.get("state", {}))
-        self._latest = self._snapshot(state, checkpoint.get("round", 0))
-        self.run.folder.rewind(self.round)
+    def begin(self, checkpoint: Checkpoint | None) -> None:
+        """Starts afresh or, with a checkpoint, from there."""
+        state, number = self.driver.start(), 0
+        if checkpoint is None:
+            self.driver.prepare_clients()
+        else:
+            for key, each in self._stateful.items():
+                each.restore(checkpoint[key])
+            self.recorder.restore(checkpoint)
+            state, number = state.restored(checkpoint["state"]), checkpoint["round"]
+        self._latest = self._snapshot(state, number)
+        self.run.folder.rewind(number)
         self.recorder.save(self._latest[1])
 
     def play_round(self) -> None:
+        """Runs one round, queues its records, and saves a checkpoint if one is due."""
         self.run.collector.exchanges.round = number = self.round + 1
-        state = next_state(self.assembly.algorithm, self.state)
-        output = self.plan.output
-        is_scored = not number % output.evaluate_every or number == self.plan.rounds
-        pending = [self._scorer(state.model) if is_scored or state.converged else None]
-        pending += [observer.measure(number, state) for observer in self.observers]
+        state = self.driver.advance(self.state)
+        model, output = self.driver.model(state), self.plan.output
+        is_last = number == self.plan.rounds or state.converged
+        pending = [self._scorer(model) if is_last or not number % output.evaluate_every else None]
+        pending += [each.measure(number, model, is_last=is_last) for each in self.observers]
         exchanges = self.run.collector.exchanges.count
         line = {"round": number, "exchanges": exchanges, "seconds": self._seconds()}
-        influence = self.assembly.combination.close_round()
+        influence = self.driver.influence()
         self._next = self._snapshot(state, number)
         self.recorder.writer.submit(partial(self.recorder.record_round, line, pending, influence))
         self._latest = self._next
@@ -97,18 +105,19 @@ class Training:
             self._save()
 
     def finish(self) -> None:
-        """Validates the final model, and hands it to the clients."""
-        model = self.state.model
-        if self.plan.output.leaves_sites_out:
-            self._save()  # that takes long, and a crash in it should cost no rounds
+        """Checks and validates the final model, and hands it to the clients."""
+        run, retrains = self.run, self.plan.output.leaves_sites_out
+        if retrains:
+            self._save()  # retraining takes long, and a crash in it should cost no rounds
         self.recorder.writer.drain()
-        self._warnings = list(defense_warnings(self.run, self.context, self.assembly, model))
-        self._warnings += self.assembly.algorithm.results(self.state).get("warnings", ())
-        for warning in self._warnings:
-            self.run.folder.event("warning", None, warning)
+        for warning in self.driver.closing_warnings(self.state):
+            self.warnings.append(warning)
+            run.folder.event("warning", None, warning)
         if self._site_scorer:
-            self.site_scores = self._site_scorer(model)
-        self.run.collector.collect(Finish(model, self.state.outer), self.context.dimensions)
+            self.site_scores = self._site_scorer(self.model)
+        # Training again has replaced the sites' private state, so they are wound back.
+        with run.collector.exchanges.wound_back() if retrains else nullcontext():
+            run.collector.collect(Finish(pack(self.model)), self.context.dimensions)
 
     def close(self, *, is_finished: bool) -> float:
         """Checkpoints the last whole round. Returns how long the run has taken."""
@@ -116,9 +125,7 @@ class Training:
         self.recorder.writer.close()
         if self.recorder.round > self.round:  # interrupted just after its lines were queued
             self._latest = self._next
-        checkpoint = self._latest[1]
-        if is_finished:  # the defence's memory holds single sites' replies, and is of no more use
-            checkpoint = {key: each for key, each in checkpoint.items() if key not in _DEFENSE_KEYS}
+        checkpoint = self._latest[1] | (self._blank_memory if is_finished else {})
         if not self.recorder.writer.has_failed:
             self.run.transport.flush_client_state(checkpoint["exchanges"])
             self.recorder.save(checkpoint)
@@ -131,10 +138,10 @@ class Training:
         self.recorder.writer.submit(partial(self.recorder.save, checkpoint))
         self._saved_at = time.monotonic()
 
-    def _snapshot(self, state: State, number: int) -> tuple[State, Checkpoint]:
-        progress = {"run": self.run.folder.run, "round": number, "seconds": self._seconds()}
-        stages = {key: stage.save() for key, stage in self.assembly.stateful.items()}
-        return state, self.constants | progress | stages | {"state": state.save()}
+    def _snapshot(self, state: Progress, number: int) -> tuple[Progress, Checkpoint]:
+        progress = {"round": number, "seconds": self._seconds(), "state": state.save()}
+        stages = {key: each.save() for key, each in self._stateful.items()}
+        return state, self._constants | progress | stages
 
     def _seconds(self) -> float:
         return round(time.monotonic() - self._started, 4)

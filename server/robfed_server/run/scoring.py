@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from robfed_common.arrays import Matrix, Vector
-from robfed_common.tasks.context import RunContext
-from robfed_common.data.rows import Rows
-from robfed_common.tasks.operations import TALLY, Evaluate
+from robfed_common.arrays import Arrays, Matrix
 from robfed_common.data.outcomes.base import Metrics
+from robfed_common.data.rows import Rows
+from robfed_common.protocol.named_arrays import pack
+from robfed_common.tasks.context import RunContext
+from robfed_common.tasks.operations import TALLY, Evaluate
 from robfed_server.run.resources import Resources
 
 # The slow part of a measurement, left to the background writer.
@@ -17,28 +18,31 @@ Pending = Callable[[], Metrics]
 
 
 class Scorer:
+    """A scorer of models, on the coordinator's test rows or on the clients' held-out rows."""
+
     def __init__(self, run: Resources, context: RunContext) -> None:
         self._run, self._context, self._test = run, context, context.encode(run.kit.test)
 
-    def __call__(self, model: Vector) -> Pending | None:
+    def __call__(self, model: Arrays) -> Pending | None:
         run, context = self._run, self._context
         if self._test is not None:
             return partial(score_rows, context, model, self._test)
         if not run.kit.settings.ask_clients:
             return None
         max_byzantine = run.registry.remaining_byzantine
-        tallies = run.collector.collect(Evaluate(model), context.dimensions).vectors(TALLY)
+        tallies = run.collector.collect(Evaluate(pack(model)), context.dimensions).vectors(TALLY)
         return partial(context.schema.outcome.score_tallies, tallies, max_byzantine)
 
 
-def score_rows(context: RunContext, model: Vector, rows: Rows) -> Metrics:
+def score_rows(context: RunContext, model: Arrays, rows: Rows) -> Metrics:
     with np.errstate(all="ignore"):
-        predictions = context.problem.predict(model, rows.features)
+        predictions = context.predictor.predict(model, rows.features)
     if predictions is None:
         return {}
     return score_predictions(context, rows.labels, np.asarray(predictions))
 
 
 def score_predictions(context: RunContext, labels: np.ndarray, predictions: Matrix) -> Metrics:
+    """Returns the metrics of the predictions, all None if any prediction is not finite."""
     metrics = context.schema.outcome.score(labels, predictions)
     return metrics if np.isfinite(predictions).all() else dict.fromkeys(metrics)

@@ -14,7 +14,7 @@ Table: TypeAlias = list[dict[str, Any]]
 
 
 def for_json(value: Any) -> Any:
-    """With Python's own numbers, and None for each that is not finite."""
+    """Converts numbers to Python's own types, and each that is not finite to None."""
     if isinstance(value, dict):
         return {key: for_json(each) for key, each in value.items()}
     if isinstance(value, list):
@@ -24,6 +24,7 @@ def for_json(value: Any) -> Any:
 
 
 def write_tables(folder: Path, tables: Mapping[str, Table]) -> None:
+    """Writes each table to `folder` as a CSV file that is safe to open in a spreadsheet."""
     for name, table in tables.items():
         text = io.StringIO()
         csv.writer(text, lineterminator="\n").writerows(

@@ -8,7 +8,10 @@ MAX_BACKLOG = 4  # each job holds on to a model
 
 
 class BackgroundWriter:
-    """Once a job has failed it does no more, so that no checkpoint gets ahead of the logs."""
+    """A thread that runs jobs in order.
+
+    Once a job has failed it runs no more, so that no checkpoint gets ahead of the logs.
+    """
 
     def __init__(self) -> None:
         self.has_failed = False
@@ -16,12 +19,13 @@ class BackgroundWriter:
         self._jobs: deque[Future[None]] = deque()
 
     def submit(self, job: Callable[[], None]) -> None:
-        """Raises whatever an earlier job raised."""
+        """Queues a job, and raises whatever an earlier job raised."""
         while self._jobs and (self._jobs[0].done() or len(self._jobs) >= MAX_BACKLOG):
             self._jobs.popleft().result()
         self._jobs.append(self._worker.submit(self._do, job))
 
     def drain(self) -> None:
+        """Waits for all queued jobs, and raises whatever one of them raised."""
         while self._jobs:
             self._jobs.popleft().result()
 

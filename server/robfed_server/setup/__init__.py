@@ -1,1 +1,1 @@
-"""Before the first round: one schema from the clients' profiles, and the briefing."""
+"""The set-up before the first round: one schema from the clients' profiles, and the briefing."""

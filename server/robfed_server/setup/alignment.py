@@ -7,18 +7,19 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from robfed_common.data.settings import TableSettings
-from robfed_common.training.settings import MAX_MODEL_SIZE
 from robfed_common.data.facts import NOTATION
 from robfed_common.data.limits import MAX_CLASSES, MAX_MAGNITUDE
-from robfed_server.setup.pooling import pooled_moments, union_under_quota
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.data.schema import CategoryColumn, NumberColumn, Schema
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import alike, column_key, in_order, listing, quote
 from robfed_common.errors import InputError
+from robfed_common.protocol.limits import MAX_MODEL_SIZE
 from robfed_server.setup.checking import check
+from robfed_server.setup.pooling import pooled_moments, union_under_quota
 
-# How many names the sites together may add that too few hold for them to be certainly real.
+# Quotas for names that too few sites hold for them to be certainly real. Each is how many such
+# names the sites may add together.
 CLASS_QUOTA = 20
 CATEGORY_QUOTA = 500
 
@@ -27,7 +28,10 @@ Item = TypeVar("Item", bound=Hashable)
 
 @dataclass(frozen=True)
 class Alignment:
-    """`mismatches` gives the reason for each site that cannot train under the schema."""
+    """The agreed schema, with the warnings that arose.
+
+    `mismatches` gives the reason for each site that cannot train under the schema.
+    """
 
     schema: Schema
     warnings: tuple[str, ...]
@@ -42,7 +46,10 @@ def agree(
     *,
     is_noisy: bool = False,
 ) -> Alignment:
-    """The profiles must have passed `check_profile`. Their order does not matter."""
+    """Agrees on one schema from the sites' profiles.
+
+    The profiles must have passed `check_profile`. Their order does not matter.
+    """
     outvoted = 2 * max_byzantine >= len(profiles)
     if outvoted and reference is None:
         raise InputError(
@@ -86,7 +93,11 @@ def agree(
 
 @dataclass
 class _Alignment:
-    """`sites` are those not excluded. `arbiter`, if any, decides what a vote otherwise would."""
+    """An alignment in progress.
+
+    `sites` are those not excluded so far. `arbiter`, if there is one, decides what a vote otherwise
+    would.
+    """
 
     sites: dict[str, Profile]
     settings: TableSettings
@@ -101,6 +112,7 @@ class _Alignment:
         self._reference_columns = _by_key(self.reference) if self.reference else {}
 
     def agree_label_type(self) -> None:
+        """Excludes the sites whose labels are not of the configured type."""
         is_number = self.settings.label_type == "number"
         found, wanted = ("classes", "numbers") if is_number else ("numbers", "classes")
         odd = [site for site, profile in self.sites.items() if bool(profile.target) != is_number]
@@ -109,7 +121,7 @@ class _Alignment:
         )
 
     def agree_layout(self) -> Profile:
-        """A profile with the commonest set of columns, in their commonest order and spelling."""
+        """Returns a profile with the commonest columns, in their commonest order and spelling."""
         layout = self.arbiter
         if layout is None:
             shape = _commonest(map(_shape, self.sites.values()))
@@ -130,7 +142,10 @@ class _Alignment:
         return layout
 
     def agree_kinds(self, layout: Profile) -> dict[str, bool]:
-        """Whether each column holds numbers. A column whose kind is in doubt is left out."""
+        """Returns whether each column holds numbers.
+
+        A column whose kind is in doubt is left out.
+        """
         kinds: dict[str, bool] = {}
         reasons: dict[str, str] = {}
         categorical = self.settings.categorical_keys
@@ -161,10 +176,12 @@ class _Alignment:
         votes = Counter(claims.values()).most_common()
         if not votes:
             return True
-        # A side that liars could fill alone must not get an honest site excluded.
+        # If liars alone could have cast the winning votes, they must not get an honest site
+        # excluded.
         return votes[0][0] if len(votes) == 1 or votes[0][1] > self.max_byzantine else None
 
     def agree_classes(self, most: int) -> tuple[str, ...]:
+        """Returns the agreed classes, and excludes the sites that have others."""
         held = {site: profile.classes for site, profile in self.sites.items()}
         if self.settings.classes:
             allowed, why = set(self.settings.classes), "which data.classes does not list"
@@ -190,11 +207,12 @@ class _Alignment:
         return classes
 
     def agree_categories(self, names: Sequence[str], most: int) -> dict[str, CategoryColumn]:
+        """Returns the agreed categories of each named column."""
         fixed = {column_key(name): values for name, values in self.settings.categories.items()}
         keys = [column_key(name) for name in names if column_key(name) not in fixed]
 
         def pairs(columns: Mapping[str, ColumnProfile]) -> list[tuple[str, str]]:
-            """(column, category), with every column's commonest ahead of any column's rarest."""
+            """Returns (column, category) pairs, with each column's commonest categories first."""
             ranked = [
                 (rank, key, category)
                 for key in keys
@@ -258,7 +276,10 @@ class _Alignment:
         )
 
     def _notation(self, reports: Sequence[ColumnProfile]) -> int:
-        """Where sites write a column in both ways, the model learns both, and settles nothing."""
+        """Returns the notation traits that the sites report for a column, as one bit mask.
+
+        If sites write a column in both ways, the mask holds both, and so settles nothing.
+        """
         claims = [column.traits for column in reports]
         counts = {trait.value: sum(bool(c & trait.value) for c in claims) for trait in NOTATION}
         found = [trait for trait, count in counts.items() if count]
@@ -283,7 +304,7 @@ class _Alignment:
         return pooled_moments(reports, max_byzantine)
 
     def _reports(self, name: str) -> dict[str, ColumnProfile]:
-        """What the sites that have any value in this column say of it."""
+        """Returns the column's profile from each site that has any value in it."""
         key = column_key(name)
         columns = ((site, self._columns[site][key]) for site in self.sites)
         return {site: column for site, column in columns if column.present}
@@ -315,7 +336,7 @@ def _shape(profile: Profile) -> tuple[int, frozenset[str]]:
 
 
 def _difference(profile: Profile, layout: Profile) -> str:
-    """How `profile` departs from `layout`; empty if it does not."""
+    """Describes how `profile` differs from `layout`, or returns "" if it does not."""
     if profile.width != layout.width:
         found, wanted = (
             f"a matrix {p.width:,} wide" if p.width else "named columns" for p in (profile, layout)

@@ -3,15 +3,16 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 
-from robfed_common.data.settings import TableSettings
 from robfed_common.data.facts import MIN_ROWS
 from robfed_common.data.findings import DOUBTS, Finding, doubt, label_findings
 from robfed_common.data.profile import Profile
 from robfed_common.data.schema import Schema
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import alike, column_key, listing, quote
 from robfed_server.setup.comparison import Located, Reports, compare, opposed
 
-# Findings about the same sites that are spelled out. A liar can crowd out only its own.
+# How many findings about the same sites are spelled out. A liar can crowd out only the findings
+# about itself.
 _SPELLED_OUT = 12
 _NAMED = 8
 
@@ -24,7 +25,10 @@ _MAP = "If they are coded differently, give that site a `recode`, or map them in
 def check(
     profiles: Mapping[str, Profile], schema: Schema, settings: TableSettings, max_byzantine: int
 ) -> list[str]:
-    """`profiles` are those of the sites that fit the schema."""
+    """Returns warnings about the sites' data.
+
+    `profiles` are those of the sites that fit the schema.
+    """
     if schema.target:
         found = list(_target(schema.target.name, profiles))
     else:
@@ -118,7 +122,10 @@ def _coded_differently(
 
 
 def _swapped(profiles: Mapping[str, Profile], name: str, label: str | None) -> Iterator[Located]:
-    """Sites at which a class is as common as the other class is at a typical site."""
+    """Yields a finding for sites whose two classes seem to be swapped.
+
+    At such a site, one class is as common as the other is at a typical site.
+    """
     shares = {
         site: profile.class_counts[profile.classes.index(name)] / profile.rows
         for site, profile in profiles.items()

@@ -26,6 +26,7 @@ _UNMEASURED = Trait.MISSING_CODE | Trait.SERIAL_NUMBERS | Trait.PEOPLE | Trait.C
 
 
 def compare(name: str, reports: Reports, *, is_number: bool) -> Iterator[Located]:
+    """Yields findings for the sites whose column is empty, or differs from a typical site's."""
     empty = [site for site, column in reports.items() if not column.present]
     filled = {site: column for site, column in reports.items() if column.present >= _FEW_ROWS}
     if empty and filled:
@@ -68,7 +69,10 @@ def _numbers(name: str, reports: Reports) -> Iterator[Located]:
 
 
 def _categories(name: str, reports: Reports) -> Iterator[Located]:
-    """Rare categories come and go by chance, so each side must lack a common one of the other."""
+    """Yields a finding for each site whose categories differ from a typical site's.
+
+    Rare categories come and go by chance, so each side must lack a common one of the other.
+    """
     reports = {site: column for site, column in reports.items() if column.present >= _MANY_ROWS}
     if len(reports) < 2:
         return
@@ -88,7 +92,10 @@ def _categories(name: str, reports: Reports) -> Iterator[Located]:
 
 
 def opposed(name: str, reports: Reports) -> Iterator[Located]:
-    """`reports` are from sites whose label is a number, or the same two classes."""
+    """Yields a finding if the column rises with the label at some sites and falls at others.
+
+    `reports` must come from sites whose label is a number, or has the same two classes.
+    """
     sides = {
         verb: [site for site, column in reports.items() if column.traits & trait]
         for verb, trait in (("falls", Trait.FALLS), ("rises", Trait.RISES))
@@ -105,7 +112,10 @@ def _is_constant(column: ColumnProfile) -> bool:
 
 
 def _is_stuck(column: ColumnProfile, usual: ColumnProfile) -> bool:
-    """A rare event may not occur at a small site, so the constant must be unlikely by chance."""
+    """Returns whether the column is constant at this site, and unlikely to be so by chance.
+
+    A rare event may simply not occur at a small site.
+    """
     if not _is_constant(column):
         return False
     error = usual.deviation / sqrt(column.present)
@@ -116,7 +126,10 @@ def _is_stuck(column: ColumnProfile, usual: ColumnProfile) -> bool:
 
 
 def _codes(column: ColumnProfile) -> tuple[int, ...]:
-    """Where a site lists none, the mean and deviation still give two adjacent codes away."""
+    """Returns the column's integer codes, if it has any.
+
+    Where a site lists none, the mean and deviation still reveal two adjacent codes.
+    """
     low, share = divmod(column.mean, 1)
     is_binary = share > 0 and abs(share * (1 - share) - column.deviation**2) < 1e-9
     return column.codes or ((int(low), int(low) + 1) if is_binary else ())
@@ -132,7 +145,10 @@ def _has_other_codes(column: ColumnProfile, usual: ColumnProfile) -> bool:
 
 
 def _has_other_unit(column: ColumnProfile, usual: ColumnProfile) -> bool:
-    """The thresholds pass sites as unlike as red and white wine, and catch pounds for kilograms."""
+    """Returns whether the column seems to be in another unit than at the typical site.
+
+    The thresholds pass sites as unlike as red and white wine, and catch pounds for kilograms.
+    """
     if _is_constant(column) or (_codes(column) and _codes(usual)):
         return False
     if column.traits & usual.traits & Trait.DATES:
@@ -150,7 +166,7 @@ def _has_other_unit(column: ColumnProfile, usual: ColumnProfile) -> bool:
 
 
 def _significance(one: ColumnProfile, other: ColumnProfile) -> float:
-    """Welch's t statistic."""
+    """Returns Welch's t statistic for the difference of two means."""
     error = hypot(*(column.deviation / sqrt(column.present) for column in (one, other)))
     return abs(one.mean - other.mean) / max(error, 1e-300)
 

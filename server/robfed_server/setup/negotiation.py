@@ -1,31 +1,35 @@
 """The first exchange of a run: clients describe their data, and a briefing is agreed."""
 
+from collections.abc import Sequence
 from heapq import nlargest
 from itertools import accumulate
-from typing import Any
+from typing import NamedTuple
 
-from robfed_common.training.settings import MAX_MODEL_SIZE
-from robfed_common.tasks.context import Briefing, Slot
 from robfed_common.data.profile import Profile, describe
+from robfed_common.data.settings import TableSettings
 from robfed_common.errors import InputError
+from robfed_common.protocol.briefing import Briefing, Slot
+from robfed_common.protocol.limits import MAX_MODEL_SIZE
 from robfed_common.text import printable
-from robfed_server.federation.collector import Collector
-from robfed_server.kit import CoordinatorKit
-from robfed_server.registry import ClientRegistry
-from robfed_server.setup.alignment import agree
-from robfed_server.studies.common_levels import with_common_levels
 from robfed_server.privacy.private_scales import muted_columns, with_pooled_scales
+from robfed_server.run.resources import Resources
+from robfed_server.setup.alignment import agree
 
 # Every row claimed lengthens a shared x for everyone, so a claim may be at most 100 times the
 # (f + 1)-th largest.
 LARGEST_CLAIM = 100
 
 
-def negotiate(
-    collector: Collector, registry: ClientRegistry, kit: CoordinatorKit, run: str
-) -> tuple[Briefing, dict[str, Any]]:
-    """The briefing, and what only the coordinator keeps: `warnings` and columns' `notations`."""
-    plan, profiles = kit.settings.plan, collector.profiles()
+class Agreement(NamedTuple):
+    """What the clients are told, and what the check of their data found."""
+
+    briefing: Briefing
+    warnings: Sequence[str]
+
+
+def negotiate(run: Resources, profiles: dict[str, Profile], tables: TableSettings) -> Agreement:
+    """Agrees on a schema, and excuses each client whose profile does not fit it."""
+    plan, registry, kit = run.plan, run.registry, run.kit
     reference = None if kit.reference is None else describe(kit.reference)
     if plan.privacy.epsilon:
         profiles = with_pooled_scales(profiles, registry.remaining_byzantine)
@@ -35,9 +39,6 @@ def negotiate(
     if plan.defense.rule is not None and reference is None:
         # A named rule may run with f ≥ n / 2, but the vote on the schema needs a majority.
         max_byzantine = min(max_byzantine, (len(profiles) - 1) // 2)
-    tables = plan.data
-    if plan.task.is_study and max_byzantine:
-        tables = with_common_levels(tables, profiles.values(), max_byzantine)
     aligned = agree(profiles, tables, max_byzantine, reference, is_noisy=bool(plan.privacy.epsilon))
     inflated = _inflated_claims(profiles, max_byzantine) if plan.task.has_row_slots else {}
     mismatches = inflated | dict(aligned.mismatches)
@@ -66,10 +67,8 @@ def negotiate(
         if total > MAX_MODEL_SIZE:
             raise InputError(f'{total:,} rows are too many for task.outer = "shared".')
         slots = tuple(map(Slot, profiles, starts))
-    # Clients of the first release would refuse a schema with notations.
-    briefing = Briefing(run, aligned.schema.with_notations({}).model_dump_json(), total, slots)
-    warnings = (*aligned.warnings, *muted_columns(aligned.schema))
-    return briefing, {"warnings": warnings, "notations": aligned.schema.notations}
+    briefing = Briefing(run.folder.run, aligned.schema.model_dump_json(), total, slots)
+    return Agreement(briefing, (*aligned.warnings, *muted_columns(aligned.schema)))
 
 
 def _inflated_claims(profiles: dict[str, Profile], max_byzantine: int) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Combining what sites say of their columns, when up to `liars` of them may lie."""
+"""Combines what sites say of their columns, when up to `liars` of them may lie."""
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -13,7 +13,11 @@ Item = TypeVar("Item", bound=Hashable)
 
 
 def pooled_moments(reports: Sequence[ColumnProfile], liars: int) -> tuple[float, float]:
-    """The mean and deviation over all sites: exact with no liars, else within the honest range."""
+    """Returns a column's mean and deviation over all sites.
+
+    They are exact with no liars. Otherwise they are within the honest sites' range, provided that
+    most of the reports are honest.
+    """
     means = np.array([report.mean for report in reports])
     variances = np.array([report.deviation for report in reports]) ** 2
     if not liars:
@@ -37,11 +41,12 @@ def union_under_quota(
     least_quota: int,
     most: int,
 ) -> tuple[set[Item], dict[str, int]]:
-    """Everything within one quota that all sites share, and how many items each site lost.
+    """Returns the sites' items that fit one shared quota, and how many items each site lost.
 
     An item is free if more sites than `liars` hold it. Any other costs each of its k holders 1/k,
-    and the cheapest sites come first. Without the `liars` dearest, the costs add up to no more than
-    the honest sites' rare items, so liars cannot raise the quota, however many they are.
+    and the cheapest sites are served first. Without the `liars` most expensive sites, the costs add
+    up to no more than the honest sites' rare items, so liars cannot raise the quota, however many
+    they are.
     """
     holders = Counter(item for items in held.values() for item in items)
     allowed = {*trusted, *(item for item, count in holders.items() if count > liars)}

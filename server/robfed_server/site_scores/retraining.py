@@ -4,27 +4,24 @@ from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
-import numpy as np
-
-from robfed_common.arrays import is_usable
-from robfed_common.tasks.context import RunContext
-from robfed_common.errors import DivergedError, RunError
-from robfed_common.site_scores.operations import Restart
-from robfed_server.training.algorithms.base import Algorithm, State
-from robfed_server.training.assembly import assemble
+from robfed_common.arrays import Arrays
+from robfed_common.errors import RunError
+from robfed_common.tasks.operations import Restart
+from robfed_server.run.driver import Driver
 from robfed_server.run.folder import RunFolder
 from robfed_server.run.resources import Resources
 from robfed_server.transport.base import Transport
 
 
-def retrain(run: Resources, context: RunContext, left_out: str) -> tuple[State, list[str]]:
-    """The last state, and what went amiss on the way. Raises `RunError` if there is no model."""
+def retrain(original: Driver[Any], left_out: str) -> tuple[Arrays, list[str]]:
+    """Returns the model without one site and what went amiss, or raises `RunError`."""
+    run, context = original.run, original.context
     others = _without(run, left_out)
-    exchanges, algorithm = others.collector.exchanges, assemble(others, context).algorithm
+    exchanges, driver = others.collector.exchanges, type(original)(others, context)
     others.collector.collect(Restart(), context.dimensions)
-    state = algorithm.start(context.initial_model(), context.initial_outer())
+    state = driver.start()
     for exchanges.round in range(1, run.plan.rounds + 1):
-        state = next_state(algorithm, state)
+        state = driver.advance(state)
         if state.converged:
             break
     remarks = [
@@ -34,24 +31,20 @@ def retrain(run: Resources, context: RunContext, left_out: str) -> tuple[State, 
     ]
     if short := others.collector.screening.short:
         remarks.append(f"{short} exchanges of this training closed without some member.")
-    if state.converged and (fault := algorithm.fault(state)):
+    if state.converged and (fault := driver.fault(state)):
         remarks.append(fault)
-    return state, remarks
-
-
-def next_state(algorithm: Algorithm[Any, State], state: State) -> State:
-    with np.errstate(over="ignore", invalid="ignore"):
-        state = algorithm.step(state)
-    if not (is_usable(state.model) and is_usable(state.outer)):
-        raise DivergedError("the model is no longer finite")
-    return state
+    return driver.model(state), remarks
 
 
 def _without(run: Resources, site: str) -> Resources:
-    """With a registry of its own. The site may be honest, so all the liars must be withstood."""
+    """Returns the run's resources without one site, and with a registry of their own.
+
+    The site may be honest, so the other sites must still withstand all the liars.
+    """
     defense = run.plan.defense
     trusted = tuple(name for name in defense.trusted if name != site)
-    if defense.trusted and not trusted and run.registry.remaining_byzantine:
+    has_reference = trusted or run.kit.reference is not None
+    if defense.trusted and not has_reference and run.registry.remaining_byzantine:
         raise RunError("the defence rests on it, as the only trusted site")
     changes = {"trusted": trusted, "max_byzantine": run.registry.max_byzantine}
     plan = run.plan.model_copy(update={"defense": defense.model_copy(update=changes)})
@@ -84,4 +77,4 @@ class _Others:
 
 class _QuietFolder(RunFolder):
     def event(self, kind: str, client: str | None, reason: str) -> None:
-        """It would read as a verdict of the run's."""
+        """Drops the event, which would otherwise read as a verdict of the main run."""

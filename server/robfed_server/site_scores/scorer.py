@@ -5,17 +5,17 @@ Nothing here changes the model or a verdict on a client, and no site can fail th
 
 import logging
 from collections.abc import Sequence
+from typing import Any
 
-from robfed_common.arrays import Vector
-from robfed_common.site_scores import assessor_for
-from robfed_common.tasks.context import RunContext
+from robfed_common.arrays import Arrays
 from robfed_common.errors import InputError, ProtocolError, RunError
 from robfed_common.protocol.messages import Overflow, Refusal, Rejected
+from robfed_common.protocol.named_arrays import pack
+from robfed_common.site_scores import assessor_for
 from robfed_common.site_scores.operations import Assess, read_assessment
-from robfed_common.training.problems.base import Problem
 from robfed_common.text import printable
 from robfed_server.federation.screening import screen_answer
-from robfed_server.run.resources import Resources
+from robfed_server.run.driver import Driver
 from robfed_server.site_scores.retraining import retrain
 from robfed_server.site_scores.tables import HELD_OUT, LEFT_OUT, ScoreTables, SiteScores
 from robfed_server.transport.base import Cohort
@@ -24,21 +24,18 @@ log = logging.getLogger("robfed")
 
 
 class SiteScorer:
-    def __init__(self, run: Resources, context: RunContext) -> None:
-        """Refuses, ahead of the first round, what only the problem or the kit can show."""
-        self._run, self._context = run, context
-        self._assessor = assessor_for(context.schema.outcome)
-        if type(context.problem).predict is Problem.predict:
-            raise InputError("output.validation needs a problem that defines `predict`.")
-        if not (run.plan.output.leaves_sites_out or run.kit.settings.ask_clients):
-            raise InputError('These sites hold no rows out, so validate by "leave-one-site-out".')
-        if run.plan.output.leaves_sites_out and context.problem.private_outer:
-            raise InputError(
-                "Training again would replace each site's private x. "
-                'Set output.validation = "sites", or share x.'
-            )
+    """A scorer that asks each site to assess the final model, or one trained without that site."""
 
-    def __call__(self, model: Vector) -> ScoreTables:
+    """Asks each site for its own scores."""
+
+    def __init__(self, driver: Driver[Any]) -> None:
+        """Refuses, ahead of the first round, what only the kit can show."""
+        self._driver, self._run, self._context = driver, driver.run, driver.context
+        self._assessor = assessor_for(self._context.schema.outcome)
+        if not (self._run.plan.output.leaves_sites_out or self._run.kit.settings.ask_clients):
+            raise InputError('These sites hold no rows out, so validate by "leave-one-site-out".')
+
+    def __call__(self, model: Arrays) -> ScoreTables:
         run, results = self._run, []
         sites = run.registry.active(run.transport.members())
         if run.kit.settings.ask_clients:
@@ -56,15 +53,15 @@ class SiteScorer:
         if absence := self._run.registry.records[site].absence:
             return SiteScores(site, LEFT_OUT, fault=f"It {absence}.")
         try:
-            state, remarks = retrain(self._run, self._context, site)
+            model, remarks = retrain(self._driver, site)
         except RunError as error:
             fault = f"No model could be trained without it: {str(error).rstrip('.')}."
             return SiteScores(site, LEFT_OUT, fault=fault)
-        (scores,) = self._ask([site], state.model, LEFT_OUT)
+        (scores,) = self._ask([site], model, LEFT_OUT)
         return scores._replace(fault=" ".join([scores.fault, *remarks]).strip())
 
-    def _ask(self, sites: Sequence[str], model: Vector, scheme: str) -> list[SiteScores]:
-        request, dimensions = Assess(model, int(scheme == LEFT_OUT)), self._context.dimensions
+    def _ask(self, sites: Sequence[str], model: Arrays, scheme: str) -> list[SiteScores]:
+        request, dimensions = Assess(pack(model), scheme == LEFT_OUT), self._context.dimensions
         arrived = self._run.collector.exchanges.ask(request, Cohort(sites, 1, 0), dimensions)
         return [self._read(site, scheme, request, arrived.get(site)) for site in sites]
 

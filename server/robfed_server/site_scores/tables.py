@@ -9,14 +9,18 @@ from robfed_common.site_scores.base import Assessment, Assessor, Bin
 from robfed_common.site_scores.scores import Estimate, Score
 from robfed_server.run.tables import write_tables
 
-# The final model on a site's held-out rows; a model trained without the site, on all its rows.
+# The two schemes: the final model on a site's held-out rows, and a model trained without the site
+# on all of that site's rows.
 HELD_OUT, LEFT_OUT = "held-out", "left-out"
 
 Row = dict[str, Any]
 
 
 class SiteScores(NamedTuple):
-    """`fault` says why there is no assessment, or why it is in doubt."""
+    """One site's scores under one scheme.
+
+    `fault` says why there is no assessment, or why it is in doubt.
+    """
 
     site: str
     scheme: str
@@ -26,11 +30,13 @@ class SiteScores(NamedTuple):
 
 @dataclass(frozen=True)
 class ScoreTables:
+    """The tables of all the sites' scores and calibration curves."""
+
     assessor: Assessor
     results: Sequence[SiteScores]
 
     def write(self, folder: Path) -> dict[str, list[Row]]:
-        """Returns the same tables, for the summary."""
+        """Writes the tables as CSV files, and returns them for the summary."""
         tables = {
             "validation": list(map(self._scores, self.results)),
             "calibration": [

@@ -1,17 +1,20 @@
-"""In a study, one invented class or reference level would leave nothing to estimate."""
+"""Classes and categories that enough sites hold to be real.
+
+In a study, one invented class or reference level would leave nothing to estimate.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterable
 
-from robfed_common.data.settings import TableSettings
 from robfed_common.data.profile import Profile
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key
 
 
 def with_common_levels(
     tables: TableSettings, profiles: Collection[Profile], max_byzantine: int
 ) -> TableSettings:
-    """Fixes the classes and categories as those that more sites hold than may lie."""
+    """Returns settings that fix the classes and categories to those that over f sites hold."""
 
     def common(lists: Iterable[Iterable[str]]) -> tuple[str, ...]:
         holders = Counter(name for names in lists for name in names)

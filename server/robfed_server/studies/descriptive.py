@@ -8,15 +8,15 @@ from scipy.special import chdtrc, ndtri
 
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.data.schema import SchemaColumn
+from robfed_common.studies.analysis import Analysis, Curves
 from robfed_common.studies.cohort import levels
-from robfed_common.studies.problems import Curves, StudyProblem
 from robfed_common.studies.survival import split_survival_cells
-from robfed_server.studies.robust import ALPHA
 from robfed_server.run.tables import Table
+from robfed_server.studies.robust import ALPHA
 
 
-def cohort_table(problem: StudyProblem, sites: Mapping[str, Vector], label: str) -> Table:
-    """A row for each level over all rows, for each outcome, and at each site.
+def cohort_table(problem: Analysis, sites: Mapping[str, Vector], label: str) -> Table:
+    """Returns the cohort table: a row for each level overall, by outcome and by site.
 
     `withheld` counts the sites that hide the cell. Its figures are then those of the other sites.
     """
@@ -38,7 +38,7 @@ def cohort_table(problem: StudyProblem, sites: Mapping[str, Vector], label: str)
     ]
 
 
-def _blocks(problem: StudyProblem, figures: Matrix) -> list[Matrix]:
+def _blocks(problem: Analysis, figures: Matrix) -> list[Matrix]:
     return np.split(figures, np.cumsum([len(levels(each)) for each in problem.variables])[:-1])
 
 
@@ -60,7 +60,10 @@ def _rows(column: SchemaColumn, figures: Matrix, sites: int) -> Iterator[dict[st
 
 
 def survival_tables(curves: Curves, sites: Mapping[str, Vector]) -> tuple[Table, Table]:
-    """The curves, with Greenwood's variance on the log-log scale, and the test's table."""
+    """Returns the table of Kaplan–Meier curves, and that of the log-rank test.
+
+    The curves' intervals use Greenwood's variance on the log-log scale.
+    """
     total = np.sum(list(sites.values()), axis=0)
     counts, excess, variance, hidden = split_survival_cells(total, len(curves.groups))
     counts, table = counts.round().clip(0), []

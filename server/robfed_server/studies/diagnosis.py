@@ -15,6 +15,7 @@ LARGE_COEFFICIENT = 3.0  # of a scaled term
 
 
 def check_rank(fit: Fit) -> None:
+    """Raises `InputError` if there are too few rows, no events, or collinear terms."""
     pooled = fit.pooled
     if pooled.rows <= fit.parameters - fit.is_gaussian:
         raise InputError(
@@ -36,7 +37,10 @@ def check_rank(fit: Fit) -> None:
 
 
 def check_separation(fit: Fit, step: Vector) -> None:
-    """Under separation the likelihood flattens out, while some coefficients keep running off."""
+    """Raises `InputError` if some terms separate the outcome.
+
+    Under separation the likelihood flattens out, while some coefficients keep growing.
+    """
     is_running = np.abs(fit.inverse.null).max(axis=1, initial=0) > LONG_STEP
     if step @ fit.pooled.score < LEAST_GAIN:
         is_running |= np.abs(step) > LONG_STEP * max(1, np.abs(step).max())
@@ -50,7 +54,10 @@ def check_separation(fit: Fit, step: Vector) -> None:
 
 
 def running_off(fit: Fit, max_byzantine: int) -> list[str]:
-    """The large terms that a robust fit left growing. Liars could cause that, so it is no error."""
+    """Returns the large terms that were still growing when a robust fit ended.
+
+    Liars could cause that, so it is not an error.
+    """
     step = fit.site_estimates(np.eye(len(fit.free)), max_byzantine).location
     is_large = (np.abs(fit.coefficients) > LARGE_COEFFICIENT) & (not fit.is_gaussian)
     return list(compress(fit.names, is_large & (step / fit.coefficients > LONG_STEP)))

@@ -10,18 +10,21 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.studies.problems import Glm, Regression
+from robfed_common.studies.analysis import Glm, Regression
+from robfed_server.run.tables import Table
 from robfed_server.studies.robust import ALPHA, SiteEstimates
 from robfed_server.studies.sums import Inverse, Sums
-from robfed_server.run.tables import Table
 
-NORMAL = 1e18  # degrees of freedom
+NORMAL = 1e18  # so many degrees of freedom make Student's t a normal
 TAIL = 0.005  # where a site's normal is matched to Student's t
 
 
 @dataclass(frozen=True)
 class Fit:
-    """`sites` are at `coefficients`, which are those of the centred and scaled terms."""
+    """A regression at given coefficients, with each site's sums there.
+
+    `coefficients` are those of the centred and scaled terms.
+    """
 
     problem: Regression
     coefficients: Vector
@@ -42,7 +45,7 @@ class Fit:
 
     @cached_property
     def free(self) -> Vector:
-        """1 for each term that the sites share, and so 0 for an intercept that is each site's."""
+        """Returns 1 for each term that the sites share, and 0 for a per-site intercept."""
         return np.asarray(np.arange(len(self.coefficients)) >= self.has_site_effects, float)
 
     @property
@@ -51,6 +54,7 @@ class Fit:
 
     @cached_property
     def to_units(self) -> Matrix:
+        """Returns the matrix that maps scaled coefficients to the columns' own units."""
         return self._outcome_scale * self.problem.design.to_units
 
     @cached_property
@@ -58,13 +62,18 @@ class Fit:
         return Inverse.of(self.pooled.information, self.free)
 
     def in_units(self, coefficients: Vector) -> Vector:
+        """Converts scaled coefficients to the columns' own units."""
         units = self.to_units @ coefficients
         units[0] += getattr(self.problem, "centre", 0.0)
         return units
 
     @property
     def degrees_of_freedom(self) -> float:
-        """Student's t serves where the variance is estimated, as in R's `lm`."""
+        """Returns the degrees of freedom of the Wald tests.
+
+        Student's t is used where the variance is estimated, as in R's `lm`. Elsewhere it is
+        `NORMAL`.
+        """
         if not self.is_gaussian or self.uses_sandwich:
             return NORMAL
         return self._residual_freedom(self.pooled, self._intercepts)
@@ -83,11 +92,11 @@ class Fit:
 
     @cached_property
     def covariances(self) -> tuple[Matrix, Matrix]:
-        """The model's and the sandwich, of the scaled terms."""
+        """Returns the model-based and the sandwich covariance of the scaled terms."""
         return self._covariances(self.pooled, self.inverse, self._intercepts)
 
     def estimates(self, *, by_site: bool) -> Table:
-        """By maximum likelihood."""
+        """Returns the table of maximum-likelihood estimates."""
         estimates = self.in_units(self.coefficients + self.inverse.matrix @ self.pooled.score)
         errors = (_errors(self.to_units, each) for each in self.covariances)
         rows = list(zip(self.names, estimates, *errors, strict=True))[self.has_site_effects :]
@@ -102,7 +111,10 @@ class Fit:
         return table
 
     def robust_estimates(self, own: SiteEstimates) -> Table:
-        """`std_error` is that of a normal interval of the same width."""
+        """Returns the table of robust estimates.
+
+        `std_error` is that of a normal interval of the same width.
+        """
         lower, upper = own.interval()
         errors = (upper - lower) / (-2 * stdtrit(NORMAL, ALPHA / 2))
         rows = zip(self.names, own.location, errors, lower, upper, own.p_values(), strict=True)
@@ -116,14 +128,20 @@ class Fit:
         return [{"": name, **row} for name, row in zip(names, entries, strict=True)]
 
     def without_each_site(self) -> Iterator[Vector]:
-        """One Newton step on the other sites' rows, which is exact for a gaussian outcome."""
+        """Yields the estimates without each site in turn.
+
+        Each is one Newton step on the other sites' rows, which is exact for a gaussian outcome.
+        """
         for own in self.sites.values():
             inverse = Inverse.of(self.pooled.information - own.information, self.free)
             moved = self.coefficients + inverse.matrix @ (self.pooled.score - own.score)
             yield np.where(inverse.determines(self.to_units), self.in_units(moved), np.nan)
 
     def site_estimates(self, combinations: Matrix, max_byzantine: int) -> SiteEstimates:
-        """Of each combination's change: one Newton step on each site's own rows."""
+        """Returns each site's estimate of the change in each combination of the coefficients.
+
+        The estimate is one Newton step on that site's own rows.
+        """
         steps, errors = [], []
         for own in self.sites.values():
             inverse = Inverse.of(own.information, self.free)
@@ -131,7 +149,7 @@ class Fit:
                 _errors(combinations, each)
                 for each in self._covariances(own, inverse, self.has_site_effects)
             )
-            # One site's sandwich is often too small, so it may only widen.
+            # One site's sandwich error is often too small, so it may only widen the interval.
             error = np.fmax(plain, sandwich) if self.uses_sandwich else plain
             if self.is_gaussian:  # its variance is estimated too, so its tails are Student's
                 freedom = self._residual_freedom(own, self.has_site_effects)
@@ -165,7 +183,10 @@ class Fit:
         return self._dispersion(sums, inverse, intercepts) * bread, bread @ sums.meat @ bread
 
     def _site_intercepts(self) -> Iterator[tuple[str, float, float, float]]:
-        """NaN where a site's outcomes are all alike, so that its intercept is infinite."""
+        """Yields each site's intercept, with its model-based and sandwich standard errors.
+
+        They are NaN where a site's outcomes are all alike, which makes its intercept infinite.
+        """
         plain, sandwich = self.covariances
         dispersion = self._dispersion(self.pooled, self.inverse, self._intercepts)
         step, units = self.inverse.matrix @ self.pooled.score, self.to_units[0]

@@ -1,4 +1,4 @@
-"""The steps of Newton's method, each with whether it is the last."""
+"""The steps of Newton's method for a study, and the tests of when to stop."""
 
 from collections.abc import Iterable
 from itertools import compress
@@ -8,18 +8,23 @@ import numpy as np
 
 from robfed_common.aggregation.sorting import trimmed_column_means
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.studies.problems import Cox
+from robfed_common.studies.analysis import Cox
 from robfed_server.studies.estimates import Fit
 
-# In scaled terms. The step is still taken, so the estimates' error is about its square.
+# The tolerance is in scaled terms. The last step is still taken, so the estimates' error is about
+# its square.
 TOLERANCE = 1e-7
 # Liars can keep a robust fit moving for ever, though only within the honest sites' range. So after
-# so many rounds it ends once it is NEAR, in standard errors of a site.
+# MAX_ROBUST_ROUNDS it ends once it is within NEAR of a site's standard errors.
 MAX_ROBUST_ROUNDS, NEAR = 8, 2.0
 
 
 class RobustStep(NamedTuple):
-    """`is_small` beside the sites' errors. `distance` stands in for the likelihood."""
+    """A robust Newton step.
+
+    `is_small` says whether it is small beside the sites' standard errors. `distance` measures
+    progress, in place of the likelihood.
+    """
 
     step: Vector
     is_small: bool
@@ -27,29 +32,35 @@ class RobustStep(NamedTuple):
 
 
 def exact_step(fit: Fit) -> tuple[Vector, bool]:
+    """Returns the pooled Newton step, and whether it is small enough to be the last."""
     step = fit.inverse.matrix @ fit.pooled.score
     return step, bool(np.abs(step).max() < TOLERANCE * max(1, np.abs(fit.coefficients).max()))
 
 
 def has_overshot(fit: Fit, earlier_likelihood: float) -> bool:
+    """Returns whether the likelihood has fallen by more than rounding."""
     return bool(
         fit.pooled.log_likelihood < earlier_likelihood - 1e-8 * abs(earlier_likelihood) - 1e-6
     )
 
 
 def damped(step: Vector, last: Vector) -> Vector:
-    """A step back goes at most halfway. From past its peak, a Cox model's can be of any length."""
+    """Shortens a step so that it undoes at most half of the last one.
+
+    From beyond the likelihood's peak, a Cox model's step can be of any length.
+    """
     back = -2 * float(step @ last)
     return step * float(last @ last) / back if back > last @ last else step
 
 
 def robust_step(fit: Fit, max_byzantine: int) -> RobustStep:
-    """Huber's location of the sites' own steps."""
+    """Returns a robust Newton step: Huber's location of the sites' own steps."""
     axes = _axes(fit, max_byzantine)
     own = fit.site_estimates(axes, max_byzantine)
     step = np.where(own.has_majority, np.nan_to_num(own.location), own.least_change)
     known = np.isfinite(own.errors).sum(axis=0)
-    errors = np.sort(own.errors, axis=0)[known // 2, np.arange(len(step))]  # the finite's median
+    # The median of the finite errors.
+    errors = np.sort(own.errors, axis=0)[known // 2, np.arange(len(step))]
     is_small = bool((np.abs(step) <= 0.1 * errors).all())
     if isinstance(fit.problem, Cox):  # from 0, a rare and strong risk overshoots out of all range
         step = step.clip(-0.5, 0.5)
@@ -57,7 +68,10 @@ def robust_step(fit: Fit, max_byzantine: int) -> RobustStep:
 
 
 def _axes(fit: Fit, max_byzantine: int) -> Matrix:
-    """Those in which the common terms are uncorrelated, and each other term by itself.
+    """Returns the axes along which the sites' steps are compared, one to a row.
+
+    Along them the terms that most sites can estimate are uncorrelated. Each other term is an axis
+    by itself.
 
     In others, a lie that is small in each term could be large in the linear predictor. A rare term
     stays apart, since a site has no say on an axis that holds a term which it lacks.
@@ -77,7 +91,10 @@ def _axes(fit: Fit, max_byzantine: int) -> Matrix:
 
 
 def _typical_root(matrices: Iterable[Matrix], max_byzantine: int) -> Matrix:
-    """The square root of a typical site's information: a trimmed mean of matrix logarithms."""
+    """Returns the square root of a typical site's information matrix.
+
+    The typical matrix comes from a trimmed mean of the matrices' logarithms.
+    """
     logarithms = []
     for values, vectors in map(np.linalg.eigh, matrices):
         logarithms.append((vectors * np.log(values.clip(1e-8, 1e8)) @ vectors.T).ravel())

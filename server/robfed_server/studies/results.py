@@ -9,13 +9,14 @@ import numpy as np
 
 from robfed_common.arrays import Vector
 from robfed_common.data.spelling import listing
+from robfed_server.run.tables import Table
 from robfed_server.studies.diagnosis import running_off
 from robfed_server.studies.estimates import Fit
 from robfed_server.studies.sites import Sites
-from robfed_server.run.tables import Table
 
 
 def regression_results(fit: Fit, sites: Sites) -> dict[str, Any]:
+    """Returns a finished regression's tables, figures and warnings."""
     counts = [
         {"site": name, "rows": own.rows, "dropped": own.dropped} for name, own in fit.sites.items()
     ]
@@ -47,7 +48,10 @@ def _exact(fit: Fit, sites: Sites) -> dict[str, Any]:
 
 
 def _robust(fit: Fit, max_byzantine: int) -> dict[str, Any]:
-    """A liar could make the likelihood and the covariance anything, so there are none."""
+    """Returns the tables and warnings of a robust fit.
+
+    A liar could give the likelihood and the covariance any value, so neither is reported.
+    """
     own = fit.site_estimates(fit.to_units, max_byzantine)
     own = replace(own, estimates=own.estimates + fit.in_units(fit.coefficients))
     estimates, warnings = fit.robust_estimates(own), []

@@ -28,7 +28,10 @@ FALSE_ALARM = 1e-4
 
 @dataclass(frozen=True)
 class SiteEstimates:
-    """Both (sites, terms). The standard error is infinite where a site cannot estimate a term."""
+    """The sites' own estimates and standard errors, both of shape (sites, terms).
+
+    The standard error is infinite where a site cannot estimate a term.
+    """
 
     estimates: Matrix
     errors: Matrix
@@ -36,36 +39,45 @@ class SiteEstimates:
 
     @cached_property
     def location(self) -> Vector:
-        """Huber's M-estimate. NaN where no more than f sites can estimate the term."""
+        """Returns Huber's M-estimate of each term, or NaN if at most f sites can estimate it."""
         return self._root(lambda value: self._scores(value).sum(axis=0))
 
     @cached_property
     def do_differ(self) -> Vector:
-        """Whether more than f sites are at odds with the rest, so that no value is common."""
+        """Returns, for each term, whether the sites share no common value.
+
+        That is so when more than f sites are at odds with the rest.
+        """
         squares = np.sort(self._z(self.location) ** 2, axis=0)[: self._honest].sum(axis=0)
         lower, upper = self._own_limits((1 - HUBER_SHARE) * ALPHA / self._honest)
         return np.asarray((squares > chdtri(self._honest, FALSE_ALARM)) | (lower > upper))
 
     @property
     def has_majority(self) -> Vector:
-        """Whether most of the sites that can estimate a term are sure to be honest."""
+        """Returns, for each term, whether most sites that can estimate it are surely honest."""
         return np.asarray(np.isfinite(self.errors).sum(axis=0) > 2 * self.max_byzantine)
 
     @property
     def least_change(self) -> Vector:
-        """The furthest from 0 that f + 1 sites go, and so an honest one."""
+        """Returns the most extreme value that f + 1 sites reach. At least one of them is honest."""
         up, down = (honest_bound(side * self.estimates, self.max_byzantine) for side in (1, -1))
         return np.asarray(up.clip(0) - down.clip(0))
 
     @property
     def distance(self) -> Vector:
-        """By how many of their errors all but f sites lie on one side of 0. Needs a majority."""
+        """Returns how many of their standard errors all but f sites lie to one side of 0.
+
+        It is 0 for a term that has no honest majority.
+        """
         z = np.where(np.isinf(self.errors), np.nan, self._z(np.zeros(1)))  # NaN sorts last
         sides = (np.sort(side * z, axis=0)[self.max_byzantine] for side in (1, -1))
         return np.where(self.has_majority, np.maximum(*sides).clip(0), 0)
 
     def interval(self) -> tuple[Vector, Vector]:
-        """Where sites differ, it spans their own 95% intervals instead, less f on each side."""
+        """Returns the lower and upper ends of each term's 95% interval.
+
+        Where sites differ, it spans their own 95% intervals instead, less f on each side.
+        """
         limit = -ndtri(HUBER_SHARE * ALPHA / 2)
         lower = self._root(lambda value: self._statistics(value)[0] - limit)
         upper = self._root(lambda value: self._statistics(value)[1] + limit)
@@ -76,7 +88,7 @@ class SiteEstimates:
         return np.where(self.do_differ, lowest, lower), np.where(self.do_differ, highest, upper)
 
     def p_values(self) -> Vector:
-        """Against 0: the least α at which the interval would leave it out."""
+        """Returns each term's p-value: the least α at which the interval would leave out 0."""
         zero = np.zeros(self.estimates.shape[1])
         (least, most), z = self._statistics(zero), self._z(zero)
         huber = 2 * ndtr(-np.maximum(least, -most))
@@ -91,7 +103,9 @@ class SiteEstimates:
 
     @cached_property
     def _weights(self) -> Matrix:
-        """A liar may claim any precision, so the cap is one that f + 1 honest sites reach.
+        """Returns each site's weight: the inverse of its standard error, capped.
+
+        A liar may claim any precision, so the cap is one that f + 1 honest sites reach.
 
         Where fewer can estimate the term, it is one that some honest site reaches.
         """
@@ -106,20 +120,24 @@ class SiteEstimates:
         return np.asarray(self._weights * self._z(value).clip(-HUBER_LIMIT, HUBER_LIMIT))
 
     def _statistics(self, value: Vector) -> tuple[Vector, Vector]:
-        """The least and the most that n − f sites' standardised score can be."""
+        """Returns the least and the greatest standardised score that any n − f sites can have."""
         scores, f = np.sort(self._scores(value), axis=0), self.max_byzantine
         spread = np.sqrt(HUBER_VARIANCE * np.sort(self._weights**2, axis=0)[f:].sum(axis=0))
         return scores[: self._honest].sum(axis=0) / spread, scores[f:].sum(axis=0) / spread
 
     def _own_limits(self, alpha: float) -> tuple[Vector, Vector]:
-        """Of the values that no more than f sites' own intervals lie wholly above, or below."""
+        """Returns Marzullo's limits at level `alpha`.
+
+        For a value between them, at most f sites' own intervals lie wholly above it, and at most f
+        lie wholly below it.
+        """
         margins, f = -ndtri(alpha / 2) * self.errors, self.max_byzantine
         return honest_bound(self.estimates - margins, f), -honest_bound(
             -self.estimates - margins, f
         )
 
     def _root(self, falling: Callable[[Vector], Vector]) -> Vector:
-        """By bisection, within Marzullo's limits."""
+        """Finds the root of a decreasing function by bisection, within Marzullo's limits."""
         low, high = np.sort(self._own_limits((1 - HUBER_SHARE) * ALPHA / self._honest), axis=0)
         for _ in range(60):
             middle = (low + high) / 2

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from robfed_common.tasks.context import Dimensions
 from robfed_common.data.spelling import listing
+from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.operation import Operation
 from robfed_server.federation.collector import Collector
 from robfed_server.federation.replies import Parts
@@ -14,7 +14,10 @@ from robfed_server.transport.base import QuorumLostError
 
 @dataclass(frozen=True)
 class Sites:
-    """Under secure sums, a "site" is a group."""
+    """The sites of a study, which give their sums one by one.
+
+    Under secure sums, a "site" is a group.
+    """
 
     collector: Collector
     registry: ClientRegistry
@@ -29,7 +32,10 @@ class Sites:
         return bool(self.registry.groups)
 
     def ask(self, request: Operation) -> dict[str, Parts]:
-        """A site that joined after the profiles has no known size, and is left out."""
+        """Sends a request, and returns each site's sums.
+
+        A site that joined after the profiles has no known size, and is left out.
+        """
         replies, records = self.collector.collect(request, self.dimensions), self.registry.records
         sums: dict[str, Parts] = {
             name: {part: rows * vector for part, vector in parts.items()}
@@ -41,7 +47,7 @@ class Sites:
         return sums
 
     def left_out(self, present: Sequence[str]) -> list[str]:
-        """A warning for each site whose rows are not in a result."""
+        """Returns a warning for each site whose rows are not in a result."""
         reasons = {
             name: record.status()[1] or ("missed an exchange" if record.rows else "joined too late")
             for name, record in sorted(self.registry.records.items())

@@ -17,9 +17,12 @@ SINGULAR = 1e-10
 
 @dataclass(frozen=True)
 class Sums:
-    """See `robfed_common.studies.likelihood`. `own` means something for a single site alone."""
+    """A regression's sums over the rows of one site or of several.
 
-    sites: int  # that have complete cases
+    `robfed_common.studies.likelihood` defines them. `own` has a meaning only for a single site.
+    """
+
+    sites: int  # the number that have complete cases
     rows: int
     dropped: int
     events: float
@@ -49,7 +52,7 @@ class Inverse:
 
     @classmethod
     def of(cls, information: Matrix, free: Vector) -> Self:
-        """Over the terms where `free` is 1. The others are held at zero."""
+        """Inverts the information over the terms where `free` is 1, holding the others at zero."""
         places, diagonal = np.flatnonzero(free), information.diagonal()
         # Jacobi scaling, so that a rare level is not taken for an empty one.
         is_empty = diagonal <= max(1e-13 * diagonal.max(), 1e-100)
@@ -62,7 +65,7 @@ class Inverse:
         return cls(kept / values[~is_null] @ kept.T, null / np.linalg.norm(null, axis=0))
 
     def determines(self, combinations: Matrix) -> NDArray[np.bool_]:
-        """For each row, whether that combination of the coefficients can be estimated."""
+        """Returns whether each row's combination of the coefficients can be estimated."""
         units = combinations / np.linalg.norm(combinations, axis=1, keepdims=True)
         return np.asarray(np.abs(units @ self.null).max(axis=1, initial=0) < 1e-6)
 

@@ -7,25 +7,25 @@ from itertools import compress
 import numpy as np
 
 from robfed_common.arrays import Vector
-from robfed_common.tasks.context import RunContext
 from robfed_common.data.spelling import listing
 from robfed_common.errors import DivergedError
 from robfed_common.protocol.operation import Operation
-from robfed_common.training.operations.curvature import NewtonDirection
-from robfed_common.training.operations.first_order import LowerGradient
+from robfed_common.training.context import TrainingContext
+from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.diagnosis import gaps_from_plain_mean
 from robfed_server.defense.weighting import ClientWeights
-from robfed_server.training.assembly import Assembly
 from robfed_server.run.resources import Resources
 from robfed_server.transport.base import QuorumLostError
 
 
 def defense_warnings(
-    run: Resources, context: RunContext, assembly: Assembly, model: Vector
+    run: Resources, context: TrainingContext, combiner: RuleCombiner, method: str, model: Vector
 ) -> Iterator[str]:
-    """Takes up to two more exchanges."""
-    combination, operations = assembly.combination, assembly.algorithm.operations
-    if combination.combiner.is_named or combination.combiner.is_plain_mean:
+    """Yields warnings of how the defence has moved the model.
+
+    This takes up to two more exchanges.
+    """
+    if combiner.is_named or combiner.is_plain_mean:
         return
     if context.linear is not None and context.schema.columns:
         is_unused = (not row.any() for row in context.linear.tables(model)[:-1])
@@ -34,7 +34,7 @@ def defense_warnings(
                 f"The model gives no weight to {listing(names)}: a feature that varies at no more "
                 "than defense.max_byzantine sites could be a back door."
             )
-    is_exact = LowerGradient in operations and not run.plan.clients.sample
+    is_exact = method in ("accelerated", "fedsgd", "newton") and not run.plan.clients.sample
     if context.linear is None or context.problem.is_bilevel or not is_exact:
         return
 
@@ -46,7 +46,7 @@ def defense_warnings(
     gaps: list[str] = []
     # The model is final, so a failure here must not fail the run.
     with np.errstate(all="ignore"), suppress(DivergedError, QuorumLostError):
-        with_weights = NewtonDirection in operations
+        with_weights = method == "newton"
         gaps += gaps_from_plain_mean(context, model, mean, with_weights=with_weights)
     if gaps:
         yield (

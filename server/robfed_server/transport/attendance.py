@@ -1,11 +1,13 @@
-"""What the replies of an exchange count for, kept up to date at a fixed cost for each."""
+"""Counts an exchange's replies towards its quorum, at a fixed cost for each reply."""
 
 from robfed_common.protocol.messages import Overflow, Refusal, Rejected
 from robfed_server.transport.base import Cohort
 
 
 class Attendance:
-    """The numbers count a cohort's groups or, where it has none, its clients.
+    """A running count of who has answered an exchange.
+
+    The numbers count a cohort's groups or, where it has none, its clients.
 
     `answered` have replied in full, and `usable` of those with results. `void` have a member that
     replied with none. `silent` names the clients that have not replied.

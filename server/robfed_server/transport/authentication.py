@@ -1,4 +1,4 @@
-"""Who is let in. Nothing is read from a caller until its certificate has been checked."""
+"""Authentication of callers. Nothing is read from one until its certificate has been checked."""
 
 import asyncio
 import time
@@ -23,7 +23,10 @@ Context = Any  # grpc.aio.ServicerContext, over raw bytes
 
 
 class Authenticator:
-    """`operator` is the fingerprint of the coordinator's own certificate; None means plain text."""
+    """The gate that checks each caller against the roster.
+
+    `operator` is the fingerprint of the coordinator's own certificate. None means plain text.
+    """
 
     def __init__(
         self, roster: Roster, operator: str | None, throttle: Throttle, log_event: EventLog
@@ -41,13 +44,16 @@ class Authenticator:
         return self._operator is None or _credential(context) == self._operator
 
     async def member_in_turn(self, context: Context) -> str | None:
-        """For the start of a call. A revoked certificate waits too, apart from its successor."""
+        """Waits for the caller's turn at the start of a call, and returns its proven name.
+
+        A revoked certificate waits too, but does not use up the turns of the one that replaced it.
+        """
         if self._operator is not None:
             await self._wait_turn(context, _credential(context), _name(context))
         return await self.member(context)
 
     async def member(self, context: Context) -> str | None:
-        """The name that the caller's certificate proves. None in plain text."""
+        """Returns the name that the caller's certificate proves, or None in plain text."""
         if self._operator is None:
             return None
         if self._roster.current().get(name := _name(context)) != _credential(context):
@@ -75,7 +81,10 @@ class Authenticator:
         return hello, members[hello.name]
 
     async def read_first(self, context: Context, member: str | None) -> bytes:
-        """A call's first message. A member gets one read at a time, on all its streams."""
+        """Reads a call's first message.
+
+        A member gets one read at a time, across all its streams.
+        """
         if member in self._reading:
             await self.refuse(context, StatusCode.ALREADY_EXISTS, member, "a second stream")
         self._reading |= {member} if member else set()
@@ -97,6 +106,7 @@ class Authenticator:
     async def refuse(
         self, context: Context, code: StatusCode, name: str | None, reason: str
     ) -> NoReturn:
+        """Aborts the call with `code`, and logs the reason unless it was just logged."""
         now = time.monotonic()
         if now - self._refused_at.get((name, code), -REPEAT_SECONDS) >= REPEAT_SECONDS:
             self._refused_at[name, code] = now
@@ -105,16 +115,22 @@ class Authenticator:
         raise AssertionError("abort always raises")
 
     async def _wait_turn(self, context: Context, caller: str, name: str) -> None:
-        """Waiting slows a loop down, where a refusal would only make it spin."""
+        """Delays a caller that calls too often, and refuses it if too many of its calls wait.
+
+        Waiting slows a loop down, where a refusal would only make it spin.
+        """
         if (delay := self._throttle.delay(caller, time.monotonic())) is None:
-            # Clients of every release dial again after this code.
+            # A client dials again after this code.
             await self.refuse(context, StatusCode.UNAVAILABLE, name, "it calls too often")
         if delay:
             await asyncio.sleep(delay)
 
 
 def _name(context: Context) -> str:
-    """This federation's authority signed it, so it is no stranger's invention."""
+    """Returns the name in the caller's certificate.
+
+    This federation's authority signed the certificate, so no stranger can have invented the name.
+    """
     name = context.auth_context().get("x509_common_name", [b""])[0]
     return printable(name.decode(errors="replace"), 60)
 

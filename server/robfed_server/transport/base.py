@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from robfed_common.tasks.context import Briefing, KeyOffer
 from robfed_common.errors import RunError
+from robfed_common.protocol.briefing import Briefing, KeyOffer
 from robfed_common.protocol.messages import Call
 
 # The keys that each client's briefing carries: those of its own group, under secure sums.
@@ -14,7 +14,9 @@ Offers = Mapping[str, tuple[KeyOffer, ...]]
 
 @dataclass(frozen=True)
 class Cohort:
-    """Whom an exchange asks, how many must answer, and how many slow ones may be left behind.
+    """The clients that an exchange asks.
+
+    `quorum` of them must answer, and `max_stragglers` slow ones may be left behind.
 
     With `groups`, both numbers count those, and a group answers only as a whole.
     """
@@ -27,8 +29,10 @@ class Cohort:
 
 
 class Transport(Protocol):
+    """A way to send requests to clients and receive their replies."""
+
     def members(self) -> Collection[str]:
-        """The same object for as long as the members are the same."""
+        """Returns the members' names, as the same object for as long as they do not change."""
 
     def gather(self, names: Sequence[str], quorum: int) -> None:
         """Waits until the run can start."""
@@ -36,11 +40,11 @@ class Transport(Protocol):
     def brief(self, briefing: Briefing, offers: Offers | None = None) -> None: ...
 
     def exchange(self, call: Call, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
-        """What arrived in time, unchecked, by sender."""
+        """Sends a call, and returns the replies that arrived in time, unchecked, by sender."""
 
     def flush_client_state(self, exchange: int) -> None:
-        """Returns once the clients' private state after `exchange` would outlast them."""
+        """Returns once the clients' private state after `exchange` would survive their ending."""
 
 
 class QuorumLostError(RunError):
-    pass
+    """An error raised when too few clients answer for the run to go on."""

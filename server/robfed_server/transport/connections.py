@@ -1,6 +1,7 @@
-"""When an exchange closes, and whom it waits for. Runs on one event loop, and does no I/O.
+"""Decides when an exchange closes, and whom it waits for.
 
-What a wait is for is checked at every connection and reply, so no check may go over the clients.
+It runs on one event loop, and does no I/O. The condition of a wait is checked at every connection
+and reply, so no check may loop over the clients.
 """
 
 import asyncio
@@ -9,8 +10,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from robfed_common.wire.settings import NetworkSettings
 from robfed_common.text import some_names
+from robfed_common.wire.settings import NetworkSettings
 from robfed_server.registry import EventLog
 from robfed_server.transport.attendance import Attendance
 from robfed_server.transport.base import Cohort
@@ -24,7 +25,10 @@ TICK_SECONDS = 0.25
 
 @dataclass(eq=False)
 class Exchange:
-    """Everyone in `asked` is sent the frame. Only those in `awaited` can hold the exchange up."""
+    """An exchange in progress.
+
+    Every client in `asked` is sent the frame. Only those in `awaited` can hold the exchange up.
+    """
 
     frame: bytes
     reply_limit: int
@@ -50,6 +54,8 @@ class ClientStream:
 
 
 class ConnectionManager:
+    """The keeper of the live streams and of the exchange in progress."""
+
     def __init__(self, network: NetworkSettings, log_event: EventLog) -> None:
         self.streams: dict[str, ClientStream] = {}
         self.exchange: Exchange | None = None
@@ -67,7 +73,10 @@ class ConnectionManager:
         self._satisfied = asyncio.Event()
 
     def connect(self, stream: ClientStream) -> bool:
-        """One stream to a name. Only one that has missed a deadline gives way to a new one."""
+        """Registers a stream, and returns whether it was accepted.
+
+        A name has one stream at a time. The old one gives way only if it has missed a deadline.
+        """
         if old := self.streams.get(stream.name):
             if stream.name not in self._away:
                 return False
@@ -82,7 +91,10 @@ class ConnectionManager:
         return True
 
     def disconnect(self, stream: ClientStream) -> None:
-        """The client is still awaited: if it is back within the deadline, nothing is lost."""
+        """Forgets a stream.
+
+        The client is still awaited: if it is back within the deadline, nothing is lost.
+        """
         if self.streams.get(stream.name) is stream:
             del self.streams[stream.name]
             if stream.name in self._invited:
@@ -115,7 +127,7 @@ class ConnectionManager:
         self._satisfied.set()
 
     async def gather(self, names: Sequence[str], quorum: int) -> list[str]:
-        """Waits for everyone, then for a quorum. Returns those who have not come."""
+        """Waits for every client, then for a quorum. Returns the clients that have not come."""
         self._invited = frozenset(names)
         self._absent = absent = {name for name in names if name not in self.streams}
         await self._until(lambda: self._gone >= absent, self.network.join_wait)
@@ -128,6 +140,7 @@ class ConnectionManager:
     async def run_exchange(
         self, number: int, frame: bytes, reply_limit: int, cohort: Cohort
     ) -> dict[str, object]:
+        """Sends a frame to the cohort, and returns the replies that arrive before it closes."""
         network, names = self.network, frozenset(cohort.names)
         expected = {
             n for n in names - self._away - self._gone if self._backoff_until[n] < max(number, 1)
@@ -138,7 +151,7 @@ class ConnectionManager:
         self._wake(cohort.names)
 
         def is_settled() -> bool:
-            """Whether there is a quorum, or waiting cannot bring one."""
+            """Returns whether there is a quorum, or waiting cannot bring one."""
             return (
                 attendance.usable >= cohort.quorum
                 or attendance.void > cohort.max_stragglers
@@ -162,7 +175,10 @@ class ConnectionManager:
         return replies
 
     async def hand_over(self, final: Exchange, farewell: bytes, seconds: float) -> set[str]:
-        """Each client gets the farewell as soon as it has answered. Returns who has not."""
+        """Runs the final exchange, and returns the awaited clients that have not answered.
+
+        Each client gets the farewell as soon as it has answered.
+        """
         self.exchange, self.farewell = final, farewell
         self._wake(self.streams)
         try:
@@ -172,7 +188,10 @@ class ConnectionManager:
         return final.awaited - self._gone
 
     async def shut_down(self, farewell: bytes | None, patience: float) -> None:
-        """With no farewell, clients keep dialling, and so find the coordinator if it resumes."""
+        """Sends the farewell, if there is one, and closes every stream.
+
+        With no farewell, clients keep dialling, and so find the coordinator if it resumes.
+        """
         self._failure, self.farewell = None, farewell or self.farewell
         if self.farewell is not None:
             self._wake(self.streams)
@@ -181,7 +200,10 @@ class ConnectionManager:
             stream.close()
 
     def _miss(self, name: str, number: int) -> None:
-        """Exponential backoff: a client that keeps missing is asked, but rarely waited for."""
+        """Records a missed exchange, with exponential backoff.
+
+        A client that keeps missing is still asked, but rarely waited for.
+        """
         self._away.add(name)
         self._backoff_until[name] = number + min(4 ** self._misses[name] - 1, MAX_BACKOFF)
         self._misses[name] = min(self._misses[name] + 1, 10)
@@ -206,7 +228,7 @@ class ConnectionManager:
             await self._until(condition, seconds)
 
     async def _until(self, condition: Callable[[], bool], seconds: float) -> float:
-        """Waits no longer than `seconds`, and returns how long it did.
+        """Waits for the condition for at most `seconds`, and returns how long it waited.
 
         Time in which this process did not run is not counted, since no reply could be read. After
         a pause, clients have at least as long as it lasted, in which to dial again.

@@ -16,15 +16,17 @@ from typing import Any, Self, TypeVar
 
 import grpc
 
-from robfed_server.plan import Plan
-from robfed_common.tasks.context import Briefing
 from robfed_common.errors import InputError, RobfedError, RunError
+from robfed_common.protocol.briefing import Briefing
 from robfed_common.protocol.messages import Call, Farewell, PlanOffer
 from robfed_common.tasks.operations import Describe
 from robfed_common.text import some_names
 from robfed_common.wire import codec, pieces
-from robfed_common.wire.channel import Identity, address, server_options
+from robfed_common.wire.addresses import address
+from robfed_common.wire.channel import server_options
+from robfed_common.wire.identity import Identity
 from robfed_common.wire.loop import new_event_loop
+from robfed_server.plan import Plan
 from robfed_server.run.folder import RunFolder
 from robfed_server.transport.authentication import Authenticator
 from robfed_server.transport.base import Cohort, Offers, QuorumLostError
@@ -38,11 +40,13 @@ T = TypeVar("T")
 
 FAREWELL_SECONDS, SECONDS_PER_FAREWELL = 3, 0.002
 ROSTER_SECONDS = 1
-FRAME_OVERHEAD = 4096  # bytes beside the numbers, with room for fields of later releases
+FRAME_OVERHEAD = 4096  # bytes beside the numbers
 
 
 class GrpcTransport:
-    """A context manager. With no `identity` it speaks plain text and believes any name.
+    """The transport over gRPC, used as a context manager.
+
+    With no `identity` it speaks plain text and believes any name.
 
     `proposal` is the sites' part of `plan`, if that is not the plan in their kits.
     """
@@ -148,10 +152,13 @@ class GrpcTransport:
         return self._wait(self._connections.hand_over(exchange, farewell, seconds))
 
     def flush_client_state(self, exchange: int) -> None:
-        """Nothing to do: a client process writes its state down before it replies."""
+        """Does nothing, since a client process writes its state down before it replies."""
 
     def give_up_on(self, name: str) -> None:
-        """For a launcher that knows a client's process to be gone. Safe from any thread."""
+        """Stops waiting for a client whose process the launcher knows to be gone.
+
+        It is safe to call from any thread.
+        """
         self._loop.call_soon_threadsafe(self._connections.give_up_on, name)
 
     def fail(self, error: RobfedError) -> None:
@@ -186,7 +193,7 @@ class GrpcTransport:
         await asyncio.gather(*others, return_exceptions=True)
 
     async def _watch_roster(self) -> None:
-        """So that a revocation also ends a wait for that member."""
+        """Polls the roster, so that revoking a member also ends any wait for it."""
         while True:
             await asyncio.sleep(ROSTER_SECONDS)
             self._drop_revoked()
@@ -220,7 +227,10 @@ class GrpcTransport:
 
 
 def _check_port(host: str, port: int) -> None:
-    """gRPC's own failure to bind does not say why."""
+    """Raises `RunError` with the reason if the port cannot be bound.
+
+    When gRPC fails to bind, it does not say why.
+    """
     family = socket.AF_INET6 if ":" in host else socket.AF_INET
     try:
         socket.create_server((host, port), family=family).close()
@@ -233,5 +243,8 @@ def _check_port(host: str, port: int) -> None:
 
 
 def _public_message(error: BaseException) -> str:
-    """Details of bad input can name other sites' columns and labels, so they stay here."""
+    """Returns the text of an error that clients may see.
+
+    Details of bad input can name other sites' columns and labels, so they stay here.
+    """
     return "see the coordinator's log" if isinstance(error, InputError) else str(error)

@@ -4,8 +4,8 @@ import math
 import sys
 from contextlib import suppress
 
-from robfed_common.wire.settings import NetworkSettings
 from robfed_common.errors import InputError, RunError
+from robfed_common.wire.settings import NetworkSettings
 
 SPARE_CONNECTIONS = 1024
 RESERVED_FILES = 128  # so that no crowd of callers keeps a checkpoint from being written
@@ -33,7 +33,10 @@ class Throttle:
 
 
 def connection_limit(network: NetworkSettings, members: int) -> int:
-    """Also raises this process's limit on open files as far as that needs, and the system lets."""
+    """Returns how many connections the coordinator accepts.
+
+    It also raises this process's limit on open files as far as they need and the system allows.
+    """
     wanted = network.max_connections or 2 * members + SPARE_CONNECTIONS
     if wanted <= members:
         raise InputError(
@@ -50,7 +53,7 @@ def connection_limit(network: NetworkSettings, members: int) -> int:
 
 
 def _allow_open_files(wanted: int) -> int:
-    """Returns how many of them may now be open."""
+    """Raises the limit on open files towards `wanted`, and returns how many may now be open."""
     if sys.platform == "win32":  # it does not count sockets as files
         return wanted
     import resource

@@ -1,17 +1,22 @@
-"""Clients in the coordinator's own process. Time does not pass here: slow is on time."""
+"""A transport to clients in the coordinator's own process.
+
+No time passes here, so a slow client is always on time.
+"""
 
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from robfed_common.tasks.context import Briefing
 from robfed_common.errors import SimulatedCrashError
+from robfed_common.protocol.briefing import Briefing
 from robfed_common.protocol.messages import Call, Reply
 from robfed_server.transport.base import Cohort, Offers
 
 
 class LocalClient(Protocol):
+    """A client that the in-memory transport calls directly."""
+
     def brief(self, briefing: Briefing) -> None: ...
     def delay(self, call: Call) -> float: ...
     def reply(self, call: Call) -> Reply: ...
@@ -19,6 +24,8 @@ class LocalClient(Protocol):
 
 
 class MemoryTransport:
+    """A transport that calls each client in turn, in this process."""
+
     def __init__(self, clients: Mapping[str, LocalClient]) -> None:
         self._clients, self._names = clients, clients.keys()
         self._unbriefed: dict[str, Briefing] = {}
@@ -30,7 +37,10 @@ class MemoryTransport:
         pass
 
     def brief(self, briefing: Briefing, offers: Offers | None = None) -> None:
-        """As over gRPC, a client hears it with its next request, so an excluded one never does."""
+        """Queues the briefing for each client.
+
+        As over gRPC, a client receives it with its next request, so an excluded one never does.
+        """
         self._unbriefed = dict.fromkeys(self._clients, briefing)
         for name in self._names & (offers := offers or {}).keys():
             self._unbriefed[name] = replace(briefing, offers=offers[name])

@@ -1,4 +1,4 @@
-"""Who may join: each member's name, and the SHA-256 of the one certificate that proves it."""
+"""The roster of who may join: each member's name, and the SHA-256 of its one certificate."""
 
 import hashlib
 import logging
@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
-from robfed_common.settings import files
-from robfed_common.settings.base import ClientName, Settings
 from robfed_common.errors import InputError
 from robfed_common.files.storage import write_text
+from robfed_common.settings import files
+from robfed_common.settings.base import ClientName, Settings
 
 log = logging.getLogger("robfed")
 
@@ -24,6 +24,7 @@ class _RosterFile(Settings):
 
 
 def fingerprint(certificate: bytes) -> str:
+    """Returns the SHA-256 of a PEM certificate's DER form, in hexadecimal."""
     return hashlib.sha256(ssl.PEM_cert_to_DER_cert(certificate.decode())).hexdigest()
 
 
@@ -32,7 +33,10 @@ def write_roster(kit: Path, members: Mapping[str, str]) -> None:
 
 
 class Roster:
-    """Follows its file, so that members are added and revoked while a run goes on."""
+    """The list of members.
+
+    It follows changes to its file, so that members can be added and revoked during a run.
+    """
 
     def __init__(self, kit: Path) -> None:
         self._path, self._lock = kit / ROSTER_FILE, threading.Lock()
@@ -40,6 +44,7 @@ class Roster:
         self._members = files.load_versioned(_RosterFile, self._path).members
 
     def current(self) -> Mapping[str, str]:
+        """Returns each member's fingerprint by name, reading the file again if it has changed."""
         with self._lock:
             if (stamp := self._read_stamp()) != self._stamp:
                 self._stamp = stamp

@@ -35,6 +35,8 @@ class Admin(Protocol):
 
 
 class Service:
+    """The coordinator's gRPC service."""
+
     def __init__(
         self,
         connections: ConnectionManager,
@@ -67,7 +69,10 @@ class Service:
         ]
 
     def _authenticated(self, method: Callable[[Any, Context], Awaitable[Any]], kind: Any) -> Any:
-        """A one-request call, served as a stream: gRPC would read the request before any check."""
+        """Wraps a one-request method in a handler that authenticates the caller first.
+
+        It is served as a stream, since gRPC would otherwise read the request before any check.
+        """
 
         async def serve(_: object, context: Context) -> None:
             authenticator = self._authenticator
@@ -122,7 +127,10 @@ class Service:
     async def _serve_stream(
         self, stream: ClientStream, context: Context, on_briefing: Callable[[], None]
     ) -> None:
-        """One request in flight. Nothing is read unless a reply is due."""
+        """Sends a client each request that is due from it, until the stream or the run ends.
+
+        One request is in flight at a time. Nothing is read unless a reply is due.
+        """
         connections, is_briefed = self._connections, False
         while True:
             exchange = connections.exchange
@@ -143,7 +151,10 @@ class Service:
                 return
 
     async def _relay(self, name: str, exchange: Exchange, context: Context) -> bool:
-        """Returns whether the stream is fit for another request."""
+        """Sends one request and delivers the reply.
+
+        Returns whether the stream is fit for another.
+        """
         for message in pieces.split(exchange.frame):
             await context.write(message)
         frame = await context.read()

@@ -12,7 +12,7 @@ from robfed.deployment.containers.compose import compose_file
 from robfed.deployment.containers.kubernetes import manifests
 from robfed.deployment.containers.workloads import IMAGE_USER, workloads
 from robfed.deployment.record import read_record
-from robfed_common.wire.channel import write_secret
+from robfed_common.files.storage import write_secret
 from robfed_server.transport.roster import fingerprint
 
 _NOTICE = "# Written by robfed, and written again whenever the members change.\n"
@@ -44,7 +44,10 @@ def write_manifests(federation: Path) -> None:
 
 
 class _Dumper(yaml.CSafeDumper):
-    """PyYAML leaves `n`, `008` and `1e3` bare, which Go's parsers read as false, 8 and 1000."""
+    """A YAML dumper that quotes strings which other parsers could misread.
+
+    PyYAML leaves `n`, `008` and `1e3` bare, which Go's parsers read as false, 8 and 1000.
+    """
 
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
         if tag == self.DEFAULT_SCALAR_TAG and not re.match(r"[A-Za-z/].", value):
@@ -57,7 +60,10 @@ def _as_yaml(documents: list[dict[str, Any]]) -> bytes:
 
 
 def _hand_over(kit: Path) -> None:
-    """Only its owner can read a key, and no container runs as root."""
+    """Makes the image's user the owner of a kit.
+
+    Only its owner can read a key, and no container runs as root.
+    """
     with suppress(OSError, AttributeError):  # where files have no owners to change
         for path in (kit, *kit.rglob("*")):
             os.chown(path, IMAGE_USER, IMAGE_USER, follow_symlinks=False)

@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from pathlib import PurePath
 from typing import Any
 
-from robfed_common.wire.addresses import EVERY_INTERFACE
 from robfed.deployment.containers.workloads import DATA, KIT, RESULTS, Workload
-from robfed_common.wire.channel import address
+from robfed_common.wire.addresses import EVERY_INTERFACE, address
 
 
 def compose_file(
     project: str, everyone: Sequence[Workload], image: str, user: str
 ) -> dict[str, Any]:
+    """Returns the contents of `compose.yaml`, with a service and a volume for each workload."""
     return {
         "name": project,
         "services": {workload.name: _service(workload, image, user) for workload in everyone},
@@ -45,7 +45,10 @@ def _service(workload: Workload, image: str, user: str) -> dict[str, Any]:
 
 
 def _published(bind: str, port: int) -> str:
-    """With no address Docker takes every interface, those of IPv6 too."""
+    """Returns the Compose entry that publishes a port.
+
+    With no address, Docker takes every interface, those of IPv6 too.
+    """
     return f"{port if bind == EVERY_INTERFACE else address(bind, port)}:{port}"
 
 
@@ -60,5 +63,5 @@ def _read_only(source: str | PurePath, target: str) -> dict[str, Any]:
 
 
 def _literal(text: str) -> str:
-    """Compose would take a dollar sign for the start of a variable."""
+    """Escapes dollar signs, which Compose would take for the start of a variable."""
     return text.replace("$", "$$")

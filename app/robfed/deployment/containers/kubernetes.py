@@ -15,6 +15,7 @@ _ROWS = "rows"
 
 
 def manifests(workload: Workload, image: str) -> list[dict[str, Any]]:
+    """Returns a workload's Secret, volume claim and Job, and the coordinator's Service."""
     name, kit = workload.name, workload.kit
     rows = sorted(kit.glob(f"{_ROWS}/**/*.npz"))
     rows_fit = sum(path.stat().st_size for path in rows) <= MAX_ROW_BYTES
@@ -44,7 +45,8 @@ def manifests(workload: Workload, image: str) -> list[dict[str, Any]]:
         service = {
             "selector": _labels(name),
             "ports": [{"name": "grpc", "port": workload.port}],
-            # Or no client could connect until the second probe, half a minute after each start.
+            # Without this, no client could connect until the second probe, half a minute after each
+            # start.
             "publishNotReadyAddresses": True,
         }
         objects.append(_object("v1", "Service", name, spec=service))
@@ -54,7 +56,10 @@ def manifests(workload: Workload, image: str) -> list[dict[str, Any]]:
 def _pod(
     workload: Workload, image: str, packed: dict[str, Path], delivered: str | None
 ) -> dict[str, Any]:
-    """Rows that are not in the Secret are copied onto the claim, and appear at `delivered`."""
+    """Returns the specification of a workload's pod.
+
+    Rows that are not in the Secret are copied onto the claim, and appear at `delivered`.
+    """
     items = [
         {"key": key, "path": path.relative_to(workload.kit).as_posix()}
         for key, path in packed.items()

@@ -5,21 +5,21 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from robfed_common.wire.addresses import EVERY_INTERFACE, SERVICE_NAME, default_bind
+from robfed.config.clients import SiteSettings
 from robfed.deployment.record import ProvisionRecord
 from robfed_client import kit as client_kit
-from robfed.config.clients import SiteSettings
+from robfed_common.wire.addresses import EVERY_INTERFACE, SERVICE_NAME, default_bind
 from robfed_server import kit as coordinator_kit
 from robfed_server.transport.roster import Roster
 
-# As deploy/Dockerfile has them.
+# These must match deploy/Dockerfile.
 IMAGE_USER = 10001
 KIT, RESULTS, DATA = "/kit", "/results", "/data"
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`files` maps names under DATA to a site's own files.
+    """One container's kit, command and files. `files` maps names under DATA to a site's own files.
 
     Only the coordinator has a `port`, and `bind` is the host's address to publish it on.
     """
@@ -34,7 +34,10 @@ class Workload:
 
 
 def workloads(federation: Path, record: ProvisionRecord) -> list[Workload]:
-    """A client whose kit has been taken away runs elsewhere, and is left out."""
+    """Returns the workloads of the coordinator and the clients.
+
+    A client whose kit has been taken away runs elsewhere, and is left out.
+    """
     home, sites = federation / "coordinator", {site.name: site for site in record.sites}
     settings = coordinator_kit.read_settings(home)
     port, bind = settings.plan.network.port, default_bind(settings.host)
@@ -69,13 +72,13 @@ def _check(coordinator: str) -> list[str]:
 
 
 def _inside(function: str) -> str:
-    """A function in one of the kit's files, as the container finds it."""
+    """Returns the name by which the container finds a function in one of the kit's files."""
     module, _, name = function.rpartition(":")
     return f"{KIT}/{Path(module).name}:{name}" if module.endswith(".py") else function
 
 
 def _label(name: str) -> str:
-    """A DNS label that no other member has."""
+    """Returns a DNS label that no other member has."""
     if re.fullmatch(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?", name) and name != SERVICE_NAME:
         return name
     return f"{name.lower().replace('_', '-')}-{hashlib.sha256(name.encode()).hexdigest()[:6]}"

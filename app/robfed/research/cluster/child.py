@@ -9,18 +9,19 @@ from pathlib import Path
 
 import numpy as np
 
+from robfed.config.whole import Config
 from robfed.research.cluster.inputs import FILES, SOURCES
 from robfed.research.cluster.task import ERROR, RUNS, SETTINGS
 from robfed.research.one_run import run_one
 from robfed.simulation import downloads
-from robfed_common.settings.files import validate
-from robfed_server.plan import Config
 from robfed_common.errors import InputError
-from robfed_common.saved_model.model_file import FORMAT
 from robfed_common.files.storage import load_arrays, save_arrays
+from robfed_common.saved_model.model_file import FORMAT
+from robfed_common.settings.files import validate
 
 
 def main(scratch: Path, name: str) -> None:
+    """Runs the job in `scratch`, and writes its error, or null, there."""
     threading.Thread(target=_end_with_worker, daemon=True).start()
     os.environ["ROBFED_DATA"] = str(scratch / SOURCES)
     for source in downloads.FILES:  # where a source has a folder, nothing is downloaded
@@ -41,7 +42,10 @@ def _end_with_worker() -> None:
 
 
 def _restore_paths(folder: Path, prefix: str) -> None:
-    """Makes the run name the caller's files, so that it can be checked, reported and used there."""
+    """Rewrites the paths in a run's files to name the caller's files, not the worker's copies.
+
+    The run can then be checked, reported and used on the caller's machine.
+    """
     for path in folder.glob("*"):
         if path.suffix in (".html", ".json", ".jsonl", ".toml"):
             path.write_bytes(_without(prefix, path.read_bytes().decode()).encode())

@@ -12,12 +12,12 @@ from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import Any
 
+from robfed.config.whole import Config
 from robfed.research.cluster import task
 from robfed.research.cluster.archives import pack, unpack
 from robfed.research.cluster.inputs import needed, portable
 from robfed.research.one_run import Job
 from robfed.simulation import downloads
-from robfed_server.plan import Config
 from robfed_common.errors import InputError, RobfedError, RunError, explain
 
 try:
@@ -58,7 +58,8 @@ def map_on_cluster(
 def _connect(address: str) -> Any:
     if sys.platform == "win32":
         raise InputError("--cluster does not work from Windows.")
-    # On losing its scheduler, the client logs tracebacks of what `_receive` says in a line.
+    # When it loses its scheduler, Dask's client logs tracebacks. `_receive` says the same in one
+    # line.
     logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
     try:
         if not re.search(r"[^:/]:\d+$", address):  # Dask would fill in this machine, or a port
@@ -77,7 +78,7 @@ def _connect(address: str) -> Any:
 
 
 class _Sender:
-    """Sends each set of files once, however many runs read it."""
+    """A submitter of runs that sends each set of files once, however many runs read it."""
 
     def __init__(self, client: Any) -> None:
         self._client = client

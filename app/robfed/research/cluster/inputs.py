@@ -8,16 +8,16 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from robfed.config.data import SOURCE_NAMES
+from robfed.config.whole import Config
 from robfed.research.cluster.archives import contents
 from robfed.simulation import downloads
-from robfed.config.data import SOURCE_NAMES
-from robfed_server.plan import Config
 
 FILES, SOURCES = "files", "sources"
 
 
 def portable(config: Config) -> tuple[dict[str, Any], frozenset[Path]]:
-    """The settings with each path made relative to FILES, and the paths as they were."""
+    """Returns the settings with each path made relative to FILES, and the paths as they were."""
     table = config.model_dump(mode="json", exclude_none=True)
     named = set()
     for place, key in _paths(table):
@@ -32,7 +32,10 @@ def portable(config: Config) -> tuple[dict[str, Any], frozenset[Path]]:
 
 
 def needed(named: frozenset[Path], source: str | None) -> dict[str, Path]:
-    """By their names in the copy. A missing file is left for the run to report."""
+    """Returns the files that a run needs, by their names in the copy.
+
+    A missing file is left for the run to report.
+    """
     found = {path for each in named for path in _with_companions(each) if path.exists()}
     files = {f"{FILES}{path}": path for path in sorted(found)}
     if source in downloads.FILES:
@@ -57,7 +60,10 @@ def _functions(table: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
 
 
 def _with_companions(path: Path) -> set[Path]:
-    """A data set's folder goes whole. Of a plug-in's folder, only the modules that it imports."""
+    """Returns a path and the files that must travel with it.
+
+    A data set's folder goes whole. Of a plug-in's folder, only the modules that it imports go.
+    """
     if path.is_dir():
         return {path, *contents(path)}
     found, waiting = {path}, [path] if path.suffix == ".py" else []

@@ -27,13 +27,19 @@ _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM
 
 @cache
 def code_digest() -> str:
-    """Of robfed's source. Two checkouts can have one version number and give different tables."""
+    """Returns a hash of robfed's source.
+
+    Two checkouts can have one version number and give different tables.
+    """
     sources = (sorted(Path(str(files(package))).rglob("*.py")) for package in _PACKAGES)
     return hashlib.sha256(b"".join(p.read_bytes() for each in sources for p in each)).hexdigest()
 
 
 def run(name: str, settings: str, inputs: bytes, code: str) -> tuple[str | None, bytes | None]:
-    """What went wrong, if anything, and the run's folder, if it began."""
+    """Makes one run in a child process, and returns its error and its packed folder.
+
+    The error is None if nothing went wrong. The folder is None if the run did not begin.
+    """
     from distributed import Reschedule, get_worker
 
     worker = get_worker()

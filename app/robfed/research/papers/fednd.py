@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from robfed.config.loading import load_config
+from robfed.config.whole import Config
 from robfed.research.page import (
     BLUE,
     GREEN,
@@ -27,9 +28,8 @@ from robfed.simulation.dataset import Dataset, build_dataset
 from robfed.simulation.downloads import fetch_all
 from robfed.simulation.ground_truth import matching_rows
 from robfed.simulation.roles import Roles
-from robfed_server.plan import Config
-from robfed_common.errors import RunError
 from robfed_common.data.outcomes.classes import auc
+from robfed_common.errors import RunError
 
 ROUNDS = 10
 STEP_SIZES = (0.01, 0.1, 0.5, 1, 2, 4, 8)
@@ -58,6 +58,8 @@ Scores = Mapping[str, float | None]
 
 @dataclass(frozen=True)
 class Preset:
+    """The size of the experiment."""
+
     seeds: int
     long_rounds: int
 
@@ -68,6 +70,7 @@ FULL, QUICK = Preset(seeds=5, long_rounds=100), Preset(seeds=1, long_rounds=30)
 def reproduce(
     out: Path, *, quick: bool, jobs: int | None, cluster: str | None = None
 ) -> tuple[Page, Mapping[str, CompletedRun]]:
+    """Runs the paper's experiment, and returns its page and its runs."""
     fetch_all("magic")
     preset = QUICK if quick else FULL
     completed = run_all(runs(preset), out, jobs=jobs, cluster=cluster)
@@ -129,11 +132,15 @@ def present(completed: Mapping[str, CompletedRun], preset: Preset) -> Page:
 
 
 def client_scores(result: Result, dataset: Dataset, seed: int) -> list[Scores]:
-    """As in a run's summary, and also the AUC of predicted labels in place of scores."""
-    spec, parameters, _ = open_model(result.folder, None, {})
+    """Returns each client's test scores, as in a run's summary.
+
+    It adds `label_auc`, the AUC of the predicted labels in place of their scores.
+    """
+    spec, arrays = open_model(result.folder, None, {})
     assert dataset.test is not None
-    test = spec.agreed.encode(dataset.test, parameters.dtype)
-    probabilities = np.asarray(spec.problem().predict(parameters, test.features))
+    predictor = spec.task.predictor(spec.agreed, spec.seed)
+    test = predictor.encode(dataset.test)
+    probabilities = np.asarray(predictor.predict(arrays, test.features))
     scores: list[Scores] = []
     for shard in dataset.shards.values():
         rows = matching_rows(test.labels, spec.agreed.outcome.encode(shard.train), seed)
@@ -147,7 +154,7 @@ def client_scores(result: Result, dataset: Dataset, seed: int) -> list[Scores]:
 
 @dataclass(frozen=True)
 class _Study:
-    """Each list of results has one for each seed."""
+    """The completed runs of the experiment. Each list of results has one for each seed."""
 
     completed: Mapping[str, CompletedRun]
     seeds: range

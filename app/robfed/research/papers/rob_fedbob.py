@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -27,6 +28,7 @@ from robfed.simulation.dataset import build_dataset
 from robfed.simulation.downloads import fetch_all
 from robfed.simulation.roles import Roles
 from robfed_common.arrays import Vector
+from robfed_common.training.settings import TrainingTask
 
 CompletedRuns = Mapping[str, CompletedRun]
 
@@ -42,6 +44,7 @@ _CALM = {"plain mean": "no attackers, plain mean", "no attack": "no attackers"}
 def reproduce(
     out: Path, *, quick: bool, jobs: int | None, cluster: str | None = None
 ) -> tuple[Page, CompletedRuns]:
+    """Runs the paper's experiments, and returns their page and their runs."""
     fetch_all("mnist", "20news")
     preset = plan.QUICK if quick else plan.FULL
     completed_runs = run_all(plan.runs(preset), out, jobs=jobs, cluster=cluster)
@@ -93,7 +96,10 @@ def present(completed_runs: CompletedRuns, preset: plan.Preset) -> Page:
 
 
 def running_mean(rounds: Vector, values: Vector) -> Vector:
-    """The mean over rounds 1 to r, for every r. Gaps are filled by a line on log-log axes."""
+    """Returns the mean over rounds 1 to r, for every r.
+
+    Gaps are filled by a line on log-log axes.
+    """
     every = np.arange(1, rounds[-1] + 1)
     filled = np.exp(np.interp(np.log(every), np.log(rounds), np.log(values.clip(1e-300))))
     return np.asarray(filled.cumsum() / every)
@@ -179,10 +185,16 @@ def _heterogeneity(completed_runs: CompletedRuns) -> Section:
 
 
 def heterogeneity(result: Result) -> tuple[float, float]:
-    """ζ² of the upper and of the lower level (Assumption 3), in the model, at the start."""
+    """Returns ζ² of the upper and of the lower level (Assumption 3).
+
+    It is measured on the gradients in the model, at the initial point.
+    """
     config = load_config(result.folder / "config.toml")
     schema = open_model(result.folder, None, {})[0].agreed
-    problem, dtype = config.task.problem(schema, config.seed), np.dtype(config.task.dtype)
+    problem, dtype = (
+        cast(TrainingTask, config.task).problem(schema, config.seed),
+        np.dtype(config.task.dtype),
+    )
     model, gradients = problem.initial_model(), []
     for shard in build_dataset(config, Roles.of(config.clients, config.seed)).shards.values():
         train, validation = (

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from robfed.config.loading import load_config
-from robfed_server.plan import Config
+from robfed.config.whole import Config
 
 CLIENTS = 16
 
@@ -28,7 +28,10 @@ HETEROGENEITY_CASES = ("plain mean", "no attack", "bit-flip 3")
 
 @dataclass(frozen=True)
 class Preset:
-    """`images` and `messages` count training rows; there are as many validation rows again."""
+    """The size of the experiments.
+
+    `images` and `messages` count training rows; there are as many validation rows again.
+    """
 
     rounds: int
     measure_every: int
@@ -43,7 +46,10 @@ QUICK = Preset(20, 10, images=260, messages=520, hash_features=1024, hidden=4)
 
 
 def runs(preset: Preset) -> dict[str, Config]:
-    """Names that figures share stand for equal configurations, which run only once."""
+    """Returns the configuration of each run, by name.
+
+    Some names stand for equal configurations, which figures share and which run only once.
+    """
     plan = {}
     for case, settings in _cases(REGULARIZATION_ATTACKS).items():
         plan[f"regularization {case}"] = _regularization(preset, *settings)
@@ -73,7 +79,8 @@ def runs(preset: Preset) -> dict[str, Config]:
                 preset, *cases[case], f"data.partition={partition}", f"rounds={preset.rounds // 2}"
             )
 
-    # A shared x gets the mean over all rows; this step undoes it, as a private x does by itself.
+    # The gradient of a shared x is a mean over all rows. This step size undoes that division, as a
+    # private x does by itself.
     shared = ["task.outer=shared", f"algorithm.outer_step_size={preset.images}"]
     for case in SHARED_CASES:
         plan[f"shared {case}"] = _cleaning(preset, *cases[case], *shared, "output.measure_every=0")
@@ -110,7 +117,7 @@ def _cases(attacks: dict[str, tuple[int, int]]) -> dict[str, list[str]]:
 
 
 def breaks_bucketing(attackers: int) -> bool:
-    """Whether they can spoil half of the buckets of two."""
+    """Returns whether this many attackers can spoil half of the buckets of two."""
     return 2 * attackers >= CLIENTS // 2
 
 

@@ -11,7 +11,7 @@ from robfed_common.errors import InputError
 
 
 def write_report(trials: Sequence[sweep.Trial], metric: str | None, out: Path) -> None:
-    """By default, `metric` is the runs' first."""
+    """Writes a sweep's page and figures. By default, `metric` is the runs' first."""
     finished = (trial.completed for trial in trials if trial.completed.error is None)
     known = list(dict.fromkeys(name for run in finished for name in run.result.metrics))
     if metric is not None and known and metric not in known:

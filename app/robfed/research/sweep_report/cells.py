@@ -15,13 +15,16 @@ LONGEST_NAME = 70
 
 
 def split_keys(trials: Sequence[Trial]) -> tuple[list[str], list[str]]:
-    """The varied keys that describe the attack, and the others."""
+    """Returns the varied keys that describe the attack, and the others."""
     attack = [key for key in trials[0].cell if _ATTACK_KEY.fullmatch(key)]
     return attack, [key for key in trials[0].cell if key not in attack]
 
 
 def grouped(trials: Iterable[Trial], keys: Sequence[str]) -> dict[str, list[Trial]]:
-    """By name, in the order of the sweep. With no keys there is one group, whose name is empty."""
+    """Groups the trials by their values of `keys`, and names each group.
+
+    The groups are in the order of the sweep. With no keys there is one, whose name is empty.
+    """
     groups: dict[tuple[str, ...], list[Trial]] = {}
     for trial in trials:
         groups.setdefault(tuple(trial.cell[key] for key in keys), []).append(trial)
@@ -33,7 +36,10 @@ def grouped(trials: Iterable[Trial], keys: Sequence[str]) -> dict[str, list[Tria
 
 
 def _name(key: str, text: str) -> str:
-    """A name such as `krum` stands alone. A number needs its key."""
+    """Returns the label of one varied value.
+
+    A name such as `krum` stands alone, and a number gets its key.
+    """
     value, word = parse_override(f"{key}={text}")[1], key.rpartition(".")[2]
     word = "attackers" if re.fullmatch(r"clients\.byzantine\.\d+\.count", key) else word
     if value is None:

@@ -21,9 +21,9 @@ _LOGARITHMIC = ("grad_norm_sq", "violation")
 
 
 def curves(trials: Sequence[Trial], metric: str) -> Figure | None:
-    """A panel for each attack, split by further keys until its lines can be told apart.
+    """Draws a panel for each attack, split by further keys until its lines can be told apart.
 
-    None if there is nothing to draw, or too much.
+    Returns None if there is nothing to draw, or too much.
     """
     outer, inner = split_keys(trials)
     if not inner:
@@ -64,7 +64,10 @@ def curves(trials: Sequence[Trial], metric: str) -> Figure | None:
 
 
 def band(trials: Sequence[Trial], metric: str) -> tuple[Vector, Vector, Vector] | None:
-    """The rounds, and the mean and sample deviation there. Each run holds its last value."""
+    """Returns the rounds, and the metric's mean and sample deviation in each.
+
+    A run that has ended keeps its last value.
+    """
     histories = (trial.completed.result.history for trial in trials if not trial.completed.error)
     # An undefined score becomes NaN, which leaves a gap.
     runs = [

@@ -19,7 +19,7 @@ WORST = "worst case"
 
 @dataclass(frozen=True)
 class Score:
-    """Over seeds. If one of them has no value, the mean is NaN and `text` says why."""
+    """A metric's mean over seeds. If one seed has no value, the mean is NaN and `text` says why."""
 
     mean: float
     text: str
@@ -27,7 +27,10 @@ class Score:
 
     @classmethod
     def of(cls, trials: Sequence[Trial], metric: str) -> "Score":
-        """An attack that brings one run down has done its worst, whatever the other seeds say."""
+        """Returns the score of a cell's trials.
+
+        An attack that brings one run down has done its worst, whatever the other seeds say.
+        """
         if any(trial.completed.error for trial in trials):
             return cls(math.nan, "failed", math.inf)
         if not any(metric in trial.figures for trial in trials):  # as with no back door to score
@@ -40,7 +43,7 @@ class Score:
 
 
 def worst_case(trials: Sequence[Trial], metric: str) -> Section | None:
-    """None unless the attack is varied."""
+    """Returns the section on the worst attack, or None unless the attack is varied."""
     attack_keys, keys = split_keys(trials)
     if not attack_keys:
         return None
@@ -77,7 +80,7 @@ def worst_case(trials: Sequence[Trial], metric: str) -> Section | None:
 def _heat_map(
     grid: Mapping[str, Mapping[str, Score]], title: str, *, reverse: bool
 ) -> Figure | None:
-    """Lighter is better."""
+    """Draws the scores as a heat map in which lighter is better, or returns None if too large."""
     rows, columns = list(grid), list(next(iter(grid.values())))
     if max(len(rows), len(columns)) > MAX_SIDE:
         return None

@@ -17,7 +17,10 @@ Metrics: TypeAlias = dict[str, float | None]
 
 
 class Outcome(ABC):
-    """As the sites have agreed on it. `predictions` are (rows, size), from `Problem.predict`."""
+    """The kind of label that the sites have agreed on, with how to encode and score it.
+
+    `predictions` are (rows, size), from `Problem.predict`.
+    """
 
     size: int
     tally_size: int
@@ -30,32 +33,32 @@ class Outcome(ABC):
 
     @abstractmethod
     def tally(self, labels: Labels, predictions: Matrix) -> Vector:
-        """Counts that add up across sites, from which `score_tallies` gives the scores."""
+        """Returns counts that add up across sites, from which `score_tallies` gives the scores."""
 
     @abstractmethod
     def score_tallies(self, tallies: Sequence[Vector], max_byzantine: int) -> Metrics:
-        """The pooled scores, kept within the honest sites' range."""
+        """Returns the pooled scores, kept within the honest sites' range."""
 
     @abstractmethod
     def constant_prediction(self, labels: Labels) -> Vector:
-        """The best that ignores every feature."""
+        """Returns the best prediction that ignores every feature."""
 
     @abstractmethod
     def balance(self, profile: Profile) -> float:
-        """From 0 for a site whose labels are all alike, to 1 for the most varied."""
+        """Returns how varied a site's labels are: 0 if all are alike, and 1 for the most varied."""
 
     @abstractmethod
     def flip(self, labels: Labels) -> Labels:
-        """Each label's opposite."""
+        """Returns each label's opposite."""
 
     @abstractmethod
     def decide(self, predictions: Matrix) -> Labels:
-        """The likeliest label of each row."""
+        """Returns the likeliest label of each row."""
 
     @abstractmethod
     def spell(self, labels: Labels) -> list[str]:
-        """As a spreadsheet's cells."""
+        """Returns the labels as text for a spreadsheet's cells."""
 
     @abstractmethod
     def table(self, predictions: Matrix) -> Iterable[list[str]]:
-        """A header, then the cells of each row's prediction."""
+        """Returns a header, then the cells of each row's prediction."""

@@ -6,11 +6,11 @@ import numpy as np
 
 from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Indices, Matrix, Vector
+from robfed_common.data.outcomes.base import Labels, Metrics, Outcome
 from robfed_common.data.profile import Profile
 from robfed_common.data.records import MISSING, Categorical, Records
 from robfed_common.data.spelling import listing, quote
 from robfed_common.errors import InputError
-from robfed_common.data.outcomes.base import Labels, Metrics, Outcome
 from robfed_common.text import spreadsheet_safe
 
 # Clients report scores as histograms over the log-odds, in these bins.
@@ -19,14 +19,17 @@ SCORE_RANGE = 10.0
 
 
 class Classes(Outcome):
-    """Labels are indices into `names`, and predictions are each class's probability."""
+    """An outcome that is one of several classes.
+
+    Labels are indices into `names`, and predictions are each class's probability.
+    """
 
     def __init__(self, names: Sequence[str]) -> None:
         self.names, self.size = names, len(names)
         self.tally_size = self.size**2 + len(_ranked(self.size)) * 2 * SCORE_BINS
 
     def encode(self, records: Records) -> Labels:
-        """Each row's index into `names`."""
+        """Returns each row's index into `names`."""
         if records.labels is None:
             raise InputError(f"{records.origin} has no labels. Name their column in data.label.")
         if not isinstance(records.labels, Categorical):
@@ -45,12 +48,12 @@ class Classes(Outcome):
         return labels.astype(np.intp)
 
     def score(self, labels: Labels, predictions: Matrix) -> Metrics:
-        """Accuracy, F1 weighted by class, and AUC (of several classes, one against all)."""
+        """Returns accuracy, F1 weighted by class, and AUC (one against all if multi-class)."""
         areas = [auc(labels == c, predictions[:, c]) for c in _ranked(self.size)]
         return _summarise(_confusion(labels, predictions), areas)
 
     def tally(self, labels: Labels, predictions: Matrix) -> Vector:
-        """The confusion matrix, then histograms of the scores."""
+        """Returns the confusion matrix, then histograms of the scores."""
         parts = [_confusion(labels, predictions).ravel()]
         for c in _ranked(self.size):
             chance = predictions[:, c].astype(np.float64).clip(1e-15, 1 - 1e-15)
@@ -60,7 +63,7 @@ class Classes(Outcome):
         return np.concatenate(parts, dtype=np.float64)
 
     def score_tallies(self, tallies: Sequence[Vector], max_byzantine: int) -> Metrics:
-        """For each metric, the f best and f worst sites are left out before the rest are pooled."""
+        """Pools the sites' tallies, leaving out the f best and f worst sites for each metric."""
         tallies = [each.astype(np.float64) for each in tallies if each[: self.size**2].any()]
         scores = list(map(self._score_tally, tallies))
         metrics: Metrics = {}
@@ -75,7 +78,7 @@ class Classes(Outcome):
         return np.bincount(labels, minlength=self.size) / len(labels)
 
     def balance(self, profile: Profile) -> float:
-        """The Gini impurity, as a share of the most that it can be."""
+        """Returns the Gini impurity, as a share of the most that it can be."""
         impurity = 1 - sum((count / profile.rows) ** 2 for count in profile.class_counts)
         return min(impurity / (1 - 1 / self.size), 1.0)
 
@@ -112,7 +115,7 @@ class Classes(Outcome):
 
 
 def auc(positive: np.ndarray, scores: Vector) -> float | None:
-    """The chance that a positive row outscores a negative one, ties counting half."""
+    """Returns the chance that a positive row outscores a negative one, ties counting half."""
     positives, negatives = np.sort(scores[positive]), np.sort(scores[~positive])
     if not len(positives) or not len(negatives):
         return None
@@ -121,7 +124,7 @@ def auc(positive: np.ndarray, scores: Vector) -> float | None:
 
 
 def _ranked(classes: int) -> range:
-    """The classes that get an AUC of their own."""
+    """Returns the classes that get an AUC of their own."""
     return range(1, 2) if classes == 2 else range(classes)
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Matrix, Vector
+from robfed_common.data.outcomes.base import Labels, Metrics, Outcome
 from robfed_common.data.profile import Profile
 from robfed_common.data.records import Categorical, Records
 from robfed_common.errors import InputError
-from robfed_common.data.outcomes.base import Labels, Metrics, Outcome
 
 # A tally must be whole numbers, so each sum travels as fixed-point digits. They add up with no
 # carrying, and are small enough for float32 and for a secure sum.
@@ -23,7 +23,10 @@ _METRICS = ("rmse", "mae", "r2")
 
 @dataclass(frozen=True)
 class Numbers(Outcome):
-    """Labels and predictions are standardised. Scores and cells are in the file's units."""
+    """An outcome that is a number.
+
+    Labels and predictions are standardised. Scores and cells are in the file's units.
+    """
 
     mean: float
     deviation: float
@@ -43,6 +46,7 @@ class Numbers(Outcome):
         return (records.labels - self.mean) / self.deviation
 
     def decode(self, labels: Labels) -> Vector:
+        """Converts standardised labels back to the file's units."""
         return self.mean + self.deviation * labels.astype(np.float64)
 
     def score(self, labels: Labels, predictions: Matrix) -> Metrics:
@@ -51,7 +55,10 @@ class Numbers(Outcome):
             return self._metrics((errors**2).mean(), np.abs(errors).mean(), labels.var(dtype=float))
 
     def tally(self, labels: Labels, predictions: Matrix) -> Vector:
-        """Sums of 1, error², |error|, the label's positive and negative parts, and label²."""
+        """Returns six sums over the rows, as fixed-point digits.
+
+        They are of 1, error², |error|, the label's positive and negative parts, and label².
+        """
         labels = labels.astype(np.float64)
         with np.errstate(all="ignore"):
             errors = np.abs(self.decide(predictions) - labels)
@@ -60,7 +67,10 @@ class Numbers(Outcome):
         return np.asarray(sums[:, None] // _PLACES % _BASE).ravel()
 
     def score_tallies(self, tallies: Sequence[Vector], max_byzantine: int) -> Metrics:
-        """Each mean is a trimmed mean over sites. R² compares two of them."""
+        """Pools the sites' tallies, with each mean a trimmed mean over the sites.
+
+        R² compares two such means.
+        """
         sums = np.reshape(tallies, (-1, 6, len(_PLACES))) @ _PLACES
         sums = sums[sums[:, 0] >= 1]
         if len(sums) <= 2 * max_byzantine:
@@ -84,7 +94,7 @@ class Numbers(Outcome):
         return min(profile.target[0].deviation / self.deviation, 1.0)
 
     def flip(self, labels: Labels) -> Labels:
-        """Mirrored in the mean."""
+        """Mirrors each label about the agreed mean."""
         return -labels
 
     def decide(self, predictions: Matrix) -> Labels:
@@ -100,7 +110,7 @@ class Numbers(Outcome):
         yield from ([cell] for cell in self.spell(self.decide(predictions)))
 
     def _metrics(self, squared: float, absolute: float, variance: float) -> Metrics:
-        """R² is undefined for labels that differ by no more than rounding."""
+        """Returns RMSE, MAE and R². R² is None for labels that differ by no more than rounding."""
         if not np.isfinite(squared + absolute):
             return dict.fromkeys(_METRICS)
         return {

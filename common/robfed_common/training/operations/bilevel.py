@@ -4,12 +4,12 @@ from typing import ClassVar, cast
 
 import numpy as np
 
-from robfed_common.training.adam import adam
 from robfed_common.arrays import Arrays, Vector
 from robfed_common.errors import InputError, ProtocolError
-from robfed_common.protocol.operation import Computed, Operation, Part, operation
+from robfed_common.protocol.operation import Computed, Part, operation
+from robfed_common.training.adam import adam
+from robfed_common.training.local import LocalProblem, TrainingOperation
 from robfed_common.training.operations.first_order import GRADIENT, UPPER_GRADIENT
-from robfed_common.training.local import LocalProblem
 from robfed_common.training.problems.base import Evaluation, outer_gradient
 from robfed_common.training.problems.label_noise import refit_weights
 from robfed_common.training.problems.tasks import CleanLabels
@@ -20,8 +20,8 @@ OUTER_GRADIENT = Part("outer-gradient", lambda _, dimensions: dimensions.outer)
 
 
 @operation
-class PenaltyGradient(Operation):
-    """Both gradients of f(x, y) + λ (g(x, y) − g(x, z))."""
+class PenaltyGradient(TrainingOperation):
+    """Asks for the gradients in y and in x of f(x, y) + λ (g(x, y) − g(x, z))."""
 
     reveals = "gradients of the loss on the training and the validation rows"
     parts: ClassVar[tuple[Part, ...]] = (PENALTY_GRADIENT, OUTER_GRADIENT)
@@ -32,7 +32,7 @@ class PenaltyGradient(Operation):
     penalty: float
     outer_step_size: float
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         upper, at_model, _, in_outer = self._evaluate(local, outer)
         in_model = upper.model_gradient + self.penalty * at_model.model_gradient
         return _descend(local, [in_model], in_outer, self.outer_step_size, state)
@@ -43,7 +43,7 @@ class PenaltyGradient(Operation):
     def _evaluate(
         self, local: LocalProblem, outer: Vector
     ) -> tuple[Evaluation, Evaluation, Evaluation, Vector]:
-        """f at y, g at y, g at z, and the penalty's gradient in x."""
+        """Returns f at y, g at y, g at z, and the penalty's gradient in x."""
         upper = local.upper(outer, self.model)
         at_model, at_proxy = local.lower(outer, self.model), local.lower(outer, self.proxy)
         if (slope := at_model.outer_gradient) is None:
@@ -56,11 +56,14 @@ class PenaltyGradient(Operation):
 
 @operation
 class JointGradients(PenaltyGradient):
-    """∇y g at z and at y, ∇y f at y, and the penalty's ∇x. A private x takes an Adam step."""
+    """Asks for ∇y g at z and at y, ∇y f at y, and the penalty's ∇x.
+
+    A private x takes an Adam step instead of sending its gradient.
+    """
 
     parts = (PROXY_GRADIENT, GRADIENT, UPPER_GRADIENT, OUTER_GRADIENT)
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         upper, at_model, at_proxy, in_outer = self._evaluate(local, outer)
         vectors = [at_proxy.model_gradient, at_model.model_gradient, upper.model_gradient]
         if not local.problem.private_outer:
@@ -74,16 +77,19 @@ class JointGradients(PenaltyGradient):
 
 
 @operation
-class RefitGradients(Operation):
-    """∇y g and ∇y f. Then each private row weight moves towards its label's chance of truth."""
+class RefitGradients(TrainingOperation):
+    """Asks for ∇y g and ∇y f, and refits the private row weights.
+
+    Each weight moves towards the chance that its row's label is right.
+    """
 
     reveals = "gradients of the loss on the training and the validation rows"
     parts = (GRADIENT, UPPER_GRADIENT)
     additive = deterministic = moves_outer = True
     model: Vector
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
-        if not (local.context.task.weighs_rows and local.problem.private_outer):
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+        if not (local.context.weighs_rows and local.problem.private_outer):
             raise ProtocolError("a request to refit row weights that this task does not keep")
         lower = cast(CleanLabels, local.problem).lower(outer, self.model, local.train)
         moved = refit_weights(outer, lower.fit.probabilities, local.train)
@@ -92,8 +98,8 @@ class RefitGradients(Operation):
 
 
 @operation
-class ImplicitGradient(Operation):
-    """∇x f − ∇xy g · direction."""
+class ImplicitGradient(TrainingOperation):
+    """Asks for the implicit gradient in x, ∇x f − ∇xy g · direction."""
 
     reveals = "gradients of the loss on the training and the validation rows"
     parts = (OUTER_GRADIENT,)
@@ -103,7 +109,7 @@ class ImplicitGradient(Operation):
     direction: Vector
     outer_step_size: float
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         direct = outer_gradient(local.upper(outer, self.model), outer)
         mixed = local.problem.mixed_product(outer, self.model, self.direction, local.train)
         return _descend(local, [], direct - mixed, self.outer_step_size, state)

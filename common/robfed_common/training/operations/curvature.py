@@ -5,21 +5,21 @@ from collections.abc import Container, Iterator
 import numpy as np
 
 from robfed_common.arrays import Arrays, Vector
-from robfed_server.training.algorithms.settings import MAX_CG_ITERATIONS
-from robfed_common.tasks.context import Dimensions
 from robfed_common.errors import ProtocolError
-from robfed_common.protocol.operation import Computed, Operation, Part, operation
-from robfed_common.training.local import LocalProblem
-from robfed_common.training.problems.solvers import conjugate_gradients, largest_eigenvalue
+from robfed_common.protocol.briefing import Dimensions
+from robfed_common.protocol.limits import MAX_CG_ITERATIONS
+from robfed_common.protocol.operation import Computed, Part, operation
 from robfed_common.randomness import generator
+from robfed_common.training.local import LocalProblem, TrainingOperation
+from robfed_common.training.problems.solvers import conjugate_gradients, largest_eigenvalue
 
 MAX_LINE_STEPS = 32
 POWER_ITERATIONS = PROBES = 8
 
 
 @operation
-class HessianProduct(Operation):
-    """∇yy g · direction."""
+class HessianProduct(TrainingOperation):
+    """Asks for the Hessian-vector product ∇yy g · direction."""
 
     reveals = "the loss's curvature on the site's rows"
     parts = (Part("hessian-product"),)
@@ -28,13 +28,16 @@ class HessianProduct(Operation):
     outer: Vector
     direction: Vector
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         return [local.hessian(outer, self.model)(self.direction)], state
 
 
 @operation
-class NewtonDirection(Operation):
-    """Solves (H + damping) d = target. An empty target stands for the client's own gradient."""
+class NewtonDirection(TrainingOperation):
+    """Asks for the d that solves (H + damping) d = target.
+
+    An empty target stands for the client's own gradient.
+    """
 
     reveals = "the loss's curvature on the site's rows"
     parts = (Part("direction", is_step=True),)
@@ -45,7 +48,7 @@ class NewtonDirection(Operation):
     iterations: int
     tolerance: float
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         direction = conjugate_gradients(
             local.hessian(outer, self.model),
             self.target if len(self.target) else local.lower(outer, self.model).model_gradient,
@@ -68,8 +71,8 @@ class NewtonDirection(Operation):
 
 
 @operation
-class LineSlopes(Operation):
-    """For each step t, how far the slope of the loss along −direction has risen since t = 0."""
+class LineSlopes(TrainingOperation):
+    """Asks how far the loss's slope along −direction has risen at each step t, since t = 0."""
 
     reveals = "the loss's curvature on the site's rows"
     parts = (Part("slopes", lambda request, _: len(request.steps), is_statistic=True),)
@@ -78,7 +81,7 @@ class LineSlopes(Operation):
     direction: Vector
     steps: Vector
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         points = (self.model - step * self.direction for step in (0, *self.steps))
         slopes = [-local.lower(outer, y).model_gradient @ self.direction for y in points]
         return [np.array(slopes[1:]) - slopes[0]], state
@@ -88,10 +91,11 @@ class LineSlopes(Operation):
 
 
 @operation
-class Sensitivity(Operation):
-    """The norm of each row of the Hessian in y: of f + penalty · g, or of g if penalty is 0.
+class Sensitivity(TrainingOperation):
+    """Asks for the norm of each row of the Hessian in y.
 
-    Estimated from random sign vectors, as by Hutchinson. Not the sensitivity of privacy.
+    The Hessian is that of f + penalty · g, or of g if the penalty is 0. The norms are estimated
+    from random sign vectors, as by Hutchinson. This is not the sensitivity of differential privacy.
     """
 
     reveals = "the loss's curvature on the site's rows"
@@ -101,14 +105,17 @@ class Sensitivity(Operation):
     outer: Vector
     penalty: float
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         images = map(local.hessian(outer, self.model, self.penalty), _probes(local, PROBES))
         return [np.sqrt(sum(image**2 for image in images) / PROBES)], state
 
 
 @operation
-class Smoothness(Operation):
-    """The largest eigenvalue of diag(scales) H diag(scales), for that same Hessian H."""
+class Smoothness(TrainingOperation):
+    """Asks for the largest eigenvalue of diag(scales) H diag(scales).
+
+    H is the same Hessian as in `Sensitivity`.
+    """
 
     reveals = "the loss's curvature on the site's rows"
     parts = (Part("smoothness", lambda *_: 1, is_statistic=True, non_negative=True),)
@@ -118,7 +125,7 @@ class Smoothness(Operation):
     penalty: float
     scales: Vector
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         hessian, scales = local.hessian(outer, self.model, self.penalty), self.scales
         (start,) = _probes(local, 1)
         top = largest_eigenvalue(lambda v: scales * hessian(scales * v), start, POWER_ITERATIONS)

@@ -1,16 +1,16 @@
 """Gradients in the model."""
 
 from robfed_common.arrays import Arrays, Vector
-from robfed_common.protocol.operation import Computed, Operation, Part, operation
-from robfed_common.training.local import LocalProblem
+from robfed_common.protocol.operation import Computed, Part, operation
+from robfed_common.training.local import LocalProblem, TrainingOperation
 
 GRADIENT = Part("gradient", is_step=True, gradient_at="model", objective="lower")
 UPPER_GRADIENT = Part("upper-gradient", is_step=True, gradient_at="model", objective="upper")
 
 
 @operation
-class LowerGradient(Operation):
-    """∇y g."""
+class LowerGradient(TrainingOperation):
+    """Asks for ∇y g, the lower objective's gradient in the model."""
 
     reveals = "gradients of the loss on the training rows"
     parts = (GRADIENT,)
@@ -18,13 +18,13 @@ class LowerGradient(Operation):
     model: Vector
     outer: Vector
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         return [local.lower(outer, self.model).model_gradient], state
 
 
 @operation
-class UpperGradient(Operation):
-    """∇y f."""
+class UpperGradient(TrainingOperation):
+    """Asks for ∇y f, the upper objective's gradient in the model."""
 
     reveals = "gradients of the loss on the training and the validation rows"
     parts = (UPPER_GRADIENT,)
@@ -32,5 +32,5 @@ class UpperGradient(Operation):
     model: Vector
     outer: Vector
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         return [local.upper(outer, self.model).model_gradient], state

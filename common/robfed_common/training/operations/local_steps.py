@@ -8,22 +8,23 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from robfed_common.arrays import Arrays, Vector
-from robfed_server.training.algorithms.settings import MAX_LOCAL_STEPS
-from robfed_common.tasks.context import Dimensions
 from robfed_common.errors import ProtocolError
+from robfed_common.protocol.briefing import Dimensions
+from robfed_common.protocol.limits import MAX_LOCAL_STEPS
 from robfed_common.protocol.operation import Computed, Operation, Part, operation
-from robfed_common.training.local import LocalProblem
+from robfed_common.training.local import LocalProblem, TrainingOperation
 
 MOMENTUM = Part("momentum", lambda _, sizes: sizes.model - sizes.statistics, is_step=True)
 STATISTICS = Part("statistics", lambda _, sizes: sizes.statistics, is_statistic=True)
 
-# By request and client. In memory, an attacker would otherwise repeat every honest client's work.
+# Caches first gradients by request and client. In an in-memory run, an attacker would otherwise
+# repeat every honest client's work.
 _FIRST_GRADIENTS: WeakKeyDictionary[Operation, dict[str, Vector]] = WeakKeyDictionary()
 
 
 @operation
-class LocalSteps(Operation):
-    """The mean of the momentum over `steps` local steps, and the running statistics after them."""
+class LocalSteps(TrainingOperation):
+    """Asks for the mean momentum over `steps` local steps, and the final running statistics."""
 
     reveals = "gradients of the loss on small random batches of the training rows"
     parts = (MOMENTUM, STATISTICS)
@@ -33,7 +34,7 @@ class LocalSteps(Operation):
     step_size: float
     momentum: float
 
-    def compute(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         size = len(self.model) - local.context.dimensions.statistics
         model, momentum, total = self.model, state.get("momentum"), None
         for step in range(1, self.steps + 1):

@@ -1,1 +1,1 @@
-"""What is optimised, kept apart from how."""
+"""Learning problems: what is optimised, kept apart from how it is optimised."""

@@ -51,16 +51,20 @@ class Value(NamedTuple):
 
 
 class Problem(ABC):
-    """Minimise `upper` over the outer variable x, where the model y minimises `lower`.
+    """A learning problem: to minimise `upper` over x, where the model y minimises `lower`.
 
-    Both are flat vectors. A single-level problem defines `initial_model` and `lower` alone.
+    The outer variable x and the model are flat vectors. A single-level problem defines only
+    `initial_model` and `lower`.
     """
 
     private_outer: bool = False
     """Whether each client keeps an x of its own, which is never sent."""
 
     convexity: float | None = None
-    """Allows the audit: a c with `lower` c-strongly convex, and `upper` convex and free of x."""
+    """A constant c such that `lower` is c-strongly convex. Setting it allows the audit.
+
+    It also promises that `upper` is convex and does not depend on x.
+    """
 
     statistics: int = 0
     """How many of the model's last entries are running statistics, as BatchNorm keeps.
@@ -72,23 +76,33 @@ class Problem(ABC):
     def initial_model(self) -> Vector: ...
 
     def initial_outer(self, rows: int) -> Vector:
-        """`rows` counts the client's training rows when x is private, and everyone's when not."""
+        """Returns the initial x, which is empty by default.
+
+        `rows` counts the client's training rows when x is private, and everyone's when it is not.
+        """
         return np.zeros(0)
 
     @abstractmethod
     def lower(self, outer: Vector, model: Vector, train: Rows) -> Evaluation: ...
 
     def upper(self, outer: Vector, model: Vector, validation: Rows) -> Evaluation:
+        """Evaluates the upper objective on validation rows. Defining it makes a problem bilevel."""
         raise NotImplementedError
 
     def predict(self, model: Vector, features: Features) -> Matrix | None:
-        """(rows, classes) probabilities or (rows, 1) standardised numbers. None if neither."""
+        """Returns (rows, classes) probabilities or (rows, 1) standardised numbers.
+
+        Returns None if the problem gives neither.
+        """
         return None
 
     def clipped_gradient_sum(
         self, model: Vector, train: Rows, clip: float, weights: Vector
     ) -> Vector:
-        """Allows differential privacy: Σ weight · a row's own gradient, cut to the norm `clip`."""
+        """Returns the weighted sum of the rows' own gradients, each cut to the norm `clip`.
+
+        Defining it allows differential privacy.
+        """
         raise NotImplementedError
 
     @property
@@ -96,28 +110,35 @@ class Problem(ABC):
         return type(self).upper is not Problem.upper
 
     def valid_statistics(self, statistics: Vector) -> Vector:
-        """The nearest that the model can use, whatever liars have made of them."""
+        """Returns the nearest statistics that the model can use, whatever liars made of them."""
         return statistics
 
     def named_tensors(self, model: Vector) -> Arrays:
-        """What `model.safetensors` holds. With nothing, there is no such file."""
+        """Returns the tensors for `model.safetensors`.
+
+        If there are none, no such file is written.
+        """
         return {}
 
     def outer_step_scale(self, train: Rows) -> float:
-        """A factor on steps of a private x."""
+        """Returns the factor by which steps of a private x are multiplied."""
         return 1.0
 
     def hessian(self, outer: Vector, model: Vector, train: Rows) -> Product:
-        """Multiplies by the Hessian of `lower` in the model. By default, central differences."""
+        """Returns a function that multiplies by the Hessian of `lower` in the model.
+
+        By default it uses central differences.
+        """
         return partial(_derivative, lambda y: self.lower(outer, y, train).model_gradient, model)
 
     def upper_hessian(self, outer: Vector, model: Vector, validation: Rows) -> Product:
+        """Returns a function that multiplies by the Hessian of `upper` in the model."""
         return partial(
             _derivative, lambda y: self.upper(outer, y, validation).model_gradient, model
         )
 
     def mixed_product(self, outer: Vector, model: Vector, direction: Vector, train: Rows) -> Vector:
-        """How the gradient of `lower` in x changes as the model moves along `direction`."""
+        """Returns how the gradient of `lower` in x changes as the model moves along `direction`."""
         return _derivative(
             lambda y: outer_gradient(self.lower(outer, y, train), outer), model, direction
         )
@@ -131,5 +152,6 @@ def _derivative(function: Callable[[Vector], Vector], point: Vector, direction: 
 
 
 def outer_gradient(evaluation: Evaluation, outer: Vector) -> Vector:
+    """Returns an evaluation's gradient in x, or zeros if it has none."""
     gradient = evaluation.outer_gradient
     return np.zeros_like(outer) if gradient is None else gradient

@@ -16,14 +16,14 @@ LEAST_LOG_PROBABILITY = -40
 
 
 def log_probabilities(scores: Matrix) -> Matrix:
-    """(outputs, rows) -> (classes, rows)."""
+    """Converts (outputs, rows) scores to (classes, rows) log-probabilities."""
     shifted = _margins(scores)
     shifted -= np.log(np.exp(shifted).sum(axis=0))
     return shifted
 
 
 def _margins(scores: Matrix) -> Matrix:
-    """(outputs, rows) -> (classes, rows): each class's score, less the row's best."""
+    """Returns each class's score less the row's best: (outputs, rows) -> (classes, rows)."""
     if len(scores) == 1:
         scores = np.concatenate([np.zeros_like(scores), scores])
     return np.asarray(scores - scores.max(axis=0))
@@ -57,12 +57,12 @@ class CrossEntropy:
         return self._pass.pull_back(self._scale * self._residuals)
 
     def clipped_gradient_sum(self, clip: float, weights: Vector | float) -> Vector:
-        """The weighted sum of the rows' own gradients, each cut to a norm of at most `clip`."""
+        """Returns the weighted sum of the rows' own gradients, each cut to the norm `clip`."""
         norms = np.sqrt(self._pass.squared_row_norms(self._residuals))
         return self._pass.pull_back(weights * clip / np.maximum(norms, clip) * self._residuals)
 
     def row_slopes(self, direction: Vector) -> Vector:
-        """The derivative of each row's unweighted loss along `direction`."""
+        """Returns the derivative of each row's unweighted loss along `direction`."""
         return np.asarray((self._residuals * self._pass.push_forward(direction)).sum(axis=0))
 
     def hessian_product(self, direction: Vector) -> Vector:

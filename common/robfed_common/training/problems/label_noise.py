@@ -17,9 +17,10 @@ DAMPING = 0.3
 
 
 def refit_weights(outer: Vector, probabilities: Matrix, train: Rows) -> Vector:
-    """x after the weights sigmoid(x) of these rows have moved towards `chance_right`."""
+    """Returns x after moving these rows' weights, sigmoid(x), towards `chance_right`."""
     moved, slots = outer.astype(np.float64), slice(None) if train.slots is None else train.slots
-    damping = min(DAMPING * (len(outer) / len(train)) ** 0.5, 1)  # a minibatch's rows come seldom
+    # Move further in a minibatch, since each row is drawn seldom.
+    damping = min(DAMPING * (len(outer) / len(train)) ** 0.5, 1)
     weights = sigmoid(moved[slots])
     weights += damping * (chance_right(probabilities, train.labels) - weights)
     weights = weights.clip(1e-12, 1 - 1e-12)
@@ -28,7 +29,7 @@ def refit_weights(outer: Vector, probabilities: Matrix, train: Rows) -> Vector:
 
 
 def chance_right(probabilities: Matrix, labels: Indices) -> Vector:
-    """(classes, rows), (rows,) -> (rows,)."""
+    """Returns the chance that each row's label is right: (classes, rows), (rows,) -> (rows,)."""
     classes, rows = probabilities.shape
     labelled = labels, np.arange(rows)
     belief, rate = probabilities[labelled], FIRST_GUESS
@@ -37,7 +38,8 @@ def chance_right(probabilities: Matrix, labels: Indices) -> Vector:
         right /= right + (1 - belief) * rate / (classes - 1)
         rate = float(rows - right.sum() + 1) / (rows + 2)
 
-    # mistakes[true, given]. The one rate serves as a prior that is worth one row of each class.
+    # `mistakes` is indexed [true, given]. The single rate serves as a prior that is worth one row
+    # of each class.
     prior = np.full((classes, classes), rate / (classes - 1), probabilities.dtype)
     np.fill_diagonal(prior, 1 - rate)
     mistakes, given = prior, np.eye(classes, dtype=probabilities.dtype)[labels]

@@ -25,6 +25,7 @@ class Layer:
         return (self.inputs + 1) * self.outputs
 
     def split(self, parameters: Vector) -> tuple[Matrix, Vector]:
+        """Returns views of the (inputs, outputs) weights and of the intercepts."""
         table = parameters.reshape(-1, self.outputs)
         return table[:-1], table[-1]
 
@@ -33,6 +34,7 @@ class Layer:
         return np.asarray(np.add((features @ weights).T, intercepts[:, None], order="C"))
 
     def pull_back(self, features: Features, cotangent: Matrix) -> Vector:
+        """Returns the gradient in the parameters, given the gradient `cotangent` in the outputs."""
         gradient = np.empty(self.size, cotangent.dtype)
         weights, intercepts = self.split(gradient)
         weights[:] = (cotangent @ features).T
@@ -51,22 +53,27 @@ class Pass(ABC):
 
     @abstractmethod
     def pull_back(self, cotangent: Matrix) -> Vector:
-        """Jᵀ · cotangent, with J the Jacobian of the scores in the parameters."""
+        """Returns Jᵀ · cotangent, with J the Jacobian of the scores in the parameters."""
 
     @abstractmethod
     def push_forward(self, direction: Vector) -> Matrix:
-        """J · direction."""
+        """Returns J · direction, the change in the scores along `direction`."""
 
     @abstractmethod
     def squared_row_norms(self, cotangent: Matrix) -> Vector:
-        """Of each row's own term in `pull_back`, without forming those (Goodfellow, 2015)."""
+        """Returns the squared norm of each row's own term in `pull_back`.
+
+        The terms themselves are never formed (Goodfellow, 2015).
+        """
 
     def bend(self, cotangent: Matrix, direction: Vector) -> Vector | float:
-        """The derivative of `pull_back(cotangent)` along `direction`."""
+        """Returns the derivative of `pull_back(cotangent)` along `direction`."""
         return 0.0
 
 
 class Network(ABC):
+    """The interface of a model that maps flat parameters and features to scores."""
+
     first_layer: Layer
     size: int
     is_linear: bool
@@ -79,6 +86,8 @@ class Network(ABC):
 
 
 class Linear(Network):
+    """A network of one affine layer."""
+
     is_linear = True
 
     def __init__(self, inputs: int, outputs: int) -> None:
@@ -108,7 +117,10 @@ class _LinearPass(Pass):
 
 
 class Mlp(Network):
-    """One hidden layer of tanh units: smooth, as both papers assume, but not convex."""
+    """A network with one hidden layer of tanh units.
+
+    It is smooth, as both papers assume, but not convex.
+    """
 
     is_linear = False
 

@@ -7,12 +7,15 @@ from robfed_common.training.problems.tasks import LearnRegularization
 
 
 class PrivateRegularization(LearnRegularization):
-    """Each client keeps an x of its own, so the model feels the mean of their exp(x)."""
+    """Learned regularisation in which each client keeps an x of its own.
+
+    The model is therefore penalised by the mean of the clients' exp(x).
+    """
 
     private_outer = True
 
     def known_ridge(self, outer: Vector) -> Vector:
-        """What the coordinator knows of `ridge`: nothing for the features' weights.
+        """Returns the part of `ridge` that the coordinator knows: zero for the features' weights.
 
         The rest then passes for part of the fit. That is still convex, never negative, and log K at
         the origin, which is all that the audit assumes of it.

@@ -26,7 +26,8 @@ def conjugate_gradients(
             break
         image = product(direction) + damping * direction
         curvature = float(direction @ image)
-        if curvature <= damping / 2 * float(direction @ direction):  # H is eating the damping
+        # Negative curvature cancels half the damping or more.
+        if curvature <= damping / 2 * float(direction @ direction):
             return solution if iteration else target
         step = squared_residual / curvature
         solution = solution + step * direction
@@ -37,7 +38,7 @@ def conjugate_gradients(
 
 
 def largest_eigenvalue(product: Product, start: Vector, iterations: int) -> float:
-    """In size, by power iteration. It approaches the answer from below."""
+    """Estimates the largest absolute eigenvalue by power iteration, approaching it from below."""
     vector, size = start, norm(start)
     for _ in range(iterations):
         if size == 0:

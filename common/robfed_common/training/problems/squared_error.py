@@ -8,6 +8,8 @@ from robfed_common.training.problems.networks import Network
 
 
 class SquaredError:
+    """Half the mean squared error of a network on some rows, with its derivatives."""
+
     def __init__(self, network: Network, model: Vector, rows: Rows) -> None:
         self._pass, self._rows = network.forward(model, rows.features), len(rows)
         self._residuals: Matrix = self._pass.scores - rows.labels

@@ -20,7 +20,7 @@ Fit = TypeVar("Fit", CrossEntropy, SquaredError)
 
 @dataclass(frozen=True)
 class _Penalised(Generic[Fit]):
-    """fit + ½ Σ ridge · model², each part computed when it is read."""
+    """The objective fit + ½ Σ ridge · model². Each part is computed when it is read."""
 
     fit: Fit
     model: Vector
@@ -55,6 +55,8 @@ class _NetworkProblem(Problem):
 
 
 class Regress(_NetworkProblem):
+    """Ridge-penalised least squares on a network with one output."""
+
     def lower(self, outer: Vector, model: Vector, train: Rows) -> _Penalised[SquaredError]:
         return _Penalised(SquaredError(self.network, model, train), model, self.l2)
 
@@ -66,6 +68,8 @@ class Regress(_NetworkProblem):
 
 
 class Classify(_NetworkProblem):
+    """Ridge-penalised cross-entropy on a network's class scores."""
+
     def ridge(self, outer: Vector) -> Vector | float:
         return self.l2
 
@@ -90,11 +94,15 @@ class _Validated(Classify):
 
 
 def row_weights(outer: Vector, train: Rows) -> Vector:
+    """Returns each training row's weight: the sigmoid of its entry in x."""
     return sigmoid(outer if train.slots is None else outer[train.slots])
 
 
 class CleanLabels(_Validated):
-    """x has an entry for each training row, whose loss counts sigmoid(x) times."""
+    """A bilevel problem that learns how much to trust each training row.
+
+    x has an entry for each row, whose loss counts sigmoid(x) times.
+    """
 
     def __init__(self, network: Network, l2: float, setup: Setup, *, private: bool) -> None:
         super().__init__(network, l2, setup)
@@ -116,7 +124,7 @@ class CleanLabels(_Validated):
         return len(train)
 
     def _chain(self, outer: Vector, per_row: Vector, train: Rows) -> Vector:
-        """The gradient in x of the mean of sigmoid(x) · per_row."""
+        """Returns the gradient in x of the mean of sigmoid(x) · per_row."""
         weights = row_weights(outer, train)
         own = weights * (1 - weights) * per_row / len(train)
         if train.slots is None:
@@ -127,9 +135,10 @@ class CleanLabels(_Validated):
 
 
 class LearnRegularization(_Validated):
-    """x has an entry for each feature, whose weights are penalised by exp(x). It starts at `l2`.
+    """A bilevel problem that learns a ridge penalty for each feature.
 
-    Intercepts and later layers keep `l2`.
+    x has an entry for each feature, whose weights are penalised by exp(x). That penalty starts at
+    `l2`. Intercepts and later layers keep `l2`.
     """
 
     def __init__(self, network: Network, l2: float, setup: Setup) -> None:

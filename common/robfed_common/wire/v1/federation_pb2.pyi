@@ -28,6 +28,18 @@ class Span(_message.Message):
     length: int
     def __init__(self, start: _Optional[int] = ..., length: _Optional[int] = ...) -> None: ...
 
+class NamedArray(_message.Message):
+    __slots__ = ("name", "dtype", "shape", "values")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    DTYPE_FIELD_NUMBER: _ClassVar[int]
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    dtype: str
+    shape: _containers.RepeatedScalarFieldContainer[int]
+    values: Span
+    def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., values: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+
 class CoordinatorFrame(_message.Message):
     __slots__ = ("protocol", "numbers", "precision", "call", "briefing", "farewell", "bytes_to_follow")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
@@ -71,22 +83,20 @@ class ClientFrame(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., overflow: _Optional[_Union[Overflow, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., key_offer: _Optional[_Union[KeyOffer, _Mapping]] = ..., bytes_to_follow: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("name", "task", "capabilities", "rows", "reading", "run", "refuses")
+    __slots__ = ("name", "task", "rows", "reading", "run", "refuses")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
-    CAPABILITIES_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     READING_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     REFUSES_FIELD_NUMBER: _ClassVar[int]
     name: str
     task: str
-    capabilities: _containers.RepeatedScalarFieldContainer[str]
     rows: str
     reading: _containers.RepeatedScalarFieldContainer[str]
     run: str
     refuses: bool
-    def __init__(self, name: _Optional[str] = ..., task: _Optional[str] = ..., capabilities: _Optional[_Iterable[str]] = ..., rows: _Optional[str] = ..., reading: _Optional[_Iterable[str]] = ..., run: _Optional[str] = ..., refuses: _Optional[bool] = ...) -> None: ...
+    def __init__(self, name: _Optional[str] = ..., task: _Optional[str] = ..., rows: _Optional[str] = ..., reading: _Optional[_Iterable[str]] = ..., run: _Optional[str] = ..., refuses: _Optional[bool] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
     __slots__ = ()
@@ -151,7 +161,7 @@ class Farewell(_message.Message):
     def __init__(self, failure: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("exchange", "durable", "round", "batch_size", "checkpoint", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key", "local_steps")
+    __slots__ = ("exchange", "durable", "round", "batch_size", "checkpoint", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key", "local_steps", "sampled_gradient", "restart", "assess", "tabulate", "likelihood_sums")
     EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
@@ -175,6 +185,11 @@ class Call(_message.Message):
     PRIVATE_GRADIENT_FIELD_NUMBER: _ClassVar[int]
     OFFER_KEY_FIELD_NUMBER: _ClassVar[int]
     LOCAL_STEPS_FIELD_NUMBER: _ClassVar[int]
+    SAMPLED_GRADIENT_FIELD_NUMBER: _ClassVar[int]
+    RESTART_FIELD_NUMBER: _ClassVar[int]
+    ASSESS_FIELD_NUMBER: _ClassVar[int]
+    TABULATE_FIELD_NUMBER: _ClassVar[int]
+    LIKELIHOOD_SUMS_FIELD_NUMBER: _ClassVar[int]
     exchange: int
     durable: int
     round: int
@@ -198,7 +213,12 @@ class Call(_message.Message):
     private_gradient: PrivateGradient
     offer_key: OfferKey
     local_steps: LocalSteps
-    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., batch_size: _Optional[int] = ..., checkpoint: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ..., local_steps: _Optional[_Union[LocalSteps, _Mapping]] = ...) -> None: ...
+    sampled_gradient: SampledGradient
+    restart: Restart
+    assess: Assess
+    tabulate: Tabulate
+    likelihood_sums: LikelihoodSums
+    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., batch_size: _Optional[int] = ..., checkpoint: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ..., local_steps: _Optional[_Union[LocalSteps, _Mapping]] = ..., sampled_gradient: _Optional[_Union[SampledGradient, _Mapping]] = ..., restart: _Optional[_Union[Restart, _Mapping]] = ..., assess: _Optional[_Union[Assess, _Mapping]] = ..., tabulate: _Optional[_Union[Tabulate, _Mapping]] = ..., likelihood_sums: _Optional[_Union[LikelihoodSums, _Mapping]] = ...) -> None: ...
 
 class Extension(_message.Message):
     __slots__ = ("operation", "vectors", "reals", "integers")
@@ -358,8 +378,8 @@ class Smoothness(_message.Message):
 class Evaluate(_message.Message):
     __slots__ = ("model",)
     MODEL_FIELD_NUMBER: _ClassVar[int]
-    model: Span
-    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+    model: _containers.RepeatedCompositeFieldContainer[NamedArray]
+    def __init__(self, model: _Optional[_Iterable[_Union[NamedArray, _Mapping]]] = ...) -> None: ...
 
 class PrivateGradient(_message.Message):
     __slots__ = ("model", "clip", "share")
@@ -370,6 +390,20 @@ class PrivateGradient(_message.Message):
     clip: float
     share: float
     def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., clip: _Optional[float] = ..., share: _Optional[float] = ...) -> None: ...
+
+class SampledGradient(_message.Message):
+    __slots__ = ("model", "clip", "batch_size", "steps", "momentum")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    CLIP_FIELD_NUMBER: _ClassVar[int]
+    BATCH_SIZE_FIELD_NUMBER: _ClassVar[int]
+    STEPS_FIELD_NUMBER: _ClassVar[int]
+    MOMENTUM_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    clip: float
+    batch_size: int
+    steps: int
+    momentum: float
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., clip: _Optional[float] = ..., batch_size: _Optional[int] = ..., steps: _Optional[int] = ..., momentum: _Optional[float] = ...) -> None: ...
 
 class LocalSteps(_message.Message):
     __slots__ = ("model", "steps", "step_size", "momentum")
@@ -387,13 +421,37 @@ class OfferKey(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
-class Finish(_message.Message):
-    __slots__ = ("model", "outer")
+class Restart(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Assess(_message.Message):
+    __slots__ = ("model", "all_rows")
     MODEL_FIELD_NUMBER: _ClassVar[int]
-    OUTER_FIELD_NUMBER: _ClassVar[int]
+    ALL_ROWS_FIELD_NUMBER: _ClassVar[int]
+    model: _containers.RepeatedCompositeFieldContainer[NamedArray]
+    all_rows: bool
+    def __init__(self, model: _Optional[_Iterable[_Union[NamedArray, _Mapping]]] = ..., all_rows: _Optional[bool] = ...) -> None: ...
+
+class Tabulate(_message.Message):
+    __slots__ = ("cohort_cells", "survival_cells")
+    COHORT_CELLS_FIELD_NUMBER: _ClassVar[int]
+    SURVIVAL_CELLS_FIELD_NUMBER: _ClassVar[int]
+    cohort_cells: int
+    survival_cells: int
+    def __init__(self, cohort_cells: _Optional[int] = ..., survival_cells: _Optional[int] = ...) -> None: ...
+
+class LikelihoodSums(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
     model: Span
-    outer: Span
-    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., outer: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+
+class Finish(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: _containers.RepeatedCompositeFieldContainer[NamedArray]
+    def __init__(self, model: _Optional[_Iterable[_Union[NamedArray, _Mapping]]] = ...) -> None: ...
 
 class Answer(_message.Message):
     __slots__ = ("vectors",)

@@ -5,23 +5,21 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from robfed_common.arrays import Vector, norm
-from robfed_server.training.algorithms.settings import AcceleratedSettings
-from robfed_common.training.operations.curvature import Sensitivity, Smoothness
 from robfed_common.training.operations.first_order import LowerGradient
 from robfed_server.training.algorithms.base import Algorithm, State
 from robfed_server.training.algorithms.momentum import PERIOD, Curvature, Nesterov
-from robfed_server.stateful import stored
+from robfed_server.training.algorithms.settings import AcceleratedSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class AcceleratedState(State):
-    nesterov: Nesterov = stored("runner")
-    preconditioner: Vector = stored("scales")
-    rounds: int = stored("rounds", 0)
+    nesterov: Nesterov
+    preconditioner: Vector
+    rounds: int = 0
 
 
 class Accelerated(Algorithm[AcceleratedSettings, AcceleratedState]):
-    operations = (LowerGradient, Sensitivity, Smoothness)
+    """Nesterov's accelerated gradient descent, with a diagonal preconditioner."""
 
     def start(self, model: Vector, outer: Vector) -> AcceleratedState:
         nesterov, ones = Nesterov.at(model), np.ones_like(model)
@@ -53,6 +51,10 @@ class Accelerated(Algorithm[AcceleratedSettings, AcceleratedState]):
         return self._separation(state.nesterov.lookahead - state.nesterov.iterate)
 
     def _is_step_size_due(self, rounds: int) -> bool:
-        """A convex loss settles, so the gaps double. A network's curvature may grow at any time."""
+        """Returns whether to measure the step size again in this round.
+
+        A convex loss settles, so the gaps between measurements double. A network's curvature may
+        grow at any time, so it is measured in every period.
+        """
         periods, rest = divmod(rounds, PERIOD)
         return not rest and (self.context.problem.convexity is None or periods.bit_count() <= 1)

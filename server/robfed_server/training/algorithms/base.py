@@ -1,21 +1,24 @@
-"""An algorithm is a state and a step. It knows nothing of single clients, gRPC or files."""
+"""The base of all algorithms: a state and a step.
+
+An algorithm knows nothing of single clients, gRPC or files.
+"""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 from robfed_common.arrays import Vector
-from robfed_common.tasks.context import RunContext
-from robfed_common.protocol.operation import Operation
+from robfed_common.training.context import TrainingContext
 from robfed_server.federation.federation import Federation
-from robfed_server.stateful import Stored, stored
+from robfed_server.stateful import Progress
 
 
 @dataclass(frozen=True, kw_only=True)
-class State(Stored):
-    model: Vector = stored("model")
-    outer: Vector = stored("outer")
-    converged: bool = stored("converged", False)
+class State(Progress):
+    """An algorithm's state: the model y, and x where x is shared."""
+
+    model: Vector
+    outer: Vector
 
 
 # At an optimum, no weight of a standardised feature moves this far in the last round.
@@ -27,31 +30,32 @@ StateT = TypeVar("StateT", bound=State)
 
 @dataclass(frozen=True)
 class Algorithm(ABC, Generic[SettingsT, StateT]):
-    operations: ClassVar[tuple[type[Operation], ...]]
-    """All that it asks. A client that lacks one is refused when it connects."""
+    """An optimisation method, which turns one state into the next by querying the federation."""
+
+    """One method of training. It sees only aggregates, through `federation`."""
 
     settings: SettingsT
-    context: RunContext
+    context: TrainingContext
     federation: Federation
-    rounds: int  # the most that it will be given
+    rounds: int  # the most rounds that it will be given
 
     def start(self, model: Vector, outer: Vector) -> StateT:
+        """Returns the state before the first round."""
         return cast(StateT, State(model=model, outer=outer))
 
     @abstractmethod
     def step(self, state: StateT) -> StateT:
-        """One round."""
+        """Runs one round, and returns the next state."""
 
     def fault(self, state: StateT) -> str | None:
-        """Why a state that met the stopping rule is no optimum, if it is not."""
+        """Says why a state that met the stopping rule is no optimum, if it is not."""
         return None
 
-    def results(self, state: StateT) -> dict[str, Any]:
-        """What a study has found, as JSON. Its `tables` also become CSV files."""
-        return {}
-
     def _separation(self, last_move: Vector) -> str | None:
-        """With no penalty, the gradient also vanishes as weights run off to infinity."""
+        """Returns a warning if the weights were still growing when the gradient vanished.
+
+        With no penalty, the gradient also vanishes as weights run off to infinity.
+        """
         if self.context.problem.convexity != 0 or abs(last_move).max() < STILL:
             return None
         return (

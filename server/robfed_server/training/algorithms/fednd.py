@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from robfed_server.training.algorithms.settings import FedNdSettings
 from robfed_common.training.operations.curvature import NewtonDirection
 from robfed_server.training.algorithms.base import Algorithm, State
+from robfed_server.training.algorithms.settings import FedNdSettings
 
 
 class FedNd(Algorithm[FedNdSettings, State]):
-    operations = (NewtonDirection,)
+    """The FedND algorithm, which steps along the aggregate of the clients' Newton directions."""
 
     def step(self, state: State) -> State:
         settings = self.settings

@@ -10,21 +10,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from robfed_common.arrays import Vector
-from robfed_server.training.algorithms.settings import ImplicitSettings
 from robfed_common.training.operations.bilevel import ImplicitGradient
 from robfed_common.training.operations.curvature import HessianProduct
 from robfed_common.training.operations.first_order import LowerGradient, UpperGradient
 from robfed_server.training.algorithms.base import Algorithm, State
-from robfed_server.stateful import stored
+from robfed_server.training.algorithms.settings import ImplicitSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImplicitState(State):
-    solution: Vector = stored("solution")
+    solution: Vector
 
 
 class Implicit(Algorithm[ImplicitSettings, ImplicitState]):
-    operations = (LowerGradient, UpperGradient, HessianProduct, ImplicitGradient)
+    """A bilevel algorithm that finds the hypergradient by implicit differentiation."""
 
     def start(self, model: Vector, outer: Vector) -> ImplicitState:
         return ImplicitState(model=model, outer=outer, solution=np.zeros_like(model))

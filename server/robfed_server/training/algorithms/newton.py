@@ -10,11 +10,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from robfed_common.arrays import Matrix, Vector, norm
-from robfed_server.training.algorithms.settings import NewtonSettings
 from robfed_common.training.operations.curvature import LineSlopes, NewtonDirection
 from robfed_common.training.operations.first_order import LowerGradient
 from robfed_server.training.algorithms.base import Algorithm, State
-from robfed_server.stateful import stored
+from robfed_server.training.algorithms.settings import NewtonSettings
 
 LINE_STEPS = (1 / 256, 1 / 32, 1 / 8, 1 / 4, 1 / 2, 3 / 4, 1.0, 3 / 2, 2.0, 4.0)
 PAIRS = 10
@@ -29,17 +28,20 @@ STALLED_GRADIENT = 1e-4
 
 @dataclass(frozen=True, kw_only=True)
 class NewtonState(State):
-    """`moves` and `changes` are the s and y pairs of L-BFGS, oldest first."""
+    """The state of Newton's method.
 
-    gradient: Vector = stored("gradient")
-    last_move: Vector = stored("last_move")
-    moves: Matrix = stored("moves")
-    changes: Matrix = stored("changes")
-    step_scale: float = stored("caution", 1.0)
+    `moves` and `changes` are the s and y pairs of L-BFGS, oldest first.
+    """
+
+    gradient: Vector
+    last_move: Vector
+    moves: Matrix
+    changes: Matrix
+    step_scale: float = 1.0
 
 
 class Newton(Algorithm[NewtonSettings, NewtonState]):
-    operations = (LowerGradient, NewtonDirection, LineSlopes)
+    """Newton's method, with directions that the clients solve for and a line search."""
 
     def start(self, model: Vector, outer: Vector) -> NewtonState:
         zero, none = np.zeros_like(model), np.zeros((0, len(model)), model.dtype)
@@ -91,7 +93,7 @@ class Newton(Algorithm[NewtonSettings, NewtonState]):
         )
 
     def _direction(self, state: NewtonState, gradient: Vector) -> Vector:
-        """The two loops of L-BFGS, with the clients' solve between them."""
+        """Returns the search direction: L-BFGS's two loops, around the clients' solve."""
         pairs = list(zip(state.moves, state.changes, strict=True))
         target, amounts = gradient, []
         for move, change in reversed(pairs):
@@ -105,7 +107,7 @@ class Newton(Algorithm[NewtonSettings, NewtonState]):
         return direction if direction @ gradient > 0 else gradient
 
     def _step_size(self, model: Vector, direction: Vector, gradient: Vector) -> float:
-        """Where the slope along the line reaches zero.
+        """Returns the step size at which the slope along the line reaches zero.
 
         Clients report only how much their slope rises. Unlike the slope itself, that is much the
         same at every site, so trimming the liars costs little.

@@ -7,24 +7,23 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robfed_common.privacy.accounting import profile_share
 from robfed_common.arrays import Vector
-from robfed_common.privacy.clipping import clipping_fault
-from robfed_server.training.algorithms.settings import PrivateGdSettings
-from robfed_common.tasks.context import RunContext
 from robfed_common.errors import InputError
+from robfed_common.privacy.accounting import profile_share
+from robfed_common.privacy.clipping import clipping_fault
 from robfed_common.privacy.operations import PrivateGradient
+from robfed_common.training.context import TrainingContext
 from robfed_server.training.algorithms.base import Algorithm, State
-from robfed_server.stateful import stored
+from robfed_server.training.algorithms.settings import PrivateGdSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class PrivateGdState(State):
-    velocity: Vector = stored("velocity")
+    velocity: Vector
 
 
 class PrivateGd(Algorithm[PrivateGdSettings, PrivateGdState]):
-    operations = (PrivateGradient,)
+    """Gradient descent on the clipped and noised gradients of whole shards."""
 
     def start(self, model: Vector, outer: Vector) -> PrivateGdState:
         check_clipping(self.context)
@@ -39,7 +38,10 @@ class PrivateGd(Algorithm[PrivateGdSettings, PrivateGdState]):
         return PrivateGdState(model=model, outer=state.outer, velocity=velocity)
 
 
-def check_clipping(context: RunContext) -> None:
-    """Each site would refuse it too."""
+def check_clipping(context: TrainingContext) -> None:
+    """Raises `InputError` if each row's gradient cannot be clipped, as privacy requires.
+
+    Each site would refuse such a problem too.
+    """
     if fault := clipping_fault(context):
         raise InputError(f"privacy.epsilon cannot be met: {fault}.")

@@ -1,15 +1,15 @@
 """DP-SGD (Abadi et al., 2016). Each site draws its own sample, and keeps the momentum."""
 
 from robfed_common.arrays import Vector
-from robfed_server.training.algorithms.settings import PrivateSgdSettings
 from robfed_common.privacy.operations import SampledGradient
 from robfed_server.training.algorithms.base import Algorithm
 from robfed_server.training.algorithms.private_gd import check_clipping
+from robfed_server.training.algorithms.settings import PrivateSgdSettings
 from robfed_server.training.algorithms.sgd import SCHEDULES, SgdState, aged
 
 
 class PrivateSgd(Algorithm[PrivateSgdSettings, SgdState]):
-    operations = (SampledGradient,)
+    """The DP-SGD algorithm, which steps along the clipped and noised gradients of samples."""
 
     def start(self, model: Vector, outer: Vector) -> SgdState:
         check_clipping(self.context)

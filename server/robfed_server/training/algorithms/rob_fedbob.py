@@ -4,14 +4,18 @@ It descends the penalty f(x, y) + λ (g(x, y) − g(x, z)), where z stands in fo
 One departure: a private x takes its step on its own client and is never aggregated.
 """
 
-from robfed_server.training.algorithms.settings import RobFedBobSettings
-from robfed_common.training.operations.bilevel import OUTER_GRADIENT, PENALTY_GRADIENT, PenaltyGradient
+from robfed_common.training.operations.bilevel import (
+    OUTER_GRADIENT,
+    PENALTY_GRADIENT,
+    PenaltyGradient,
+)
 from robfed_common.training.operations.first_order import LowerGradient
 from robfed_server.training.algorithms.base import Algorithm, State
+from robfed_server.training.algorithms.settings import RobFedBobSettings
 
 
 class RobFedBob(Algorithm[RobFedBobSettings, State]):
-    operations = (LowerGradient, PenaltyGradient)
+    """The Rob-FedBOB algorithm, which solves for z and then steps y and x in each round."""
 
     def step(self, state: State) -> State:
         settings, model, outer = self.settings, state.model, state.outer

@@ -1,11 +1,11 @@
-"""`[algorithm]`: the settings of each method. The methods are in `robfed_server.training.algorithms`."""
+"""`[algorithm]`: the settings of each method."""
 
-from functools import reduce
-from operator import or_
-from typing import Annotated, Any, ClassVar, Literal
+from collections.abc import Iterator
+from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field, GetCoreSchemaHandler, GetPydanticSchema
+from pydantic import Field
 
+from robfed_common.protocol.limits import MAX_CG_ITERATIONS, MAX_LOCAL_STEPS
 from robfed_common.settings.base import (
     Count,
     NameOrTable,
@@ -13,45 +13,63 @@ from robfed_common.settings.base import (
     Positive,
     Settings,
     Share,
-    added,
+    any_kind_of,
 )
-
-
+from robfed_common.settings.features import Asset, Feature
 
 CgIterations = Annotated[int, Field(ge=1, le=MAX_CG_ITERATIONS)]
 
 
 class AlgorithmSettings(Settings):
-    """Each subclass is one choice of `kind`."""
+    """The base class of the algorithms' settings. Each subclass is one choice of `kind`."""
 
     is_bilevel: ClassVar[bool | None] = False
+    has_private_form: ClassVar[bool] = False
+    """Whether privacy.epsilon turns it into a method that clips each row."""
+
     kind: str
 
     @property
     def rows_per_batch(self) -> int:
-        """0 for whole shards."""
+        """Returns the size of a minibatch, or 0 if whole shards are used."""
         return getattr(self, "batch_size", None) or 0
+
+    def features(self) -> Iterator[Feature]:
+        needs = [Asset.TRAINING, Asset.TWO_LEVELS if self.is_bilevel else Asset.ONE_LEVEL]
+        if self.is_bilevel and self.rows_per_batch:
+            needs.append(Asset.NO_STATISTICS)
+        removes = [] if self.has_private_form else [Asset.BOUNDED_ROWS]
+        if self.rows_per_batch:
+            removes.append(Asset.EXACT_GRADIENTS)
+        yield Feature(f'algorithm.kind = "{self.kind}"', needs, removes)
 
 
 class AutoSettings(AlgorithmSettings):
-    """The best method for the task, chosen once the model's size is known."""
+    """Asks for the best method for the task, which is chosen once the model's size is known."""
 
     is_bilevel = None
     kind: Literal["auto"] = "auto"
 
+    def features(self) -> Iterator[Feature]:
+        yield from ()
+
 
 class RobFedBobSettings(AlgorithmSettings):
+    """The settings of `rob-fedbob`, a bilevel method with a penalty and an inner loop."""
+
     is_bilevel = True
     kind: Literal["rob-fedbob"] = "rob-fedbob"
     penalty: Positive = 1.0
     inner_steps: Count = 10
     inner_step_size: Positive = 0.5
     model_step_size: Positive = 0.25
-    batch_size: Count | None = added(None)
+    batch_size: Count | None = None
     outer_step_size: NonNegative = 1.0
 
 
 class ImplicitSettings(AlgorithmSettings):
+    """The settings of `implicit`, a bilevel method by implicit differentiation."""
+
     is_bilevel = True
     kind: Literal["implicit"] = "implicit"
     inner_steps: Count = 10
@@ -62,7 +80,10 @@ class ImplicitSettings(AlgorithmSettings):
 
 
 class SingleLoopSettings(AlgorithmSettings):
-    """With no `penalty`, a training row counts as much as a validation row."""
+    """The settings of `single-loop`, a bilevel method with no inner loop.
+
+    With no `penalty`, a training row counts as much as a validation row.
+    """
 
     is_bilevel = True
     kind: Literal["single-loop"] = "single-loop"
@@ -70,11 +91,13 @@ class SingleLoopSettings(AlgorithmSettings):
     outer_step_size: NonNegative = 0.2
     outer_decay: Annotated[float, Field(gt=0, le=1)] = 0.95
     refit_after: Count = 30
-    batch_size: Count | None = added(None)
+    batch_size: Count | None = None
     tolerance: NonNegative = 0.05
 
 
 class FedNdSettings(AlgorithmSettings):
+    """The settings of `fednd`, in which clients send Newton directions."""
+
     kind: Literal["fednd"] = "fednd"
     step_size: Positive = 1.0
     damping: NonNegative = 1e-4
@@ -83,11 +106,16 @@ class FedNdSettings(AlgorithmSettings):
 
 
 class FedSgdSettings(AlgorithmSettings):
+    """The settings of `fedsgd`: gradient descent with a fixed step size."""
+
     kind: Literal["fedsgd"] = "fedsgd"
     step_size: Positive = 0.5
 
 
 class SgdSettings(AlgorithmSettings):
+    """The settings of `sgd`: minibatch steps, with momentum kept at each client."""
+
+    has_private_form = True
     kind: Literal["sgd"] = "sgd"
     batch_size: Count = 32
     step_size: Positive = 0.1
@@ -95,20 +123,33 @@ class SgdSettings(AlgorithmSettings):
     local_steps: Annotated[int, Field(ge=1, le=MAX_LOCAL_STEPS)] = 1
     schedule: Literal["constant", "cosine", "linear-end"] = "linear-end"
 
+    def features(self) -> Iterator[Feature]:
+        yield from super().features()
+        if self.local_steps > 1:
+            yield Feature("algorithm.local_steps", removes=[Asset.BOUNDED_ROWS])
+
 
 class NewtonSettings(AlgorithmSettings):
+    """The settings of `newton`, which fits a study's model by Newton's method."""
+
     kind: Literal["newton"] = "newton"
     tolerance: NonNegative = 1e-7
 
 
 class AcceleratedSettings(AlgorithmSettings):
+    """The settings of `accelerated`: accelerated gradient descent."""
+
     kind: Literal["accelerated"] = "accelerated"
     tolerance: NonNegative = 1e-4
 
 
 class PrivateGdSettings(AlgorithmSettings):
-    """A step is `step_size` times the velocity, in units of `clip`."""
+    """The settings of `private-gd`: gradient descent under differential privacy.
 
+    A step is `step_size` times the velocity, in units of `clip`.
+    """
+
+    has_private_form = True
     kind: Literal["private-gd"] = "private-gd"
     clip: Annotated[float, Field(ge=1e-6, le=1e6)] = 2.0
     step_size: Positive = 1.0
@@ -116,8 +157,12 @@ class PrivateGdSettings(AlgorithmSettings):
 
 
 class PrivateSgdSettings(AlgorithmSettings):
-    """What `sgd` becomes under privacy.epsilon. A sample has `batch_size` persons on average."""
+    """The settings of `private-sgd`, which `sgd` becomes under privacy.epsilon.
 
+    A sample has `batch_size` persons on average.
+    """
+
+    has_private_form = True
     kind: Literal["private-sgd"] = "private-sgd"
     batch_size: Count = 512
     clip: Annotated[float, Field(ge=1e-6, le=1e6)] = 1.0
@@ -126,9 +171,4 @@ class PrivateSgdSettings(AlgorithmSettings):
     schedule: Literal["constant", "cosine", "linear-end"] = "linear-end"
 
 
-def _any_subclass(_: Any, handler: GetCoreSchemaHandler) -> Any:
-    choices = reduce(or_, AlgorithmSettings.__subclasses__())
-    return handler.generate_schema(Annotated[choices, Field(discriminator="kind")])
-
-
-AnyAlgorithm = Annotated[AlgorithmSettings, GetPydanticSchema(_any_subclass), NameOrTable]
+AnyAlgorithm = Annotated[AlgorithmSettings, any_kind_of(AlgorithmSettings), NameOrTable]

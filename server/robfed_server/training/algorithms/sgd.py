@@ -7,12 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from robfed_common.arrays import Vector
-from robfed_server.training.algorithms.settings import SgdSettings
 from robfed_common.training.operations.local_steps import MOMENTUM, STATISTICS, LocalSteps
 from robfed_server.training.algorithms.base import Algorithm, State
-from robfed_server.stateful import stored
+from robfed_server.training.algorithms.settings import SgdSettings
 
-# From the share of the rounds that have passed to a factor on the step size.
+# Each schedule maps the share of the rounds that have passed to a factor on the step size.
 SCHEDULES: dict[str, Callable[[float], float]] = {
     "constant": lambda passed: 1.0,
     "cosine": lambda passed: (1 + math.cos(math.pi * passed)) / 2,
@@ -21,17 +20,20 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
 
 
 def aged(momentum: float, sampled_share: float) -> float:
-    """A client's momentum also ages in the rounds that it sits out."""
+    """Returns the momentum's decay between two rounds in which a client is sampled.
+
+    A client's momentum also ages in the rounds that it sits out.
+    """
     return math.pow(momentum, 1 / sampled_share)
 
 
 @dataclass(frozen=True, kw_only=True)
 class SgdState(State):
-    rounds: int = stored("rounds", 0)
+    rounds: int = 0
 
 
 class Sgd(Algorithm[SgdSettings, SgdState]):
-    operations = (LocalSteps,)
+    """Minibatch SGD, in which each client takes local steps and sends its momentum."""
 
     def start(self, model: Vector, outer: Vector) -> SgdState:
         return SgdState(model=model, outer=outer)

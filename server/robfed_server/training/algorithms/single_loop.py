@@ -12,9 +12,8 @@ from functools import cached_property
 
 import numpy as np
 
-from robfed_common.training.adam import adam
 from robfed_common.arrays import Vector, norm
-from robfed_server.training.algorithms.settings import SingleLoopSettings
+from robfed_common.training.adam import adam
 from robfed_common.training.operations.bilevel import (
     OUTER_GRADIENT,
     PENALTY_GRADIENT,
@@ -22,28 +21,27 @@ from robfed_common.training.operations.bilevel import (
     JointGradients,
     RefitGradients,
 )
-from robfed_common.training.operations.curvature import Sensitivity, Smoothness
 from robfed_common.training.operations.first_order import GRADIENT, UPPER_GRADIENT
+from robfed_server.federation.combination import Aggregates
 from robfed_server.training.algorithms.base import Algorithm, State
 from robfed_server.training.algorithms.momentum import PERIOD, Curvature, Nesterov
+from robfed_server.training.algorithms.settings import SingleLoopSettings
 from robfed_server.training.algorithms.sgd import SCHEDULES
-from robfed_server.federation.combination import Aggregates
-from robfed_server.stateful import stored
 
 
 @dataclass(frozen=True, kw_only=True)
 class SingleLoopState(State):
-    nesterov: Nesterov = stored("runner")
-    proxy: Nesterov = stored("proxy")
-    preconditioner: Vector = stored("scales")
-    first_moment: Vector = stored("first_moment")
-    second_moment: Vector = stored("second_moment")
-    last_checked_model: Vector = stored("milestone")
-    rounds: int = stored("rounds", 0)
+    nesterov: Nesterov
+    proxy: Nesterov
+    preconditioner: Vector
+    first_moment: Vector
+    second_moment: Vector
+    last_checked_model: Vector
+    rounds: int = 0
 
 
 class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
-    operations = (JointGradients, RefitGradients, Sensitivity, Smoothness)
+    """A bilevel algorithm that steps x, y and z together in each round."""
 
     def start(self, model: Vector, outer: Vector) -> SingleLoopState:
         return SingleLoopState(
@@ -66,7 +64,7 @@ class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
             aggregates, state = self._descend_outer(state)
         total = aggregates.summed(PENALTY_GRADIENT, {UPPER_GRADIENT: 1, GRADIENT: self._penalty})
         gradient = total.of(PENALTY_GRADIENT, state.preconditioner)
-        # No restarts, here or for z: x keeps changing the objective.
+        # The momentum never restarts, here or for z, because x keeps changing the objective.
         if self.settings.batch_size:  # shorter steps at the end average the noise away
             gradient = gradient * SCHEDULES["linear-end"](state.rounds / self.rounds)
         nesterov = state.nesterov.advance(gradient, state.preconditioner, is_exact=False)
@@ -92,7 +90,7 @@ class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
         if not len(state.outer):
             return aggregates, replace(state, proxy=proxy)
         # Each row's weight has a gradient at one client alone, and a trim would lose it.
-        combine = aggregates.of if self.context.task.has_row_slots else aggregates.coordinatewise
+        combine = aggregates.of if self.context.briefing.slots else aggregates.coordinatewise
         direction, first, second = adam(
             combine(OUTER_GRADIENT), state.first_moment, state.second_moment, state.rounds + 1
         )
@@ -102,7 +100,11 @@ class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
         )
 
     def _check_progress(self, state: SingleLoopState) -> SingleLoopState:
-        """Stops once the step size of x has decayed below 5%, and y moved little for a period."""
+        """Marks the state as converged once x has settled and y has moved little for a period.
+
+        The outer variable x counts as settled once its step size has decayed below 5% or, with
+        private row weights, two periods into the refit.
+        """
         settings = self.settings
         has_decayed = self._decay(state.rounds) < 0.05
         if self._has_row_weights:
@@ -119,17 +121,17 @@ class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
 
     @cached_property
     def _pace(self) -> float:
-        """How far a round moves the row weights, as a share of a round on whole shards.
+        """Returns how far a round moves the row weights, as a share of a round on whole shards.
 
         Adam moves a weight that has a gradient in a share p of the rounds √p times as fast.
         """
-        if not (self.settings.batch_size and self.context.task.weighs_rows):
+        if not (self.settings.batch_size and self.context.weighs_rows):
             return 1.0
         return float(min(self.settings.batch_size / self.federation.typical_rows(), 1) ** 0.5)
 
     @property
     def _has_row_weights(self) -> bool:
-        return self.context.task.weighs_rows and self.context.problem.private_outer
+        return self.context.weighs_rows and self.context.problem.private_outer
 
     @property
     def _penalty(self) -> float:

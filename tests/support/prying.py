@@ -3,13 +3,13 @@
 import numpy as np
 import tomli_w
 
-from deployment.federation import sites
 from robfed_client.site.joining import open_kit
-from robfed_common.tasks.context import Briefing
 from robfed_common.data.schema import CategoryColumn, NumberColumn, Schema
+from robfed_common.protocol.briefing import Briefing
 from robfed_common.protocol.messages import Call
 from robfed_common.training.operations.first_order import LowerGradient
-from robfed_common.wire.channel import Identity
+from robfed_common.wire.identity import Identity
+from support.federation import sites
 
 # The only patient on the ward "isolation".
 AGE, DOSE = 1.25, -0.75

@@ -6,11 +6,11 @@ from scipy import optimize, special, stats
 from sklearn import metrics
 from sklearn.linear_model import LogisticRegression
 
+from robfed_common.data.outcomes.classes import Classes
+from robfed_common.data.outcomes.numbers import Numbers
 from robfed_common.site_scores import assessor_for
 from robfed_common.site_scores.base import MAX_BINS
 from robfed_common.site_scores.scores import Estimate, Proportion, Score
-from robfed_common.data.outcomes.classes import Classes
-from robfed_common.data.outcomes.numbers import Numbers
 
 TWO, THREE = Classes("ab"), Classes("abc")
 

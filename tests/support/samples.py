@@ -4,10 +4,11 @@ import dataclasses
 
 import numpy as np
 
-from robfed_common import messages
-from robfed_common.tasks.context import Briefing, Slot
-from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.catalogue import OPERATIONS
+from robfed_common.data.profile import ColumnProfile, Profile
+from robfed_common.protocol import messages
+from robfed_common.protocol.briefing import Briefing, Slot
+from robfed_common.protocol.named_arrays import PackedModel, pack
 
 REQUESTS = list(OPERATIONS.values())
 
@@ -26,14 +27,15 @@ PROFILE = Profile(
 
 def request_of(kind, vector, number):
     """`vector` and `number` each make a field's value from its name."""
-    return kind(
-        **{
-            field.name: field.type(number(field.name))
-            if field.type in (int, float)
-            else vector(field.name)
-            for field in dataclasses.fields(kind)
-        }
-    )
+
+    def value(field):
+        if field.type == PackedModel:
+            return pack({"parameters": vector("model"), "outer": vector("outer")})
+        if field.type in (bool, int, float):
+            return field.type(number(field.name))
+        return vector(field.name)
+
+    return kind(*map(value, dataclasses.fields(kind)))
 
 
 def from_coordinator(dtype=np.float64):

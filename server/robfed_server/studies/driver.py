@@ -1,73 +1,103 @@
-"""A study runs as an algorithm does: Newton's method if it has a model, and then its tables."""
+"""Drives a study: Newton's method if it has a model, and then its tables."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
 
-from robfed_common.arrays import Vector
-from robfed_server.plan import Plan
-from robfed_common.studies.settings import RegressionSettings, StudySettings
+from robfed_common.arrays import Arrays, Vector
 from robfed_common.data.spelling import listing
 from robfed_common.errors import RunError
+from robfed_common.studies.analysis import Analysis, Cox, Regression
 from robfed_common.studies.operations import COHORT, SURVIVAL, LikelihoodSums, Tabulate
-from robfed_common.studies.problems import Cox, Regression, StudyProblem
-from robfed_server.training.algorithms.base import Algorithm, State
-from robfed_server.stateful import stored
+from robfed_common.studies.settings import RegressionSettings
+from robfed_common.tasks.context import RunContext
+from robfed_server.run.driver import Driver
+from robfed_server.run.resources import Resources
+from robfed_server.run.tables import for_json, write_tables
+from robfed_server.setup.negotiation import Agreement, negotiate
+from robfed_server.stateful import Progress
 from robfed_server.studies import diagnosis, newton
+from robfed_server.studies.common_levels import with_common_levels
 from robfed_server.studies.descriptive import cohort_table, survival_tables
 from robfed_server.studies.estimates import Fit
 from robfed_server.studies.results import regression_results
 from robfed_server.studies.sites import Sites
 from robfed_server.studies.sums import Sums
-from robfed_server.run.tables import for_json
 
 MAX_ITERATIONS = 40
 
 
 @dataclass(frozen=True, kw_only=True)
-class StudyState(State):
-    """`best` are the likeliest coefficients yet, on the rows of `sites`, or else the nearest."""
+class StudyState(Progress):
+    """The state of a fit.
 
-    best: Vector = stored("best")
-    best_likelihood: float = stored("best_likelihood", -np.inf)
-    best_distance: float = stored("best_distance", np.inf)
-    sites: list[str] = stored("sites", factory=list)
-    rounds: int = stored("rounds", 0)
-    results: dict[str, Any] = stored("results", factory=dict)
+    `best` are the coefficients to step back to: those of the highest likelihood so far or, against
+    liars, those nearest to the sites' own estimates. `sites` answered the last round.
+    """
+
+    coefficients: Vector
+    best: Vector
+    best_likelihood: float = -np.inf
+    best_distance: float = np.inf
+    sites: list[str] = field(default_factory=list)
+    rounds: int = 0
+    results: dict[str, Any] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Study(Algorithm[StudySettings, StudyState]):
-    operations = (LikelihoodSums, Tabulate)
+class StudyDriver(Driver[StudyState]):
+    """Fits the model, if the study has one, and then collects its tables."""
 
-    sites: Sites
-    plan: Plan
+    def __init__(self, run: Resources, context: RunContext) -> None:
+        super().__init__(run, context)
+        self.plan, self.analysis = run.plan, cast(Analysis, context.predictor)
+        self.sites = Sites(run.collector, run.registry, context.dimensions)
+        self.method = run.plan.task.kind
+        self.defense = "robust intervals" if run.registry.max_byzantine else "no trimming"
 
-    def start(self, model: Vector, outer: Vector) -> StudyState:
-        return StudyState(model=model, outer=outer, best=model)
+    @classmethod
+    def negotiate(cls, run: Resources) -> Agreement:
+        profiles, tables = run.collector.profiles(), run.plan.data
+        if max_byzantine := run.registry.remaining_byzantine:
+            tables = with_common_levels(tables, profiles.values(), max_byzantine)
+        return negotiate(run, profiles, tables)
+
+    def start(self) -> StudyState:
+        zero = np.zeros(self.analysis.size)
+        return StudyState(coefficients=zero, best=zero)
+
+    def model(self, state: StudyState) -> Arrays:
+        return {"parameters": state.coefficients}
 
     def step(self, state: StudyState) -> StudyState:
         with np.errstate(all="ignore"):  # a figure that is undefined is NaN, and then blank
-            if not isinstance(self.context.problem, Regression):
+            if not isinstance(self.analysis, Regression):
                 return self._conclude(state, {"tables": {}, "warnings": []}, None)
-            fit = self._fit(self.context.problem, state)
+            fit = self._fit(self.analysis, state)
             state, is_done = self._advance(state, fit)
             if is_done:
                 return self._conclude(state, regression_results(fit, self.sites), state.sites)
-        if state.rounds >= min(self.rounds, MAX_ITERATIONS):
+        if state.rounds >= min(self.plan.rounds, MAX_ITERATIONS):
             raise RunError(f"The fit has not converged in {state.rounds} rounds.")
         return state
 
-    def results(self, state: StudyState) -> dict[str, Any]:
-        return state.results
+    def closing_warnings(self, state: StudyState) -> list[str]:
+        return list(state.results.get("warnings", ()))
+
+    def report(self, state: StudyState) -> dict[str, Any]:
+        if not state.results:
+            return {}
+        write_tables(self.run.folder.path, state.results["tables"])
+        return {"study": state.results}
 
     def _fit(self, problem: Regression, state: StudyState) -> Fit:
-        replies = self.sites.ask(LikelihoodSums(state.model if state.rounds else state.outer))
+        replies = self.sites.ask(
+            LikelihoodSums(state.coefficients if state.rounds else np.zeros(0))
+        )
         sums = {name: Sums.of(parts) for name, parts in replies.items()}
         default = "sandwich" if self.plan.data.group else "model"
-        errors = cast(RegressionSettings, self.settings).errors or default
-        return Fit(problem, state.model, sums, errors == "sandwich")
+        errors = cast(RegressionSettings, self.plan.task).errors or default
+        return Fit(problem, state.coefficients, sums, errors == "sandwich")
 
     def _advance(self, state: StudyState, fit: Fit) -> tuple[StudyState, bool]:
         is_first, names = not state.rounds, list(fit.sites)
@@ -79,7 +109,7 @@ class Study(Algorithm[StudySettings, StudyState]):
         if is_first:
             diagnosis.check_rank(fit)
         elif newton.has_overshot(fit, floor):
-            return replace(state, model=(state.model + state.best) / 2), False
+            return replace(state, coefficients=(state.coefficients + state.best) / 2), False
         step, is_done = newton.exact_step(fit)
         if not is_first:
             diagnosis.check_separation(fit, step)
@@ -91,9 +121,13 @@ class Study(Algorithm[StudySettings, StudyState]):
     def _advance_robustly(self, state: StudyState, fit: Fit) -> tuple[StudyState, bool]:
         step, is_small, distance = newton.robust_step(fit, self.sites.max_byzantine)
         if distance > max(state.best_distance, newton.NEAR):
-            # The bar falls each time, or liars could hold the fit by having once seemed nearer.
-            model, bar = (state.model + state.best) / 2, 1.2 * max(state.best_distance, newton.NEAR)
-            return replace(state, model=model, best_distance=bar), False
+            # The distance to beat is relaxed by 20% at each refusal. Otherwise liars could stall
+            # the fit by once making it seem nearer than it was.
+            model, bar = (
+                (state.coefficients + state.best) / 2,
+                1.2 * max(state.best_distance, newton.NEAR),
+            )
+            return replace(state, coefficients=model, best_distance=bar), False
         is_first, is_late = state.rounds == 1, state.rounds >= newton.MAX_ROBUST_ROUNDS
         is_done = not is_first and (is_small or (is_late and distance <= newton.NEAR))
         distance = distance if _has_point(state, fit) else np.inf
@@ -102,7 +136,7 @@ class Study(Algorithm[StudySettings, StudyState]):
     def _conclude(
         self, state: StudyState, results: dict[str, Any], fitted: list[str] | None
     ) -> StudyState:
-        problem, tables = cast(StudyProblem, self.context.problem), results["tables"]
+        problem, tables = self.analysis, results["tables"]
         curves = problem.curves
         request = Tabulate(int(np.prod(problem.cohort_shape)), curves.size if curves else 0)
         replies = self.sites.ask(request)
@@ -131,11 +165,14 @@ class Study(Algorithm[StudySettings, StudyState]):
 
 
 def _has_point(state: StudyState, fit: Fit) -> bool:
-    """A GLM's first sums are not those of any coefficients. A Cox model's are those of 0."""
+    """Returns whether this round's sums were taken at actual coefficients.
+
+    A GLM's first sums belong to no coefficients. A Cox model's are taken at 0.
+    """
     return state.rounds > 1 or isinstance(fit.problem, Cox)
 
 
 def _moved(state: StudyState, fit: Fit, step: Vector) -> StudyState:
     if isinstance(fit.problem, Cox):
-        step = newton.damped(step, state.model - state.best)
-    return replace(state, model=state.model + step, best=state.model)
+        step = newton.damped(step, state.coefficients - state.best)
+    return replace(state, coefficients=state.coefficients + step, best=state.coefficients)

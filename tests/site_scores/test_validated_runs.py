@@ -8,15 +8,15 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import brier_score_loss, roc_auc_score
 
 import robfed
-import small
 from robfed.cli.display import closing_lines
 from robfed.config.loading import load_config
 from robfed.report import write_report
 from robfed_common.errors import InputError
 from robfed_common.protocol.messages import Answer, Refusal
-from robfed_common.site_scores.operations import Assess, Restart
-from robfed_server.training.algorithms import operations_needed
+from robfed_common.site_scores.operations import Assess
+from robfed_common.tasks.operations import Restart
 from robfed_server.transport.memory import MemoryTransport
+from support import small
 
 LEAVE_OUT, BY_SITE = "output.validation=leave-one-site-out", "output.validation=sites"
 # Each batch is the whole site, so that results do not depend on the exchanges' numbers.
@@ -247,8 +247,3 @@ def test_a_custom_problem_must_give_probabilities_and_keep_no_private_x(tmp_path
     assert all(
         "no usable predictions" in row["note"] for row in run("Scores").summary["validation"]
     )
-
-
-def test_only_a_run_that_validates_needs_clients_that_can(tmp_path):
-    needed = (operations_needed(load_config(federation(tmp_path), on)) for on in ([BY_SITE], []))
-    assert set.difference(*needed) == {"Assess", "Restart"}

@@ -14,8 +14,8 @@ from pathlib import Path
 
 import tomli_w
 
-from deployment.control_plane import COMPONENT, ControlPlane
-from deployment.federation import PATIENCE, until
+from support.control_plane import COMPONENT, ControlPlane
+from support.federation import PATIENCE, until
 
 ADDRESS, PODS = "192.0.2.1", "203.0.113.0/24"  # the first is in node.sh too
 CONTROLLERS = (

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import tomli_w
 
-from deployment.federation import command, sites
+from support.federation import command, sites
 
 COLUMNS = ["dose", "age", "ward", "fever", "outcome"]
 

@@ -1,4 +1,4 @@
-"""A study as a `Problem`: what it makes of a site's records, and what it computes from them."""
+"""What a study makes of a site's records, and what it computes from them."""
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
@@ -6,7 +6,17 @@ from typing import Any, cast
 
 import numpy as np
 
-from robfed_common.arrays import Features, Indices, Matrix, Vector
+from robfed_common.arrays import Arrays, Features, Indices, Matrix, Vector
+from robfed_common.data.records import MISSING, Records
+from robfed_common.data.rows import Rows
+from robfed_common.data.schema import CategoryColumn, Schema, SchemaColumn
+from robfed_common.data.spelling import quote
+from robfed_common.errors import InputError
+from robfed_common.studies import cohort, survival
+from robfed_common.studies.cox import cox_likelihood
+from robfed_common.studies.design import Cells, Design, covariates, event_class, find, find_numbers
+from robfed_common.studies.glm import FAMILIES, glm_likelihood
+from robfed_common.studies.likelihood import Likelihood
 from robfed_common.studies.settings import (
     CoxSettings,
     GlmSettings,
@@ -14,18 +24,8 @@ from robfed_common.studies.settings import (
     StudySettings,
     SurvivalSettings,
 )
-from robfed_common.data.records import MISSING, Records
-from robfed_common.data.rows import Rows
-from robfed_common.data.schema import CategoryColumn, Schema, SchemaColumn
-from robfed_common.data.spelling import quote
-from robfed_common.errors import InputError, ProtocolError
-from robfed_common.training.problems.base import Evaluation, Problem
-from robfed_common.studies import cohort, survival
-from robfed_common.studies.cox import cox_likelihood
-from robfed_common.studies.design import Cells, Design, covariates, event_class, find, find_numbers
-from robfed_common.studies.glm import FAMILIES, glm_likelihood
-from robfed_common.studies.likelihood import Likelihood
 from robfed_common.studies.suppression import is_small
+from robfed_common.tasks.predictor import Predictor, vector_misfit
 
 MAX_GROUPS = 20  # of outcomes in the cohort table, and of survival curves
 MAX_LEVELS = 5000
@@ -47,11 +47,11 @@ class StudyRows(Rows):
     complete: Indices | None = None
 
 
-class StudyProblem(Problem):
+class Analysis(Predictor):
     """Every study has a cohort table and, if it names a time, survival curves."""
 
     def __init__(self, task: StudySettings, schema: Schema) -> None:
-        self.schema = schema
+        super().__init__(schema)
         listed = {column.name: column for each in covariates(task, schema) for column in each}
         label = schema.target or CategoryColumn(name="label", categories=schema.classes)
         self.variables: list[SchemaColumn] = [label, *listed.values()]
@@ -67,11 +67,15 @@ class StudyProblem(Problem):
                 "data.label_type and task.covariates."
             )
 
-    def initial_model(self) -> Vector:
-        return np.zeros(1)
+    @property
+    def size(self) -> int:
+        return 0
 
-    def lower(self, outer: Vector, model: Vector, train: Rows) -> Evaluation:
-        raise ProtocolError("a request for gradients in a study")
+    def predict(self, model: Arrays, features: Features) -> Matrix | None:
+        return None
+
+    def misfit(self, model: Arrays) -> str | None:
+        return vector_misfit(model, "parameters", self.size)
 
     def encode(self, records: Records) -> StudyRows:
         cells, labels = self._cells(records), self.schema.outcome.encode(records)
@@ -79,7 +83,7 @@ class StudyProblem(Problem):
         if self.curves:
             _refuse(records, cells[self.curves.time.name] < 0, "the time is negative")
         return StudyRows(
-            StudyProblem.encode_features(self, records),
+            Analysis.encode_features(self, records),
             labels,
             cells=cells,
             outcomes=outcomes,
@@ -131,13 +135,14 @@ class Curves:
         return survival.survival_cells(*known, is_hidden, self.grid, min_count)
 
 
-class Regression(StudyProblem):
+class Regression(Analysis):
     def __init__(self, task: RegressionSettings, schema: Schema, *, intercept: bool) -> None:
         super().__init__(task, schema)
         self.design = Design(task, schema, intercept=intercept)
 
-    def initial_model(self) -> Vector:
-        return np.zeros(len(self.design.terms))
+    @property
+    def size(self) -> int:
+        return len(self.design.terms)
 
     def encode_features(self, records: Records) -> Matrix:
         return self.design.matrix(self._cells(records), len(records))
@@ -161,7 +166,7 @@ class Regression(StudyProblem):
 
     @abstractmethod
     def response(self, rows: StudyRows) -> Vector:
-        """The complete cases' outcomes, as the model takes them."""
+        """Returns the complete cases' outcomes, as the model takes them."""
 
     @abstractmethod
     def _offset(self, records: Records, rows: StudyRows) -> Vector: ...
@@ -191,10 +196,10 @@ class Glm(Regression):
         own_intercept = self.task.site_effects
         return glm_likelihood(self._family, *data, coefficients, own_intercept=own_intercept)
 
-    def predict(self, model: Vector, features: Features) -> Matrix | None:
-        if self.task.why_no_predictions:
+    def predict(self, model: Arrays, features: Features) -> Matrix | None:
+        if self.task.unpredictive_setting:
             return None
-        means = self._family.mean(features @ model)[:, None]
+        means = self._family.mean(features @ model["parameters"])[:, None]
         if (target := self.schema.target) is None:
             return np.hstack([1 - means, means] if self.event else [means, 1 - means])
         return (self.centre + self.scale * means - target.mean) / target.deviation
@@ -225,13 +230,13 @@ class Cox(Regression):
         return rows.cells[self._time]
 
 
-def study_problem(task: StudySettings, schema: Schema) -> StudyProblem:
+def analysis_of(task: StudySettings, schema: Schema) -> Analysis:
     kinds: dict[type, Any] = {GlmSettings: Glm, CoxSettings: Cox}
-    return cast(StudyProblem, kinds.get(type(task), StudyProblem)(task, schema))
+    return cast(Analysis, kinds.get(type(task), Analysis)(task, schema))
 
 
 def _persons(records: Records) -> Indices | None:
-    """A row with no data.group is a person of its own."""
+    """Numbers each row's person. A row with no data.group is a person of its own."""
     if records.groups is None:
         return None
     codes = records.groups.codes

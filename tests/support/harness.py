@@ -15,11 +15,12 @@ import numpy as np
 import psutil
 
 from robfed.config.loading import load_config
-from robfed_client.site import joining, serving
+from robfed.deployment import serving
 from robfed.deployment.provisioning import provision
 from robfed.simulation.running import simulate
+from robfed_client.site import joining
 from robfed_common.settings import files
-from robfed_common.wire.channel import Identity
+from robfed_common.wire.identity import Identity
 from robfed_server.run.observer import Observer
 
 PATIENCE = 120  # seconds; only a failing test waits this long
@@ -154,7 +155,7 @@ class AtRound(Observer):
     def __init__(self, actions):
         self._actions = actions
 
-    def measure(self, round_number, state):
+    def measure(self, round_number, model, *, is_last):
         if round_number in self._actions:
             self._actions[round_number]()
 

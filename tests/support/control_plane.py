@@ -7,8 +7,8 @@ import subprocess
 
 from cryptography.hazmat.primitives import serialization
 
-from deployment.federation import free_port, until
 from robfed.deployment.authority import Authority
+from support.federation import free_port, until
 
 COMPONENT = "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false"
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 import time
@@ -15,6 +14,7 @@ import robfed
 from robfed.cli.commands import app
 from robfed.deployment.console import Console, as_table
 from robfed_common.errors import RunError
+from support.harness import free_port
 
 PATIENCE = 300  # seconds, for anything that should happen, however busy the machine
 QUIET = {"report": False, "baselines": False}
@@ -34,11 +34,6 @@ CLEANING = {
 def command(*arguments):
     """In this process, which is much cheaper than another. Errors arrive as exceptions."""
     app([str(argument) for argument in arguments], standalone_mode=False)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 def until(condition, what):

@@ -1,0 +1,50 @@
+"""What is saved of a run, and how it predicts."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from robfed_common.arrays import Arrays, Features, Matrix
+from robfed_common.data.records import Records
+from robfed_common.data.rows import Rows
+from robfed_common.data.schema import Schema
+
+
+class Predictor(ABC):
+    """Turns records into predictions. It holds no model: a model is a dict of named arrays."""
+
+    def __init__(self, schema: Schema, dtype: DTypeLike = np.float64) -> None:
+        self.schema, self.dtype = schema, np.dtype(dtype)
+
+    @property
+    @abstractmethod
+    def size(self) -> int:
+        """The most numbers that a model may hold, which bounds what a site takes in."""
+
+    @abstractmethod
+    def predict(self, model: Arrays, features: Features) -> Matrix | None:
+        """Returns (rows, classes) probabilities or (rows, 1) standardised numbers, if it can."""
+
+    @abstractmethod
+    def misfit(self, model: Arrays) -> str | None:
+        """Says why these arrays, from a file or a peer, are no model of this task, if so."""
+
+    def encode(self, records: Records) -> Rows:
+        """Turns labelled records into the rows that a site computes on and is scored on."""
+        return self.schema.encode(records, self.dtype)
+
+    def encode_features(self, records: Records) -> Features:
+        return self.schema.encode_features(records, self.dtype)
+
+    def named_tensors(self, model: Arrays) -> Arrays:
+        """Returns what `model.safetensors` holds. With nothing, there is no such file."""
+        return {}
+
+
+def vector_misfit(model: Arrays, name: str, size: int) -> str | None:
+    """Says why the model's array of this name is not a vector of `size` floats, if it is not."""
+    vector = model.get(name)
+    if vector is None or vector.ndim != 1 or vector.dtype.kind != "f":
+        return f"has no vector of {name}"
+    return None if len(vector) == size else f"has {len(vector):,} {name} where {size:,} are due"

@@ -1,0 +1,29 @@
+"""Which driver runs which task."""
+
+from functools import singledispatch
+from typing import Any
+
+from robfed_common.errors import InputError
+from robfed_common.studies.settings import StudySettings
+from robfed_common.tasks.base import Task
+from robfed_common.training.settings import TrainingTask
+from robfed_server.run.driver import Driver
+from robfed_server.training.driver import TrainingDriver
+
+
+@singledispatch
+def driver_for(task: Task) -> type[Driver[Any]]:
+    """Returns the driver that is registered for the task's class, or for its nearest base."""
+    raise InputError(f'This coordinator cannot run task.kind = "{task.kind}".')
+
+
+@driver_for.register
+def _training(task: TrainingTask) -> type[Driver[Any]]:
+    return TrainingDriver
+
+
+@driver_for.register
+def _study(task: StudySettings) -> type[Driver[Any]]:
+    from robfed_server.studies.driver import StudyDriver  # SciPy is slow to import
+
+    return StudyDriver

@@ -1,0 +1,76 @@
+"""What the coordinator drives for a task: a state, a step, and the model that comes of them."""
+
+from abc import ABC, abstractmethod
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from robfed_common.arrays import Arrays, is_usable
+from robfed_common.errors import DivergedError
+from robfed_common.tasks.context import RunContext
+from robfed_server.run.resources import Resources
+from robfed_server.setup.negotiation import Agreement, negotiate
+from robfed_server.stateful import Progress, Stateful
+
+ProgressT = TypeVar("ProgressT", bound=Progress)
+
+
+class Driver(ABC, Generic[ProgressT]):
+    """The coordinator's part in one task. `robfed_server.drivers` says which task has which."""
+
+    method: str
+    """The method's name, as `summary.json` gives it under `algorithm`."""
+
+    defense = "none"
+    """How it withstands liars, in a few words."""
+
+    def __init__(self, run: Resources, context: RunContext) -> None:
+        self.run, self.context = run, context
+        # What checkpoints hold beside the state, by key. `memory` may hold single sites' replies,
+        # so the checkpoint of a finished run has it as it was at the start.
+        self.stateful: dict[str, Stateful] = {}
+        self.memory: dict[str, Stateful] = {}
+
+    @classmethod
+    def negotiate(cls, run: Resources) -> Agreement:
+        """Agrees on a briefing with the clients, before there is a context."""
+        return negotiate(run, run.collector.profiles(), run.plan.data)
+
+    @abstractmethod
+    def start(self) -> ProgressT:
+        """Returns the state before the first round. A resumed run restores its own onto it."""
+
+    def prepare_clients(self) -> None:
+        """Sends what a new run needs before its first round."""
+
+    @abstractmethod
+    def step(self, state: ProgressT) -> ProgressT:
+        """Plays one round."""
+
+    @abstractmethod
+    def model(self, state: ProgressT) -> Arrays:
+        """Returns what is saved, and what the task's `Predictor` predicts with."""
+
+    def influence(self) -> dict[str, float]:
+        """Returns each client's share in the round that has just been played."""
+        return {}
+
+    def fault(self, state: ProgressT) -> str | None:
+        """Says why a state that met the stopping rule is no optimum, if it is not."""
+        return None
+
+    def closing_warnings(self, state: ProgressT) -> list[str]:
+        """Checks the final model, with more exchanges if need be."""
+        return []
+
+    def report(self, state: ProgressT) -> dict[str, Any]:
+        """Writes the task's own files, and returns its own entries of `summary.json`."""
+        return {}
+
+    def advance(self, state: ProgressT) -> ProgressT:
+        """Plays one round, and raises `DivergedError` unless the model is still finite."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            state = self.step(state)
+        if not all(map(is_usable, self.model(state).values())):
+            raise DivergedError("the model is no longer finite")
+        return state

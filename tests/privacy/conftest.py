@@ -1,3 +1,0 @@
-from deployment.conftest import provision
-
-__all__ = ["provision"]

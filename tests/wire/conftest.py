@@ -1,3 +1,0 @@
-from faults.conftest import robfed
-
-__all__ = ["robfed"]
