@@ -12,13 +12,16 @@ PROTOC := $(UV) run --isolated --no-project --python $(BIN)/python --with grpcio
 # The quick tests but the slowest, which exercise our own logic more than any library.
 MOST_TESTS := -q -n 2 --ignore tests/faults/test_resume.py --ignore tests/faults/test_fault_kinds.py
 
-.PHONY: bench run test test-figures test-dask test-docker test-network test-kubernetes test-kubelet test-soak test-windows test-oldest test-newest beside-flower lint stubs stubs-current
+.PHONY: bench run test test-slow test-figures test-dask test-docker test-network test-kubernetes test-kubelet test-soak test-windows test-oldest test-newest beside-flower lint stubs stubs-current
 
 run: $(VENV)/.installed  ## Run the demo
 	$(BIN)/robfed run
 
 test: $(VENV)/.developer  ## Run the quick tests
 	$(BIN)/pytest -q -n 2
+
+test-slow: $(VENV)/.developer  ## Run the tests that take over two seconds each
+	$(BIN)/pytest -q -n 2 -m slow
 
 test-figures: $(VENV)/.developer  ## Measure the documented accuracies again; needs ROBFED_DATA
 	$(BIN)/pytest -v -s -m figures tests/figures tests/research

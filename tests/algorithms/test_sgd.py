@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from algorithms.test_single_level import L2, federate, pooled_optimum, rows, with_ones  # noqa: F401
 from robfed_client.state_store import StateStore
 from robfed_common.errors import InputError
+from support.logistic import L2, federate, pooled_optimum, rows, with_ones  # noqa: F401
 from support.small import attackers, run, statuses
 
 HANDS = np.split(np.arange(600), [50, 200])
@@ -51,7 +51,7 @@ def test_liars_wreck_the_mean_alone_and_no_honest_client_is_blamed(tmp_path, def
 def test_the_audit_is_off_since_minibatches_prove_nothing(tmp_path):
     result = run(tmp_path / "a", 'algorithm={kind="sgd", batch_size=1}', "rounds=40")
     assert statuses(result, hostile=False) <= {"ok", "different"}
-    with pytest.raises(InputError, match="no minibatches"):
+    with pytest.raises(InputError, match="needs gradients of all the rows"):
         run(tmp_path / "b", "algorithm=sgd", "defense.audit=true")
 
 

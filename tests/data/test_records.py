@@ -67,7 +67,8 @@ def test_a_shard_loads_without_the_heavy_libraries(tmp_path):
     program = """
 import sys
 from robfed_common.data.settings import TableSettings
-from robfed_common.data import profile, reading
+from robfed_client import reading
+from robfed_common.data import profile
 profile.describe(reading.read_table(sys.argv[1], TableSettings()))
 assert not {"scipy", "duckdb", "charset_normalizer", "python_calamine"} & set(sys.modules)
 """

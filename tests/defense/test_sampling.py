@@ -174,7 +174,10 @@ def test_a_momentum_ages_in_the_rounds_that_its_client_sits_out(tmp_path, monkey
 
 @pytest.mark.parametrize(
     ("setting", "message"),
-    [("network.quorum=9", "must be at most 8"), ("privacy.secure_sums=true", "whole groups")],
+    [
+        ("network.quorum=9", "must be at most 8"),
+        ("privacy.secure_sums=true", "needs several groups"),
+    ],
 )
 def test_a_setting_that_a_sample_cannot_keep_is_refused(tmp_path, setting, message):
     with pytest.raises(InputError, match=message):

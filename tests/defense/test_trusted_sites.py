@@ -15,6 +15,11 @@ def test_one_trusted_site_outlasts_a_hostile_majority(tmp_path, attack):
     assert statuses(result, hostile=False) == {"ok"}
 
 
+@pytest.mark.parametrize("setting", ["data.reference=20", "defense.rule=fltrust"])
+def test_it_goes_with_reference_rows_and_with_a_rule_that_needs_a_reference(tmp_path, setting):
+    assert run(tmp_path, *MAJORITY, setting, attackers(5, "label-flip")).metrics["accuracy"] > 0.85
+
+
 @pytest.mark.parametrize("task", ["clean-labels", "learn-regularization"])
 def test_it_serves_bilevel_tasks_too(tmp_path, task):
     settings = f"task.kind={task}", "data.validation=150", "rounds=40"
@@ -27,8 +32,7 @@ def test_it_serves_bilevel_tasks_too(tmp_path, task):
     ("setting", "complaint"),
     [
         ('defense.trusted=["nobody"]', "must name honest ones"),
-        ("defense.rule=median", "would ignore `trusted`"),
-        ("data.reference=20", "cannot be used with data.reference"),
+        ("defense.rule=median", "needs a rule that judges replies by a reference"),
     ],
 )
 def test_what_would_defeat_it_is_refused(tmp_path, setting, complaint):

@@ -229,6 +229,6 @@ def test_kits_of_format_1_still_run(tmp_path):
 def test_a_kit_from_a_later_release_asks_for_an_upgrade(tmp_path, verb, file):
     path = shutil.copytree(FORMAT_1, tmp_path / "kits") / file
     assert tomllib.loads(path.read_text())["format"] == 1
-    path.write_text(path.read_text().replace("format = 1", "format = 2\nnovelty = true", 1))
+    path.write_text(path.read_text().replace("format = 1", "format = 99\nnovelty = true", 1))
     with pytest.raises(InputError, match="Upgrade robfed"):
         command(verb, path.parent, "--out", tmp_path / "out")

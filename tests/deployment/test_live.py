@@ -64,7 +64,7 @@ def test_three_commands_give_the_model_of_a_simulation(provision):
     assert summary["status"] == "finished"
     assert not (federation.out / "clients").exists()
     for path in filter(lambda path: path.is_file(), federation.out.iterdir()):
-        assert not any(word in path.read_bytes() for word in (b"alie", b'"attack"', b"noise_"))
+        assert not any(word in path.read_bytes() for word in (b'"alie"', b'"attack"', b"noise_"))
     with pytest.raises(InputError, match="--resume"):
         command("serve", federation.home, "--out", federation.out)
     with pytest.raises(InputError, match="a coordinator's"):

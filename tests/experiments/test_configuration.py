@@ -20,7 +20,7 @@ from support.small import BASE, attackers, run
         ("rounds=true", "rounds: give a number"),
         ("task.l2=inf", "task.l2 cannot be inf"),
         ("data.label_noise=1.5", "data.label_noise cannot be 1.5"),
-        ("algorithm=rob-fedbob", "does not solve task 'classify'"),
+        ("algorithm=rob-fedbob", "needs a problem with an upper level"),
         ('algorithm={kind="fedsgd", penalty=2}', "unknown key algorithm.penalty"),
         ('defense.before=["nnm"]', "needs a `rule`"),
         ("defense.max_byzantine=4", "at least 9 clients, or max_byzantine of at most 3"),

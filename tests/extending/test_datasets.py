@@ -8,6 +8,7 @@ import pytest
 
 import robfed
 from robfed.config.loading import load_config
+from robfed.model import read_raw_rows
 from robfed.simulation.running import simulate
 from robfed_client.reading.dataset import read_rows
 from robfed_client.site.joining import open_kit
@@ -79,7 +80,7 @@ def test_a_stored_model_does_not_choose_the_code_that_reads(config, tmp_path, mo
     spec = in_memory(config | {"rounds": 1}, tmp_path / "run").model._spec
     monkeypatch.setattr("robfed_common.settings.plugins._loaded", {})
     with pytest.raises(robfed.InputError, match="only what you name"):
-        spec.read(tmp_path / "north")
+        read_raw_rows(spec, tmp_path / "north")
 
 
 def test_inputs_are_loaded_when_needed_and_checked_against_the_listing(config, tmp_path):

@@ -115,7 +115,7 @@ def test_torch_is_imported_only_when_asked_for():
         ("task.factory=hinge.py:np", "has no function or class np"),
         ("task.factory=robfed:Problem", "must define initial_model and lower"),
         ("task.options.l3=1", "unexpected keyword argument 'l3'"),
-        ("algorithm=rob-fedbob", "does not define `upper`"),
+        ("algorithm=rob-fedbob", "which lacks `upper`"),
     ],
 )
 def test_slips_in_naming_a_problem(run_example, table, setting, message):

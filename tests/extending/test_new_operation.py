@@ -12,7 +12,8 @@ import numpy as np
 import robfed
 from robfed.cli import main
 from robfed_common.arrays import Vector
-from robfed_common.protocol.operation import Operation, Part, operation
+from robfed_common.protocol.operation import Part, operation
+from robfed_common.training.local import TrainingOperation
 from robfed_server.training.algorithms.base import Algorithm, State
 from robfed_server.training.algorithms.catalogue import ALGORITHMS
 from robfed_server.training.algorithms.settings import AlgorithmSettings
@@ -22,14 +23,14 @@ STEPS, STEP_SIZE = 3, 0.25
 
 def extend():
     @operation
-    class LocalModel(Operation):
+    class LocalModel(TrainingOperation):
         reveals = "the model after a few steps"
         parts = (Part("local-model"),)
         model: Vector
         steps: int
         step_size: float
 
-        def compute(self, local, outer, state):
+        def compute_at(self, local, outer, state):
             model = self.model
             for _ in range(self.steps):
                 model = model - self.step_size * local.lower(outer, model).model_gradient
@@ -39,8 +40,6 @@ def extend():
         kind: Literal["fedavg"] = "fedavg"
 
     class FedAvg(Algorithm):
-        operations = (LocalModel,)
-
         def step(self, state):
             model = self.federation.aggregate(LocalModel(state.model, STEPS, STEP_SIZE))
             return State(model=model, outer=state.outer)
@@ -48,7 +47,7 @@ def extend():
     ALGORITHMS[FedAvgSettings] = FedAvg
 
 
-def test_it_runs_over_grpc_and_a_client_without_it_is_refused_by_name(tmp_path):
+def test_it_runs_over_grpc_and_a_client_without_it_refuses_by_name(tmp_path):
     from support.harness import LOOPBACK, PATIENCE, free_port, statuses
 
     random = np.random.default_rng(0)
@@ -70,11 +69,14 @@ def test_it_runs_over_grpc_and_a_client_without_it_is_refused_by_name(tmp_path):
         provision = f"provision study.toml --host {LOOPBACK} --port {free_port()} --out kits"
         assert start(provision).wait(PATIENCE) == 0
         serving = start("serve kits/coordinator --out run")
-        plain = start("join kits/clients/a --data 0.npz", program=("-m", "robfed"))
-        assert "this run needs LocalModel" in plain.communicate(timeout=PATIENCE)[1]
-        assert plain.returncode == 1
         sites = start("join kits/clients/a --data 0.npz"), start("join kits/clients/b --data 1.npz")
         assert [each.wait(PATIENCE) for each in (serving, *sites)] == [0, 0, 0]
+
+        start("serve kits/coordinator --out refused")
+        start("join kits/clients/b --data 1.npz")
+        plain = start("join kits/clients/a --data 0.npz", program=("-m", "robfed"))
+        assert "does not know the request LocalModel" in plain.communicate(timeout=PATIENCE)[1]
+        assert plain.returncode == 1
     finally:
         for process in started:
             process.kill()

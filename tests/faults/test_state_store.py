@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from robfed_client.state_store import MAX_STATES, StateStore, claim_state_folder
+from robfed_common.data.digest import digest
 from robfed_common.errors import InputError
 from robfed_common.files.storage import save_arrays
 
@@ -55,17 +56,17 @@ def test_a_state_of_a_later_release_is_refused_and_later_ones_are_kept(tmp_path)
 
 def test_a_runs_state_is_kept_for_the_member_and_rows_that_began_it(tmp_path):
     for _ in range(2):
-        claim_state_folder(tmp_path / "run", ["north 1"])
+        claim_state_folder(tmp_path / "run", lambda _: "north 1")
     for owner in ("south 1", "north 2"):
         with pytest.raises(InputError, match="another member or to other rows"):
-            claim_state_folder(tmp_path / "run", [owner])
+            claim_state_folder(tmp_path / "run", lambda _, owner=owner: owner)
 
 
 def test_an_earlier_releases_digest_is_taken_once_and_replaced(tmp_path):
-    claim_state_folder(tmp_path / "run", ["north weak"])
-    claim_state_folder(tmp_path / "run", ["north 1", "north weak"])
+    claim_state_folder(tmp_path / "run", lambda _: "north weak")
+    claim_state_folder(tmp_path / "run", lambda of: "north 1" if of is digest else "north weak")
     with pytest.raises(InputError, match="other rows"):
-        claim_state_folder(tmp_path / "run", ["north 2", "north weak"])
+        claim_state_folder(tmp_path / "run", lambda of: "north 2" if of is digest else "north weak")
 
 
 def test_links_in_a_kit_are_not_written_through(tmp_path):
@@ -75,4 +76,4 @@ def test_links_in_a_kit_are_not_written_through(tmp_path):
     assert (tmp_path / "precious").read_text() == "mine"
     (tmp_path / "state").symlink_to(tmp_path)
     with pytest.raises(InputError, match="behind a link"):
-        claim_state_folder(tmp_path / "state" / "run", ["north"])
+        claim_state_folder(tmp_path / "state" / "run", lambda _: "north")

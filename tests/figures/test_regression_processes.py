@@ -5,10 +5,10 @@ import pytest
 from sklearn.linear_model import LinearRegression
 
 import robfed
-from results.test_regression import FEATURES, LABELS, NEW, TABLES
 from robfed_common.settings.files import read_toml
 from support import small
 from support.federation import PATIENCE, QUIET, Federation, weights
+from support.numbers import FEATURES, LABELS, NEW, TABLES
 
 pytestmark = pytest.mark.figures
 

@@ -17,6 +17,7 @@ from robfed_common.protocol.messages import Answer
 from robfed_common.tasks.operations import Describe
 from robfed_common.training.problems.cross_entropy import CrossEntropy
 from robfed_server.transport.memory import MemoryTransport
+from support.gaussian import gaussian_delta
 from support.harness import in_memory, learned, tiny
 from support.prying import (
     BRIEFING,
@@ -39,12 +40,6 @@ GRADIENTS = 1 - profile_share(is_table=True)
 
 def spent(account):
     return [json.loads(line)["cost"] for line in account.read_text().splitlines()]
-
-
-def gaussian_delta(epsilon, mu):
-    """Balle and Wang (2018), for a shift of `mu` standard deviations."""
-    cdf = stats.norm.cdf
-    return cdf(mu / 2 - epsilon / mu) - np.exp(epsilon) * cdf(-mu / 2 - epsilon / mu)
 
 
 @pytest.mark.parametrize("epsilon", [0.1, 1, 8])
@@ -197,5 +192,5 @@ def test_resuming_is_exact_and_costs_nothing(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("setting", ["task.kind=clean-labels", "algorithm=newton"])
 def test_what_is_not_bounded_is_refused(tmp_path, setting):
-    with pytest.raises(InputError, match=r"no bounded sensitivity|is not private"):
+    with pytest.raises(InputError, match="needs a bound on how far one row can move"):
         run(tmp_path, "privacy.epsilon=1", "data.validation=80", setting)

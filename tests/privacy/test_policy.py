@@ -45,14 +45,16 @@ def test_a_minibatch_may_not_single_out_rows(provision, tmp_path, keys, least):
     assert site.reply(Call(3, 0, gradient_at(ZERO), batch_size=least - 1)).key == "min_batch"
 
 
-def test_a_rare_category_gives_its_row_away_only_from_an_old_kit(provision, tmp_path):
+def test_a_rare_category_gives_its_row_away_only_from_a_kit_with_no_least_count(
+    provision, tmp_path
+):
     federation, file = provision(study("a", "b")), patients(tmp_path / "a.csv")
     site = gate(federation, "a", file)
     assert "isolation" not in repr(ask(site, Describe()))
     assert not recovered_row(site).any()
 
     settings = federation.kit("a") / "client.toml"
-    settings.write_text(settings.read_text().replace("min_count = 3\n", ""))
+    settings.write_text(settings.read_text().replace("min_count = 3\n", "min_count = 1\n"))
     assert recovered_row(gate(federation, "a", file)) == pytest.approx([AGE, DOSE], rel=1e-3)
     guarded = gate(federation, "a", file, policy=policy(tmp_path, min_count=3))
     assert not recovered_row(guarded).any()

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from privacy.test_differential_privacy import gaussian_delta
 from robfed_client.privacy import private_behavior
 from robfed_client.privacy.account import Account
 from robfed_client.privacy.noise import with_noise
@@ -25,6 +24,7 @@ from robfed_common.protocol.messages import Answer
 from robfed_common.tasks.operations import Describe
 from robfed_common.training.problems.cross_entropy import CrossEntropy
 from robfed_server.transport.memory import MemoryTransport
+from support.gaussian import gaussian_delta
 from support.harness import in_memory, learned, lines, tiny
 from support.prying import BRIEFING, SCHEMA, ZERO, ask, gate, patients, policy, study
 from support.small import attackers, run, statuses
@@ -286,7 +286,7 @@ def test_a_site_with_a_data_set_refuses(provision, tmp_path):
 
 
 def test_local_steps_are_refused(tmp_path):
-    with pytest.raises(InputError, match=r"takes no algorithm\.local_steps"):
+    with pytest.raises(InputError, match=r"algorithm\.local_steps rules that out"):
         run(tmp_path, "privacy.epsilon=1", 'algorithm={kind="sgd", local_steps=2}')
 
 

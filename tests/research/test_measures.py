@@ -52,7 +52,8 @@ def losses(model, rows):
 
 
 def by_definition(config, result):
-    spec, model, outer = open_model(result.folder, None, {})
+    spec, arrays = open_model(result.folder, None, {})
+    model, outer = arrays["parameters"], arrays["outer"]
     shards = build_dataset(config, Roles.of(config.clients, config.seed)).shards
 
     def pooled(parts):

@@ -95,7 +95,7 @@ def test_folders_without_a_sound_model(clinic, tmp_path):
     file = shutil.copy(clinic.folder / "model.npz", tmp_path)
     saved = dict(np.load(file))
     for change, message in [
-        ({"format": 2}, "Upgrade robfed"),
+        ({"format": 99}, "Upgrade robfed"),
         ({"recipe": "{}"}, "not a robfed model"),
         ({"parameters": np.zeros(7)}, "7 parameters"),
         ({"parameters": np.array([print])}, "damaged"),

@@ -14,6 +14,7 @@ from robfed.report.charts import chart
 from robfed_common.errors import InputError
 from robfed_common.training.settings import RegressSettings
 from support import small
+from support.numbers import FEATURES, LABELS, NEW, NEW_LABELS, TABLES, table
 
 LEAST_SQUARES = """
 import numpy as np
@@ -37,19 +38,6 @@ class LeastSquares(robfed.Problem):
         gradient = np.append(errors @ rows.features, errors.sum()) / len(rows)
         return robfed.Value(errors @ errors / len(rows) / 2, gradient)
 """
-
-
-def table(seed, rows=150, bend=0):
-    """Prices, on a scale far from the standardised one. Sites differ in their features."""
-    random = np.random.default_rng(seed)
-    features = random.normal([100 + 5 * seed, 0, 3], [20, 1, 0.1], (rows, 3))
-    signal = features @ [1500, -20_000, 50_000] + bend * features[:, 1] ** 2
-    return features, 90_000 + signal + random.normal(0, 10_000, rows)
-
-
-TABLES = [table(seed, 100 + 20 * seed) for seed in range(5)]
-FEATURES, LABELS = map(np.concatenate, zip(*TABLES, strict=True))
-NEW, NEW_LABELS = table(9)
 
 
 @pytest.fixture
@@ -152,8 +140,8 @@ def test_a_custom_problem_takes_numbers(tmp_path, base):
         (["data.label_type=class"], "takes a number"),
         (["task=classify", "data.label_type=number"], "takes a class"),
         (["data.classes=[1,2]"], "are for classes"),
-        (["privacy.epsilon=1"], "not numbers"),
-        ([small.attackers(1, "back-door")], "needs classes"),
+        (["privacy.epsilon=1"], "privacy.epsilon needs"),
+        ([small.attackers(1, "back-door")], "needs a label that is a class"),
     ],
 )
 def test_what_needs_classes_is_refused_in_the_configuration(base, settings, message):

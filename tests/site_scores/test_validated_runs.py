@@ -207,9 +207,8 @@ def test_the_report_and_the_terminal_show_the_scores(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "complaint"),
     [
-        ([BY_SITE, "privacy.epsilon=1"], "no .privacy."),
-        ([LEAVE_OUT, "privacy.secure_sums=true"], "no .privacy."),
-        ([LEAVE_OUT, "task=clean-labels"], "private weights"),
+        ([BY_SITE, "privacy.epsilon=1"], "needs replies with no noise"),
+        ([LEAVE_OUT, "privacy.secure_sums=true"], "needs single sites' replies"),
         ([BY_SITE, "data.test_fraction=0"], "needs held-out rows"),
         ([LEAVE_OUT, "defense.max_byzantine=1"], "trains on 2 clients, and the defence needs 3"),
     ],
@@ -217,6 +216,16 @@ def test_the_report_and_the_terminal_show_the_scores(tmp_path):
 def test_what_cannot_work_is_refused_beforehand(tmp_path, settings, complaint):
     with pytest.raises(InputError, match=complaint):
         load_config(federation(tmp_path, TABLES[:3]), settings)
+
+
+def test_training_again_leaves_each_sites_verdict_on_its_labels_as_it_was(tmp_path):
+    settings = "task=clean-labels", "data.validation=80", "clients.count=3", "rounds=6"
+    verdicts = []
+    for name, more in ("plain", ()), ("validated", [LEAVE_OUT]):
+        folder = small.run(tmp_path / name, *settings, *more).folder
+        verdicts.append([path.read_text() for path in sorted(folder.glob("clients/*/labels.csv"))])
+    assert len(verdicts[0]) == 3
+    assert verdicts[0] == verdicts[1]
 
 
 PROBLEMS = """
@@ -229,21 +238,17 @@ class Blind(robfed.Problem):
 
 class Scores(Blind):
     def predict(self, model, features): return features
-
-class Private(Scores):
-    private_outer = True
 """
 
 
-def test_a_custom_problem_must_give_probabilities_and_keep_no_private_x(tmp_path):
+def test_a_custom_problem_must_give_probabilities(tmp_path):
     def run(name):
         task = f"task={{kind='custom', factory='{tmp_path / 'own.py'}:{name}'}}"
         return small.run(tmp_path / name, task, LEAVE_OUT, "rounds=1", base=federation(tmp_path))
 
     (tmp_path / "own.py").write_text(PROBLEMS)
-    for name, complaint in (("Blind", "defines `predict`"), ("Private", "private x")):
-        with pytest.raises(InputError, match=complaint):
-            run(name)
+    with pytest.raises(InputError, match="Blind, which lacks `predict`"):
+        run("Blind")
     assert all(
         "no usable predictions" in row["note"] for row in run("Scores").summary["validation"]
     )

@@ -120,7 +120,7 @@ def test_a_few_far_times_give_the_same_curve(study, patients):
     )
     figures = ["survival", "lower", "upper"]
     np.testing.assert_allclose(coarse[figures], fine.loc[[20, 40], figures])
-    assert coarse.events.tolist() == [fine.events[:21].sum(), fine.events[21:].sum()]
+    assert coarse.events.tolist() == [fine.events.iloc[:21].sum(), fine.events.iloc[21:].sum()]
     assert coarse.at_risk.tolist() == fine.at_risk[[0, 21]].tolist()
 
 

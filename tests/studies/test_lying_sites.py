@@ -150,7 +150,7 @@ def test_a_small_site_s_error_allows_for_its_estimated_variance():
     """Five residual degrees of freedom at each site, and two liars far off on either side."""
     task = GlmSettings(family="gaussian", covariates=("x",))
     x, y = (NumberColumn(name=name, mean=0, deviation=1, fill=0) for name in "xy")
-    problem = task.problem(Schema(classes=(), columns=(x,), target=y), 0)
+    problem = task.predictor(Schema(classes=(), columns=(x,), target=y), 0)
     random, sites = np.random.default_rng(0), {}
     for site in range(2000):
         design = np.column_stack([np.ones(7), random.normal(size=7)])

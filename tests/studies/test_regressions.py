@@ -151,9 +151,9 @@ def test_a_glm_is_scored_on_held_out_rows(study, patients):
 @pytest.mark.parametrize(
     ("task", "reason"),
     [
-        ({"kind": "glm", "site_effects": True}, "task.site_effects does not predict"),
-        ({"kind": "glm", "offset": "years"}, "task.offset does not predict"),
-        ({"kind": "cox", "time": "days"}, 'only a "glm" predicts'),
+        ({"kind": "glm", "site_effects": True}, "and task.site_effects rules that out"),
+        ({"kind": "glm", "offset": "years"}, "and task.offset rules that out"),
+        ({"kind": "cox", "time": "days"}, 'task.kind = "cox" rules that out'),
     ],
 )
 def test_scores_are_refused_where_there_are_no_predictions(study, patients, asked, task, reason):
@@ -163,7 +163,7 @@ def test_scores_are_refused_where_there_are_no_predictions(study, patients, aske
 
 def test_a_cox_model_says_why_it_does_not_predict(study, patients):
     model = study(patients, "ill", {"kind": "cox", "time": "days", "covariates": ["age"]}).model
-    with pytest.raises(robfed.InputError, match='only a "glm" predicts'):
+    with pytest.raises(robfed.InputError, match=r'no predictions, since it has task\.kind = "cox"'):
         model.predict(patients)
 
 

@@ -9,9 +9,9 @@ from importlib.metadata import version
 import pandas as pd
 import pytest
 
-from results.test_report import HOSTILE, Page
 from robfed.report import write_report
 from robfed.report.forest import Scale
+from support.pages import HOSTILE, Page
 
 TERMS = {"covariates": ["age", "ward"], "reference": {"ward": "B"}}
 

@@ -11,6 +11,7 @@ from robfed_common.data.limits import MAX_COLUMNS
 from robfed_common.data.profile import ColumnProfile
 from robfed_common.errors import InputError, ProtocolError
 from robfed_common.protocol import messages
+from robfed_common.protocol.operation import UnknownOperation
 from robfed_common.training.operations.first_order import LowerGradient
 from robfed_common.wire import codec, fields
 from robfed_common.wire.v1 import federation_pb2 as pb
@@ -59,7 +60,7 @@ def test_every_message_survives_with_or_without_protobuf_between(
 def test_the_length_of_the_numbers_is_right_on_each_side_of_a_varints_digits(size):
     vector = np.arange(size, dtype="<f8")
     answer = pb.Answer(vectors=[pb.Span(length=size)])
-    head = pb.ClientFrame(protocol=1, numbers=vector.tobytes())
+    head = pb.ClientFrame(protocol=2, numbers=vector.tobytes())
     tail = pb.ClientFrame(precision=pb.PRECISION_FLOAT64, answer=answer)
     head, tail = head.SerializeToString(), tail.SerializeToString()
 
@@ -71,10 +72,10 @@ def test_the_length_of_the_numbers_is_right_on_each_side_of_a_varints_digits(siz
         assert np.array_equal(decoded, vector)
 
 
-def test_the_bytes_of_version_1_never_change():
+def test_the_bytes_of_version_2_never_change():
     request = LowerGradient(np.array([1, -2], np.float32), np.zeros(0, np.float32))
     written = bytes.fromhex(
-        "0801 128880808000 0000803f 000000c0 1801 220e 0803 1001 2208 0a021002 12020802"
+        "0802 128880808000 0000803f 000000c0 1801 220e 0803 1001 2208 0a021002 12020802"
     )
     assert codec.encode_for_client(messages.Call(3, 1, request)) == written
 
@@ -85,18 +86,27 @@ def test_numbers_are_used_where_they_lie():
     assert np.shares_memory(vector, np.frombuffer(frame, np.uint8))
 
 
-def test_a_frame_with_no_numbers_needs_no_precision_and_may_have_fields_of_a_later_release():
-    frame = pb.ClientFrame(protocol=1, hello=pb.Hello(name="a", task="t")).SerializeToString()
+def test_a_frame_with_no_numbers_needs_no_precision_and_may_have_unknown_fields():
+    frame = pb.ClientFrame(protocol=2, hello=pb.Hello(name="a", task="t")).SerializeToString()
     assert codec.decode_from_client(frame + b"\xf8\x06\x01") == messages.Hello("a", "t")
 
 
-@pytest.mark.parametrize(
-    ("name", "complaint"), [("Unheard", "no known kind"), ("Evaluate", "with no 'model'")]
-)
-def test_an_extension_must_name_a_known_operation_and_give_its_fields(name, complaint):
-    frame = pb.CoordinatorFrame(protocol=1, call=pb.Call(extension=pb.Extension(operation=name)))
-    with pytest.raises(ProtocolError, match=complaint):
-        codec.decode_from_coordinator(frame.SerializeToString())
+def test_an_extension_must_give_its_fields_and_an_unknown_one_is_marked():
+    def decoded(name):
+        call = pb.Call(extension=pb.Extension(operation=name))
+        frame = pb.CoordinatorFrame(protocol=2, call=call)
+        return codec.decode_from_coordinator(frame.SerializeToString()).request
+
+    assert isinstance(decoded("Unheard"), UnknownOperation)
+    with pytest.raises(ProtocolError, match="with no 'model'"):
+        decoded("LowerGradient")
+
+
+def test_every_built_in_operation_has_a_message_with_its_fields():
+    for kind in samples.REQUESTS:
+        message = pb.DESCRIPTOR.message_types_by_name[kind.__name__]
+        assert message in [field.message_type for field in pb.Call.DESCRIPTOR.fields]
+        assert set(message.fields_by_name) == {field.name for field in dataclasses.fields(kind)}
 
 
 def test_the_widest_table_allowed_can_be_described():
@@ -110,7 +120,7 @@ def test_a_sender_is_told_that_its_names_are_too_long_to_send():
         codec.encode_for_coordinator(dataclasses.replace(samples.PROFILE, classes=("x" * 2**22,)))
 
 
-def answer_frame(numbers, *spans, precision=pb.PRECISION_FLOAT64, protocol=1):
+def answer_frame(numbers, *spans, precision=pb.PRECISION_FLOAT64, protocol=2):
     answer = pb.Answer(vectors=[pb.Span(start=start, length=length) for start, length in spans])
     return pb.ClientFrame(protocol=protocol, numbers=numbers, precision=precision, answer=answer)
 
@@ -118,15 +128,15 @@ def answer_frame(numbers, *spans, precision=pb.PRECISION_FLOAT64, protocol=1):
 @pytest.mark.parametrize(
     ("frame", "complaint"),
     [
-        (answer_frame(bytes(8), (0, 1), protocol=2), "protocol version 2, where version 1"),
+        (answer_frame(bytes(8), (0, 1), protocol=3), "protocol version 3, where version 2"),
         (answer_frame(bytes(8), (0, 1), protocol=0), "protocol version 0"),
         (answer_frame(bytes(8), (1, 1)), "past the end"),
         (answer_frame(bytes(8), (2**64 - 1, 2)), "past the end"),
         (answer_frame(bytes(7), (0, 0)), "no known precision"),
         (answer_frame(bytes(8), (0, 1), precision=9), "no known precision"),
         (answer_frame(b"", *[(0, 0)] * (fields.MAX_REPEATS + 1)), "a list of over"),
-        (pb.ClientFrame(protocol=1), "no known kind"),
-        (pb.ClientFrame(protocol=1, hello=pb.Hello(name="x" * 2**22)), "beside its numbers"),
+        (pb.ClientFrame(protocol=2), "no known kind"),
+        (pb.ClientFrame(protocol=2, hello=pb.Hello(name="x" * 2**22)), "beside its numbers"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

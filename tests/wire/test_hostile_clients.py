@@ -1,8 +1,7 @@
 """A member with a valid kit and bad intentions, against a real coordinator."""
 
-import queue
 import random
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import grpc
@@ -17,12 +16,10 @@ from robfed_common.protocol.briefing import Briefing
 from robfed_common.tasks.operations import Describe
 from robfed_common.wire import codec
 from robfed_common.wire.channel import ADMITTED, SERVICE
-from robfed_common.wire.identity import Identity
 from robfed_common.wire.v1 import federation_pb2 as pb
 from support import samples
 from support.harness import (
     FEDSGD,
-    LOOPBACK,
     PATIENCE,
     Commands,
     Federation,
@@ -32,47 +29,12 @@ from support.harness import (
     tiny,
     wait_for,
 )
+from support.rogue import ROGUE, Rogue
 
 MIB = 2**20
 LIMIT_MIB = 8
-ROGUE = "client-01"
 MODEL = 21
 ROWS = Profile(30, 0, ("0", "1", "2"), (10, 10, 10), 6, ())
-
-
-class Rogue:
-    """Speaks through gRPC's blocking interface, and shares no connection code with our client."""
-
-    def __init__(self, federation):
-        self.federation = federation
-        task = federation.config.task.fingerprint()
-        self.hello = codec.encode_for_coordinator(messages.Hello(ROGUE, task))
-
-    def channel(self):
-        options = [("grpc.use_local_subchannel_pool", 1), ("grpc.enable_http_proxy", 0)]
-        credentials = Identity.load(self.federation.kit(ROGUE)).for_channel()
-        return grpc.secure_channel(f"{LOOPBACK}:{self.federation.port}", credentials, options)
-
-    def join(self, channel, frames, **options):
-        method = channel.stream_stream(f"/{SERVICE}/Join")
-        return method(iter(frames), wait_for_ready=True, timeout=PATIENCE, **options)
-
-    def refusal(self, frame, **options):
-        with self.channel() as channel:
-            stream = self.join(channel, [frame], **options)
-            return stream.code(), stream.details()
-
-    @contextmanager
-    def admitted(self):
-        """Yields a way to send a frame, and the messages that arrive."""
-        outbox = queue.Queue()
-        outbox.put(self.hello)
-        with self.channel() as channel:
-            stream = self.join(channel, iter(outbox.get, None))
-            try:
-                yield outbox.put, map(codec.decode_from_coordinator, stream)
-            finally:
-                outbox.put(None)
 
 
 class Siege(Rogue):
@@ -125,10 +87,10 @@ def siege(besieged):
 
 def test_a_wrong_protocol_version_is_refused_with_both_versions(siege):
     hello = pb.ClientFrame.FromString(siege.hello)
-    hello.protocol = 2
+    hello.protocol = 1
     code, details = siege.refusal(hello.SerializeToString())
     assert code == StatusCode.FAILED_PRECONDITION
-    assert "protocol version 2, where version 1 is spoken; install the same release" in details
+    assert "protocol version 1, where version 2 is spoken; install the same release" in details
 
 
 def test_a_kit_for_another_task_is_refused(siege):

@@ -20,7 +20,6 @@ from robfed_common.data.schema import Schema
 from robfed_common.errors import ProtocolError, RobfedError, RunError
 from robfed_common.protocol.briefing import Briefing, Slot
 from robfed_common.protocol.messages import Call, Farewell
-from robfed_common.tasks.context import RunContext
 from robfed_common.training.operations.curvature import LineSlopes, NewtonDirection
 from robfed_common.training.operations.first_order import LowerGradient
 from robfed_common.wire import codec
@@ -91,10 +90,10 @@ SCRIPTS = {
     "a bad schema": briefing(schema=BRIEFING.schema.replace(":6", ":1000000000000")),
     "different runs": [briefing(run=f"{n:08x}")[0] for n in range(MAX_RUNS + 1)],
     "not a robfed message": [b"\xff" * 20],
-    "protocol version 2": [codec.encode_for_client(BRIEFING) + b"\x08\x02"],
+    "protocol version 1": [codec.encode_for_client(BRIEFING) + b"\x08\x01"],
     "more than this model can need": [
         BRIEFING,
-        pb.CoordinatorFrame(protocol=1, bytes_to_follow=2**40).SerializeToString(),
+        pb.CoordinatorFrame(protocol=2, bytes_to_follow=2**40).SerializeToString(),
     ],
     "larger than max.*max_message_mib": [bytes(2 * 2**20)],
     r"ended the run: \\x1b\[2J\\n": [Farewell("\x1b[2J\n")],
@@ -132,7 +131,7 @@ def test_any_request_gets_a_reply_or_a_refusal(tmp_path, task):
     runtime = kit.runtime(tmp_path / "site", write_ahead=False)
     (agreed,) = briefing(slots=(Slot(NAME, 3),) if task == "shared" else ())
     runtime.brief(agreed)
-    sizes = {"outer": RunContext.of(agreed, kit.settings.task, 0).dimensions.outer, "steps": 2}
+    sizes = {"outer": kit.settings.task.context(agreed, 0).dimensions.outer, "steps": 2}
 
     def vector(name):
         size = sizes.get(name, len(MODEL)) if chance.random() < 0.95 else chance.randrange(3)

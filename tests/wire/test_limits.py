@@ -28,7 +28,7 @@ from support.harness import (
     tiny,
     wait_for,
 )
-from wire.test_hostile_clients import ROGUE, Rogue
+from support.rogue import ROGUE, Rogue
 
 
 def test_a_member_gets_a_burst_then_turns_then_refusals_and_others_lose_nothing():

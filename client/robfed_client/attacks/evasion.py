@@ -5,6 +5,7 @@ Each takes and returns (attackers, d) gradients. "Least" is in the units of the 
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from robfed_common.data.rows import Rows
 from robfed_common.files.storage import nest, unnest
 from robfed_common.randomness import generator
 from robfed_common.tasks.local import LocalTask
+from robfed_common.training.local import LocalProblem
 from robfed_common.training.problems.linear import conflict_cosine
 from robfed_common.training.problems.solvers import conjugate_gradients
 
@@ -68,7 +70,7 @@ def pass_reference(context: AttackContext, lies: Matrix) -> Matrix:
     site, scales = context.once(_like_reference), context.preconditioner
     model, outer = context.call.request.point(context.part)
     step = conjugate_gradients(
-        site.hessian(site.initial_state().get("outer", outer), model),
+        cast(LocalProblem, site).hessian(site.initial_state().get("outer", outer), model),
         context.replies.of("reference", site)[context.place],
         damping=0,
         iterations=5,

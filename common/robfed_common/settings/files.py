@@ -47,7 +47,20 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def to_toml(settings: Settings) -> str:
-    return tomli_w.dumps(settings.model_dump(mode="json", exclude_none=True))
+    """Leaves empty tables out, so that a person can add one by hand in either of TOML's forms."""
+    table = settings.model_dump(mode="json", exclude_none=True, exclude=_empty_tables(settings))
+    return tomli_w.dumps(table)
+
+
+def _empty_tables(value: Any) -> dict[Any, Any]:
+    """Returns the places of a value's empty tables, in the form of pydantic's `exclude`."""
+    if isinstance(value, tuple):
+        return {
+            at: _empty_tables(each) for at, each in enumerate(value) if isinstance(each, Settings)
+        }
+    if isinstance(value, Settings):
+        return {key: each == {} or _empty_tables(each) for key, each in value}
+    return {}
 
 
 def load(kind: type[S], path: Path) -> S:
