@@ -34,7 +34,7 @@ def _report(folder: RunFolder) -> None:
 
     The run's outcome stands either way.
     """
-    from robfed.report import write_report
+    from robfed.report.writing import write_report
 
     try:
         write_report([folder.path])

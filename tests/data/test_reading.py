@@ -91,6 +91,13 @@ def test_accents_far_down_a_file_decide_its_encoding(read):
     assert cells(read(text.encode("cp1252")).features["city"])[-1] == "Zürich"
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-8", "utf-16-be", "utf-32"])
+@pytest.mark.parametrize("city", ["Besançon", "España", "São Paulo", "Tromsø", "Gießen"])
+def test_western_text_keeps_its_letters(read, city, encoding):
+    text = f"x,city,y\n1,{city},a\n2,Bern,b\n"
+    assert cells(read(text.encode(encoding)).features["city"]) == [city, "Bern"]
+
+
 @pytest.mark.parametrize("delimiter", ";\t")
 def test_commas_in_a_title_and_in_decimals_do_not_outvote_the_delimiter(read, delimiter):
     text = "Report, 2024, draft\nx;y;label\n1,5;1,25;a\n2,5;0,25;b\n".replace(";", delimiter)

@@ -70,6 +70,6 @@ from robfed_common.data.settings import TableSettings
 from robfed_client import reading
 from robfed_common.data import profile
 profile.describe(reading.read_table(sys.argv[1], TableSettings()))
-assert not {"scipy", "duckdb", "charset_normalizer", "python_calamine"} & set(sys.modules)
+assert not {"scipy", "duckdb", "chardet", "python_calamine"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", program, tmp_path / "shard.npz"], check=True)

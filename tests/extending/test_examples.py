@@ -101,7 +101,8 @@ def test_one_model_in_memory_over_grpc_and_deployed(examples, table, tmp_path):
 def test_torch_is_imported_only_when_asked_for():
     script = (
         "import sys, robfed; [getattr(robfed, name) for name in robfed.__all__];"
-        "import robfed.cli, robfed.report; sys.exit(bool({'torch', 'matplotlib'} & {*sys.modules}))"
+        "import robfed.cli, robfed.report.writing;"
+        "sys.exit(bool({'torch', 'matplotlib'} & {*sys.modules}))"
     )
     assert subprocess.run([sys.executable, "-c", script]).returncode == 0
 

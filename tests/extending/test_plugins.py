@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import robfed
-from robfed.report import write_report
+from robfed.report.writing import write_report
 from robfed_common.settings.plugins import load_function
 
 

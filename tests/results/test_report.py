@@ -5,9 +5,10 @@ import numpy as np
 import pytest
 
 import robfed
-from robfed.report import charts, write_report
-from robfed.report.findings import findings
+from robfed.report import charts
+from robfed.report.presentation import Presentation
 from robfed.report.record import Run, distinct_names
+from robfed.report.writing import write_report
 from support.pages import HOSTILE, Page
 
 
@@ -94,7 +95,11 @@ VERDICTS = {
 @pytest.mark.parametrize("start", VERDICTS)
 def test_each_doubt_is_raised_only_when_it_applies(clinic, edited, start):
     def tones(folder):
-        return [f.tone for f in findings(Run.load(folder, "")) if f.headline.startswith(start)]
+        return [
+            f.tone
+            for f in Presentation().findings(Run.load(folder, ""))
+            if f.headline.startswith(start)
+        ]
 
     tone, changes = VERDICTS[start]
     assert (tones(clinic.folder), tones(edited(**changes))) == ([], [tone])
@@ -166,6 +171,10 @@ def test_the_best_baseline_is_one_that_a_user_could_train(edited):
     scores = {"validation rows only": 0.85, "correctly labelled training rows": 0.99}
     baselines = {rows: {"accuracy": score} for rows, score in scores.items()}
     run = Run.load(edited(**SCORED, baselines=baselines), "")
-    [detail] = [finding.detail for finding in findings(run) if "best of them" in finding.detail]
+    [detail] = [
+        finding.detail
+        for finding in Presentation().findings(run)
+        if "best of them" in finding.detail
+    ]
     assert "scores 0.850" in detail
     assert "correctly labelled training rows, so those do not count" in detail

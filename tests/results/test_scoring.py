@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import accuracy_score, f1_score, roc_auc_score
 
 import robfed
-from robfed.report.findings import findings
+from robfed.report.presentation import Presentation
 from robfed.report.record import Run
 from robfed_common.data.outcomes.classes import Classes
 
@@ -55,5 +55,7 @@ def test_baselines_are_compared_on_the_same_rows(tmp_path):
     everyone = np.mean([client["metrics"]["accuracy"] for client in result.summary["clients"]])
     assert result.metrics["accuracy"] > everyone + 0.05
     assert result.summary["untrimmed_metrics"]["accuracy"] == pytest.approx(everyone)
-    said = " ".join(" ".join(finding) for finding in findings(Run.load(result.folder, "")))
+    said = " ".join(
+        " ".join(finding) for finding in Presentation().findings(Run.load(result.folder, ""))
+    )
     assert (f"{everyone:.3f}" in said, f"{result.metrics['accuracy']:.3f}" in said) == (True, False)

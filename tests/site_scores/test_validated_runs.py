@@ -10,11 +10,12 @@ from sklearn.metrics import brier_score_loss, roc_auc_score
 import robfed
 from robfed.cli.display import closing_lines
 from robfed.config.loading import load_config
-from robfed.report import write_report
+from robfed.report.writing import write_report
 from robfed_common.errors import InputError
 from robfed_common.protocol.messages import Answer, Refusal
 from robfed_common.site_scores.operations import Assess
 from robfed_common.tasks.operations import Restart
+from robfed_server.run.folder import read_summary
 from robfed_server.transport.memory import MemoryTransport
 from support import small
 
@@ -195,7 +196,7 @@ def test_the_report_and_the_terminal_show_the_scores(tmp_path):
     page, worst = (result.folder / "report.html").read_text(), scores(result, "left-out")["s3"]
     assert f"{worst['auc_lower']:.3f} to {worst['auc_upper']:.3f}" in page
     assert page.count(" rows</title></circle>") == len(result.summary["calibration"])
-    lines = "\n".join(closing_lines(result.summary, result.folder))
+    lines = "\n".join(closing_lines(read_summary(result.folder), result.folder))
     assert f"Left out:   auc {worst['auc']:.3f} at s3 to " in lines
 
     summary = result.summary | {"validation": [worst | {"auc": "high"}]}

@@ -9,8 +9,8 @@ from importlib.metadata import version
 import pandas as pd
 import pytest
 
-from robfed.report import write_report
-from robfed.report.forest import Scale
+from robfed.report.writing import write_report
+from robfed.studies.forest import ratio_text
 from support.pages import HOSTILE, Page
 
 TERMS = {"covariates": ["age", "ward"], "reference": {"ward": "B"}}
@@ -72,7 +72,7 @@ def test_the_figures_are_those_of_the_files(study, patients, label, task, title,
 
 
 def test_a_ratio_near_one_keeps_its_side():
-    texts = map(Scale([], is_log=True).text, (-4e-4, 2.5e-5, 0.01, 1))
+    texts = map(ratio_text, (-4e-4, 2.5e-5, 0.01, 1))
     assert list(texts) == ["0.99960", "1.000025", "1.010", "2.72"]
 
 

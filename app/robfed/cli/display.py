@@ -11,11 +11,12 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from robfed.cli.logs import show_logs
-from robfed.cli.study import study_lines
-from robfed.cli.validation import validation_lines
-from robfed.results import Result
+from robfed.site_scores.terminal import site_score_lines
+from robfed.studies.terminal import study_lines
 from robfed_common.tasks.context import RunContext
+from robfed_server.run.folder import read_summary
 from robfed_server.run.observer import Observer
+from robfed_server.run.summary import Summary
 
 LINE_SECONDS = 2  # between plain progress lines
 LISTED_CLIENTS = 12
@@ -69,47 +70,45 @@ def watching(rounds: int, folder: Path, *, membership: bool) -> Iterator[Display
         if not display.bar.disable:
             display.bar.stop()
         if (ended_well or display.has_begun) and (folder / "summary.json").exists():
-            print("\n".join(closing_lines(Result(folder).summary, folder)), file=sys.stderr)
+            print("\n".join(closing_lines(read_summary(folder), folder)), file=sys.stderr)
 
 
-def closing_lines(summary: Mapping[str, Any], folder: Path) -> Iterator[str]:
+def closing_lines(summary: Summary, folder: Path) -> Iterator[str]:
     """Yields the lines of the summary that is printed when a run ends."""
-    converged = ", converged" if summary["converged"] else ""
+    converged = ", converged" if summary.converged else ""
     yield (
-        f"\n{summary['status'].capitalize()} after {summary['rounds']} rounds "
-        f"({summary['exchanges']} exchanges, {summary['seconds']:.1f} s{converged})."
+        f"\n{summary.status.capitalize()} after {summary.rounds} rounds "
+        f"({summary.exchanges} exchanges, {summary.seconds:.1f} s{converged})."
     )
     # Baselines are scored on every honest site's test rows, so the headline must be too.
-    learned = _figures(summary["metrics"] | summary.get("untrimmed_metrics", {}))
-    if summary.get("not_converged"):
-        yield f"Doubt:      {summary['not_converged']}"
-    if "study" in summary:
-        yield from study_lines(summary["study"])
+    learned = _figures(summary.headline)
+    if summary.not_converged:
+        yield f"Doubt:      {summary.not_converged}"
+    yield from study_lines(summary)
     if learned:
         yield f"Learned:    {learned}"
-    trimmed = summary["budget_left"] if summary["tested_by_clients"] else 0
-    if trimmed and learned:
-        scores = "these scores are" if (own := _figures(summary["metrics"])) == learned else own
+    if (trimmed := summary.trimmed) and learned:
+        scores = "these scores are" if (own := _figures(summary.metrics)) == learned else own
         yield f"Trimmed:    {scores} without the {trimmed} best and {trimmed} worst sites"
-    for rows, metrics in summary.get("baselines", {}).items():
-        main = {name: metrics[name] for name in ("accuracy", "rmse") if name in metrics}
+    for rows, metrics in summary.baselines.items():
+        main = {name: score for name, score in metrics.items() if name in ("accuracy", "rmse")}
         yield f"Baseline:   {_figures(main)} on {rows}"
-    yield from validation_lines(summary.get("validation", ()))
-    odd = [c for c in summary["clients"] if c["status"] != "ok" or c.get("attack")]
+    yield from site_score_lines(summary)
+    odd = [c for c in summary.clients if c.status != "ok" or c.attack]
     for client in odd[:LISTED_CLIENTS]:
-        attack = f" (set to {client['attack']})" if client.get("attack") else ""
-        verdict = f"{client['status']}: {client['reason']}" if client["reason"] else "not noticed"
-        yield f"Client:     {client['name']}{attack} {verdict}"
+        attack = f" (set to {client.attack})" if client.attack else ""
+        verdict = f"{client.status}: {client.reason}" if client.reason else "not noticed"
+        yield f"Client:     {client.name}{attack} {verdict}"
     if len(odd) > LISTED_CLIENTS:
         yield f"            and {len(odd) - LISTED_CLIENTS} more, in summary.json"
     if not odd:
-        yield f"Clients:    none of the {len(summary['clients'])} was suspected or excluded"
-    if count := len(summary["warnings"]):
+        yield f"Clients:    none of the {len(summary.clients)} was suspected or excluded"
+    if count := len(summary.warnings):
         yield f"Data:       {count:,} finding{'s' * (count > 1)}, above and in the report"
-    if summary["short_exchanges"]:
-        yield f"Short:      {summary['short_exchanges']} exchanges closed without some member"
+    if summary.short_exchanges:
+        yield f"Short:      {summary.short_exchanges} exchanges closed without some member"
     yield f"Files:      {folder}"
-    if summary["status"] == "interrupted":
+    if summary.status == "interrupted":
         yield f"To go on, run the same command with --out {folder} --resume"
 
 

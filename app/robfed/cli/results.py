@@ -60,7 +60,7 @@ def report(
     ] = None,
 ) -> None:
     """Write one self-contained page for a run, or a comparison of several."""
-    from robfed.report import write_report
+    from robfed.report.writing import write_report
 
     print(write_report(runs, out))
 

@@ -1,12 +1,13 @@
 """The geometry of a report's drawings. The template turns it into inline SVG."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
+from robfed.report.axis import Axis, Mark, even_ticks, short_labels
 from robfed_common.arrays import Vector
 
 # The plotting area, in the units of the template's viewBox.
@@ -19,14 +20,7 @@ STRIP_POINTS = 100
 Curve = Sequence[tuple[int, float]]
 
 
-class Mark(NamedTuple):
-    """A tick on an axis: its position and its label."""
-
-    at: float
-    text: str
-
-
-class Line(NamedTuple):
+class Polyline(NamedTuple):
     """One curve of a chart. `key` is the place of its run or baseline, which sets its colour."""
 
     key: int
@@ -39,7 +33,7 @@ class Chart:
     """The geometry of one metric's chart."""
 
     metric: str
-    lines: list[Line]
+    lines: list[Polyline]
     levels: dict[int, float]
     across: list[Mark]
     up: list[Mark]
@@ -55,30 +49,27 @@ def chart(metric: str, curves: Mapping[int, Curve], levels: Mapping[int, float])
     has_units = metric in ("rmse", "mae")
     is_score = has_units or metric in ("accuracy", "f1", "auc", "r2")
     unit = (values.max() or 1) if has_units else max(-values.min(), 1)
-    ticks = even_ticks(values.min(), values.max(), unit) if is_score else _powers(values)
-    last = max(max(each[0].max() for each in series.values()), 1)
+    if is_score:
+        labels = short_labels(even_ticks(values.min(), values.max(), unit))
+    else:
+        labels = {exponent: f"1e{exponent:.0f}" for exponent in _powers(values)}
+    up = Axis.between_ticks(labels, HEIGHT, upward=True)
+    last = float(max(max(each[0].max() for each in series.values()), 1))
+    stops = {tick: f"{tick:,.0f}" for tick in even_ticks(0, last) if tick.is_integer()}
+    across = Axis(0, last, WIDTH, stops)
 
-    def height(value: Vector | float) -> Vector:
-        scaled = value if is_score else np.log10(np.maximum(value, 10.0 ** ticks[0]))
-        return np.round(HEIGHT * (ticks[-1] - scaled) / (ticks[-1] - ticks[0]), 1)
+    def height(value: float) -> float:
+        if is_score:
+            return up(value)
+        return up(math.log10(value) if value > 0 else -math.inf)
 
     lines = []
     for key, (rounds, scores) in series.items():
         kept = _outline(scores)
-        xs, ys = np.round(WIDTH * rounds[kept] / last, 1), height(scores[kept])
-        lines.append(Line(key, _points(xs, ys), (float(xs[-1]), float(ys[-1]))))
-    rungs = np.linspace(HEIGHT, 0, len(ticks)).round(1).tolist()
-    stops = [tick for tick in even_ticks(0, last) if tick <= last and tick.is_integer()]
-    return Chart(
-        metric,
-        lines,
-        {key: float(height(level)) for key, level in levels.items()},
-        [Mark(round(WIDTH * stop / last, 1), f"{stop:,.0f}") for stop in stops],
-        [
-            Mark(at, tick_text(tick) if is_score else f"1e{tick:.0f}")
-            for at, tick in zip(rungs, ticks, strict=True)
-        ],
-    )
+        xs, ys = list(map(across, rounds[kept])), list(map(height, scores[kept]))
+        lines.append(Polyline(key, _points(xs, ys), (xs[-1], ys[-1])))
+    heights = {key: height(level) for key, level in levels.items()}
+    return Chart(metric, lines, heights, across.marks, up.marks)
 
 
 def strip(shares: Vector, ceiling: float) -> str:
@@ -86,15 +77,7 @@ def strip(shares: Vector, ceiling: float) -> str:
     means = np.array([part.mean() for part in _stretches(shares, STRIP_POINTS)])
     ys = STRIP_HEIGHT * (1 - np.clip(means / ceiling, 0, 1))
     xs = np.linspace(0, STRIP_WIDTH, len(ys) + 1).repeat(2)
-    return _points(xs, np.array([STRIP_HEIGHT, *ys.repeat(2), STRIP_HEIGHT]))
-
-
-def tick_text(tick: float) -> str:
-    """Formats a tick's label to fit the margin, which has room for about five digits."""
-    for unit, suffix in (1e9, "B"), (1e6, "M"), (1e3, "k"):
-        if 10 * unit <= tick < 10_000 * unit:
-            return f"{tick / unit:g}{suffix}"
-    return f"{tick:g}"
+    return _points(xs, [STRIP_HEIGHT, *ys.repeat(2), STRIP_HEIGHT])
 
 
 def _stretches(values: np.ndarray, most: int) -> list[np.ndarray]:
@@ -112,19 +95,8 @@ def _outline(values: Vector) -> list[int]:
     return sorted(kept)
 
 
-def _points(xs: Vector, ys: Vector) -> str:
-    return " ".join(f"{x:.4g},{y:.4g}" for x, y in zip(xs.tolist(), ys.tolist(), strict=True))
-
-
-def even_ticks(low: float, high: float, unit: float = 1) -> list[float]:
-    """Returns up to about six evenly spaced round numbers that span `low` to `high`."""
-    rough = max(high - low, 0.004 * unit) / 5
-    power = 10.0 ** math.floor(math.log10(rough))
-    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
-    first, last = math.floor(round(low / step, 6)), math.ceil(round(high / step, 6))
-    if first == last:
-        first, last = (first - 1, last) if first else (first, last + 1)
-    return [float(f"{step * count:.12g}") for count in range(first, last + 1)]
+def _points(xs: Iterable[float], ys: Iterable[float]) -> str:
+    return " ".join(f"{x:.4g},{y:.4g}" for x, y in zip(xs, ys, strict=True))
 
 
 def _powers(values: Vector) -> list[float]:

@@ -7,16 +7,14 @@ from functools import cache
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from robfed.presentations import presentation_of
 from robfed.report import charts, wording
-from robfed.report.cohort import cohort
-from robfed.report.findings import GUESSES, findings
-from robfed.report.forest import Forest
-from robfed.report.methods import methods, title
+from robfed.report.findings import GUESSES
 from robfed.report.privacy import protections
-from robfed.report.record import Client, Run, shown
-from robfed.report.survival import Survival
-from robfed.report.validation import Validation
+from robfed.report.record import Run, shown
+from robfed.site_scores.section import ScoresSection
 from robfed_common.text import printable
+from robfed_server.run.summary import ClientSummary
 
 SIGNATURE = '<meta name="generator" content="robfed">'
 
@@ -43,7 +41,7 @@ TITLES = {
 class Roll:
     """A run's table of clients. `equal` is the height of an equal share in each strip."""
 
-    clients: list[Client]
+    clients: list[ClientSummary]
     strips: dict[str, str]
     equal: float
 
@@ -55,7 +53,7 @@ def _environment() -> Environment:
     It is cached, since compiling the templates takes longer than filling a page.
     """
     environment = Environment(
-        loader=PackageLoader(__package__, "."),
+        loader=PackageLoader("robfed", "."),
         autoescape=True,
         undefined=StrictUndefined,
         finalize=_as_text,
@@ -70,14 +68,17 @@ def _environment() -> Environment:
 
 def render(runs: Sequence[Run]) -> str:
     """Returns the HTML of the report on these runs."""
+    runs = [presentation_of(run).adapted(run) for run in runs]
     metrics = list(dict.fromkeys(name for run in runs for name in run.summary.metrics))
     # A guess is so far below the rest that it would flatten the curves.
     baselines = {
         rows: each for rows, each in runs[0].summary.baselines.items() if rows not in GUESSES
     }
-    if any(run.trimmed or run.summary.baselines != runs[0].summary.baselines for run in runs):
+    if any(
+        run.summary.trimmed or run.summary.baselines != runs[0].summary.baselines for run in runs
+    ):
         baselines = {}  # they would not be comparable, so each run's own section has them
-    template = _environment().get_template("page.html")
+    template = _environment().get_template("report/page.html")
     return template.render(
         signature=Markup(SIGNATURE),
         runs=runs,
@@ -86,18 +87,14 @@ def render(runs: Sequence[Run]) -> str:
         baselines=baselines,
         charts=_charts(runs, list(baselines.values())),
         differences=_differences(runs),
-        findings=findings,
+        presentation=presentation_of,
         protections=protections,
         roll=_roll,
-        validation=Validation.of,
-        cohort=cohort,
-        forest=Forest.of,
-        survival=Survival.of,
-        methods=methods,
-        study_title=title,
+        validation=ScoresSection.of,
         max_clients=MAX_CLIENTS,
         max_events=MAX_EVENTS,
         size=charts,
+        **{name: call for run in runs for name, call in presentation_of(run).helpers.items()},
     )
 
 

@@ -6,21 +6,19 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
-from pydantic import BaseModel, ConfigDict, ValidationError
 
-from robfed.report.study import KINDS, Study
-from robfed.report.validation import CalibrationPoint, SiteScores
 from robfed.results import read_lines
 from robfed_common.arrays import Vector
-from robfed_common.data.outcomes.base import Metrics
 from robfed_common.data.schema import NumberColumn
 from robfed_common.errors import InputError
 from robfed_common.saved_model.model_file import MODEL_FILE, read_model
 from robfed_common.settings.files import read_toml
-from robfed_server.run.folder import read_json
+from robfed_server.run.folder import EntryT, read_entry, read_summary
+from robfed_server.run.summary import ClientSummary, Summary
+from robfed_server.run.tables import Entry
 
 _COUNTERS = ("round", "exchanges", "seconds")
 _STRONGEST_FEATURES = 10
@@ -29,64 +27,7 @@ _STRONGEST_FEATURES = 10
 _SECRET = "defense.seed"
 
 
-class _Stored(BaseModel):
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-
-
-class Client(_Stored):
-    """One client's entry in `summary.json`."""
-
-    name: str
-    status: str
-    reason: str | None = None
-    rows: int | None = None
-    attack: str | None = None
-    metrics: Metrics | None = None
-
-
-class Privacy(_Stored):
-    """The privacy entry of `summary.json`."""
-
-    epsilon: float | None = None
-    delta: float | None = None
-    groups: list[list[str]] = []
-
-
-class Summary(_Stored):
-    """The contents of `summary.json` that a report uses."""
-
-    version: str | None = None
-    status: str
-    error: str | None = None
-    rounds: int
-    converged: bool = False
-    not_converged: str | None = None
-    exchanges: int
-    short_exchanges: int = 0
-    seconds: float
-    algorithm: str
-    defense: str
-    metrics: Metrics
-    untrimmed_metrics: Metrics = {}
-    baselines: dict[str, Metrics] = {}
-    clients: list[Client]
-    warnings: list[str] = []
-    label_column: str | None = None
-    test_rows: int | None = None
-    budget_left: int = 0
-    tested_by_clients: bool = False
-    privacy: Privacy = Privacy()
-    validation: list[SiteScores] = []
-    calibration: list[CalibrationPoint] = []
-    study: Study | None = None
-
-    @property
-    def headline(self) -> Metrics:
-        """Returns the scores on the rows that baselines are tested on, where those are known."""
-        return self.metrics | self.untrimmed_metrics
-
-
-class Event(_Stored):
+class Event(Entry):
     """One line of `events.jsonl`."""
 
     time: str
@@ -95,16 +36,13 @@ class Event(_Stored):
     reason: str
 
 
-class _Shares(_Stored):
+class _Shares(Entry):
     round: int
     shares: dict[str, float]
 
 
-class _Round(_Stored):
+class _Round(Entry):
     round: int
-
-
-Stored = TypeVar("Stored", bound=_Stored)
 
 
 @dataclass(frozen=True)
@@ -120,6 +58,7 @@ class Run:
     name: str
     summary: Summary
     settings: dict[str, Any]
+    max_byzantine: int
     curves: dict[str, list[tuple[int, float]]]
     influence: dict[str, Vector]
     events: list[Event]
@@ -131,27 +70,21 @@ class Run:
     def load(cls, folder: Path, name: str) -> Self:
         if (folder / "run.json").exists() and not (folder / "summary.json").exists():
             raise InputError(f"The run in {folder} has not ended. Wait for it, or --resume it.")
-        summary = _checked(Summary, read_json(folder / "summary.json"), folder / "summary.json")
+        summary = read_summary(folder)
         settings = dict(_flattened(read_toml(folder / "config.toml")))
         settings.pop(_SECRET, None)
         events = list(_lines(Event, folder / "events.jsonl"))
         curves, influence = _curves(folder / "metrics.jsonl"), _influence(folder)
-        if settings.get("task.kind") in KINDS:
-            curves, influence = {}, {}  # Newton's steps are no learning curve
-        return cls(name, summary, settings, curves, influence, events, *_model(folder))
+        max_byzantine = settings.get("defense.max_byzantine")
+        if not isinstance(max_byzantine, int):
+            max_byzantine = (len(summary.clients) - 1) // 4
+        return cls(
+            name, summary, settings, max_byzantine, curves, influence, events, *_model(folder)
+        )
 
     @property
     def task(self) -> str:
         return str(self.settings.get("task.kind", "classify"))
-
-    @property
-    def is_study(self) -> bool:
-        return self.task in KINDS
-
-    @property
-    def family(self) -> str:
-        """Returns a glm's family, or else the kind of task."""
-        return str(self.settings.get("task.family", self.task))
 
     @property
     def unit(self) -> str:
@@ -163,20 +96,10 @@ class Run:
         """Returns the names of the run's test scores, the main one first."""
         return ("rmse", "mae", "r2") if self.target else ("accuracy", "f1", "auc")
 
-    @property
-    def max_byzantine(self) -> int:
-        given = self.settings.get("defense.max_byzantine", 0 if self.is_study else None)
-        return given if isinstance(given, int) else (len(self.summary.clients) - 1) // 4
-
-    @property
-    def trimmed(self) -> int:
-        """Returns how many sites' scores were left out at the end, from each extreme."""
-        return self.summary.budget_left if self.summary.tested_by_clients else 0
-
-    def clients_that_are(self, status: str) -> list[Client]:
+    def clients_that_are(self, status: str) -> list[ClientSummary]:
         return [client for client in self.summary.clients if client.status == status]
 
-    def share(self, client: Client) -> float:
+    def share(self, client: ClientSummary) -> float:
         """Returns a client's mean share of the influence over the rounds."""
         return float(self.influence[client.name].mean()) if client.name in self.influence else 0.0
 
@@ -198,16 +121,8 @@ def shown(setting: object) -> str:
     return "" if setting is None else json.dumps(setting, ensure_ascii=False, default=str)
 
 
-def _checked(kind: type[Stored], content: dict[str, Any], path: Path) -> Stored:
-    try:
-        return kind.model_validate(content)
-    except ValidationError as error:
-        fault = error.errors()[0]
-        raise InputError(f"{path} is damaged ({fault['loc'][0]}: {fault['msg']}).") from error
-
-
-def _lines(kind: type[Stored], path: Path) -> Iterator[Stored]:
-    return (_checked(kind, line, path) for line in read_lines(path))
+def _lines(kind: type[EntryT], path: Path) -> Iterator[EntryT]:
+    return (read_entry(kind, line, path) for line in read_lines(path))
 
 
 def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -221,7 +136,7 @@ def _flattened(table: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 def _curves(path: Path) -> dict[str, list[tuple[int, float]]]:
     curves = defaultdict(list)
     for line in read_lines(path):
-        number = _checked(_Round, line, path).round
+        number = read_entry(_Round, line, path).round
         for name, value in line.items():
             if name not in _COUNTERS and isinstance(value, int | float) and math.isfinite(value):
                 curves[name].append((number, float(value)))

@@ -11,6 +11,7 @@ from robfed_common.arrays import Arrays
 from robfed_common.errors import RobfedError
 from robfed_common.tasks.context import RunContext
 from robfed_server.run.observer import Observer
+from robfed_server.run.summary import Summary
 
 Job = tuple[Path, Config]  # a run's folder and its settings
 
@@ -40,6 +41,6 @@ class _CpuClock(Observer):
     def recorded(self, line: dict[str, Any]) -> None:
         self._ticks.append(time.process_time())
 
-    def conclude(self, summary: dict[str, Any], model: Arrays) -> None:
+    def conclude(self, summary: Summary, model: Arrays) -> None:
         rounds, spent = len(self._ticks) - 1, self._ticks[-1] - self._ticks[0]
-        summary["cpu_seconds_per_round"] = spent / rounds if rounds else None
+        summary.cpu_seconds_per_round = spent / rounds if rounds else None

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from functools import cache, cached_property, partial
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
@@ -25,6 +25,7 @@ from robfed_common.training.context import TrainingContext
 from robfed_common.training.local import LocalProblem
 from robfed_server.run.observer import Observer
 from robfed_server.run.scoring import Pending, score_predictions, score_rows
+from robfed_server.run.summary import Summary
 
 log = logging.getLogger("robfed")
 
@@ -58,35 +59,35 @@ class GroundTruthObserver(Observer):
     def restore(self, arrays: Arrays) -> None:
         self._kept |= arrays
 
-    def conclude(self, summary: dict[str, Any], model: Arrays) -> None:
+    def conclude(self, summary: Summary, model: Arrays) -> None:
         attacks = self._roles.attacks
-        for client in summary["clients"]:
-            group = attacks.get(client["name"])
-            client["attack"] = group and group.attack
+        for client in summary.clients:
+            group = attacks.get(client.name)
+            client.attack = group.attack if group else None
         # The model may be unable to read the rows of a site that did not fit the schema.
-        unfit = {client["name"] for client in summary["clients"] if not client["rows"]}
+        unfit = {client.name for client in summary.clients if not client.rows}
         self._dataset = self._dataset.without(unfit)
-        summary["warnings"] += self._dataset.unshared_findings()
-        summary["label_column"] = self._dataset.label_column()
-        summary["test_rows"] = len(self._dataset.test_rows() or ())
-        if summary["status"] != "finished":
+        summary.warnings += self._dataset.unshared_findings()
+        summary.label_column = self._dataset.label_column()
+        summary.test_rows = len(self._dataset.test_rows() or ())
+        if summary.status != "finished":
             return
         # If a finished run's summary is written again, its private state is already gone.
         has_outer = len(model.get("outer", ())) or any(map(self._peek, self._dataset.shards))
         if self._dataset.planted and self._config.task.weighs_rows and has_outer:
-            summary["metrics"] |= self._noise_metrics(model)
-        summary["metrics"] |= self._back_door_success(model)
+            summary.metrics |= self._noise_metrics(model)
+        summary.metrics |= self._back_door_success(model)
         scores = self._client_scores(model)
-        for client in summary["clients"]:
-            client["metrics"] = scores.get(client["name"])
+        for client in summary.clients:
+            client.metrics = scores.get(client.name)
         is_untested = self._config.privacy.epsilon and self._dataset.test is None
         if is_untested and (held_out := self._context.encode(self._dataset.test_rows())):
-            summary["metrics"] |= score_rows(self._context, model, held_out)
-        test = summary["tested_by_clients"] and self._context.encode(self._dataset.test_rows())
+            summary.metrics |= score_rows(self._context, model, held_out)
+        test = summary.tested_by_clients and self._context.encode(self._dataset.test_rows())
         if test:
-            summary["untrimmed_metrics"] = score_rows(self._context, model, test)
+            summary.untrimmed_metrics = score_rows(self._context, model, test)
         if self._config.output.baselines:
-            summary["baselines"] = baselines(self._config.task, self._dataset, self._context)
+            summary.baselines = baselines(self._config.task, self._dataset, self._context)
 
     @cached_property
     def _measures(self) -> Measures:

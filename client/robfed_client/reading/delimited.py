@@ -8,23 +8,18 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from robfed_client.reading.table import Row
 from robfed_common.data.settings import TableSettings
 from robfed_common.errors import InputError
-
-if TYPE_CHECKING:
-    from charset_normalizer import CharsetMatch
 
 log = logging.getLogger("robfed")
 
 _SAMPLE_BYTES = 2**18
 _SAMPLE_LINES = 200
 
-# What spreadsheets and databases export. Rarer code pages would only win by accident.
-_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-_ENCODINGS += ["cp1252", "cp1250", "cp1251", "cp932", "gb18030", "cp949"]
+# A table has too little prose to tell one code page from another, so only the commonest is listed.
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 @contextmanager
@@ -63,29 +58,17 @@ def _line_counts(path: Path, encoding: str) -> Iterator[int]:
 
 
 def _encoding(path: Path) -> str:
-    from charset_normalizer import from_bytes
+    import chardet
 
-    # A table has too little prose to rank encodings by language, so the commonest one is preferred.
-    matches = from_bytes(_telling_bytes(path), cp_isolation=_ENCODINGS, threshold=10)
-    match = min(matches, key=_rarity, default=None)
-    if match is None:
-        raise InputError(f"{path} is not text in a common encoding. If it is, set data.encoding.")
-    # These read the sample alike, but may differ on the rest of the file.
-    name = min(match.could_be_from_charset, key=_ENCODINGS.index)
-    if not name.startswith("utf"):
-        log.warning(
-            "%s is read as %s. If its accents come out wrong, set data.encoding.", path, name
-        )
+    sample = _telling_bytes(path)
+    name = chardet.detect(sample, max_bytes=2 * _SAMPLE_BYTES, include_encodings=_ENCODINGS)[
+        "encoding"
+    ]
+    if name is None:
+        raise InputError(f"{path} is not Unicode or Windows-1252 text. Set data.encoding.")
+    if not name.lower().startswith("utf"):
+        log.warning("%s is read as %s. If it is not Western text, set data.encoding.", path, name)
     return name
-
-
-def _rarity(match: "CharsetMatch") -> tuple[bool, bool]:
-    """Returns a sort key that puts valid UTF-8 first, however odd its text.
-
-    Tidy Western text comes next, and then the rest.
-    """
-    fitting = () if "\0" in str(match)[:4] else match.could_be_from_charset
-    return "utf_8" not in fitting, "cp1252" not in fitting or match.chaos > 0.2
 
 
 def _telling_bytes(path: Path) -> bytes:

@@ -9,8 +9,8 @@ from robfed_server.drivers import driver_for
 from robfed_server.run.checkpoint import Checkpoint, saved_briefing
 from robfed_server.run.observer import Observer
 from robfed_server.run.resources import Resources
+from robfed_server.run.results import describe_run, write_results
 from robfed_server.run.rounds import Rounds
-from robfed_server.run.summary import describe_run, write_results
 from robfed_server.setup.negotiation import Agreement
 from robfed_server.transport.base import QuorumLostError
 

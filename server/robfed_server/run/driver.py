@@ -1,7 +1,7 @@
 """What the coordinator drives for a task: a state, a step, and the model that comes of them."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from robfed_common.arrays import Arrays, is_usable
 from robfed_common.errors import DivergedError
 from robfed_common.tasks.context import RunContext
 from robfed_server.run.resources import Resources
+from robfed_server.run.summary import Summary
 from robfed_server.setup.negotiation import Agreement, negotiate
 from robfed_server.stateful import Progress, Stateful
 
@@ -63,9 +64,8 @@ class Driver(ABC, Generic[ProgressT]):
         """Checks the final model, with more exchanges if need be."""
         return []
 
-    def report(self, state: ProgressT) -> dict[str, Any]:
-        """Writes the task's own files, and returns its own entries of `summary.json`."""
-        return {}
+    def report(self, state: ProgressT, summary: Summary) -> None:
+        """Adds the task's own entries to the summary, and writes its own files."""
 
     def advance(self, state: ProgressT) -> ProgressT:
         """Plays one round, and raises `DivergedError` unless the model is still finite."""

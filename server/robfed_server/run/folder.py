@@ -9,9 +9,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import BaseFileLock, FileLock, Timeout
+from pydantic import ValidationError
 
 from robfed_common.arrays import Arrays
 from robfed_common.data.digest import RowsDigest, digest
@@ -31,8 +32,12 @@ from robfed_common.version import VERSION
 from robfed_common.wire.settings import NetworkSettings
 from robfed_server.plan import Plan
 from robfed_server.run.checkpoint import Checkpoint, read_checkpoint, write_checkpoint
+from robfed_server.run.summary import Summary
+from robfed_server.run.tables import Entry
 
 log = logging.getLogger("robfed.events")
+
+EntryT = TypeVar("EntryT", bound=Entry)
 
 FORMAT = 1
 
@@ -78,10 +83,8 @@ class RunFolder:
         (self.path / "evidence").mkdir(exist_ok=True)
         save_arrays(self.path / "evidence" / f"{client}.npz", arrays, version=FORMAT)
 
-    def write_summary(self, summary: dict[str, Any]) -> None:
-        text = json.dumps(
-            {"format": FORMAT, "version": VERSION, **summary}, indent=2, allow_nan=False
-        )
+    def write_summary(self, summary: Summary) -> None:
+        text = json.dumps({"format": FORMAT, **summary.written()}, indent=2, allow_nan=False)
         write_text(self.path / "summary.json", text + "\n")
 
     def is_finished(self) -> bool:
@@ -136,6 +139,20 @@ def read_json(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is damaged ({error}).") from error
     check_format(path, content.get("format"), FORMAT)
     return content
+
+
+def read_summary(folder: Path) -> Summary:
+    """Reads the `summary.json` in a run's folder."""
+    return read_entry(Summary, read_json(folder / "summary.json"), folder / "summary.json")
+
+
+def read_entry(kind: type[EntryT], content: dict[str, Any], path: Path) -> EntryT:
+    """Checks what was read from `path`. Keys that this release does not know are passed over."""
+    try:
+        return kind.model_validate(content, extra="ignore")
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise InputError(f"{path} is damaged ({fault['loc'][0]}: {fault['msg']}).") from error
 
 
 @contextmanager

@@ -5,6 +5,7 @@ from typing import Any
 from robfed_common.arrays import Arrays
 from robfed_common.tasks.context import RunContext
 from robfed_server.run.scoring import Pending
+from robfed_server.run.summary import Summary
 
 
 class Observer:
@@ -30,5 +31,5 @@ class Observer:
     def restore(self, arrays: Arrays) -> None:
         """Receives what all observers saved. It is called before `began`."""
 
-    def conclude(self, summary: dict[str, Any], model: Arrays) -> None:
+    def conclude(self, summary: Summary, model: Arrays) -> None:
         """Receives the summary before it is written, and may add to it."""

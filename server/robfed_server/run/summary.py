@@ -1,59 +1,67 @@
-"""What a run says of itself: one line as it begins, and its model and summary as it ends."""
+"""`summary.json`, as the coordinator writes it and as the report and the terminal read it.
 
-from robfed_common.saved_model.model_file import MODEL_FILE, ModelSpec, SavedModel, write_model
-from robfed_common.saved_model.safetensors_file import write_safetensors
-from robfed_server.privacy.spending import privacy_summary
-from robfed_server.run.rounds import Rounds
+A feature's own part is declared in that feature's folder, in a module of this name.
+"""
 
+from typing import Any
 
-def describe_run(rounds: Rounds) -> str:
-    registry = rounds.run.registry
-    kinds = rounds.plan.task.kind, rounds.driver.method
-    in_sample = ""
-    if rounds.plan.clients.sample:
-        size, unit = (
-            rounds.plan.sample_size(len(registry.members)),
-            " groups" * bool(registry.groups),
-        )
-        in_sample = f", {registry.cohort_byzantine} in a sample of {size}{unit}"
-    return (
-        f"{' by '.join(dict.fromkeys(kinds))}, "
-        f"{len(registry.rows())} clients, withstanding {registry.remaining_byzantine} hostile"
-        f"{in_sample} ({rounds.driver.defense})"
-    )
+from robfed_common.data.outcomes.base import Metrics
+from robfed_server.privacy.summary import PrivacySummary
+from robfed_server.run.tables import Entry
+from robfed_server.site_scores.summary import CalibrationPoint, ScoreRow
+from robfed_server.studies.summary import StudySummary
 
 
-def write_results(rounds: Rounds, status: str, failure: str, seconds: float) -> None:
-    run, plan, state = rounds.run, rounds.plan, rounds.state
-    kit, registry = run.kit, run.registry
-    driver, context, model = rounds.driver, rounds.context, rounds.model
-    spec = ModelSpec(seed=plan.seed, task=plan.task, tables=plan.data, agreed=context.schema)
-    write_model(run.folder.path / MODEL_FILE, SavedModel(spec, model))
-    write_safetensors(run.folder.path, context, model)
-    fault, own = driver.fault(state) if state.converged else None, driver.report(state)
-    summary = {
-        "status": status,
-        "error": failure or None,
-        "rounds": rounds.round,
-        "converged": state.converged and not fault,
-        "not_converged": fault,
-        "exchanges": run.collector.exchanges.count,
-        "short_exchanges": run.collector.screening.short,
-        "seconds": seconds,
-        "algorithm": driver.method,
-        "defense": driver.defense,
-        "budget_left": registry.remaining_byzantine,
-        "heterogeneity": None,
-        "metrics": dict(rounds.recorder.metrics),
-        "test_rows": None if kit.test is None else len(kit.test),
-        "tested_by_clients": kit.test is None and kit.settings.ask_clients,
-        "privacy": privacy_summary(run, context.schema, rounds.round),
-        "clients": registry.rows(),
-        **own,
-        "warnings": [*rounds.warnings, *own.get("warnings", ())],
-    }
-    if rounds.site_scores:
-        summary |= rounds.site_scores.write(run.folder.path)
-    for observer in rounds.observers:
-        observer.conclude(summary, model)
-    run.folder.write_summary(summary)
+class ClientSummary(Entry):
+    """One client's part in a run. Only a simulation knows its `attack` and its `metrics`."""
+
+    name: str
+    group: str | None = None
+    status: str
+    reason: str | None = None
+    rows: int | None = None
+    proof: dict[str, Any] | None = None
+    attack: str | None = None
+    metrics: Metrics | None = None
+
+
+class Summary(Entry):
+    """How a run ended. A field has a default if some runs, or earlier releases, lack it."""
+
+    version: str | None = None
+    status: str
+    error: str | None = None
+    rounds: int
+    converged: bool = False
+    not_converged: str | None = None
+    exchanges: int
+    short_exchanges: int = 0
+    seconds: float
+    algorithm: str
+    defense: str
+    budget_left: int = 0
+    heterogeneity: float | None = None
+    metrics: Metrics
+    test_rows: int | None = None
+    tested_by_clients: bool = False
+    privacy: PrivacySummary = PrivacySummary()
+    clients: list[ClientSummary]
+    warnings: list[str] = []
+    study: StudySummary | None = None
+    validation: list[ScoreRow] = []
+    calibration: list[CalibrationPoint] = []
+    # Only a simulation knows the rest.
+    label_column: str | None = None
+    untrimmed_metrics: Metrics = {}
+    baselines: dict[str, Metrics] = {}
+    cpu_seconds_per_round: float | None = None
+
+    @property
+    def headline(self) -> Metrics:
+        """Returns the scores on the rows that baselines are tested on, where those are known."""
+        return self.metrics | self.untrimmed_metrics
+
+    @property
+    def trimmed(self) -> int:
+        """Returns how many sites' scores were left out at the end, from each extreme."""
+        return self.budget_left if self.tested_by_clients else 0

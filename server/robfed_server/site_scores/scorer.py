@@ -17,7 +17,8 @@ from robfed_common.text import printable
 from robfed_server.federation.screening import screen_answer
 from robfed_server.run.driver import Driver
 from robfed_server.site_scores.retraining import retrain
-from robfed_server.site_scores.tables import HELD_OUT, LEFT_OUT, ScoreTables, SiteScores
+from robfed_server.site_scores.summary import HELD_OUT, LEFT_OUT
+from robfed_server.site_scores.tables import ScoreTables, SiteScores
 from robfed_server.transport.base import Cohort
 
 log = logging.getLogger("robfed")
@@ -25,8 +26,6 @@ log = logging.getLogger("robfed")
 
 class SiteScorer:
     """A scorer that asks each site to assess the final model, or one trained without that site."""
-
-    """Asks each site for its own scores."""
 
     def __init__(self, driver: Driver[Any]) -> None:
         """Refuses, ahead of the first round, what only the kit can show."""

@@ -3,17 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from robfed_common.site_scores.base import Assessment, Assessor, Bin
 from robfed_common.site_scores.scores import Estimate, Score
+from robfed_server.run.summary import Summary
 from robfed_server.run.tables import write_tables
-
-# The two schemes: the final model on a site's held-out rows, and a model trained without the site
-# on all of that site's rows.
-HELD_OUT, LEFT_OUT = "held-out", "left-out"
-
-Row = dict[str, Any]
+from robfed_server.site_scores.summary import CalibrationPoint, ScoreRow
 
 
 class SiteScores(NamedTuple):
@@ -35,23 +31,20 @@ class ScoreTables:
     assessor: Assessor
     results: Sequence[SiteScores]
 
-    def write(self, folder: Path) -> dict[str, list[Row]]:
-        """Writes the tables as CSV files, and returns them for the summary."""
-        tables = {
-            "validation": list(map(self._scores, self.results)),
-            "calibration": [
-                self._point(result, each)
-                for result in self.results
-                for each in (result.assessment.curve if result.assessment else ())
-            ],
-        }
-        write_tables(folder, {name: rows for name, rows in tables.items() if rows})
-        return tables
+    def report(self, summary: Summary, folder: Path) -> None:
+        """Adds the tables to the summary, and writes them as CSV files."""
+        summary.validation = list(map(self._scores, self.results))
+        summary.calibration = [
+            self._point(result, each)
+            for result in self.results
+            for each in (result.assessment.curve if result.assessment else ())
+        ]
+        write_tables(folder, summary.model_dump(include={"validation", "calibration"}))
 
-    def _scores(self, result: SiteScores) -> Row:
+    def _scores(self, result: SiteScores) -> ScoreRow:
         scores = self.assessor.scores
         found = result.assessment or Assessment(0, [None] * len(scores), [])
-        row: Row = {"site": result.site, "scheme": result.scheme, "rows": found.rows or None}
+        row: dict[str, float | None] = {}
         for score, estimate in zip(scores, found.estimates, strict=True):
             row |= _with_interval(score, estimate, found.rows)
         observed = sum(each.rows / found.rows * each.observed.value for each in found.curve)
@@ -63,15 +56,25 @@ class ScoreTables:
             notes.append("Too few rows or events.")
         elif found.rows and (lacking := [each.name for each in scores if row[each.name] is None]):
             notes.append(f"Withheld for small counts, or undefined: {', '.join(lacking)}.")
-        return row | {"note": " ".join(notes).strip() or None}
+        note = " ".join(notes).strip() or None
+        return ScoreRow(
+            site=result.site, scheme=result.scheme, rows=found.rows or None, figures=row, note=note
+        )
 
-    def _point(self, result: SiteScores, each: Bin) -> Row:
-        row = {"site": result.site, "scheme": result.scheme, "rows": each.rows}
-        observed = _with_interval(self.assessor.observed, each.observed, each.rows)
-        return row | {"predicted": each.predicted} | observed
+    def _point(self, result: SiteScores, each: Bin) -> CalibrationPoint:
+        lower, upper = self.assessor.observed.interval(each.observed, each.rows) or (None, None)
+        return CalibrationPoint(
+            site=result.site,
+            scheme=result.scheme,
+            rows=each.rows,
+            predicted=each.predicted,
+            observed=each.observed.value,
+            observed_lower=lower,
+            observed_upper=upper,
+        )
 
 
-def _with_interval(score: Score, estimate: Estimate | None, rows: int) -> Row:
+def _with_interval(score: Score, estimate: Estimate | None, rows: int) -> dict[str, float | None]:
     lower, upper = (score.interval(estimate, rows) if estimate else None) or (None, None)
     value = estimate.value if estimate else None
     return {score.name: value, f"{score.name}_lower": lower, f"{score.name}_upper": upper}

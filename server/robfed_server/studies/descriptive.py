@@ -11,11 +11,11 @@ from robfed_common.data.schema import SchemaColumn
 from robfed_common.studies.analysis import Analysis, Curves
 from robfed_common.studies.cohort import levels
 from robfed_common.studies.survival import split_survival_cells
-from robfed_server.run.tables import Table
 from robfed_server.studies.robust import ALPHA
+from robfed_server.studies.summary import CohortCell, LogRankGroup, SurvivalStep
 
 
-def cohort_table(problem: Analysis, sites: Mapping[str, Vector], label: str) -> Table:
+def cohort_table(problem: Analysis, sites: Mapping[str, Vector], label: str) -> list[CohortCell]:
     """Returns the cohort table: a row for each level overall, by outcome and by site.
 
     `withheld` counts the sites that hide the cell. Its figures are then those of the other sites.
@@ -29,7 +29,7 @@ def cohort_table(problem: Analysis, sites: Mapping[str, Vector], label: str) -> 
     columns += [("site", name, own[:, 0]) for name, own in cells.items()]
     names = [label, *(column.name for column in problem.variables[1:])]
     return [
-        {"by": by, "group": group, "variable": name} | row
+        CohortCell(by=by, group=group, variable=name, **row)
         for by, group, figures in columns
         for name, column, own in zip(
             names, problem.variables, _blocks(problem, figures), strict=True
@@ -59,7 +59,9 @@ def _rows(column: SchemaColumn, figures: Matrix, sites: int) -> Iterator[dict[st
         }
 
 
-def survival_tables(curves: Curves, sites: Mapping[str, Vector]) -> tuple[Table, Table]:
+def survival_tables(
+    curves: Curves, sites: Mapping[str, Vector]
+) -> tuple[list[SurvivalStep], list[LogRankGroup]]:
     """Returns the table of Kaplan–Meier curves, and that of the log-rank test.
 
     The curves' intervals use Greenwood's variance on the log-log scale.
@@ -79,13 +81,16 @@ def survival_tables(curves: Curves, sites: Mapping[str, Vector]) -> tuple[Table,
         since = (np.add.reduceat(each, starts) for each in (events, censored))
         whole = (list(map(round, each)) for each in (at_risk[starts], *since))
         rows = zip(curves.times, *whole, survival[ends], lower[ends], upper[ends], strict=True)
-        table += [{"group": group, **dict(zip(keys, row, strict=True))} for row in rows if row[1]]
+        table += [
+            SurvivalStep(group=group, **dict(zip(keys, row, strict=True))) for row in rows if row[1]
+        ]
     # Stratified by site, since each site ranks only its own times.
     freedom = np.linalg.matrix_rank(variance, rtol=1e-8, tol=None)
     statistic = excess @ np.linalg.pinv(variance, rtol=1e-8) @ excess if freedom else np.nan
     test = {"chi_squared": statistic, "df": freedom, "p_value": chdtrc(freedom, statistic)}
     return table, [
-        {"group": group, "rows": round(own.sum()), "excess_events": more, "withheld": round(sites)}
-        | test
+        LogRankGroup(
+            group=group, rows=round(own.sum()), excess_events=more, withheld=round(sites), **test
+        )
         for group, own, more, sites in zip(curves.groups, counts, excess, hidden, strict=True)
     ]

@@ -14,7 +14,8 @@ from robfed_common.studies.settings import RegressionSettings
 from robfed_common.tasks.context import RunContext
 from robfed_server.run.driver import Driver
 from robfed_server.run.resources import Resources
-from robfed_server.run.tables import for_json, write_tables
+from robfed_server.run.summary import Summary
+from robfed_server.run.tables import write_tables
 from robfed_server.setup.negotiation import Agreement, negotiate
 from robfed_server.stateful import Progress
 from robfed_server.studies import diagnosis, newton
@@ -23,6 +24,7 @@ from robfed_server.studies.descriptive import cohort_table, survival_tables
 from robfed_server.studies.estimates import Fit
 from robfed_server.studies.results import regression_results
 from robfed_server.studies.sites import Sites
+from robfed_server.studies.summary import StudySummary, StudyTables
 from robfed_server.studies.sums import Sums
 
 MAX_ITERATIONS = 40
@@ -34,6 +36,7 @@ class StudyState(Progress):
 
     `best` are the coefficients to step back to: those of the highest likelihood so far or, against
     liars, those nearest to the sites' own estimates. `sites` answered the last round.
+    `results` is the finished study's summary, as plain data.
     """
 
     coefficients: Vector
@@ -72,7 +75,7 @@ class StudyDriver(Driver[StudyState]):
     def step(self, state: StudyState) -> StudyState:
         with np.errstate(all="ignore"):  # a figure that is undefined is NaN, and then blank
             if not isinstance(self.analysis, Regression):
-                return self._conclude(state, {"tables": {}, "warnings": []}, None)
+                return self._conclude(state, StudySummary(tables=StudyTables()), None)
             fit = self._fit(self.analysis, state)
             state, is_done = self._advance(state, fit)
             if is_done:
@@ -84,11 +87,10 @@ class StudyDriver(Driver[StudyState]):
     def closing_warnings(self, state: StudyState) -> list[str]:
         return list(state.results.get("warnings", ()))
 
-    def report(self, state: StudyState) -> dict[str, Any]:
-        if not state.results:
-            return {}
-        write_tables(self.run.folder.path, state.results["tables"])
-        return {"study": state.results}
+    def report(self, state: StudyState, summary: Summary) -> None:
+        if state.results:
+            summary.study = StudySummary.model_validate(state.results)
+            write_tables(self.run.folder.path, summary.study.tables.written())
 
     def _fit(self, problem: Regression, state: StudyState) -> Fit:
         replies = self.sites.ask(
@@ -134,34 +136,31 @@ class StudyDriver(Driver[StudyState]):
         return replace(_moved(state, fit, step), best_distance=distance), is_done
 
     def _conclude(
-        self, state: StudyState, results: dict[str, Any], fitted: list[str] | None
+        self, state: StudyState, results: StudySummary, fitted: list[str] | None
     ) -> StudyState:
-        problem, tables = self.analysis, results["tables"]
+        problem, tables = self.analysis, results.tables
         curves = problem.curves
         request = Tabulate(int(np.prod(problem.cohort_shape)), curves.size if curves else 0)
         replies = self.sites.ask(request)
         cells = {name: parts[COHORT] for name, parts in replies.items()}
-        tables["cohort"] = cohort_table(problem, cells, str(self.plan.data.label))
+        tables.cohort = cohort_table(problem, cells, str(self.plan.data.label))
         if curves:
             cells = {name: parts[SURVIVAL] for name, parts in replies.items()}
-            tables["survival"], tables["log_rank"] = survival_tables(curves, cells)
+            tables.survival, tables.log_rank = survival_tables(curves, cells)
         warnings = self.sites.left_out(list(replies) if fitted is None else fitted)
         if fitted is not None and (odd := set(fitted) ^ set(replies)):
             warnings.append(
                 f"The cohort table and the fit differ in having {listing(sorted(odd))}."
             )
-        if any(row["withheld"] for row in tables.get("log_rank", ())):
+        if any(row.withheld for row in tables.log_rank):
             warnings.append(
                 "The survival curves and their test lack the rows of groups that are too small at "
                 "their sites; see `withheld` in log_rank.csv."
             )
         event = getattr(curves or problem, "event", None)
-        results |= {
-            "event": None if event is None else problem.schema.classes[event],
-            "tables": {name: table for name, table in tables.items() if table},
-            "warnings": warnings + results["warnings"],
-        }
-        return replace(state, results=for_json(results), converged=True)
+        results.event = None if event is None else problem.schema.classes[event]
+        results.tables, results.warnings = tables.filled(), warnings + results.warnings
+        return replace(state, results=results.written(), converged=True)
 
 
 def _has_point(state: StudyState, fit: Fit) -> bool:

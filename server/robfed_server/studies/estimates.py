@@ -4,15 +4,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
-from typing import Any
 
 import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.studies.analysis import Glm, Regression
-from robfed_server.run.tables import Table
 from robfed_server.studies.robust import ALPHA, SiteEstimates
+from robfed_server.studies.summary import TermEstimate
 from robfed_server.studies.sums import Inverse, Sums
 
 NORMAL = 1e18  # so many degrees of freedom make Student's t a normal
@@ -95,7 +94,7 @@ class Fit:
         """Returns the model-based and the sandwich covariance of the scaled terms."""
         return self._covariances(self.pooled, self.inverse, self._intercepts)
 
-    def estimates(self, *, by_site: bool) -> Table:
+    def estimates(self, *, by_site: bool) -> list[TermEstimate]:
         """Returns the table of maximum-likelihood estimates."""
         estimates = self.in_units(self.coefficients + self.inverse.matrix @ self.pooled.score)
         errors = (_errors(self.to_units, each) for each in self.covariances)
@@ -107,10 +106,11 @@ class Fit:
             margin = -stdtrit(freedom, ALPHA / 2) * error
             p_value = 2 * stdtr(freedom, -abs(estimate / error))
             row = self._row(name, estimate, error, estimate - margin, estimate + margin, p_value)
-            table.append(row | {"sandwich_std_error": sandwich})
+            row.sandwich_std_error = sandwich
+            table.append(row)
         return table
 
-    def robust_estimates(self, own: SiteEstimates) -> Table:
+    def robust_estimates(self, own: SiteEstimates) -> list[TermEstimate]:
         """Returns the table of robust estimates.
 
         `std_error` is that of a normal interval of the same width.
@@ -120,7 +120,7 @@ class Fit:
         rows = zip(self.names, own.location, errors, lower, upper, own.p_values(), strict=True)
         return [self._row(*row) for row in rows][self.has_site_effects :]
 
-    def covariance(self) -> Table:
+    def covariance(self) -> list[dict[str, str | float | None]]:
         matrix = self.to_units @ self.covariances[self.uses_sandwich] @ self.to_units.T
         shared = slice(self.has_site_effects, None)
         names, rows = self.names[shared], matrix[shared, shared].tolist()
@@ -208,13 +208,14 @@ class Fit:
             )
             yield f"site={name}", estimate, np.sqrt(variances[0]), np.sqrt(variances[1])
 
-    def _row(self, name: str, *figures: float) -> dict[str, Any]:
-        keys = "estimate", "std_error", "lower", "upper", "p_value"
-        row = dict(zip(keys, figures, strict=True))
+    def _row(self, name: str, *figures: float) -> TermEstimate:
+        estimate, error, lower, upper, p_value = figures
+        row = TermEstimate(
+            term=name, estimate=estimate, std_error=error, lower=lower, upper=upper, p_value=p_value
+        )
         if not self.is_gaussian:
-            ratios = np.exp([row["estimate"], row["lower"], row["upper"]])
-            row |= zip(("ratio", "ratio_lower", "ratio_upper"), ratios, strict=True)
-        return {"term": name, **row}
+            row.ratio, row.ratio_lower, row.ratio_upper = np.exp([estimate, lower, upper])
+        return row
 
 
 def _errors(combinations: Matrix, covariance: Matrix) -> Vector:

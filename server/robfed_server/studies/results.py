@@ -3,51 +3,54 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import compress
-from typing import Any
 
 import numpy as np
 
 from robfed_common.arrays import Vector
 from robfed_common.data.spelling import listing
-from robfed_server.run.tables import Table
 from robfed_server.studies.diagnosis import running_off
 from robfed_server.studies.estimates import Fit
 from robfed_server.studies.sites import Sites
+from robfed_server.studies.summary import (
+    EstimateWithoutSite,
+    SiteRows,
+    StudySummary,
+    StudyTables,
+    TermEstimate,
+)
 
 
-def regression_results(fit: Fit, sites: Sites) -> dict[str, Any]:
+def regression_results(fit: Fit, sites: Sites) -> StudySummary:
     """Returns a finished regression's tables, figures and warnings."""
     counts = [
-        {"site": name, "rows": own.rows, "dropped": own.dropped} for name, own in fit.sites.items()
+        SiteRows(site=name, rows=own.rows, dropped=own.dropped) for name, own in fit.sites.items()
     ]
     results = _robust(fit, sites.max_byzantine) if sites.max_byzantine else _exact(fit, sites)
-    results["tables"]["sites"] = counts
-    if dropping := [f"{row['dropped']:,} at {row['site']}" for row in counts if row["dropped"]]:
-        results["warnings"].append(
+    results.tables.sites = counts
+    if dropping := [f"{row.dropped:,} at {row.site}" for row in counts if row.dropped]:
+        results.warnings.append(
             "Rows are dropped for a cell that is missing, or that their site withholds: "
             f"{', '.join(dropping[:12])}{', …' * (len(dropping) > 12)}."
         )
     has_events = getattr(fit.problem, "event", None) is not None
-    return results | {
-        "rows": fit.pooled.rows,
-        "dropped": fit.pooled.dropped,
-        "events": round(fit.pooled.events) if has_events else None,
-        "errors": "sandwich" if fit.uses_sandwich else "model",
-        "max_byzantine": sites.max_byzantine,
-    }
+    results.rows, results.dropped = fit.pooled.rows, fit.pooled.dropped
+    results.events = round(fit.pooled.events) if has_events else None
+    results.errors = "sandwich" if fit.uses_sandwich else "model"
+    results.max_byzantine = sites.max_byzantine
+    return results
 
 
-def _exact(fit: Fit, sites: Sites) -> dict[str, Any]:
+def _exact(fit: Fit, sites: Sites) -> StudySummary:
     estimates = fit.estimates(by_site=not sites.are_groups)
-    tables = {"estimates": estimates, "covariance": fit.covariance()}
+    tables = StudyTables(estimates=estimates, covariance=fit.covariance())
     if len(fit.sites) > 1:
-        tables["without_site"] = _moves(fit, estimates, fit.without_each_site())
+        tables.without_site = _moves(fit, estimates, fit.without_each_site())
     likelihood = fit.log_likelihood
-    figures = {"log_likelihood": likelihood, "aic": 2 * (fit.parameters - likelihood)}
-    return {"tables": tables, "warnings": [], **figures}
+    aic = 2 * (fit.parameters - likelihood)
+    return StudySummary(tables=tables, log_likelihood=likelihood, aic=aic)
 
 
-def _robust(fit: Fit, max_byzantine: int) -> dict[str, Any]:
+def _robust(fit: Fit, max_byzantine: int) -> StudySummary:
     """Returns the tables and warnings of a robust fit.
 
     A liar could give the likelihood and the covariance any value, so neither is reported.
@@ -83,13 +86,22 @@ def _robust(fit: Fit, max_byzantine: int) -> dict[str, Any]:
             + " For the intercept, set task.site_effects = true."
             * ("intercept" in names)
         )
-    return {"tables": {"estimates": estimates, "without_site": moves}, "warnings": warnings}
+    return StudySummary(
+        tables=StudyTables(estimates=estimates, without_site=moves), warnings=warnings
+    )
 
 
-def _moves(fit: Fit, estimates: Table, without: Iterable[Vector]) -> Table:
+def _moves(
+    fit: Fit, estimates: list[TermEstimate], without: Iterable[Vector]
+) -> list[EstimateWithoutSite]:
     first = int(fit.has_site_effects)
     return [
-        {"site": site, "term": row["term"], "estimate": value, "change": value - row["estimate"]}
+        EstimateWithoutSite(
+            site=site,
+            term=row.term,
+            estimate=value,
+            change=None if row.estimate is None else value - row.estimate,
+        )
         for site, values in zip(fit.sites, without, strict=True)
         for row, value in zip(estimates, values[first:], strict=False)
     ]

@@ -10,6 +10,7 @@ from robfed_common.training.context import TrainingContext, flat_model
 from robfed_common.training.settings import TrainingTask
 from robfed_server.run.driver import Driver
 from robfed_server.run.resources import Resources
+from robfed_server.run.summary import Summary
 from robfed_server.training.algorithms.base import Algorithm, State
 from robfed_server.training.algorithms.catalogue import ALGORITHMS, choose
 from robfed_server.training.assembly import assemble
@@ -63,7 +64,8 @@ class TrainingDriver(Driver[State]):
         combiner = self._defense.combination.combiner
         return list(defense_warnings(self.run, self.context, combiner, self.method, state.model))
 
-    def report(self, state: State) -> dict[str, Any]:
+    def report(self, state: State, summary: Summary) -> None:
         heterogeneity = self._defense.combination.heterogeneity
-        warnings = [heterogeneity.warning] if heterogeneity.warning else []
-        return {"heterogeneity": heterogeneity.estimate, "warnings": warnings}
+        summary.heterogeneity = heterogeneity.estimate
+        if heterogeneity.warning:
+            summary.warnings.append(heterogeneity.warning)

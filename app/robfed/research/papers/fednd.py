@@ -57,14 +57,14 @@ Scores = Mapping[str, float | None]
 
 
 @dataclass(frozen=True)
-class Preset:
+class FedNdPreset:
     """The size of the experiment."""
 
     seeds: int
     long_rounds: int
 
 
-FULL, QUICK = Preset(seeds=5, long_rounds=100), Preset(seeds=1, long_rounds=30)
+FULL, QUICK = FedNdPreset(seeds=5, long_rounds=100), FedNdPreset(seeds=1, long_rounds=30)
 
 
 def reproduce(
@@ -79,7 +79,7 @@ def reproduce(
     return present(completed, preset), completed
 
 
-def runs(preset: Preset) -> dict[str, Config]:
+def runs(preset: FedNdPreset) -> dict[str, Config]:
     methods = {f"fedsgd {step}": f"kind = 'fedsgd', step_size = {step}" for step in STEP_SIZES}
     methods |= {"fednd": "kind = 'fednd'", "newton": "kind = 'newton'"}
     kinds = {weighting: (ROUNDS, ROUNDS, weighting) for weighting in WEIGHTINGS}
@@ -103,7 +103,7 @@ def runs(preset: Preset) -> dict[str, Config]:
     return plan
 
 
-def present(completed: Mapping[str, CompletedRun], preset: Preset) -> Page:
+def present(completed: Mapping[str, CompletedRun], preset: FedNdPreset) -> Page:
     study = _Study(completed, range(preset.seeds))
     configurations = {}
     for weighting in WEIGHTINGS:
@@ -220,7 +220,7 @@ def _step_sizes(study: _Study) -> Section:
     return Section("step-sizes", "What the step size does to FedSGD", text, None, table)
 
 
-def _race(study: _Study, preset: Preset) -> Section:
+def _race(study: _Study, preset: FedNdPreset) -> Section:
     methods = {
         "FedSGD": (study.of(f"fedsgd {UNTUNED_STEP_SIZE} long"), GREY),
         "FedSGD tuned": (study.tuned("long"), ORANGE),

@@ -18,7 +18,7 @@ WORST = "worst case"
 
 
 @dataclass(frozen=True)
-class Score:
+class CellScore:
     """A metric's mean over seeds. If one seed has no value, the mean is NaN and `text` says why."""
 
     mean: float
@@ -26,7 +26,7 @@ class Score:
     harm: float
 
     @classmethod
-    def of(cls, trials: Sequence[Trial], metric: str) -> "Score":
+    def of(cls, trials: Sequence[Trial], metric: str) -> "CellScore":
         """Returns the score of a cell's trials.
 
         An attack that brings one run down has done its worst, whatever the other seeds say.
@@ -48,10 +48,12 @@ def worst_case(trials: Sequence[Trial], metric: str) -> Section | None:
     if not attack_keys:
         return None
 
-    def scores(group: Sequence[Trial]) -> dict[str, Score]:
-        return {name: Score.of(runs, metric) for name, runs in grouped(group, attack_keys).items()}
+    def scores(group: Sequence[Trial]) -> dict[str, CellScore]:
+        return {
+            name: CellScore.of(runs, metric) for name, runs in grouped(group, attack_keys).items()
+        }
 
-    def worst(group: Sequence[Trial]) -> tuple[str, Score]:
+    def worst(group: Sequence[Trial]) -> tuple[str, CellScore]:
         return max(scores(group).items(), key=lambda item: item[1].harm)
 
     settings = {name or "all runs": group for name, group in grouped(trials, keys).items()}
@@ -78,7 +80,7 @@ def worst_case(trials: Sequence[Trial], metric: str) -> Section | None:
 
 
 def _heat_map(
-    grid: Mapping[str, Mapping[str, Score]], title: str, *, reverse: bool
+    grid: Mapping[str, Mapping[str, CellScore]], title: str, *, reverse: bool
 ) -> Figure | None:
     """Draws the scores as a heat map in which lighter is better, or returns None if too large."""
     rows, columns = list(grid), list(next(iter(grid.values())))

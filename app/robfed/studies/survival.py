@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import groupby, pairwise
 from typing import NamedTuple, Self
 
-from robfed.report.charts import Mark, even_ticks
-from robfed.report.study import SurvivalStep
+from robfed.report.axis import Axis, Mark, even_ticks
+from robfed_server.studies.summary import SurvivalStep
 
 WIDTH, HEIGHT = 640, 260  # in the units of the template's viewBox
 
 
-class Curve(NamedTuple):
+class SurvivalCurve(NamedTuple):
     """One group's Kaplan–Meier curve.
 
     `at_risk` has a count for each mark on the time axis before the last time of any group.
@@ -30,7 +30,7 @@ class Curve(NamedTuple):
 class Survival:
     """The geometry of a plot of Kaplan–Meier curves."""
 
-    curves: list[Curve]
+    curves: list[SurvivalCurve]
     across: list[Mark]
     up: list[Mark]
     width, height = WIDTH, HEIGHT
@@ -39,23 +39,21 @@ class Survival:
     def of(cls, table: Sequence[SurvivalStep]) -> Self:
         end = max((step.time for step in table), default=0) or 1
         stride = even_ticks(0, end / 2, end)[1]  # for four to ten marks
-        times = [stride * count for count in range(int(end / stride + 1e-9) + 1)]
+        times = [min(stride * count, end) for count in range(int(end / stride + 1e-9) + 1)]
         # Where few have the event, the whole range would leave the curves on top of each other.
         lowest = min((_share(step, step.lower) for step in table), default=0)
         shares = even_ticks(0 if lowest < 0.6 else min(lowest, 0.95), 1)
         groups = (list(steps) for _, steps in groupby(table, lambda step: step.group))
-        return cls(
-            [_curve(steps, times, end, shares[0]) for steps in groups],
-            [Mark(_across(time, end), f"{time:g}") for time in times],
-            [Mark(_up(each, shares[0]), f"{each:.0%}") for each in shares],
-        )
+        across = Axis(0, end, WIDTH, {time: f"{time:g}" for time in times})
+        up = Axis.between_ticks({each: f"{each:.0%}" for each in shares}, HEIGHT, upward=True)
+        return cls([_curve(steps, across, up) for steps in groups], across.marks, up.marks)
 
 
-def _curve(steps: list[SurvivalStep], times: list[float], end: float, floor: float) -> Curve:
+def _curve(steps: list[SurvivalStep], across: Axis, up: Axis) -> SurvivalCurve:
     def staircase(shares: list[float]) -> list[str]:
-        heights = pairwise(_up(each, floor) for each in (1, *shares))
+        heights = pairwise(map(up, (1, *shares)))
         corners = (
-            f"{_across(step.time, end)},{height}"
+            f"{across(step.time)},{height}"
             for step, pair in zip(steps, heights, strict=True)
             for height in pair
         )
@@ -68,14 +66,14 @@ def _curve(steps: list[SurvivalStep], times: list[float], end: float, floor: flo
     line = staircase([_share(step, step.survival) for step in steps])
     upper = staircase([_share(step, step.upper) for step in steps])
     lower = staircase([_share(step, step.lower) for step in steps])
-    return Curve(
+    return SurvivalCurve(
         steps[0].group,
         steps[0].at_risk,
         sum(step.events for step in steps),
         next((step.time for step in steps if _share(step, step.survival) <= 0.5), None),
         " ".join(line),
         " ".join(upper + lower[::-1]),
-        [(_across(time, end), at_risk(time)) for time in times if time < end],
+        [(across(time), at_risk(time)) for time in across.labels if time < across.high],
     )
 
 
@@ -85,11 +83,3 @@ def _share(step: SurvivalStep, value: float | None) -> float:
     A curve that stands at 0 or 1 has no band, so the band's ends are None there.
     """
     return min(max((step.survival or 0) if value is None else value, 0), 1)
-
-
-def _across(time: float, end: float) -> float:
-    return round(WIDTH * (time / end), 1)
-
-
-def _up(share: float, floor: float) -> float:
-    return round(HEIGHT * (1 - share) / (1 - floor), 1)

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from robfed.report.study import CohortCell
 from robfed.report.wording import share, significant, whole
+from robfed_server.studies.summary import CohortCell
 
 COLUMNS = 8  # as many as fit across a page
 MAX_COLUMNS = 64
@@ -16,14 +16,14 @@ MAX_CELLS = 300  # in one column
 WITHHELD = "withheld"
 
 
-class Column(NamedTuple):
+class CohortHeading(NamedTuple):
     """A column's heading in the cohort table."""
 
     title: str
     size: str
 
 
-class Row(NamedTuple):
+class CohortRow(NamedTuple):
     """A row of the cohort table. A variable's heading has no cells. Its levels follow, indented."""
 
     title: str
@@ -32,23 +32,23 @@ class Row(NamedTuple):
     is_level: bool = False
 
 
-class Block(NamedTuple):
+class CohortBlock(NamedTuple):
     """A part of the cohort table that fits across a page."""
 
-    columns: list[Column]
-    rows: list[Row]
+    columns: list[CohortHeading]
+    rows: list[CohortRow]
 
 
-class Cohort(NamedTuple):
+class CohortTables(NamedTuple):
     """The cohort tables by outcome and by site, each cut into blocks of columns."""
 
-    by_outcome: list[Block]
-    by_site: list[Block]
+    by_outcome: list[CohortBlock]
+    by_site: list[CohortBlock]
     is_withheld: bool
     is_cut_short: bool
 
 
-def cohort(cells: Sequence[CohortCell]) -> Cohort:
+def cohort(cells: Sequence[CohortCell]) -> CohortTables:
     """Lays out a study's cohort cells as tables."""
     columns: dict[tuple[str, str], list[CohortCell]] = defaultdict(list)
     for cell in cells:
@@ -57,7 +57,7 @@ def cohort(cells: Sequence[CohortCell]) -> Cohort:
         [own for (by, _), own in columns.items() if by == wanted]
         for wanted in ("all", "outcome", "site")
     )
-    return Cohort(
+    return CohortTables(
         _blocks(everyone + outcomes),
         _blocks(sites[:MAX_COLUMNS]),
         any(cell.withheld for cell in cells),
@@ -65,21 +65,21 @@ def cohort(cells: Sequence[CohortCell]) -> Cohort:
     )
 
 
-def _blocks(columns: list[list[CohortCell]]) -> list[Block]:
+def _blocks(columns: list[list[CohortCell]]) -> list[CohortBlock]:
     if not columns:
         return []
     width = math.ceil(len(columns) / math.ceil(len(columns) / COLUMNS))
     return [_block(columns[at : at + width]) for at in range(0, len(columns), width)]
 
 
-def _block(columns: list[list[CohortCell]]) -> Block:
+def _block(columns: list[list[CohortCell]]) -> CohortBlock:
     sizes = list(map(_size, columns))
     headings = [
-        Column(_title(own[0]), "" if size is None else f"n = {whole(size)}")
+        CohortHeading(_title(own[0]), "" if size is None else f"n = {whole(size)}")
         for own, size in zip(columns, sizes, strict=True)
     ]
     lines = list(zip(*columns, strict=False))[:MAX_CELLS]
-    return Block(headings, list(_rows(lines, sizes)))
+    return CohortBlock(headings, list(_rows(lines, sizes)))
 
 
 def _title(label: CohortCell) -> str:
@@ -94,19 +94,19 @@ def _size(column: list[CohortCell]) -> int | None:
     return next((sum(cell.count or 0 for cell in own) for own in known), None)
 
 
-def _rows(lines: list[tuple[CohortCell, ...]], sizes: list[int | None]) -> Iterator[Row]:
+def _rows(lines: list[tuple[CohortCell, ...]], sizes: list[int | None]) -> Iterator[CohortRow]:
     for variable, own in groupby(lines, lambda line: line[0].variable):
         for at, line in enumerate(own):
             first = line[0]
             if not (first.level or first.missing):
-                yield Row(variable, list(map(_mean, line)), "mean (SD)")
+                yield CohortRow(variable, list(map(_mean, line)), "mean (SD)")
                 continue
             if at == 0:
-                yield Row(variable, unit="n (%)")
+                yield CohortRow(variable, unit="n (%)")
             overall = line[:1] if first.by == "all" else line
             if first.level or any(cell.count or cell.withheld for cell in overall):
                 counts = list(map(_count, line, sizes))
-                yield Row(first.level, counts, "missing" * first.missing, is_level=True)
+                yield CohortRow(first.level, counts, "missing" * first.missing, is_level=True)
 
 
 def _count(cell: CohortCell, size: int | None) -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from robfed.report.record import Run
-from robfed.report.study import Study
 from robfed.report.wording import counted, whole
+from robfed_server.studies.summary import StudySummary
 
 MODELS = {
     "binomial": "Logistic regression",
@@ -14,11 +14,16 @@ MODELS = {
 }
 
 
+def family(run: Run) -> str:
+    """Returns a glm's family, or else the kind of task."""
+    return str(run.settings.get("task.family", run.task))
+
+
 def title(run: Run) -> str:
-    return f"{MODELS.get(run.family, 'Description')} of {run.settings.get('data.label')}"
+    return f"{MODELS.get(family(run), 'Description')} of {run.settings.get('data.label')}"
 
 
-def methods(run: Run, study: Study) -> Iterator[str]:
+def methods(run: Run, study: StudySummary) -> Iterator[str]:
     """Yields the sentences of a study's paragraph of methods."""
     version = f" {run.summary.version}" if run.summary.version else ""
     yield f"The data were analysed with robfed{version}."
@@ -51,7 +56,7 @@ def methods(run: Run, study: Study) -> Iterator[str]:
         yield f"Each site assessed discrimination or error, and calibration, on {rows}."
 
 
-def _sites(run: Run, study: Study) -> Iterator[str]:
+def _sites(run: Run, study: StudySummary) -> Iterator[str]:
     tables, everyone = study.tables, [client.name for client in run.summary.clients]
     present = {row.site for row in tables.sites} or {
         cell.group for cell in tables.cohort if cell.by == "site"
@@ -61,15 +66,15 @@ def _sites(run: Run, study: Study) -> Iterator[str]:
         yield f"They leave out {_listed(absent)}."
 
 
-def _model(run: Run, study: Study, rows: int) -> Iterator[str]:
+def _model(run: Run, study: StudySummary, rows: int) -> Iterator[str]:
     settings, label = run.settings, run.settings.get("data.label")
     outcome = label if study.event is None else f"{label} = {study.event}"
-    if run.family == "cox":
+    if family(run) == "cox":
         outcome = f"the hazard of {outcome}"
     variables = list(dict.fromkeys(cell.variable for cell in study.tables.cohort))[1:]
     covariates = [_covariate(each) for each in settings.get("task.covariates", variables)]
     yield (
-        f"{MODELS.get(run.family, 'Regression')} was used to model {outcome}"
+        f"{MODELS.get(family(run), 'Regression')} was used to model {outcome}"
         f"{f' on {_listed(covariates)}' if covariates else ''}."
     )
     if references := [f"{level} for {name}" for name, level in study.references.items()]:
@@ -78,7 +83,7 @@ def _model(run: Run, study: Study, rows: int) -> Iterator[str]:
         yield f"The offset was {offset}."
     if exposure := settings.get("task.exposure"):
         yield f"The logarithm of {exposure} was an offset."
-    if run.family == "cox":
+    if family(run) == "cox":
         yield (
             f"Follow-up was given by the column {settings.get('task.time')}. The model was "
             "stratified by site, with Efron's method for ties."
@@ -93,23 +98,23 @@ def _model(run: Run, study: Study, rows: int) -> Iterator[str]:
         yield f"Rows with a missing or withheld value were left out (n = {whole(study.dropped)})."
 
 
-def _exact(run: Run, study: Study) -> Iterator[str]:
+def _exact(run: Run, study: StudySummary) -> Iterator[str]:
     criterion = {"cox": "maximum partial likelihood", "gaussian": "least squares"}
     yield (
-        f"Coefficients were estimated by {criterion.get(run.family, 'maximum likelihood')}, and "
+        f"Coefficients were estimated by {criterion.get(family(run), 'maximum likelihood')}, and "
         "equal those of the pooled rows."
     )
-    uses_t = run.family == "gaussian" and study.errors != "sandwich"
+    uses_t = family(run) == "gaussian" and study.errors != "sandwich"
     yield (
         f"The 95% confidence intervals and two-sided p-values are Wald's, from the "
         f"{'t' if uses_t else 'normal'} distribution, with {_errors(run, study)}."
     )
     if study.tables.without_site:
-        how = "found exactly" if run.family == "gaussian" else "approximated by one Newton step"
+        how = "found exactly" if family(run) == "gaussian" else "approximated by one Newton step"
         yield f"The estimates without each {run.unit} were {how}."
 
 
-def _robust(run: Run, study: Study) -> Iterator[str]:
+def _robust(run: Run, study: StudySummary) -> Iterator[str]:
     unit, liars = run.unit, counted(study.max_byzantine, run.unit)
     yield (
         f"To withstand false reports from up to {liars}, each coefficient is Huber's M-estimate of "
@@ -130,7 +135,7 @@ def _robust(run: Run, study: Study) -> Iterator[str]:
         )
 
 
-def _errors(run: Run, study: Study) -> str:
+def _errors(run: Run, study: StudySummary) -> str:
     if study.errors != "sandwich":
         return "model-based standard errors"
     person = run.settings.get("data.group")
@@ -138,7 +143,7 @@ def _errors(run: Run, study: Study) -> str:
     return f"sandwich standard errors (no small-sample correction){clusters}"
 
 
-def _curves(run: Run, study: Study) -> Iterator[str]:
+def _curves(run: Run, study: StudySummary) -> Iterator[str]:
     by = run.settings.get("task.by")
     yield (
         f"Survival{f' by {by}' if by else ''} was estimated by the Kaplan–Meier method, with times "

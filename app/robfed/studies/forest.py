@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
-from robfed.report.charts import Mark, even_ticks
+from robfed.report.axis import Axis, even_ticks
 from robfed.report.record import Run
-from robfed.report.study import Estimate, Study
 from robfed.report.wording import significant
+from robfed.studies.methods import family
+from robfed_server.studies.summary import StudySummary, TermEstimate
 
 WIDTH = 340  # in the units of the template's viewBoxes
 MAX_SITES = 60  # marked for each term; those that move it furthest
@@ -21,56 +22,47 @@ FURTHEST_COEFFICIENT = 1e100
 RATIOS = {"binomial": "Odds ratio", "poisson": "Rate ratio", "cox": "Hazard ratio"}
 
 
-class Scale:
-    """The axis of a forest plot, which maps coefficients to positions.
-
-    Where the coefficients are logarithms, it labels them as ratios.
-    """
-
-    def __init__(self, values: Sequence[float], *, is_log: bool) -> None:
-        reach = FURTHEST_LOG_RATIO if is_log else FURTHEST_COEFFICIENT
-        low, high = max(min([0, *values]), -reach), min(max([0, *values]), reach)
-        margin = max(high - low, 0.05 if is_log else 1 / reach) / 25
-        self.low, self.high, self.is_log = low - margin, high + margin, is_log
-
-    def __call__(self, value: float) -> float:
-        inside = min(max(value, self.low), self.high)
-        return round(WIDTH * (inside - self.low) / (self.high - self.low), 1)
-
-    @property
-    def marks(self) -> list[Mark]:
-        places = ((math.log(tick) if self.is_log else tick, tick) for tick in self._ticks())
-        return [Mark(self(at), f"{tick:g}") for at, tick in places if self.low <= at <= self.high]
-
-    def text(self, value: float | None) -> str:
-        if value is None or not self.is_log:
-            return significant(value)
-        if abs(value) > math.log(1e9):
-            return "> 1e9" if value > 0 else "< 1e−9"
-        if abs(value) >= 0.095:
-            return significant(math.exp(value))
-        # A ratio for one unit of a number is often close to 1, and must not read as 1.000.
-        decimals = 3 if abs(value) >= 1e-3 else 1 - math.floor(math.log10(max(abs(value), 1e-8)))
-        return f"{math.exp(value):.{decimals}f}"
-
-    def _ticks(self) -> list[float]:
-        span = self.high - self.low
-        if not self.is_log:
-            return even_ticks(self.low, self.high, span)
-        if span < math.log(5):
-            return [tick for tick in even_ticks(math.exp(self.low), math.exp(self.high)) if tick]
-        factors = (1, 2, 5) if span < math.log(1500) else (1,)
-        return [factor * 10.0**power for power in range(-2, 3) for factor in factors]
+def ratio_text(logarithm: float | None) -> str:
+    """Formats the ratio that has this logarithm."""
+    if logarithm is None:
+        return significant(None)
+    if abs(logarithm) > math.log(1e9):
+        return "> 1e9" if logarithm > 0 else "< 1e−9"
+    if (size := abs(logarithm)) >= 0.095:
+        return significant(math.exp(logarithm))
+    # A ratio for one unit of a number is often close to 1, and must not read as 1.000.
+    decimals = 3 if size >= 1e-3 else 1 - math.floor(math.log10(max(size, 1e-8)))
+    return f"{math.exp(logarithm):.{decimals}f}"
 
 
-class Line(NamedTuple):
+def forest_axis(values: Sequence[float], *, is_log: bool) -> Axis:
+    """Returns an axis for coefficients that includes 0. It labels logarithms as their ratios."""
+    reach = FURTHEST_LOG_RATIO if is_log else FURTHEST_COEFFICIENT
+    low, high = max(min([0, *values]), -reach), min(max([0, *values]), reach)
+    margin = max(high - low, 0.05 if is_log else 1 / reach) / 25
+    low, high = low - margin, high + margin
+    if is_log:
+        labels = {math.log(ratio): f"{ratio:g}" for ratio in _round_ratios(low, high)}
+    else:
+        labels = {tick: f"{tick:g}" for tick in even_ticks(low, high, high - low)}
+    return Axis(low, high, WIDTH, labels)
+
+
+def _round_ratios(low: float, high: float) -> list[float]:
+    if high - low < math.log(5):
+        return [tick for tick in even_ticks(math.exp(low), math.exp(high)) if tick]
+    factors = (1, 2, 5) if high - low < math.log(1500) else (1,)
+    return [factor * 10.0**power for power in range(-2, 3) for factor in factors]
+
+
+class ForestLine(NamedTuple):
     """One term's line in the forest plot.
 
     `without` gives its estimate without each site, furthest first. `needs` names the sites without
     which it has no estimate.
     """
 
-    row: Estimate
+    row: TermEstimate
     reference: str | None
     without: list[tuple[str, float]]
     needs: list[str]
@@ -81,13 +73,14 @@ class Forest:
     """A forest plot. `intercepts` compare nothing, so they are listed apart, and not as ratios."""
 
     title: str
-    scale: Scale
-    lines: list[Line]
-    intercepts: list[Estimate]
+    axis: Axis
+    is_log: bool
+    lines: list[ForestLine]
+    intercepts: list[TermEstimate]
     width = WIDTH
 
     @classmethod
-    def of(cls, run: Run, study: Study) -> Self:
+    def of(cls, run: Run, study: StudySummary) -> Self:
         tables = study.tables
         apart = {"intercept"}
         if run.settings.get("task.site_effects"):
@@ -104,12 +97,19 @@ class Forest:
         values = [value for line in lines for _, value in line.without]
         for row, *_ in lines:
             values += [end for end in (row.estimate, row.lower, row.upper) if end is not None]
-        scale = Scale(values, is_log=run.family in RATIOS)
+        is_log = family(run) in RATIOS
+        axis = forest_axis(values, is_log=is_log)
         intercepts = [row for row in tables.estimates if row.term in apart]
-        return cls(RATIOS.get(run.family, "Coefficient"), scale, lines, intercepts)
+        return cls(RATIOS.get(family(run), "Coefficient"), axis, is_log, lines, intercepts)
+
+    def text(self, coefficient: float | None) -> str:
+        """Formats a coefficient, as a ratio where it is a logarithm."""
+        return ratio_text(coefficient) if self.is_log else significant(coefficient)
 
 
-def _line(row: Estimate, references: dict[str, str], moves: dict[str, float | None]) -> Line:
+def _line(
+    row: TermEstimate, references: dict[str, str], moves: dict[str, float | None]
+) -> ForestLine:
     """Returns a term's line in the plot.
 
     It removes the term's covariate from `references`, so that the reference level is shown once.
@@ -118,8 +118,8 @@ def _line(row: Estimate, references: dict[str, str], moves: dict[str, float | No
     is_first = variable is not None and ":" not in row.term.removeprefix(variable)
     reference = f"{variable}={references.pop(variable)}" if variable and is_first else None
     if (estimate := row.estimate) is None:
-        return Line(row, reference, [], [])
+        return ForestLine(row, reference, [], [])
     known = [(site, value) for site, value in moves.items() if value is not None]
     known.sort(key=lambda move: -abs(move[1] - estimate))
     needs = [site for site, value in moves.items() if value is None]
-    return Line(row, reference, known[:MAX_SITES], needs)
+    return ForestLine(row, reference, known[:MAX_SITES], needs)

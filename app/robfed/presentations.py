@@ -1,0 +1,14 @@
+"""Which presentation a report uses for which task."""
+
+from robfed.report.presentation import Presentation
+from robfed.report.record import Run
+from robfed.studies.presentation import StudyPresentation
+
+PRESENTATIONS: dict[str, Presentation] = dict.fromkeys(
+    ("cox", "describe", "glm"), StudyPresentation()
+)
+
+
+def presentation_of(run: Run) -> Presentation:
+    """Returns the presentation of a run's task. A task that is not listed is shown as training."""
+    return PRESENTATIONS.get(run.task) or Presentation()

@@ -1,0 +1,1 @@
+"""How a study's results are shown: on the report's page, and in the terminal."""

@@ -1,0 +1,125 @@
+"""A study's part of `summary.json`. Each of its tables is also a CSV file of that name.
+
+A liar can make a count any integer, and a figure undefined.
+"""
+
+from robfed_server.run.tables import Entry, Figure
+
+
+class TermEstimate(Entry):
+    """A term's coefficient. Where that is a logarithm, the ratio follows."""
+
+    term: str
+    estimate: Figure
+    std_error: Figure
+    lower: Figure
+    upper: Figure
+    p_value: Figure
+    ratio: Figure = None
+    ratio_lower: Figure = None
+    ratio_upper: Figure = None
+    sandwich_std_error: Figure = None
+
+
+class EstimateWithoutSite(Entry):
+    """A term's coefficient without one site, and how far that is from the pooled one."""
+
+    site: str
+    term: str
+    estimate: Figure
+    change: Figure
+
+
+class SiteRows(Entry):
+    """A site's numbers of used and dropped rows."""
+
+    site: str
+    rows: int
+    dropped: int
+
+
+class CohortCell(Entry):
+    """A cell of the cohort table."""
+
+    by: str
+    group: str
+    variable: str
+    level: str
+    missing: bool
+    count: int | None
+    mean: Figure
+    deviation: Figure
+    withheld: int
+
+
+class SurvivalStep(Entry):
+    """One step of a Kaplan–Meier curve."""
+
+    group: str
+    time: float
+    at_risk: int
+    events: int
+    censored: int
+    survival: Figure
+    lower: Figure
+    upper: Figure
+
+
+class LogRankGroup(Entry):
+    """A group's row in the table of the log-rank test. Every row repeats the test's result."""
+
+    group: str
+    rows: int
+    excess_events: Figure
+    withheld: int
+    chi_squared: Figure
+    df: int
+    p_value: Figure
+
+
+class StudyTables(Entry):
+    """The tables of a study. A row of `covariance` has its term's name under the key ""."""
+
+    estimates: list[TermEstimate] = []
+    covariance: list[dict[str, str | Figure]] = []
+    without_site: list[EstimateWithoutSite] = []
+    sites: list[SiteRows] = []
+    cohort: list[CohortCell] = []
+    survival: list[SurvivalStep] = []
+    log_rank: list[LogRankGroup] = []
+
+    def filled(self) -> "StudyTables":
+        """Returns a copy in which the tables that have no rows are not set."""
+        return StudyTables(**{name: table for name, table in self if table})
+
+
+class StudySummary(Entry):
+    """A study's results. `rows` is None unless it fitted a model.
+
+    `max_byzantine` is the number of liars still allowed for, after exclusions, when the model was
+    fitted.
+    """
+
+    tables: StudyTables
+    warnings: list[str] = []
+    log_likelihood: Figure = None
+    aic: Figure = None
+    rows: int | None = None
+    dropped: int = 0
+    events: int | None = None
+    errors: str = "model"
+    max_byzantine: int = 0
+    event: str | None = None
+
+    @property
+    def references(self) -> dict[str, str]:
+        """Returns each covariate's reference level: the one level that has no term."""
+        terms, cells = {row.term for row in self.tables.estimates}, self.tables.cohort
+        return {
+            cell.variable: cell.level
+            for cell in cells
+            if terms
+            and cell.level
+            and cell.variable != cells[0].variable
+            and f"{cell.variable}={cell.level}" not in terms
+        }
