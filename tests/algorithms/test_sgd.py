@@ -6,14 +6,14 @@ from scipy.special import expit
 
 from robfed_client.state_store import StateStore
 from robfed_common.errors import InputError
-from support.logistic import L2, federate, pooled_optimum, rows, with_ones  # noqa: F401
+from support.logistic import L2, federate, pooled_optimum, with_ones
 from support.small import attackers, run, statuses
 
 HANDS = np.split(np.arange(600), [50, 200])
 
 
 @pytest.mark.parametrize(("momentum", "steps"), [(0, 1), (0.9, 1), (0, 3), (0.5, 3)])
-def test_whole_batches_give_fedavg_with_momentum_at_the_clients(tmp_path, rows, momentum, steps):  # noqa: F811
+def test_whole_batches_give_fedavg_with_momentum_at_the_clients(tmp_path, rows, momentum, steps):
     features, labels = with_ones(rows[0]), rows[1]
     expected, kept = np.zeros(5), {}
     for _ in range(4):
@@ -32,7 +32,7 @@ def test_whole_batches_give_fedavg_with_momentum_at_the_clients(tmp_path, rows, 
     assert federate(tmp_path, rows, HANDS, *settings)[0] == pytest.approx(expected, abs=1e-6)
 
 
-def test_the_defaults_come_near_the_pooled_optimum(tmp_path, rows):  # noqa: F811
+def test_the_defaults_come_near_the_pooled_optimum(tmp_path, rows):
     model, _ = federate(tmp_path, rows, HANDS, "algorithm=sgd", "rounds=400")
     assert model == pytest.approx(pooled_optimum(*rows), abs=0.15)
 

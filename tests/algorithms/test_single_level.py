@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.logistic import L2, federate, pooled_optimum, rows, with_ones  # noqa: F401
+from support.logistic import L2, federate, pooled_optimum, with_ones
 from support.small import run
 
 UNEQUAL = np.split(np.arange(600), [50, 200])
