@@ -16,6 +16,7 @@ from robfed_client.privacy.gate import Gate
 from robfed_client.privacy.keyring import Keyring
 from robfed_client.privacy.masking import Masks
 from robfed_client.privacy.policy import Policy
+from robfed_client.privacy.quota import Quota
 from robfed_client.reading.shards import read_shard
 from robfed_client.runtime import ClientRuntime
 from robfed_client.settings import ClientSettings
@@ -104,12 +105,13 @@ class ClientKit:
             if identity is None:
                 raise InputError("Secure sums need the kit's certificate. Leave out --insecure.")
             masks = Masks(keyring, settings.group)
-        min_batch = self.policy.min_batch or self.policy.min_rows
+        # The size of a private sample is in its request, and the noise allows for it.
+        min_batch = 1 if settings.privacy.epsilon else self.policy.min_batch or self.policy.min_rows
         return Gate(
             runtime,
             keyring=keyring,
             masks=masks,
-            min_batch=1 if settings.privacy.epsilon else min_batch,
+            quota=None if settings.attack else Quota(settings.allowance, min_batch),
             weighs_by_rows=settings.weighs_by_rows,
             place=settings.place,
             is_honest=settings.attack is None,

@@ -9,6 +9,7 @@ from robfed_client.privacy.disclosure import MIN_COUNT
 from robfed_common.catalogue import AnyTask
 from robfed_common.data.settings import TableSettings
 from robfed_common.privacy.settings import Privacy
+from robfed_common.protocol.allowance import Allowance
 from robfed_common.settings.base import ClientName, Count, Natural, NonNegative, Settings, Share
 from robfed_common.wire.settings import NetworkSettings
 
@@ -27,6 +28,7 @@ class ClientSettings(Settings):
     jitter: NonNegative = 0.0
     data: TableSettings = Field(default_factory=TableSettings)
     task: AnyTask
+    allowance: Allowance
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     attack: Byzantine | None = None
     place: Natural = 0  # among the attackers that collude

@@ -10,9 +10,12 @@ from robfed_common.aggregation import default_max_byzantine
 from robfed_common.catalogue import AnyTask
 from robfed_common.data.settings import TableSettings
 from robfed_common.privacy.settings import Privacy
+from robfed_common.protocol.allowance import Allowance, Requests, total
 from robfed_common.protocol.limits import MAX_PRIVATE_STEPS
 from robfed_common.settings.base import Count, Natural, Settings
 from robfed_common.settings.features import Asset, Feature, first_conflict
+from robfed_common.site_scores.operations import Assess
+from robfed_common.tasks.operations import Evaluate, Restart
 from robfed_common.training.settings import ClassifySettings
 from robfed_common.wire.settings import NetworkSettings
 from robfed_server.defense.settings import Defense
@@ -77,6 +80,19 @@ class Plan(Settings):
                 yield from table.features()
         if (self.task.label_type or self.data.label_type) == "number":
             yield Feature("a label that is a number", removes=[Asset.CLASS_LABELS])
+
+    def allowance(self, clients: int, *, sites_score: bool) -> Allowance:
+        """Returns what each site must answer in a run of this plan."""
+        steps = self.algorithm.requests(self.rounds, self.task)
+        fit = total(self.task.requests(self.rounds), steps, self.defense.requests(steps))
+        fits = 1 + clients * self.output.leaves_sites_out
+        others: Requests = {
+            Restart: fits * bool(self.clients.sample or fits > 1),
+            Evaluate: sites_score * (self.rounds // self.output.evaluate_every + 1),
+            Assess: 2 * bool(self.output.validation),
+        }
+        training = {kind: fits * count for kind, count in fit.items()}
+        return Allowance.of(total(training, others), self.algorithm.rows_per_batch)
 
     def max_byzantine(self, clients: int) -> int:
         given = self.defense.max_byzantine

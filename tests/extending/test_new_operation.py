@@ -39,6 +39,9 @@ def extend():
     class FedAvgSettings(AlgorithmSettings):
         kind: Literal["fedavg"] = "fedavg"
 
+        def requests(self, rounds, task):
+            return {LocalModel: rounds}
+
     class FedAvg(Algorithm):
         def step(self, state):
             model = self.federation.aggregate(LocalModel(state.model, STEPS, STEP_SIZE))

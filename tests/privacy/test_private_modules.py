@@ -16,7 +16,7 @@ from robfed_common.privacy.operations import PrivateGradient, SampledGradient
 from robfed_common.protocol.briefing import Briefing
 from robfed_common.settings.plugins import load_function
 from support.harness import in_memory, tiny
-from support.prying import SCHEMA, ask, patients, study
+from support.prying import SCHEMA, ask, asking_anything, patients, study
 
 pytest.importorskip("dp_accounting")
 pytest.importorskip("torch")
@@ -132,7 +132,7 @@ def test_a_loss_s_own_draws_are_secret_on_whole_shards_too(provision, tmp_path, 
     task = {"kind": "custom", "factory": f"{MODULES}:Augmented"}
     home = provision(study("a", "b", epsilon=4) | {"task": task}).kit("a")
     file = patients(tmp_path / "a.csv", first=("more", str))
-    kit = open_kit(home, data=file, factory=task["factory"])
+    kit = asking_anything(open_kit(home, data=file, factory=task["factory"]))
     more = NumberColumn(name="more", mean=0, deviation=300, fill=0)
     schema = SCHEMA.model_copy(update={"columns": (*SCHEMA.columns, more)})
     directions = []

@@ -26,7 +26,17 @@ from robfed_common.training.problems.cross_entropy import CrossEntropy
 from robfed_server.transport.memory import MemoryTransport
 from support.gaussian import gaussian_delta
 from support.harness import in_memory, learned, lines, tiny
-from support.prying import BRIEFING, SCHEMA, ZERO, ask, gate, patients, policy, study
+from support.prying import (
+    BRIEFING,
+    SCHEMA,
+    ZERO,
+    ask,
+    asking_anything,
+    gate,
+    patients,
+    policy,
+    study,
+)
 from support.small import attackers, run, statuses
 
 pytest.importorskip("dp_accounting")
@@ -147,7 +157,7 @@ def test_a_repeat_is_free_and_any_change_gets_a_new_sample(provision, tmp_path, 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"min_count": 1}])
 def test_a_kit_s_change_that_moves_no_sum_does_not_show(provision, tmp_path, change):
     home = provision(study("a", "b", epsilon=4)).kit("a")
-    kit = open_kit(home, data=patients(tmp_path / "a.csv"))
+    kit = asking_anything(open_kit(home, data=patients(tmp_path / "a.csv")))
     other = replace(kit, settings=kit.settings.model_copy(update=change))
     for at, request in enumerate((REQUEST, PrivateGradient(ZERO, 1, 0.1))):
         sites = [each.gate(home, None, each.runtime(tmp_path / str(at))) for each in (kit, other)]

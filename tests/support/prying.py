@@ -1,10 +1,13 @@
 """Sites with real kits, and what a coordinator that cheats needs to question them."""
 
+from dataclasses import replace
+
 import numpy as np
 import tomli_w
 
 from robfed_client.site.joining import open_kit
 from robfed_common.data.schema import CategoryColumn, NumberColumn, Schema
+from robfed_common.protocol.allowance import ANY, Allowance
 from robfed_common.protocol.briefing import Briefing
 from robfed_common.protocol.messages import Call
 from robfed_common.training.operations.first_order import LowerGradient
@@ -52,9 +55,16 @@ def policy(folder, **limits):
     return folder / "policy.toml"
 
 
-def gate(federation, name, file, *, out=None, policy=None, briefing=BRIEFING):
+def asking_anything(kit):
+    """The kit as a provisioner who cheats would write it, so that only the later defences hold."""
+    allowance = Allowance(requests={ANY: 10**6}, batch_sizes=(1, 10**6))
+    return replace(kit, settings=kit.settings.model_copy(update={"allowance": allowance}))
+
+
+def gate(federation, name, file, *, out=None, policy=None, briefing=BRIEFING, as_planned=False):
     home = federation.kit(name)
     kit, out = open_kit(home, data=file, policy=policy), out or home
+    kit = kit if as_planned else asking_anything(kit)
     opened = kit.gate(out, Identity.load(home), kit.runtime(out))
     if briefing:
         opened.brief(briefing)

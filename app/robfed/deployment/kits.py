@@ -75,6 +75,7 @@ def client_settings(config: Config, name: str, coordinator: str) -> ClientSettin
         jitter=config.clients.jitter,
         data=config.data.tables().amended(site),
         task=config.task,
+        allowance=config.allowance(clients, sites_score=_held_out(config) > 0),
         network=config.network,
         privacy=config.privacy,
         weighs_by_rows=not config.privacy.secure_sums or config.defense.weighting != "uniform",

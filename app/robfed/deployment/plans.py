@@ -11,7 +11,7 @@ from robfed.deployment.kits import client_settings
 from robfed.deployment.provisioning import check_label_noise
 from robfed.deployment.serving import Analysis
 from robfed.simulation.dataset import Dataset, with_coordinator_files
-from robfed_client.site.proposal import FILE_KEYS, is_looser, propose
+from robfed_client.site.proposal import FILE_KEYS, analysis_of, is_looser, propose
 from robfed_common.data.digest import digest
 from robfed_common.data.records import Records
 from robfed_common.data.settings import Amendments
@@ -37,7 +37,7 @@ def load_analysis(home: Path, file: Path) -> Analysis:
         raise InputError(f"{file}: [data] and [task] take over {MAX_OFFER_MIB} MiB to send.")
     changes = {"plan": config.plan(), "ask_clients": sites.held_out_share > 0}
     rows = _own_rows(file, config, kit)
-    parts = [proposal, *(digest(Shard(each)) if each else "" for each in rows)]
+    parts = [analysis_of(proposal), *(digest(Shard(each)) if each else "" for each in rows)]
     return Analysis(
         CoordinatorKit(kit.settings.model_copy(update=changes), *rows),
         proposal,

@@ -37,6 +37,8 @@ def is_covered(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> boo
     """
     if policy.tasks is None and policy.columns is None:
         return False
+    if not allows_batches(policy, kit, plan):
+        return False
     if getattr(plan.task, "options", {}) not in ({}, getattr(kit.task, "options", {})):
         return False
     if policy.tasks is None:
@@ -48,6 +50,14 @@ def is_covered(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> boo
         is_read = all(kit.data.reads(name) for name in filter(None, used))
         return kept_back <= ignored and is_named and is_read
     return True
+
+
+def allows_batches(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> bool:
+    """Returns whether the kit, or a limit in the policy, covers the plan's minibatches."""
+    sizes = plan.allowance.batch_sizes
+    if sizes is None or plan.privacy.epsilon or policy.min_batch or policy.min_rows > 1:
+        return True
+    return all(map(kit.allowance.takes_batch, sizes))
 
 
 def check_names(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> None:

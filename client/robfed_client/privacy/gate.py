@@ -13,6 +13,7 @@ import numpy as np
 from robfed_client.privacy.keyring import Keyring
 from robfed_client.privacy.masking import Masks
 from robfed_client.privacy.policy import RefusedError
+from robfed_client.privacy.quota import Quota
 from robfed_client.runtime import ClientRuntime
 from robfed_common.arrays import Vector
 from robfed_common.data.profile import Profile
@@ -45,7 +46,7 @@ class Gate:
     refusal: RefusedError | None = None
     keyring: Keyring | None = None
     masks: Masks | None = None
-    min_batch: int = 1
+    quota: Quota | None = None
     weighs_by_rows: bool = True
     sent_log: Path | None = None
     place: int = 0
@@ -91,8 +92,8 @@ class Gate:
             raise RefusedError("operation", f"it does not know the request {name}")
         if call.request.reveals is None:
             raise RefusedError("reveals", f"{type(call.request).__name__} does not declare it")
-        if 0 < call.batch_size < self.min_batch:
-            raise RefusedError("min_batch", f"it takes no minibatch under {self.min_batch:,} rows")
+        if self.quota is not None:
+            self.quota.admit(call)
         if isinstance(call.request, OfferKey):
             assert self.keyring is not None
             return self.keyring.offer()

@@ -1,5 +1,6 @@
 """What would leave a site, in plain words. Nothing is dialled, and no privacy is spent."""
 
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,9 +11,8 @@ from robfed_client.settings import ClientSettings
 from robfed_common.catalogue import OPERATIONS
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.privacy.accounting import THRESHOLD_SHARE, cost_of
-from robfed_common.privacy.operations import PrivateGradient, SampledGradient
 from robfed_common.privacy.settings import Privacy
-from robfed_common.protocol.operation import Operation
+from robfed_common.protocol.allowance import ANY, Allowance
 from robfed_common.text import printable
 
 
@@ -32,8 +32,8 @@ def preview(kit: ClientKit, out: Path) -> Iterator[str]:
     yield f"\nOnce{noisy}{', not masked' if others else ''}:"
     yield from (f"  {line}." for line in _profile(settings, profile))
 
-    yield "\nAs often as the coordinator asks, at models that the coordinator chooses:"
-    yield from dict.fromkeys(f"  {str(kind.reveals).capitalize()}." for kind in _answered(settings))
+    yield "\nOn request, at models that the coordinator chooses:"
+    yield from (f"  {line}." for line in _requests(settings.allowance))
     if others:
         yield f"These are masked. Only their sum with those of {', '.join(others)} can be read."
     if noisy:
@@ -78,16 +78,18 @@ def _spending(privacy: Privacy, policy: Policy, out: Path) -> Iterator[str]:
     )
 
 
-def _answered(settings: ClientSettings) -> list[type[Operation]]:
-    private = [PrivateGradient, SampledGradient]
-    if settings.privacy.epsilon:
-        return [*private]
-    return [
-        kind
-        for kind in OPERATIONS.values()
-        if kind.parts and kind.reveals and kind not in private
-        if issubclass(settings.task.local, kind.works_on)
-    ]
+def _requests(allowance: Allowance) -> Iterator[str]:
+    counts: Counter[str] = Counter()
+    for name, count in allowance.requests.items():
+        kinds = (kind for kind in OPERATIONS.values() if name in allowance.entries(kind))
+        told = dict.fromkeys(kind.reveals for kind in kinds if kind.parts and kind.reveals)
+        counts["anything that this robfed can answer" if name == ANY else "; ".join(told)] += count
+    for what, count in counts.items():
+        if what:
+            yield f"{what[0].upper()}{what[1:]}, at most {count:,} times"
+    if allowance.batch_sizes:
+        least, most = allowance.batch_sizes
+        yield f"Each may be on a minibatch of {least:,} rows{' or more' * (most > least)}"
 
 
 def _noisy_column(column: ColumnProfile) -> str:

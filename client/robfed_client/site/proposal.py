@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
@@ -12,6 +13,7 @@ from robfed_common.data.settings import Amendments, TableSettings
 from robfed_common.data.spelling import column_key
 from robfed_common.errors import InputError
 from robfed_common.privacy.settings import Delta, Epsilon, Privacy
+from robfed_common.protocol.allowance import Allowance
 from robfed_common.settings import files
 from robfed_common.settings.base import Natural, Settings, Share
 from robfed_common.training.settings import CustomSettings
@@ -44,6 +46,7 @@ class Proposal(Settings):
     delta: Delta
     data: TableSettings
     task: AnyTask
+    allowance: Allowance
 
 
 def propose(settings: ClientSettings) -> str:
@@ -61,6 +64,7 @@ def propose(settings: ClientSettings) -> str:
         "delta": settings.privacy.delta,
         "data": settings.data.model_dump(mode="json", exclude=FILE_KEYS, exclude_defaults=True),
         "task": task,
+        "allowance": settings.allowance.model_dump(mode="json", exclude_none=True),
     }
     return json.dumps(table, ensure_ascii=False)
 
@@ -71,6 +75,17 @@ def plan_code(text: str) -> str:
     It is long enough that no coordinator can find two plans with one code.
     """
     return hashlib.sha256(text.encode()).hexdigest()[:40]
+
+
+def analysis_of(text: str) -> str:
+    """Returns a plan's text without its allowance. A run's folders are known by that.
+
+    Its code approves the analysis with any number of rounds, as policies from before allowances do.
+    """
+    with suppress(RecursionError, TypeError, ValueError):
+        if (table := dict(json.loads(text))).pop("allowance", None) is not None:
+            return json.dumps(table, ensure_ascii=False)
+    return text
 
 
 def under_plan(kit: ClientSettings, text: str, factory: str | None) -> ClientSettings:
@@ -87,6 +102,7 @@ def under_plan(kit: ClientSettings, text: str, factory: str | None) -> ClientSet
         raise RefusedError("data", f"only its kit may set data.{min(taken)}")
     table["data"] = data | kit.data.model_dump(include=FILE_KEYS)
     table["task"] = _own_task(task, factory) if task.get("kind") == "custom" else task
+    table.setdefault("allowance", kit.allowance)
     # With no folder, no validator looks at this machine's files.
     plan = files.validate(Proposal, table, origin="The plan", folder=None)
     privacy = kit.privacy.model_copy(update={"epsilon": plan.epsilon, "delta": plan.delta})
@@ -94,7 +110,9 @@ def under_plan(kit: ClientSettings, text: str, factory: str | None) -> ClientSet
         raise RefusedError("epsilon", "the plan is less private than its kit")
     if kit.data.group and column_key(kit.data.group) != column_key(plan.data.group or ""):
         raise RefusedError("group", "the plan changes its kit's data.group")
-    changes = {key: getattr(plan, key) for key in ("seed", "held_out_share", "data", "task")}
+    changes = {
+        key: getattr(plan, key) for key in ("seed", "held_out_share", "data", "task", "allowance")
+    }
     return kit.model_copy(update=changes | {"privacy": privacy})
 
 

@@ -22,7 +22,7 @@ from robfed_client.privacy.preview import preview
 from robfed_client.settings import ClientSettings
 from robfed_client.site import joining
 from robfed_client.site.offers import next_offer
-from robfed_client.site.proposal import plan_code, propose, under_plan
+from robfed_client.site.proposal import analysis_of, plan_code, propose, under_plan
 from robfed_common.errors import InputError, explain
 from robfed_common.files.storage import append_line, write_text
 from robfed_common.protocol.messages import PlanOffer
@@ -105,6 +105,8 @@ class StayingSite:
         approval.check_names(policy, self._kit, settings)
         code = plan_code(offer.plan)
         is_approved = code in policy.plans or (offer.run, code) in self._approved
+        if plan_code(analysis_of(offer.plan)) in policy.plans:
+            is_approved |= approval.allows_batches(policy, self._kit, settings)
         is_allowed = is_approved or approval.is_covered(policy, self._kit, settings)
         # Whether the rows suit a plan says something about them, so only an allowed plan is told.
         with _refusing(*(_UNUSABLE if is_allowed else _UNAPPROVED)):
@@ -139,7 +141,8 @@ class StayingSite:
             with suppress(RefusedError):
                 await Connection(self._kit, identity, gate, FrameCache(), run=offer.run).run()
             return
-        name = f"{kit.settings.task.kind}-{code[:8] or 'kit'}-{offer.run}"
+        analysis = plan_code(analysis_of(offer.plan))[:8] if code else "kit"
+        name = f"{kit.settings.task.kind}-{analysis}-{offer.run}"
         folder = self._out / RUNS_FOLDER / name
         if folder.is_symlink() or folder.parent.is_symlink():
             raise InputError(f"{folder} is behind a link. Name a folder of your own with --out.")

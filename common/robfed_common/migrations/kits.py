@@ -9,17 +9,23 @@ from typing import Any
 
 from robfed_common.data.reading_hashes import reading_hashes
 from robfed_common.data.settings import TableSettings
+from robfed_common.protocol.allowance import ANY
 from robfed_common.settings import files
 
 Table = dict[str, Any]
 
+# Format 1 does not say what its plan calls for. So its site answers any request, except on a
+# minibatch of one or two rows.
+_UNKNOWN_PLAN = {"requests": {ANY: 10**9}, "batch_sizes": [3, 10**9]}
+
 
 def client_from_format_1(kit: Table, path: Path) -> Table:
-    return _ended(kit, "target", "pipeline", "rule", "kind")
+    return _ended(kit | {"allowance": _UNKNOWN_PLAN}, "target", "pipeline", "rule", "kind")
 
 
 def record_from_format_1(record: Table, path: Path) -> Table:
-    record.get("newcomer", {}).pop("format", None)
+    record["newcomer"] = record.get("newcomer", {}) | {"allowance": _UNKNOWN_PLAN}
+    record["newcomer"].pop("format", None)
     return _ended(record, "newcomer", "target", "pipeline", "rule", "kind")
 
 

@@ -9,9 +9,10 @@ from robfed_common.data.schema import Schema
 from robfed_common.data.settings import LabelType, Name, TableSettings, Value
 from robfed_common.data.spelling import column_key
 from robfed_common.errors import InputError
+from robfed_common.protocol.allowance import Requests
 from robfed_common.settings.base import NonNegative
 from robfed_common.settings.features import Asset
-from robfed_common.studies.operations import LocalStudy
+from robfed_common.studies.operations import LikelihoodSums, LocalStudy, Tabulate
 from robfed_common.tasks.base import Task
 from robfed_common.tasks.predictor import Predictor
 
@@ -48,6 +49,9 @@ class StudySettings(Task):
 
     def lacks(self) -> set[Asset]:
         return super().lacks() | {Asset.DEFENSE}
+
+    def requests(self, rounds: int) -> Requests:
+        return {LikelihoodSums: rounds, Tabulate: 1}
 
     def data_settings(self, given: TableSettings) -> dict[str, Any]:
         """Returns the keys that make a site read only the columns that the study names."""

@@ -16,6 +16,7 @@ from robfed_common.arrays import Arrays, Matrix, Vector
 from robfed_common.data.schema import Schema
 from robfed_common.data.settings import LabelType, TableSettings
 from robfed_common.errors import InputError, ProtocolError
+from robfed_common.protocol.allowance import Requests
 from robfed_common.protocol.briefing import Briefing, Dimensions
 from robfed_common.settings.base import Settings
 from robfed_common.settings.features import Asset, Feature
@@ -74,6 +75,10 @@ class Task(Settings):
     def lacks(self) -> set[Asset]:
         """Returns what this kind of task cannot offer to other features."""
         return {Asset.TRAINING, Asset.BOUNDED_ROWS}
+
+    def requests(self, rounds: int) -> Requests:
+        """Returns the most requests that its driver sends, apart from those of an algorithm."""
+        return {}
 
     def data_settings(self, given: TableSettings) -> dict[str, Any]:
         """Returns the `[data]` keys that follow from the task."""

@@ -7,8 +7,11 @@ from pydantic import Field, model_validator
 
 from robfed_common.aggregation import AnyPreAggregator, AnyRule, Pipeline
 from robfed_common.aggregation.rules import Mean, SpectralTrim
+from robfed_common.protocol.allowance import Requests, total
 from robfed_common.settings.base import ClientName, Natural, Settings
 from robfed_common.settings.features import Asset, Feature
+from robfed_common.training.operations.curvature import HessianProduct, NewtonDirection
+from robfed_common.training.operations.first_order import LowerGradient
 
 Level = Literal["small", "medium", "large"]
 _Unit = Annotated[float, Field(ge=0, le=1)]
@@ -73,6 +76,16 @@ class Defense(Settings):
             yield Feature("defense.trusted", [Asset.DEFENSE, Asset.REFERENCE, *own_replies])
         if self.audit:
             yield AUDIT
+
+    def requests(self, algorithm: Requests) -> Requests:
+        """Returns the most requests that it adds to those of the algorithm."""
+        # The final model is compared with the plain mean's.
+        is_checked = self.rule is None and LowerGradient in algorithm
+        closing: Requests = {LowerGradient: 1, NewtonDirection: 1} if is_checked else {}
+        # Trusted sites solve for a step, by a few products, for each of a reply's gradients.
+        steps = sum(len(kind.parts) * count for kind, count in algorithm.items())
+        solving: Requests = {NewtonDirection: steps, HessianProduct: 6 * steps}
+        return total(closing, solving if self.trusted else {})
 
     @property
     def needs_reference(self) -> bool:

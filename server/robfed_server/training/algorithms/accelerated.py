@@ -7,8 +7,8 @@ import numpy as np
 from robfed_common.arrays import Vector, norm
 from robfed_common.training.operations.first_order import LowerGradient
 from robfed_server.training.algorithms.base import Algorithm, State
-from robfed_server.training.algorithms.momentum import PERIOD, Curvature, Nesterov
-from robfed_server.training.algorithms.settings import AcceleratedSettings
+from robfed_server.training.algorithms.momentum import Curvature, Nesterov
+from robfed_server.training.algorithms.settings import PERIOD, AcceleratedSettings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,9 +10,6 @@ from robfed_common.training.operations.curvature import Sensitivity, Smoothness
 from robfed_server.federation.federation import Federation
 from robfed_server.stateful import Stored
 
-# Rounds between measurements of the step size, and between checks on progress.
-PERIOD = 10
-
 # Momentum is k / (k + 3) after k steps. It would accumulate the bias of a robust rule, so under
 # such a rule it stops at 27 / 30 = 0.9.
 MAX_MOMENTUM_STEPS = 27

@@ -1,10 +1,16 @@
 """`[algorithm]`: the settings of each method."""
 
+from collections import Counter
 from collections.abc import Iterator
+from functools import reduce
+from math import ceil
+from operator import or_
 from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from robfed_common.privacy.operations import PrivateGradient, SampledGradient
+from robfed_common.protocol.allowance import Requests
 from robfed_common.protocol.limits import MAX_CG_ITERATIONS, MAX_LOCAL_STEPS
 from robfed_common.settings.base import (
     Count,
@@ -16,6 +22,26 @@ from robfed_common.settings.base import (
     any_kind_of,
 )
 from robfed_common.settings.features import Asset, Feature
+from robfed_common.tasks.base import Task
+from robfed_common.training.operations.bilevel import (
+    ImplicitGradient,
+    JointGradients,
+    PenaltyGradient,
+    RefitGradients,
+)
+from robfed_common.training.operations.curvature import (
+    HessianProduct,
+    LineSlopes,
+    NewtonDirection,
+    Sensitivity,
+    Smoothness,
+)
+from robfed_common.training.operations.first_order import LowerGradient, UpperGradient
+from robfed_common.training.operations.local_steps import LocalSteps
+from robfed_common.training.settings import TrainingTask
+
+# Rounds between measurements of the step size, and between checks on progress.
+PERIOD = 10
 
 CgIterations = Annotated[int, Field(ge=1, le=MAX_CG_ITERATIONS)]
 
@@ -33,6 +59,10 @@ class AlgorithmSettings(Settings):
     def rows_per_batch(self) -> int:
         """Returns the size of a minibatch, or 0 if whole shards are used."""
         return getattr(self, "batch_size", None) or 0
+
+    def requests(self, rounds: int, task: Task) -> Requests:
+        """Returns the most requests that it sends in this many rounds. Sites answer no others."""
+        return {}
 
     def features(self) -> Iterator[Feature]:
         needs = [Asset.TRAINING, Asset.TWO_LEVELS if self.is_bilevel else Asset.ONE_LEVEL]
@@ -53,6 +83,15 @@ class AutoSettings(AlgorithmSettings):
     def features(self) -> Iterator[Feature]:
         yield from ()
 
+    def requests(self, rounds: int, task: Task) -> Requests:
+        if not isinstance(task, TrainingTask):
+            return {}
+        choices: list[AlgorithmSettings] = (
+            [] if task.is_bilevel is False else [SingleLoopSettings()]
+        )
+        choices += [] if task.is_bilevel else [NewtonSettings(), AcceleratedSettings()]
+        return reduce(or_, (Counter(each.requests(rounds, task)) for each in choices))
+
 
 class RobFedBobSettings(AlgorithmSettings):
     """The settings of `rob-fedbob`, a bilevel method with a penalty and an inner loop."""
@@ -66,6 +105,9 @@ class RobFedBobSettings(AlgorithmSettings):
     batch_size: Count | None = None
     outer_step_size: NonNegative = 1.0
 
+    def requests(self, rounds: int, task: Task) -> Requests:
+        return {LowerGradient: self.inner_steps * rounds, PenaltyGradient: rounds}
+
 
 class ImplicitSettings(AlgorithmSettings):
     """The settings of `implicit`, a bilevel method by implicit differentiation."""
@@ -77,6 +119,14 @@ class ImplicitSettings(AlgorithmSettings):
     solver_steps: Count = 10
     solver_step_size: Positive = 0.25
     outer_step_size: NonNegative = 1.0
+
+    def requests(self, rounds: int, task: Task) -> Requests:
+        return {
+            LowerGradient: self.inner_steps * rounds,
+            UpperGradient: rounds,
+            HessianProduct: self.solver_steps * rounds,
+            ImplicitGradient: rounds,
+        }
 
 
 class SingleLoopSettings(AlgorithmSettings):
@@ -94,6 +144,10 @@ class SingleLoopSettings(AlgorithmSettings):
     batch_size: Count | None = None
     tolerance: NonNegative = 0.05
 
+    def requests(self, rounds: int, task: Task) -> Requests:
+        steps: Requests = {JointGradients: rounds, RefitGradients: rounds * task.weighs_rows}
+        return {**steps, Sensitivity: 1, Smoothness: 2 * ceil(rounds / PERIOD)}
+
 
 class FedNdSettings(AlgorithmSettings):
     """The settings of `fednd`, in which clients send Newton directions."""
@@ -104,12 +158,18 @@ class FedNdSettings(AlgorithmSettings):
     cg_iterations: CgIterations = 50
     cg_tolerance: NonNegative = 1e-6
 
+    def requests(self, rounds: int, task: Task) -> Requests:
+        return {NewtonDirection: rounds}
+
 
 class FedSgdSettings(AlgorithmSettings):
     """The settings of `fedsgd`: gradient descent with a fixed step size."""
 
     kind: Literal["fedsgd"] = "fedsgd"
     step_size: Positive = 0.5
+
+    def requests(self, rounds: int, task: Task) -> Requests:
+        return {LowerGradient: rounds}
 
 
 class SgdSettings(AlgorithmSettings):
@@ -128,6 +188,9 @@ class SgdSettings(AlgorithmSettings):
         if self.local_steps > 1:
             yield Feature("algorithm.local_steps", removes=[Asset.BOUNDED_ROWS])
 
+    def requests(self, rounds: int, task: Task) -> Requests:
+        return {LocalSteps: rounds}
+
 
 class NewtonSettings(AlgorithmSettings):
     """The settings of `newton`, which fits a study's model by Newton's method."""
@@ -135,12 +198,18 @@ class NewtonSettings(AlgorithmSettings):
     kind: Literal["newton"] = "newton"
     tolerance: NonNegative = 1e-7
 
+    def requests(self, rounds: int, task: Task) -> Requests:
+        return {LowerGradient: rounds, NewtonDirection: rounds, LineSlopes: rounds}
+
 
 class AcceleratedSettings(AlgorithmSettings):
     """The settings of `accelerated`: accelerated gradient descent."""
 
     kind: Literal["accelerated"] = "accelerated"
     tolerance: NonNegative = 1e-4
+
+    def requests(self, rounds: int, task: Task) -> Requests:
+        return {LowerGradient: rounds, Sensitivity: 1, Smoothness: ceil(rounds / PERIOD)}
 
 
 class PrivateGdSettings(AlgorithmSettings):
@@ -154,6 +223,9 @@ class PrivateGdSettings(AlgorithmSettings):
     clip: Annotated[float, Field(ge=1e-6, le=1e6)] = 2.0
     step_size: Positive = 1.0
     momentum: Share = 0.9
+
+    def requests(self, rounds: int, task: Task) -> Requests:
+        return {PrivateGradient: rounds}
 
 
 class PrivateSgdSettings(AlgorithmSettings):
@@ -169,6 +241,9 @@ class PrivateSgdSettings(AlgorithmSettings):
     step_size: Positive = 2.0
     momentum: Share = 0.9
     schedule: Literal["constant", "cosine", "linear-end"] = "linear-end"
+
+    def requests(self, rounds: int, task: Task) -> Requests:
+        return {SampledGradient: rounds}
 
 
 AnyAlgorithm = Annotated[AlgorithmSettings, any_kind_of(AlgorithmSettings), NameOrTable]

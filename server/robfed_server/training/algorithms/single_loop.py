@@ -24,8 +24,8 @@ from robfed_common.training.operations.bilevel import (
 from robfed_common.training.operations.first_order import GRADIENT, UPPER_GRADIENT
 from robfed_server.federation.combination import Aggregates
 from robfed_server.training.algorithms.base import Algorithm, State
-from robfed_server.training.algorithms.momentum import PERIOD, Curvature, Nesterov
-from robfed_server.training.algorithms.settings import SingleLoopSettings
+from robfed_server.training.algorithms.momentum import Curvature, Nesterov
+from robfed_server.training.algorithms.settings import PERIOD, SingleLoopSettings
 from robfed_server.training.algorithms.sgd import SCHEDULES
 
 
