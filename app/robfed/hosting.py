@@ -20,7 +20,7 @@ def host(
     """Runs a coordinator on one thread of arithmetic, and writes its report however it ends."""
     coordinator = Coordinator(Resources(kit, transport, folder), observers)
     if isinstance(transport, GrpcTransport):
-        transport.service.admin = AdminApi(coordinator)
+        transport.session.admin = AdminApi(coordinator)
     try:
         with thread_limit(1, kit.settings.plan.task):
             coordinator.run()

@@ -113,9 +113,9 @@ def test_run_restarts_a_killed_client_and_writes_its_report(tmp_path, command):
     until(lambda: run.poll() is not None or (metrics.exists() and metrics.read_text()), "a round")
     (client,) = (
         process
-        for process in psutil.process_iter(["cmdline"])  # Wine's processes have no parents
-        if "robfed.simulation.client_process" in (words := process.info["cmdline"] or ())
-        and any(str(tmp_path) in word.replace("\\", "/") for word in words)
+        for process in psutil.process_iter(["cmdline", "cwd"])  # Wine's processes have no parents
+        if "robfed.simulation.client_process" in (process.info["cmdline"] or ())
+        and Path(process.info["cwd"]) == tmp_path
     )
     client.kill()
 

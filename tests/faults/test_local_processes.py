@@ -110,6 +110,6 @@ def test_a_killed_fork_server_is_named_and_the_run_can_be_resumed(tmp_path, robf
     client.kill()
 
     assert run.wait(PATIENCE) == 1
-    assert "the process that starts the clients has ended" in run.said()
+    assert "the process that starts the workers has ended" in run.said()
     assert robfed("run", config, "--out", out, "--resume").wait(PATIENCE) == 0
     assert summary(out)["rounds"] == 100

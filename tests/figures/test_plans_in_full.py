@@ -105,7 +105,7 @@ def test_masks_cancel_only_under_one_plan(federate, allowed, monkeypatch):
 
     async def plan_for_each(service, _, context):
         """The two differ only in their code, so unbound masks would give the same model again."""
-        offer, name = service._consistency.offer, await service._authenticator.member(context)
+        offer, name = service.session.offer, await service._authenticator.member(context)
         return pb.PlanOffer(**vars(offer) | {"plan": offer.plan + " " * (name == "a")})
 
     monkeypatch.setattr(Service, "_plan", plan_for_each)

@@ -131,7 +131,8 @@ def results(out):
 def run_of(worker):
     def find():
         with suppress(psutil.NoSuchProcess):
-            return next((child for child in worker.children() if "-P" in child.cmdline()), None)
+            servers = (child for child in worker.children() if "--fork" in child.cmdline())
+            return next((run for server in servers for run in server.children()), None)
 
     return until(find, "a run begins")
 

@@ -1,5 +1,6 @@
 import csv
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -108,12 +109,20 @@ def test_no_worker_outlives_a_sweep(config, tmp_path, how):
     assert robfed.Result(next(out.glob("runs/*"))).summary["status"] == "interrupted"
 
 
-def test_a_worker_is_reused_and_one_that_dies_fails_only_its_job():
-    pid = "__import__('os').getpid()"
-    answers = [a for _, a in map_unordered(eval, [pid, pid, "__import__('os')._exit(9)", pid], 1)]
-    assert answers[0] == answers[1] != answers[3]
-    assert "status 9" in answers[2]
-    assert not psutil.pid_exists(answers[3])
+def test_a_worker_is_reused_and_one_that_dies_fails_only_its_job(config, tmp_path):
+    (tmp_path / "rule.py").write_text(
+        "import os\n"
+        "def tell(vectors, max_byzantine):\n    raise ValueError(f'process {os.getpid()}')\n"
+        "def die(vectors, max_byzantine):\n    os._exit(9)\n"
+    )
+    rules = (f"{tmp_path / 'rule.py'}:{name}" for name in ("tell", "tell", "die", "tell"))
+    settings = (f"defense.rule={{ kind = 'custom', function = '{rule}' }}" for rule in rules)
+    jobs = [(tmp_path / str(at), load_config(config, [each])) for at, each in enumerate(settings)]
+    errors = [error for _, error in sorted(map_unordered(jobs, 1), key=lambda end: end[0][0])]
+    assert "status 9" in errors.pop(2)
+    first, second, last = (int(re.search(r"process (\d+)", error)[1]) for error in errors)
+    assert first == second != last
+    assert not psutil.pid_exists(last)
 
 
 @pytest.mark.parametrize(

@@ -143,7 +143,7 @@ def client_processes(parent=None):
     found = {}
     for child in psutil.Process(parent).children(recursive=True):
         with suppress(psutil.NoSuchProcess, OSError):
-            output = Path(f"/proc/{child.pid}/fd/1").readlink()
+            output = Path(f"/proc/{child.pid}/fd/2").readlink()
             if "robfed.simulation.client_process" in child.cmdline() and ".kits" in output.parts:
                 found[output.stem] = child
     return found

@@ -41,9 +41,10 @@ class _RunCollector(Collector):
         self._service = service
 
     def collect(self) -> Iterator[Metric]:
-        if self._service.admin is None:
+        session = self._service.session
+        if session is None or session.admin is None:
             return
-        run = self._service.admin.status()
+        run = session.admin.status()
         yield GaugeMetricFamily("robfed_running", "0 while members join.", run.phase == "running")
         yield GaugeMetricFamily("robfed_round", "Rounds completed.", run.round)
         yield GaugeMetricFamily("robfed_round_limit", "The most rounds to run.", run.rounds)

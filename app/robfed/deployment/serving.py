@@ -17,6 +17,7 @@ from robfed_server.run.folder import claim
 from robfed_server.run.handover import hand_over
 from robfed_server.run.observer import Observer
 from robfed_server.transport.grpc_transport import GrpcTransport
+from robfed_server.transport.listener import Listener
 from robfed_server.transport.roster import Roster
 
 log = logging.getLogger("robfed")
@@ -56,11 +57,15 @@ def serve(
         raise InputError(f"{home} has too few members: {problem}.")
 
     with claim(out.absolute(), plan, resume=resume, rows=lambda _: digest) as folder:
-        transport = GrpcTransport(home, plan, identity, bind, folder, proposal)
-        with exporting(transport.service, metrics) if metrics else nullcontext(), transport:
+        listener = Listener(home, plan.network, identity, bind)
+        with (
+            exporting(listener.service, metrics) if metrics else nullcontext(),
+            listener,
+            GrpcTransport(listener, plan, folder, proposal) as transport,
+        ):
             log.info(
                 "Listening on %s (%s) for %d members, who dial %s.",
-                address(bind, transport.port),
+                address(bind, listener.port),
                 "PLAIN TEXT: anyone can listen in or join" if insecure else "mutual TLS",
                 len(members),
                 kit.settings.host,

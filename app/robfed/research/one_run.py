@@ -9,6 +9,7 @@ from robfed.config.whole import Config
 from robfed.simulation.running import simulate
 from robfed_common.arrays import Arrays
 from robfed_common.errors import RobfedError
+from robfed_common.settings.files import validate
 from robfed_common.tasks.context import RunContext
 from robfed_server.run.observer import Observer
 from robfed_server.run.summary import Summary
@@ -16,12 +17,15 @@ from robfed_server.run.summary import Summary
 Job = tuple[Path, Config]  # a run's folder and its settings
 
 
-def run_one(job: Job) -> str | None:
-    """Runs one job in memory, and returns what went wrong, or None."""
-    folder, config = job
+def run_one(folder: str, settings: dict[str, Any], files: str = "") -> str | None:
+    """Makes one run in memory, and returns what went wrong, or None.
+
+    Relative paths in `settings` start from the folder `files`.
+    """
     logging.getLogger("robfed").setLevel(logging.ERROR)  # each run keeps its own events.jsonl
     try:
-        simulate(config, folder, transport="memory", resume=True, observers=[_CpuClock()])
+        config = validate(Config, settings, origin="configuration", folder=Path(files))
+        simulate(config, Path(folder), transport="memory", resume=True, observers=[_CpuClock()])
     except RobfedError as error:
         return str(error)
     except Exception as error:  # the user's own task or attack may raise anything

@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from robfed.config.whole import Config
-from robfed.research.one_run import Job, run_one
+from robfed.research.one_run import Job
 from robfed.research.workers import map_unordered
 from robfed.results import Result
 from robfed_common.errors import InputError
@@ -47,8 +47,7 @@ def run_all(
 
     A folder's name ends in a digest of its settings. So equal configurations share one run, a
     second call does only what is left, and a changed configuration gets a new folder beside the
-    old one. The workers import the main module, which needs the usual `__main__` guard.
-    `cluster` is the address of a Dask scheduler, whose workers then make the runs.
+    old one. `cluster` is the address of a Dask scheduler, whose workers then make the runs.
     """
     with _claim(out):
         runs = out.absolute() / "runs"
@@ -73,14 +72,14 @@ def _execute(
 ) -> Generator[tuple[Job, str | None], None, None]:
     cores = os.cpu_count() or 1
     if cluster is None:
-        yield from map_unordered(run_one, work, jobs or cores)
+        yield from map_unordered(work, jobs or cores)
         return
     from robfed.research.cluster.dispatch import map_on_cluster
 
     # A finished run is only checked against its data, which is quicker here than sending both.
     left = {folder: config for folder, config in work if not RunFolder(folder, "").is_finished()}
     finished = [job for job in work if job[0] not in left]
-    yield from map_unordered(run_one, finished, min(jobs or cores, cores))
+    yield from map_unordered(finished, min(jobs or cores, cores))
     if left:
         yield from map_on_cluster(cluster, left.items(), jobs)
 

@@ -1,20 +1,12 @@
-"""A client process of a local run: `python -m robfed.simulation.client_process OUT BUNDLE`.
-
-A kit with no rows of its own colludes with the kit before it. The process ends when its standard
-input does, so it cannot outlive the launcher, however that dies. With no arguments, it is the
-fork server.
-"""
+"""A client process of a local run. A kit with no rows of its own colludes with the one before."""
 
 import asyncio
 import gc
-import os
 import sys
-import threading
 import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from robfed.simulation import fork_server
 from robfed.simulation.bundle import read_bundle
 from robfed_client.connection import Connection, FrameCache
 from robfed_client.privacy.policy import RefusedError
@@ -47,30 +39,14 @@ async def run(out: Path, bundle: Path) -> None:
     await asyncio.gather(*map(attend, connections))
 
 
-def follow_launcher() -> None:
-    """Starts a thread that ends this process when the launcher closes standard input.
-
-    The thread reads a duplicate of the descriptor, because on Windows no library can load while a
-    thread reads standard input itself.
-    """
-    pipe = os.dup(0)
-    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-
-    def wait() -> None:
-        os.read(pipe, 1)
-        os._exit(1)
-
-    threading.Thread(target=wait, daemon=True).start()
-
-
-if __name__ == "__main__":
+def main(out: str, bundle: str) -> int:
+    """Runs the clients in the bundle, and returns a status that says how they ended."""
     try:
         recycle_memory()
-        arguments = sys.argv[1:] or fork_server.serve()
-        follow_launcher()
-        loop.run(run(*map(Path, arguments)))
+        loop.run(run(Path(out), Path(bundle)))
     except (Exception, SystemExit) as error:
         failure = explain(error)
         print(failure or traceback.format_exc(), file=sys.stderr)
         has_own_status = isinstance(failure, InputError | SimulatedCrashError)
-        sys.exit(failure.exit_status if failure and has_own_status else CLIENT_FAILED)
+        return failure.exit_status if failure and has_own_status else CLIENT_FAILED
+    return 0

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from robfed.simulation.processes import Processes
+from robfed.processes.starter import Starter, WorkerEndedError
 from robfed_common.errors import CLIENT_FAILED, InputError, RunError, SimulatedCrashError
 from robfed_server.transport.grpc_transport import GrpcTransport
 
@@ -29,14 +29,14 @@ class Launcher:
 
     def __init__(
         self,
-        processes: Processes,
+        starter: Starter,
         kits: Path,
         groups: Sequence[Sequence[str]],
         out: Path,
         transport: GrpcTransport,
     ) -> None:
         self._kits, self._groups, self._out, self._transport = kits, groups, out, transport
-        self._processes, self._is_closing = processes, False
+        self._starter, self._is_closing = starter, False
 
     def __enter__(self) -> Self:
         self._supervisors = [
@@ -49,7 +49,7 @@ class Launcher:
 
     def __exit__(self, *_: object) -> None:
         self._is_closing = True
-        self._processes.close()
+        self._starter.close()
         for supervisor in self._supervisors:
             supervisor.join()
 
@@ -59,7 +59,10 @@ class Launcher:
         while early_deaths < MAX_EARLY_DEATHS:
             started = time.monotonic()
             try:
-                status = self._processes.run([str(self._out), str(self._kits / names[0])], log)
+                with self._starter.start(log) as worker:
+                    status = worker.call(str(self._out), str(self._kits / names[0]))
+            except WorkerEndedError as ending:
+                status = ending.status
             except OSError as error:
                 if not self._is_closing:
                     self._transport.fail(RunError(f"Cannot start {names[0]}: {error.strerror}."))

@@ -14,12 +14,12 @@ from robfed.config.whole import Config
 from robfed.deployment.authority import Authority
 from robfed.deployment.kits import client_kits, coordinator_kit
 from robfed.hosting import host
+from robfed.processes.starter import Starter
 from robfed.results import Result
 from robfed.simulation.bundle import write_bundle
 from robfed.simulation.dataset import Dataset, build_dataset
 from robfed.simulation.ground_truth import GroundTruthObserver
 from robfed.simulation.launcher import Launcher
-from robfed.simulation.processes import Processes, client_processes
 from robfed.simulation.roles import Roles
 from robfed_client.kit import ClientKit
 from robfed_client.runtime import ClientRuntime, state_folder
@@ -33,6 +33,7 @@ from robfed_common.wire.identity import Identity
 from robfed_server.run.folder import RunFolder, claim
 from robfed_server.run.observer import Observer
 from robfed_server.transport.grpc_transport import GrpcTransport
+from robfed_server.transport.listener import Listener
 from robfed_server.transport.memory import MemoryTransport
 from robfed_server.transport.roster import fingerprint, write_roster
 
@@ -76,7 +77,8 @@ def simulate(
         return _simulate(_in_memory, config, out, resume, observers)
     if transport != "grpc":
         raise InputError(f"The transport is 'grpc' or 'memory', not {transport!r}.")
-    with client_processes() as starter:  # first, so that the clients' imports overlap the reading
+    # This comes first, so that the clients' imports overlap the reading.
+    with Starter("robfed.simulation.client_process", "main") as starter:
         return _simulate(partial(_over_grpc, starter), config, out, resume, observers)
 
 
@@ -127,7 +129,7 @@ def _in_memory(
 
 
 def _over_grpc(
-    starter: Processes,
+    starter: Starter,
     config: Config,
     roles: Roles,
     dataset: Dataset,
@@ -150,8 +152,9 @@ def _over_grpc(
         write_roster(scratch, {n: fingerprint(each.certificate) for n, each in identities.items()})
         kit = coordinator_kit(config, roles, dataset, LOOPBACK)
         plan, identity = kit.settings.plan, authority.issue_coordinator([LOOPBACK])
-        with GrpcTransport(scratch, plan, identity, LOOPBACK, folder) as transport:
-            where, processes = address(LOOPBACK, transport.port), _processes(config, roles)
+        listener = Listener(scratch, plan.network, identity, LOOPBACK)
+        with listener, GrpcTransport(listener, plan, folder) as transport:
+            where, processes = address(LOOPBACK, listener.port), _processes(config, roles)
             for name, shard in dataset.shards.items():
                 shard.save(scratch / "rows" / name)
             _write_bundles(scratch, processes, _kits(config, roles, dataset, where), identities)

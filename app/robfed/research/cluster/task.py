@@ -5,24 +5,20 @@ limit and the processor clock, and none could be stopped or could run out of mem
 """
 
 import hashlib
-import json
-import os
 import signal
-import subprocess
-import sys
-from contextlib import suppress
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from robfed.processes.starter import Starter, WorkerEndedError
 from robfed.research.cluster.archives import contents, pack, unpack
 from robfed_common.errors import RunError
 
-SETTINGS, RUNS, ERROR = "settings.json", "runs", "error.json"
+RUNS = "runs"
 
 _PACKAGES = ("robfed", "robfed_client", "robfed_common", "robfed_server")
-_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
 
 @cache
@@ -49,27 +45,23 @@ def run(name: str, settings: str, inputs: bytes, code: str) -> tuple[str | None,
     with TemporaryDirectory(dir=worker.local_directory) as made:
         scratch = Path(made).resolve()
         unpack(inputs, scratch)
-        (scratch / SETTINGS).write_text(settings)
-        path = os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
-        with subprocess.Popen(
-            [sys.executable, "-P", "-m", "robfed.research.cluster.child", scratch, name],
-            stdin=subprocess.PIPE,
-            cwd=scratch,
-            env=os.environ | _ONE_THREAD | {"PYTHONPATH": path},
-            start_new_session=True,  # Ctrl-C at a worker loses the worker, and fails no run
-        ) as process:
+        with (
+            ThreadPoolExecutor(1) as pool,
+            Starter("robfed.research.cluster.child", "main") as starter,
+        ):
+            outcome = pool.submit(starter.start().call, str(scratch), name, settings)
             # Dask cannot stop a task that has begun. It only marks it.
-            while process.poll() is None and state.state != "cancelled":
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(timeout=0.5)
-        if process.returncode == -signal.SIGTERM:  # as when a batch system takes the machine back
-            raise Reschedule
-        if process.returncode or not (scratch / ERROR).exists():
+            while not outcome.done() and state.state != "cancelled":
+                wait([outcome], timeout=0.5)
+        try:
+            error, folder = outcome.result(), scratch / RUNS / name
+        except WorkerEndedError as ending:
+            if ending.status == -signal.SIGTERM:  # as when a batch system takes the machine back
+                raise Reschedule from None
             return (
-                f"Its process on {worker.address} ended with status {process.returncode}, "
+                f"Its process on {worker.address} ended with status {ending.status}, "
                 "perhaps for lack of memory."
             ), None
-        error, folder = json.loads((scratch / ERROR).read_bytes()), scratch / RUNS / name
         if not folder.exists():
             return error, None
         return error, pack({str(path.relative_to(folder)): path for path in contents(folder)})

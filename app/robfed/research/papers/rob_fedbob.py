@@ -51,7 +51,7 @@ def reproduce(
     return present(completed_runs, preset), completed_runs
 
 
-def present(completed_runs: CompletedRuns, preset: plan.Preset) -> Page:
+def present(completed_runs: CompletedRuns, preset: plan.FedBobPreset) -> Page:
     sections = [
         _attacks(
             completed_runs,
@@ -105,7 +105,7 @@ def running_mean(rounds: Vector, values: Vector) -> Vector:
     return np.asarray(filled.cumsum() / every)
 
 
-def _paragraphs(preset: plan.Preset) -> list[str]:
+def _paragraphs(preset: plan.FedBobPreset) -> list[str]:
     size = "This is the quick version, too short to judge any claim. " * (preset == plan.QUICK)
     return [
         f"{size}{plan.CLIENTS} clients in one process, one seed, {preset.rounds} rounds where the "

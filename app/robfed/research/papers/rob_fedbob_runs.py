@@ -27,7 +27,7 @@ HETEROGENEITY_CASES = ("plain mean", "no attack", "bit-flip 3")
 
 
 @dataclass(frozen=True)
-class Preset:
+class FedBobPreset:
     """The size of the experiments.
 
     `images` and `messages` count training rows; there are as many validation rows again.
@@ -41,11 +41,11 @@ class Preset:
     hidden: int
 
 
-FULL = Preset(300, 20, images=1000, messages=2000, hash_features=1024, hidden=16)
-QUICK = Preset(20, 10, images=260, messages=520, hash_features=1024, hidden=4)
+FULL = FedBobPreset(300, 20, images=1000, messages=2000, hash_features=1024, hidden=16)
+QUICK = FedBobPreset(20, 10, images=260, messages=520, hash_features=1024, hidden=4)
 
 
-def runs(preset: Preset) -> dict[str, Config]:
+def runs(preset: FedBobPreset) -> dict[str, Config]:
     """Returns the configuration of each run, by name.
 
     Some names stand for equal configurations, which figures share and which run only once.
@@ -121,7 +121,7 @@ def breaks_bucketing(attackers: int) -> bool:
     return 2 * attackers >= CLIENTS // 2
 
 
-def _cleaning(preset: Preset, *overrides: str) -> Config:
+def _cleaning(preset: FedBobPreset, *overrides: str) -> Config:
     settings = [
         f"rounds={preset.rounds}",
         f"data.train={preset.images}",
@@ -135,7 +135,7 @@ def _cleaning(preset: Preset, *overrides: str) -> Config:
     return load_config("mnist-cleaning", [*settings, *overrides])
 
 
-def _regularization(preset: Preset, *overrides: str) -> Config:
+def _regularization(preset: FedBobPreset, *overrides: str) -> Config:
     return _cleaning(
         preset,
         "data.source=20news",
