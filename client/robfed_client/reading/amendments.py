@@ -4,10 +4,10 @@ import logging
 from collections.abc import Mapping
 from typing import TypeVar
 
-from robfed_client.reading.table import Cells, Text, as_cells, as_text
+from robfed_client.reading.table import Cells, Text, as_cells, as_text, typed
 from robfed_common.data.records import Categorical, Column
 from robfed_common.data.settings import TableSettings
-from robfed_common.data.spelling import column_key, listing, spell
+from robfed_common.data.spelling import as_number, column_key, listing, spell
 from robfed_common.errors import InputError
 
 log = logging.getLogger("robfed")
@@ -35,7 +35,8 @@ def recoded(
     spelled = {text: spell(text) for text in set(texts)}
     if is_training and (unused := sorted(codes.keys() - spelled.values())):
         log.warning("%s has no %s, which `recode` names.", place, listing(unused))
-    return as_cells(codes.get(spelled[text], text) for text in texts)
+    new = {old: code if as_number(code) is None else typed(code) for old, code in codes.items()}
+    return as_cells(new.get(spelled[text], text) for text in texts)
 
 
 def converted(place: str, name: str, column: Column, settings: TableSettings) -> Column:

@@ -9,6 +9,7 @@ from robfed_client.reading.amendments import recoded
 from robfed_client.reading.features import FeatureReader
 from robfed_client.reading.interpret import inspected_labels, interpret, with_known_labels
 from robfed_client.reading.labels import drop_unlabelled, unmatched_labels
+from robfed_client.reading.marks import Marks
 from robfed_client.reading.matrix import matrix_records
 from robfed_client.reading.memory import records_from
 from robfed_client.reading.table import Cells, Table, as_cells, check_size, counted
@@ -67,7 +68,7 @@ def with_labels(
     """Returns the records with `cells` as their labels. `label` names the cells' column."""
     table = Table(records.origin, [], records.numbers)
     cells = recoded(table.place(label), label, cells, settings, is_training=schema is None)
-    reader = FeatureReader(table, settings, frozenset())
+    reader = FeatureReader(table, settings, Marks({}, None))
     records = replace(
         records, inspection=Inspection(unmatched_labels=unmatched_labels(cells, settings))
     )

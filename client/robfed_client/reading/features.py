@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robfed_client.reading.categories import check_lengths, read_categories
-from robfed_client.reading.dates import read_dates
+from robfed_client.reading.dates import DATE, check_stray_among_dates, read_dates
+from robfed_client.reading.marks import AMBIGUOUS, Marks
 from robfed_client.reading.numbers import (
-    AMBIGUOUS,
     GAPS,
     OTHER_MARK,
     ParsedNumbers,
@@ -19,9 +19,8 @@ from robfed_client.reading.numbers import (
     number_gaps,
     parse_number,
     parse_numbers,
-    proven_mark,
 )
-from robfed_client.reading.table import Cells, Table, Text, as_cells
+from robfed_client.reading.table import TYPED, Cells, Table, Text, as_cells
 from robfed_common.data.facts import Trait
 from robfed_common.data.limits import MAX_CATEGORIES, MAX_MAGNITUDE, MAX_ROWS
 from robfed_common.data.records import Column
@@ -32,7 +31,6 @@ from robfed_common.errors import InputError
 
 log = logging.getLogger("robfed")
 
-DATE = re.compile(r"(\d{1,4}[-/. ]+(\d\d?|[A-Za-z]{3,9})|[A-Za-z]{3,9}[-. ]+\d\d?)[-/., ]+\d.*")
 _DIGITS_ONLY = re.compile("(%[YymdHMS]){2,}")
 _MARKS = {".": Trait.DECIMAL_POINT, ",": Trait.DECIMAL_COMMA}
 _IGNORE = "List the column in data.ignore."
@@ -44,14 +42,12 @@ _WORD_IN_LABEL = "name a column of numbers in data.label"
 class FeatureReader:
     """Reads a table's columns as numbers or as categories.
 
-    `marks` are the decimal marks that the table's columns are proven to use.
-
     `learned` is how a model's training files wrote the column, for when this file does not show.
     """
 
     table: Table
     settings: TableSettings
-    marks: frozenset[str]
+    marks: Marks
     learned: int = 0
 
     def discover(self, name: str, cells: Cells) -> tuple[Column, Trait]:
@@ -66,9 +62,9 @@ class FeatureReader:
                     self.table.place(name),
                 )
                 return dates
-            numbers = self._parse(cells)
+            numbers = self._parse(name, cells)
             if _is_numeric(numbers):
-                return self._checked(name, cells, numbers), self._notation(cells, numbers)
+                return self._checked(name, cells, numbers), self._notation(name, cells, numbers)
         column = read_categories(cells, self._gaps(fixed.get(key, ())), MAX_CATEGORIES)
         if column is None:
             raise InputError(
@@ -76,33 +72,34 @@ class FeatureReader:
                 f"identifiers, times and free text are. {_IGNORE}"
             )
         check_lengths(self.table, name, column, _IGNORE)
+        if key not in self.settings.categorical_keys:
+            check_stray_among_dates(self.table, name, column, self.settings.date_format)
         return column, Trait(0)
 
     def follow(self, agreed: SchemaColumn, name: str, cells: Cells) -> Column:
         """Reads a column as the kind that a schema gives it."""
         if agreed.kind == "number":
             dates = self._dates(name, cells)
-            return dates[0] if dates else self._checked(name, cells, self._parse(cells))
+            return dates[0] if dates else self._checked(name, cells, self._parse(name, cells))
         column = read_categories(cells, self._gaps(agreed.categories), MAX_ROWS)
         assert column is not None
         return column
 
     def target(self, name: str, cells: Cells) -> tuple[NDArray[np.float64], Trait]:
         """Reads a label that is a number, and its notation."""
-        numbers = self._parse(cells)
-        return self._checked(name, cells, numbers, _WORD_IN_LABEL), self._notation(cells, numbers)
+        numbers = self._parse(name, cells)
+        return self._checked(name, cells, numbers, _WORD_IN_LABEL), self._notation(
+            name, cells, numbers
+        )
 
     def _gaps(self, categories: tuple[str, ...]) -> frozenset[str]:
         return GAPS.union(self.settings.missing).difference(categories)
 
-    def _mark(self, text: Text) -> str | None:
-        """Returns the column's decimal mark, or None if nothing in the table settles it."""
-        if self.settings.decimal:
-            return self.settings.decimal
-        if self.table.delimiter is None and any(map(AMBIGUOUS["."].search, text.blocks)):
-            return "."  # the source held typed numbers, which we wrote out with a point
-        marks = self.marks or {mark for mark, trait in _MARKS.items() if self.learned & trait}
-        return proven_mark(text) or (min(marks) if len(marks) == 1 else None)
+    def _mark(self, name: str, text: Text) -> str | None:
+        """Returns the column's decimal mark, or None if nothing settles it."""
+        learned = [mark for mark, trait in _MARKS.items() if self.learned & trait]
+        only = learned[0] if len(learned) == 1 else None
+        return self.settings.decimal or self.marks.of(column_key(name), text, only)
 
     def _dates(self, name: str, cells: Cells) -> tuple[NDArray[np.float64], Trait] | None:
         gaps, given = number_gaps(self.settings), self.settings.date_format
@@ -117,18 +114,18 @@ class FeatureReader:
             return None
         return read_dates(self.table, name, cells, gaps, given, self.learned)
 
-    def _notation(self, cells: Cells, numbers: ParsedNumbers) -> Trait:
+    def _notation(self, name: str, cells: Cells, numbers: ParsedNumbers) -> Trait:
         notation = Trait.PERCENT if "%" in numbers.units else Trait(0)
         if isinstance(cells, Text) and any("." in part or "," in part for part in cells.blocks):
-            notation |= _MARKS.get(self._mark(cells) or "", 0)
+            notation |= _MARKS.get(self._mark(name, cells) or "", 0)
         return notation
 
-    def _parse(self, cells: Cells) -> ParsedNumbers:
+    def _parse(self, name: str, cells: Cells) -> ParsedNumbers:
         if not isinstance(cells, Text):
             with np.errstate(invalid="ignore", over="ignore"):  # `_checked` refuses infinity
                 return ParsedNumbers(cells.astype(np.float64))
         rows, gaps = len(self.table.numbers), number_gaps(self.settings)
-        return parse_numbers(cells, rows, self._mark(cells) or ".", gaps, MAX_CATEGORIES)
+        return parse_numbers(cells, rows, self._mark(name, cells) or ".", gaps, MAX_CATEGORIES)
 
     def _checked(
         self, name: str, cells: Cells, numbers: ParsedNumbers, last_resort: str = _WORD_IN_FEATURE
@@ -159,7 +156,7 @@ class FeatureReader:
 
     def _check_words(self, name: str, text: Text, numbers: ParsedNumbers, last_resort: str) -> None:
         for word, at in numbers.words.items():
-            mark = self._mark(text) or "."
+            mark = self._mark(name, text) or "."
             if parse_number(word, OTHER_MARK[mark]):
                 remedy = (
                     f"The decimal mark here is {mark!r}. Correct the cell, or set data.decimal."
@@ -173,11 +170,9 @@ class FeatureReader:
             )
 
     def _check_mark(self, name: str, text: Text) -> None:
-        if self._mark(text):
+        if self._mark(name, text):
             return
-        # A point is the decimal mark, except where semicolons or other columns suggest a comma.
-        doubtful = ".," if self.table.delimiter == ";" or self.marks else ","
-        for mark in doubtful:
+        for mark in OTHER_MARK:
             if any(mark in block and AMBIGUOUS[mark].search(block) for block in text.blocks):
                 at, cell = next(pair for pair in enumerate(text) if AMBIGUOUS[mark].match(pair[1]))
                 raise InputError(
@@ -198,4 +193,4 @@ def _is_numeric(numbers: ParsedNumbers) -> bool:
 
 
 def _show(cells: Cells, index: int) -> str:
-    return quote(str(next(islice(cells, index, None))))
+    return quote(str(next(islice(cells, index, None))).removeprefix(TYPED))

@@ -7,7 +7,8 @@ from itertools import islice
 
 import numpy as np
 
-from robfed_client.reading.features import DATE
+from robfed_client.reading.dates import DATE
+from robfed_client.reading.marks import PAIR, Marks, are_lists
 from robfed_client.reading.table import Cells, Text
 from robfed_common.arrays import Indices, Vector
 from robfed_common.data.facts import MAX_CODE, MAX_CODES, MIN_ROWS, ColumnFacts, Inspection, Trait
@@ -31,19 +32,15 @@ _CODE_NAME = re.compile(r"(^|[\W_])(zip|postcode|zipcode|icd\d*|code)($|[\W_])",
 _QUANTITY = re.compile(r"\D{0,4}\d[\d.,: ]*\D{0,8}")
 # A leading zero, more digits than a float keeps, or an exponent with neither point nor sign.
 _CODE = re.compile(r"0\d[\d.]*|\d{16,}|\d+[eE]\d+")
-_PAIR = re.compile(r"([1-9]\d?),([1-9]\d?)")
 
 
 @dataclass
 class Inspector:
-    """Collects facts and findings about a file's columns as they are read.
-
-    `marks` are the decimal marks that the table's columns are proven to use.
-    """
+    """Collects facts and findings about a file's columns as they are read."""
 
     origin: str
     settings: TableSettings
-    marks: frozenset[str]
+    marks: Marks
     labels: Column
     groups: Categorical | None
     _columns: dict[str, ColumnFacts] = field(default_factory=dict)
@@ -143,7 +140,7 @@ class Inspector:
         sample = Counter(map(str.strip, islice(cells, _SAMPLE)) if isinstance(cells, Text) else ())
         if self.settings.decimal is None and Trait.DECIMAL_COMMA in notation:
             lists = [cell for cell in sample if "," in cell]
-            if _are_lists(lists) or ("." in self.marks and all(map(_PAIR.fullmatch, lists))):
+            if are_lists(lists) or (self.marks.is_proven(".") and all(map(PAIR.fullmatch, lists))):
                 return self._note(Trait.LISTS, name, sum(sample[c] for c in lists), *lists)
         # 250.1 and 250.10 are two diagnoses and one number.
         codes = [
@@ -222,17 +219,6 @@ def _are_dates(values: Vector, counts: Indices) -> bool:
     year, month, day = values // 10_000, values // 100 % 100, values % 100
     fits = (abs(year - 2000) <= 100) & (abs(month - 6.5) < 6) & (abs(day - 16) < 16)
     return bool(fits.mean() >= 0.9 and counts[fits].sum() >= MIN_ROWS)
-
-
-def _are_lists(cells: list[str]) -> bool:
-    """Returns whether cells such as `1,3` look like lists of ticked boxes, not decimals.
-
-    Ticked boxes come in rising order, which decimals do not keep to. Cells that all end in `,5` are
-    taken for halves.
-    """
-    pairs = [(int(pair[1]), int(pair[2])) for pair in map(_PAIR.fullmatch, cells) if pair]
-    is_rising = len(pairs) == len(cells) and all(first < last <= 20 for first, last in pairs)
-    return is_rising and any(last != 5 for _, last in pairs)
 
 
 def _magnitude(values: Vector, counts: Indices) -> float:

@@ -13,7 +13,8 @@ from robfed_client.reading.categories import read_categories
 from robfed_client.reading.features import FeatureReader
 from robfed_client.reading.inspection import Inspector
 from robfed_client.reading.labels import drop_unlabelled, read_labels, unmatched_labels
-from robfed_client.reading.numbers import GAPS, proven_mark
+from robfed_client.reading.marks import MarkCounts, Marks
+from robfed_client.reading.numbers import GAPS
 from robfed_client.reading.table import UNCALCULATED, Cells, Table, Text
 from robfed_common.data.facts import Inspection, Trait
 from robfed_common.data.limits import MAX_NAME_LENGTH, MAX_ROWS, MAX_SITE_CATEGORIES
@@ -50,12 +51,12 @@ def interpret(table: Table, settings: TableSettings, schema: Schema | None) -> R
         for column in (schema.columns if schema else ())
         if column.kind == "category"
     )
-    marks = frozenset(
-        mark
+    counts = {
+        key: MarkCounts.of(cells)
         for key, (_, cells) in columns.items()
-        if key not in categorical and isinstance(cells, Text) and (mark := proven_mark(cells))
-    )
-    reader = FeatureReader(table, settings, marks)
+        if key not in categorical and isinstance(cells, Text)
+    }
+    reader = FeatureReader(table, settings, Marks(counts, table.delimiter))
     groups = None
     if settings.group and (group := left_out.get(column_key(settings.group))):
         gaps = GAPS.union(column_settings(settings.group, settings).missing)

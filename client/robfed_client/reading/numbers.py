@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, TypeAdapter
 
-from robfed_client.reading.table import Text
+from robfed_client.reading.table import TYPED, Text
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import tidy
 
@@ -44,24 +44,6 @@ _INFINITY = re.compile(r"[+-]?(inf|infinity|∞)", re.I)
 _TYPOGRAPHY = str.maketrans("−–’", "--'") | {0xFEE0 + code: code for code in range(0x21, 0x7F)}
 
 
-def _cell(pattern: str) -> re.Pattern[str]:
-    """Compiles a search for cells that hold `pattern` between signs, units and padding."""
-    dress = r"[^\w\n.,]*"
-    return re.compile(rf"^{dress}(?:{pattern}){dress}$", re.MULTILINE)
-
-
-# 1.234 and 1,234 are numbers under either mark. Any other number with a mark fits only one.
-AMBIGUOUS = {mark: _cell(rf"[1-9]\d{{0,2}}[{mark}]\d{{3}}") for mark in OTHER_MARK}
-_PROOF = {
-    mark: _cell(
-        rf"(?![1-9]\d{{0,2}}[{mark}]\d{{3}}(?![\deE]))"
-        rf"(\d{{1,3}}([{other}'’ \u00a0\u202f]\d{{2,3}})+|\d*)[{mark}]\d+([eE][+-]?\d+)?"
-        rf"|\d{{1,3}}([{other}]\d{{2,3}})+[{other}]\d{{3}}"
-    )
-    for mark, other in OTHER_MARK.items()
-}
-
-
 def number_gaps(settings: TableSettings) -> frozenset[str]:
     """Returns every spelling that means a missing value in a column of numbers."""
     return GAPS | _NUMBER_GAPS | frozenset(settings.missing)
@@ -86,16 +68,6 @@ def parse_number(cell: str, mark: str) -> tuple[float, str] | None:
 
 def looks_numeric(cell: str) -> bool:
     return any(parse_number(cell, mark) for mark in OTHER_MARK)
-
-
-def proven_mark(text: Text) -> str | None:
-    """Returns the decimal mark of the first cells that can be read in only one way."""
-    for block in text.blocks:
-        if "." in block or "," in block:
-            proofs = {mark: found for mark in _PROOF if (found := _PROOF[mark].search(block))}
-            if proofs:
-                return min(proofs, key=lambda mark: proofs[mark].start())
-    return None
 
 
 @dataclass
@@ -141,7 +113,7 @@ def _plain(block: str, mark: str, as_nan: dict[str, str]) -> NDArray[np.float64]
     """
     if OTHER_MARK[mark] in block or "_" in block:
         return None
-    cells = block.replace(",", ".").split("\n")
+    cells = block.replace(TYPED, "").replace(",", ".").split("\n")
     try:
         return np.fromiter(_FLOATS.validate_python(list(map(as_nan.get, cells, cells))), np.float64)
     except ValueError:
@@ -161,7 +133,8 @@ def _dressed(
         values[cell] = nan
         if (name := tidy(cell)) in gaps:
             continue
-        if name not in numbers.words and (number := parse_number(name, mark)):
+        own_mark = "." if cell.startswith(TYPED) else mark
+        if name not in numbers.words and (number := parse_number(name, own_mark)):
             values[cell], unit = number
             if unit not in numbers.units:
                 numbers.units[unit] = start + cells.index(cell)

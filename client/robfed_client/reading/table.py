@@ -20,6 +20,10 @@ _BLOCK = 4096
 # What a workbook's cell is read as, if it holds a formula and no result.
 UNCALCULATED = "#UNCALCULATED!"
 
+# This stands before a typed number that is kept as text. Its point marks decimals, whatever the
+# cells that people wrote as text do. `tidy` removes it.
+TYPED = "\x1a"
+
 
 @dataclass
 class Text:
@@ -48,7 +52,7 @@ Cells: TypeAlias = Text | NDArray[np.number[Any]]
 class Table:
     """A file's named columns of raw cells, with each row's number.
 
-    `delimiter` is None if the source had typed numbers, which we wrote out as text ourselves.
+    `delimiter` is None unless the source is a text file.
     """
 
     origin: str
@@ -77,6 +81,11 @@ def check_size(origin: str, rows: int, columns: int) -> None:
             raise InputError(f"{origin} is over the limit of {limit:,} {what}. Use a part of it.")
 
 
+def typed(digits: str) -> str:
+    """Returns the cell for a number that a program wrote, with a point for its decimals."""
+    return TYPED + digits if "." in digits else digits
+
+
 def as_text(value: object, decimal: str | None = None) -> str:
     """Returns a typed cell, as a text file would have it."""
     if value is None:
@@ -84,7 +93,8 @@ def as_text(value: object, decimal: str | None = None) -> str:
     if isinstance(value, np.float32 | np.float16):
         value = float(str(value))  # the shortest digits that give it: 250.1, not 250.10000610351562
     if isinstance(value, float | np.floating):
-        return str(value).removesuffix(".0").replace(".", decimal or ".")
+        digits = str(value).removesuffix(".0")
+        return digits.replace(".", decimal) if decimal else typed(digits)
     if isinstance(value, bytes | bytearray):
         return value.decode(errors="backslashreplace")
     if isinstance(value, datetime) and value == datetime.combine(value, time()):
