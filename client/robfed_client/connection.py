@@ -4,7 +4,9 @@ import asyncio
 import logging
 import random
 import time
-from contextlib import nullcontext, suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
+from dataclasses import replace
 from typing import Any
 
 import grpc
@@ -13,7 +15,7 @@ import numpy as np
 from robfed_client.privacy.gate import Gate
 from robfed_client.settings import ClientSettings
 from robfed_common.data.reading_hashes import reading_hashes
-from robfed_common.errors import ProtocolError, RunError
+from robfed_common.errors import ProtocolError, RunError, ToldError
 from robfed_common.protocol.briefing import Briefing
 from robfed_common.protocol.messages import Call, Farewell, FromCoordinator, Hello
 from robfed_common.tasks.operations import Finish
@@ -21,7 +23,7 @@ from robfed_common.text import printable
 from robfed_common.wire import codec, pieces
 from robfed_common.wire.channel import ADMITTED, FAREWELL, KEEPALIVE, ROUNDS, SERVICE, open_channel
 from robfed_common.wire.diagnosis import certificate_fault, likely_cause
-from robfed_common.wire.identity import Identity
+from robfed_common.wire.identity import Identity, date_fault
 from robfed_common.wire.settings import NetworkSettings
 
 log = logging.getLogger("robfed")
@@ -84,12 +86,23 @@ class Connection:
         self._last_contact, self._explained = time.monotonic(), False
         self._name_free_at = self._last_contact
         self._saw_finish = self._in_last_round = False
+        self._obstacle = ""
 
     async def run(self) -> bool:
         """Answers requests until the run ends, and returns whether the final model came.
 
         Raises if the run fails, or if the coordinator cannot be reached.
         """
+        try:
+            return await self._take_part()
+        except Exception:
+            if self._obstacle:
+                await report_obstacle(
+                    self._settings, self._identity, self._hello.run, self._obstacle
+                )
+            raise
+
+    async def _take_part(self) -> bool:
         settings = self._settings
         network = settings.network.among(settings.target.clients)
         async with open_channel(settings.coordinator, self._identity, network) as channel:
@@ -130,7 +143,8 @@ class Connection:
                     case Briefing() as briefing:
                         if self._hello.run not in ("", briefing.run):
                             raise ProtocolError("the briefing of another run than it offered")
-                        self._gate.brief(briefing)
+                        with self._noting_obstacle():
+                            self._gate.brief(briefing)
                     case Call() as call:
                         self._in_last_round = str(call.round) == headers.get(ROUNDS)
                         await self._reply(stream, call)
@@ -154,12 +168,28 @@ class Connection:
         delay = self._gate.delay(call) + random.uniform(0, self._settings.jitter)
         if delay == float("inf"):
             return
-        frame = codec.encode_for_coordinator(self._gate.reply(call))
+        with self._noting_obstacle():
+            frame = codec.encode_for_coordinator(self._gate.reply(call))
+        if self._gate.has_lost_state and not self._hello.lost_state:
+            # It says so in a new `Hello`, and is then asked again.
+            self._hello = replace(self._hello, lost_state=True)
+            await stream.done_writing()
+            return
         self._saw_finish = isinstance(call.request, Finish)
         if delay:
             await asyncio.sleep(delay)
         for message in pieces.split(frame):
             await stream.write(message)
+
+    @contextmanager
+    def _noting_obstacle(self) -> Iterator[None]:
+        """Keeps as much of a failure's cause as the coordinator may hear."""
+        try:
+            yield
+        except Exception as error:
+            if self._gate.is_honest:
+                self._obstacle = _told(error)
+            raise
 
     def _check_failure(self, code: grpc.StatusCode, details: str, trailers: dict[str, Any]) -> None:
         """Raises unless dialling again may help."""
@@ -182,7 +212,7 @@ class Connection:
             raise RunError(f"The coordinator at {where} refused {name}: {details}")
         if "Compression algorithm" in details:
             raise RunError("The coordinator sent a compressed message, which is never inflated.")
-        if fault := certificate_fault(details, where):
+        if fault := certificate_fault(details, where) or date_fault(self._identity):
             raise RunError(fault)
         if self._in_last_round and waited > 2 * network.deadline:
             raise RunError(
@@ -198,6 +228,28 @@ class Connection:
         if waited > EXPLAIN_AFTER_SECONDS and not self._explained:
             log.warning("Still waiting for the coordinator at %s. %s", where, cause)
             self._explained = True
+
+
+async def report_obstacle(
+    settings: ClientSettings, identity: Identity | None, run: str, cause: str
+) -> None:
+    """Tries once to tell the coordinator what keeps this site away. It may come back later."""
+    hello = Hello(settings.name, "", run=run, obstacle=cause)
+    async with open_channel(settings.coordinator, identity, settings.network) as channel:
+        stream: Any = channel.stream_stream(f"/{SERVICE}/Join")(timeout=FAREWELL_SECONDS)
+        with suppress(*_BROKEN):
+            await stream.write(codec.encode_for_coordinator(hello))
+            await stream.code()
+
+
+def _told(error: Exception) -> str:
+    if isinstance(error, ToldError):
+        return error.cause
+    if isinstance(error, ProtocolError):
+        return f"the coordinator sent {error}"
+    if isinstance(error, OSError):
+        return f"it cannot use one of its own files: {error.strerror}"
+    return "it has failed, and its own log says why"
 
 
 async def _flush(stream: Any) -> None:

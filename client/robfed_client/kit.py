@@ -10,13 +10,16 @@ from typing import Self
 
 from robfed_client.behavior import Behavior
 from robfed_client.behaviors import behavior_for
-from robfed_client.privacy.admission import check_run
+from robfed_client.privacy.admission import check_run, check_settings
 from robfed_client.privacy.disclosure import withhold
 from robfed_client.privacy.gate import Gate
 from robfed_client.privacy.keyring import Keyring
 from robfed_client.privacy.masking import Masks
-from robfed_client.privacy.policy import Policy
+from robfed_client.privacy.own_reading import own_reading
+from robfed_client.privacy.partners import read_revoked
+from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.privacy.quota import Quota
+from robfed_client.privacy.secret import site_secret
 from robfed_client.reading.shards import read_shard
 from robfed_client.runtime import ClientRuntime
 from robfed_client.settings import ClientSettings
@@ -45,12 +48,18 @@ class ClientKit:
     """A client's settings, rows and policy.
 
     `shards` holds the client's own shard under its name or, for an attacker, every shard that it
-    knows.
+    knows. A kit with a `refusal` has none, since its policy rules the run out before any is read.
+
+    `vault` is the folder of the site's secret, pins and log of masks, if it is not that of a run's
+    results. `home` is the kit's own folder, if it has one.
     """
 
     settings: ClientSettings
     shards: Mapping[str, Shard]
     policy: Policy = field(default_factory=Policy)
+    vault: Path | None = None
+    home: Path | None = None
+    refusal: RefusedError | None = None
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
@@ -66,8 +75,15 @@ class ClientKit:
         return cls(settings, shards)
 
     @classmethod
-    def with_files(cls, settings: ClientSettings, file: Path, validation: Path | None) -> Self:
-        """Builds a kit whose rows are read from the site's own files."""
+    def with_files(
+        cls, settings: ClientSettings, file: Path, validation: Path | None, policy: Policy
+    ) -> Self:
+        """Builds a kit whose rows are read from the site's own files, in the site's own way."""
+        try:
+            check_settings(policy, settings)
+            settings = settings.model_copy(update={"data": own_reading(policy, settings.data)})
+        except RefusedError as refusal:
+            return cls(settings, {}, policy, refusal=refusal)
         shard = read_shard(
             file,
             validation,
@@ -75,38 +91,41 @@ class ClientKit:
             task=settings.task,
             # Under differential privacy nothing is held out: in a stratified split, one row could
             # decide which part another goes to.
-            held_out_share=0 if settings.privacy.epsilon else settings.held_out_share,
+            held_out_share=0 if settings.is_private else settings.held_out_share,
             seed=settings.seed,
         )
         for records in filter(None, (shard.train, shard.validation if validation else None)):
             for finding in records.inspection.findings:
                 log.warning("%s", finding)
-        return cls(settings, {settings.name: shard})
+        return cls(settings, {settings.name: shard}, policy)
 
     def rows_digest(self, rows: str, identity: Identity | None) -> str:
         """Returns a keyed hash of the rows' digest, for `Hello`.
 
         Without the key, the coordinator could test its guesses about the rows.
         """
-        if self.settings.privacy.epsilon or self.policy.account:
-            # A hash would still show when one row changes, and the provisioner has the key.
-            return ""
-        return hmac.digest(identity.key if identity else b"", rows.encode(), "sha256").hex()
+        if self.settings.is_private:
+            return ""  # a hash would still show when one row changes
+        key = identity.key if identity else b""
+        key += site_secret(self.vault) if self.vault else b""  # the provisioner may have the first
+        return hmac.digest(key, rows.encode(), "sha256").hex()
+
+    def keyring(self, out: Path, identity: Identity | None) -> Keyring:
+        revoked = read_revoked(self.home) if self.home else ()
+        return Keyring(self.settings.name, identity, self.vault or out, revoked)
 
     def gate(self, out: Path, identity: Identity | None, runtime: ClientRuntime | None) -> Gate:
         """Builds this client's gate around `runtime`.
 
         The runtime is this kit's own or, for an attacker, the one that its group shares.
         """
-        settings, masks = self.settings, None
-        folder = self.policy.account.parent if self.policy.account else out
-        keyring = Keyring(settings.name, identity, folder)
+        settings, masks, keyring = self.settings, None, self.keyring(out, identity)
         if settings.group:
             if identity is None:
                 raise InputError("Secure sums need the kit's certificate. Leave out --insecure.")
             masks = Masks(keyring, settings.group)
         # The size of a private sample is in its request, and the noise allows for it.
-        min_batch = 1 if settings.privacy.epsilon else self.policy.min_batch or self.policy.min_rows
+        min_batch = 1 if settings.is_private else self.policy.min_batch or self.policy.min_rows
         return Gate(
             runtime,
             keyring=keyring,
@@ -120,6 +139,8 @@ class ClientKit:
     def runtime(
         self, out: Path, *, write_ahead: bool = True, owner: RowsDigest | None = None
     ) -> ClientRuntime:
+        if self.refusal is not None:
+            raise self.refusal
         task, seed = self.settings.task, self.settings.seed
         return ClientRuntime(
             self._behavior(out), task, seed, out, write_ahead=write_ahead, owner=owner
@@ -144,7 +165,7 @@ class ClientKit:
         Raises `RefusedError` if the policy rules the run out.
         """
         settings, policy = self.settings, self.policy
-        is_private = settings.privacy.epsilon is not None
+        is_private = settings.is_private
         check_run(policy, settings, shard)
         if (min_count := max(settings.min_count, policy.min_count)) > 1:
             shard, notices = withhold(shard, min_count, by_name_only=is_private)
@@ -156,7 +177,7 @@ class ClientKit:
             return behavior_for(settings.task)(settings.name, shard, out, min_count, policy)
         from robfed_client.privacy.private_behavior import PrivateBehavior
 
-        return PrivateBehavior(shard.train, settings, policy, out)
+        return PrivateBehavior(shard.train, settings, policy, self.vault or out)
 
 
 def read_settings(folder: Path) -> ClientSettings:

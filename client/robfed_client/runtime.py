@@ -35,7 +35,10 @@ class ClientRuntime:
 
     `behavior` decides what it answers. `on_finish` gets the final model before its receipt is
     confirmed. `lacks_results` is set if that model came when the private state was missing, since
-    the site's own results follow from that state.
+    the site's own results follow from that state. `has_lost_state` is set once the run has gone on
+    without the state that its earlier rounds left.
+
+    `ledger` is a second folder that notes which rows began each run, and outlasts the state.
     """
 
     def __init__(
@@ -54,7 +57,8 @@ class ClientRuntime:
         self._last: tuple[Call, Sequence[Reply]] | None = None
         self._runs = 0
         self.on_finish: Callable[[RunContext, Arrays], None] = lambda context, model: None
-        self.lacks_results = False
+        self.lacks_results = self.has_lost_state = self._saw_start = False
+        self.ledger: Path | None = None
 
     def brief(self, briefing: Briefing) -> None:
         """Prepares the rows and the state store for a run. A repeated briefing changes nothing."""
@@ -72,6 +76,8 @@ class ClientRuntime:
         )
         if self._owner:
             claim_state_folder(folder, self._owner)
+        if self._owner and self.ledger:
+            claim_state_folder(self.ledger / briefing.run, self._owner)
         self._states = StateStore(folder, initial, write_ahead=self._write_ahead)
         self._context, self._last, self._is_new = context, None, True
 
@@ -114,6 +120,7 @@ class ClientRuntime:
 
     def _compute(self, call: Call) -> Sequence[Reply]:
         if isinstance(call.request, Describe):
+            self._saw_start = True
             return [self._behavior.describe()]
         if self._context is None:
             raise ProtocolError("a request ahead of the briefing")
@@ -128,14 +135,17 @@ class ClientRuntime:
             self.lacks_results = is_lost
             if is_lost:
                 return [Answer(())]
-        if is_lost:
-            log.warning("%s has no private state of this run, so that starts afresh.", self._folder)
         self._is_new = False
         self._states.forget_before(call.durable)
         state = self._states.before(call.exchange)
         if call.batch_size:
             self._states.thin(call.round, call.checkpoint)
         replies, moved = self._behavior.answer(call, state)
+        # Momentum has no first state, so its loss shows only when a later round makes one anew.
+        is_first = moved is not state and self._states.is_empty and not self._saw_start
+        if is_lost or (is_first and call.round > 1):
+            log.warning("%s has no private state of this run, so that starts afresh.", self._folder)
+            self.has_lost_state = True
         if moved is not state:
             self._states.record(call.exchange, moved)
         return replies

@@ -37,3 +37,8 @@ class ClientSettings(Settings):
     group: tuple[ClientName, ...] = ()  # for secure sums
     weighs_by_rows: bool = True  # within that group
     target: AttackTarget
+
+    @property
+    def is_private(self) -> bool:
+        """Returns whether the run is under differential privacy."""
+        return self.privacy.epsilon is not None

@@ -11,11 +11,13 @@ import numpy as np
 
 from robfed_common.arrays import Arrays
 from robfed_common.data.digest import RowsDigest, digest
-from robfed_common.errors import InputError
+from robfed_common.errors import InputError, ToldError
 from robfed_common.files.storage import load_arrays, save_arrays, sync_to_disk, write_text
 from robfed_common.migrations.digests import is_earlier_digest
 
 FORMAT = 1
+
+_OTHER_ROWS = "it has other rows than those that it began this run with"
 
 # A checkpoint is announced within a few rounds of being taken, so no resume needs the states
 # between the announced one and the latest few. Keeping them would let a coordinator fill the disk.
@@ -39,6 +41,10 @@ class StateStore:
         self._durable = self._round = 0
         self._checkpoints: deque[int] = deque(maxlen=PENDING_CHECKPOINTS)
         self._opened_at = max(self._exchanges, default=0)
+
+    @property
+    def is_empty(self) -> bool:
+        return not self._exchanges
 
     def lacks_state_at(self, exchange: int) -> bool:
         """Returns whether the task keeps state, and none is stored at or before this exchange."""
@@ -109,10 +115,8 @@ class StateStore:
         if any(
             np.shape(state.get(name, ())) != first.shape for name, first in self._initial.items()
         ):
-            raise InputError(
-                f"{path} belongs to other rows. Join with the rows that began this run, "
-                f"or delete {self._folder} to start this client's private state afresh."
-            )
+            message = f"{path} belongs to other rows. Join with the rows that began this run."
+            raise ToldError(message, _OTHER_ROWS)
         return state
 
     def _drop(self, place: int) -> None:
@@ -135,9 +139,10 @@ def claim_state_folder(folder: Path, owner: RowsDigest) -> None:
     mark, present = folder / "owner", owner(digest)
     stored = mark.read_text("utf-8", "replace") if mark.exists() else present
     if stored != present and not is_earlier_digest(stored, owner):
-        raise InputError(
+        raise ToldError(
             f"{folder} belongs to another member or to other rows. Give each member its own --out "
-            "and the rows that began this run, or delete that folder to start its state afresh."
+            "and the rows that began this run. New rows need a new run.",
+            _OTHER_ROWS,
         )
     write_text(mark, present)
 

@@ -17,6 +17,14 @@ class InputError(RobfedError):
     exit_status = 2
 
 
+class ToldError(InputError):
+    """Bad input at a site, with a `cause` that the coordinator may hear, as it quotes no row."""
+
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause
+
+
 class RunError(RobfedError):
     """A run could not start or could not go on."""
 

@@ -15,6 +15,7 @@ from robfed.results import site_amendments
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
 from robfed_client.kit import ClientKit, read_settings
+from robfed_client.privacy.policy import Policy
 from robfed_client.reading import read_table
 from robfed_common.data.facts import Trait
 from robfed_common.data.missing_codes import missing_codes
@@ -282,7 +283,9 @@ def test_a_finding_reaches_the_terminal_the_report_and_its_site(tmp_path, comman
     kit = tmp_path / "kits/clients/odd"
     assert "holds -999" in command("check", kit, "--data", tmp_path / "odd.csv").stdout
     caplog.clear()
-    shard = ClientKit.with_files(read_settings(kit), tmp_path / "odd.csv", None).shards["odd"]
+    shard = ClientKit.with_files(read_settings(kit), tmp_path / "odd.csv", None, Policy()).shards[
+        "odd"
+    ]
     assert "odd.csv holds -999" in caplog.text
     expected = 1.01 * tables[1]["weight"].to_numpy()[shard.train.numbers - 2]
     np.testing.assert_allclose(shard.train.features["weight"], expected)

@@ -41,7 +41,7 @@ def test_a_member_with_other_rows_and_a_new_folder_is_refused(tmp_path, federati
     shutil.rmtree(federation.kit("north") / "state")
 
     coordinator = federation.serve(resume=True)
-    with pytest.raises(RunError, match="its rows differ from those that it began"):
+    with pytest.raises(RunError, match="other rows than those that it began"):
         finish(federation.join("north", data=write_table(tmp_path / "other.csv", 1)))
     finish(federation.join("north", data=rows), coordinator)
     assert events(federation.out, "refused")[0]["client"] == "north"

@@ -131,6 +131,7 @@ def test_a_preview_spells_out_what_would_leave(provision, tmp_path, capsys):
     command("join", kit, "--data", file, "--preview")  # no coordinator is running
     shown = capsys.readouterr().out
     assert all(word in shown for word in ("301", "'ill'", "'dose'", "'east'", "'west'", "no noise"))
+    assert "hash of its rows" in shown
     assert "isolation" not in shown
     assert not (kit / "sent.jsonl").exists()
 
@@ -141,20 +142,13 @@ def previewed(capsys, kit, file, *options):
     return capsys.readouterr().out
 
 
-def test_a_preview_names_the_hash_of_the_rows_only_if_it_is_sent(provision, tmp_path, capsys):
-    kit, file = provision(study("a", "b")).kit("a"), patients(tmp_path / "a.csv")
-    assert "hash of its rows" in previewed(capsys, kit, file)
-    assert "hash of its rows" not in previewed(capsys, kit, file, "--policy", policy(tmp_path))
-    assert "hash of its rows" not in previewed(capsys, kit, file, "--stay")
-
-
 def test_a_noisy_preview_shows_the_figures_that_will_be_sent(provision, tmp_path, capsys):
     pytest.importorskip("dp_accounting")
     federation = provision(study("a", "b", data={"group": "who"}, epsilon=3.0, secure_sums=True))
     file = patients(tmp_path / "a.csv", 999, first=("who", lambda at: f"p{at // 2}"))
     limits = policy(tmp_path, epsilon=3.1)
     shown = previewed(capsys, federation.kit("a"), file, "--policy", limits)
-    assert all(text in shown for text in ("site.secret", "not masked", "ε = 0 of the policy's 3.1"))
+    assert all(text in shown for text in ("site.secret", "not masked", "ε = 0 of a total of 3.1"))
     assert not any(text in shown for text in ("hash of its rows", "cells", "no room"))
 
     sent = ask(gate(federation, "a", file, policy=limits), Describe())

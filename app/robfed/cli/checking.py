@@ -50,8 +50,9 @@ def _at_site(kit: Path, file: Path, validation: Path | None, policy_file: Path |
     It fails as joining would, but writes nothing and loads no code.
     """
     from robfed_client.kit import read_settings
-    from robfed_client.privacy.admission import check_run, unlisted_columns
+    from robfed_client.privacy.admission import check_run, check_settings, unlisted_columns
     from robfed_client.privacy.disclosure import withhold
+    from robfed_client.privacy.own_reading import own_reading
     from robfed_client.privacy.policy import Policy, read_policy
     from robfed_client.reading.shards import read_shard
     from robfed_common.data.spelling import quote
@@ -60,6 +61,8 @@ def _at_site(kit: Path, file: Path, validation: Path | None, policy_file: Path |
     if settings.task.reads_datasets:
         raise InputError("Only the problem's code can read this. Use `robfed join --preview`.")
     policy = Policy() if policy_file is None else read_policy(policy_file)
+    check_settings(policy, settings)
+    settings = settings.model_copy(update={"data": own_reading(policy, settings.data)})
     is_private = settings.privacy.epsilon is not None
     shard = read_shard(
         file,

@@ -31,6 +31,10 @@ def provision(
     image: Annotated[
         str, typer.Option(metavar="NAME", help="For the Compose file and the manifests.")
     ] = "robfed",
+    invite: Annotated[
+        bool,
+        typer.Option("--invite", help="Write no private key for a client. Each makes its own."),
+    ] = False,
     overrides: Overrides = None,
 ) -> None:
     """Write a kit for the coordinator and for each client."""
@@ -38,10 +42,15 @@ def provision(
     from robfed.deployment import provisioning
 
     settings = load_config(config, overrides or ())
-    names = provisioning.provision(settings, hosts, port, out, image)
+    names = provisioning.provision(settings, hosts, port, out, image, invite=invite)
     data = " --data FILE" if settings.clients.sites else ""
+    enrolling = (
+        f"  robfed member request {out / 'clients' / names[0]}\n"
+        f"  robfed member approve {out} request.pem --fingerprint FINGERPRINT\n"
+    )
     print(
         f"Wrote kits for the coordinator and {len(names)} clients. Give each machine its own.\n"
+        f"{enrolling * invite}"
         f"  robfed serve {out / 'coordinator'}\n"
         f"  robfed join {out / 'clients' / names[0]}{data}\n"
         f"Keep {out / 'authority'} to yourself: it can admit new members.",
@@ -166,9 +175,10 @@ def join(
         factory=factory,
         coordinator=coordinator,
         policy=policy,
+        out=out,
     )
     if preview:
-        joining.show_preview(own, out or kit, stays=stay)
+        joining.show_preview(own, out or kit)
         return
     recycle_memory()
     joining.join(own, None if insecure else load_identity(kit), out or kit, threads)

@@ -24,6 +24,7 @@ CLOCK_SLACK = timedelta(days=1)
 COORDINATOR = "robfed coordinator"
 
 _PEM = serialization.Encoding.PEM
+_DIALS = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
 
 
 @dataclass(frozen=True)
@@ -40,11 +41,11 @@ class Authority:
         Its name is unique, so that TLS can tell another federation from a damaged handshake.
         """
         key, name = _new_key(), _subject(f"robfed authority {secrets.token_hex(8)}")
-        draft = _draft(name, name, key, is_authority=True)
+        draft = _draft(name, name, key.public_key(), is_authority=True)
         return cls(draft.sign(key, hashes.SHA256()), key)
 
     def save(self, folder: Path) -> None:
-        (folder / "ca.pem").write_bytes(self.certificate.public_bytes(_PEM))
+        (folder / "ca.pem").write_bytes(self.pem)
         write_secret(folder / "ca-key.pem", _key_bytes(self.key))
 
     @classmethod
@@ -62,7 +63,11 @@ class Authority:
 
     def issue_client(self, name: str) -> Identity:
         """Issues an identity that can only dial, so that no member can pose as the coordinator."""
-        return self._issue(name, [x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])])
+        return self._issue(name, [_DIALS])
+
+    def certify_client(self, name: str, key: ec.EllipticCurvePublicKey) -> bytes:
+        """Returns a client's certificate for a key that the client has made itself."""
+        return self._certify(name, key, [_DIALS])
 
     def issue_coordinator(self, hosts: Sequence[str]) -> Identity:
         """Issues an identity for serving under these names, and for the operator's own calls."""
@@ -72,14 +77,23 @@ class Authority:
 
     def _issue(self, name: str, extensions: list[x509.ExtensionType]) -> Identity:
         key = _new_key()
+        certificate = self._certify(name, key.public_key(), extensions)
+        return Identity(self.pem, certificate, _key_bytes(key))
+
+    @property
+    def pem(self) -> bytes:
+        return self.certificate.public_bytes(_PEM)
+
+    def _certify(
+        self, name: str, key: ec.EllipticCurvePublicKey, extensions: list[x509.ExtensionType]
+    ) -> bytes:
         draft = _draft(_subject(name), self.certificate.subject, key, is_authority=False)
         # The identifier is derived from the key, since the first release's authorities carry none
         # to copy.
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
         for extension in (issuer, *extensions):
             draft = draft.add_extension(extension, critical=False)
-        certificate = draft.sign(self.key, hashes.SHA256()).public_bytes(_PEM)
-        return Identity(self.certificate.public_bytes(_PEM), certificate, _key_bytes(key))
+        return draft.sign(self.key, hashes.SHA256()).public_bytes(_PEM)
 
 
 def _new_key() -> ec.EllipticCurvePrivateKey:
@@ -102,7 +116,7 @@ def _host_name(host: str) -> x509.GeneralName:
 
 
 def _draft(
-    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePrivateKey, *, is_authority: bool
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, *, is_authority: bool
 ) -> x509.CertificateBuilder:
     """Returns an unsigned certificate with the extensions that RFC 5280 asks for.
 
@@ -125,12 +139,12 @@ def _draft(
         x509.CertificateBuilder(
             issuer_name=issuer,
             subject_name=subject,
-            public_key=key.public_key(),
+            public_key=key,
             serial_number=x509.random_serial_number(),
         )
         .not_valid_before(now - CLOCK_SLACK)
         .not_valid_after(now + VALIDITY)
         .add_extension(constraints, critical=True)
         .add_extension(usage, critical=True)
-        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key.public_key()), critical=False)
+        .add_extension(x509.SubjectKeyIdentifier.from_public_key(key), critical=False)
     )

@@ -84,10 +84,20 @@ def client_settings(config: Config, name: str, coordinator: str) -> ClientSettin
 
 
 def write_identities(
-    out: Path, authority: Authority, hosts: Sequence[str], names: Sequence[str]
+    out: Path,
+    authority: Authority,
+    hosts: Sequence[str],
+    names: Sequence[str],
+    *,
+    invite: bool = False,
 ) -> None:
-    """Makes `coordinator/` and each `clients/NAME/`, with their certificates and the roster."""
-    identities = {name: authority.issue_client(name) for name in names}
+    """Makes `coordinator/` and each `clients/NAME/`, with their certificates and the roster.
+
+    With `invite`, the clients get only the authority's certificate, and none is a member yet.
+    """
+    for name in names if invite else ():
+        write_invitation(out / "clients" / name, authority)
+    identities = {name: authority.issue_client(name) for name in names if not invite}
     folders = {out / "clients" / name: identity for name, identity in identities.items()}
     folders[out / "coordinator"] = authority.issue_coordinator(hosts)
     for folder, identity in folders.items():
@@ -95,6 +105,11 @@ def write_identities(
         identity.save(folder)
     roster = {name: fingerprint(identity.certificate) for name, identity in identities.items()}
     write_roster(out / "coordinator", roster)
+
+
+def write_invitation(kit: Path, authority: Authority) -> None:
+    kit.mkdir(mode=0o700, parents=True, exist_ok=True)
+    (kit / "ca.pem").write_bytes(authority.pem)
 
 
 def save_coordinator_kit(kit: CoordinatorKit, home: Path) -> None:

@@ -11,7 +11,8 @@ from robfed.deployment.kits import client_settings
 from robfed.deployment.provisioning import check_label_noise
 from robfed.deployment.serving import Analysis
 from robfed.simulation.dataset import Dataset, with_coordinator_files
-from robfed_client.site.proposal import FILE_KEYS, analysis_of, is_looser, propose
+from robfed_client.privacy.own_reading import FILE_KEYS
+from robfed_client.site.proposal import analysis_of, is_looser, propose
 from robfed_common.data.digest import digest
 from robfed_common.data.records import Records
 from robfed_common.data.settings import Amendments
@@ -54,7 +55,6 @@ def _fitted(file: Path, kit: Plan, members: list[str]) -> Config:
     inherited = {
         "data": kit.data.model_dump(include=FILE_KEYS | {"group"}, exclude_defaults=True),
         "privacy": kit.privacy.model_dump(exclude_defaults=True),
-        "defense": kit.defense.model_dump(include={"seed"}),
     }
     for key, values in inherited.items():
         if not isinstance(own := table.get(key, {}), dict):

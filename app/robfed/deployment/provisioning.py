@@ -1,7 +1,6 @@
 """`robfed provision`: from a configuration to a kit for every machine."""
 
 import re
-import secrets
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -22,11 +21,17 @@ _NEARBY = ("localhost", "127.0.0.1", "::1", SERVICE_NAME)
 
 
 def provision(
-    config: Config, hosts: Sequence[str], port: int | None, out: Path, image: str = "robfed"
+    config: Config,
+    hosts: Sequence[str],
+    port: int | None,
+    out: Path,
+    image: str = "robfed",
+    *,
+    invite: bool = False,
 ) -> list[str]:
     """Writes a kit for every machine, and returns the clients' names.
 
-    Clients dial the first of `hosts`.
+    Clients dial the first of `hosts`. With `invite`, their kits have no private key.
     """
     hosts = [checked_host(host) for host in hosts]
     if not re.fullmatch(r"[a-z0-9][\w.:/@-]*", image, re.ASCII):
@@ -45,9 +50,10 @@ def provision(
     vault.mkdir(mode=0o700)
     authority.save(vault)
     newcomer = kits.portable(kits.client_settings(config, "newcomer", where), vault)
-    ProvisionRecord(image=image, sites=config.clients.sites, newcomer=newcomer).save(out)
+    sites = config.clients.sites
+    ProvisionRecord(image=image, invites=invite, sites=sites, newcomer=newcomer).save(out)
 
-    kits.write_identities(out, authority, [*hosts, *_NEARBY], roles.names)
+    kits.write_identities(out, authority, [*hosts, *_NEARBY], roles.names, invite=invite)
     kits.save_coordinator_kit(
         kits.coordinator_kit(config, roles, dataset, hosts[0]), out / "coordinator"
     )
@@ -80,18 +86,12 @@ def check_label_noise(config: Config) -> None:
 
 
 def _deployable(config: Config, port: int | None) -> Config:
-    """Returns the configuration with a port, and with a secret seed for the defence.
-
-    Clients know `seed`, so the defence must draw from a seed of its own.
-    """
+    """Returns the configuration with a port."""
     check_label_noise(config)
     network = config.network.model_copy(
         update={"port": port or config.network.port or DEFAULT_PORT}
     )
-    defense = config.defense
-    if defense.seed is None:
-        defense = defense.model_copy(update={"seed": secrets.randbits(63)})
-    return config.model_copy(update={"network": network, "defense": defense})
+    return config.model_copy(update={"network": network})
 
 
 def _rows_at_hand(config: Config, roles: Roles) -> Dataset:

@@ -18,11 +18,13 @@ _FILE = "authority/federation.toml"
 class ProvisionRecord(Settings):
     """The record that provisioning keeps for later changes of membership.
 
-    `newcomer` is what a new member's settings start from. `image` is for containers.
+    `newcomer` is what a new member's settings start from. `image` is for containers. With
+    `invites`, sites make their own keys.
     """
 
     format: Literal[2] = 2
     image: str
+    invites: bool = False
     sites: tuple[SiteSettings, ...] = ()
     newcomer: ClientSettings
 

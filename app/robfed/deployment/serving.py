@@ -13,7 +13,7 @@ from robfed_common.errors import InputError
 from robfed_common.wire.addresses import address, default_bind
 from robfed_common.wire.identity import load_identity
 from robfed_server.kit import ROWS_FOLDER, CoordinatorKit
-from robfed_server.run.folder import claim
+from robfed_server.run.defense_seed import claim_served
 from robfed_server.run.handover import hand_over
 from robfed_server.run.observer import Observer
 from robfed_server.transport.grpc_transport import GrpcTransport
@@ -56,7 +56,7 @@ def serve(
     ):
         raise InputError(f"{home} has too few members: {problem}.")
 
-    with claim(out.absolute(), plan, resume=resume, rows=lambda _: digest) as folder:
+    with claim_served(out.absolute(), kit, resume=resume, rows=digest) as (folder, kit):
         listener = Listener(home, plan.network, identity, bind)
         with (
             exporting(listener.service, metrics) if metrics else nullcontext(),

@@ -23,6 +23,7 @@ from robfed.simulation.launcher import Launcher
 from robfed.simulation.roles import Roles
 from robfed_client.kit import ClientKit
 from robfed_client.runtime import ClientRuntime, state_folder
+from robfed_client.site.folders import forget_secrets
 from robfed_client.state_store import newest_state
 from robfed_common.arrays import Arrays
 from robfed_common.errors import InputError
@@ -98,10 +99,8 @@ def _simulate(
         shutil.rmtree(folder.path / KITS_FOLDER, ignore_errors=True)  # left by a killed run
         if not folder.is_finished():
             runner(config, roles, dataset, folder, observers)
-        for state in folder.path.glob("clients/*/state"):
-            shutil.rmtree(state)
-            if not any(state.parent.iterdir()):
-                state.parent.rmdir()
+        for home in folder.path.glob("clients/*/"):
+            forget_secrets(home)
     return Result(out)
 
 

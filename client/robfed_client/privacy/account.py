@@ -1,16 +1,16 @@
 """The privacy that a site has spent: an append-only file, which no coordinator can wind back."""
 
-import json
 from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
+from robfed_client.privacy.journal import Journal
 from robfed_client.privacy.policy import Policy, RefusedError
-from robfed_common.errors import InputError
-from robfed_common.files.storage import append_line, check_format, sync_to_disk
+from robfed_common.files.storage import check_format
 from robfed_common.privacy.accounting import epsilon_of
 
 # Each line of the file has its own format number. A charge is written in format 1, and a step in
@@ -55,7 +55,8 @@ class Account:
         self._deltas: dict[str, float] = defaultdict(float)
         self._steps: dict[str, Step] = {}
         self._steps_taken: Counter[str] = Counter()
-        self._bytes_read = 0
+        remedy = "so what this site has spent is unknown. Restore it from a copy."
+        self._journal = Journal(path, remedy, is_sealed=True)
         self._lock = FileLock(f"{path}.lock")  # another run may be using the same data
 
     def charge(self, charge: Charge, runs: Collection[str], limit: float) -> None:
@@ -106,25 +107,19 @@ class Account:
         return epsilon_of(cost, self._policy.delta - delta)
 
     def _append(self, entry: Charge | Step, version: int) -> None:
-        append_line(self._path, {"format": version, **vars(entry)})
-        sync_to_disk(self._path, self._path.parent)
+        self._journal.append({"format": version, **vars(entry)})
+        self._read()
 
     def _read(self) -> None:
-        if not self._path.exists():
+        if not self._path.parent.exists():
             return
-        with self._lock, self._path.open("r+b") as file:
-            file.seek(self._bytes_read)
-            for line in file.readlines():
-                # A crash cut this line short, so its reply was never sent.
-                if not line.endswith(b"\n"):
-                    file.truncate(self._bytes_read)
-                    return
-                if isinstance(entry := self._parse(line), Charge):
+        with self._lock:
+            for entry in map(self._parse, self._journal.news()):
+                if isinstance(entry, Charge):
                     self._count(entry)
                 else:
                     self._steps[entry.sample] = entry
                     self._steps_taken[entry.paid_by] += 1
-                self._bytes_read += len(line)
 
     def _count(self, charge: Charge) -> None:
         if charge.release not in self._paid:
@@ -132,9 +127,8 @@ class Account:
             self._costs[charge.run] += charge.cost
             self._deltas[charge.run] += charge.delta
 
-    def _parse(self, line: bytes) -> Charge | Step:
+    def _parse(self, fields: dict[str, Any]) -> Charge | Step:
         try:
-            fields = dict(json.loads(line))
             check_format(self._path, version := fields.pop("format"), STEP_FORMAT)
             if version == STEP_FORMAT:
                 step = Step(**fields)
@@ -146,8 +140,6 @@ class Account:
                 raise ValueError("a cost is out of range")
             if not (isinstance(charge.release, str) and isinstance(charge.run, str)):
                 raise ValueError("a name is not text")
-        except (KeyError, RecursionError, TypeError, ValueError) as error:
-            raise InputError(
-                f"{self._path} is damaged, so what this site has spent is unknown. Restore it."
-            ) from error
+        except (KeyError, TypeError, ValueError) as error:
+            raise self._journal.damage() from error
         return charge

@@ -5,10 +5,29 @@ from collections.abc import Iterable, Sequence
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.settings import ClientSettings
 from robfed_common.data.records import Categorical
-from robfed_common.data.settings import Amendments, TableSettings
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import column_key, listing
 from robfed_common.settings.features import Asset
+
+
+def check_settings(policy: Policy, settings: ClientSettings) -> None:
+    """Raises `RefusedError` if the policy rules out this run, whatever the rows are."""
+    check_task(policy, settings)
+    if settings.privacy.secure_sums and len({settings.name, *settings.group}) < 2:
+        raise RefusedError("secure_group", "it is in no group yet; see `robfed member regroup`")
+    if len({settings.name, *settings.group}) < policy.secure_group:
+        reason = f"its policy asks for secure sums in groups of {policy.secure_group} or more"
+        raise RefusedError("secure_group", reason)
+    if not settings.is_private:
+        if policy.epsilon is not None:
+            raise RefusedError("epsilon", "its policy asks for differential privacy")
+    elif policy.group and column_key(policy.group) != column_key(settings.data.group or ""):
+        raise RefusedError("group", "its policy protects persons, so data.group must name them")
+    elif settings.data.label_type != "class":
+        raise RefusedError("epsilon", "differential privacy is for labels that are classes")
+    elif Asset.BOUNDED_ROWS in settings.task.lacks() or settings.task.reads_datasets:
+        raise RefusedError("epsilon", f"the task {settings.task.kind} has no bounded sensitivity")
 
 
 def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
@@ -16,33 +35,21 @@ def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
 
     The coordinator is told the reason, so no reason names a count or a column of the site's.
     """
-    train, privacy = shard.train, settings.privacy
-    check_task(policy, settings)
+    train = shard.train
+    check_settings(policy, settings)
     if policy.columns is not None:
         check_columns(unlisted_columns(policy, settings, shard))
-    if policy.columns is not None or policy.epsilon or policy.min_count > 1:
-        _check_reading(policy, settings.data)
-    # Each part of the shard is checked on its own, because a few validation rows are as exposed as
-    # a tiny site.
+    if settings.is_private:
+        return  # `PrivateBehavior` goes by the noisy counts, once it has paid for them
     if len(train) < policy.min_rows:
         raise RefusedError("min_rows", "it has fewer rows than its policy asks for")
+    # Each part of the shard is checked on its own, because a few validation rows are as exposed as
+    # a tiny site.
     if any(0 < len(part or ()) < policy.min_count for part in vars(shard).values()):
         raise RefusedError("min_count", "it has too few validation or held-out rows")
-    if privacy.epsilon is None:
-        class_counts = train.labels.counts() if isinstance(train.labels, Categorical) else ()
-        if any(0 < rows < policy.min_count for rows in class_counts):
-            raise RefusedError("min_count", "too few of its rows have some label")
-        if policy.epsilon is not None:
-            raise RefusedError("epsilon", "its policy asks for differential privacy")
-    elif policy.group and column_key(policy.group) != column_key(settings.data.group or ""):
-        raise RefusedError("group", "its policy protects persons, so data.group must name them")
-    elif not isinstance(train.labels, Categorical):
-        raise RefusedError("epsilon", "differential privacy is for labels that are classes")
-    elif Asset.BOUNDED_ROWS in settings.task.lacks():
-        raise RefusedError("epsilon", f"the task {settings.task.kind} has no bounded sensitivity")
-    if len({settings.name, *settings.group}) < policy.secure_group:
-        reason = f"its policy asks for secure sums in groups of {policy.secure_group} or more"
-        raise RefusedError("secure_group", reason)
+    class_counts = train.labels.counts() if isinstance(train.labels, Categorical) else ()
+    if any(0 < rows < policy.min_count for rows in class_counts):
+        raise RefusedError("min_count", "too few of its rows have some label")
 
 
 def check_task(policy: Policy, settings: ClientSettings) -> None:
@@ -55,28 +62,12 @@ def check_columns(unlisted: Sequence[str]) -> None:
         raise RefusedError("columns", "the run would use a column that its policy does not list")
 
 
-def _check_reading(policy: Policy, kit: TableSettings) -> None:
-    """Refuses a kit whose reading settings the policy has not approved.
-
-    With those keys, a kit could pass one column off as another, or a row as the header.
-    """
-    keys = list(Amendments.model_fields)
-    if policy.columns is None:
-        keys += ["header", "header_rows", "skip_rows"]
-    for key in keys:
-        if (value := getattr(kit, key)) and value != getattr(policy.data, key):
-            raise RefusedError("data", f"its kit sets data.{key}, which its policy lacks")
-
-
 def unlisted_columns(policy: Policy, settings: ClientSettings, shard: Shard) -> list[str]:
     """Returns the columns that the run would use and the policy does not list.
 
     They go by the file's own names. The label counts too, or a kit could make any column the label.
     """
     train, data = shard.train, settings.data
-    # `columns` could give another name to an ignored column's position.
-    if data.columns and data.ignore:
-        return ["(those that the kit names by their places)"]
     used = list(train.features) if isinstance(train.features, dict) else ["(a matrix)"]
     used.append(train.label_column or settings.data.label or "(the label)")
     return unlisted(policy, data, used)

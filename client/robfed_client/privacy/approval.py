@@ -1,31 +1,25 @@
 """The extra checks that a site makes of a plan that differs from its kit's."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
-from robfed_client.privacy.admission import check_columns, check_task, unlisted
+from robfed_client.privacy.admission import check_columns, check_settings, unlisted
 from robfed_client.privacy.disclosure import withhold
-from robfed_client.privacy.policy import Policy
+from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.settings import ClientSettings
 from robfed_common.data.records import Categorical, Records
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import column_key, quote
-from robfed_common.errors import InputError
+from robfed_common.errors import ToldError
+
+_EXPOSES = "the plan's label or held-out rows are beyond its min_count"
 
 
-def for_all_runs(policy: Policy, kit: ClientSettings, out: Path) -> Policy:
-    """Returns the policy with one account and one secret for all runs.
-
-    If the policy has no privacy budget, the kit's ε and δ become its budget.
-    """
-    policy = policy.model_copy(update={"account": policy.account or out / "account.jsonl"})
-    if kit.privacy.epsilon is None or policy.epsilon is not None:
+def with_budget(policy: Policy, kit: ClientSettings) -> Policy:
+    """Returns the policy, with the kit's ε and δ as the total for all runs if it sets none."""
+    if policy.epsilon is not None or not kit.is_private:
         return policy
-    # Such a policy does not restrict how cells are read.
-    if policy.columns is None and policy.min_count == 1:
-        policy = policy.model_copy(update={"data": kit.data})
     return policy.model_copy(update={"epsilon": kit.privacy.epsilon, "delta": kit.privacy.delta})
 
 
@@ -55,7 +49,7 @@ def is_covered(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> boo
 def allows_batches(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> bool:
     """Returns whether the kit, or a limit in the policy, covers the plan's minibatches."""
     sizes = plan.allowance.batch_sizes
-    if sizes is None or plan.privacy.epsilon or policy.min_batch or policy.min_rows > 1:
+    if sizes is None or plan.is_private or policy.min_batch or policy.min_rows > 1:
         return True
     return all(map(kit.allowance.takes_batch, sizes))
 
@@ -65,9 +59,12 @@ def check_names(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> No
 
     A failed reading would reveal something of a column that the policy does not list.
     """
-    check_task(policy, plan)
+    check_settings(policy, plan)
     group = _new_group(kit, plan)
     named = [plan.data.label, None if group == policy.group else group]
+    if plan.is_private and group and column_key(group) != column_key(policy.group or ""):
+        # The noise would then hide a whole group, but not who comes first in it.
+        raise RefusedError("group", "only its kit or its policy may say who a person is")
     if policy.columns is not None:
         check_columns(unlisted(policy, plan.data, filter(None, named)))
 
@@ -81,11 +78,11 @@ def check_rows(kit: ClientSettings, plan: ClientSettings, shard: Shard) -> str |
     """
     if kit.min_count == 1:
         return None
-    train, is_private = shard.train, plan.privacy.epsilon is not None
+    train, is_private = shard.train, plan.is_private
     parts = [part for part in vars(shard).values() if part]
     is_new_split = (plan.held_out_share, plan.seed) != (kit.held_out_share, kit.seed)
     if is_new_split and not is_private and min(map(len, parts)) < kit.min_count:
-        raise InputError(f"The plan sets fewer than {kit.min_count} rows apart.")
+        raise ToldError(f"The plan sets fewer than {kit.min_count} rows apart.", _EXPOSES)
     name = train.label_column or plan.data.label or "label"
     is_kit_label = (
         column_key(name) == column_key(kit.data.label or "")
@@ -106,9 +103,10 @@ def check_rows(kit: ClientSettings, plan: ClientSettings, shard: Shard) -> str |
             f"Fewer than {kit.min_count} rows hold one value of the label, {quote(name)}. Their "
             "number would leave, and a model's sums can give away their other cells."
         )
-    raise InputError(
+    raise ToldError(
         f"The plan's label, {quote(name)}, could identify people, or has a value that fewer "
-        f"than {kit.min_count} rows hold."
+        f"than {kit.min_count} rows hold.",
+        _EXPOSES,
     )
 
 

@@ -53,10 +53,14 @@ class Gate:
     is_honest: bool = True
 
     def brief(self, briefing: Briefing) -> None:
-        if self.masks is not None:
-            self.masks.agree(briefing)
-        if self.runtime is not None:
-            self.runtime.brief(dataclasses.replace(briefing, offers=()))
+        """Prepares for a run. A refusal is kept, and is the reply to the next call."""
+        try:
+            if self.masks is not None:
+                self.masks.agree(briefing)
+            if self.runtime is not None:
+                self.runtime.brief(dataclasses.replace(briefing, offers=()))
+        except RefusedError as error:
+            self.refusal = self.refusal or error
 
     def reply(self, call: Call) -> Reply:
         """Returns the reply to a call, or a `Refusal`, and logs it if there is a `sent_log`.
@@ -77,6 +81,10 @@ class Gate:
     def flush(self, exchange: int) -> None:
         if self.runtime is not None:
             self.runtime.flush(exchange)
+
+    @property
+    def has_lost_state(self) -> bool:
+        return self.is_honest and self.runtime is not None and self.runtime.has_lost_state
 
     @property
     def request_bytes(self) -> int:

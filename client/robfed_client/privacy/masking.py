@@ -13,9 +13,9 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from cryptography.hazmat.primitives.poly1305 import Poly1305
 
+from robfed_client.privacy.journal import Journal
 from robfed_client.privacy.keyring import Keyring, derive
 from robfed_client.privacy.policy import RefusedError
-from robfed_common.files.storage import append_line, mend_lines
 from robfed_common.privacy.fixed_point import RING, Ring, blocks
 from robfed_common.protocol.briefing import Briefing
 from robfed_common.protocol.messages import Call
@@ -40,7 +40,8 @@ class Masks:
         self._log_key = keyring.own_key("the log of masks")
         self._pair_keys: dict[str, bytes] = {}
         self.log = folder / "masks.jsonl"
-        lines = mend_lines(self.log)
+        self._journal = Journal(self.log, "so a mask could be used twice. Restore it from a copy.")
+        lines = list(self._journal.news())
         self._used = {line["mask"]: line.get("on") for line in lines if "mask" in line}
         self.overflows = sum("overflow" in line for line in lines)
 
@@ -76,7 +77,7 @@ class Masks:
 
     def count_overflow(self, call: Call) -> None:
         """Counts an overflow, and writes it to the log so that a restart does not forget it."""
-        append_line(self.log, {"format": 1, "overflow": call.exchange})
+        self._journal.append({"format": 1, "overflow": call.exchange})
         self.overflows += 1
 
     def _claim(self, keys: bytes, numbers: Ring) -> None:
@@ -90,7 +91,7 @@ class Masks:
         tag_key = hmac.digest(self._log_key, keys, "sha256")
         answer = Poly1305.generate_tag(tag_key, numbers.data.cast("B")).hex()
         if mask not in self._used:
-            append_line(self.log, {"format": 1, "mask": mask, "on": answer})
+            self._journal.append({"format": 1, "mask": mask, "on": answer})
         if self._used.setdefault(mask, answer) != answer:
             raise RefusedError("secure_group", "it has masked another answer to this request")
 

@@ -18,7 +18,7 @@ class Policy(Settings):
     `epsilon` and `delta` hold for the life of the data, and `account` is the file that records what
     has been spent.
 
-    `data` repeats those of the kit's settings that change what a cell means, to approve them.
+    `data` says how the site's file is read, and what its columns are called.
     `plans` are the codes of plans that the operator has approved.
     """
 
@@ -57,10 +57,4 @@ class RefusedError(RunError):
 
 
 def read_policy(path: Path) -> Policy:
-    """Reads a policy file, and by default puts the account beside it.
-
-    There the account outlasts any change of kit, of --out or of the data file's name.
-    """
-    policy = files.load(Policy, path)
-    account = policy.account or path.resolve().with_suffix(".account.jsonl")
-    return policy.model_copy(update={"account": account})
+    return files.load(Policy, path)

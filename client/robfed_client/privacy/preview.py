@@ -1,12 +1,15 @@
 """What would leave a site, in plain words. Nothing is dialled, and no privacy is spent."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from robfed_client.kit import ClientKit
 from robfed_client.privacy.account import SLACK, Account
+from robfed_client.privacy.own_reading import FILE_KEYS
 from robfed_client.privacy.policy import Policy
+from robfed_client.privacy.private_profile import profile_refusal
 from robfed_client.settings import ClientSettings
 from robfed_common.catalogue import OPERATIONS
 from robfed_common.data.profile import ColumnProfile, Profile
@@ -21,14 +24,20 @@ def preview(kit: ClientKit, out: Path) -> Iterator[str]:
     settings, profile = kit.settings, kit.runtime(out).profile
     others = [name for name in settings.group if name != settings.name]
     yield f"{settings.name} would send this to {printable(settings.coordinator)}."
+    if reading := settings.data.model_dump(mode="json", include=FILE_KEYS, exclude_defaults=True):
+        yield "\nIt reads its file in this way. Check that this is true of the file:"
+        lines = (
+            f"  {key} = {json.dumps(value, ensure_ascii=False)}" for key, value in reading.items()
+        )
+        yield from (printable(line, len(line)) for line in lines)
     yield "\nOn connecting:"
     yield "  Its name, and hashes of its settings."
-    if kit.rows_digest("", None):
+    if not settings.is_private:
         yield "  A hash of its rows, under a key."
     if others:
         yield "  Its certificate, and a public key."
 
-    noisy = ", with noise" if settings.privacy.epsilon else ""
+    noisy = ", with noise" if settings.is_private else ""
     yield f"\nOnce{noisy}{', not masked' if others else ''}:"
     yield from (f"  {line}." for line in _profile(settings, profile))
 
@@ -37,13 +46,15 @@ def preview(kit: ClientKit, out: Path) -> Iterator[str]:
     if others:
         yield f"These are masked. Only their sum with those of {', '.join(others)} can be read."
     if noisy:
-        yield from _spending(settings.privacy, kit.policy, out)
+        yield from _spending(settings.privacy, kit.policy, kit.vault or out)
+        if refusal := profile_refusal(profile, kit.policy):
+            yield f"It would pay for its profile, and send only this. {refusal}"
     else:
         yield "\nThere is no noise. A coordinator that cheats can rebuild single rows from these."
 
 
 def _profile(settings: ClientSettings, profile: Profile) -> Iterator[str]:
-    is_noisy, group = bool(settings.privacy.epsilon), settings.data.group
+    is_noisy, group = settings.is_private, settings.data.group
     about, unit = "about " * is_noisy, "persons" if is_noisy and group else "rows"
     if unit == "persons":
         yield f"Its number of persons, by {group!r}: {about}{profile.rows:,}"
@@ -68,12 +79,12 @@ def _spending(privacy: Privacy, policy: Policy, out: Path) -> Iterator[str]:
     yield f"\nAll of it together costs at most ε = {privacy.epsilon:g}, δ = {privacy.delta:g}."
     if policy.epsilon is not None:
         account = Account(path, policy)
-        yield f"By {path}, ε = {account.epsilon():.3g} of the policy's {policy.epsilon:g} is spent."
+        yield f"By {path}, ε = {account.epsilon():.3g} of a total of {policy.epsilon:g} is spent."
         run = cost_of(privacy.epsilon, privacy.delta), THRESHOLD_SHARE * privacy.delta
         if account.epsilon(*run) > policy.epsilon * SLACK:
             yield "That leaves no room for a whole new run."
     yield (
-        f"The noise comes from {path.with_name('site.secret')}, which now exists. While that, the "
+        f"The noise comes from {out / 'site.secret'}, which now exists. While that, the "
         "kit, the policy and the rows stay the same, these are the very figures that will be sent."
     )
 

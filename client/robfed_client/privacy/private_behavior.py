@@ -16,7 +16,7 @@ import numpy as np
 from robfed_client.privacy.account import Account, Charge, Step
 from robfed_client.privacy.noise import release_key, with_noise
 from robfed_client.privacy.policy import Policy, RefusedError
-from robfed_client.privacy.private_profile import private_profile
+from robfed_client.privacy.private_profile import private_profile, profile_refusal
 from robfed_client.privacy.questions import (
     briefing_term,
     charge_term,
@@ -36,7 +36,7 @@ from robfed_common.data.rows import Rows
 from robfed_common.data.schema import Schema
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import column_key, quote
-from robfed_common.errors import InputError
+from robfed_common.errors import InputError, ToldError
 from robfed_common.privacy.accounting import (
     TAIL_SHARE,
     THRESHOLD_SHARE,
@@ -57,7 +57,10 @@ log = logging.getLogger("robfed")
 
 
 class PrivateBehavior:
-    """An honest client that answers only with clipped, noisy sums, and charges its account."""
+    """An honest client that answers only with clipped, noisy sums, and charges its account.
+
+    `folder` holds the site's secret and, unless the policy names another place, its account.
+    """
 
     def __init__(
         self, rows: Records, settings: ClientSettings, policy: Policy, folder: Path
@@ -68,11 +71,13 @@ class PrivateBehavior:
             raise InputError(f"{rows.origin} has no {tables.group!r}, so persons are not known.")
         if isinstance(rows.features, Items):  # no digest covers them, and `collate` may mix them
             raise RefusedError("epsilon", "differential privacy takes no task.dataset")
+        if not isinstance(rows.labels, Categorical):
+            raise RefusedError("epsilon", "differential privacy is for labels that are classes")
         account = policy.account or folder / "account.jsonl"
-        self._rows = rows
+        self._rows, self._policy = rows, policy
         withholds = max(settings.min_count, policy.min_count) > 1
         self._reading = reading_term(tables, withholds=withholds)
-        self._account, self._secret = Account(account, policy), site_secret(account.parent)
+        self._account, self._secret = Account(account, policy), site_secret(folder)
         self._budget = cost_of(privacy.epsilon, privacy.delta)
         self._sampled_budget = cost_with_sampling(privacy.epsilon, privacy.delta)
         self._threshold_delta = THRESHOLD_SHARE * privacy.delta
@@ -98,18 +103,19 @@ class PrivateBehavior:
         """
         if not self._account.has_paid(self._profile_charge):
             self._account.check_room(self._budget, self._threshold_delta)
-        self._account.charge(self._profile_charge, (), np.inf)
+        self._pay_for_profile()
         return self.profile
 
     def prepare(self, task: Task, context: RunContext) -> Arrays:
         assert isinstance(context, TrainingContext)  # no other task has a bounded sensitivity
         self._asked = briefing_term(context), task_term(task), repr(context.seed), self._reading
         # The profile's row count is used in every reply.
-        self._account.charge(self._profile_charge, (), np.inf)
+        self._pay_for_profile()
         assert isinstance(self._rows.labels, Categorical)
         self._check_kinds(context.schema)
         labels = self._rows.labels.matched(context.schema.classes, f"{self._rows.origin}: label")
-        features = context.schema.encode_features(self._rows, np.float64)
+        # The noisy count chooses between dense and sparse, or a reply's time would tell the true.
+        features = context.schema.encode_features(self._rows, np.float64, self.profile.rows)
         self._context, self._encoded = context, Rows(features, labels.clip(0))
         # Rows of a class that was not agreed count as zero.
         self._counted = self._weights * (labels != MISSING)
@@ -134,6 +140,12 @@ class PrivateBehavior:
     def delay(self, call: Call) -> float:
         return 0.0
 
+    def _pay_for_profile(self) -> None:
+        """Charges for the profile, and only then refuses by what it says. A refusal tells too."""
+        self._account.charge(self._profile_charge, (), np.inf)
+        if refusal := profile_refusal(self.profile, self._policy):
+            raise refusal
+
     def _check_kinds(self, schema: Schema) -> None:
         """Raises if the schema takes a column for another kind than the profile gave it.
 
@@ -143,9 +155,10 @@ class PrivateBehavior:
         is_number = {column_key(each.name): each.is_number for each in self.profile.columns}
         for column in schema.columns:
             if is_number.get(column_key(column.name)) == (column.kind != "number"):
-                raise InputError(
+                raise ToldError(
                     f"{self._rows.origin}: the run takes column {quote(column.name)} for another "
-                    "kind than it holds. See data.categorical and data.missing."
+                    "kind than it holds. See data.categorical and data.missing.",
+                    "the run takes a column for another kind than its profile gave",
                 )
 
     def _whole_mean(self, request: PrivateGradient) -> Vector:

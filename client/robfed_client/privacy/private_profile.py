@@ -5,7 +5,7 @@ from statistics import NormalDist
 
 import numpy as np
 
-from robfed_client.privacy.policy import RefusedError
+from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_common.arrays import Vector
 from robfed_common.data import magnitudes
 from robfed_common.data.profile import ColumnProfile, Profile
@@ -42,18 +42,28 @@ def private_profile(
     total = max(round(total), 1)
     classes = _passing(rows.labels, labels / weight, max(1 + margin / weight, min_count))
     names = in_order(tables.classes or classes)
-    if not names:
-        raise RefusedError("epsilon", "no class is common enough to name; list data.classes")
     shares = np.cumsum([0, *(classes.get(name, 1) for name in names)])
     by_name = dict(zip(asked, histograms, strict=True))
     return Profile(
         rows=total,
         validation_rows=0,
         classes=names,
-        class_counts=tuple(np.diff(np.round(shares / shares[-1] * total)).astype(int).tolist()),
+        class_counts=tuple(
+            np.diff(np.round(shares / (shares[-1] or 1) * total)).astype(int).tolist()
+        ),
         width=0 if table else int(rows.features.shape[1]),  # type: ignore[union-attr]
         columns=tuple(_columns(table, by_name, total, max(1 + margin, min_count))),
     )
+
+
+def profile_refusal(profile: Profile, policy: Policy) -> RefusedError | None:
+    """Returns why a site with this noisy profile takes no part, if it does not."""
+    if profile.rows < max(policy.min_rows, policy.min_count):
+        key = "min_rows" if profile.rows < policy.min_rows else "min_count"
+        return RefusedError(key, "by its noisy count, it has fewer rows than its policy asks for")
+    if not profile.classes:
+        return RefusedError("epsilon", "no class is common enough to name; list data.classes")
+    return None
 
 
 def _counts(column: Column) -> Vector:

@@ -5,7 +5,6 @@ outside the kit, are those that this site's operator names.
 """
 
 import logging
-import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -18,11 +17,20 @@ from robfed_client.attacks.settings import Byzantine
 from robfed_client.connection import HOW_TO_FETCH, Connection, FrameCache
 from robfed_client.kit import ClientKit, read_settings
 from robfed_client.privacy.admission import unlisted_columns
-from robfed_client.privacy.approval import for_all_runs
+from robfed_client.privacy.approval import with_budget
 from robfed_client.privacy.gate import Gate
-from robfed_client.privacy.policy import Policy, RefusedError, read_policy
+from robfed_client.privacy.keyring import Keyring
+from robfed_client.privacy.partners import read_revoked
+from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.privacy.preview import preview
 from robfed_client.settings import ClientSettings
+from robfed_client.site.folders import (
+    ACCOUNT_FILE,
+    keep_to_account,
+    own_policy,
+    prepare_folder,
+    refuse_links,
+)
 from robfed_client.training.behavior import LABELS_FILE, OUTER_FILE
 from robfed_common.aggregation.custom import CustomRule
 from robfed_common.arrays import Arrays
@@ -44,7 +52,7 @@ from robfed_common.wire.identity import Identity
 
 log = logging.getLogger("robfed")
 
-SENT_FILE = "sent.jsonl"
+SENT_FILE, LEDGER_FOLDER = "sent.jsonl", "began"
 
 
 def open_kit(
@@ -57,10 +65,12 @@ def open_kit(
     factory: str | None = None,
     coordinator: str | None = None,
     policy: Path | None = None,
+    out: Path | None = None,
 ) -> ClientKit:
     """Reads a client's kit, and applies its operator's options."""
     if validation is not None and data is None:
         raise InputError("--validation goes with --data.")
+    refuse_links(home, out or home, (data, validation, policy))
     settings = read_settings(home)
     amendments = {
         "coordinator": checked_address(coordinator or settings.coordinator),
@@ -77,12 +87,25 @@ def open_kit(
     # An attack that the operator names must not run the rule's code either.
     if settings.attack is not None:
         settings = settings.model_copy(update={"target": settings.target.without_code()})
-    limits = Policy() if policy is None else read_policy(policy)
     if policy is not None and settings.attack is not None:
         raise InputError("This kit is set to attack, and an attacker keeps to no --policy.")
+    limits, vault = own_policy(policy, settings.name, data) if policy else (Policy(), None)
     if data is None:
-        return replace(with_kit_rows(home, settings), policy=limits)
-    return replace(ClientKit.with_files(settings, data, validation), policy=limits)
+        kit = with_kit_rows(home, settings)
+    else:
+        kit = ClientKit.with_files(settings, data, validation, limits)
+    limits = with_budget(limits, settings)
+    return replace(kit, policy=limits, vault=vault, home=home)
+
+
+def open_keyring(
+    home: Path, identity: Identity | None, out: Path, policy: Path | None, data: Path | None
+) -> Keyring:
+    """Returns the keyring that `robfed join` uses with these options."""
+    refuse_links(home, out, (policy, data))
+    name = read_settings(home).name
+    vault = own_policy(policy, name, data)[1] if policy else None
+    return Keyring(name, identity, vault or out, read_revoked(home))
 
 
 def with_kit_rows(home: Path, settings: ClientSettings) -> ClientKit:
@@ -94,10 +117,8 @@ def with_kit_rows(home: Path, settings: ClientSettings) -> ClientKit:
     return kit
 
 
-def show_preview(kit: ClientKit, out: Path, *, stays: bool) -> None:
+def show_preview(kit: ClientKit, out: Path) -> None:
     """Prints what would leave the site, without dialling anyone."""
-    if stays:
-        kit = replace(kit, policy=for_all_runs(kit.policy, kit.settings, out))
     explain_columns(kit)
     print(*preview(kit, out), sep="\n")
 
@@ -107,14 +128,10 @@ def join(kit: ClientKit, identity: Identity | None, out: Path, threads: int = 1)
 
     `out` gets the private state and this site's results.
     """
+    prepare_folder(out)
+    if kit.settings.is_private and kit.home:
+        keep_to_account(kit.home, kit.policy.account or out / ACCOUNT_FILE)
     loop.run(take_part(kit, identity, out, out / SENT_FILE, threads=threads))
-
-
-def prepare_folder(out: Path) -> None:
-    """Creates a site's output folder, and refuses one that is read-only or a coordinator's."""
-    out.mkdir(parents=True, exist_ok=True)
-    if (out / "run.json").exists() or not os.access(out, os.W_OK):
-        raise InputError(f"{out} is read-only, or is a coordinator's. Name another with --out.")
 
 
 async def take_part(
@@ -124,14 +141,14 @@ async def take_part(
     sent: Path,
     run: str = "",
     plan: str = "",
+    analysis: str = "kit",
     threads: int = 1,
 ) -> None:
     """Connects to the coordinator, answers it until the run ends, and writes the results.
 
-    A staying site names the `run` that it was offered, and the code of its `plan`.
+    A staying site names the `run` that it was offered, and the codes of its `plan` and `analysis`.
     """
     settings, shards = kit.settings, kit.shards.values()
-    prepare_folder(out)
     log.info(
         "%s dials %s (%s)%s.",
         settings.name,
@@ -157,13 +174,18 @@ async def take_part(
     try:
         runtime = kit.runtime(out, owner=owner)
         runtime.on_finish, gate = keep_model, kit.gate(out, identity, runtime)
+        if settings.is_private:  # the coordinator is sent no hash by which to notice other rows
+            runtime.ledger = (kit.vault or out) / LEDGER_FOLDER / analysis
     except RefusedError as refusal:
         log.warning("%s It will tell the coordinator so.", refusal)
         gate = Gate(None, refusal)
     gate.sent_log = sent
     if gate.masks is not None:
         gate.masks.plan = plan
-    rows = "" if gate.refusal else kit.rows_digest(owner(digest), identity)
+    # With the run and the plan, or equal hashes would show that two plans pick the same rows.
+    rows = (
+        "" if gate.refusal else kit.rows_digest(owner(digest) + (run and run + analysis), identity)
+    )
     results = [out / name for name in (MODEL_FILE, SAFETENSORS_FILE, LABELS_FILE, OUTER_FILE)]
     with _keeping(results), thread_limit(threads, settings.task):
         has_model = await Connection(settings, identity, gate, FrameCache(), rows, run).run()

@@ -17,7 +17,7 @@ from robfed_common.protocol.messages import MAX_OFFER_MIB, PlanOffer
 from robfed_common.text import printable
 from robfed_common.wire.channel import SERVICE, open_channel
 from robfed_common.wire.diagnosis import certificate_fault, likely_cause
-from robfed_common.wire.identity import Identity
+from robfed_common.wire.identity import Identity, date_fault
 from robfed_common.wire.v1 import federation_pb2 as pb
 
 log = logging.getLogger("robfed")
@@ -47,6 +47,8 @@ async def next_offer(
             except grpc.aio.AioRpcError as error:
                 details = printable(error.details() or "", 1000)
                 _check_failure(error.code(), details, settings)
+                if fault := date_fault(identity):
+                    raise RunError(fault) from error
                 was_away |= error.code() == grpc.StatusCode.UNAVAILABLE
                 if time.monotonic() - began > EXPLAIN_AFTER_SECONDS:
                     cause, began = likely_cause(details, where, network), float("inf")

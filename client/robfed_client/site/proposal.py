@@ -6,10 +6,11 @@ from contextlib import suppress
 from pathlib import Path, PureWindowsPath
 from typing import Any, Literal
 
+from robfed_client.privacy.own_reading import FILE_KEYS
 from robfed_client.privacy.policy import RefusedError
 from robfed_client.settings import ClientSettings
 from robfed_common.catalogue import AnyTask
-from robfed_common.data.settings import Amendments, TableSettings
+from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key
 from robfed_common.errors import InputError
 from robfed_common.privacy.settings import Delta, Epsilon, Privacy
@@ -17,15 +18,6 @@ from robfed_common.protocol.allowance import Allowance
 from robfed_common.settings import files
 from robfed_common.settings.base import Natural, Settings, Share
 from robfed_common.training.settings import CustomSettings
-
-# These keys say how a site's file is written. With them, a plan could pass one column off as
-# another, or a row as the header.
-FILE_KEYS = {
-    *Amendments.model_fields,
-    *("columns", "header", "header_rows", "skip_rows", "sheet"),
-    *("encoding", "delimiter", "decimal", "date_format", "missing"),
-}
-
 
 # Policies store a plan's code, so a key that a release adds must not change its text. These keys of
 # `[task]` are always stated, and any other only where it differs from its default.

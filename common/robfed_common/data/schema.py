@@ -18,7 +18,7 @@ from robfed_common.data.records import MISSING, Categorical, Column, Records, is
 from robfed_common.data.rows import Rows
 from robfed_common.data.settings import LabelType, Name, Number, Scale
 from robfed_common.data.spelling import column_key, listing, quote
-from robfed_common.errors import InputError
+from robfed_common.errors import InputError, ToldError
 from robfed_common.settings.base import Settings
 
 log = logging.getLogger("robfed")
@@ -143,16 +143,20 @@ class Schema(Settings):
             labels = labels.astype(dtype, copy=False)
         return Rows(self.encode_features(records, dtype), labels)
 
-    def encode_features(self, records: Records, dtype: DTypeLike = np.float64) -> Features:
+    def encode_features(
+        self, records: Records, dtype: DTypeLike = np.float64, stated_rows: int = 0
+    ) -> Features:
         """Returns the (rows, width) features.
 
         They are dense, unless they were given as CSR, or are large and almost all one-hot zeros.
+        `stated_rows` takes the place of the true number in that choice.
         """
         if not self.columns:
             return self._matrix(records).astype(dtype, copy=False)
         cells = self.cells(records)
         rows, width = len(records), self.width
-        if rows * width > _DENSE_CELLS and width > _DENSE_FEATURES_PER_COLUMN * len(cells):
+        is_large = (stated_rows or rows) * width > _DENSE_CELLS
+        if is_large and width > _DENSE_FEATURES_PER_COLUMN * len(cells):
             return self._sparse(cells, rows, dtype)
         return self._dense(cells, rows, dtype)
 
@@ -193,7 +197,8 @@ class Schema(Settings):
             raise InputError(f"{records.origin} is a matrix, and the model takes named columns.")
         found = {column_key(name): cells for name, cells in records.features.items()}
         if absent := [c.name for c in self.columns if column_key(c.name) not in found]:
-            raise InputError(f"{records.origin} lacks the columns {listing(absent)}.")
+            lack = f"lacks the columns {listing(absent)}"
+            raise ToldError(f"{records.origin} {lack}.", f"its file {lack}")
         return [_fit(c, found[column_key(c.name)], records.origin) for c in self.columns]
 
     def _dense(self, cells: list[NDArray[Any]], rows: int, dtype: DTypeLike) -> Features:

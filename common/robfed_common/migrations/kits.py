@@ -37,6 +37,9 @@ def coordinator_from_format_1(kit: Table, path: Path) -> Table:
         data = kit.get("plan", {}).get("data", {})
         tables = files.validate(TableSettings, data, origin=str(path), folder=path.parent)
         kit["read_with"] = reading_hashes(tables)
+    # Provisioning drew a seed of 63 bits for all runs. Now each run draws its own.
+    if (defense := kit.get("plan", {}).get("defense", {})).get("seed", 0) >= 2**40:
+        del defense["seed"]
     return _ended(kit, "plan", "output", "report")
 
 

@@ -39,7 +39,8 @@ class Hello:
     """Opens a client's stream.
 
     `rows` is a keyed hash of its rows, and `reading` has hashes of its `[data]` settings. `run` is
-    that of the offer which a staying site has accepted, or which it `refuses`.
+    that of the offer which a staying site has accepted, or which it `refuses`. With an
+    `obstacle`, it has come only to say what keeps it away.
     """
 
     name: str
@@ -48,6 +49,8 @@ class Hello:
     reading: tuple[str, ...] = ()
     run: str = ""
     refuses: bool = False
+    obstacle: str = ""
+    lost_state: bool = False
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import grpc
 
 from robfed_common.wire.identity import Identity
+from robfed_common.wire.proxy import proxy_address
 from robfed_common.wire.settings import NetworkSettings
 
 SERVICE = "robfed.v1.Federation"
@@ -31,9 +32,11 @@ def open_channel(
     target: str, identity: Identity | None, network: NetworkSettings
 ) -> grpc.aio.Channel:
     """Opens a channel with mutual TLS, or an insecure one if there is no identity."""
-    options = [
+    proxy = proxy_address() if network.use_proxy else None
+    options: list[tuple[str, int | str]] = [
         *_shared_options(network, max(2 * network.keepalive, SHORTEST_PING_TIMEOUT)),
-        ("grpc.enable_http_proxy", int(network.use_proxy)),  # else http_proxy captures loopback
+        ("grpc.enable_http_proxy", int(bool(proxy))),  # else http_proxy captures loopback
+        *([("grpc.http_proxy", proxy)] if proxy else []),
         ("grpc.use_local_subchannel_pool", 1),  # one connection for each identity in a process
         ("grpc.initial_reconnect_backoff_ms", 200),
         ("grpc.max_reconnect_backoff_ms", 2000),

@@ -2,9 +2,9 @@
 
 import os
 
+from robfed_common.wire.proxy import proxy_variable
 from robfed_common.wire.settings import NetworkSettings
 
-_PROXY_VARIABLES = ("grpc_proxy", "https_proxy", "http_proxy")  # the only ones that gRPC reads
 _LOOK_UP_FAILURES = ("errors resolving", "DNS resolution failed", "address lookup failed")
 
 
@@ -36,7 +36,7 @@ def likely_cause(details: str, where: str, network: NetworkSettings) -> str:
 
     A proxy's address is never shown, since it may hold a password.
     """
-    proxy = next((name for name in _PROXY_VARIABLES if os.environ.get(name)), None)
+    proxy = proxy_variable()
     is_proxied = network.use_proxy and proxy
     if any(sign in details for sign in _LOOK_UP_FAILURES):
         name = f"in {proxy}" if is_proxied else where.rpartition(":")[0]
@@ -53,15 +53,14 @@ def likely_cause(details: str, where: str, network: NetworkSettings) -> str:
         refusal = details.partition("HTTP proxy returned response code ")[2][:3]
         if refusal.isdigit():
             return f"The proxy in {proxy} answered {refusal}. Ask its operator to allow {where}."
-        return f"{cause} It is dialled through the proxy in {proxy}."
+        exemptions = next(filter(os.environ.get, ("no_grpc_proxy", "no_proxy")), None)
+        unless = f", or directly if {exemptions} lists its host" if exemptions else ""
+        return f"{cause} It is dialled through the proxy in {proxy}{unless}."
     if proxy:
         return (
             f"{cause} This machine has a proxy, in {proxy}. If the way out leads through it, set "
             "use_proxy = true under [network] in the kit."
         )
-    if capitals := [name for name in _PROXY_VARIABLES if os.environ.get(name.upper())]:
-        return (
-            f"{cause} This machine has a proxy, in {capitals[0].upper()}. To use it, copy that to "
-            f"{capitals[0]}, in lower case, and set use_proxy = true under [network] in the kit."
-        )
+    if network.use_proxy:
+        return f"{cause} It is dialled directly, since https_proxy names no proxy."
     return cause

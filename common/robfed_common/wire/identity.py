@@ -1,5 +1,6 @@
 """A kit's certificate and key."""
 
+import os
 import ssl
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -54,24 +55,38 @@ class Identity:
 
 def load_identity(kit: Path) -> Identity:
     """Reads a kit's identity, and refuses certificates that are damaged or not valid now."""
-    """Loads an identity and checks its dates, since TLS itself would only fail to connect."""
+    if (kit / "client.toml").exists() and not (kit / "cert.pem").exists():
+        raise InputError(
+            f"{kit} has no cert.pem. If it is an invitation, run `robfed member request {kit}`, "
+            "and put the certificate that you get back there."
+        )
+    identity = Identity.load(kit)
+    if fault := date_fault(identity, f"{kit}{os.sep}"):
+        raise InputError(fault)
+    return identity
+
+
+def date_fault(identity: Identity | None, where: str = "This kit's ") -> str | None:
+    """Says why the certificates are not valid now, if they are not. TLS only fails to connect."""
+    if identity is None:
+        return None
     from cryptography import x509
 
-    identity, now = Identity.load(kit), datetime.now(UTC)
+    now = datetime.now(UTC)
     clock = f"this machine's clock says {now:%Y-%m-%d %H:%M} UTC"
     for name, pem in (("cert.pem", identity.certificate), ("ca.pem", identity.authority)):
         try:
             certificate = x509.load_pem_x509_certificate(pem)
-        except (ValueError, x509.InvalidVersion) as error:
-            raise InputError(f"{kit / name} is damaged. Copy the kit again.") from error
+        except (ValueError, x509.InvalidVersion):
+            return f"{where}{name} is damaged. Copy the kit again."
         if now > (end := certificate.not_valid_after_utc):
-            raise InputError(
-                f"{kit / name} expired on {end:%Y-%m-%d}, and {clock}. "
-                "If that is right, provision again."
+            return (
+                f"{where}{name} expired on {end:%Y-%m-%d}, and {clock}. "
+                "If that is right, ask for a new kit."
             )
         if now < (start := certificate.not_valid_before_utc):
-            raise InputError(
-                f"{kit / name} is not valid until {start:%Y-%m-%d %H:%M}, and {clock}. "
+            return (
+                f"{where}{name} is not valid until {start:%Y-%m-%d %H:%M}, and {clock}. "
                 "Check the clocks of this machine and of the one that provisioned."
             )
-    return identity
+    return None

@@ -47,7 +47,7 @@ class Screening:
             elif isinstance(reply, Refusal):
                 key, reason = printable(reply.key, 30), printable(reply.reason, 200)
                 self._registry.excuse(name, f"refuses, by `{key}` of its policy: {reason}")
-                refusals.append(f" {name} refuses, by `{key}`.")
+                refusals.append(f" {name} refuses, by `{key}`: {reason}.")
             elif isinstance(checked := check(reply), Rejected):
                 self._registry.exclude(name, f"{checked.reason} (exchange {exchange})")
             else:

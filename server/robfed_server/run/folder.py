@@ -41,10 +41,12 @@ EntryT = TypeVar("EntryT", bound=Entry)
 
 FORMAT = 1
 
+SEED_FILE = "defense.secret"
+
 _LOCK = ".lock"
 _EVENTS = "events.jsonl"
 _LOGS = ("metrics.jsonl", "influence.jsonl")
-_WARNINGS = ("excluded", "lost", "refused", "waiting", "warning")
+_WARNINGS = ("excluded", "lost", "refused", "reset", "waiting", "warning")
 
 # Settings that may change on resuming, because no result depends on them.
 _OPERATIONAL: dict[str, Any] = {
@@ -67,6 +69,19 @@ class RunFolder:
         self.append(_EVENTS, {"time": time, "event": kind, "client": client, "reason": reason})
         level = logging.WARNING if kind in _WARNINGS else logging.INFO
         log.log(level, "%s%s: %s", f"{client} " if client else "", kind, reason)
+
+    def reset_warnings(self) -> list[str]:
+        """Returns a warning for each client that has said that it lost its private state."""
+        names = {}
+        with suppress(FileNotFoundError), (self.path / _EVENTS).open("rb") as events:
+            names = {
+                json.loads(line)["client"]: 1 for line in events if b'"event": "reset"' in line
+            }
+        return [
+            f"{name} went on without its earlier private state, such as its momentum. So the model "
+            "is not that of an unbroken run."
+            for name in names
+        ]
 
     def note_failed_start(self, reason: str) -> None:
         """Logs that the run failed to start, unless the folder has no events yet.
@@ -239,7 +254,7 @@ def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:
 
 def _withdraw(path: Path, lock: BaseFileLock, *, remove_folder: bool) -> None:
     """Removes what a run writes before it begins, and nothing that someone has put there since."""
-    for name in (*_LOGS, "config.toml", "run.json"):
+    for name in (*_LOGS, SEED_FILE, "config.toml", "run.json"):
         (path / name).unlink(missing_ok=True)
         (path / f"{name}{UNFINISHED}").unlink(missing_ok=True)
     if sys.platform == "win32":  # it deletes no open file, so no other process's lock is lost

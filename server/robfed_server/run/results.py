@@ -52,7 +52,7 @@ def write_results(rounds: Rounds, status: str, failure: str, seconds: float) -> 
         tested_by_clients=kit.test is None and kit.settings.ask_clients,
         privacy=privacy_summary(run, context.schema, rounds.round),
         clients=[ClientSummary(**row) for row in registry.rows()],
-        warnings=rounds.warnings,
+        warnings=[*rounds.warnings, *run.folder.reset_warnings()],
     )
     driver.report(state, summary)
     if rounds.site_scores:

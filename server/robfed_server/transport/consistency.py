@@ -5,6 +5,7 @@ from pathlib import Path
 from robfed_common.data.reading_hashes import differing_keys
 from robfed_common.files.storage import append_line, mend_lines
 from robfed_common.protocol.messages import Hello, PlanOffer
+from robfed_common.text import printable
 from robfed_server.plan import Plan
 from robfed_server.registry import EventLog
 
@@ -25,9 +26,12 @@ class Consistency:
         self._tables, self._path, self._log_event = plan.data, folder / ROWS_FILE, log_event
         self._rows = {line.get("credential"): line.get("rows") for line in mend_lines(self._path)}
         self._warned: set[str] = set()
+        self._reset: set[str] = set()
 
     def objection(self, hello: Hello, credential: str) -> str | None:
         """Returns why this member cannot take part, or None if it can."""
+        if hello.obstacle:
+            return f"it cannot take part for now, and says that {printable(hello.obstacle, 300)}"
         if self.offer.plan and not hello.run:
             return "the coordinator serves another plan than the kit's; join with --stay"
         if hello.run and hello.run != self.offer.run:
@@ -40,7 +44,10 @@ class Consistency:
         if "data.label" in differing:
             return "its data.label differs from the coordinator's; use kits that were made together"
         if hello.rows and hello.rows != self._rows.get(credential, hello.rows):
-            return "its rows differ from those that it began this run with; join with those"
+            return "it has other rows than those that it began this run with; join with those"
+        if hello.lost_state and hello.name not in self._reset:
+            self._reset.add(hello.name)
+            self._log_event("reset", hello.name, "it went on without its earlier private state")
         if differing and hello.name not in self._warned:
             self._warned.add(hello.name)
             reason = f"its kit differs in {', '.join(differing)}, and its rows are read by its own"

@@ -36,7 +36,7 @@ class Workload:
 def workloads(federation: Path, record: ProvisionRecord) -> list[Workload]:
     """Returns the workloads of the coordinator and the clients.
 
-    A client whose kit has been taken away runs elsewhere, and is left out.
+    A client whose key is not here runs elsewhere, and is left out.
     """
     home, sites = federation / "coordinator", {site.name: site for site in record.sites}
     settings = coordinator_kit.read_settings(home)
@@ -45,7 +45,7 @@ def workloads(federation: Path, record: ProvisionRecord) -> list[Workload]:
     kits = (federation / "clients" / name for name in Roster(home).current())
     return [
         Workload(SERVICE_NAME, home, serve, _check(f"localhost:{port}"), port=port, bind=bind),
-        *(_client(kit, sites.get(kit.name), port) for kit in kits if kit.is_dir()),
+        *(_client(kit, sites.get(kit.name), port) for kit in kits if (kit / "key.pem").exists()),
     ]
 
 

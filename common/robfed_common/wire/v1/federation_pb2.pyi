@@ -83,20 +83,24 @@ class ClientFrame(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., hello: _Optional[_Union[Hello, _Mapping]] = ..., answer: _Optional[_Union[Answer, _Mapping]] = ..., profile: _Optional[_Union[Profile, _Mapping]] = ..., overflow: _Optional[_Union[Overflow, _Mapping]] = ..., refusal: _Optional[_Union[Refusal, _Mapping]] = ..., key_offer: _Optional[_Union[KeyOffer, _Mapping]] = ..., bytes_to_follow: _Optional[int] = ...) -> None: ...
 
 class Hello(_message.Message):
-    __slots__ = ("name", "task", "rows", "reading", "run", "refuses")
+    __slots__ = ("name", "task", "rows", "reading", "run", "refuses", "obstacle", "lost_state")
     NAME_FIELD_NUMBER: _ClassVar[int]
     TASK_FIELD_NUMBER: _ClassVar[int]
     ROWS_FIELD_NUMBER: _ClassVar[int]
     READING_FIELD_NUMBER: _ClassVar[int]
     RUN_FIELD_NUMBER: _ClassVar[int]
     REFUSES_FIELD_NUMBER: _ClassVar[int]
+    OBSTACLE_FIELD_NUMBER: _ClassVar[int]
+    LOST_STATE_FIELD_NUMBER: _ClassVar[int]
     name: str
     task: str
     rows: str
     reading: _containers.RepeatedScalarFieldContainer[str]
     run: str
     refuses: bool
-    def __init__(self, name: _Optional[str] = ..., task: _Optional[str] = ..., rows: _Optional[str] = ..., reading: _Optional[_Iterable[str]] = ..., run: _Optional[str] = ..., refuses: _Optional[bool] = ...) -> None: ...
+    obstacle: str
+    lost_state: bool
+    def __init__(self, name: _Optional[str] = ..., task: _Optional[str] = ..., rows: _Optional[str] = ..., reading: _Optional[_Iterable[str]] = ..., run: _Optional[str] = ..., refuses: _Optional[bool] = ..., obstacle: _Optional[str] = ..., lost_state: _Optional[bool] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
     __slots__ = ()

@@ -1,0 +1,46 @@
+"""The seed of a served run's defence. Each run has its own, which only its owner can read."""
+
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from robfed_common.errors import InputError
+from robfed_common.files.storage import replacing
+from robfed_server.kit import CoordinatorKit
+from robfed_server.plan import Plan
+from robfed_server.run.folder import SEED_FILE, RunFolder, claim, read_json
+
+
+@contextmanager
+def claim_served(
+    path: Path, kit: CoordinatorKit, *, resume: bool, rows: str
+) -> Iterator[tuple[RunFolder, CoordinatorKit]]:
+    """Claims a run's folder, and yields it with the kit under that run's `defense.seed`.
+
+    Clients know `seed`, so the defence must draw from another. One that the plan gives is used.
+    """
+    plan, file = kit.settings.plan, path / SEED_FILE
+    recorded = _recorded_seed(path) if resume else None
+    with claim(path, _seeded(plan, recorded), resume=resume, rows=lambda _: rows) as folder:
+        if not (file.exists() and folder.load()):
+            given = plan.defense.seed if recorded is None else recorded
+            with replacing(file, private=True) as secret:
+                secret.write(b"%d" % (secrets.randbits(63) if given is None else given))
+        if not (digits := file.read_bytes()).isdigit():
+            raise InputError(f"{file} is damaged. Restore it, or delete it to draw a new seed.")
+        settings = kit.settings.model_copy(update={"plan": _seeded(plan, int(digits))})
+        yield folder, replace(kit, settings=settings)
+
+
+def _recorded_seed(path: Path) -> int | None:
+    """Returns the seed among a run's settings, where earlier releases kept it."""
+    match read_json(path / "run.json") if (path / "run.json").exists() else None:
+        case {"settings": {"defense": {"seed": int(seed)}}}:
+            return seed
+    return None
+
+
+def _seeded(plan: Plan, seed: int | None) -> Plan:
+    return plan.model_copy(update={"defense": plan.defense.model_copy(update={"seed": seed})})
