@@ -89,10 +89,9 @@ class ClientKit:
             validation,
             tables=settings.data,
             task=settings.task,
-            # Under differential privacy nothing is held out: in a stratified split, one row could
-            # decide which part another goes to.
-            held_out_share=0 if settings.is_private else settings.held_out_share,
+            held_out_share=settings.held_out_share,
             seed=settings.seed,
+            by_row=settings.is_private,
         )
         for records in filter(None, (shard.train, shard.validation if validation else None)):
             for finding in records.inspection.findings:

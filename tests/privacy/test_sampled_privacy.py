@@ -300,11 +300,10 @@ def test_local_steps_are_refused(tmp_path):
         run(tmp_path, "privacy.epsilon=1", 'algorithm={kind="sgd", local_steps=2}')
 
 
-@pytest.mark.parametrize("cell", ["", "7"])
+@pytest.mark.parametrize("cell", ["", "7", "x"])
 def test_a_schema_cannot_ask_whether_a_column_is_empty(provision, tmp_path, cell):
     file = patients(tmp_path / "a.csv", first=("viral", lambda at: "" if at else cell))
     columns = *SCHEMA.columns, CategoryColumn(name="viral", categories=("x",))
     schema = SCHEMA.model_copy(update={"columns": columns}).model_dump_json()
     federation = provision(study("a", "b", epsilon=4))
-    with pytest.raises(InputError, match="viral"):
-        gate(federation, "a", file, briefing=replace(BRIEFING, schema=schema))
+    assert gate(federation, "a", file, briefing=replace(BRIEFING, schema=schema)).refusal is None

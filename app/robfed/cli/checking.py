@@ -54,6 +54,7 @@ def _at_site(kit: Path, file: Path, validation: Path | None, policy_file: Path |
     from robfed_client.privacy.disclosure import withhold
     from robfed_client.privacy.own_reading import own_reading
     from robfed_client.privacy.policy import Policy, read_policy
+    from robfed_client.reading.by_row.comparison import differences
     from robfed_client.reading.shards import read_shard
     from robfed_common.data.spelling import quote
 
@@ -69,11 +70,14 @@ def _at_site(kit: Path, file: Path, validation: Path | None, policy_file: Path |
         validation,
         tables=settings.data,
         task=settings.task,
-        held_out_share=0 if is_private else settings.held_out_share,
+        held_out_share=settings.held_out_share,
         seed=settings.seed,
+        by_row=is_private,
     )
     files = filter(None, (shard.train, shard.validation if validation else None))
     findings = [finding for records in files for finding in records.inspection.findings]
+    if is_private:
+        findings += differences(file, settings.data, shard.train)
     if policy.columns is not None:
         unlisted = unlisted_columns(policy, settings, shard)
         findings += [f"The policy's `columns` does not list {quote(name)}." for name in unlisted]

@@ -31,12 +31,12 @@ from robfed_common.arrays import Arrays, Vector
 from robfed_common.data.digest import digest
 from robfed_common.data.items import Items
 from robfed_common.data.profile import Profile
-from robfed_common.data.records import MISSING, Categorical, Records
+from robfed_common.data.records import MISSING, Categorical, Records, as_numbers, as_words
 from robfed_common.data.rows import Rows
 from robfed_common.data.schema import Schema
 from robfed_common.data.shard import Shard
-from robfed_common.data.spelling import column_key, quote
-from robfed_common.errors import InputError, ToldError
+from robfed_common.data.spelling import column_key
+from robfed_common.errors import InputError
 from robfed_common.privacy.accounting import (
     TAIL_SHARE,
     THRESHOLD_SHARE,
@@ -112,10 +112,10 @@ class PrivateBehavior:
         # The profile's row count is used in every reply.
         self._pay_for_profile()
         assert isinstance(self._rows.labels, Categorical)
-        self._check_kinds(context.schema)
         labels = self._rows.labels.matched(context.schema.classes, f"{self._rows.origin}: label")
+        agreed = self._as_agreed(context.schema)
         # The noisy count chooses between dense and sparse, or a reply's time would tell the true.
-        features = context.schema.encode_features(self._rows, np.float64, self.profile.rows)
+        features = context.schema.encode_features(agreed, np.float64, self.profile.rows)
         self._context, self._encoded = context, Rows(features, labels.clip(0))
         # Rows of a class that was not agreed count as zero.
         self._counted = self._weights * (labels != MISSING)
@@ -146,20 +146,16 @@ class PrivateBehavior:
         if refusal := profile_refusal(self.profile, self._policy):
             raise refusal
 
-    def _check_kinds(self, schema: Schema) -> None:
-        """Raises if the schema takes a column for another kind than the profile gave it.
-
-        Otherwise an empty column would pass for either kind, and so show that no row has a value in
-        it.
-        """
-        is_number = {column_key(each.name): each.is_number for each in self.profile.columns}
-        for column in schema.columns:
-            if is_number.get(column_key(column.name)) == (column.kind != "number"):
-                raise ToldError(
-                    f"{self._rows.origin}: the run takes column {quote(column.name)} for another "
-                    "kind than it holds. See data.categorical and data.missing.",
-                    "the run takes a column for another kind than its profile gave",
-                )
+    def _as_agreed(self, schema: Schema) -> Records:
+        """Returns the rows with each column as the schema's kind. Other cells count as missing."""
+        if not isinstance(table := self._rows.features, dict):
+            return self._rows
+        numeric = {column_key(each.name) for each in schema.columns if each.kind == "number"}
+        features = {
+            name: as_numbers(column) if column_key(name) in numeric else as_words(column)
+            for name, column in table.items()
+        }
+        return replace(self._rows, features=features)
 
     def _whole_mean(self, request: PrivateGradient) -> Vector:
         context, cost = self._context, request.share * self._budget
@@ -227,15 +223,21 @@ class PrivateBehavior:
     def _rows_digest(self) -> str:
         return digest(Shard(self._rows)) + _name(self._persons.tobytes())
 
-    def _profile_noise(self, columns: str, counts: Vector, bound: float) -> tuple[Vector, float]:
+    def _profile_noise(
+        self, columns: str, counts: Vector, further: Vector, bound: float
+    ) -> tuple[Vector, float]:
         cost = self._profile_share * self._budget
         # The key includes the kit's settings. Otherwise equal noise would show that a setting had
         # changed no count.
         classes = getattr(self._rows.labels, "values", None)
         terms = repr(columns), repr(classes), self._reading, repr(cost), repr(self._threshold_delta)
-        key = release_key(self._secret, question(*terms), counts)
+        # Further counts that are all 0 stay out of the key, which accounts of format 1 hold.
+        answer = np.concatenate([counts, further]) if further.any() else counts
+        key = release_key(self._secret, question(*terms), answer)
         self._profile_charge = Charge(_name(key), "", cost, self._threshold_delta)
-        return with_noise(counts, bound / cost**0.5, key), bound / cost**0.5
+        deviation, other_key = bound / cost**0.5, release_key(key, "further", further)
+        noisy = with_noise(counts, deviation, key), with_noise(further, deviation, other_key)
+        return np.concatenate(noisy), deviation
 
 
 def _name(content: bytes) -> str:

@@ -1,20 +1,22 @@
 """A profile under differential privacy: noisy histograms, each of which counts a person once."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from statistics import NormalDist
 
 import numpy as np
 
 from robfed_client.privacy.policy import Policy, RefusedError
+from robfed_client.reading.numbers import NUMBER_GAPS
 from robfed_common.arrays import Vector
 from robfed_common.data import magnitudes
 from robfed_common.data.profile import ColumnProfile, Profile
-from robfed_common.data.records import Categorical, Column, Records
+from robfed_common.data.records import Categorical, Column, Records, as_numbers, as_words
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, in_order
 
-# Takes the question, the counts and their sensitivity. Gives the noisy counts and the noise's σ.
-Release = Callable[[str, Vector, float], tuple[Vector, float]]
+# Takes the question, the counts, the further counts and the sensitivity of all together. Gives both
+# kinds of count with noise, end to end, and the noise's σ.
+Release = Callable[[str, Vector, Vector, float], tuple[Vector, float]]
 
 
 def private_profile(
@@ -22,7 +24,9 @@ def private_profile(
 ) -> Profile:
     """Builds a profile from noisy counts. `rows` has one row for each person.
 
-    The name of a class or category leaves the site only if its noisy count is high enough.
+    The name of a class or category leaves the site only if its noisy count is high enough. The
+    noisy counts also decide a column's kind, where the settings leave it open: a person is then
+    counted either in a bin of numbers or under a word.
     """
     assert isinstance(rows.labels, Categorical)
     table = rows.features if isinstance(rows.features, dict) else {}
@@ -33,8 +37,20 @@ def private_profile(
     # Without its classes a site cannot take part, so the labels get a third of the budget.
     weight = ((len(counts) - 1) / 2) ** 0.5
     counts[1] *= weight
-    noisy, deviation = release(question, np.concatenate(counts, dtype=float), 3**0.5 * weight)
-    (total,), labels, *histograms = np.split(noisy, np.cumsum(list(map(len, counts)))[:-1])
+    # Every column of an open kind has bins for numbers, whether or not some row is in them.
+    further = {
+        name: magnitudes.histogram(as_numbers(column))
+        for name, column in asked.items()
+        if isinstance(column, Categorical) and column_key(name) not in tables.categorical_keys
+    }
+    noisy, deviation = release(
+        question,
+        np.concatenate(counts, dtype=float),
+        np.ravel(list(further.values())),
+        3**0.5 * weight,
+    )
+    ends = np.cumsum([len(each) for each in (*counts, *further.values())])
+    (total,), labels, *histograms = np.split(noisy, ends[:-1])
 
     # A name that only one person holds has a count of 1, and a person has at most one name in each
     # histogram. So δ is divided among the histograms.
@@ -43,7 +59,19 @@ def private_profile(
     classes = _passing(rows.labels, labels / weight, max(1 + margin / weight, min_count))
     names = in_order(tables.classes or classes)
     shares = np.cumsum([0, *(classes.get(name, 1) for name in names)])
-    by_name = dict(zip(asked, histograms, strict=True))
+    by_name = dict(zip(asked, histograms, strict=False))
+    bins = by_name | dict(zip(further, histograms[len(asked) :], strict=True))
+    threshold = max(1 + margin, min_count)
+
+    def described(name: str, column: Column) -> ColumnProfile:
+        is_counted = name in asked and isinstance(column, Categorical)
+        words = _passing(as_words(column), by_name[name], threshold) if is_counted else {}
+        numbers = bins.get(name, np.zeros(0))
+        is_listed = column_key(name) in tables.categorical_keys
+        if is_listed or _are_categories(words, numbers, threshold):
+            return ColumnProfile(name, False, total, 0.0, 0.0, tuple(words)[:total])
+        return ColumnProfile(name, True, total, 0.0, 1.0, (), histogram=tuple(numbers.tolist()))
+
     return Profile(
         rows=total,
         validation_rows=0,
@@ -52,7 +80,7 @@ def private_profile(
             np.diff(np.round(shares / (shares[-1] or 1) * total)).astype(int).tolist()
         ),
         width=0 if table else int(rows.features.shape[1]),  # type: ignore[union-attr]
-        columns=tuple(_columns(table, by_name, total, max(1 + margin, min_count))),
+        columns=tuple(described(name, column) for name, column in table.items()),
     )
 
 
@@ -81,13 +109,7 @@ def _passing(column: Categorical, noisy: Vector, threshold: float) -> dict[str, 
     return {column.values[at]: noisy[at] for at in np.argsort(-noisy) if passes[at]}
 
 
-def _columns(
-    table: dict[str, Column], histograms: dict[str, Vector], rows: int, threshold: float
-) -> Iterator[ColumnProfile]:
-    for name, column in table.items():
-        noisy = histograms.get(name, np.zeros(0))
-        if isinstance(column, Categorical):
-            categories = tuple(_passing(column, noisy, threshold))[:rows] if len(noisy) else ()
-            yield ColumnProfile(name, False, rows, 0.0, 0.0, categories)
-        else:
-            yield ColumnProfile(name, True, rows, 0.0, 1.0, (), histogram=tuple(noisy.tolist()))
+def _are_categories(words: dict[str, float], bins: Vector, threshold: float) -> bool:
+    """Returns whether the words that may be named outnumber the numbers that the noise shows."""
+    named = sum(count for word, count in words.items() if word not in NUMBER_GAPS)
+    return bool(named > bins[bins >= threshold].sum())

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from robfed_client.reading.archive import read_archive
 from robfed_client.reading.delimited import delimited_rows
+from robfed_client.reading.formats import opening
 from robfed_client.reading.grid import gather
 from robfed_client.reading.interpret import interpret
 from robfed_client.reading.memory import records_from
@@ -16,12 +17,8 @@ from robfed_client.reading.workbook import workbook_rows
 from robfed_common.data.records import Records
 from robfed_common.data.schema import Schema
 from robfed_common.data.settings import TableSettings
-from robfed_common.errors import InputError
 
 __all__ = ["read_table", "records_from"]
-
-_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
-_UNREAD = {".7z", ".bz2", ".gz", ".json", ".jsonl", ".npy", ".pickle", ".pkl", ".xz", ".zip"}
 
 
 def read_table(path: Path, settings: TableSettings, *, schema: Schema | None = None) -> Records:
@@ -31,22 +28,14 @@ def read_table(path: Path, settings: TableSettings, *, schema: Schema | None = N
     and a file with no header is matched by position.
     """
     path = Path(path)
-    suffix = path.suffix.lower()
-    try:
-        path.open("rb").close()
-        if suffix in _UNREAD:
-            raise InputError(
-                f"{path}: {suffix} files are not read. Save it as CSV, TSV, Parquet, xlsx or npz."
-            )
-        if suffix == ".npz":
+    with opening(path) as form:
+        if form == "archive":
             return read_archive(path, settings, schema)
-        if suffix in {".parquet", ".pq"}:
+        if form == "parquet":
             table = read_parquet(path)
-        elif suffix in _WORKBOOKS:
+        elif form == "workbook":
             table = gather(str(path), workbook_rows(path, settings), settings, schema)
         else:
             with delimited_rows(path, settings) as (rows, delimiter, line_counts):
                 table = gather(str(path), rows, settings, schema, delimiter, line_counts)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
     return interpret(table, settings, schema)

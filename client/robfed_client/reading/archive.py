@@ -2,8 +2,10 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robfed_client.reading.amendments import recoded
 from robfed_client.reading.features import FeatureReader
@@ -25,16 +27,40 @@ from robfed_common.errors import InputError
 _LABEL_NAMES = ("y", "labels", "label", "target")
 
 
+class LabelledMatrix(NamedTuple):
+    """A ready-made matrix, with the name and the cells of its label if it has one."""
+
+    matrix: NDArray[Any]
+    label: tuple[str, Cells] | None
+
+
 def read_archive(path: Path, settings: TableSettings, schema: Schema | None) -> Records:
     """Reads an npz archive, in any of its three layouts."""
+    content = open_archive(path, settings, needs_labels=schema is None)
+    if isinstance(content, Records):
+        return content
+    if isinstance(content, Table):
+        return interpret(content, settings, schema)
+    if schema is None:
+        records = matrix_records(str(path), content.matrix)
+    else:
+        records = records_from(content.matrix, schema, settings, origin=str(path))
+    if content.label is None:
+        return records
+    return with_labels(records, *content.label, settings, schema)
+
+
+def open_archive(
+    path: Path, settings: TableSettings, *, needs_labels: bool
+) -> Records | Table | LabelledMatrix:
+    """Returns what an archive holds, without looking at any value."""
     arrays = _load(path)
     if arrays is None:
         return Records.load(path)
     ignored = set(map(column_key, settings.ignore)) - {column_key(settings.group or "")}
     arrays = {name: array for name, array in arrays.items() if column_key(name) not in ignored}
     if all(array.ndim == 1 for array in arrays.values()):
-        return interpret(_table(path, arrays, settings), settings, schema)
-
+        return _table(path, arrays, settings)
     if settings.group or settings.rename or settings.factors or settings.offsets:
         raise InputError(
             f"{path} holds a matrix, which is used as it is. `group`, `rename`, `factors` and "
@@ -43,23 +69,19 @@ def read_archive(path: Path, settings: TableSettings, schema: Schema | None) -> 
     wanted = (column_key(settings.label),) if settings.label else _LABEL_NAMES
     label = next((name for name in arrays if column_key(name) in wanted), None)
     matrices = [array for name, array in arrays.items() if array.ndim > 1 and name != label]
-    if len(matrices) != 1 or (label is None and schema is None):
+    if len(matrices) != 1 or (label is None and needs_labels):
         raise InputError(
             f"{path} holds {listing(arrays)}, and should hold one matrix and its labels, as from "
             "numpy.savez(file, X=X, y=y). See data.label and data.ignore."
         )
-    if schema is None:
-        records = matrix_records(str(path), matrices[0])
-    else:
-        records = records_from(matrices[0], schema, settings, origin=str(path))
     if label is None:
-        return records
-    if arrays[label].shape not in {(len(records),), (len(records), 1)}:
+        return LabelledMatrix(matrices[0], None)
+    if arrays[label].shape not in {(rows := len(matrices[0]),), (rows, 1)}:
         raise InputError(
             f"{path}: {label!r} has the shape {arrays[label].shape}, and should have one label for "
-            f"each of the {len(records):,} rows."
+            f"each of the {rows:,} rows."
         )
-    return with_labels(records, label, as_cells(arrays[label].ravel()), settings, schema)
+    return LabelledMatrix(matrices[0], (label, as_cells(arrays[label].ravel())))
 
 
 def with_labels(

@@ -15,7 +15,7 @@ def read_categories(cells: Cells, gaps: Collection[str], most: int) -> Categoric
     """Reads cells as categories. Returns None as soon as there are over `most` different values."""
     if isinstance(cells, Text):
         places: dict[str, int] = {}
-        parts = []
+        parts = [np.zeros(0, np.int32)]
         for block in cells.blocks:
             lines = block.split("\n")
             for line in dict.fromkeys(lines):

@@ -32,7 +32,7 @@ def delimited_rows(
         with path.open(encoding=encoding) as file:
             head = list(islice(file, _SAMPLE_LINES))
             head[:1] = [line.removeprefix("\ufeff") for line in head[:1]]
-            delimiter = settings.delimiter or _delimiter(head[settings.skip_rows :])
+            delimiter = settings.delimiter or likeliest_delimiter(head[settings.skip_rows :])
             lines: Iterable[str] = chain(head, file)
             # A strict reader refuses padding after a closing quote.
             padding = re.compile(rf'(?<=") +(?={re.escape(delimiter)}|$)')
@@ -86,7 +86,7 @@ def _telling_bytes(path: Path) -> bytes:
     return b""
 
 
-def _delimiter(lines: list[str]) -> str:
+def likeliest_delimiter(lines: list[str]) -> str:
     """Returns the delimiter that splits the most lines into the same number of cells."""
     bare = [re.sub(r'"[^"]*"', "", line) for line in lines]
 

@@ -79,8 +79,12 @@ class FeatureReader:
     def follow(self, agreed: SchemaColumn, name: str, cells: Cells) -> Column:
         """Reads a column as the kind that a schema gives it."""
         if agreed.kind == "number":
-            dates = self._dates(name, cells)
-            return dates[0] if dates else self._checked(name, cells, self._parse(name, cells))
+            if dates := self._dates(name, cells):
+                return dates[0]
+            numbers = self._parse(name, cells)
+            if agreed.is_muted and numbers.words:
+                return np.full(len(numbers.values), np.nan)
+            return self._checked(name, cells, numbers)
         column = read_categories(cells, self._gaps(agreed.categories), MAX_ROWS)
         assert column is not None
         return column

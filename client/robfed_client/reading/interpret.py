@@ -1,36 +1,30 @@
 """Turns a table of raw cells into records, by deciding on its label and its features."""
 
 import logging
-from collections.abc import Collection
 from dataclasses import replace
-from difflib import get_close_matches
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robfed_client.reading.amendments import column_settings, converted, recoded, renamed
-from robfed_client.reading.categories import read_categories
+from robfed_client.reading.amendments import column_settings, converted
+from robfed_client.reading.columns import Columns, label_key, named_columns, read_groups, require
 from robfed_client.reading.features import FeatureReader
 from robfed_client.reading.inspection import Inspector
 from robfed_client.reading.labels import drop_unlabelled, read_labels, unmatched_labels
 from robfed_client.reading.marks import MarkCounts, Marks
-from robfed_client.reading.numbers import GAPS
 from robfed_client.reading.table import UNCALCULATED, Cells, Table, Text
 from robfed_common.data.facts import Inspection, Trait
-from robfed_common.data.limits import MAX_NAME_LENGTH, MAX_ROWS, MAX_SITE_CATEGORIES
+from robfed_common.data.limits import MAX_SITE_CATEGORIES
 from robfed_common.data.records import Categorical, Column, Records
 from robfed_common.data.schema import NumberColumn, Schema, SchemaColumn
 from robfed_common.data.settings import TableSettings
-from robfed_common.data.spelling import column_key, listing, quote, tidy
+from robfed_common.data.spelling import column_key, listing
 from robfed_common.errors import InputError
 
 log = logging.getLogger("robfed")
 
 _LABEL_NAMES = frozenset({"class", "diagnosis", "label", "outcome", "target", "y"})
 _USUAL_CLASSES = 10
-
-# Each column's name and cells, under its key.
-_Columns = dict[str, tuple[str, Cells]]
 
 
 def interpret(table: Table, settings: TableSettings, schema: Schema | None) -> Records:
@@ -40,12 +34,7 @@ def interpret(table: Table, settings: TableSettings, schema: Schema | None) -> R
     """
     if not len(table.numbers):
         raise InputError(f"{table.origin} has a header and no rows.")
-    if schema is None:
-        _require(table, [name for name, _ in table.columns], settings.rename, "`rename`")
-    table.columns[:] = [(renamed(name, settings), cells) for name, cells in table.columns]
-    columns = _by_key(table, settings, schema)
-    left_out = {column_key(n): (n, c) for n, c in table.columns if column_key(n) not in columns}
-    table.columns.clear()
+    columns, left_out = named_columns(table, settings, schema)
     categorical = settings.categorical_keys.union(
         column_key(column.name)
         for column in (schema.columns if schema else ())
@@ -57,74 +46,17 @@ def interpret(table: Table, settings: TableSettings, schema: Schema | None) -> R
         if key not in categorical and isinstance(cells, Text)
     }
     reader = FeatureReader(table, settings, Marks(counts, table.delimiter))
-    groups = None
-    if settings.group and (group := left_out.get(column_key(settings.group))):
-        gaps = GAPS.union(column_settings(settings.group, settings).missing)
-        groups = read_categories(group[1], gaps, MAX_ROWS)
+    groups = read_groups(left_out, settings)
     if schema is None:
         return drop_unlabelled(_training_records(reader, columns, left_out, groups))
     return replace(_known_records(reader, columns, schema), groups=groups)
 
 
-def _by_key(table: Table, settings: TableSettings, schema: Schema | None) -> _Columns:
-    columns: _Columns = {}
-    for name, cells in table.columns:
-        key = column_key(name)
-        if not settings.reads(name):
-            continue
-        if key in columns:
-            raise InputError(
-                f"{table.origin} has two columns named {quote(name)}. Rename one, or set "
-                "data.skip_rows if the header is further down."
-            )
-        if not 1 <= len(key) <= MAX_NAME_LENGTH:
-            raise InputError(
-                f"{table.place(name)}: a name must have 1 to {MAX_NAME_LENGTH} characters."
-            )
-        cells = recoded(table.place(name), name, cells, settings, is_training=schema is None)
-        columns[key] = tidy(name), cells
-    if schema is None:
-        _check_named_columns(table, settings)
-    return columns
-
-
-def _check_named_columns(table: Table, settings: TableSettings) -> None:
-    names = [name for name, _ in table.columns]
-    label = [settings.label] if settings.label else []
-    _require(table, names, label, "data.label")
-    _require(table, names, settings.use or (), "task.covariates or data.use")
-    _require(table, names, settings.categorical, "data.categorical")
-    _require(table, names, [settings.group] if settings.group else [], "data.group")
-    for key in "recode", "missing_in", "factors", "offsets":
-        _require(table, names, getattr(settings, key), f"`{key}`")
-    # A column to ignore need not be at every site, but a near miss is probably a typing error.
-    keys = set(map(column_key, names))
-    spare = keys.difference(map(column_key, (*settings.ignore, *label)))
-    slips = [n for n in settings.ignore if get_close_matches(column_key(n), spare, cutoff=0.85)]
-    _require(table, names, slips, "data.ignore")
-
-
-def _require(table: Table, names: list[str], wanted: Collection[str], source: str) -> None:
-    found = {column_key(name): name for name in names}
-    if absent := [name for name in wanted if column_key(name) not in found]:
-        close = get_close_matches(column_key(absent[0]), found, n=1, cutoff=0.75)
-        hint = (
-            f"Is {quote(found[close[0]])} meant?" if close else "See data.columns and data.header."
-        )
-        raise InputError(
-            f"{table.origin} has no column {listing(absent)}, which {source} names. "
-            f"It has {listing(names, 20)}. {hint}"
-        )
-
-
 def _training_records(
-    reader: FeatureReader, columns: _Columns, left_out: _Columns, groups: Categorical | None
+    reader: FeatureReader, columns: Columns, left_out: Columns, groups: Categorical | None
 ) -> Records:
     table, settings = reader.table, reader.settings
-    if len(columns) < 2:
-        raise InputError(f"{table.origin} needs a feature and a label. Check data.ignore.")
-    label = column_key(settings.label) if settings.label else list(columns)[-1]
-    label, cells = columns.pop(label)
+    label, cells = columns.pop(label_key(table, columns, settings))
     inspector = inspected_labels(reader, label, cells, groups)
     labels, unmatched = inspector.labels, unmatched_labels(cells, settings)
     if settings.label is None:
@@ -212,7 +144,7 @@ def _followed(reader: FeatureReader, agreed: SchemaColumn, name: str, cells: Cel
     return converted(reader.table.place(name), name, column, reader.settings)
 
 
-def _announce_label(table: Table, name: str, labels: Column, others: _Columns) -> None:
+def _announce_label(table: Table, name: str, labels: Column, others: Columns) -> None:
     """Says which column was taken by default, and loudly if it is a doubtful choice."""
     rival = column_key(name) not in _LABEL_NAMES and not _LABEL_NAMES.isdisjoint(others)
     doubtful, held = rival, "numbers"
@@ -227,10 +159,10 @@ def _announce_label(table: Table, name: str, labels: Column, others: _Columns) -
     )
 
 
-def _known_records(reader: FeatureReader, columns: _Columns, schema: Schema) -> Records:
+def _known_records(reader: FeatureReader, columns: Columns, schema: Schema) -> Records:
     table, settings = reader.table, reader.settings
     agreed = list(schema.columns) or _matrix_columns(table, columns, settings, schema.width)
-    _require(table, [name for name, _ in columns.values()], [c.name for c in agreed], "the model")
+    require(table, [name for name, _ in columns.values()], [c.name for c in agreed], "the model")
     features = {c.name: _followed(reader, c, *columns.pop(column_key(c.name))) for c in agreed}
     # Of several columns that the model does not take, nothing says which is the label.
     spare = next(iter(columns)) if len(columns) == 1 else ""
@@ -252,7 +184,7 @@ def _known_records(reader: FeatureReader, columns: _Columns, schema: Schema) -> 
 
 
 def _matrix_columns(
-    table: Table, columns: _Columns, settings: TableSettings, width: int
+    table: Table, columns: Columns, settings: TableSettings, width: int
 ) -> list[NumberColumn]:
     """Returns the first `width` columns as features, in the table's order.
 

@@ -19,7 +19,7 @@ GAPS = frozenset(
     {"", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NaT", "NULL", "null", r"\N"}
 )
 # These mean "missing" only among numbers, since "-" and "None" are good categories.
-_NUMBER_GAPS = frozenset({"-", "--", "–", "—", ".", "None", "na", "n.a.", "N.A.", "NAN", "Null"})
+NUMBER_GAPS = frozenset({"-", "--", "–", "—", ".", "None", "na", "n.a.", "N.A.", "NAN", "Null"})
 
 OTHER_MARK = {".": ",", ",": "."}
 
@@ -46,7 +46,7 @@ _TYPOGRAPHY = str.maketrans("−–’", "--'") | {0xFEE0 + code: code for code 
 
 def number_gaps(settings: TableSettings) -> frozenset[str]:
     """Returns every spelling that means a missing value in a column of numbers."""
-    return GAPS | _NUMBER_GAPS | frozenset(settings.missing)
+    return GAPS | NUMBER_GAPS | frozenset(settings.missing)
 
 
 def parse_number(cell: str, mark: str) -> tuple[float, str] | None:

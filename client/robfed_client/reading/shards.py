@@ -20,13 +20,26 @@ def read_shard(
     task: Task,
     held_out_share: float,
     seed: int,
+    by_row: bool = False,
 ) -> Shard:
-    """Reads a site's own files, and holds some rows out for testing."""
-    from robfed_client.reading.dataset import read_rows  # its libraries are slow to import
+    """Reads a site's own files, and holds some rows out for testing.
+
+    With `by_row`, as differential privacy needs, no row affects how another is read. Nothing is
+    then held out, since in a stratified split one row could decide which part another goes to.
+    """
+    # These modules' libraries are slow to import.
+    from robfed_client.reading.by_row import read_by_row
+    from robfed_client.reading.dataset import read_rows
+
+    def read(path: Path) -> Records:
+        if by_row and not task.reads_datasets:
+            return read_by_row(path, tables)
+        return read_rows(path, tables, task)
 
     random = generator(seed, "held out")
-    train = read_rows(file, tables, task)
-    validation = None if validation_file is None else read_rows(validation_file, tables, task)
+    held_out_share = 0 if by_row else held_out_share
+    train = read(file)
+    validation = None if validation_file is None else read(validation_file)
     held_out = None
     if task.weighs_rows:
         if validation is None:
@@ -52,7 +65,7 @@ def set_aside(
     Returns the rest and then that share, each in its original order.
     """
     count = min(round(share * len(records)), len(records) - 1)
-    if count == 0:
+    if count <= 0:
         return records, None
     assert records.labels is not None
     labels = sort_keys(records.labels)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from robfed_common.data.items import Items
-from robfed_common.data.records import Categorical, Records
+from robfed_common.data.records import Categorical, Mixed, Records
 from robfed_common.data.shard import Shard
 
 Digest = Callable[[Shard], str]
@@ -40,6 +40,8 @@ def _arrays(records: Records) -> Iterator[tuple[object, Any]]:
         parts = {part: getattr(features, part) for part in ("data", "indices", "indptr")}
         features = parts | {"width": np.array([features.shape[1]])}
     for name, column in (*features.items(), (None, records.labels)):
+        if isinstance(column, Mixed):
+            yield name, column.numbers
         if isinstance(column, Categorical):
             yield (name, column.values), column.codes
         elif column is not None:

@@ -8,6 +8,10 @@ _POWERS = 2.0 ** np.arange(-20, 41)
 EDGES = np.concatenate([-_POWERS[::-1], _POWERS])
 BINS = len(EDGES) - 1
 
+# The deviation of a column that the noise hides. A guess that is too small would let it drown all
+# others.
+MUTED = float(EDGES[-1])
+
 
 def histogram(values: Vector) -> Vector:
     """Counts the values in each bin. Missing values are not counted."""

@@ -94,7 +94,41 @@ class Categorical:
         return Categorical(np.concatenate(codes), values)
 
 
+@dataclass(frozen=True, eq=False)
+class Mixed(Categorical):
+    """A column of words in which other cells are `numbers`, and whose kind is still open.
+
+    Only a site under differential privacy has one. Used as any `Categorical`, it has no numbers.
+    """
+
+    numbers: NDArray[np.float64]
+
+    def __getitem__(self, indices: Indices) -> "Mixed":
+        return Mixed(self.codes[indices], self.values, self.numbers[indices])
+
+    @classmethod
+    def simplest(cls, words: Categorical, numbers: NDArray[np.float64]) -> "Column":
+        """Returns the numbers if there are no words, the words if no numbers, and else both."""
+        if not is_present(words).any():
+            return numbers
+        return cls(words.codes, words.values, numbers) if is_present(numbers).any() else words
+
+
 Column: TypeAlias = NDArray[np.float64] | Categorical
+
+
+def as_numbers(column: Column) -> NDArray[np.float64]:
+    """Returns a column's numbers. Its words count as missing."""
+    if isinstance(column, Mixed):
+        return column.numbers
+    return np.full(len(column), np.nan) if isinstance(column, Categorical) else column
+
+
+def as_words(column: Column) -> Categorical:
+    """Returns a column's words. Its numbers count as missing."""
+    if isinstance(column, Categorical):
+        return Categorical(column.codes, column.values)
+    return Categorical(np.full(len(column), MISSING, dtype=np.int32), ())
 
 
 def is_present(column: Column) -> NDArray[np.bool_]:

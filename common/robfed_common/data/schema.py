@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 from robfed_common.arrays import Features, Matrix, Vector
 from robfed_common.data import limits
 from robfed_common.data.facts import NOTATION
+from robfed_common.data.magnitudes import MUTED
 from robfed_common.data.outcomes.base import Outcome
 from robfed_common.data.outcomes.classes import Classes
 from robfed_common.data.outcomes.numbers import Numbers
@@ -48,6 +49,11 @@ class NumberColumn(Settings):
     @property
     def width(self) -> int:
         return 1
+
+    @property
+    def is_muted(self) -> bool:
+        """Returns whether privacy's noise hid the column, which may then hold words."""
+        return bool(np.isclose(self.deviation, MUTED))
 
     def standardise(self, cells: NDArray[np.float64]) -> NDArray[np.float64]:
         return (np.where(np.isnan(cells), self.fill, cells) - self.mean) / self.deviation
@@ -244,7 +250,7 @@ def _fit(column: NumberColumn | CategoryColumn, cells: Column, origin: str) -> N
         if unseen and column.categories:
             log.warning("%s: the model does not know %s; taken as missing.", where, listing(unseen))
         return codes
-    if not is_present(cells).any():
+    if not is_present(cells).any() or (column.kind == "number" and column.is_muted):
         return np.full(len(cells), np.nan if column.kind == "number" else MISSING)
     if column.kind == "number":
         raise InputError(f"{where} holds words, not numbers. List the words in data.missing.")
