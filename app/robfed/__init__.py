@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from robfed.aggregation import aggregate
     from robfed.gradients import check_gradients
+    from robfed.queueing.remote import connect
     from robfed.results import Result, load_model
     from robfed.simulation.running import run
     from robfed_client.attacks.custom import AttackInput
@@ -33,6 +34,7 @@ __all__ = [
     "Value",
     "aggregate",
     "check_gradients",
+    "connect",
     "load_model",
     "run",
 ]
@@ -40,6 +42,7 @@ __all__ = [
 _HOMES = {
     "robfed.aggregation": ["aggregate"],
     "robfed.gradients": ["check_gradients"],
+    "robfed.queueing.remote": ["connect"],
     "robfed.results": ["Result", "load_model"],
     "robfed.simulation.running": ["run"],
     "robfed_client.attacks.custom": ["AttackInput"],

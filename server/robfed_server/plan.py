@@ -11,6 +11,7 @@ from robfed_common.catalogue import AnyTask
 from robfed_common.data.settings import TableSettings
 from robfed_common.privacy.settings import Privacy
 from robfed_common.protocol.allowance import Allowance, Requests, total
+from robfed_common.protocol.cover import Cover
 from robfed_common.protocol.limits import MAX_PRIVATE_STEPS
 from robfed_common.settings.base import Count, Natural, Settings
 from robfed_common.settings.features import Asset, Feature, first_conflict
@@ -34,7 +35,7 @@ class Participation(Settings):
             yield Feature("clients.sample", [Asset.SEVERAL_GROUPS], [Asset.EVERY_SITE])
 
 
-class Plan(Settings):
+class Plan(Cover):
     """What the coordinator is told. It does not say who is hostile."""
 
     seed: Natural = 0

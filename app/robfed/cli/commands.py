@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from robfed.cli import deploying, operating, research, results, running
+from robfed.cli import deploying, operating, queueing, research, results, running
 
 app = typer.Typer(
     help="Federated optimisation that keeps working when some participants lie.",
@@ -16,6 +16,7 @@ app = typer.Typer(
 app.add_typer(running.commands)
 app.add_typer(deploying.commands)
 app.add_typer(operating.commands)
+app.add_typer(queueing.commands, name="queue")
 app.add_typer(results.commands)
 app.add_typer(research.commands)
 

@@ -65,6 +65,9 @@ def serve(
         Path | None,
         typer.Option(metavar="FILE", help="Another analysis, for sites that join with --stay."),
     ] = None,
+    stay: Annotated[
+        bool, typer.Option("--stay", help="Run each plan that is submitted, in a folder in --out.")
+    ] = False,
     out: RunOut = None,
     resume: Resume = False,
     bind: Annotated[
@@ -83,6 +86,18 @@ def serve(
     from robfed_common.wire.allocator import recycle_memory
     from robfed_server.kit import read_settings
 
+    if stay:
+        if plan or resume or insecure or out is None:
+            raise InputError(
+                "--stay needs --out, for its queue and its runs, and always resumes those. It "
+                "takes no --plan, --resume or --insecure; `robfed queue submit` sends it plans."
+            )
+        from robfed.cli.logs import show_logs
+        from robfed.queueing.serving import serve_queue
+
+        show_logs()
+        recycle_memory()
+        serve_queue(kit, out, bind=bind, metrics=metrics)
     if resume and out is None:
         raise InputError("--resume needs the run's folder. Name it with --out.")
     folder = out or fresh_folder(plan or "federation")

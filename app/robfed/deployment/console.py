@@ -1,6 +1,5 @@
 """Calls to a live coordinator, made with a kit's identity."""
 
-import asyncio
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from google.protobuf.message import Message
 from robfed_common.errors import InputError, RunError
 from robfed_common.text import printable
 from robfed_common.wire.addresses import address, checked_address
-from robfed_common.wire.channel import SERVICE, open_channel
+from robfed_common.wire.channel import SERVICE, open_blocking_channel
 from robfed_common.wire.diagnosis import certificate_fault, likely_cause
 from robfed_common.wire.identity import Identity, load_identity
 from robfed_common.wire.settings import NetworkSettings
@@ -24,8 +23,12 @@ FORMAT = 1
 CALL_SECONDS = 20
 LISTED_CLIENTS = 50
 
-_MISUSES = (grpc.StatusCode.NOT_FOUND,)
+_MISUSES = (grpc.StatusCode.NOT_FOUND, grpc.StatusCode.INVALID_ARGUMENT)
 _SILENCES = (grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DEADLINE_EXCEEDED)
+
+
+class NoAnswerError(RunError):
+    """An error raised when the coordinator cannot be reached, which may soon change."""
 
 
 @dataclass(frozen=True)
@@ -56,10 +59,10 @@ class Console:
         return cls(checked_address(coordinator or target), identity, network, member)
 
     def status(self) -> pb.Status:
-        return asyncio.run(self._call("GetStatus", pb.StatusRequest()))
+        return pb.Status.FromString(self.call("GetStatus", pb.StatusRequest()))
 
     def readmit(self, name: str) -> None:
-        asyncio.run(self._call("Readmit", pb.ReadmitRequest(name=name)))
+        self.call("Readmit", pb.ReadmitRequest(name=name))
 
     def check(self) -> None:
         """Raises unless the coordinator answers and, for a client's kit, is connected to it."""
@@ -67,31 +70,36 @@ class Console:
         if self.member is not None and self.member not in connected:
             raise RunError(f"{self.member} is not connected to {self.target}.")
 
-    async def _call(self, method: str, request: Message) -> pb.Status:
-        async with open_channel(self.target, self.identity, self.network) as channel:
-            call: Any = channel.unary_unary(f"/{SERVICE}/{method}")
-            try:
-                answer = await call(request.SerializeToString(), timeout=CALL_SECONDS)
-            except grpc.aio.AioRpcError as error:
-                raise self._explained(error) from error
-        return pb.Status.FromString(answer)
+    def call(self, method: str, request: Message) -> bytes:
+        """Makes a call that has one answer, and returns that."""
+        return b"".join(self.stream(method, request, CALL_SECONDS))
 
-    def _explained(self, error: grpc.aio.AioRpcError) -> InputError | RunError:
+    def stream(self, method: str, request: Message, seconds: float | None) -> Iterator[bytes]:
+        """Makes a call, and yields each answer. It uses no event loop: a notebook has one."""
+        with open_blocking_channel(self.target, self.identity, self.network) as channel:
+            call: Any = channel.unary_stream(f"/{SERVICE}/{method}")
+            try:
+                yield from call(request.SerializeToString(), timeout=seconds)
+            except grpc.RpcError as error:
+                raise self._explained(error) from error
+
+    def _explained(self, error: grpc.RpcError) -> InputError | RunError:
         details = printable(error.details() or "", 1000)
         if error.code() in _SILENCES:
             cause = likely_cause(details, self.target, self.network)
-            return RunError(
-                certificate_fault(details, self.target)
-                or f"No coordinator answers at {self.target}. {cause} gRPC says: {details}"
+            if fault := certificate_fault(details, self.target):
+                return RunError(fault)
+            return NoAnswerError(
+                f"No coordinator answers at {self.target}. {cause} gRPC says: {details}"
             )
         kind = InputError if error.code() in _MISUSES else RunError
-        return kind(f"The coordinator at {self.target} refused: {details}.")
+        return kind(f"The coordinator at {self.target} refused: {details.rstrip('.')}.")
 
 
 def as_table(status: pb.Status) -> dict[str, Any]:
     """Returns the status as JSON values.
 
-    Clients have the keys that they have in `summary.json`, and `connected`.
+    Clients have the keys that they have in `summary.json`, with `connected` and `presence`.
     """
     return {
         "format": FORMAT,
@@ -107,6 +115,7 @@ def as_table(status: pb.Status) -> dict[str, Any]:
                 "status": c.status,
                 "reason": c.reason or None,
                 "connected": c.connected,
+                "presence": c.presence,
             }
             for c in status.clients
         ],
@@ -120,19 +129,23 @@ def as_lines(status: pb.Status) -> Iterator[str]:
     """
     lines = [
         f"{status.phase}: round {status.round} of {status.rounds}, {status.exchanges} exchanges, "
-        f"withstanding {status.max_byzantine} hostile",
+        f"withstanding {status.max_byzantine} hostile"
+        if status.phase != "idle"
+        else "idle: no run is in progress",
         "  ".join(f"{name} {value:.4g}" for name, value in sorted(status.metrics.items())),
     ]
     listed = list(status.clients)
     if len(listed) > LISTED_CLIENTS:
         counts = Counter(client.status for client in listed)
-        counts["offline"] = sum(not client.connected for client in listed)
+        counts.update(c.presence for c in listed if c.presence != "connected")
         told = ", ".join(f"{count:,} {kind}" for kind, count in counts.most_common() if count)
         lines.append(f"{len(listed):,} clients: {told}. --json lists them all.")
-        odd = [client for client in listed if client.status != "ok" or not client.connected]
+        odd = [
+            client for client in listed if (client.status, client.presence) != ("ok", "connected")
+        ]
         listed = sorted(odd, key=lambda c: c.status in ("ok", "different"))[:LISTED_CLIENTS]
     width = max((len(client.name) for client in listed), default=0)
     for client in listed:
-        link = "connected" if client.connected else "offline"
-        lines.append(f"{client.name:{width}}  {link:9}  {client.status:9}  {client.reason}")
+        link = f"{client.presence:{max(9, *(len(each.presence) for each in listed))}}"
+        lines.append(f"{client.name:{width}}  {link}  {client.status:9}  {client.reason}")
     return (printable(line.rstrip()) for line in lines if line)

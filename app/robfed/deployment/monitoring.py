@@ -41,10 +41,7 @@ class _RunCollector(Collector):
         self._service = service
 
     def collect(self) -> Iterator[Metric]:
-        session = self._service.session
-        if session is None or session.admin is None:
-            return
-        run = session.admin.status()
+        run = self._service.status()
         yield GaugeMetricFamily("robfed_running", "0 while members join.", run.phase == "running")
         yield GaugeMetricFamily("robfed_round", "Rounds completed.", run.round)
         yield GaugeMetricFamily("robfed_round_limit", "The most rounds to run.", run.rounds)

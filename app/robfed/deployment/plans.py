@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -30,14 +31,22 @@ log = logging.getLogger("robfed")
 
 def load_analysis(home: Path, file: Path) -> Analysis:
     """Reads a plan from `file`, and checks that the federation's kits can run it."""
+    return fit_analysis(home, files.read_toml(file), str(file), file.parent)
+
+
+def fit_analysis(home: Path, table: Mapping[str, Any], origin: str, folder: Path) -> Analysis:
+    """Fits a plan to the federation's kits, and checks that they can run it.
+
+    `origin` names the plan in messages, and its relative paths start from `folder`.
+    """
     kit, members = CoordinatorKit.load(home), sorted(Roster(home).current())
-    config = _fitted(file, kit.settings.plan, members)
-    _check_fit(file, config, kit.settings.plan, members)
+    config = _fitted(dict(table), origin, folder, kit.settings.plan, members)
+    _check_fit(origin, config, kit.settings.plan, members)
     sites = client_settings(config, members[0], kit.settings.host)
-    if len((proposal := propose(sites)).encode()) > MAX_OFFER_MIB * 2**20 - 1024:
-        raise InputError(f"{file}: [data] and [task] take over {MAX_OFFER_MIB} MiB to send.")
+    if len((proposal := propose(sites, config)).encode()) > MAX_OFFER_MIB * 2**20 - 1024:
+        raise InputError(f"{origin}: [data] and [task] take over {MAX_OFFER_MIB} MiB to send.")
     changes = {"plan": config.plan(), "ask_clients": sites.held_out_share > 0}
-    rows = _own_rows(file, config, kit)
+    rows = _own_rows(origin, config, kit)
     parts = [analysis_of(proposal), *(digest(Shard(each)) if each else "" for each in rows)]
     return Analysis(
         CoordinatorKit(kit.settings.model_copy(update=changes), *rows),
@@ -46,24 +55,25 @@ def load_analysis(home: Path, file: Path) -> Analysis:
     )
 
 
-def _fitted(file: Path, kit: Plan, members: list[str]) -> Config:
-    """Reads the plan's file, and fills in what the kit fixes.
+def _fitted(
+    table: dict[str, Any], origin: str, folder: Path, kit: Plan, members: list[str]
+) -> Config:
+    """Validates the plan, after filling in what the kit fixes.
 
     That is the members, the network, and the values that only a kit can set.
     """
-    table = files.read_toml(file)
     inherited = {
         "data": kit.data.model_dump(include=FILE_KEYS | {"group"}, exclude_defaults=True),
         "privacy": kit.privacy.model_dump(exclude_defaults=True),
     }
     for key, values in inherited.items():
         if not isinstance(own := table.get(key, {}), dict):
-            raise InputError(f"{file}: {key} should be a table, as in [{key}].")
+            raise InputError(f"{origin}: {key} should be a table, as in [{key}].")
         table[key] = values | own
     given = dict(table["clients"]) if isinstance(table.get("clients"), dict) else None
     sample = {"sample": given.pop("sample")} if given and "sample" in given else {}
     if "clients" in table and given != {}:
-        _check_clients(file, table["clients"], members)
+        _check_clients(origin, table["clients"], members)
     sites = [{"name": name, "file": name} for name in members]  # no file of theirs is opened
     table["clients"] = {"count": len(members)} if "source" in table["data"] else {"sites": sites}
     table["clients"] |= sample
@@ -73,21 +83,21 @@ def _fitted(file: Path, kit: Plan, members: list[str]) -> Config:
         if keys:
             log.warning("[network] comes from the kit, so %s has no effect.", listing(keys))
     table["network"] = network
-    return files.validate(Config, table, origin=str(file), folder=file.parent).completed()
+    return files.validate(Config, table, origin=origin, folder=folder).completed()
 
 
-def _check_clients(file: Path, table: Any, members: list[str]) -> None:
-    clients = files.validate(Clients, table, origin=f"{file}, [clients]", folder=file.parent)
+def _check_clients(origin: str, table: Any, members: list[str]) -> None:
+    clients = files.validate(Clients, table, origin=f"{origin}, [clients]", folder=Path())
     if clients.total != len(members) or {site.name for site in clients.sites} - set(members):
         raise InputError(
-            f"{file}: a plan runs on all the members, which are {listing(members)}. "
+            f"{origin}: a plan runs on all the members, which are {listing(members)}. "
             "List those, or leave [clients] out."
         )
     if any(getattr(site, key) for site in clients.sites for key in Amendments.model_fields):
-        log.warning("Each site's amendments come from its own kit, and not from %s.", file)
+        log.warning("Each site's amendments come from its own kit, and not from %s.", origin)
 
 
-def _check_fit(file: Path, config: Config, kit: Plan, members: list[str]) -> None:
+def _check_fit(origin: str, config: Config, kit: Plan, members: list[str]) -> None:
     """Refuses a plan that the sites would refuse, or would silently run differently."""
     data, privacy = config.data, config.privacy
     keys = sorted(FILE_KEYS | {"group"} if kit.data.group else FILE_KEYS)
@@ -96,29 +106,31 @@ def _check_fit(file: Path, config: Config, kit: Plan, members: list[str]) -> Non
         fixed.append("privacy.secure_sums")
     if fixed:
         raise InputError(
-            f"{file} changes {' and '.join(fixed)}, which the kits fix. Leave that out of the "
+            f"{origin} changes {' and '.join(fixed)}, which the kits fix. Leave that out of the "
             "plan, or provision again."
         )
     # A group's sum with two sets of weights would give its members' replies away.
     is_uniform = {each.defense.weighting == "uniform" for each in (config, kit)}
     if privacy.secure_sums and len(is_uniform) > 1:
         raise InputError(
-            f"{file}: under secure sums, defense.weighting stays {kit.defense.weighting!r}."
+            f"{origin}: under secure sums, defense.weighting stays {kit.defense.weighting!r}."
         )
     if is_looser(privacy, kit.privacy):
         raise InputError(
-            f"{file} is less private than the kits, whose privacy.epsilon is {kit.privacy.epsilon} "
-            f"and privacy.delta {kit.privacy.delta}."
+            f"{origin} is less private than the kits, whose privacy.epsilon is "
+            f"{kit.privacy.epsilon} and privacy.delta {kit.privacy.delta}."
         )
     if kit.data.label and not data.label:
-        raise InputError(f"{file} must name its data.label. The kit's is {kit.data.label!r}.")
+        raise InputError(f"{origin} must name its data.label. The kit's is {kit.data.label!r}.")
     if strangers := sorted(set(config.defense.trusted) - set(members)):
-        raise InputError(f"{file}: defense.trusted names {listing(strangers)}, which is no member.")
+        raise InputError(
+            f"{origin}: defense.trusted names {listing(strangers)}, which is no member."
+        )
     check_label_noise(config)
 
 
 def _own_rows(
-    file: Path, config: Config, kit: CoordinatorKit
+    origin: str, config: Config, kit: CoordinatorKit
 ) -> tuple[Records | None, Records | None]:
     """Returns the coordinator's test rows and reference rows.
 
@@ -128,15 +140,15 @@ def _own_rows(
     if data.source is not None:
         if data.tables() != kit.settings.plan.data:
             raise InputError(
-                f"{file}: the rows of a data.source were read when the kits were made, so [data] "
+                f"{origin}: the rows of a data.source were read when the kits were made, so [data] "
                 "must stay as it was. Provision again."
             )
         if (data.reference is None) != (kit.reference is None):
-            raise InputError(f"{file}: with a data.source, data.reference must stay as it was.")
+            raise InputError(f"{origin}: with a data.source, data.reference must stay as it was.")
         log.warning("The rows of data.source stay as they were dealt out when the kits were made.")
         return kit.test, kit.reference
     held = with_coordinator_files(Dataset({}, None, None), config)
     for key in ("test", "reference"):
         if getattr(kit, key) is not None and getattr(held, key) is None:
-            log.warning("%s names no data.%s, so the kit's %s rows are not used.", file, key, key)
+            log.warning("%s names no data.%s, so the kit's %s rows are not used.", origin, key, key)
     return held.test, held.reference

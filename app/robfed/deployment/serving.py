@@ -34,6 +34,11 @@ class Analysis(NamedTuple):
     digest: str
 
 
+def own_analysis(home: Path) -> Analysis:
+    """Returns the analysis that the kits were provisioned for."""
+    return Analysis(CoordinatorKit.load(home), "", _digest(home / ROWS_FOLDER))
+
+
 def serve(
     home: Path,
     out: Path,
@@ -46,8 +51,7 @@ def serve(
     observers: Sequence[Observer] = (),
 ) -> None:
     """Runs the kit's own plan, unless another `analysis` is given."""
-    analysis = analysis or Analysis(CoordinatorKit.load(home), "", _digest(home / ROWS_FOLDER))
-    kit, proposal, digest = analysis
+    kit, proposal, digest = analysis or own_analysis(home)
     plan, members = kit.settings.plan, sorted(Roster(home).current())
     identity = None if insecure else load_identity(home)
     bind = bind or default_bind(kit.settings.host)

@@ -1,61 +1,130 @@
-"""How a staying site learns what the coordinator wants to run next."""
+"""How a staying site learns what the coordinator wants to run next, and says how it stands."""
 
-import asyncio
 import logging
 import re
+import threading
 import time
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any, Self
 
 import grpc
 from google.protobuf.message import DecodeError
+from pydantic import ValidationError
 
 from robfed_client.connection import EXPLAIN_AFTER_SECONDS, REFUSALS
 from robfed_client.settings import ClientSettings
+from robfed_client.site.steward import Steward
 from robfed_common.errors import ProtocolError, RunError
 from robfed_common.protocol.messages import MAX_OFFER_MIB, PlanOffer
+from robfed_common.protocol.site_report import SiteReport
 from robfed_common.text import printable
-from robfed_common.wire.channel import SERVICE, open_channel
+from robfed_common.wire.channel import SERVICE, open_blocking_channel
 from robfed_common.wire.diagnosis import certificate_fault, likely_cause
 from robfed_common.wire.identity import Identity, date_fault
 from robfed_common.wire.v1 import federation_pb2 as pb
 
 log = logging.getLogger("robfed")
 
-POLL_SECONDS = 0.5
+POLL_SECONDS = 0.2  # between calls, so that no coordinator can cause a busy loop
 CALL_SECONDS = 20
 
+_AWAITING = pb.SITE_STATE_AWAITING_APPROVAL
 
-async def next_offer(
-    settings: ClientSettings, identity: Identity | None, is_settled: Callable[[PlanOffer], bool]
-) -> PlanOffer:
-    """Polls the coordinator, with no time limit, and returns the first offer that is not settled.
 
-    After a loss of contact, an offer that was settled counts as new again.
+class OfferLine:
+    """A context manager through which a site asks the coordinator for plans.
+
+    `problem` says why the coordinator cannot be reached, if the last call failed.
     """
-    where, began, was_away = settings.coordinator, time.monotonic(), False
-    network = settings.network.model_copy(update={"max_message_mib": MAX_OFFER_MIB})
-    async with open_channel(where, identity, network) as channel:
-        ask: Any = channel.unary_unary(f"/{SERVICE}/GetPlan")
-        while True:
-            # Sleep first, so that no coordinator can cause a busy loop.
-            await asyncio.sleep(POLL_SECONDS)
-            try:
-                offer = _decode(await ask(b"", timeout=CALL_SECONDS))
-            except ProtocolError as error:
-                log.warning("The coordinator offers %s, which is ignored.", error)
-            except grpc.aio.AioRpcError as error:
-                details = printable(error.details() or "", 1000)
-                _check_failure(error.code(), details, settings)
-                if fault := date_fault(identity):
-                    raise RunError(fault) from error
-                was_away |= error.code() == grpc.StatusCode.UNAVAILABLE
-                if time.monotonic() - began > EXPLAIN_AFTER_SECONDS:
-                    cause, began = likely_cause(details, where, network), float("inf")
-                    log.info("No coordinator is serving at %s. If one should be: %s", where, cause)
-            else:
-                if was_away or not is_settled(offer):
-                    return offer
+
+    def __init__(
+        self, settings: ClientSettings, identity: Identity | None, steward: Steward
+    ) -> None:
+        self.problem: str | None = None
+        self._identity, self._steward = identity, steward
+        self._settings, self._asked_at = settings, -float("inf")
+        self._explain_at = time.monotonic() + EXPLAIN_AFTER_SECONDS
+        network = settings.network.model_copy(update={"max_message_mib": MAX_OFFER_MIB})
+        self._channel = open_blocking_channel(settings.coordinator, identity, network)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._channel.close()
+
+    def ask(
+        self, state: pb.SiteState, known: Iterable[PlanOffer], gives_up: Callable[[], bool]
+    ) -> PlanOffer | None:
+        """Makes one call, which the coordinator holds for a while unless it has a new offer.
+
+        Returns None if no valid answer came. An offer with no `run` means that nothing is served.
+        Raises `RunError` if asking again cannot help.
+        """
+        time.sleep(max(self._asked_at + POLL_SECONDS - time.monotonic(), 0))
+        self._asked_at = time.monotonic()
+        request = pb.PlanRequest(state=state, known=[offer.session[:64] for offer in known])
+        method: Any = self._channel.unary_unary(f"/{SERVICE}/GetPlan")
+        call = method.future(request.SerializeToString(), timeout=CALL_SECONDS)
+        try:
+            while not gives_up():
+                with suppress(grpc.FutureTimeoutError):
+                    answer, self.problem = call.result(timeout=0.2), None
+                    self._explain_at = time.monotonic() + EXPLAIN_AFTER_SECONDS
+                    return _decode(answer)
+        except ProtocolError as error:
+            log.warning("The coordinator offers %s, which is ignored.", error)
+        except grpc.RpcError as error:
+            self._note_failure(error.code(), printable(error.details() or "", 1000))
+        finally:
+            call.cancel()
+            self._steward.note_contact(self.problem)
+        return None
+
+    @contextmanager
+    def awaiting_approval(self, offer: PlanOffer) -> Iterator[Callable[[], bool]]:
+        """Keeps the coordinator informed, and provides a test for the plan's withdrawal."""
+        is_over = threading.Event()
+
+        def announce() -> None:
+            known = offer
+            with suppress(RunError):  # the next call for a plan meets the same error
+                while (known.run, known.plan) == (offer.run, offer.plan) and not is_over.is_set():
+                    known = self.ask(_AWAITING, [known], is_over.is_set) or known
+            is_over.set()
+
+        (thread := threading.Thread(target=announce, daemon=True)).start()
+        try:
+            yield is_over.is_set
+        finally:
+            is_over.set()
+            thread.join()
+
+    def report(self, run: str) -> SiteReport | None:
+        """Returns the pooled results of a finished run, or None if the coordinator has none."""
+        method: Any = self._channel.unary_unary(f"/{SERVICE}/GetReport")
+        with suppress(grpc.RpcError, DecodeError, ValidationError):
+            answer = method(pb.ReportRequest(run=run).SerializeToString(), timeout=CALL_SECONDS)
+            return SiteReport.model_validate_json(pb.Report.FromString(answer).json)
+        return None
+
+    def _note_failure(self, code: grpc.StatusCode, details: str) -> None:
+        settings, where = self._settings, self._settings.coordinator
+        if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
+            message = "The coordinator offers a plan of over %d MiB, which is ignored."
+            log.warning(message, MAX_OFFER_MIB)
+            return
+        if code in REFUSALS:
+            raise RunError(f"The coordinator at {where} refused {settings.name}: {details}")
+        if fault := certificate_fault(details, where) or date_fault(self._identity):
+            raise RunError(fault)
+        if code == grpc.StatusCode.UNAVAILABLE:
+            cause = likely_cause(details, where, settings.network)
+            self.problem = f"No coordinator is serving at {where}. If one should be: {cause}"
+        if self.problem and time.monotonic() > self._explain_at:
+            log.info("%s", self.problem)
+            self._explain_at = float("inf")
 
 
 def _decode(answer: bytes | None) -> PlanOffer:
@@ -63,19 +132,6 @@ def _decode(answer: bytes | None) -> PlanOffer:
         offer = pb.PlanOffer.FromString(answer or b"")
     except DecodeError as error:
         raise ProtocolError("bytes that are not a plan") from error
-    if not re.fullmatch(r"[0-9a-f]{8,64}", offer.run):  # the id becomes a folder's name
+    if not re.fullmatch(r"([0-9a-f]{8,64})?", offer.run):  # the id becomes a folder's name
         raise ProtocolError("a run id that is not hexadecimal")
-    return PlanOffer(offer.run, offer.plan, offer.session)
-
-
-def _check_failure(code: grpc.StatusCode, details: str, settings: ClientSettings) -> None:
-    """Raises if waiting cannot help."""
-    where = settings.coordinator
-    if code in REFUSALS and code != grpc.StatusCode.RESOURCE_EXHAUSTED:
-        raise RunError(f"The coordinator at {where} refused {settings.name}: {details}")
-    if fault := certificate_fault(details, where):
-        raise RunError(fault)
-    if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
-        log.warning(
-            "The coordinator offers a plan of over %d MiB, which is ignored.", MAX_OFFER_MIB
-        )
+    return PlanOffer(offer.run, offer.plan, offer.session, offer.has_ended)

@@ -15,8 +15,9 @@ from robfed_common.data.spelling import column_key
 from robfed_common.errors import InputError
 from robfed_common.privacy.settings import Delta, Epsilon, Privacy
 from robfed_common.protocol.allowance import Allowance
+from robfed_common.protocol.cover import Cover
 from robfed_common.settings import files
-from robfed_common.settings.base import Natural, Settings, Share
+from robfed_common.settings.base import Natural, Share
 from robfed_common.training.settings import CustomSettings
 
 # Policies store a plan's code, so a key that a release adds must not change its text. These keys of
@@ -28,7 +29,7 @@ _STATED_KEYS = {
 }
 
 
-class Proposal(Settings):
+class Proposal(Cover):
     """The settings that a coordinator may propose to the sites in a plan."""
 
     format: Literal[1] = 1
@@ -41,7 +42,7 @@ class Proposal(Settings):
     allowance: Allowance
 
 
-def propose(settings: ClientSettings) -> str:
+def propose(settings: ClientSettings, cover: Cover | None = None) -> str:
     """Returns the sites' part of a plan as JSON, with no path of the coordinator's machine."""
     changed = settings.task.model_dump(exclude_defaults=True).keys()
     stated = _STATED_KEYS | {"outer"} if settings.task.weighs_rows else _STATED_KEYS
@@ -58,7 +59,15 @@ def propose(settings: ClientSettings) -> str:
         "task": task,
         "allowance": settings.allowance.model_dump(mode="json", exclude_none=True),
     }
-    return json.dumps(table, ensure_ascii=False)
+    return json.dumps((cover.cover() if cover else {}) | table, ensure_ascii=False)
+
+
+def cover_of(text: str) -> Cover:
+    """Returns the title, purpose and requester of a plan, or none of them if it is unreadable."""
+    with suppress(RecursionError, TypeError, ValueError):
+        table = dict(json.loads(text))
+        return Cover(**{key: table.get(key) for key in Cover.model_fields})
+    return Cover()
 
 
 def plan_code(text: str) -> str:
@@ -70,13 +79,14 @@ def plan_code(text: str) -> str:
 
 
 def analysis_of(text: str) -> str:
-    """Returns a plan's text without its allowance. A run's folders are known by that.
+    """Returns a plan's text without its allowance and its cover. A run's folders are known by that.
 
     Its code approves the analysis with any number of rounds, as policies from before allowances do.
     """
     with suppress(RecursionError, TypeError, ValueError):
         if (table := dict(json.loads(text))).pop("allowance", None) is not None:
-            return json.dumps(table, ensure_ascii=False)
+            analysis = {key: table[key] for key in table if key not in Cover.model_fields}
+            return json.dumps(analysis, ensure_ascii=False)
     return text
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from robfed_client.kit import ClientKit
 from robfed_client.privacy.preview import preview
 from robfed_client.site.proposal import propose
+from robfed_common.protocol.cover import Cover
 from robfed_common.text import printable
 
 log = logging.getLogger("robfed")
@@ -24,10 +25,11 @@ class Review:
     kit: ClientKit
     out: Path
     caution: str | None
+    cover: Cover
 
     def settings(self) -> list[str]:
         """Returns the plan's settings, as lines that are safe to show."""
-        table = json.loads(propose(self.kit.settings))
+        table = json.loads(propose(self.kit.settings, self.cover))
         lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in table.items())
         return [printable(line, len(line)) for line in lines]
 
@@ -45,5 +47,8 @@ def ask_on_terminal(review: Review) -> bool:
         log.warning("%s", review.caution)
     if sys.stdin is not None and sys.stdin.isatty():
         with suppress(EOFError):
-            return input("\nRun this plan? [y/N] ").strip().lower() in ("y", "yes")
+            if input("\nRun this plan? [y/N] ").strip().lower() in ("y", "yes"):
+                return True
+    remedy = 'To approve it, write plans = ["%s"] in the --policy file. Then have it served again.'
+    log.info(remedy, review.code)
     return False

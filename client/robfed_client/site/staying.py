@@ -5,12 +5,13 @@ It answers each offer by taking part or by refusing. No plan, and no failed run,
 
 import asyncio
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+import os
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
 from robfed_client.connection import Connection, FrameCache, report_obstacle
 from robfed_client.kit import ClientKit, read_settings
@@ -26,21 +27,28 @@ from robfed_client.site.folders import (
     prepare_folder,
     refuse_links,
 )
-from robfed_client.site.offers import POLL_SECONDS, next_offer
-from robfed_client.site.proposal import analysis_of, plan_code, propose, under_plan
-from robfed_client.site.review import Review, ask_on_terminal
+from robfed_client.site.history import History
+from robfed_client.site.offers import POLL_SECONDS, OfferLine
+from robfed_client.site.proposal import analysis_of, cover_of, plan_code, propose, under_plan
+from robfed_client.site.review import Review
+from robfed_client.site.steward import Steward
 from robfed_common.errors import InputError, ToldError, explain
 from robfed_common.files.storage import append_line, write_text
 from robfed_common.protocol.messages import PlanOffer
+from robfed_common.saved_model.model_file import MODEL_FILE
 from robfed_common.settings.plugins import reload_files
 from robfed_common.text import printable
-from robfed_common.wire import loop
 from robfed_common.wire.addresses import checked_address
 from robfed_common.wire.identity import Identity
+from robfed_common.wire.loop import new_event_loop
+from robfed_common.wire.v1 import federation_pb2 as pb
 
 log = logging.getLogger("robfed")
 
-RUNS_FOLDER, PLAN_FILE = "runs", "plan.json"
+RUNS_FOLDER, PLAN_FILE, REPORT_FILE = "runs", "plan.json", "report.json"
+
+KNOWN_OFFERS = 32  # more than a coordinator holds out to one site at a time
+LATEST_REPORTS = 4
 
 _Stamps = dict[Path, tuple[int, ...]]
 
@@ -51,8 +59,8 @@ _UNUSABLE = "data", "it cannot use its rows under this plan, and its own log say
 class StayingSite:
     """A site that takes part in one plan after another.
 
-    The policy and the rows are read afresh for each run. `out` gets a folder for each run. `ask`
-    decides on a plan that the policy does not cover, and may take as long as it likes.
+    The policy and the rows are read afresh for each run. `out` gets a folder for each run. The
+    `steward` decides on a plan that the policy does not cover.
     """
 
     def __init__(
@@ -66,7 +74,7 @@ class StayingSite:
         factory: str | None = None,
         coordinator: str | None = None,
         threads: int = 1,
-        ask: Callable[[Review], bool] = ask_on_terminal,
+        steward: Steward | None = None,
     ) -> None:
         """Checks the operator's options, so that a slip fails now and not when a plan comes."""
         refuse_links(home, out, (data, validation, policy))
@@ -85,10 +93,12 @@ class StayingSite:
         self._kit_rows = {} if data else joining.with_kit_rows(home, kit).shards
         self._home, self._out, self._data, self._validation = home, out, data, validation
         self._policy_file, self._factory, self._threads = policy, factory, threads
-        self._ask, self._approved = ask, set[tuple[str, str]]()  # for one run each
-        self._last: tuple[PlanOffer, _Stamps] | None = None
-        self._has_failed = False
+        self._steward = steward or Steward()
+        self._line: OfferLine | None = None
+        # The latest offers. One that was refused or failed has the stamps that the files had then.
+        self._answered: dict[PlanOffer, _Stamps | None] = {}
         prepare_folder(out)
+        self._history = History(out)
         limits, _ = self._policy()
         if kit.is_private:
             keep_to_account(home, limits.account or out / ACCOUNT_FILE)
@@ -96,11 +106,30 @@ class StayingSite:
     def stay(self, identity: Identity | None) -> None:
         """Answers one offer after another.
 
-        It ends only with an error that no later plan would mend, such as a revoked kit.
+        It ends when the steward wants it to, or with an error that no later plan would mend, such
+        as a revoked kit.
         """
         if self._kit.group and identity is None:
             raise InputError("Secure sums need the kit's certificate. Leave out --insecure.")
-        loop.run(self._stay(identity))
+        with (
+            OfferLine(self._kit, identity, self._steward) as self._line,
+            asyncio.Runner(loop_factory=new_event_loop) as runner,
+        ):
+            while offer := self._next_offer(self._line):
+                self._answered[offer] = self._stamps()
+                try:
+                    runner.run(self._unless_stopped(self._answer(offer, identity)))
+                except Exception as error:
+                    self._history.note(offer, "failed", reason=_log_failure(error))
+                    log.info("It tries again if its file or its policy changes.")
+
+    def pause(self, identity: Identity | None) -> None:
+        """Tells the coordinator that this site is paused, until the steward wants that to end."""
+        known: list[PlanOffer] = []
+        with OfferLine(self._kit, identity, self._steward) as line:
+            while not self._steward.wants_stop():
+                if offer := line.ask(pb.SITE_STATE_PAUSED, known, self._steward.wants_stop):
+                    known = [offer]
 
     def admit(self, offer: PlanOffer) -> ClientKit:
         """Returns the kit under the offered plan, with its rows read.
@@ -119,7 +148,7 @@ class StayingSite:
             settings = under_plan(self._kit, offer.plan, self._factory)
         approval.check_names(policy, self._kit, settings)
         code = plan_code(offer.plan)
-        is_approved = code in policy.plans or (offer.run, code) in self._approved
+        is_approved = code in policy.plans or self._history.is_approved(offer.run, code)
         if plan_code(analysis_of(offer.plan)) in policy.plans:
             is_approved |= approval.allows_batches(policy, self._kit, settings)
         is_allowed = is_approved or approval.is_covered(policy, self._kit, settings)
@@ -128,20 +157,45 @@ class StayingSite:
             kit = self._read(settings, own, vault)
             caution = approval.check_rows(self._kit, settings, kit.shards[settings.name])
             if not is_allowed or (caution and not is_approved):
-                self._have_approved(Review(offer.run, code, kit, self._out, caution))
-                self._approved.add((offer.run, code))
+                cover = cover_of(offer.plan)
+                self._have_approved(offer, Review(offer.run, code, kit, self._out, caution, cover))
         return kit
 
-    async def _stay(self, identity: Identity | None) -> NoReturn:
-        while True:
-            log.info("%s waits for a plan from %s.", self._kit.name, self._kit.coordinator)
-            offer = await next_offer(self._kit, identity, self._is_settled)
-            self._last, self._has_failed = (offer, self._stamps()), True
-            try:
-                await self._answer(offer, identity)
-            except Exception as error:
-                _log_failure(error)
-                log.info("It tries again if its file or its policy changes.")
+    def _next_offer(self, line: OfferLine) -> PlanOffer | None:
+        """Waits for an offer that is not settled, or returns None if the steward wants a stop.
+
+        After a loss of contact, an offer that was settled counts as new again.
+        """
+        log.info("%s waits for a plan from %s.", self._kit.name, self._kit.coordinator)
+        self._answered = dict(list(self._answered.items())[-KNOWN_OFFERS:])
+        has_reports = False
+        while not self._steward.wants_stop():
+            if not (has_reports or line.problem):
+                self._fetch_reports(line)
+                has_reports = True
+            known = filter(self._is_settled, self._answered)
+            offer = line.ask(pb.SITE_STATE_READY, known, self._steward.wants_stop)
+            if line.problem:
+                self._answered, has_reports = {}, False
+            elif offer and offer.run and not self._is_settled(offer):
+                return offer
+        return None
+
+    def _fetch_reports(self, line: OfferLine) -> None:
+        """Asks for the pooled results of the latest runs that left a model and no report."""
+        models = sorted(self._out.glob(f"{RUNS_FOLDER}/*/{MODEL_FILE}"), key=os.path.getmtime)
+        for folder in (model.parent for model in models[-LATEST_REPORTS:]):
+            run, file = folder.name.rpartition("-")[2], folder / REPORT_FILE
+            if not file.exists() and (report := line.report(run)):
+                write_text(file, report.model_dump_json(indent=2))
+
+    async def _unless_stopped(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        while not (await asyncio.wait([task], timeout=POLL_SECONDS))[0]:
+            if self._steward.wants_stop():
+                task.cancel()
+        if not task.cancelled():
+            task.result()
 
     async def _answer(self, offer: PlanOffer, identity: Identity | None) -> None:
         code, sent = offer.plan and plan_code(offer.plan), self._out / joining.SENT_FILE
@@ -152,17 +206,23 @@ class StayingSite:
             kit = self.admit(offer)
             analysis = plan_code(analysis_of(offer.plan)) if code else "kit"
             folder = self._run_folder(offer, kit.settings, analysis)
+        except _LapsedError:
+            log.info("The question of run %s has lapsed.", offer.run)
+            return
         except RefusedError as refusal:
+            self._history.note(offer, "refused", key=refusal.key, reason=refusal.reason)
             log.warning("Run %s: %s It will tell the coordinator so.", offer.run, refusal)
             _note_hello(sent, offer.run, code)
             await self._refuse(offer, identity, Gate(None, refusal, sent_log=sent))
             return
         reload_files()  # so that a factory's globals do not carry over from the last run
         _note_hello(sent, offer.run, code)
+        self._history.note(offer, "joined", folder=folder.name)
         await joining.take_part(
             kit, identity, folder, sent, offer.run, code, analysis, self._threads
         )
-        self._has_failed = False
+        self._answered[offer] = None
+        self._history.note(offer, "finished")
 
     def _run_folder(self, offer: PlanOffer, settings: ClientSettings, analysis: str) -> Path:
         folder = self._out / RUNS_FOLDER / f"{settings.task.kind}-{analysis[:8]}-{offer.run}"
@@ -198,9 +258,7 @@ class StayingSite:
 
         After a run that went well, a new file does not: to come back would tell of the change.
         """
-        if self._last is None or self._last[0] != offer:
-            return False
-        return not self._has_failed or self._last[1] == self._stamps()
+        return offer in self._answered and self._answered[offer] in (None, self._stamps())
 
     def _stamps(self) -> _Stamps:
         stamps: _Stamps = {}
@@ -243,15 +301,22 @@ class StayingSite:
         kit.runtime(self._out)  # the policy refuses here, ahead of any prompt or folder
         return kit
 
-    def _have_approved(self, review: Review) -> None:
+    def _have_approved(self, offer: PlanOffer, review: Review) -> None:
         """Asks the operator, and raises `RefusedError` unless they approve."""
-        if self._ask(review):
-            return
-        code, where = review.code, self._policy_file or "a file, and join again with --policy FILE"
-        log.info(
-            'To approve it, write plans = ["%s"] in %s. Then have it served again.', code, where
-        )
-        raise RefusedError(*_UNAPPROVED)
+        if offer.has_ended:  # it went ahead without this site, so there is nothing to decide
+            raise RefusedError(*_UNAPPROVED)
+        line = self._line
+        with line.awaiting_approval(offer) if line else nullcontext(lambda: False) as is_withdrawn:
+            is_approved = self._steward.decide(review, is_withdrawn)
+        if is_approved is None:
+            raise _LapsedError(*_UNAPPROVED)
+        self._history.note(offer, "approved" if is_approved else "declined")
+        if not is_approved:
+            raise RefusedError(*_UNAPPROVED)
+
+
+class _LapsedError(RefusedError):
+    """An error raised when a plan is withdrawn, or the site stopped, before a decision."""
 
 
 @contextmanager
@@ -271,10 +336,11 @@ def _refusing(key: str, reason: str, *, tells: bool = False) -> Iterator[None]:
         raise RefusedError(key, cause) from error
 
 
-def _log_failure(error: Exception) -> None:
-    """Logs a failure as printable text, since it may quote the coordinator's plan."""
+def _log_failure(error: Exception) -> str:
+    """Logs a failure and returns its text, made printable since it may quote the plan."""
     failure = explain(error) or f"Unexpected {type(error).__name__}: {error}"
-    log.info("%s", printable(str(failure), 2000))
+    log.info("%s", text := printable(str(failure), 2000))
+    return text
 
 
 def _note_hello(sent: Path, run: str, code: str) -> None:

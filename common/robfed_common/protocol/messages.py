@@ -58,11 +58,13 @@ class PlanOffer:
     """The run that a coordinator offers to the sites that stay connected.
 
     An empty `plan` stands for the kits' own. `session` is new whenever a coordinator starts.
+    A run that `has_ended` is offered to a site that missed its model.
     """
 
     run: str
     plan: str
     session: str
+    has_ended: bool = False
 
 
 @dataclass(frozen=True, eq=False)

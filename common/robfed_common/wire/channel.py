@@ -32,8 +32,25 @@ def open_channel(
     target: str, identity: Identity | None, network: NetworkSettings
 ) -> grpc.aio.Channel:
     """Opens a channel with mutual TLS, or an insecure one if there is no identity."""
+    options = _client_options(network)
+    if identity is None:
+        return grpc.aio.insecure_channel(target, options)
+    return grpc.aio.secure_channel(target, identity.for_channel(), options)
+
+
+def open_blocking_channel(
+    target: str, identity: Identity | None, network: NetworkSettings
+) -> grpc.Channel:
+    """Opens the same for callers that have no event loop, or one that is not theirs."""
+    options = _client_options(network)
+    if identity is None:
+        return grpc.insecure_channel(target, options)
+    return grpc.secure_channel(target, identity.for_channel(), options)
+
+
+def _client_options(network: NetworkSettings) -> list[tuple[str, int | str]]:
     proxy = proxy_address() if network.use_proxy else None
-    options: list[tuple[str, int | str]] = [
+    return [
         *_shared_options(network, max(2 * network.keepalive, SHORTEST_PING_TIMEOUT)),
         ("grpc.enable_http_proxy", int(bool(proxy))),  # else http_proxy captures loopback
         *([("grpc.http_proxy", proxy)] if proxy else []),
@@ -42,9 +59,6 @@ def open_channel(
         ("grpc.max_reconnect_backoff_ms", 2000),
         ("grpc.enable_retries", 0),  # retries would keep a copy of what is sent
     ]
-    if identity is None:
-        return grpc.aio.insecure_channel(target, options)
-    return grpc.aio.secure_channel(target, identity.for_channel(), options)
 
 
 def server_options(network: NetworkSettings, max_connections: int, members: int) -> Options:

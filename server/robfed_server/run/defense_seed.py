@@ -15,7 +15,7 @@ from robfed_server.run.folder import SEED_FILE, RunFolder, claim, read_json
 
 @contextmanager
 def claim_served(
-    path: Path, kit: CoordinatorKit, *, resume: bool, rows: str
+    path: Path, kit: CoordinatorKit, *, resume: bool, rows: str, run: str = ""
 ) -> Iterator[tuple[RunFolder, CoordinatorKit]]:
     """Claims a run's folder, and yields it with the kit under that run's `defense.seed`.
 
@@ -23,7 +23,9 @@ def claim_served(
     """
     plan, file = kit.settings.plan, path / SEED_FILE
     recorded = _recorded_seed(path) if resume else None
-    with claim(path, _seeded(plan, recorded), resume=resume, rows=lambda _: rows) as folder:
+    with claim(
+        path, _seeded(plan, recorded), resume=resume, rows=lambda _: rows, run=run
+    ) as folder:
         if not (file.exists() and folder.load()):
             given = plan.defense.seed if recorded is None else recorded
             with replacing(file, private=True) as secret:

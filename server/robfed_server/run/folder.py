@@ -27,6 +27,7 @@ from robfed_common.files.storage import (
     write_text,
 )
 from robfed_common.migrations.digests import is_earlier_digest
+from robfed_common.protocol.cover import Cover
 from robfed_common.settings.files import to_toml, validate
 from robfed_common.version import VERSION
 from robfed_common.wire.settings import NetworkSettings
@@ -50,6 +51,7 @@ _WARNINGS = ("excluded", "lost", "refused", "reset", "waiting", "warning")
 
 # Settings that may change on resuming, because no result depends on them.
 _OPERATIONAL: dict[str, Any] = {
+    **dict.fromkeys(Cover.model_fields, True),
     "network": set(NetworkSettings.model_fields) - {"bfloat16"},
     "output": {"checkpoint_seconds", "report", "baselines"},
     "clients": {"jitter", "per_process"},
@@ -172,11 +174,13 @@ def read_entry(kind: type[EntryT], content: dict[str, Any], path: Path) -> Entry
 
 @contextmanager
 def claim(
-    path: Path, config: Plan, *, resume: bool, rows: RowsDigest = lambda _: ""
+    path: Path, config: Plan, *, resume: bool, rows: RowsDigest = lambda _: "", run: str = ""
 ) -> Iterator[RunFolder]:
     """Holds the folder against other processes.
 
-    `rows` hashes the data that the run uses, so that it is never resumed on others.
+    `rows` hashes the data that the run uses, so that it is never resumed on others. `run` is the
+    id to give a new run, in place of a random one.
+
     A new run that fails before it has agreed on a schema leaves only its event log, and the folder
     counts as empty again.
     """
@@ -196,7 +200,7 @@ def claim(
         present = rows(digest)
         is_fresh = _is_empty(path, resume=resume)
         if is_fresh:
-            run = secrets.token_hex(8)
+            run = run or secrets.token_hex(8)
             record = {"format": FORMAT, "version": VERSION, "run": run, "rows": present}
             settings = config.model_dump(mode="json", exclude_none=True)
             write_text(path / "run.json", json.dumps(record | {"settings": settings}))

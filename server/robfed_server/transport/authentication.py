@@ -80,7 +80,9 @@ class Authenticator:
             await self.refuse(context, StatusCode.PERMISSION_DENIED, proven, reason)
         return hello, members[hello.name]
 
-    async def read_first(self, context: Context, member: str | None) -> bytes:
+    async def read_first(
+        self, context: Context, member: str | None, limit: int = FIRST_MESSAGE_BYTES
+    ) -> bytes:
         """Reads a call's first message.
 
         A member gets one read at a time, across all its streams.
@@ -97,9 +99,9 @@ class Authenticator:
             self._reading -= {member}
         if message is grpc.aio.EOF:
             await self.refuse(context, StatusCode.ABORTED, member, "it sent nothing readable")
-        if len(message) > FIRST_MESSAGE_BYTES:
+        if len(message) > limit:
             del message  # the traceback of an abort would keep it alive
-            reason = f"it opened with over {FIRST_MESSAGE_BYTES:,} bytes"
+            reason = f"it opened with over {limit:,} bytes"
             await self.refuse(context, StatusCode.FAILED_PRECONDITION, member, reason)
         return bytes(message)
 

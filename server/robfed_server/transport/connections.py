@@ -62,6 +62,7 @@ class ConnectionManager:
         self.briefing: Callable[[str], bytes] | None = None  # a client's own, by its name
         self.farewell: bytes | None = None
         self.network, self._log_event = network, log_event
+        self.is_worth_waiting_for: Callable[[str], bool] = lambda name: False  # beyond join_wait
         self._invited: frozenset[str] = frozenset()
         self._absent: set[str] = set()  # those of the invited that have no stream
         self._away: set[str] = set()  # missed a deadline, and not heard from since
@@ -131,6 +132,8 @@ class ConnectionManager:
         self._invited = frozenset(names)
         self._absent = absent = {name for name in names if name not in self.streams}
         await self._until(lambda: self._gone >= absent, self.network.join_wait)
+        while any(map(self.is_worth_waiting_for, absent - self._gone)):
+            await self._until(lambda: self._gone >= absent, self.network.join_wait)
         await self._until_quorum(
             lambda: self._gone >= absent or len(names) - len(absent) >= quorum, quorum, absent
         )

@@ -104,6 +104,12 @@ class GrpcTransport:
         exchange = Exchange(frame, FRAME_OVERHEAD, frozenset(names), set(awaited), done)
         return self._listener.wait(self._connections.hand_over(exchange, farewell, seconds))
 
+    def keep_open(self, final: Call, name: str) -> None:
+        """Sets the session up to send one member the final call and the farewell, when it joins."""
+        frame = codec.encode_for_client(final)
+        self._connections.exchange = Exchange(frame, FRAME_OVERHEAD, frozenset([name]), {name})
+        self._connections.farewell = codec.encode_for_client(Farewell(""))
+
     def flush_client_state(self, exchange: int) -> None:
         """Does nothing, since a client process writes its state down before it replies."""
 

@@ -104,6 +104,8 @@ class Listener:
         self._watcher = asyncio.create_task(self._watch_roster())
 
     async def _stop(self) -> None:
+        self.service.desk = None
+        await self.service.host(None)  # this ends the calls that wait for a plan
         await self._server.stop(grace=0.5)
         others = asyncio.all_tasks() - {asyncio.current_task()}
         self._watcher.cancel()

@@ -1,7 +1,10 @@
-"""The gRPC handlers. Each authenticates its caller, and turns to the run that is hosted."""
+"""The gRPC handlers. Each authenticates its caller, and turns to the hosted run or to the queue."""
 
+import asyncio
 import logging
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import grpc
@@ -9,31 +12,71 @@ from google.protobuf.message import DecodeError
 from grpc import StatusCode
 from grpc_health.v1 import health, health_pb2
 
+from robfed_common.errors import RobfedError
+from robfed_common.protocol.messages import MAX_OFFER_MIB, Hello, PlanOffer
 from robfed_common.text import printable
 from robfed_common.wire.channel import SERVICE
 from robfed_common.wire.v1 import federation_pb2 as pb
-from robfed_server.transport.authentication import Authenticator, Context
+from robfed_server.transport.authentication import FIRST_MESSAGE_BYTES, Authenticator, Context
+from robfed_server.transport.desk import QUEUE_CALLS, Desk, attempt
 from robfed_server.transport.limits import Throttle
+from robfed_server.transport.presence import CONNECTED, OFFLINE, Presence
 from robfed_server.transport.roster import Roster
 from robfed_server.transport.session import Session
 
 log = logging.getLogger("robfed.events")
 
+# How long a call for a plan is held if there is no news. During a run, a site that has refused it
+# must soon have the chance to think again.
+IDLE_HOLD_SECONDS, BUSY_HOLD_SECONDS = 5.0, 0.5
+# How long a site counts as present after such a call: until it asks again, or has read its file.
+ASKING_SECONDS, READING_SECONDS = 3.0, 30.0
+
+_OPERATOR_BYTES = 2 * MAX_OFFER_MIB * 2**20
+
 
 class Service:
-    """The coordinator's gRPC service. `session` is None between runs.
+    """The coordinator's gRPC service.
 
-    `operator` is the fingerprint of the coordinator's own certificate. None means plain text.
+    `session` is None between runs. Only a coordinator that stays has a `desk`. `operator` is the
+    fingerprint of the coordinator's own certificate, or None in plain text.
     """
 
     def __init__(self, roster: Roster, operator: str | None, throttle: Throttle) -> None:
         self.session: Session | None = None
+        self.desk: Desk | None = None
         self._authenticator = Authenticator(roster, operator, throttle, self._log_event)
+        self._roster, self._presence, self._changed = roster, Presence(), asyncio.Event()
 
     async def host(self, session: Session | None) -> None:
-        """Sends the members that join from now on to `session`."""
+        """Sends the members that join from now on to `session`, and tells those that wait."""
         assert session is None or self.session is None, "a listener hosts one run at a time"
         self.session = session
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def presence(self, name: str) -> str:
+        """Returns "connected", "awaiting approval", "paused" or "offline"."""
+        session = self.session
+        has_stream = session is not None and name in session.connections.streams
+        return CONNECTED if has_stream else self._presence.of(name)
+
+    def status(self, member: str | None = None) -> pb.Status:
+        """Returns the state of the run, if there is one, and of `member` or all the members."""
+        session = self.session
+        if session and session.admin:
+            status = session.admin.status(member)
+        else:
+            names = [member] if member else sorted(self._roster.current())
+            clients = (pb.MemberStatus(name=name, status="ok") for name in names)
+            status = pb.Status(phase="waiting" if session else "idle", clients=clients)
+        for client in status.clients:
+            client.presence = self.presence(client.name)
+            client.connected = client.presence != OFFLINE
+            # A liar that could watch the suspicion against it would tune its lies to stay below it.
+            if member is not None and client.status not in ("excluded", "lost"):
+                client.status, client.reason = "ok", ""
+        return status
 
     async def handlers(self) -> list[grpc.GenericRpcHandler]:
         checks = health.aio.HealthServicer()
@@ -41,9 +84,12 @@ class Service:
         ours = {
             "Join": grpc.stream_stream_rpc_method_handler(self._join),
             "GetPlan": self._authenticated(self._plan, pb.PlanRequest),
+            "GetReport": self._authenticated(self._report, pb.ReportRequest),
             "GetStatus": self._authenticated(self._status, pb.StatusRequest),
             "Readmit": self._authenticated(self._readmit, pb.ReadmitRequest),
         }
+        for name, (handler, kind) in QUEUE_CALLS.items():
+            ours[name] = self._authenticated(partial(self._at_desk, handler), kind)
         standard = {
             "Check": self._authenticated(checks.Check, health_pb2.HealthCheckRequest),
             "Watch": self._authenticated(checks.Watch, health_pb2.HealthCheckRequest),
@@ -63,8 +109,9 @@ class Service:
             authenticator = self._authenticator
             is_operator = authenticator.is_operator(context)
             member = None if is_operator else await authenticator.member_in_turn(context)
+            limit = _OPERATOR_BYTES if is_operator and self.desk else FIRST_MESSAGE_BYTES
             try:
-                request = kind.FromString(await authenticator.read_first(context, member))
+                request = kind.FromString(await authenticator.read_first(context, member, limit))
             except DecodeError:
                 await context.abort(StatusCode.INVALID_ARGUMENT, f"not a {kind.__name__}")
             await context.write(await method(request, context))
@@ -79,44 +126,97 @@ class Service:
         else:
             log.warning("%s %s: %s", client, kind, reason)
 
-    async def _current(self, context: Context) -> Session:
-        """Returns the hosted run's session or, with none, tells the caller to try again."""
-        if self.session is None:
+    async def _member(self, context: Context) -> str | None:
+        """Returns the caller's proven name, or None if it is the operator."""
+        is_operator = self._authenticator.is_operator(context)
+        return None if is_operator else await self._authenticator.member(context)
+
+    async def _check_operator(self, context: Context) -> None:
+        if not self._authenticator.is_operator(context):
+            await context.abort(StatusCode.PERMISSION_DENIED, "this needs the coordinator's kit")
+
+    async def _check_serving(self, context: Context) -> None:
+        """Tells the caller to try again, if there is neither a run nor a queue."""
+        if self.session is None and self.desk is None:
             await context.abort(StatusCode.UNAVAILABLE, "the coordinator has no run at present")
-        assert self.session is not None
-        return self.session
 
     async def _join(self, _: object, context: Context) -> None:
         hello, credential = await self._authenticator.read_hello(context)
-        session = await self._current(context)
-        await session.converse(hello, credential, context, self._authenticator)
+        await self._check_serving(context)
+        session = self.session
+        try:
+            if self.desk and not (session and hello.run in ("", session.offer.run)):
+                await self._join_late(self.desk, hello, credential, context)
+            elif session:
+                await session.converse(hello, credential, context, self._authenticator)
+        finally:
+            if hello.run:
+                self._presence.note(hello.name, pb.SITE_STATE_READY, ASKING_SECONDS)
 
-    async def _plan(self, _: pb.PlanRequest, context: Context) -> pb.PlanOffer:
-        return pb.PlanOffer(**vars((await self._current(context)).offer))
+    async def _join_late(self, desk: Desk, hello: Hello, credential: str, context: Context) -> None:
+        """Gives a member the model of a run that has finished, or tells it why it cannot."""
+        name, authenticator = hello.name, self._authenticator
+        try:
+            session = await asyncio.to_thread(desk.closing, hello.run, name)
+        except RobfedError as error:
+            await authenticator.refuse(context, StatusCode.FAILED_PRECONDITION, name, str(error))
+        await session.converse(hello, credential, context, authenticator)
+        if (final := session.connections.exchange) and name in final.replies:
+            await asyncio.to_thread(desk.note_fetched, hello.run, name)
+
+    async def _plan(self, request: pb.PlanRequest, context: Context) -> pb.PlanOffer:
+        """Returns an offer as soon as one is new to the caller, or else the current one."""
+        await self._check_serving(context)
+        member, stays_for = await self._member(context), ASKING_SECONDS
+        try:
+            if not (offer := self._news(member, request)):
+                hold = BUSY_HOLD_SECONDS if self.session else IDLE_HOLD_SECONDS
+                self._presence.note(member or "", request.state, hold + ASKING_SECONDS)
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._changed.wait(), hold)
+                await self._check_serving(context)
+                offer = self._news(await self._member(context), request)  # it may be revoked by now
+            if offer and request.state == pb.SITE_STATE_READY:
+                stays_for = READING_SECONDS
+        finally:
+            self._presence.note(member or "", request.state, stays_for)
+        offer = offer or (self.session.offer if self.session else None)
+        return pb.PlanOffer(**vars(offer)) if offer else pb.PlanOffer()
+
+    def _news(self, member: str | None, request: pb.PlanRequest) -> PlanOffer | None:
+        offers = [self.session.offer] if self.session else []
+        if self.desk and member and request.state == pb.SITE_STATE_READY:
+            offers += self.desk.missed_by(member)
+        return next((offer for offer in offers if offer.session not in request.known), None)
+
+    async def _report(self, request: pb.ReportRequest, context: Context) -> pb.Report:
+        if self.desk is None:
+            await context.abort(StatusCode.NOT_FOUND, "it keeps no reports")
+        assert self.desk is not None
+        member = await self._member(context) or ""
+        return pb.Report(json=await attempt(context, self.desk.report, request.run, member))
 
     async def _status(self, _: pb.StatusRequest, context: Context) -> pb.Status:
-        member = (
-            None
-            if self._authenticator.is_operator(context)
-            else await self._authenticator.member(context)
-        )
-        session = await self._current(context)
-        if session.admin is None:
-            await context.abort(StatusCode.UNAVAILABLE, "the coordinator is still starting")
-        assert session.admin is not None
-        status = session.admin.status(member)
-        for client in status.clients:
-            client.connected = client.name in session.connections.streams
-            # A liar that could watch the suspicion against it would tune its lies to stay below it.
-            if member is not None and client.status not in ("excluded", "lost"):
-                client.status, client.reason = "ok", ""
-        return status
+        await self._check_serving(context)
+        return self.status(await self._member(context))
 
     async def _readmit(self, request: pb.ReadmitRequest, context: Context) -> pb.Status:
-        if not self._authenticator.is_operator(context):
-            await context.abort(StatusCode.PERMISSION_DENIED, "this needs the coordinator's kit")
+        await self._check_operator(context)
         admin = self.session.admin if self.session else None
         if admin is None or not admin.readmit(request.name):
             name = printable(request.name, 60)
             await context.abort(StatusCode.NOT_FOUND, f"no client named {name} is excluded")
-        return await self._status(pb.StatusRequest(), context)
+        return self.status()
+
+    async def _at_desk(
+        self,
+        handler: Callable[[Desk, Any, Context], Awaitable[Any]],
+        request: Any,
+        context: Context,
+    ) -> Any:
+        await self._check_operator(context)
+        await self._check_serving(context)
+        if self.desk is None:
+            await context.abort(StatusCode.NOT_FOUND, "it has no queue; serve with --stay")
+        assert self.desk is not None
+        return await handler(self.desk, request, context)

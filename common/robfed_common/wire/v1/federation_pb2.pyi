@@ -14,11 +14,20 @@ class Precision(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     PRECISION_FLOAT64: _ClassVar[Precision]
     PRECISION_BFLOAT16: _ClassVar[Precision]
     PRECISION_RING64: _ClassVar[Precision]
+
+class SiteState(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    SITE_STATE_READY: _ClassVar[SiteState]
+    SITE_STATE_AWAITING_APPROVAL: _ClassVar[SiteState]
+    SITE_STATE_PAUSED: _ClassVar[SiteState]
 PRECISION_UNSPECIFIED: Precision
 PRECISION_FLOAT32: Precision
 PRECISION_FLOAT64: Precision
 PRECISION_BFLOAT16: Precision
 PRECISION_RING64: Precision
+SITE_STATE_READY: SiteState
+SITE_STATE_AWAITING_APPROVAL: SiteState
+SITE_STATE_PAUSED: SiteState
 
 class Span(_message.Message):
     __slots__ = ("start", "length")
@@ -103,18 +112,36 @@ class Hello(_message.Message):
     def __init__(self, name: _Optional[str] = ..., task: _Optional[str] = ..., rows: _Optional[str] = ..., reading: _Optional[_Iterable[str]] = ..., run: _Optional[str] = ..., refuses: _Optional[bool] = ..., obstacle: _Optional[str] = ..., lost_state: _Optional[bool] = ...) -> None: ...
 
 class PlanRequest(_message.Message):
-    __slots__ = ()
-    def __init__(self) -> None: ...
+    __slots__ = ("state", "known")
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    KNOWN_FIELD_NUMBER: _ClassVar[int]
+    state: SiteState
+    known: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, state: _Optional[_Union[SiteState, str]] = ..., known: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class PlanOffer(_message.Message):
-    __slots__ = ("run", "plan", "session")
+    __slots__ = ("run", "plan", "session", "has_ended")
     RUN_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
+    HAS_ENDED_FIELD_NUMBER: _ClassVar[int]
     run: str
     plan: str
     session: str
-    def __init__(self, run: _Optional[str] = ..., plan: _Optional[str] = ..., session: _Optional[str] = ...) -> None: ...
+    has_ended: bool
+    def __init__(self, run: _Optional[str] = ..., plan: _Optional[str] = ..., session: _Optional[str] = ..., has_ended: _Optional[bool] = ...) -> None: ...
+
+class ReportRequest(_message.Message):
+    __slots__ = ("run",)
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    run: str
+    def __init__(self, run: _Optional[str] = ...) -> None: ...
+
+class Report(_message.Message):
+    __slots__ = ("json",)
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    json: str
+    def __init__(self, json: _Optional[str] = ...) -> None: ...
 
 class Briefing(_message.Message):
     __slots__ = ("run", "schema", "total_rows", "slots", "offers")
@@ -549,13 +576,59 @@ class Status(_message.Message):
     def __init__(self, phase: _Optional[str] = ..., round: _Optional[int] = ..., rounds: _Optional[int] = ..., exchanges: _Optional[int] = ..., max_byzantine: _Optional[int] = ..., metrics: _Optional[_Mapping[str, float]] = ..., clients: _Optional[_Iterable[_Union[MemberStatus, _Mapping]]] = ...) -> None: ...
 
 class MemberStatus(_message.Message):
-    __slots__ = ("name", "status", "reason", "connected")
+    __slots__ = ("name", "status", "reason", "connected", "presence")
     NAME_FIELD_NUMBER: _ClassVar[int]
     STATUS_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
     CONNECTED_FIELD_NUMBER: _ClassVar[int]
+    PRESENCE_FIELD_NUMBER: _ClassVar[int]
     name: str
     status: str
     reason: str
     connected: bool
-    def __init__(self, name: _Optional[str] = ..., status: _Optional[str] = ..., reason: _Optional[str] = ..., connected: _Optional[bool] = ...) -> None: ...
+    presence: str
+    def __init__(self, name: _Optional[str] = ..., status: _Optional[str] = ..., reason: _Optional[str] = ..., connected: _Optional[bool] = ..., presence: _Optional[str] = ...) -> None: ...
+
+class Submission(_message.Message):
+    __slots__ = ("plan",)
+    PLAN_FIELD_NUMBER: _ClassVar[int]
+    plan: str
+    def __init__(self, plan: _Optional[str] = ...) -> None: ...
+
+class RunNumber(_message.Message):
+    __slots__ = ("number",)
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    def __init__(self, number: _Optional[int] = ...) -> None: ...
+
+class QueuedRun(_message.Message):
+    __slots__ = ("number", "state", "detail", "title", "purpose", "requester", "submitted", "folder")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    STATE_FIELD_NUMBER: _ClassVar[int]
+    DETAIL_FIELD_NUMBER: _ClassVar[int]
+    TITLE_FIELD_NUMBER: _ClassVar[int]
+    PURPOSE_FIELD_NUMBER: _ClassVar[int]
+    REQUESTER_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTED_FIELD_NUMBER: _ClassVar[int]
+    FOLDER_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    state: str
+    detail: str
+    title: str
+    purpose: str
+    requester: str
+    submitted: str
+    folder: str
+    def __init__(self, number: _Optional[int] = ..., state: _Optional[str] = ..., detail: _Optional[str] = ..., title: _Optional[str] = ..., purpose: _Optional[str] = ..., requester: _Optional[str] = ..., submitted: _Optional[str] = ..., folder: _Optional[str] = ...) -> None: ...
+
+class QueuedRuns(_message.Message):
+    __slots__ = ("runs",)
+    RUNS_FIELD_NUMBER: _ClassVar[int]
+    runs: _containers.RepeatedCompositeFieldContainer[QueuedRun]
+    def __init__(self, runs: _Optional[_Iterable[_Union[QueuedRun, _Mapping]]] = ...) -> None: ...
+
+class Piece(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...

@@ -1,0 +1,1 @@
+"""A coordinator that stays: its queue of plans, and the calls that reach it from elsewhere."""
