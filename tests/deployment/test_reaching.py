@@ -96,9 +96,24 @@ def test_a_proxy_that_is_not_used_is_pointed_out(federation, monkeypatch, variab
         assert "secret" not in complaint
 
 
-def test_a_proxy_that_refuses_is_named(federation, monkeypatch):
+def use_proxy(federation):
     settings = federation.kit("north") / "client.toml"
     settings.write_text(settings.read_text().replace("use_proxy = false", "use_proxy = true"))
+
+
+@pytest.mark.parametrize("start", ["https://", "socks5://", "http://me:se%40cret@", "http://a b@"])
+def test_a_proxy_that_grpc_would_pass_by_is_refused(federation, monkeypatch, start):
+    use_proxy(federation)
+    monkeypatch.setenv("https_proxy", f"{start}{LOOPBACK}:{federation.port}")
+    for complaint in complaints(federation):
+        assert "https_proxy is not an address that gRPC can use" in complaint
+        assert "cret" not in complaint
+
+
+@pytest.mark.parametrize(("variable", "start"), [("https_proxy", "http://"), ("HTTPS_PROXY", "")])
+def test_a_proxy_that_refuses_is_named(federation, monkeypatch, variable, start):
+    use_proxy(federation)
+    monkeypatch.setenv("grpc_proxy", "")  # which alone would make gRPC dial directly
     with socket.create_server((LOOPBACK, 0)) as proxy:
 
         def refuse_all():
@@ -108,8 +123,8 @@ def test_a_proxy_that_refuses_is_named(federation, monkeypatch):
                     caller.sendall(b"HTTP/1.1 403 Forbidden\r\n\r\n")
 
         in_thread(refuse_all)
-        monkeypatch.setenv("https_proxy", f"http://{LOOPBACK}:{proxy.getsockname()[1]}")
-        assert all("https_proxy answered 403" in each for each in complaints(federation))
+        monkeypatch.setenv(variable, f"{start}{LOOPBACK}:{proxy.getsockname()[1]}")
+        assert all(f"{variable} answered 403" in each for each in complaints(federation))
 
 
 def test_a_site_with_a_short_keepalive_stays_connected(tmp_path):

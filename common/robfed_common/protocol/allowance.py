@@ -8,6 +8,8 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Self, TypeAlias
 
+from pydantic import Field
+
 from robfed_common.protocol.operation import OPERATIONS, Operation
 from robfed_common.settings.base import Count, Settings
 
@@ -32,7 +34,7 @@ class Allowance(Settings):
     least and the most rows of a minibatch. Without them, every answer is about all the rows.
     """
 
-    requests: dict[str, Count]
+    requests: dict[str, Count] = Field(default_factory=dict)
     batch_sizes: tuple[Count, Count] | None = None
 
     @classmethod

@@ -1,0 +1,80 @@
+"""A kit that would read other cells than the site means, or lead it outside its folder."""
+
+import os
+
+import pytest
+
+from robfed_client.privacy.own_reading import FILE_KEYS
+from robfed_client.privacy.policy import RefusedError
+from robfed_common.errors import InputError
+from robfed_common.tasks.operations import Describe
+from support.federation import command
+from support.prying import ask, gate, patients, policy, study
+
+ALLOWED = ["age", "dose", "ward", "outcome"]
+READINGS = {
+    "columns": ["dose", "age", "unused", "ward", "outcome"],
+    "header": False,
+    "header_rows": 2,
+    "skip_rows": 1,
+    "sheet": "other",
+    "encoding": "utf-16",
+    "delimiter": ";",
+    "decimal": ",",
+    "date_format": "%Y%m%d",
+    "missing": ["1.25"],
+    "rename": {"hiv": "years"},
+    "recode": {"ward": {"west": "east"}},
+    "missing_in": {"age": ["1.25"]},
+    "factors": {"age": 2},
+    "offsets": {"age": 2},
+}
+
+
+@pytest.fixture
+def file(tmp_path):
+    return patients(tmp_path / "a.csv", first=("hiv", lambda at: ("hiv+", "hiv-")[at % 2]))
+
+
+@pytest.mark.parametrize("key", sorted(FILE_KEYS & READINGS.keys()))
+def test_only_the_policy_says_how_the_file_is_read(provision, tmp_path, file, caplog, key):
+    federation = provision(study("a", data={"ignore": ["hiv"], key: READINGS[key]}))
+    with pytest.raises(RefusedError, match=rf"sets data\.{key}, which"):
+        gate(federation, "a", file, policy=policy(tmp_path, columns=ALLOWED))
+    assert key in caplog.text  # with the lines that would approve it
+
+
+def test_the_policy_s_names_win_over_the_kit_s(provision, tmp_path, file):
+    kit = {"header": True, "columns": READINGS["columns"], "use": ["dose"]}
+    own = {"header": True, "columns": ["hiv", *ALLOWED], "factors": {"dose": 1000}}
+    limits = policy(tmp_path, columns=ALLOWED, data=own)
+    site = gate(provision(study("a", data=kit)), "a", file, policy=limits, briefing=None)
+    (dose,) = ask(site, Describe()).columns
+    assert dose.deviation == pytest.approx(1000, rel=0.2)
+
+
+@pytest.mark.parametrize("stay", [[], ["--stay"]])
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        *((name, os.symlink) for name in ("sent.jsonl", "account.jsonl.lock", "state/00/2.npz")),
+        ("rows/a", os.symlink),
+        ("masks.jsonl", os.link),
+        ("sent.jsonl", lambda _, path: os.mkfifo(path)),
+    ],
+)
+def test_a_kit_with_a_link_is_refused(provision, tmp_path, file, name, make, stay):
+    kit, outside = provision(study("a")).kit("a"), tmp_path / "precious.txt"
+    outside.write_text("precious")
+    (kit / name).parent.mkdir(parents=True, exist_ok=True)
+    make(outside, kit / name)
+    with pytest.raises(InputError, match="could lead outside the kit"):
+        command("join", kit, "--data", file, *stay)
+    assert outside.read_text() == "precious"
+
+
+def test_the_operator_s_own_links_are_followed(provision, file, capsys):
+    kit = provision(study("a")).kit("a")
+    (kit / "rows.csv").symlink_to(file)
+    command("join", kit, "--data", kit / "rows.csv", "--preview")
+    assert "301" in capsys.readouterr().out
