@@ -59,6 +59,9 @@ def extend():
         def predictor(self, schema, seed):
             return Nearest(schema)
 
+        def requests(self, rounds):
+            return {ClassSums: 1}
+
     @dataclass(frozen=True, kw_only=True)
     class Totals(Progress):
         table: np.ndarray

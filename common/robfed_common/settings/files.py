@@ -53,13 +53,15 @@ def to_toml(settings: Settings) -> str:
 
 
 def _empty_tables(value: Any) -> dict[Any, Any]:
-    """Returns the places of a value's empty tables, in the form of pydantic's `exclude`."""
+    """Returns the places of a value's optional empty tables, as pydantic's `exclude`."""
     if isinstance(value, tuple):
         return {
             at: _empty_tables(each) for at, each in enumerate(value) if isinstance(each, Settings)
         }
     if isinstance(value, Settings):
-        return {key: each == {} or _empty_tables(each) for key, each in value}
+        fields = type(value).model_fields
+        optional = {key for key in fields if not fields[key].is_required()}
+        return {key: (each == {} and key in optional) or _empty_tables(each) for key, each in value}
     return {}
 
 
