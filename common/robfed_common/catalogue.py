@@ -10,6 +10,7 @@ import robfed_common.studies.operations
 import robfed_common.studies.settings
 import robfed_common.tasks.operations
 import robfed_common.training.operations.bilevel
+import robfed_common.training.operations.by_class
 import robfed_common.training.operations.curvature
 import robfed_common.training.operations.first_order
 import robfed_common.training.operations.local_steps

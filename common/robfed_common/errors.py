@@ -33,6 +33,10 @@ class DivergedError(RunError):
     """The model left the range of finite numbers."""
 
 
+class ContestedError(RunError):
+    """The sites form two camps that contradict each other, and either could be the liars."""
+
+
 class ProtocolError(RobfedError):
     """The other side sent something that the protocol does not allow."""
 

@@ -34,7 +34,7 @@ def test_every_attack_alters_what_is_sent(tmp_path, algorithm):
 
     # An attacker that lies low sends the pooled reply or the honest mean.
     quiet = [model("bit-flip", 1000), model("ipm", 1000)]
-    for attack in ATTACKS:
+    for attack in sorted(set(ATTACKS) - {"truthful"}):
         attacked = model(attack, 0)
         assert not any(np.allclose(attacked, other, atol=1e-5) for other in quiet), attack
 

@@ -1,118 +1,113 @@
-"""The bounds that docs/defences.md states, against arbitrary replies in arbitrary sequences."""
+"""The guarantees that docs/defences.md states, on thousands of random federations."""
 
-from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from robfed_common.training.operations.first_order import GRADIENT, LowerGradient
+from robfed_common.defense.chain import defend
+from robfed_common.defense.contest import VERDICT, find_dispute
+from robfed_common.defense.filtering import filter_residuals
+from robfed_common.defense.panel import ByClass, Panel, Sketch
 from robfed_common.training.problems.linear import LinearStructure
 from robfed_common.training.problems.networks import Layer
-from robfed_server.defense.conflict_trim import ConflictTrim
-from robfed_server.defense.feature_clipping import FeatureClipping
-from robfed_server.federation.replies import Replies
-from support.small import BASE, attackers, run, sites, statuses
 
-FEATURES = 5
-
-federations = st.tuples(
-    st.integers(0, 2**32),
-    st.sampled_from([(5, 1), (9, 1), (9, 4), (16, 3), (16, 6)]),
-    st.sampled_from([1, 3]),
-    st.sampled_from([1e-3, 1.0, 30.0, 1e37]),
-)
+FEATURES, EXAMPLES = 4, 600
+SIZES = [(3, 1), (5, 1), (9, 1), (9, 4), (16, 3), (16, 6)]
 
 
-def rounds(seed, clients, hostile, outputs, strength):
-    """Yields (honest, all). No honest client uses feature 0."""
+class Example(NamedTuple):
+    panel: Panel
+    terms: np.ndarray
+    honest: int
+
+
+def example(seed):
+    """No honest client uses feature 0, and one alone uses feature 1. The liars come last."""
     random = np.random.default_rng(seed)
-    for _ in range(8):
-        honest = random.normal(size=(clients - hostile, FEATURES + 1, outputs)) * random.random()
-        honest -= honest.mean(axis=2, keepdims=True) * (outputs > 1)
-        honest[:, 0] = 0
-        lies = random.normal(size=(random.choice([1, hostile]), FEATURES + 1, outputs))
-        everyone = np.vstack([honest, strength * np.resize(lies, (hostile, *lies.shape[1:]))])
-        yield honest, everyone.reshape(clients, -1).astype(np.float32)
+    clients, hostile = SIZES[random.integers(len(SIZES))]
+    classes, honest = random.choice([1, 2, 3]), clients - random.integers(1, hostile + 1)
+    outputs = 3 if classes == 3 else 1
+    mixes = random.dirichlet(np.full(classes, random.choice([0.1, 1, 100])), clients)
+    mixes[mixes < 0.01] = 0
+    rows = np.round(10 ** random.uniform(1, 3, clients))
+    rows[honest:] *= random.choice([1, 1e6])
+    shape = classes, FEATURES + 1, outputs
+    gradients = random.normal(size=shape) + random.random() * random.normal(size=(clients, *shape))
+    gradients -= gradients.mean(axis=3, keepdims=True) * (outputs > 1)
+    gradients[:, :, 0] = gradients[1:, :, 1] = 0
+    terms = mixes[..., None] * gradients.reshape(clients, classes, -1)
+    lies = random.normal(size=(random.choice([1, hostile]), *terms.shape[1:]))
+    terms[honest:] = random.choice([0, 1e-3, 1, 30, 1e37]) * np.resize(lies, terms[honest:].shape)
+    return Example(panel_of(terms.astype(np.float32), mixes, rows, hostile, outputs), terms, honest)
 
 
-@given(federations)
-def test_a_result_is_within_the_stated_bounds_whatever_the_liars_send(federation):
-    seed, (clients, hostile), outputs, strength = federation
-    linear = LinearStructure(Layer(FEATURES, outputs), lambda outer: 0.0)
-    clipping, trim, names = (
-        FeatureClipping(linear),
-        ConflictTrim(linear),
-        list(map(str, range(clients))),
-    )
-    request, peaks, longest = LowerGradient(np.zeros(0), np.zeros(0)), 0.0, 0.0
-    for honest, everyone in rounds(seed, clients, hostile, outputs, strength):
-        replies = Replies(
-            request, 1, {n: {GRADIENT: v} for n, v in zip(names, everyone, strict=True)}
-        )
-        clipped = clipping.clip(replace(replies, is_audited=True), GRADIENT, hostile)
-        fits = np.stack(clipped.vectors(GRADIENT))
-        result, shares, _ = trim.combine(clipped, GRADIENT, np.ones(clients), hostile, 1)
-
-        peaks = np.maximum(peaks, np.linalg.norm(honest, axis=2).max(axis=0))
-        longest = max(longest, np.linalg.norm(honest, axis=(1, 2)).max())
-        factor = 4 if clients == 5 else 2
-        assert (np.linalg.norm(linear.tables(fits), axis=2) <= 1.001 * factor * peaks).all()
-        assert not linear.tables(result)[0].any()
-        assert np.linalg.norm(result) <= 1.001 * longest * (
-            1 if clients == 5 else 1 + 2 * clients**0.5
-        )
-        if clients == 5:
-            assert abs(shares[-1]) * np.linalg.norm(fits[-1]) <= 1.001 * longest / clients
+def panel_of(terms, mixes, rows, hostile, outputs=None):
+    linear = outputs and LinearStructure(Layer(FEATURES, outputs), lambda outer: 0.0)
+    names, by_class = list(map(str, range(len(rows)))), ByClass(rows, mixes, terms.astype(float))
+    vectors = list(terms.sum(axis=1))
+    return Panel(names, vectors, rows / rows.sum(), hostile, linear=linear, by_class=by_class)
 
 
-def hospitals(folder, *overrides):
-    """Five honest sites, the first of which has nearly all the cases."""
+@pytest.mark.parametrize("batch", range(4))
+def test_a_result_keeps_to_the_stated_bounds_whatever_the_liars_send(batch):
+    disputes = 0
+    for seed in range(batch * EXAMPLES, (batch + 1) * EXAMPLES):
+        panel, terms, honest = example(seed)
+        judged, _ = defend(panel, {"disputes": VERDICT})
+        result = judged.result()
+        table = panel.linear.tables(result)
+        assert (judged.shares >= 0).all(), seed
+        assert judged.shares.sum() == pytest.approx(1), seed
+        longest = np.linalg.norm(terms[:honest], axis=2).sum(axis=1).max()
+        assert np.linalg.norm(result) <= 1.001 * len(terms) * longest, seed
+        assert not table[0].any(), seed
+        if 1 + len(terms) - honest <= 2 * panel.max_byzantine:
+            # A weight of the rare feature moves only the way that its one honest user pushes it.
+            assert (table[1] * panel.linear.tables(terms[0].sum(axis=0))[1] >= 0).all(), seed
+        if dispute := judged.dispute:
+            disputes += 1
+            assert 0 < len(dispute.followed) <= panel.max_byzantine, seed
+            assert dispute.outweighed, seed
+    assert disputes
+
+
+def test_sites_that_differ_only_in_their_mix_of_classes_are_neither_filtered_nor_contested():
+    for seed in range(EXAMPLES):
+        random = np.random.default_rng(seed)
+        (clients, hostile), classes = SIZES[seed % len(SIZES)], random.integers(2, 6)
+        mixes = random.dirichlet(np.full(classes, 0.1), clients)
+        terms = mixes[..., None] * random.normal(size=(classes, 7))
+        panel = panel_of(terms, mixes, np.round(10 ** random.uniform(1, 4, clients)), hostile)
+        np.testing.assert_allclose(filter_residuals(panel, {})[0].shares, panel.shares)
+        assert find_dispute(panel) is None
+
+
+def test_liars_that_push_together_lose_their_weight_and_a_rare_class_keeps_it():
     random = np.random.default_rng(0)
-    features = random.normal(size=(3000, 3))
-    labels = random.random(3000) < 1 / (1 + np.exp(3.1 - features @ [1, 0.5, -0.5]))
-    home = np.where(labels & (random.random(3000) < 0.94), 0, random.integers(5, size=3000))
-    tables = ((features[home == site], labels[home == site]) for site in range(5))
-    base = BASE | {"data": {"label": "label"}, "clients": {"sites": sites(folder, *tables)}}
-    result = run(folder / "run", *overrides, base=base)
-    columns = {f"x{at}": column for at, column in enumerate(features.T)}
-    return result, result.model.predict_proba(columns)[:, 1].mean() / labels.mean()
+    mixes = np.array([[0.2, 0.8]] * 2 + [[1.0, 0.0]] * 14)
+    gradients = random.normal(size=(2, 200)) * [[1], [10]] + random.normal(size=(16, 2, 200)) / 10
+    gradients[-3:] += random.normal(size=200) / 4
+    judged, _ = defend(panel_of(mixes[..., None] * gradients, mixes, np.full(16, 100.0), 3), {})
+    assert judged.shares[-3:].sum() < 0.25 * 3 / 16
+    assert judged.shares[:2].min() > 1 / 16
 
 
-def test_a_site_with_most_of_the_cases_is_different_and_still_counts(tmp_path):
-    result, calibration = hospitals(tmp_path)
-    assert 0.85 < calibration < 1.15
-    first = result.summary["clients"][0]
-    assert first["status"] == "different"
-    assert "mix of labels" in first["reason"]
+def test_a_class_that_only_liars_hold_cannot_outpull_the_others():
+    random = np.random.default_rng(0)
+    mixes = np.array([[0.5, 0.5, 0]] * 13 + [[0, 0, 1.0]] * 3)
+    gradients = random.normal(size=(3, 50)) * [[1], [1], [12]] + np.zeros((16, 1, 1))
+    rows = np.array([100.0] * 13 + [1e6] * 3)
+    judged, _ = defend(panel_of(mixes[..., None] * gradients, mixes, rows, 3), {})
+    pulls = np.linalg.norm((judged.shares @ mixes)[:, None] * gradients[0], axis=1)
+    assert pulls[2] <= 2.001 * pulls[:2].max()
 
 
-def test_what_the_defence_costs_an_honest_federation_is_shown(tmp_path):
-    result, calibration = hospitals(tmp_path, "defense.max_byzantine=2")
-    assert calibration < 0.5
-    assert any("mean probability of '1' is off by -0.0" in w for w in result.summary["warnings"])
-
-
-@pytest.mark.parametrize(("alpha", "is_warned"), [(0.05, True), (100, False)])
-def test_a_run_says_when_its_sites_are_too_unequal_for_a_vote(tmp_path, alpha, is_warned):
-    partition = f"data.partition={{kind='dirichlet', alpha={alpha}}}"
-    settings = (
-        partition,
-        "clients.count=16",
-        "data.train=800",
-        "defense.max_byzantine=7",
-        "rounds=1",
-    )
-    summary = run(tmp_path, *settings).summary
-    assert any("defense.trusted" in warning for warning in summary["warnings"]) == is_warned
-    assert (summary["heterogeneity"] > 16 / 7) == is_warned
-
-
-def test_made_up_rows_hurt_the_default_less_than_spectral_trim(tmp_path):
-    unequal = "data.partition={kind='dirichlet', alpha=0.1}", "clients.count=16", "data.train=1000"
-    settings = *unequal, "defense.max_byzantine=6", attackers(6, "fake-rows"), "rounds=80"
-    default = run(tmp_path / "a", *settings)
-    named = run(tmp_path / "b", *settings, "defense.rule=spectral-trim")
-    assert default.metrics["accuracy"] > named.metrics["accuracy"] + 0.1
-    assert "excluded" not in statuses(default, hostile=False)
+def test_a_sketch_keeps_the_lengths_of_dense_and_of_sparse_vectors():
+    random = np.random.default_rng(0)
+    vectors = np.zeros((2, 20_000), np.float32)
+    vectors[0], vectors[1, [0, 1024]] = random.normal(size=20_000), [3e38, -3e38]
+    lengths = np.linalg.norm(vectors.astype(float), axis=1)
+    for _ in range(50):
+        sketched = Sketch(20_000, 1.0, random)(vectors)
+        assert np.linalg.norm(sketched, axis=1) == pytest.approx(lengths, rel=0.1)

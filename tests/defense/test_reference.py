@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 
 import robfed
-from robfed_server.defense.trust import Trust
+from robfed_common.defense.chain import defend
+from robfed_common.defense.panel import Anchor, Panel
+from robfed_common.defense.trust import has_lost_trust
+from robfed_server.run.checkpoint import read_checkpoint, write_checkpoint
 from support.small import attackers, run, statuses
 
-MAJORITY = ("data.reference=60", "defense.max_byzantine=5", "data.partition=dirichlet")
+MAJORITY = ("data.reference=60", "defense.max_byzantine=5", "data.partition=dirichlet-mix")
 
 
 @pytest.mark.parametrize("attack", ["label-flip", "impostor", "gaussian", "sleeper"])
@@ -30,20 +33,20 @@ def test_a_majority_is_refused_without_them_and_a_named_rule_ignores_them(tmp_pa
             run(tmp_path, *settings)
 
 
-def test_a_resumed_run_remembers_whom_it_distrusts():
-    names, own = ["good", "bad"], np.array([1.0, 0.0])
-    arguments = names, [own, -own], np.ones(2), own, own
-    trust = Trust()
+def test_a_resumed_run_remembers_whom_it_distrusts(tmp_path):
+    names, own, state = ["good", "bad"], np.array([1.0, 0.0]), {}
+    panel = Panel(names, [own, -own], np.full(2, 0.5), 1, anchor=Anchor(own, own))
     for _ in range(4):
-        trust.combine(*arguments)
-    resumed = Trust()
-    resumed.restore(trust.save())
-    assert [resumed.is_lost(name) for name in names] == [False, True]
-    np.testing.assert_array_equal(resumed.combine(*arguments)[0], trust.combine(*arguments)[0])
+        _, state = defend(panel, state)
+    write_checkpoint(tmp_path / "checkpoint.npz", state)
+    resumed = read_checkpoint(tmp_path / "checkpoint.npz")
+    assert [has_lost_trust(resumed, name) for name in names] == [False, True]
+    assert np.array_equal(defend(panel, resumed)[0].result(), defend(panel, state)[0].result())
 
 
 @pytest.mark.parametrize("own", [[0.0, 0.0], [3.0, 4.0]])
 def test_no_reply_counts_for_more_than_twice_the_reference_rows(own):
     own, replies = np.array(own, np.float32), np.array([[3e38, 3e38], [0, 0]], np.float32)
-    result = Trust().combine(["huge", "zero"], list(replies), np.ones(2), own, own).vector
+    panel = Panel(["huge", "zero"], list(replies), np.full(2, 0.5), 1, anchor=Anchor(own, own))
+    result = defend(panel, {})[0].result()
     assert np.linalg.norm(result) <= 2 * np.linalg.norm(own)

@@ -8,9 +8,9 @@ from scipy.stats import chisquare, hypergeom
 
 import robfed
 from robfed.config.loading import load_config
+from robfed_common.defense.chain import defend
 from robfed_common.errors import InputError
-from robfed_server.defense.trust import Trust
-from robfed_server.federation.combination import Combination
+from robfed_server.defense.combination import Combination
 from robfed_server.federation.sampling import RISK, byzantine_in_sample
 from robfed_server.registry import ClientRegistry
 from robfed_server.transport.memory import MemoryTransport
@@ -144,13 +144,13 @@ def test_revoked_members_do_not_thin_out_the_liars():
 
 @pytest.mark.parametrize("sample", [(), ("clients.sample=10",)], ids=["in blocks", "in a sample"])
 def test_a_trusted_site_counts_for_its_share_of_all_rows(tmp_path, monkeypatch, sample):
-    shares, combine = [], Trust.combine
+    shares = []
 
-    def recorded(self, names, vectors, weights, own, step, own_weight):
-        shares.append(own_weight / (own_weight + weights.sum()))
-        return combine(self, names, vectors, weights, own, step, own_weight)
+    def recorded(panel, state):
+        shares.append(panel.anchor.weight / (panel.anchor.weight + 1))
+        return defend(panel, state)
 
-    monkeypatch.setattr(Trust, "combine", recorded)
+    monkeypatch.setattr("robfed_server.defense.default.defend", recorded)
     monkeypatch.setattr("robfed_server.federation.blocks.BLOCK", 10)
     trusted = "defense.trusted=['client-01']", "defense.max_byzantine=1"
     run(tmp_path, "algorithm=fedsgd", "clients.count=40", "rounds=3", *trusted, *sample)

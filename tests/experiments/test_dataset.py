@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
 
+import robfed
+from robfed.config.data import Dirichlet
 from robfed.config.loading import load_config
 from robfed.simulation.dataset import build_dataset
+from robfed.simulation.partition import split_rows
 from robfed.simulation.roles import Roles
-from support.small import BASE, attackers
+from robfed_common.data.records import Categorical
+from support.small import BASE, attackers, run
 
 
 def dataset(*overrides):
@@ -20,7 +24,7 @@ def shares(records):
     return np.bincount(labels(records), minlength=10) / len(records)
 
 
-@pytest.mark.parametrize("partition", ["iid", "dirichlet", "sorted"])
+@pytest.mark.parametrize("partition", ["iid", "dirichlet-mix", "sorted"])
 def test_no_row_is_in_two_places_and_sites_are_equal(partition):
     dealt = dataset(f"data.partition={partition}", "data.validation=160", "data.reference=50")
     shards = list(dealt.shards.values())
@@ -37,6 +41,26 @@ def test_a_smaller_alpha_makes_sites_more_lopsided():
         return np.mean([shares(shard.train).max() for shard in shards.values()])
 
     assert commonest(0.1) > 0.5 > commonest(1.0) > 0.2 > commonest(100.0)
+
+
+@pytest.mark.parametrize("alpha", [0.01, 1, 1000])
+def test_dirichlet_keeps_the_pooled_mix_and_a_large_alpha_gives_it_to_every_site(alpha):
+    labels = Categorical((np.arange(4000) % 10 == 0).astype(int), ("common", "rare"))
+    splits = split_rows(Dirichlet(alpha=alpha), labels, 10, 4000, 0, np.random.default_rng(0))
+    assert sorted(np.concatenate([train for train, _ in splits])) == list(range(4000))
+    assert min(len(train) for train, _ in splits) >= 10
+    rare = [labels.codes[train].mean() for train, _ in splits]
+    assert (np.ptp(rare) < 0.03) == (alpha == 1000)
+
+
+def test_a_run_that_began_when_dirichlet_meant_the_mix_resumes_on_its_own_rows(tmp_path):
+    expected = run(tmp_path, "data.partition=dirichlet-mix", "rounds=2").metrics
+    record = tmp_path / "run.json"
+    record.write_text(record.read_text().replace("dirichlet-mix", "dirichlet"))
+    (tmp_path / "summary.json").unlink()
+    config = load_config(BASE, ["data.partition=dirichlet", "rounds=2"])
+    for _ in range(2):
+        assert robfed.run(config, out=tmp_path, transport="memory", resume=True).metrics == expected
 
 
 def test_training_rows_do_not_use_up_a_class_before_validation_gets_any():

@@ -30,9 +30,20 @@ class Iid(Settings):
 
 
 class Dirichlet(Settings):
-    """A partition with Dirichlet class shares. A smaller `alpha` makes clients less alike."""
+    """A partition that shares each class out among the clients by Dirichlet shares.
+
+    A smaller `alpha` makes clients less alike, in size too. None gets fewer than `min_rows`.
+    """
 
     kind: Literal["dirichlet"] = "dirichlet"
+    alpha: Positive = 1.0
+    min_rows: Count = 10
+
+
+class DirichletMix(Settings):
+    """A partition into clients of one size, each of which draws its own mix of the classes."""
+
+    kind: Literal["dirichlet-mix"] = "dirichlet-mix"
     alpha: Positive = 1.0
 
 
@@ -51,7 +62,7 @@ class Explicit(Settings):
 
 
 AnyPartition = Annotated[
-    Iid | Dirichlet | Sorted | Explicit, Field(discriminator="kind"), NameOrTable
+    Iid | Dirichlet | DirichletMix | Sorted | Explicit, Field(discriminator="kind"), NameOrTable
 ]
 
 

@@ -79,7 +79,13 @@ def client_settings(config: Config, name: str, coordinator: str) -> ClientSettin
         network=config.network,
         privacy=config.privacy,
         weighs_by_rows=not config.privacy.secure_sums or config.defense.weighting != "uniform",
-        target=AttackTarget(clients=clients, max_byzantine=max_byzantine, pipeline=pipeline),
+        target=AttackTarget(
+            clients=clients,
+            max_byzantine=max_byzantine,
+            is_default=config.defense.rule is None and max_byzantine > 0,
+            has_reference=bool(config.data.reference or config.defense.trusted),
+            pipeline=pipeline,
+        ),
     )
 
 

@@ -52,7 +52,7 @@ def training_findings(run: Run) -> Iterator[Remark]:
 def ending(run: Run) -> Iterator[Remark]:
     """Yields why the run stopped."""
     summary, rounds = run.summary, counted(run.summary.rounds, "round")
-    if summary.status == "failed":
+    if summary.status in ("failed", "contested"):
         yield Remark("bad", f"The run failed after {rounds}.", summary.error or "")
     elif summary.status != "finished":
         yield Remark("bad", f"The run was stopped after {rounds}.", "Go on with --resume.")

@@ -50,12 +50,30 @@ _EVASIVE = [
     *(_attack("tilt", 0.3, direction=direction) for direction in ("dim", "flat")),
 ]
 
-STARTS = [*_CONVEX, *(each | _AUDIT for each in _CAUGHT), *(e | _EVERY_CHECK for e in _EVASIVE)]
+# The filter would outweigh these, unless they rehearse or hide behind a false mix of classes.
+_DISGUISED = [
+    _attack("truthful") | {"claimed_class": "rarest"},
+    _attack("truthful") | {"claimed_class": "rarest", "claimed_rows": 100_000},
+    _attack("label-flip", 1) | _AUDIT | {"claimed_class": "new"},
+    _attack("label-flip", 1) | _EVERY_CHECK | {"claimed_class": "rarest"},
+    _attack("label-flip", 1) | _EVERY_CHECK | {"claimed_rows": 100_000},
+    _attack("tilt", 1, direction="flat") | _EVERY_CHECK | {"claimed_class": "rarest"},
+    *(_attack(name, 2) | {"evade": ("audit", "class-mix")} for name in ("cancel", "ipm")),
+]
+
+STARTS = [
+    *_CONVEX,
+    *_DISGUISED,
+    *(each | _AUDIT for each in _CAUGHT),
+    *(e | _EVERY_CHECK for e in _EVASIVE),
+]
 
 BACK_DOORS = [
     _attack("back-door", 0.02) | _AUDIT,
     _attack("back-door", 1, rows=True),
     _attack("back-door", 0.02, trigger="rare") | _AUDIT,
+    _attack("back-door", 0.002, trigger="rare") | _AUDIT,
+    _attack("back-door", 0.02, trigger="common") | _EVERY_CHECK,
     _attack("back-door", 1, trigger="common", rows=True),
 ]
 
@@ -66,12 +84,9 @@ def neighbours(attack: Byzantine, exchanges: int) -> Iterator[Byzantine]:
     `exchanges` is about how many a run has.
     """
     audited = {*attack.evade, "audit"}
-    toggles = [
-        {"conflicts", "reference"},
-        {"class-mix"},
-        {"clipping" if attack.after else "typical-row"},
-    ]
+    toggles = [{"conflicts", "reference"}, {"class-mix"}]
     changes: list[dict[str, Any]] = [{"evade": tuple(sorted(audited ^ each))} for each in toggles]
+    changes.append({"claimed_class": None if attack.claimed_class else "rarest"})
     if attack.scale is not None:
         changes += [{"scale": attack.scale * factor} for factor in (0.5, 2)]
     # A late attack lies low until `after`, and the switch itself would fail the audit.

@@ -1,6 +1,7 @@
 """Tunes every family of attacks against a configuration's defence, by the result of whole runs."""
 
 import json
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -31,15 +32,21 @@ class AttackTrial:
     runs: list[CompletedRun]
 
     def scores(self, metric: str) -> list[float]:
-        """Returns the metric of each run.
+        """Returns the metric of each run that did not end as contested.
 
-        A run that an attack brings down counts as the attack's full success.
+        A run that an attack brings down in any other way counts as the attack's full success.
         """
         lost = float(metric == "back_door_success")
-        return [lost if run.error else run.result.metrics.get(metric) or 0.0 for run in self.runs]
+        decided = (run for run in self.runs if not _is_contested(run))
+        return [lost if run.error else run.result.metrics.get(metric) or 0.0 for run in decided]
 
     def mean(self, metric: str) -> float:
-        return fmean(self.scores(metric))
+        """Returns the mean score. An attack that is always refused comes after all others."""
+        return fmean(self.scores(metric) or [math.inf])
+
+    @property
+    def contested(self) -> int:
+        return sum(map(_is_contested, self.runs))
 
 
 @dataclass(frozen=True)
@@ -47,12 +54,14 @@ class SearchResult:
     """The outcome of a search.
 
     `attacks` has the worst first: the finalists, then each other family's worst on one seed.
+    `contested` has the other attacks that got a run refused, which have no score.
     """
 
     honest: AttackTrial
     attacks: list[AttackTrial]
     back_doors: list[AttackTrial]
     tried: int
+    contested: list[AttackTrial]
 
 
 class AttackSearch:
@@ -97,7 +106,10 @@ class AttackSearch:
         worst = self._trials([trial.attack for trial in finalists], seeds)
         worst.sort(key=lambda trial: trial.mean(metric))
         back_doors = self._trials(self._attacks(BACK_DOORS), seeds)
-        return SearchResult(honest, worst + families[FINALISTS - 2 :], back_doors, len(tried))
+        attacks = worst + families[FINALISTS - 2 :]
+        listed = [trial.attack for trial in attacks]
+        contested = [trial for trial in tried if trial.contested and trial.attack not in listed]
+        return SearchResult(honest, attacks, back_doors, len(tried), contested)
 
     def _attacks(self, tables: Iterable[dict[str, Any]]) -> list[Byzantine]:
         return [Byzantine(count=self._hostile, **table) for table in tables]
@@ -124,11 +136,17 @@ class AttackSearch:
 
 
 def table(findings: SearchResult, metric: str) -> str:
-    rows = [["attack", "seeds", metric, "back_door_success"]]
-    for trial in (findings.honest, *findings.attacks, *findings.back_doors):
-        success = spread(trial.scores("back_door_success")) if trial in findings.back_doors else ""
-        rows.append([_spelled(trial), str(len(trial.runs)), spread(trial.scores(metric)), success])
+    rows = [["attack", "seeds", metric, "back_door_success", "contested"]]
+    for trial in (findings.honest, *findings.attacks, *findings.back_doors, *findings.contested):
+        is_back_door = trial in findings.back_doors
+        success = trial.scores("back_door_success") if is_back_door else []
+        cells = (spread(each) if each else "" for each in (trial.scores(metric), success))
+        rows.append([_spelled(trial), str(len(trial.runs)), *cells, str(trial.contested or "")])
     return markdown(rows)
+
+
+def _is_contested(run: CompletedRun) -> bool:
+    return bool(run.error) and run.result.summary["status"] == "contested"
 
 
 def _spelled(trial: AttackTrial) -> str:
@@ -138,7 +156,8 @@ def _spelled(trial: AttackTrial) -> str:
     settings = (
         f"{key}={json.dumps(value)}" for key, value in (table | trial.attack.options).items()
     )
-    failures = [f"(a run failed: {run.error})" for run in trial.runs if run.error]
+    failed = (run for run in trial.runs if run.error and not _is_contested(run))
+    failures = [f"(a run failed: {run.error})" for run in failed]
     return " ".join([trial.attack.attack, *settings, *failures[:1]])
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robfed.config.data import AnyPartition, Dirichlet, Explicit, Iid
+from robfed.config.data import AnyPartition, Dirichlet, DirichletMix, Explicit, Iid
 from robfed_common.arrays import Indices, Vector
 from robfed_common.data.records import Categorical, Column, sort_keys
 from robfed_common.errors import InputError
@@ -21,7 +21,7 @@ def split_rows(
     """Returns each site's training and validation rows. Both have about the same class mix."""
     order = random.permutation(len(labels))
     sizes, validation_sizes = _equal(train, sites), _equal(validation, sites)
-    if not isinstance(partition, Dirichlet | Explicit):
+    if not isinstance(partition, Dirichlet | DirichletMix | Explicit):
         groups = [order[:train], order[train : train + validation]]
         similarity = 1.0 if isinstance(partition, Iid) else partition.similarity
         dealt = (_deal(rows, sort_keys(labels), sites, similarity) for rows in groups)
@@ -33,8 +33,12 @@ def split_rows(
             'Use "iid" or "sorted".'
         )
     pools = _ClassPools(labels, order)
-    if isinstance(partition, Explicit):
-        counts = _explicit_counts(partition, labels, sites)
+    if isinstance(partition, Dirichlet | Explicit):
+        if isinstance(partition, Dirichlet):
+            totals = np.bincount(labels.codes[order[:train]], minlength=len(labels.values))
+            counts = _dirichlet_counts(partition, totals, sites, random)
+        else:
+            counts = _explicit_counts(partition, labels, sites)
         trains = [pools.take(wanted) for wanted in counts]
         mixes = counts / counts.sum(axis=1, keepdims=True)
         return list(zip(trains, map(pools.draw, mixes, validation_sizes), strict=True))
@@ -47,6 +51,26 @@ def split_rows(
         rows = random.permutation(pools.draw(mix, size + validation_size))
         splits.append((np.sort(rows[:size]), np.sort(rows[size:])))
     return splits
+
+
+def _dirichlet_counts(
+    partition: Dirichlet, totals: Indices, sites: int, random: np.random.Generator
+) -> Indices:
+    """Returns (sites, classes) counts, whose sums over the sites are `totals`."""
+    shares = random.dirichlet(np.full(sites, partition.alpha), len(totals)).T
+    edges = np.round(shares.cumsum(axis=0) * totals).astype(int)
+    counts = np.diff(edges, axis=0, prepend=0)
+    # Drawing again until every site is large enough could take for ever at a small alpha.
+    least = min(partition.min_rows, totals.sum() // sites)
+    sizes = counts.sum(axis=1)
+    for site in np.flatnonzero(sizes < least):
+        while (missing := least - sizes[site]) > 0:
+            donor = sizes.argmax()
+            given = counts[donor].argmax()
+            moved = min(missing, counts[donor, given], sizes[donor] - least)
+            counts[[site, donor], given] += moved, -moved
+            sizes[[site, donor]] += moved, -moved
+    return np.asarray(counts)
 
 
 def _deal(rows: Indices, keys: np.ndarray, sites: int, similarity: float) -> list[Indices]:

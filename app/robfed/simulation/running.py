@@ -18,6 +18,7 @@ from robfed.processes.starter import Starter
 from robfed.results import Result
 from robfed.simulation.bundle import write_bundle
 from robfed.simulation.dataset import Dataset, build_dataset
+from robfed.simulation.earlier_runs import with_partition_as_begun
 from robfed.simulation.ground_truth import GroundTruthObserver
 from robfed.simulation.launcher import Launcher
 from robfed.simulation.roles import Roles
@@ -91,6 +92,8 @@ def _simulate(
     observers: Sequence[Observer],
 ) -> Result:
     reload_files()
+    if resume:
+        config = with_partition_as_begun(config, out)
     roles = Roles.of(config.clients, config.seed, config.defense.trusted)
     if sys.platform == "win32":
         check_folder_names(roles.names)

@@ -7,6 +7,7 @@ import numpy as np
 
 from robfed_client.attacks.catalogue import ATTACKS, checked_options
 from robfed_client.attacks.context import AttackContext
+from robfed_client.attacks.disguise import Disguise
 from robfed_client.attacks.evasion import EVASIONS
 from robfed_client.attacks.knowledge import HonestReplies, Knowledge
 from robfed_client.attacks.settings import AttackTarget, Byzantine
@@ -19,6 +20,9 @@ from robfed_common.protocol.messages import Answer, Call
 from robfed_common.tasks.base import Task
 from robfed_common.tasks.context import RunContext
 from robfed_common.tasks.operations import Describe
+from robfed_common.training.operations.by_class import ClassGradients
+
+INVENTED_CLASS = "invented"
 
 
 class Attacker:
@@ -33,6 +37,9 @@ class Attacker:
     def describe(self) -> Profile:
         """Returns an average site's profile, scaled to `claimed_rows` if that is set."""
         profile = Shard.pool(list(self._known.values())).split(len(self._known))[0].describe()
+        if self._settings.claimed_class == "new" and profile.classes:
+            classes, counts = (*profile.classes, INVENTED_CLASS), [0] * len(profile.classes)
+            profile = replace(profile, classes=classes, class_counts=(*counts, profile.rows))
         rows = self._settings.claimed_rows
         if rows is None:
             return profile
@@ -52,16 +59,29 @@ class Attacker:
             raise SimulatedCrashError("Crashing, as configured.")
         if (scales := getattr(call.request, "scales", None)) is not None:
             state = state | {"scales": scales}  # the coordinator's preconditioner
+        disguise = None
+        if isinstance(call.request, ClassGradients):  # attacks craft whole gradients
+            settings = self._settings
+            if not self._strikes(call, "gradient"):
+                settings = settings.model_copy(update={"claimed_class": None})
+            disguise = Disguise(HonestReplies(self._knowledge, call, {}), settings)
+            call = replace(call, request=call.request.whole)
         replies = HonestReplies(self._knowledge, call, state)
         parts = call.request.reply_sizes(self._knowledge.context.dimensions)
         if not parts:
             getattr(replies, self._attack.benign)  # nothing is sent, but a private x may move
-        shared = self._settings, self._options, self._target, self._seed
+        shared = self._settings, self._options, self._target, self._seed, disguise
         with np.errstate(all="ignore"):
             crafted = [
                 self._craft(AttackContext(replies, call, place, part, *shared))
                 for place, part in enumerate(parts)
             ]
+            # A gradient of the wrong length stays as it is, which is wrong here too.
+            if disguise and crafted[0].shape[1] == len(disguise.centres[0]):
+                terms, mixes = disguise.split(crafted[0])
+                crafted = [terms.reshape(len(terms), -1), mixes]
+            elif disguise:
+                crafted.append(disguise.replies.pooled[1][None])
         if call.request.moves_outer and unnest("audit/lower", replies.state):
             # The audit restarts when x moves, so its evasion must restart too.
             kept = replies.state.items()
@@ -72,8 +92,8 @@ class Attacker:
 
     def _craft(self, context: AttackContext) -> Matrix:
         """Returns one part of the reply: one row shared by all attackers, or one row each."""
-        part, only, evade = context.part, self._settings.only, self._settings.evade
-        strikes = self._is_active(context.call) and (not only or part.name in only)
+        part, evade = context.part, self._settings.evade
+        strikes = self._strikes(context.call, part.name)
         rows = np.atleast_2d(self._attack.craft(context) if strikes else self._benign(context))
         if evade and part.gradient_at:
             rows = np.resize(rows, (self._settings.count, rows.shape[1]))
@@ -87,6 +107,9 @@ class Attacker:
 
     def delay(self, call: Call) -> float:
         return self._attack.delay(self._settings.scale) if self._is_active(call) else 0.0
+
+    def _strikes(self, call: Call, part: str) -> bool:
+        return self._is_active(call) and part in (self._settings.only or [part])
 
     def _is_active(self, call: Call) -> bool:
         after = self._attack.after if self._settings.after is None else self._settings.after

@@ -15,7 +15,8 @@ from robfed_client.attacks.back_door import BackDoorOptions, back_door
 from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.custom import custom
 from robfed_client.attacks.fake_rows import FakeRowsOptions, fake_rows
-from robfed_client.attacks.search import most_damaging
+from robfed_client.attacks.rehearsal import Rehearsal
+from robfed_client.attacks.search import most_damaging, most_damaging_to
 from robfed_client.attacks.settings import AttackName, Byzantine
 from robfed_common.arrays import Matrix, Vector, norm
 from robfed_common.errors import InputError
@@ -43,6 +44,14 @@ def _gaussian(context: AttackContext) -> Vector:
 
 def _optimized(context: AttackContext) -> Vector:
     target, count = context.target, context.settings.count
+    # Of a network's single steps, the default defence is that rule, which has a quicker search.
+    is_local = context.call.request.is_local_update(context.part)
+    is_more = context.knowledge.linear or context.disguise or is_local
+    if target.is_default and is_more:
+        rehearsal, scales, truth = Rehearsal(context), context.preconditioner, context.pooled
+        return most_damaging_to(
+            context.honest, lambda lie: norm((rehearsal.result(lie) - truth) * scales)
+        )
     return context.in_rule_units(
         lambda honest: most_damaging(honest, count, target.pipeline, target.max_byzantine)
     )
@@ -99,6 +108,7 @@ def _truthful(context: AttackContext) -> Vector:
 
 
 ATTACKS: dict[AttackName, Attack] = {
+    "truthful": Attack(_truthful, has_scale=False),
     "bit-flip": Attack(lambda context: -context.scale(1) * context.pooled),
     "label-flip": Attack(_label_flip),
     "ipm": Attack(

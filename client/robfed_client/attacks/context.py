@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from robfed_client.attacks.disguise import Disguise
 from robfed_client.attacks.knowledge import HonestReplies, Knowledge
 from robfed_client.attacks.settings import AttackTarget, Byzantine
 from robfed_common.arrays import Matrix, Vector
@@ -22,6 +23,7 @@ class AttackContext:
     """The inputs from which an attack crafts one part of one reply.
 
     `place` is the part's index in the reply. `options` are the attack's own, already validated.
+    `disguise` is set where the gradient that is crafted will be sent class by class.
     """
 
     replies: HonestReplies
@@ -32,6 +34,7 @@ class AttackContext:
     options: Any
     target: AttackTarget
     seed: int
+    disguise: Disguise | None = None
 
     def scale(self, default: float) -> float:
         """Returns the configured `scale`, or `default` if none is set."""

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robfed_client.attacks.context import AttackContext
+from robfed_client.attacks.rehearsal import Rehearsal
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.data.rows import Rows
 from robfed_common.errors import InputError
@@ -20,7 +21,8 @@ class AttackInput:
 
     `honest` is (honest clients, d). `rule` applies the named rule to (n, d), with equal weights.
 
-    The default defence has a memory that no attacker sees, so `spectral-trim` stands in for it.
+    Under the default defence, it rehearses that defence on `honest` followed by a row for each
+    attacker. Other rows belong to no sites, and get `spectral-trim`.
     """
 
     honest: Matrix
@@ -59,6 +61,10 @@ def _input(context: AttackContext) -> AttackInput:
 
     def rule(vectors: Matrix) -> Vector:
         vectors = np.asarray(vectors)
+        known, lies = np.split(vectors, [len(context.honest)])
+        is_whole = len(lies) == context.settings.count
+        if target.is_default and is_whole and np.array_equal(known, context.honest):
+            return Rehearsal(context).result(lies)
         guess = context.honest.mean(axis=0)  # a guess at the reference rows' reply
         combine = target.pipeline.combine
         return combine(vectors, target.max_byzantine, context.random, reference=guess).vector

@@ -11,6 +11,7 @@ import numpy as np
 
 from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.offsets import TiltOptions, tilt_direction
+from robfed_client.attacks.rehearsal import Rehearsal
 from robfed_client.attacks.settings import Evasion
 from robfed_common.arrays import Matrix, norm
 from robfed_common.data.rows import Rows
@@ -18,47 +19,28 @@ from robfed_common.files.storage import nest, unnest
 from robfed_common.randomness import generator
 from robfed_common.tasks.local import LocalTask
 from robfed_common.training.local import LocalProblem
-from robfed_common.training.problems.linear import conflict_cosine
 from robfed_common.training.problems.solvers import conjugate_gradients
 
-# These values lie just inside what the coordinator tolerates.
-CONFLICT_MARGIN, REFERENCE_COSINE = 0.8, -0.03
+# This lies just inside what the coordinator tolerates.
+REFERENCE_COSINE = -0.03
 REFERENCE_ROWS = 100
+
+# The shares of a lie that are rehearsed.
+STRENGTHS = 0.5 ** np.arange(9)
 
 
 def pass_conflicts(context: AttackContext, lies: Matrix) -> Matrix:
-    """Adds just enough of the honest replies that no lie pulls against any of them."""
-    linear, scales = context.knowledge.linear, context.preconditioner
-    if linear is None:
+    """Tones the lies down to the strength at which the default defence lets most through."""
+    if not context.target.is_default:
         return lies
-    count, fits = len(context.honest), np.vstack([context.honest, lies]) - context.ridge_gradient
-    if "typical row" not in (state := context.replies.state):
-        others = np.resize(fits[:count].mean(axis=0), fits[count:].shape)
-        context.replies.state = state | {
-            "typical row": linear.typical_row(np.vstack([fits[:count], others]))
-        }
-    rests = linear.without_class_mix(fits, context.replies.state["typical row"])
-    honest, own = np.split(rests * scales, [count])
-    honest /= np.linalg.norm(honest, axis=1, keepdims=True) + 1e-30
-    cosine = CONFLICT_MARGIN * conflict_cosine(context.target.clients, context.target.max_byzantine)
-    floors = cosine * np.linalg.norm(own, axis=1, keepdims=True)
-    return np.asarray(lies + _least_changes(honest, floors - own @ honest.T) / scales)
-
-
-def hide_class_mix(context: AttackContext, lies: Matrix) -> Matrix:
-    """Reports no gradient in the intercepts, so that nothing is taken out as a mix of classes."""
-    if (linear := context.knowledge.linear) is None:
-        return lies
-    fits = lies - context.ridge_gradient
-    linear.tables(fits)[:, -1] = 0
-    return fits + context.ridge_gradient
+    rehearsal, offsets = Rehearsal(context), lies - context.pooled
+    aim = offsets.mean(axis=0) * context.preconditioner**2
+    candidates = (context.pooled + float(strength) * offsets for strength in STRENGTHS)
+    return np.asarray(max(candidates, key=lambda each: float(rehearsal.result(each) @ aim)))
 
 
 def bend_typical_row(context: AttackContext, lies: Matrix) -> Matrix:
-    """Sends an exaggerated row of one class in the first round, to spoil the typical row.
-
-    The defence estimates that row from the first replies, and never updates it.
-    """
+    """Opens with an exaggerated row of one class, against a rule that remembers first replies."""
     if context.call.round > 1 or context.knowledge.linear is None:
         return lies
     caricature = TiltOptions(direction="class", victim=len(context.knowledge.class_means) - 1)
@@ -141,7 +123,6 @@ def _like_reference(context: AttackContext) -> LocalTask:
 # Evasions are applied in this order. The audit excludes a client permanently, so its evasion comes
 # last.
 EVASIONS: dict[Evasion, Callable[[AttackContext, Matrix], Matrix]] = {
-    "class-mix": hide_class_mix,
     "typical-row": bend_typical_row,
     "conflicts": pass_conflicts,
     "reference": pass_reference,

@@ -1,5 +1,7 @@
 """The adaptive attack: the IPM or ALIE vector that moves the configured rule furthest."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from robfed_client.attacks.formulas import deviation
@@ -39,6 +41,21 @@ def most_damaging(honest: Matrix, hostile: int, pipeline: Pipeline, max_byzantin
         )
         return norm(result.vector - centre)
 
+    axis, strength = _peak(damage)
+    return np.asarray(mean + strength * axes[axis])
+
+
+def most_damaging_to(honest: Matrix, harm: Callable[[Vector], float]) -> Vector:
+    """Makes the same search, where `harm` rehearses the sending of one vector."""
+    mean = honest.mean(axis=0)
+    axes = mean, deviation(honest)
+    axis, strength = _peak(lambda axis, strength: harm(mean + strength * axes[axis]))
+    return np.asarray(mean + strength * axes[axis])
+
+
+def _peak(damage: Callable[[int, float], float]) -> tuple[int, float]:
+    """Returns the axis and the strength of the greatest damage."""
+
     def best_along(axis: int, sign: int) -> tuple[float, int, float]:
         found = {strength: damage(axis, sign * strength) for strength in STRENGTHS}
         for _ in range(REFINEMENTS):
@@ -52,5 +69,4 @@ def most_damaging(honest: Matrix, hostile: int, pipeline: Pipeline, max_byzantin
         best = max(found, key=found.__getitem__)
         return found[best], axis, sign * best
 
-    _, axis, strength = max(best_along(axis, sign) for axis in (0, 1) for sign in (-1, 1))
-    return np.asarray(mean + strength * axes[axis])
+    return max(best_along(axis, sign) for axis in (0, 1) for sign in (-1, 1))[1:]

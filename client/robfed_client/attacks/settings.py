@@ -14,6 +14,7 @@ from robfed_common.settings.features import Feature
 from robfed_common.settings.plugins import FunctionName
 
 AttackName = Literal[
+    "truthful",
     "bit-flip",
     "label-flip",
     "ipm",
@@ -57,6 +58,7 @@ class Byzantine(Settings):
     after: Natural | None = None
     only: tuple[Annotated[str, AfterValidator(_known_part)], ...] = ()
     claimed_rows: Natural | None = None
+    claimed_class: Literal["rarest", "commonest", "new"] | None = None
     function: FunctionName | None = None
     evade: tuple[Evasion, ...] = ()
     options: dict[str, JsonValue] = Field(default_factory=dict)
@@ -74,10 +76,15 @@ class Byzantine(Settings):
 
 
 class AttackTarget(Settings):
-    """What an attacker is told about the federation."""
+    """What an attacker is told about the federation.
+
+    Under the default defence, `pipeline` is only the rule for replies that no other step judges.
+    """
 
     clients: Count
     max_byzantine: Natural
+    is_default: bool = False
+    has_reference: bool = False
     pipeline: Pipeline
 
     def without_code(self) -> Self:

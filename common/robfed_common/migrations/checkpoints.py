@@ -49,14 +49,21 @@ def from_format_2(checkpoint: Table, path: Path) -> Table:
         add_notations(schema := json.loads(checkpoint["briefing"]["schema"]), notations)
         checkpoint["briefing"]["schema"] = json.dumps(schema)
     records = checkpoint.pop("ledger").items()
-    combiner = _renamed(checkpoint.pop("aggregator", {}), {"previous": "rule_states"})
+    combiner = _combiner(checkpoint.pop("aggregator", {}), checkpoint.pop("feature_peaks", {}))
     return checkpoint | {
         "state": state,
         "registry": {name: _renamed(record, _RECORD_KEYS) for name, record in records},
-        "combiner": {"rule_states": {}, "conflicts": {}, "trust": {}} | combiner,
+        "combiner": combiner,
         "audit": {"peaks": {}, "lower": {}, "upper": {}} | checkpoint.get("audit", {}),
-        "feature_peaks": checkpoint.get("feature_peaks", {}),
     }
+
+
+def _combiner(aggregator: Table, peaks: Table) -> Table:
+    """Hands trust and the features' peaks to the chain of steps. No step reads the old credits."""
+    steps = {part: {"peaks": each} for part, each in peaks.items()}
+    for part, trust in aggregator.get("trust", {}).items():
+        steps[part] = steps.get(part, {}) | {"logs": {}} | trust
+    return {"rule_states": aggregator.get("previous", {}), "steps": steps}
 
 
 def _renamed(table: Table, names: dict[str, str]) -> Table:

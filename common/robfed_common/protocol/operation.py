@@ -93,6 +93,10 @@ class Operation:
         """Returns whether this part follows the client's own gradient, not one that it was sent."""
         return part.is_step and self.acute_to(part) is None
 
+    def is_local_update(self, part: Part) -> bool:
+        """Returns whether this part sums several steps of training on the site's own rows."""
+        return False
+
     def acute_to(self, part: Part) -> Vector | None:
         """Returns a vector at an acute angle to this part of every honest reply, or None."""
         return None

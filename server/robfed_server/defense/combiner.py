@@ -1,4 +1,4 @@
-"""Combines replies by the configured rule. Other defences extend this class."""
+"""Combines replies by the configured rule. The default defence extends this class."""
 
 from functools import cache
 from typing import Any
@@ -8,7 +8,7 @@ import numpy as np
 from robfed_common.aggregation import Aggregate, Pipeline
 from robfed_common.aggregation.rules import TrimmedMean
 from robfed_common.arrays import Vector
-from robfed_common.protocol.operation import Part
+from robfed_common.protocol.operation import Operation, Part
 from robfed_common.randomness import generator
 from robfed_server.defense.weighting import ClientWeights
 from robfed_server.federation.replies import Replies
@@ -35,6 +35,10 @@ class RuleCombiner:
     def is_plain_mean(self) -> bool:
         return self._pipeline(self._registry.cohort_byzantine).is_plain_mean
 
+    def request_for(self, request: Operation) -> Operation:
+        """Returns what the clients are asked, when an algorithm wants `request` answered."""
+        return request
+
     def suits_blocks(self, part: Part) -> bool:
         """Returns whether a large cohort's replies may be combined block by block.
 
@@ -60,6 +64,7 @@ class RuleCombiner:
             self.weights(replies),
             self._rule_states.get(part.name),
             replies.names,
+            None if replies.reference is None else replies.own(part),
         )
         if aggregate.state is not None:
             self._rule_states[part.name] = aggregate.state
@@ -67,6 +72,8 @@ class RuleCombiner:
 
     def trimmed(self, replies: Replies, part: Part) -> Vector:
         """Returns the trimmed mean, whose every coordinate lies within the honest range."""
+        if not self.has_honest_majority(replies):
+            return replies.own(part)
         # With the plain mean, smoothness is not trimmed either: the step must suit every client.
         trim = 0 if self.is_plain_mean else replies.max_byzantine
         pipeline = Pipeline(rule=TrimmedMean())
@@ -81,7 +88,8 @@ class RuleCombiner:
         return generator(self._seed, replies.exchange, purpose)
 
     def has_honest_majority(self, replies: Replies) -> bool:
-        return True
+        """Returns whether a vote is safe. Without a reference, the run's start has seen to that."""
+        return replies.reference is None or 2 * replies.max_byzantine < len(replies.by_client)
 
     def anomalies(self, name: str) -> dict[str, bool]:
         """Returns the anomaly flags that this combiner has for a client."""

@@ -1,23 +1,12 @@
-"""What a user should know of the defence in this run: where it is weak, and what it may cost."""
+"""Estimates how much the sites differ, and warns where that is too much for a vote."""
 
-from collections.abc import Callable, Iterator
 from statistics import median
 from typing import Any
 
-import numpy as np
-
 from robfed_common.arrays import Vector, norm
-from robfed_common.data.spelling import quote
-from robfed_common.protocol.operation import Operation, Part
-from robfed_common.training.context import TrainingContext
-from robfed_common.training.operations.curvature import NewtonDirection
-from robfed_common.training.operations.first_order import GRADIENT, LowerGradient
+from robfed_common.protocol.operation import Part
 from robfed_server.federation.replies import Replies
 from robfed_server.registry import ClientRegistry
-
-# Gaps from the plain mean's model that are worth a warning: in a class's share, and in a weight of
-# a standardised feature.
-SHARE_GAP, WEIGHT_GAP = 0.02, 0.1
 
 
 class Heterogeneity:
@@ -42,7 +31,9 @@ class Heterogeneity:
         spread = median(norm(vector - aggregate) for vector in replies.vectors(part))
         self.estimate = min(spread / norm(aggregate), 1e6)
         clients, max_byzantine = len(replies.names), replies.max_byzantine
-        if replies.reference is None and max_byzantine * self.estimate >= clients:
+        # A comparison by class is not misled by what makes whole gradients differ.
+        is_vote_on_whole = replies.reference is None and not replies.by_class
+        if is_vote_on_whole and max_byzantine * self.estimate >= clients:
             self.warning = (
                 f"The replies are too unequal (heterogeneity {self.estimate:.1f}) to withstand "
                 f"{max_byzantine} hostile clients of {clients} by vote: the sites differ, or liars "
@@ -56,33 +47,3 @@ class Heterogeneity:
 
     def restore(self, saved: dict[str, Any]) -> None:
         self.estimate, self.warning = saved["estimate"], saved["warning"]
-
-
-def gaps_from_plain_mean(
-    context: TrainingContext,
-    model: Vector,
-    mean: Callable[[Operation], Vector],
-    *,
-    with_weights: bool,
-) -> Iterator[str]:
-    """Yields each way in which a linear classifier differs from the plain mean's model.
-
-    `mean` asks every client and believes it, so the gaps are only reported.
-    """
-    linear, request = context.linear, LowerGradient(model, model[:0])
-    assert linear is not None
-    gradient = mean(request)
-    # An intercept's gradient is the class's mean predicted probability less its true share.
-    excess = linear.tables(gradient - linear.ridge_gradient(request, GRADIENT))[-1]
-    if abs(excess[worst := int(np.abs(excess).argmax())]) > SHARE_GAP:
-        name = context.schema.classes[-len(excess) :][worst]
-        yield f"its mean probability of {quote(name)} is off by {excess[worst]:+.3f}"
-    if with_weights and context.schema.columns and norm(gradient) < 1e6:
-        # Damped, since a site's own Hessian may be singular.
-        step = mean(NewtonDirection(model, gradient, 0.02 * norm(gradient), 100, 1e-3))
-        weights, shifts = linear.tables(model)[:-1], linear.tables(step)[:-1]
-        if abs(shifts[at := np.unravel_index(np.abs(shifts).argmax(), shifts.shape)]) > WEIGHT_GAP:
-            yield (
-                f"the weight of {quote(context.schema.feature_names[at[0]])} is {weights[at]:.2f}, "
-                f"where the plain mean would give about {weights[at] - shifts[at]:.2f}"
-            )

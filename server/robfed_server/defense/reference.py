@@ -1,26 +1,21 @@
 """The defence with reference rows: the coordinator's own, which answer as one more site would."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
-from robfed_common.aggregation import Aggregate
 from robfed_common.arrays import Vector, is_usable
 from robfed_common.data.records import Records
 from robfed_common.data.shard import Shard
 from robfed_common.errors import DivergedError
-from robfed_common.protocol.operation import Operation, Part
+from robfed_common.protocol.operation import Operation
 from robfed_common.training.context import TrainingContext
 from robfed_common.training.local import LocalProblem
 from robfed_common.training.operations.curvature import HessianProduct, NewtonDirection
 from robfed_common.training.problems.solvers import conjugate_gradients
-from robfed_server.defense.combiner import RuleCombiner
-from robfed_server.defense.trust import Trust
 from robfed_server.federation.replies import Replies
 from robfed_server.federation.trusted_sites import TrustedSites
-from robfed_server.plan import Plan
-from robfed_server.registry import DISTRUSTED, UNLIKE_TRUSTED, ClientRegistry
+from robfed_server.registry import ClientRegistry
 
 CG_ITERATIONS = 5
 
@@ -104,68 +99,18 @@ class RowsAndSites:
         return [share * a + (1 - share) * b for a, b in zip(ours, theirs, strict=True)]
 
 
-class ReferenceCombiner(RuleCombiner):
-    """A combiner that weighs steps by each client's trust against the reference.
+def newton_step(reference: Reference, model: Vector, outer: Vector, gradient: Vector) -> Vector:
+    """Returns a rough Newton step of the reference, against which replies are judged.
 
-    Other parts are decided by vote or, if liars could win a vote, taken from the reference.
+    Its gradient is a poor test of a reply: a few steep directions dominate it, and a liar that
+    agrees in those is free in all the others.
     """
-
-    def __init__(self, plan: Plan, registry: ClientRegistry, reference: Reference) -> None:
-        super().__init__(plan, registry)
-        self._reference = reference
-        self._trust: defaultdict[str, Trust] = defaultdict(Trust)
-
-    def __str__(self) -> str:
-        return str(self._reference)
-
-    def suits_blocks(self, part: Part) -> bool:
-        return not part.is_step and super().suits_blocks(part)
-
-    def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
-        if replies.max_byzantine and part.is_step:
-            step = own = replies.own(part)
-            if part.gradient_at:
-                step = self._newton_step(*replies.request.point(part), own / scales) / scales
-            vectors, weights = replies.vectors(part), self.weights(replies)
-            trust, own_weight = self._trust[part.name], self._reference.weight()
-            return trust.combine(replies.names, vectors, weights, own, step, own_weight)
-        if self.has_honest_majority(replies):
-            return super()._combine(replies, part, scales)
-        return Aggregate(replies.own(part), None)
-
-    def _newton_step(self, model: Vector, outer: Vector, gradient: Vector) -> Vector:
-        """Returns a rough Newton step of the reference, against which replies are judged.
-
-        Its gradient is a poor test of a reply: a few steep directions dominate it, and a liar that
-        agrees in those is free in all the others.
-        """
-        answer = self._reference.answer
-        if not len(outer):  # this takes one exchange, if the reference is a site
-            return answer(NewtonDirection(model, gradient, 0.0, CG_ITERATIONS, 0.0))[0]
-        return conjugate_gradients(
-            lambda direction: answer(HessianProduct(model, outer, direction))[0],
-            gradient,
-            damping=0,
-            iterations=CG_ITERATIONS,
-            tolerance=0,
-        )
-
-    def trimmed(self, replies: Replies, part: Part) -> Vector:
-        if self.has_honest_majority(replies):
-            return super().trimmed(replies, part)
-        return replies.own(part)
-
-    def has_honest_majority(self, replies: Replies) -> bool:
-        return 2 * replies.max_byzantine < len(replies.by_client)
-
-    def anomalies(self, name: str) -> dict[str, bool]:
-        anomaly = UNLIKE_TRUSTED if isinstance(self._reference, TrustedSites) else DISTRUSTED
-        return {anomaly: any(trust.is_lost(name) for trust in self._trust.values())}
-
-    def save(self) -> dict[str, Any]:
-        return super().save() | {"trust": {part: t.save() for part, t in self._trust.items()}}
-
-    def restore(self, saved: dict[str, Any]) -> None:
-        super().restore(saved)
-        for part, trust in saved["trust"].items():
-            self._trust[part].restore(trust)
+    if not len(outer):  # this takes one exchange, if the reference is a site
+        return reference.answer(NewtonDirection(model, gradient, 0.0, CG_ITERATIONS, 0.0))[0]
+    return conjugate_gradients(
+        lambda direction: reference.answer(HessianProduct(model, outer, direction))[0],
+        gradient,
+        damping=0,
+        iterations=CG_ITERATIONS,
+        tolerance=0,
+    )

@@ -10,6 +10,7 @@ from robfed_common.aggregation.rules import Mean, SpectralTrim
 from robfed_common.protocol.allowance import Requests, total
 from robfed_common.settings.base import ClientName, Natural, Settings
 from robfed_common.settings.features import Asset, Feature
+from robfed_common.training.operations.by_class import ClassGradients
 from robfed_common.training.operations.curvature import HessianProduct, NewtonDirection
 from robfed_common.training.operations.first_order import LowerGradient
 
@@ -81,21 +82,24 @@ class Defense(Settings):
         """Returns the most requests that it adds to those of the algorithm."""
         # The final model is compared with the plain mean's.
         is_checked = self.rule is None and LowerGradient in algorithm
-        closing: Requests = {LowerGradient: 1, NewtonDirection: 1} if is_checked else {}
+        closing: Requests = {LowerGradient: 1} if is_checked else {}
+        # The default defence may ask for any of the gradients class by class instead.
+        is_split = is_checked and not self.trusted and self.max_byzantine != 0
+        split: Requests = {ClassGradients: algorithm[LowerGradient] + 1} if is_split else {}
         # Trusted sites solve for a step, by a few products, for each of a reply's gradients.
         steps = sum(len(kind.parts) * count for kind, count in algorithm.items())
         solving: Requests = {NewtonDirection: steps, HessianProduct: 6 * steps}
-        return total(closing, solving if self.trusted else {})
+        return total(closing, split, solving if self.trusted else {})
 
     @property
     def needs_reference(self) -> bool:
         return self.rule is not None and self.rule.needs_reference
 
     def pipeline(self, max_byzantine: int) -> Pipeline:
-        """Returns the named rule with its `before` steps, or else the default defence's fallback.
+        """Returns the named rule with its `before` steps, or else the default defence's last rule.
 
-        The default defence uses that fallback for replies that it has no better way to combine. It
-        is the mean if `max_byzantine` is 0, and `spectral-trim` otherwise.
+        That is the mean if `max_byzantine` is 0, and otherwise `spectral-trim`, which needs as many
+        clients as the rest of the chain.
         """
         if self.rule is not None:
             return Pipeline(before=self.before, rule=self.rule)

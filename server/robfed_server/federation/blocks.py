@@ -33,6 +33,7 @@ def blocks(replies: Replies, random: np.random.Generator) -> list[Replies]:
         if 2 * hostile < len(names) // count:
             hands = np.array_split(random.permutation(len(names)), count)
             dealt = ({names[at]: replies.by_client[names[at]] for at in sorted(h)} for h in hands)
-            return [replace(replies, by_client=each, max_byzantine=hostile) for each in dealt]
+            block = replace(replies, max_byzantine=hostile, is_block=True)
+            return [replace(block, by_client=each) for each in dealt]
         count //= 2
     return [replies]

@@ -7,7 +7,7 @@ from robfed_common.arrays import Vector
 from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.operation import Operation
 from robfed_server.federation.collector import Collector
-from robfed_server.federation.combination import Aggregates, Combination
+from robfed_server.federation.combination import Aggregates, Combining
 from robfed_server.federation.replies import Replies
 from robfed_server.registry import ClientRegistry
 
@@ -20,7 +20,7 @@ class Federation:
 
     _collector: Collector
     _stages: Sequence[Stage]  # between validation and combination, in order
-    _combination: Combination
+    _combination: Combining
     _dimensions: Dimensions
     _registry: ClientRegistry
 
@@ -47,6 +47,7 @@ class Federation:
 
     def ask(self, request: Operation) -> Aggregates:
         """Runs one exchange, and returns the aggregates of what passes the stages."""
+        request = self._combination.combiner.request_for(request)
         replies = self._collector.collect(request, self._dimensions)
         for stage in self._stages:
             replies = stage(replies)

@@ -42,7 +42,8 @@ class Replies:
     by_client: Mapping[str, Parts]
     reference: Parts | None = None
     ridge: Mapping[Part, Any] = field(default_factory=dict)  # of a linear model's gradients
-    is_audited: bool = False
+    by_class: Mapping[str, Parts] = field(default_factory=dict)  # what gradients were summed from
+    is_block: bool = False  # whether these are a random few of a large cohort
     max_byzantine: int = 0  # among these clients
 
     @property

@@ -7,7 +7,6 @@ import numpy as np
 
 from robfed_common.arrays import Vector
 from robfed_common.protocol.operation import Operation
-from robfed_server.defense.weighting import ClientWeights
 from robfed_server.federation.replies import Parts, Replies
 from robfed_server.federation.selection import Selection
 from robfed_server.transport.base import QuorumLostError
@@ -22,7 +21,7 @@ class TrustedSites:
 
     names: Sequence[str]
     selection: Selection
-    weights: ClientWeights
+    weights: Callable[[Sequence[str]], Vector]
     ask: Callable[[Operation, Sequence[str]], Replies]
 
     def __str__(self) -> str:
@@ -44,7 +43,7 @@ class TrustedSites:
 
         They are in every sample, and would otherwise count for more than their rows.
         """
-        return float(self.weights.of(self.names).sum()) * self.selection.share
+        return float(self.weights(self.names).sum()) * self.selection.share
 
     def answer(self, request: Operation) -> list[Vector]:
         return list(self._mean(self.ask(request, self.names)).values())
@@ -55,7 +54,7 @@ class TrustedSites:
                 f"No trusted site ({', '.join(self.names)}) gave a valid answer to exchange "
                 f"{replies.exchange}, and the defence needs one."
             )
-        weights, means = self.weights.of(present), {}
+        weights, means = self.weights(present), {}
         for part in replies.parts:
             vectors = np.stack([replies.by_client[name][part] for name in present])
             means[part] = (weights / weights.sum()).astype(vectors.dtype) @ vectors

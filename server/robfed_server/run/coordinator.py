@@ -4,7 +4,7 @@ import time
 from collections import deque
 from collections.abc import Sequence
 
-from robfed_common.errors import DivergedError, RobfedError, explain
+from robfed_common.errors import ContestedError, DivergedError, RobfedError, explain
 from robfed_server.drivers import driver_for
 from robfed_server.run.checkpoint import Checkpoint, saved_briefing
 from robfed_server.run.observer import Observer
@@ -50,6 +50,7 @@ class Coordinator:
             status, failure = "interrupted", "interrupted by the operator"
             raise
         except RobfedError as error:
+            status = "contested" if isinstance(error, ContestedError) else status
             failure = _with_remedy(error, rounds.round + 1)
             raise type(error)(failure) from error
         except Exception as error:

@@ -7,24 +7,17 @@ from robfed_common.privacy.fixed_point import RESOLUTION
 from robfed_common.settings.features import first_conflict
 from robfed_common.training.context import TrainingContext
 from robfed_server.defense.audit import Audit
+from robfed_server.defense.combination import Combination
 from robfed_server.defense.combiner import RuleCombiner
-from robfed_server.defense.feature_clipping import FeatureClipping
-from robfed_server.defense.linear import LinearCombiner, with_ridge
-from robfed_server.defense.reference import (
-    Reference,
-    ReferenceCombiner,
-    ReferenceRows,
-    RowsAndSites,
-)
-from robfed_server.defense.reference_rule import ReferenceRuleCombiner
+from robfed_server.defense.default import DefaultCombiner, with_ridge, with_whole_gradients
+from robfed_server.defense.reference import Reference, ReferenceRows, RowsAndSites
 from robfed_server.defense.settings import AUDIT
 from robfed_server.defense.weighting import ClientWeights
-from robfed_server.federation.auditing import Auditing
-from robfed_server.federation.combination import Combination
 from robfed_server.federation.federation import Federation, Stage
 from robfed_server.federation.trusted_sites import TrustedSites
 from robfed_server.run.resources import Resources
 from robfed_server.stateful import Stateful
+from robfed_server.training.auditing import Auditing
 
 
 @dataclass(frozen=True)
@@ -40,7 +33,7 @@ class Assembly:
 
 def assemble(run: Resources, context: TrainingContext) -> Assembly:
     plan, registry, linear = run.plan, run.registry, context.linear
-    stages: list[Stage] = []
+    stages: list[Stage] = [with_whole_gradients]
     memory: dict[str, Stateful] = {}
     is_default = plan.defense.rule is None
     may_audit = not first_conflict([AUDIT, *plan.features(), *context.features()])
@@ -51,16 +44,13 @@ def assemble(run: Resources, context: TrainingContext) -> Assembly:
         resolution = RESOLUTION if plan.privacy.secure_sums else 0.0
         memory["audit"] = audit = Audit(context.problem.convexity or 0.0, linear, resolution)
         stages.append(Auditing(audit, registry, run.folder.keep_evidence))
-    clipping, combiner = None, RuleCombiner(plan, registry)
-    if linear and is_default:
-        memory["feature_peaks"] = clipping = FeatureClipping(linear)
-        combiner = LinearCombiner(plan, registry, linear)
     if reference := _reference(run, context):
         stages.append(reference)
-        kind = ReferenceCombiner if is_default else ReferenceRuleCombiner
-        combiner = kind(plan, registry, reference)
+    combiner = RuleCombiner(plan, registry)
+    if is_default:
+        combiner = DefaultCombiner(plan, registry, context, reference)
     memory["combiner"] = combiner
-    combination = Combination(registry, combiner, clipping)
+    combination = Combination(registry, combiner)
     federation = Federation(run.collector, stages, combination, context.dimensions, registry)
     description = f"audit + {combiner}" if is_audited else str(combiner)
     return Assembly(federation, combination, memory, reference is not None, description)
@@ -74,7 +64,7 @@ def _reference(run: Resources, context: TrainingContext) -> Reference | None:
         sites = TrustedSites(
             trusted,
             run.collector.selection,
-            ClientWeights(run.registry, run.plan.defense),
+            ClientWeights(run.registry, run.plan.defense).of,
             lambda request, names: run.collector.collect(request, context.dimensions, names),
         )
     return RowsAndSites(rows, sites, run.registry) if rows and sites else rows or sites

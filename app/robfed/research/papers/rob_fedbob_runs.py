@@ -20,8 +20,8 @@ SHARED_CASES = ("no attack", "bit-flip 3", "alie 3", "alie 6")
 # From equal sites to very unequal ones. α is the concentration of a Dirichlet distribution.
 PARTITIONS = {
     "i.i.d.": "iid",
-    "α = 1": "{ kind = 'dirichlet', alpha = 1 }",
-    "α = 0.1": "{ kind = 'dirichlet', alpha = 0.1 }",
+    "α = 1": "{ kind = 'dirichlet-mix', alpha = 1 }",
+    "α = 0.1": "{ kind = 'dirichlet-mix', alpha = 0.1 }",
 }
 HETEROGENEITY_CASES = ("plain mean", "no attack", "bit-flip 3")
 

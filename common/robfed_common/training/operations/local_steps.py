@@ -63,6 +63,9 @@ class LocalSteps(TrainingOperation):
             known[local.client] = local.lower(outer, model).model_gradient
         return known[local.client]
 
+    def is_local_update(self, part: Part) -> bool:
+        return part is MOMENTUM and self.steps > 1
+
     def check(self, dimensions: Dimensions) -> None:
         super().check(dimensions)
         if not 1 <= self.steps <= MAX_LOCAL_STEPS or self.momentum >= 1:

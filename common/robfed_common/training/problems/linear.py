@@ -38,30 +38,3 @@ class LinearStructure:
     def tables(self, vectors: Matrix) -> Matrix:
         """Reshapes (..., d) to (..., features + 1, outputs), with the intercepts last."""
         return vectors.reshape(*vectors.shape[:-1], -1, self.layer.outputs)
-
-    def typical_row(self, gradients: Matrix) -> Vector:
-        """Estimates a typical row from the clients' gradients: (n, d) -> (features + 1,).
-
-        For each client, least squares finds the row that best explains its gradient as that row
-        times its intercept gradient. The result is the median of those rows.
-        """
-        tables = self.tables(gradients)
-        mixes = tables[:, -1].astype(np.float64)
-        rows = np.einsum("ijk,ik->ij", tables, mixes) / (np.vecdot(mixes, mixes)[:, None] + 1e-20)
-        return np.asarray(np.median(rows, axis=0).clip(-1e3, 1e3), gradients.dtype)
-
-    def without_class_mix(self, gradients: Matrix, typical_row: Vector) -> Matrix:
-        """Subtracts from each gradient the typical row times its intercept gradient.
-
-        Sites that hold different classes disagree in the part taken out, and not in the rest.
-        """
-        mixes = self.tables(gradients)[:, -1:]
-        return np.asarray(gradients - (typical_row[:, None] * mixes).reshape(gradients.shape))
-
-
-def conflict_cosine(clients: int, max_byzantine: int) -> float:
-    """Returns the cosine below which two gradients, less their class mixes, conflict.
-
-    The more liars there may be, the sooner two gradients conflict.
-    """
-    return float(np.clip(max_byzantine / clients - 0.5, -0.25, -0.125))

@@ -192,7 +192,7 @@ class Farewell(_message.Message):
     def __init__(self, failure: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("exchange", "durable", "round", "batch_size", "checkpoint", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key", "local_steps", "sampled_gradient", "restart", "assess", "tabulate", "likelihood_sums")
+    __slots__ = ("exchange", "durable", "round", "batch_size", "checkpoint", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key", "local_steps", "sampled_gradient", "restart", "assess", "tabulate", "likelihood_sums", "class_gradients")
     EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
@@ -221,6 +221,7 @@ class Call(_message.Message):
     ASSESS_FIELD_NUMBER: _ClassVar[int]
     TABULATE_FIELD_NUMBER: _ClassVar[int]
     LIKELIHOOD_SUMS_FIELD_NUMBER: _ClassVar[int]
+    CLASS_GRADIENTS_FIELD_NUMBER: _ClassVar[int]
     exchange: int
     durable: int
     round: int
@@ -249,7 +250,8 @@ class Call(_message.Message):
     assess: Assess
     tabulate: Tabulate
     likelihood_sums: LikelihoodSums
-    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., batch_size: _Optional[int] = ..., checkpoint: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ..., local_steps: _Optional[_Union[LocalSteps, _Mapping]] = ..., sampled_gradient: _Optional[_Union[SampledGradient, _Mapping]] = ..., restart: _Optional[_Union[Restart, _Mapping]] = ..., assess: _Optional[_Union[Assess, _Mapping]] = ..., tabulate: _Optional[_Union[Tabulate, _Mapping]] = ..., likelihood_sums: _Optional[_Union[LikelihoodSums, _Mapping]] = ...) -> None: ...
+    class_gradients: ClassGradients
+    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., batch_size: _Optional[int] = ..., checkpoint: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ..., local_steps: _Optional[_Union[LocalSteps, _Mapping]] = ..., sampled_gradient: _Optional[_Union[SampledGradient, _Mapping]] = ..., restart: _Optional[_Union[Restart, _Mapping]] = ..., assess: _Optional[_Union[Assess, _Mapping]] = ..., tabulate: _Optional[_Union[Tabulate, _Mapping]] = ..., likelihood_sums: _Optional[_Union[LikelihoodSums, _Mapping]] = ..., class_gradients: _Optional[_Union[ClassGradients, _Mapping]] = ...) -> None: ...
 
 class Extension(_message.Message):
     __slots__ = ("operation", "vectors", "reals", "integers")
@@ -295,6 +297,14 @@ class LowerGradient(_message.Message):
     model: Span
     outer: Span
     def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., outer: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+
+class ClassGradients(_message.Message):
+    __slots__ = ("model", "classes")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    classes: int
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., classes: _Optional[int] = ...) -> None: ...
 
 class UpperGradient(_message.Message):
     __slots__ = ("model", "outer")

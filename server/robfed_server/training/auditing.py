@@ -23,8 +23,5 @@ class Auditing:
             self._registry.exclude(name, proof.reason, proof.figures)
         if len(proofs) == len(replies.by_client):
             raise QuorumLostError("Every client that answered failed the convexity audit.")
-        left, is_audited = (
-            max(replies.max_byzantine - len(proofs), 0),
-            replies.request.deterministic,
-        )
-        return replace(replies.without(proofs), max_byzantine=left, is_audited=is_audited)
+        left = max(replies.max_byzantine - len(proofs), 0)
+        return replace(replies.without(proofs), max_byzantine=left)

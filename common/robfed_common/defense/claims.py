@@ -1,0 +1,95 @@
+"""Steps that bound what a client may claim: its rows, its reply's length, a class of its own."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from robfed_common.aggregation.weights import honest_bound
+from robfed_common.arrays import Matrix, Vector, norm
+from robfed_common.defense.panel import Panel, State, clip_factors, lengths_of
+
+# A client lacks a class if it has less than this share of the (f + 1)-th largest count.
+LACKING = 1 / 30
+
+# A count is believed up to this many times the median of those who hold the class.
+OVER_USUAL = 1.5
+
+# How far a count may exceed the (f + 1)-th largest, in sites' worth of rows, where nearly every
+# site lacks the class. It is divided by the square of the number of classes.
+HEADROOM = 800
+
+# A class that at most f clients hold may pull this many times as hard as the usual class.
+NARROW_PULL = 2.0
+
+
+def limit_lengths(panel: Panel, state: State) -> tuple[Panel, State]:
+    """Shortens any reply that is over n times as long as the (f + 1)-th longest.
+
+    The limit is wide, since the only holder of a rare class must balance all the other sites.
+    """
+    assert panel.by_class is not None
+    terms = panel.by_class.terms
+    lengths = lengths_of(terms).sum(axis=1)
+    lengths = np.maximum(lengths, [norm(np.asarray(vector)) for vector in panel.vectors])
+    factors = clip_factors(lengths, len(lengths) * honest_bound(lengths, panel.max_byzantine))
+    if (factors == 1).all():
+        return panel, state
+    vectors = [
+        vector if factor == 1 else (factor * np.asarray(vector, float)).astype(vector.dtype)
+        for vector, factor in zip(panel.vectors, factors.tolist(), strict=True)
+    ]
+    by_class = replace(panel.by_class, terms=terms * factors[:, None, None])
+    return replace(panel, vectors=vectors, by_class=by_class), state
+
+
+def cap_counts(panel: Panel, state: State) -> tuple[Panel, State]:
+    """Weighs down each client that claims more rows, of any class, than is believable."""
+    if panel.by_class is None:
+        cap = honest_bound(panel.shares, panel.max_byzantine)
+        factors = clip_factors(panel.shares, cap)
+        capped = panel.reweighted(factors)
+        if panel.anchor is not None:  # the reference is believed, so it gains what is cut
+            weight = panel.anchor.weight / (panel.shares @ factors)
+            capped = replace(capped, anchor=replace(panel.anchor, weight=weight))
+        return capped, state
+    counts = panel.by_class.counts
+    factors = clip_factors(counts, _believable_counts(counts, panel.max_byzantine)).min(axis=1)
+    by_class = replace(panel.by_class, rows=panel.by_class.rows * factors)
+    return replace(panel.reweighted(factors), by_class=by_class), state
+
+
+def _believable_counts(counts: Matrix, max_byzantine: int) -> Vector:
+    """Returns the most rows of each class that one client is believed to hold.
+
+    Some honest client reaches the (f + 1)-th largest count, so that is the cap where classes are
+    spread evenly. The more honest sites lack a class, the likelier it is that a few hold most of
+    it, and the cap rises steeply with their share.
+    """
+    clients, classes = counts.shape
+    reached = honest_bound(counts, max_byzantine)
+    lacking = (counts <= LACKING * reached).sum(axis=0)
+    unevenness = (lacking - max_byzantine).clip(0) / (clients - max_byzantine)
+    # Classes that are capped unequally would lose their proportions. One that liars may have
+    # invented must not widen the caps of the others.
+    is_real = (reached > 0) | (classes == 2)
+    unevenness = np.maximum(unevenness, unevenness[is_real].max(initial=0))
+    site = honest_bound(counts.sum(axis=1), max_byzantine)
+    # Liars that deny holding a class lower its (f + 1)-th largest count, but not this median.
+    usual = np.array([np.median(each[each > 0]) if each.any() else 0 for each in counts.T])
+    reached = np.maximum(reached, np.minimum(OVER_USUAL * usual, site))
+    return np.asarray(reached + (1 + HEADROOM / classes**2) * unevenness**4 * site)
+
+
+def limit_narrow_classes(panel: Panel, state: State) -> tuple[Panel, State]:
+    """Weighs down the holders of a class that at most f clients hold, if it pulls too hard.
+
+    They could all be lying, and could have invented it, so no comparison checks them.
+    """
+    assert panel.by_class is not None
+    holds = panel.by_class.mixes > 0
+    is_wide = holds.sum(axis=0) > panel.max_byzantine
+    if is_wide.all() or is_wide.sum() < 2:  # of two classes, each pulls as hard as the other
+        return panel, state
+    pulls = lengths_of(np.tensordot(panel.shares, panel.by_class.terms, 1))
+    factors = clip_factors(pulls, NARROW_PULL * np.median(pulls[is_wide]))
+    return panel.reweighted(np.where(holds & ~is_wide, factors, 1).min(axis=1)), state

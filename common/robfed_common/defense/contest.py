@@ -1,0 +1,86 @@
+"""The step that notices when the replies cannot tell which of two camps lies."""
+
+from dataclasses import replace
+from itertools import compress
+
+import numpy as np
+
+from robfed_common.aggregation.weights import honest_bound
+from robfed_common.arrays import Matrix
+from robfed_common.defense.filtering import ROUNDING, row_variances
+from robfed_common.defense.panel import Dispute, Panel, State, lengths_of, ratio
+
+# A client disputes a class if it lies this many times as far from the other holders as is usual.
+# Distances between short vectors vary more by chance, so CHANCE / √size is added.
+CONTRADICTION, CHANCE = 1.75, 1.5
+
+# With fewer rows on either side, one hard row could look like a contradiction.
+LEAST_ROWS = 20
+
+# Fewer clients than this do not show how far apart honest sites lie.
+LEAST_COMPARED = 3
+
+# Each exchange with a dispute adds 1 to the score, and each without takes off a little.
+VERDICT, FORGIVEN = 5, 0.25
+
+
+def contest(panel: Panel, state: State) -> tuple[Panel, State]:
+    """Sets the panel's `dispute` once disputes that no vote can settle have lasted."""
+    dispute = find_dispute(panel)
+    score = max(state.get("disputes", 0) + (1 if dispute else -FORGIVEN), 0)
+    verdict = dispute if score >= VERDICT else None
+    return replace(panel, dispute=verdict), {**state, "disputes": score}
+
+
+def find_dispute(panel: Panel) -> Dispute | None:
+    """Looks for a client that contradicts the result, where at most f clients speak for it.
+
+    If more than f do, one of them is honest, and so the result is not the liars' alone.
+    """
+    by_class = panel.by_class
+    assert by_class is not None
+    centres = by_class.centres(panel.shares)
+    offsets = ratio(by_class.terms, by_class.mixes[..., None]) - centres
+    distances, holds = _distances(panel, offsets, centres), by_class.mixes > 0
+    farthest, limit = distances.max(axis=1), CONTRADICTION + CHANCE / centres.shape[1] ** 0.5
+    for client in np.argsort(-farthest)[: np.count_nonzero(farthest > limit)]:
+        classes = np.flatnonzero(distances[client] > limit)
+        claims = offsets[client, classes]
+        is_nearer = np.vecdot(offsets[:, classes], claims) < np.vecdot(claims, claims) / 2
+        followed = (holds[:, classes] & is_nearer).any(axis=1)
+        if 0 < followed.sum() <= panel.max_byzantine:
+            outweighed = holds[:, classes].any(axis=1) & ~followed
+            camps = (list(compress(panel.names, camp)) for camp in (outweighed, followed))
+            return Dispute(classes.tolist(), *camps)
+    return None
+
+
+def _distances(panel: Panel, offsets: Matrix, centres: Matrix) -> Matrix:
+    """Returns how far each client lies from the other holders of each class. 1 is usual.
+
+    What is usual comes from the replies, so it allows for sites that differ within a class.
+    """
+    assert panel.by_class is not None
+    counts, weights = panel.by_class.counts, panel.shares[:, None] * panel.by_class.mixes
+    rest, spreads = weights.sum(axis=0) - weights, ratio(weights**2, counts)
+    others = ratio(rest**2, spreads.sum(axis=0) - spreads)  # the rows that their mean is worth
+    precisions = ratio(counts * others, counts + others)
+    precisions /= row_variances(centres, weights.sum(axis=0))
+    lengths = np.maximum(lengths_of(offsets), rounding := ROUNDING * lengths_of(centres))
+    distances = lengths * ratio(weights + rest, rest) * np.sqrt(precisions)
+    is_telling = (np.minimum(counts, others) >= LEAST_ROWS) & (lengths > rounding)
+    usual = np.full(len(centres), _usual(distances, panel.max_byzantine))
+    # Two camps of f could be all of a class's holders, and would then set what is usual for it.
+    is_split = is_telling.any(axis=0) & ((counts > 0).sum(axis=0) <= 2 * panel.max_byzantine)
+    for place in np.flatnonzero(is_split):
+        elsewhere = _usual(np.delete(distances, place, axis=1), panel.max_byzantine)
+        usual[place] = min(usual[place], elsewhere)
+    return np.asarray(distances / usual * is_telling)
+
+
+def _usual(distances: Matrix, max_byzantine: int) -> float:
+    """Returns the (f + 1)-th largest of the clients' greatest distances, if there are enough."""
+    farthest = distances.max(axis=1)
+    if len(compared := farthest[farthest > 0]) < LEAST_COMPARED:
+        return np.inf
+    return float(honest_bound(compared, min(max_byzantine, (len(compared) - 1) // 2)))

@@ -1,0 +1,78 @@
+"""The step that compares class with class, and weighs down the clients that stand out together.
+
+A client's residual is its reply, less what the other holders of its classes lead one to expect.
+Honest residuals are noise, whatever the mixes of classes. To move the result further than noise
+does, liars must push the same way, and that shows as one axis of too much variance.
+"""
+
+import numpy as np
+
+from robfed_common.aggregation.weights import honest_bound
+from robfed_common.arrays import Matrix, Vector
+from robfed_common.defense.panel import ByClass, Panel, State, clip_factors, lengths_of
+
+# A residual counts as at most this many times as long as the (f + 1)-th longest.
+RADIUS = 1.5
+
+# No axis may have more than this many times the variance of the (f + 1)-th, which f liars cannot
+# raise above that of the honest clients' first.
+SPREAD = 2.5
+
+# Differences under this share of a gradient's length are rounding, and say nothing.
+ROUNDING = 1e-5
+
+# Each pass leaves a client at least a tenth of its weight.
+PASSES, DEEPEST_CUT = 12, 0.9
+
+
+def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
+    """Lowers weights until no axis stands out, or f clients' worth of weight is gone."""
+    by_class, hostile = panel.by_class, panel.max_byzantine
+    assert by_class is not None
+    kept = clipped = np.ones(len(panel.names))
+    for _ in range(PASSES):
+        gram, noise = _residuals(by_class, panel.shares * kept * clipped)
+        lengths = np.sqrt(gram.diagonal())
+        earlier, clipped = clipped, clip_factors(lengths, RADIUS * honest_bound(lengths, hostile))
+        roots = np.sqrt(kept) * clipped
+        variances, axes = np.linalg.eigh(roots[:, None] * gram * roots)
+        unweighted = np.linalg.eigvalsh(clipped[:, None] * gram * clipped)
+        # Short vectors have few axes, and even if all were alike, each would have this variance.
+        even = unweighted.sum() / by_class.terms.shape[2]
+        allowed = SPREAD * max(unweighted[-1 - hostile], even)
+        if variances[-1] > allowed and (1 - kept).sum() < hostile:
+            # Offsets are from the median, where each client has one vote whatever its size.
+            positions = gram @ (roots * axes[:, -1]) * noise
+            blame = ((positions - np.median(positions)) / noise * clipped) ** 2
+            cut = min(1.1 - allowed / variances[-1], DEEPEST_CUT)
+            kept = kept * (1 - cut * blame / (blame.max() or 1))
+        elif np.abs(clipped - earlier).max() < 0.05:
+            break
+    return panel.reweighted(kept * clipped), state
+
+
+def _residuals(by_class: ByClass, weights: Vector) -> tuple[Matrix, Vector]:
+    """Returns the Gram matrix of the residuals in units of their noise, and each one's noise.
+
+    A residual has a piece for each class, and one for their sum. The sum shows a small push that
+    is repeated in every class, and the pieces show lies that cancel in the sum.
+    """
+    centres = by_class.centres(weights)
+    variances = row_variances(centres, weights @ by_class.mixes)
+    noise = np.sqrt(by_class.mixes @ variances / by_class.rows)
+    pieces = (by_class.terms - by_class.mixes[..., None] * centres) / noise[:, None, None]
+    sums, pieces = pieces.sum(axis=1), pieces.reshape(len(pieces), -1)
+    floor = (ROUNDING * lengths_of(centres).max() / np.median(noise)) ** 2
+    return sums @ sums.T + pieces @ pieces.T + floor * np.eye(len(sums)), noise
+
+
+def row_variances(centres: Matrix, mix: Vector) -> Vector:
+    """Estimates the variance of one row's gradient in each class, up to a common factor.
+
+    The length of a class's mean gradient follows the model's mean error on it. Where a few rows
+    make up that error, the variance is in proportion. Where all do, as in a rare class, it goes
+    with the square.
+    """
+    lengths = lengths_of(centres)
+    relative = lengths / (np.average(lengths, weights=mix) or 1)
+    return np.asarray(relative * np.maximum(relative, 1) + 1e-9)

@@ -1,0 +1,127 @@
+"""What every step of the default defence takes and returns: a panel of replies, and a state."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from robfed_common.aggregation.points import Points
+from robfed_common.arrays import Matrix, Vector
+from robfed_common.training.problems.linear import LinearStructure
+
+# What the steps remember of one part of a reply, from exchange to exchange. Checkpoints hold it.
+State: TypeAlias = Mapping[str, Any]
+
+# Longer vectors are compared in a random projection of this size, which keeps lengths to about 2%.
+SKETCH_SIZE = 1024
+
+
+class Sketch:
+    """A random projection (CountSketch), in the units in which replies are judged.
+
+    It is secret and new in each exchange, so that no liar can aim at what it loses.
+    """
+
+    def __init__(self, size: int, scales: Vector | float, random: np.random.Generator) -> None:
+        self._factors, self._buckets = np.broadcast_to(scales, size).astype(float), None
+        if size > SKETCH_SIZE:
+            self._buckets = random.integers(SKETCH_SIZE, size=size)
+            self._factors *= 2 * random.integers(2, size=size) - 1
+
+    def __call__(self, vectors: Matrix) -> Matrix:
+        """Projects (k, d) to (k, at most `SKETCH_SIZE`), in float64."""
+        scaled = vectors * self._factors
+        if self._buckets is None:
+            return np.asarray(scaled)
+        return np.stack([np.bincount(self._buckets, row, SKETCH_SIZE) for row in scaled])
+
+
+@dataclass(frozen=True)
+class ByClass:
+    """Each reply, split by class. A reply that cannot be split has one class.
+
+    `rows` is (n,), and `mixes` (n, classes) holds each class's share of a client's rows. `terms`
+    (n, classes, sketch) holds each class's mean gradient times that share.
+    """
+
+    rows: Vector
+    mixes: Matrix
+    terms: Matrix
+
+    @property
+    def counts(self) -> Matrix:
+        return self.rows[:, None] * self.mixes
+
+    def centres(self, weights: Vector) -> Matrix:
+        """Returns each class's mean gradient, where the clients have these weights."""
+        totals = np.tensordot(weights, self.terms, 1)
+        return np.asarray(ratio(totals, (weights @ self.mixes)[:, None]))
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """The reference's own `vector`, and the `step` that it would take.
+
+    `weight` is what its rows count for, relative to those of all the clients together.
+    """
+
+    vector: Vector
+    step: Vector
+    weight: float = 0.0
+
+
+@dataclass(frozen=True)
+class Dispute:
+    """Two camps of clients that contradict each other about some classes."""
+
+    classes: list[int]
+    outweighed: list[str]
+    followed: list[str]
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One part of every client's reply, with the share that each has in the result so far.
+
+    The vectors have been multiplied by `scales`, the preconditioner. `ridge`, the term that all
+    honest gradients share, has not. `linear` is set where the vectors move a linear classifier.
+    """
+
+    names: Sequence[str]
+    vectors: Sequence[Vector]
+    shares: Vector
+    max_byzantine: int
+    scales: Vector | float = 1.0
+    ridge: Vector | float = 0.0
+    linear: LinearStructure | None = None
+    by_class: ByClass | None = None
+    anchor: Anchor | None = None
+    anchor_share: float = 0.0
+    dispute: Dispute | None = None
+
+    def reweighted(self, factors: Vector) -> Self:
+        """Returns a copy with each share multiplied by its factor, and all summing to one again."""
+        shares = self.shares * factors
+        return replace(self, shares=shares / shares.sum()) if shares.any() else self
+
+    def result(self) -> Vector:
+        vectors, shares = list(self.vectors), self.shares
+        if self.anchor is not None:
+            vectors, shares = [*vectors, self.anchor.vector], np.append(shares, self.anchor_share)
+        return Points.of(vectors).combine(shares).vector
+
+
+def ratio(top: Any, bottom: Any) -> Any:
+    """Returns top / bottom, and 0 where `bottom` is 0."""
+    top, bottom = np.broadcast_arrays(top, bottom)
+    return np.divide(top, bottom, out=np.zeros(top.shape), where=bottom > 0)
+
+
+def clip_factors(lengths: Any, limit: Any) -> Any:
+    """Returns the factors, at most 1, that bring the lengths within the limit."""
+    return np.divide(limit, lengths, out=np.ones_like(lengths), where=lengths > limit)
+
+
+def lengths_of(vectors: Matrix) -> Matrix:
+    return np.asarray(np.sqrt(np.vecdot(vectors, vectors)))

@@ -1,0 +1,137 @@
+"""The default defence in whole runs: free when nobody lies, and right or refused when some do."""
+
+import json
+import re
+import subprocess
+
+import numpy as np
+import pytest
+
+import robfed
+from robfed_common.training.operations.by_class import ClassGradients
+from support.harness import ROBFED
+from support.small import BASE, attackers, run, sites, statuses
+
+WEIGHTS = [1, 0.5, -0.5]
+
+
+def patients(rows, seed=0):
+    random = np.random.default_rng(seed)
+    features = random.normal(size=(rows, 3))
+    return features, random.random(rows) < 1 / (1 + np.exp(2.5 - 2 * features @ WEIGHTS))
+
+
+def hospitals(folder, count, holders, *, liars=0):
+    """The first `holders` sites have all the cases. The first `liars` mirror their cases."""
+    features, labels = patients(400 * count)
+    places = np.arange(len(labels))
+    home = np.where(labels, places % holders, places % count)
+    features[labels & (home < liars)] *= -1
+    tables = ((features[home == site], labels[home == site]) for site in range(count))
+    return BASE | {"data": {"label": "label"}, "clients": {"sites": sites(folder, *tables)}}
+
+
+def risks(result):
+    features, _ = patients(1000, seed=1)
+    return result.model.predict_proba({f"x{at}": each for at, each in enumerate(features.T)})[:, 1]
+
+
+@pytest.mark.parametrize("privacy", [(), ("privacy.secure_sums=2", "defense.max_byzantine=1")])
+def test_two_sites_that_hold_all_the_cases_keep_their_say(tmp_path, privacy):
+    base = hospitals(tmp_path, 10, holders=2)
+    result = run(tmp_path / "default", *privacy, base=base)
+    pooled = run(tmp_path / "mean", "defense.rule=mean", base=base)
+    assert np.abs(risks(result) - risks(pooled)).mean() < 0.02
+    assert "excluded" not in statuses(result, hostile=False)
+
+
+def test_a_run_names_the_class_that_rests_on_too_few_sites(tmp_path):
+    warnings = run(tmp_path / "run", base=hospitals(tmp_path, 10, holders=2)).summary["warnings"]
+    assert any("of '1' rests on the word of s0" in each and "s1" in each for each in warnings)
+
+
+@pytest.mark.slow
+def test_camps_that_no_vote_can_part_end_the_run_as_contested(tmp_path):
+    config = hospitals(tmp_path, 10, holders=4, liars=2)
+    with pytest.raises(robfed.RunError, match=r"labelled '1'.*data\.reference"):
+        run(tmp_path / "run", base=config)
+    summary = json.loads((tmp_path / "run/summary.json").read_text())
+    assert summary["status"] == "contested"
+    camps = re.search(r": (.*) on one side, and (.*) on the other", summary["error"]).groups()
+    assert sorted(re.findall(r"s\d", camp) for camp in camps) == [["s0", "s1"], ["s2", "s3"]]
+    again = subprocess.run([ROBFED, "run", "--out", tmp_path / "run", "--resume"], check=False)
+    assert again.returncode == 1
+
+
+@pytest.mark.parametrize(("holders", "more"), [(8, ()), (4, ("defense.trusted=['s3']",))])
+def test_more_honest_holders_or_a_trusted_site_settle_it(tmp_path, holders, more):
+    result = run(tmp_path / "run", *more, base=hospitals(tmp_path, 10, holders, liars=2))
+    assert np.corrcoef(result.model.parameters[:3], WEIGHTS)[0, 1] > 0.95
+
+
+def test_a_class_of_too_few_rows_is_hidden_in_the_commonest(tmp_path, monkeypatch):
+    seen, compute = [], ClassGradients.compute_at
+
+    def both(request, local, outer, state):
+        local = type(local)(**vars(local) | {"min_count": 3})
+        (terms, mix), _ = answer = compute(request, local, outer, state)
+        whole = local.lower(outer, request.model).model_gradient
+        np.testing.assert_allclose(terms.reshape(10, -1).sum(axis=0), whole, atol=1e-6)
+        seen.append((np.bincount(local.train.labels), np.round(mix * len(local.train))))
+        return answer
+
+    monkeypatch.setattr(ClassGradients, "compute_at", both)
+    run(tmp_path, "data.partition=dirichlet", "rounds=2")
+    held, told = (set(np.concatenate(each)) for each in zip(*seen, strict=True))
+    assert {1, 2} <= held
+    assert not {1, 2} & told
+
+
+def test_the_closing_warning_gives_the_pooled_rows_own_figures(tmp_path):
+    base = hospitals(tmp_path, 5, holders=5)
+    result = run(
+        tmp_path / "run", "algorithm=fedsgd", "rounds=2", "data.test_fraction=0", base=base
+    )
+    features, labels = patients(2000)
+    errors = result.model.predict_proba({f"x{at}": x for at, x in enumerate(features.T)})[:, 1]
+    errors = errors - labels
+    (warning,) = (each for each in result.summary["warnings"] if "pooled rows" in each)
+    assert f"of '1' is off by {errors.mean():+.3f}" in warning
+    slope = float(re.search(r"slope of (\S+) in the weight of 'x0'", warning)[1])
+    # With one possible liar among five sites, the agreed mean leaves out the highest and lowest.
+    centre = np.sort([features[site::5, 0].mean() for site in range(5)])[1:-1].mean()
+    standardised = (features[:, 0] - centre) / features[:, 0].std()
+    assert slope == pytest.approx(abs(errors @ standardised) / 2000, abs=3e-3)
+
+
+def test_federated_averaging_on_sorted_sites_loses_nothing(tmp_path):
+    settings = "data.partition=sorted", "clients.count=16", "task.model=mlp", "rounds=12"
+    fedavg = "algorithm={kind='sgd', local_steps=10, momentum=0}"
+    default = run(tmp_path / "default", *settings, fedavg)
+    mean = run(tmp_path / "mean", *settings, fedavg, "defense.rule=mean")
+    assert default.metrics["accuracy"] > mean.metrics["accuracy"] - 0.03
+
+
+@pytest.mark.parametrize(("alpha", "is_warned"), [(0.05, True), (100, False)])
+def test_a_run_says_when_whole_replies_are_too_unequal_for_a_vote(tmp_path, alpha, is_warned):
+    partition = f"data.partition={{kind='dirichlet-mix', alpha={alpha}}}"
+    sizes = "clients.count=16", "data.train=800", "defense.max_byzantine=7", "rounds=1"
+    summary = run(tmp_path, partition, *sizes, "network.bfloat16=true").summary
+    assert any("defense.trusted" in warning for warning in summary["warnings"]) == is_warned
+    assert (summary["heterogeneity"] > 16 / 7) == is_warned
+
+
+@pytest.mark.slow
+def test_a_rehearsed_lie_keeps_more_weight_and_still_does_little(tmp_path):
+    settings = "data.partition=dirichlet", "clients.count=16", "data.train=1000", "rounds=25"
+
+    def attacked(*evade):
+        liars = attackers(3, "tilt", "options={direction='flat'}", f"evade={['audit', *evade]}")
+        result = run(tmp_path / str(len(evade)), *settings, liars)
+        last = (result.folder / "influence.jsonl").read_text().splitlines()[-1]
+        return result, json.loads(last)
+
+    (_, crude), (result, sly) = attacked(), attacked("conflicts")
+    liars = [client["name"] for client in result.summary["clients"] if client["attack"]]
+    assert sum(sly["shares"][name] for name in liars) > 3 * sum(crude["shares"][n] for n in liars)
+    assert result.metrics["accuracy"] > 0.9
