@@ -46,6 +46,16 @@ def test_a_staying_site_says_what_is_wrong_and_tries_again(provision, tmp_path, 
     assert "excluded" not in str(federation.lines("events"))
 
 
+def test_a_run_that_lacks_a_site_with_other_rows_says_so(tmp_path):
+    config = sites("a") | {"rounds": 4, "network": {"reconnect_wait": 1, "quorum_wait": 0.1}}
+    federation, rows = Federation(load_config(config), tmp_path), write_table(tmp_path / "a.csv", 0)
+    coordinator = federation.serve(observers=[AtRound({3: interrupt})])
+    for ending in (federation.join("a", data=rows), coordinator):
+        assert ending.exception(PATIENCE)
+    endings = federation.serve(resume=True), federation.join("a", data=write_table(rows, 1))
+    assert all("other rows" in str(ending.exception(PATIENCE)) for ending in endings)
+
+
 @pytest.mark.parametrize("is_lost", [False, True])
 def test_lost_momentum_reaches_the_summary(tmp_path, is_lost):
     config = sites("a") | {"rounds": 4, "algorithm": "sgd", "network": {"reconnect_wait": 1}}

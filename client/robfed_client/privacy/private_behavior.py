@@ -8,7 +8,6 @@ import itertools
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -92,6 +91,8 @@ class PrivateBehavior:
         persons = np.arange(len(rows)) if rows.groups is None else rows.groups.codes
         _, firsts, self._persons, visits = np.unique(persons, True, True, True)
         self._weights = 1 / visits[self._persons]  # so that a person's rows together count as one
+        # Now, and not in some reply, whose time it would make depend on the rows.
+        self._rows_digest = digest(Shard(rows)) + _name(self._persons.tobytes())
         self.profile = private_profile(
             rows.take(firsts), tables, self._profile_noise, self._threshold_delta, policy.min_count
         )
@@ -218,10 +219,6 @@ class PrivateBehavior:
         """Returns text that spells out every input of a sum that a coordinator or a kit chooses."""
         model = _name(request.model.tobytes())
         return question(*self._asked, repr(model), repr(request.clip), *more)
-
-    @cached_property
-    def _rows_digest(self) -> str:
-        return digest(Shard(self._rows)) + _name(self._persons.tobytes())
 
     def _profile_noise(
         self, columns: str, counts: Vector, further: Vector, bound: float

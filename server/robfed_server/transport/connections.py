@@ -63,6 +63,7 @@ class ConnectionManager:
         self.farewell: bytes | None = None
         self.network, self._log_event = network, log_event
         self.is_worth_waiting_for: Callable[[str], bool] = lambda name: False  # beyond join_wait
+        self.obstacles: dict[str, str] = {}  # why those who came cannot take part for now
         self._invited: frozenset[str] = frozenset()
         self._absent: set[str] = set()  # those of the invited that have no stream
         self._away: set[str] = set()  # missed a deadline, and not heard from since
@@ -83,6 +84,7 @@ class ConnectionManager:
                 return False
             old.close()
         self.streams[stream.name] = stream
+        self.obstacles.pop(stream.name, None)
         self._absent.discard(stream.name)
         self._away.discard(stream.name)
         self._gone.discard(stream.name)  # revoked, and then added again
@@ -117,6 +119,10 @@ class ConnectionManager:
     def note_late_reply(self, name: str) -> None:
         self._away.discard(name)
 
+    def note_obstacle(self, name: str, reason: str) -> None:
+        self.obstacles[name] = reason
+        self._check()
+
     def give_up_on(self, name: str) -> None:
         self._gone.add(name)
         if self.exchange:
@@ -131,7 +137,14 @@ class ConnectionManager:
         """Waits for every client, then for a quorum. Returns the clients that have not come."""
         self._invited = frozenset(names)
         self._absent = absent = {name for name in names if name not in self.streams}
-        await self._until(lambda: self._gone >= absent, self.network.join_wait)
+
+        def have_all_come() -> bool:
+            few = len(absent) <= len(self._gone) + len(self.obstacles)
+            return few and absent - self._gone <= self.obstacles.keys()
+
+        left = self.network.join_wait - await self._until(have_all_come, self.network.join_wait)
+        # One that has said what is wrong gets as long to mend it as a quorum would.
+        await self._until(lambda: self._gone >= absent, min(left, self.network.quorum_wait))
         while any(map(self.is_worth_waiting_for, absent - self._gone)):
             await self._until(lambda: self._gone >= absent, self.network.join_wait)
         await self._until_quorum(

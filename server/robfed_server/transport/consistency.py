@@ -43,7 +43,7 @@ class Consistency:
             return "its [task] differs from the coordinator's; use kits that were made together"
         if "data.label" in differing:
             return "its data.label differs from the coordinator's; use kits that were made together"
-        if hello.rows and hello.rows != self._rows.get(credential, hello.rows):
+        if self.has_other_rows(hello, credential):
             return "it has other rows than those that it began this run with; join with those"
         if hello.lost_state and hello.name not in self._reset:
             self._reset.add(hello.name)
@@ -53,6 +53,9 @@ class Consistency:
             reason = f"its kit differs in {', '.join(differing)}, and its rows are read by its own"
             self._log_event("warning", hello.name, reason)
         return None
+
+    def has_other_rows(self, hello: Hello, credential: str) -> bool:
+        return bool(hello.rows) and hello.rows != self._rows.get(credential, hello.rows)
 
     def note_training(self, hello: Hello, credential: str) -> None:
         """Records the digest of a member's rows when it is first asked to train.

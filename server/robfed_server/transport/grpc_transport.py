@@ -60,9 +60,11 @@ class GrpcTransport:
     def gather(self, names: Sequence[str], quorum: int) -> None:
         absent = self._listener.wait(self._connections.gather(names, quorum))
         if len(names) - len(absent) < quorum:
+            obstacles = list(self._connections.obstacles.items())[:3]
             raise QuorumLostError(
                 f"Only {len(names) - len(absent)} of {len(names)} clients joined, and {quorum} are "
                 f"needed. Missing: {some_names(absent)}."
+                + "".join(f" {name} was refused: {reason}." for name, reason in obstacles)
             )
 
     def brief(self, briefing: Briefing, offers: Offers | None = None) -> None:

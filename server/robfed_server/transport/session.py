@@ -55,6 +55,8 @@ class Session:
         assert handler is not None
         key = name if authenticator.is_plain_text else credential
         if reason := self._consistency.objection(hello, key):
+            if hello.obstacle or self._consistency.has_other_rows(hello, key):
+                connections.note_obstacle(name, reason)
             await authenticator.refuse(context, StatusCode.FAILED_PRECONDITION, name, reason)
         stream = ClientStream(name, credential, handler.cancel)
         if not connections.connect(stream):
