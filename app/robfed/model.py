@@ -109,9 +109,10 @@ def read_raw_rows(spec: ModelSpec, rows: Any) -> Records:
         if not isinstance(rows, str | PathLike):
             raise InputError("This model reads data sets. Give it a path, as a site would.")
         return read_unlabelled(Path(rows), spec.task)
+    tables = spec.tables.model_copy(update={"where": None})  # every row gets its prediction
     if isinstance(rows, str | PathLike):
-        return read_table(Path(rows), spec.tables, schema=spec.agreed)
-    return records_from(rows, spec.agreed, spec.tables)
+        return read_table(Path(rows), tables, schema=spec.agreed)
+    return records_from(rows, spec.agreed, tables)
 
 
 def _check_consent(task: Task) -> None:

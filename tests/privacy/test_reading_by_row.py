@@ -41,7 +41,7 @@ def cells_of(records, without=None):
     return list(records.features), [row[1:] for row in rows if row[0] != without]
 
 
-@settings(max_examples=150)
+@settings(max_examples=200)
 @given(
     st.lists(LINES, max_size=5),
     LINES,
@@ -52,6 +52,11 @@ def cells_of(records, without=None):
         [
             {},
             {"decimal": ","},
+            {
+                "where": "log(age) > 1 or town != 'bern' or missing(seen)",
+                "derive": {"a": "1 / (level - 7)", "b": "town if age > 9 else cut(seen, [5])"},
+            },
+            {"derive": {"a": "age == level", "b": "seen", "c": "level if town == 7 else 0.5"}},
             {"encoding": "utf-8", "date_format": "%d/%m/%Y"},
             {"categorical": ["town"], "factors": {"level": 1e30}, "missing": [7]},
             {"group": "town", "scales": {"age": [50, 10]}, "recode": {"level": {"Bern": 1.125}}},

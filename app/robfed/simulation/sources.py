@@ -13,6 +13,7 @@ import numpy as np
 from robfed.config.data import SOURCE_NAMES, Data
 from robfed.simulation.downloads import IMAGE_FILES, fetch
 from robfed_client.reading import read_table
+from robfed_client.reading.derivation import refuse_expressions
 from robfed_common.arrays import Features
 from robfed_common.data.records import Categorical, Records
 from robfed_common.data.settings import TableSettings
@@ -42,6 +43,7 @@ class Source:
 def load_source(data: Data) -> Source:
     assert data.source is not None
     if data.source in SOURCE_NAMES:
+        refuse_expressions(f"the built-in source {data.source}", data)
         if data.label_type == "number":
             raise InputError(f"The labels of {data.source} are classes, not numbers.")
         try:

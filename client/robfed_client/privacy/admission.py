@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Sequence
 
+from robfed_client.privacy.disclosure import is_personal
 from robfed_client.privacy.policy import Policy, RefusedError
+from robfed_client.privacy.selections import check_selection_size
 from robfed_client.settings import ClientSettings
 from robfed_common.data.records import Categorical
 from robfed_common.data.settings import TableSettings
@@ -14,6 +16,10 @@ from robfed_common.settings.features import Asset
 def check_settings(policy: Policy, settings: ClientSettings) -> None:
     """Raises `RefusedError` if the policy rules out this run, whatever the rows are."""
     check_task(policy, settings)
+    if max(settings.min_count, policy.min_count) > 1 and any(
+        map(is_personal, settings.data.sources)
+    ):
+        raise RefusedError("min_count", "data.where or data.derive names a personal column")
     if settings.privacy.secure_sums and len({settings.name, *settings.group}) < 2:
         raise RefusedError("secure_group", "it is in no group yet; see `robfed member regroup`")
     if len({settings.name, *settings.group}) < policy.secure_group:
@@ -41,6 +47,8 @@ def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
         check_columns(unlisted_columns(policy, settings, shard))
     if settings.is_private:
         return  # `PrivateBehavior` goes by the noisy counts, once it has paid for them
+    if not (settings.group or settings.task.needs_every_site):  # a study's totals are what counts
+        check_selection_size(shard, settings.data, max(settings.min_count, policy.min_count))
     if len(train) < policy.min_rows:
         raise RefusedError("min_rows", "it has fewer rows than its policy asks for")
     # Each part of the shard is checked on its own, because a few validation rows are as exposed as
@@ -74,7 +82,11 @@ def unlisted_columns(policy: Policy, settings: ClientSettings, shard: Shard) -> 
 
 
 def unlisted(policy: Policy, data: TableSettings, used: Iterable[str]) -> list[str]:
-    """Returns the file's own names of those `used` columns that the policy does not list."""
+    """Returns the file's own names of those `used` columns that the policy does not list.
+
+    A derived column is none of the file's. The columns that any expression names are used instead.
+    """
+    used = data.inputs([*used, *data.sources])
     own_names = {column_key(new): old for old, new in data.rename.items()}
     listed = set(map(column_key, policy.columns or ()))
     used = [own_names.get(column_key(name), name) for name in used]

@@ -27,9 +27,10 @@ def is_covered(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> boo
     """Returns whether the policy can decide on this plan without asking the operator.
 
     If the policy lists only one of `tasks` and `columns`, the kit sets the other. Custom code is
-    allowed only with the options that the operator has seen.
+    allowed only with the options that the operator has seen. So are expressions, since a filter or
+    a derived column can single out one person.
     """
-    if policy.tasks is None and policy.columns is None:
+    if (policy.tasks is None and policy.columns is None) or has_new_expressions(kit, plan):
         return False
     if not allows_batches(policy, kit, plan):
         return False
@@ -44,6 +45,11 @@ def is_covered(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> boo
         is_read = all(kit.data.reads(name) for name in filter(None, used))
         return kept_back <= ignored and is_named and is_read
     return True
+
+
+def has_new_expressions(kit: ClientSettings, plan: ClientSettings) -> bool:
+    """Returns whether the plan's `data.where` or `data.derive` is not the kit's."""
+    return (plan.data.where, plan.data.derive) != (kit.data.where, kit.data.derive)
 
 
 def allows_batches(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> bool:
@@ -88,6 +94,7 @@ def check_rows(kit: ClientSettings, plan: ClientSettings, shard: Shard) -> str |
         column_key(name) == column_key(kit.data.label or "")
         and plan.data.label_type == kit.data.label_type
         and plan.data.labels == kit.data.labels
+        and not has_new_expressions(kit, plan)
     )
     if is_kit_label or plan.data == kit.data:
         return None

@@ -33,7 +33,7 @@ def withhold(shard: Shard, min_count: int, *, by_name_only: bool) -> tuple[Shard
     kept: dict[str, set[str]] = {}
     notices = []
     for name, column in table.items():
-        if _PERSONAL.fullmatch(name) or (not by_name_only and _identifies(column, min_count)):
+        if is_personal(name) or (not by_name_only and identifies(column, min_count)):
             kept[name] = set()
             notices.append(f"Column {quote(name)} could identify people, and stays at this site.")
         elif isinstance(column, Categorical) and not by_name_only:
@@ -59,7 +59,12 @@ def withhold(shard: Shard, min_count: int, *, by_name_only: bool) -> tuple[Shard
     return Shard(without(shard.train), *others), notices
 
 
-def _identifies(column: Column, min_count: int) -> bool:
+def is_personal(name: str) -> bool:
+    """Returns whether a column's name says that it identifies people."""
+    return bool(_PERSONAL.fullmatch(name))
+
+
+def identifies(column: Column, min_count: int) -> bool:
     """Returns whether a column could identify people.
 
     It could if it has too few values to hide one in their mean, or many categories of a few rows

@@ -14,7 +14,7 @@ log = logging.getLogger("robfed")
 # can change which cells a name means, or what a cell says, and so is the site's to set.
 QUESTION_KEYS = {
     *("label", "label_type", "labels", "use", "ignore", "categorical", "group"),
-    *("classes", "categories", "fills", "scales"),
+    *("classes", "categories", "fills", "scales", "where", "derive"),
 }
 FILE_KEYS = set(TableSettings.model_fields) - QUESTION_KEYS
 

@@ -13,6 +13,7 @@ from robfed_client.privacy.private_profile import profile_refusal
 from robfed_client.settings import ClientSettings
 from robfed_common.catalogue import OPERATIONS
 from robfed_common.data.profile import ColumnProfile, Profile
+from robfed_common.data.settings import TableSettings
 from robfed_common.privacy.accounting import THRESHOLD_SHARE, cost_of
 from robfed_common.privacy.settings import Privacy
 from robfed_common.protocol.allowance import ANY, Allowance
@@ -30,6 +31,7 @@ def preview(kit: ClientKit, out: Path) -> Iterator[str]:
             f"  {key} = {json.dumps(value, ensure_ascii=False)}" for key, value in reading.items()
         )
         yield from (printable(line, len(line)) for line in lines)
+    yield from expression_lines(settings.data)
     yield "\nOn connecting:"
     yield "  Its name, and hashes of its settings."
     if not settings.is_private:
@@ -51,6 +53,15 @@ def preview(kit: ClientKit, out: Path) -> Iterator[str]:
             yield f"It would pay for its profile, and send only this. {refusal}"
     else:
         yield "\nThere is no noise. A coordinator that cheats can rebuild single rows from these."
+
+
+def expression_lines(data: TableSettings) -> Iterator[str]:
+    """Yields the lines that show `derive` and `where`, if there are any."""
+    lines = [f"  {name} = {text}" for name, text in data.derive.items()]
+    lines += [f"  only the rows where {data.where}"] if data.where else []
+    if lines:
+        yield "\nIt uses these expressions. Check that none singles out a person:"
+        yield from (printable(line, len(line)) for line in lines)
 
 
 def _profile(settings: ClientSettings, profile: Profile) -> Iterator[str]:

@@ -20,7 +20,12 @@ def renamed(name: str, settings: TableSettings) -> str:
 
 
 def column_settings(name: str, settings: TableSettings) -> TableSettings:
-    """Returns the settings with this column's own markers of a missing cell added to `missing`."""
+    """Returns the settings with this column's own markers of a missing cell added to `missing`.
+
+    A derived column has no markers, since its 9 or its 0 is a result and not a code.
+    """
+    if column_key(name) in settings.formulas:
+        return settings.model_copy(update={"missing": (), "date_format": None})
     own = _for_column(settings.missing_in, name)
     return settings.model_copy(update={"missing": (*settings.missing, *own)}) if own else settings
 

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robfed_client.reading.amendments import recoded
+from robfed_client.reading.derivation import KeptRows, refuse_expressions
 from robfed_client.reading.features import FeatureReader
 from robfed_client.reading.interpret import inspected_labels, interpret, with_known_labels
 from robfed_client.reading.labels import drop_unlabelled, unmatched_labels
@@ -56,11 +57,14 @@ def open_archive(
     """Returns what an archive holds, without looking at any value."""
     arrays = _load(path)
     if arrays is None:
+        refuse_expressions(path, settings)
         return Records.load(path)
     ignored = set(map(column_key, settings.ignore)) - {column_key(settings.group or "")}
+    ignored -= set(map(column_key, settings.sources))
     arrays = {name: array for name, array in arrays.items() if column_key(name) not in ignored}
     if all(array.ndim == 1 for array in arrays.values()):
         return _table(path, arrays, settings)
+    refuse_expressions(path, settings)
     if settings.group or settings.rename or settings.factors or settings.offsets:
         raise InputError(
             f"{path} holds a matrix, which is used as it is. `group`, `rename`, `factors` and "
@@ -96,7 +100,7 @@ def with_labels(
     )
     if schema:
         return with_known_labels(records, reader, label, cells, schema)
-    labels = inspected_labels(reader, label, cells, None).labels
+    labels = inspected_labels(reader, label, cells, None, KeptRows()).labels
     return drop_unlabelled(replace(records, labels=labels))
 
 

@@ -32,10 +32,11 @@ def named_columns(
 
 
 def label_key(table: Table, columns: Columns, settings: TableSettings) -> str:
-    """Returns the key of the training rows' label."""
-    if len(columns) < 2:
+    """Returns the key of the training rows' label, which by default is the file's last column."""
+    own = [key for key in columns if key not in settings.formulas]
+    if len(columns) < 2 or not (own or settings.label):
         raise InputError(f"{table.origin} needs a feature and a label. Check data.ignore.")
-    return column_key(settings.label) if settings.label else list(columns)[-1]
+    return column_key(settings.label) if settings.label else own[-1]
 
 
 def read_groups(left_out: Columns, settings: TableSettings) -> Categorical | None:
@@ -70,13 +71,14 @@ def _by_key(table: Table, settings: TableSettings, schema: Schema | None) -> Col
 
 def _check_named_columns(table: Table, settings: TableSettings) -> None:
     names = [name for name, _ in table.columns]
+    for key in "recode", "missing_in", "factors", "offsets":
+        require(table, names, getattr(settings, key), f"`{key}`")
+    names += settings.derive
     label = [settings.label] if settings.label else []
     require(table, names, label, "data.label")
     require(table, names, settings.use or (), "task.covariates or data.use")
     require(table, names, settings.categorical, "data.categorical")
     require(table, names, [settings.group] if settings.group else [], "data.group")
-    for key in "recode", "missing_in", "factors", "offsets":
-        require(table, names, getattr(settings, key), f"`{key}`")
     # A column to ignore need not be at every site, but a near miss is probably a typing error.
     keys = set(map(column_key, names))
     spare = keys.difference(map(column_key, (*settings.ignore, *label)))

@@ -5,6 +5,7 @@ from typing import Any
 
 from robfed_client.reading import read_table
 from robfed_client.reading.archive import with_labels
+from robfed_client.reading.derivation import refuse_expressions
 from robfed_client.reading.table import as_cells, check_size, counted
 from robfed_common.data.items import UNLABELLED, Items, checksum, fetch, label_name, open_dataset
 from robfed_common.data.records import Records
@@ -21,6 +22,7 @@ def read_rows(
     """Reads a table or, if the task says so, a data set."""
     if not task.reads_datasets:
         return read_table(path, settings, schema=schema)
+    refuse_expressions(path, settings)
     if settings.group or settings.rename or settings.factors or settings.offsets:
         raise InputError(
             "With task.dataset there are no columns for `group`, `rename`, `factors` or `offsets`."
@@ -35,7 +37,7 @@ def read_rows(
     if not all(isinstance(label, str | int | float | None) for label in labels):
         raise InputError(f"{path}: each item's label must be one name or one number.")
     items = Items.of(place, list(map(checksum, labels)))
-    records = Records(items, None, counted(len(labels)), str(path))
+    records = Records(items, None, counted(len(labels)), str(path), rows_read=len(labels))
     return with_labels(records, settings.label or "label", as_cells(labels), settings, schema)
 
 

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from robfed_client.reading.marks import settles
 from robfed_client.reading.table import Table, Text
+from robfed_common.data.expressions import DAY_ZERO
 from robfed_common.data.facts import Trait
 from robfed_common.data.records import Categorical
 from robfed_common.data.spelling import quote, tidy
@@ -19,7 +20,6 @@ from robfed_common.errors import InputError
 
 DATE = re.compile(r"(\d{1,4}[-/. ]+(\d\d?|[A-Za-z]{3,9})|[A-Za-z]{3,9}[-. ]+\d\d?)[-/., ]+\d.*")
 
-_DAY_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d")
 
 _ORDERS = {"%d %m %Y": Trait.DAY_FIRST, "%m %d %Y": Trait.MONTH_FIRST}
@@ -111,7 +111,7 @@ def _all_readers(given: str | None) -> list[_Reader]:
 def _unsettled(days: NDArray[np.float64]) -> int | None:
     """Returns the index of a date that reads both ways, unless enough others show the order."""
     rows = np.flatnonzero(~np.isnan(days))
-    dates = np.datetime64(_DAY_ZERO.date()) + np.floor(days[rows]).astype("timedelta64[D]")
+    dates = np.datetime64(DAY_ZERO.date()) + np.floor(days[rows]).astype("timedelta64[D]")
     months = dates.astype("datetime64[M]")
     day, month = (dates - months).astype(int) + 1, months.astype(int) % 12 + 1
     doubtful = rows[(day <= 12) & (day != month)]
@@ -124,7 +124,7 @@ def _day(reader: _Reader, cell: str) -> float | None:
         moment = reader(cell)
     except ValueError:
         return None
-    return (moment.replace(tzinfo=moment.tzinfo or UTC) - _DAY_ZERO) / timedelta(days=1)
+    return (moment.replace(tzinfo=moment.tzinfo or UTC) - DAY_ZERO) / timedelta(days=1)
 
 
 def _readings(

@@ -1,6 +1,5 @@
 """Decides whether a column holds numbers or categories, and reads its values accordingly."""
 
-import logging
 import re
 from dataclasses import dataclass
 from itertools import islice
@@ -29,8 +28,6 @@ from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, quote, tidy
 from robfed_common.errors import InputError
 
-log = logging.getLogger("robfed")
-
 _DIGITS_ONLY = re.compile("(%[YymdHMS]){2,}")
 _MARKS = {".": Trait.DECIMAL_POINT, ",": Trait.DECIMAL_COMMA}
 _IGNORE = "List the column in data.ignore."
@@ -56,11 +53,6 @@ class FeatureReader:
         fixed = {column_key(column): values for column, values in self.settings.categories.items()}
         if key not in self.settings.categorical_keys:
             if (dates := self._dates(name, cells)) is not None:
-                log.warning(
-                    "%s holds dates, which are read as numbers of days. If the model should not "
-                    "use them, list the column in data.ignore.",
-                    self.table.place(name),
-                )
                 return dates
             numbers = self._parse(name, cells)
             if _is_numeric(numbers):

@@ -97,7 +97,7 @@ def _row_of_known_names(
     """Returns the index of the first row with the most expected names, if it has over half."""
     features = [column.name for column in schema.columns] if schema else []
     required = [*filter(None, [settings.label]), *settings.categorical, *settings.categories]
-    expected = features or settings.columns or required
+    expected = settings.inputs(features) or settings.columns or settings.inputs(required)
     if settings.rename and not settings.columns:
         rows = [[renamed(cell, settings) for cell in row] for row in rows]
     # A number in a cell says nothing, even if a column is called that.

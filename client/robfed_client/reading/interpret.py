@@ -2,12 +2,14 @@
 
 import logging
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robfed_client.reading.amendments import column_settings, converted
 from robfed_client.reading.columns import Columns, label_key, named_columns, read_groups, require
+from robfed_client.reading.derivation import Deriver, KeptRows, for_training
 from robfed_client.reading.features import FeatureReader
 from robfed_client.reading.inspection import Inspector
 from robfed_client.reading.labels import drop_unlabelled, read_labels, unmatched_labels
@@ -15,11 +17,12 @@ from robfed_client.reading.marks import MarkCounts, Marks
 from robfed_client.reading.table import UNCALCULATED, Cells, Table, Text
 from robfed_common.data.facts import Inspection, Trait
 from robfed_common.data.limits import MAX_SITE_CATEGORIES
+from robfed_common.data.profile import is_identifier
 from robfed_common.data.records import Categorical, Column, Records
 from robfed_common.data.schema import NumberColumn, Schema, SchemaColumn
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, listing
-from robfed_common.errors import InputError
+from robfed_common.errors import InputError, ToldError
 
 log = logging.getLogger("robfed")
 
@@ -47,28 +50,88 @@ def interpret(table: Table, settings: TableSettings, schema: Schema | None) -> R
     }
     reader = FeatureReader(table, settings, Marks(counts, table.delimiter))
     groups = read_groups(left_out, settings)
+    deriver = Deriver(table, settings, partial(_source, reader, schema), _refuse)
     if schema is None:
-        return drop_unlabelled(_training_records(reader, columns, left_out, groups))
-    return replace(_known_records(reader, columns, schema), groups=groups)
+        kept = for_training(deriver, columns, left_out)
+        _check_selection(table, len(table.numbers) - kept.left_out)
+        records = _training_records(reader, columns, left_out, groups and kept.of(groups), kept)
+        records = drop_unlabelled(records)
+    else:
+        kept = deriver(columns, left_out, _derived_for(schema, settings, columns | left_out))
+        records = replace(_known_records(reader, columns, schema), groups=groups)
+        records = records if kept.flags is None else records.take(np.flatnonzero(kept.flags))
+    _check_selection(table, len(records))
+    return replace(records, rows_read=len(table.numbers), filtered=kept.left_out)
+
+
+def _refuse(message: str) -> None:
+    raise InputError(message)
+
+
+def _check_selection(table: Table, rows: int) -> None:
+    if not rows:
+        cause = "data.where selects no row that has a label"
+        raise ToldError(f"{table.origin}: {cause}.", cause)
+
+
+def _source(reader: FeatureReader, schema: Schema | None, name: str, cells: Cells) -> Column:
+    """Reads a column that an expression uses."""
+    for agreed in schema.columns if schema else ():
+        if column_key(agreed.name) == column_key(name):
+            return _followed(reader, agreed, name, cells)
+    column, _ = _for_column(reader, name, cells).discover(name, cells)
+    if schema is None and isinstance(column, Categorical) and is_identifier(column):
+        raise InputError(
+            f"{reader.table.place(name)} has a new value in nearly every row, like an identifier. "
+            "It stays at the site, so data.where and data.derive cannot use it."
+        )
+    return converted(reader.table.place(name), name, column, reader.settings)
+
+
+def _derived_for(schema: Schema, settings: TableSettings, present: Columns) -> list[str]:
+    """Returns the derived columns to work out for a known model.
+
+    The label is optional, and a file that has a derived column already needs no sources for it.
+    """
+
+    def is_possible(name: str) -> bool:
+        return all(column_key(source) in present for source in settings.inputs([name]))
+
+    def is_wanted(name: str) -> bool:
+        is_label = column_key(name) == column_key(settings.label or "")
+        return is_possible(name) or not (is_label or column_key(name) in present)
+
+    names = [*(column.name for column in schema.columns), *filter(None, [settings.label])]
+    return [name for name in names if column_key(name) in settings.formulas and is_wanted(name)]
 
 
 def _training_records(
-    reader: FeatureReader, columns: Columns, left_out: Columns, groups: Categorical | None
+    reader: FeatureReader,
+    columns: Columns,
+    left_out: Columns,
+    groups: Categorical | None,
+    kept: KeptRows,
 ) -> Records:
     table, settings = reader.table, reader.settings
     label, cells = columns.pop(label_key(table, columns, settings))
-    inspector = inspected_labels(reader, label, cells, groups)
-    labels, unmatched = inspector.labels, unmatched_labels(cells, settings)
+    inspector = inspected_labels(reader, label, cells, groups, kept)
+    labels, unmatched = inspector.labels, unmatched_labels(kept.cells(cells), settings)
     if settings.label is None:
         _announce_label(table, label, labels, columns)
     for name, cells in left_out.values():
-        inspector.ignored(name, cells)
+        inspector.ignored(name, kept.cells(cells))
     features: dict[str, Column] = {}
     for key in list(columns):
         name, cells = columns.pop(key)
         column, notation = _for_column(reader, name, cells).discover(name, cells)
-        features[name] = converted(table.place(name), name, column, settings)
-        inspector.feature(name, cells, features[name], notation)
+        if Trait.DATES in notation:
+            log.warning(
+                "%s holds dates, which are read as numbers of days. If the model should not use "
+                "them, list the column in data.ignore.",
+                table.place(name),
+            )
+        features[name] = converted(table.place(name), name, kept.of(column), settings)
+        inspector.feature(name, kept.cells(cells), features[name], notation)
     sizes = {n: len(c.values) for n, c in features.items() if isinstance(c, Categorical)}
     if sum(sizes.values()) > MAX_SITE_CATEGORIES:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)
@@ -80,8 +143,12 @@ def _training_records(
     kinds = {"numbers": [name for name in features if name not in sizes], "categories": list(sizes)}
     read = "; ".join(f"{kind} in {listing(names, 15)}" for kind, names in kinds.items() if names)
     log.info("%s has %s rows, with %s.", table.origin, f"{len(table.numbers):,}", read)
+    if kept.flags is not None:
+        log.info("data.where keeps %s of them.", f"{np.count_nonzero(kept.flags):,}")
     inspection = inspector.result(unmatched)
-    return Records(features, labels, table.numbers, table.origin, label, groups, inspection)
+    return Records(
+        features, labels, kept.of(table.numbers), table.origin, label, groups, inspection
+    )
 
 
 def _for_column(reader: FeatureReader, name: str, cells: Cells) -> FeatureReader:
@@ -99,17 +166,17 @@ def _for_column(reader: FeatureReader, name: str, cells: Cells) -> FeatureReader
 
 
 def inspected_labels(
-    reader: FeatureReader, name: str, cells: Cells, groups: Categorical | None
+    reader: FeatureReader, name: str, cells: Cells, groups: Categorical | None, kept: KeptRows
 ) -> Inspector:
     """Reads the training labels, and returns an inspector that holds them and what they show."""
     start = reader.table.origin, reader.settings, reader.marks
     if reader.settings.label_type == "class":
-        return Inspector(*start, _classes(reader, name, cells, None), groups)
+        return Inspector(*start, kept.of(_classes(reader, name, cells, None)), groups)
     numbers, notation = _target(reader, name, cells)
     if np.isnan(numbers).all():
         raise InputError(f"{reader.table.place(name)} holds no labels. Check data.label.")
-    inspector = Inspector(*start, numbers, groups)
-    inspector.target(name, numbers, notation)
+    inspector = Inspector(*start, kept.of(numbers), groups)
+    inspector.target(name, kept.of(numbers), notation)
     return inspector
 
 

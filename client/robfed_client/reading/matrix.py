@@ -41,4 +41,4 @@ def matrix_records(origin: str, matrix: Any) -> Records:
             f"{origin}, row {row}: the matrix holds {values.flat[first]}. A matrix is used as it "
             "is; to have missing cells filled, give a table with named columns."
         )
-    return Records(matrix, None, counted(rows), origin)
+    return Records(matrix, None, counted(rows), origin, rows_read=rows)

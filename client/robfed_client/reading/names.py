@@ -17,12 +17,13 @@ def layouts(width: int, settings: TableSettings, schema: Schema | None) -> list[
     """Returns the lists of columns that nameless rows could have, the likeliest first."""
     if schema is None or not schema.columns:
         return [list(settings.columns or map(numbered, range(width)))]
-    features = [column.name for column in schema.columns]
+    features = settings.inputs([column.name for column in schema.columns])
     if settings.columns:
         whole = list(settings.columns)
     elif all(re.fullmatch(r"column_\d{1,5}", name) for name in features):
-        last = int(features[-1].removeprefix("column_"))
-        whole = list(map(numbered, range(max(last, len(features) + len(settings.left_out) + 1))))
+        last = max(int(name.removeprefix("column_")) for name in features)
+        known = set(map(column_key, (*features, *settings.left_out))) - settings.formulas.keys()
+        whole = list(map(numbered, range(max(last, len(known) + 1))))
     elif settings.label is None and not settings.left_out:
         whole = [*features, numbered(len(features))]
     else:

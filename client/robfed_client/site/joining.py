@@ -23,6 +23,7 @@ from robfed_client.privacy.keyring import Keyring
 from robfed_client.privacy.partners import read_revoked
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.privacy.preview import preview
+from robfed_client.privacy.selections import SELECTIONS_FOLDER, note_selection
 from robfed_client.settings import ClientSettings
 from robfed_client.site.folders import (
     ACCOUNT_FILE,
@@ -176,6 +177,8 @@ async def take_part(
         runtime.on_finish, gate = keep_model, kit.gate(out, identity, runtime)
         if settings.is_private:  # the coordinator is sent no hash by which to notice other rows
             runtime.ledger = (kit.vault or out) / LEDGER_FOLDER / analysis
+        else:
+            _note_selection(kit, out)
     except RefusedError as refusal:
         log.warning("%s It will tell the coordinator so.", refusal)
         gate = Gate(None, refusal)
@@ -204,6 +207,15 @@ async def take_part(
         )
     written = " and ".join(str(file) for file in results if has_model and file.exists())
     log.info("The run has finished.%s", written and f" See {written}.")
+
+
+def _note_selection(kit: ClientKit, out: Path) -> None:
+    """Records the rows on which a real site answers, or refuses them as too like earlier ones."""
+    settings = kit.settings
+    if kit.home is not None and settings.attack is None:
+        folder = (kit.vault or out) / SELECTIONS_FOLDER
+        min_count = max(settings.min_count, kit.policy.min_count)
+        note_selection(folder, kit.shards[settings.name], settings.data, min_count)
 
 
 def explain_columns(kit: ClientKit) -> None:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robfed_client.kit import ClientKit
-from robfed_client.privacy.preview import preview
+from robfed_client.privacy.preview import expression_lines, preview
 from robfed_client.site.proposal import propose
 from robfed_common.protocol.cover import Cover
 from robfed_common.text import printable
@@ -34,6 +34,9 @@ class Review:
         return [printable(line, len(line)) for line in lines]
 
     def preview(self) -> list[str]:
+        """Returns what would leave, or only the plan's expressions if no row has been read."""
+        if not self.kit.shards:
+            return [*expression_lines(self.kit.settings.data), "No row is read until you approve."]
         return list(preview(self.kit, self.out))
 
 

@@ -152,6 +152,12 @@ class StayingSite:
         if plan_code(analysis_of(offer.plan)) in policy.plans:
             is_approved |= approval.allows_batches(policy, self._kit, settings)
         is_allowed = is_approved or approval.is_covered(policy, self._kit, settings)
+        if not is_allowed and approval.has_new_expressions(self._kit, settings):
+            # No row is read first. An expression can be made to fail on one value, and the
+            # coordinator sees whether, and when, the operator is asked.
+            unread, cover = ClientKit(settings, {}, policy), cover_of(offer.plan)
+            self._have_approved(offer, Review(offer.run, code, unread, self._out, None, cover))
+            is_allowed = True
         # Whether the rows suit a plan says something about them, so only an allowed plan is told.
         with _refusing(*(_UNUSABLE if is_allowed else _UNAPPROVED), tells=is_allowed):
             kit = self._read(settings, own, vault)

@@ -10,6 +10,7 @@ from robfed_common.data.spelling import column_key
 # The `[data]` keys that say what a table means, and that take effect where it is read. The others
 # describe one site's file, or take effect at the coordinator.
 _KEYS = {"label_type", "labels", "use", "ignore", "categorical", "missing", "group"}
+_KEYS |= {"where", "derive"}
 _AMENDMENTS = set(Amendments.model_fields)
 
 

@@ -27,6 +27,8 @@ FORMAT = 1
 MANIFEST = "robfed_records"
 MISSING = -1
 
+_COUNTS = ("rows_read", "filtered", "unlabelled")
+
 # What NumPy raises on an archive that is cut short, altered or of another kind.
 DAMAGE = (
     *(BadZipFile, EOFError, zlib.error),
@@ -85,6 +87,11 @@ class Categorical:
         places = {value: place for place, value in enumerate(values)}
         codes = self.recoded([MISSING if name is None else places[name] for name in names])
         return Categorical(codes, values)
+
+    def compacted(self) -> "Categorical":
+        """Returns the column without the values that no row holds."""
+        pairs = zip(self.values, self.counts(), strict=True)
+        return self.renamed([value if count else None for value, count in pairs])
 
     @staticmethod
     def concatenate(parts: Sequence["Categorical"]) -> "Categorical":
@@ -149,8 +156,11 @@ class Records:
 
     `numbers` are the row numbers that people see in their own file, and `origin` is that file's
     name, for messages. `label_column` is the name of the column that a table's labels came from.
-    `groups` are the values of data.group. Only their codes are saved. `unlabelled` counts the rows
-    that the whole file lost for lack of a label, so each part of it has the same count.
+    `groups` are the values of data.group. Only their codes are saved.
+
+    Three counts are of the whole file, so each part of it has the same. Of `rows_read`, data.where
+    left out `filtered`, and then `unlabelled` were lost for lack of a label. `rows_read` is 0 where
+    it is not known.
     """
 
     features: Features | dict[str, Column]
@@ -160,6 +170,8 @@ class Records:
     label_column: str | None = None
     groups: Categorical | None = None
     inspection: Inspection = field(default_factory=Inspection)
+    rows_read: int = 0
+    filtered: int = 0
     unlabelled: int = 0
 
     def __len__(self) -> int:
@@ -183,15 +195,17 @@ class Records:
         """
         labels = [part.labels for part in parts if part.labels is not None]
         is_one_file = all(part.origin == parts[0].origin for part in parts)
-        return Records(
+        joined = Records(
             _join_features(parts),
             _join_labels(labels) if len(labels) == len(parts) else None,
             np.concatenate([part.numbers for part in parts]),
             " and ".join(dict.fromkeys(part.origin for part in parts)),
             parts[0].label_column,
             inspection=parts[0].inspection if is_one_file else Inspection(),
-            unlabelled=sum({part.origin: part.unlabelled for part in parts}.values()),
         )
+        files = {part.origin: part for part in parts}.values()
+        counts: dict[str, Any] = {key: sum(getattr(f, key) for f in files) for key in _COUNTS}
+        return replace(joined, **counts)
 
     def save(self, path: Path) -> None:
         """Writes an uncompressed npz archive. Text is in a JSON manifest, so nothing is pickled."""
@@ -199,8 +213,7 @@ class Records:
         manifest: dict[str, Any] = {"format": FORMAT, "origin": self.origin}
         if self.inspection != Inspection():
             manifest["inspection"] = asdict(replace(self.inspection, findings=(), unshared=()))
-        if self.unlabelled:
-            manifest["unlabelled"] = self.unlabelled
+        manifest |= {key: getattr(self, key) for key in _COUNTS}
         if isinstance(self.labels, Categorical):
             arrays["labels"], manifest["labels"] = self.labels.codes, self.labels.values
         elif self.labels is not None:
@@ -278,8 +291,8 @@ def _unpack(manifest: dict[str, Any], archive: Any) -> Records:
         if features.shape[:-1] != numbers.shape or features.dtype.kind not in "biuf":
             raise ValueError("the matrix has the wrong shape or type")
     labels = column("labels", list(manifest["labels"])) if "labels" in manifest else None
-    unlabelled = int(manifest.get("unlabelled", 0))
-    records = Records(features, labels, numbers, str(manifest["origin"]), unlabelled=unlabelled)
+    counts: dict[str, Any] = {key: int(manifest.get(key, 0)) for key in _COUNTS}
+    records = Records(features, labels, numbers, str(manifest["origin"]), **counts)
     if "target" in manifest:
         name = manifest["target"] and str(manifest["target"])
         records = replace(records, labels=column("target", None), label_column=name)

@@ -18,6 +18,7 @@ from robfed_client.reading.archive import LabelledMatrix, open_archive
 from robfed_client.reading.by_row.cells import CellReader
 from robfed_client.reading.by_row.layout import sheet_table, text_table
 from robfed_client.reading.columns import label_key, named_columns, read_groups
+from robfed_client.reading.derivation import Deriver, for_training
 from robfed_client.reading.formats import opening
 from robfed_client.reading.labels import drop_unlabelled
 from robfed_client.reading.matrix import matrix_records
@@ -49,16 +50,22 @@ def read_by_row(path: Path, settings: TableSettings) -> Records:
     else:
         table = Table(str(path), [], counted(len(content.matrix)))
         records = _matrix_records(content, CellReader(table, settings, findings))
-    return replace(drop_unlabelled(records), inspection=Inspection(findings=tuple(findings)))
+    return replace(
+        drop_unlabelled(records), inspection=Inspection(findings=tuple(dict.fromkeys(findings)))
+    )
 
 
 def _table_records(reader: CellReader) -> Records:
     table, settings = reader.table, reader.settings
     columns, left_out = named_columns(table, settings, None)
+    deriver = Deriver(table, settings, reader.feature, reader.findings.append)
+    kept = for_training(deriver, columns, left_out)
     label, cells = columns.pop(label_key(table, columns, settings))
     features = {name: reader.feature(name, cells) for name, cells in columns.values()}
     labels, groups = reader.labels(label, cells), read_groups(left_out, settings)
-    return Records(features, labels, table.numbers, table.origin, label, groups)
+    records = Records(features, labels, table.numbers, table.origin, label, groups)
+    records = replace(records, rows_read=len(records), filtered=kept.left_out)
+    return records if kept.flags is None else records.take(np.flatnonzero(kept.flags))
 
 
 def _matrix_records(content: LabelledMatrix, reader: CellReader) -> Records:

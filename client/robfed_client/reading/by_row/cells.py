@@ -1,7 +1,7 @@
 """Reads each cell on its own, as a number, a word or a gap."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from math import nan
 
@@ -71,11 +71,12 @@ class CellReader:
     def _numbers_and_words(
         self, name: str, cells: Cells
     ) -> tuple[NDArray[np.float64], Categorical]:
-        markers = column_settings(name, self.settings).missing
-        if not isinstance(cells, Text) and self.settings.date_format:
+        own = replace(self, settings=column_settings(name, self.settings))
+        markers = own.settings.missing
+        if not isinstance(cells, Text) and own.settings.date_format:
             cells = as_cells(cells.tolist(), self.settings.decimal)
         if isinstance(cells, Text):
-            numbers, words = self._parsed(name, cells, GAPS.union(markers))
+            numbers, words = own._parsed(name, cells, GAPS.union(markers))
         else:
             with np.errstate(invalid="ignore", over="ignore"):
                 numbers = cells.astype(np.float64)

@@ -95,7 +95,8 @@ def _is_header(cells: list[str], settings: TableSettings) -> bool:
     if settings.columns:
         return list(map(column_key, names)) == list(map(column_key, settings.columns))
     keys = {column_key(renamed(name, settings)) for name in names}
-    has_label = column_key(settings.label or "") in keys
+    needed = settings.inputs([settings.label or ""])
+    has_label = keys.issuperset(map(column_key, needed))
     return has_label and not any(map(looks_numeric, names))
 
 
