@@ -27,7 +27,7 @@ TITLES = {
 }
 
 
-class Panel(NamedTuple):
+class CalibrationPanel(NamedTuple):
     """One site's calibration curves, by scheme."""
 
     site: str
@@ -45,7 +45,7 @@ class ScoresSection:
     titles: dict[str, str]
     tables: dict[str, list[ScoreRow]]
     axis: Axis
-    panels: list[Panel]
+    panels: list[CalibrationPanel]
     is_cut_short: bool
     schemes = SCHEMES
     side = SIDE
@@ -70,9 +70,11 @@ def _axis(values: Sequence[float]) -> Axis:
     return Axis.between_ticks(short_labels(ticks), SIDE)
 
 
-def _panels(sites: list[str], points: list[CalibrationPoint], are_shares: bool) -> Iterator[Panel]:
+def _panels(
+    sites: list[str], points: list[CalibrationPoint], are_shares: bool
+) -> Iterator[CalibrationPanel]:
     for site in sites:
         if own := [point for point in points if point.site == site]:
             means = [mean for point in own for mean in (point.predicted, point.observed)]
             curves = {scheme: [each for each in own if each.scheme == scheme] for scheme in SCHEMES}
-            yield Panel(site, _axis([0, 1] if are_shares else means), curves)
+            yield CalibrationPanel(site, _axis([0, 1] if are_shares else means), curves)

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from robfed_common.data.expressions import Application, Constant, Expression, Reference
+from robfed_common.data.expressions import Application, ColumnName, Constant, Expression
 from robfed_common.data.limits import MAX_MAGNITUDE
 from robfed_common.data.records import (
     MISSING,
@@ -96,7 +96,7 @@ class Evaluator:
 
     def __call__(self, expression: Expression) -> Values:
         match expression:
-            case Reference(name):
+            case ColumnName(name):
                 return self.columns[column_key(name)]
             case Constant():
                 return self._choice([expression], np.zeros(self.rows, np.intp))
@@ -176,7 +176,7 @@ class Evaluator:
 
 
 def _subject(expression: Expression) -> str:
-    return quote(expression.name) if isinstance(expression, Reference) else "a part of it"
+    return quote(expression.name) if isinstance(expression, ColumnName) else "a part of it"
 
 
 def _numeric(numbers: Floats, undefined: Flags | None = None) -> Values:

@@ -50,7 +50,7 @@ _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d.*")
 
 
 @dataclass(frozen=True)
-class Reference:
+class ColumnName:
     """A column of the file, or a derived one."""
 
     name: str
@@ -76,7 +76,7 @@ class Application:
     operands: tuple["Expression", ...]
 
 
-Expression: TypeAlias = Reference | Constant | Application
+Expression: TypeAlias = ColumnName | Constant | Application
 
 
 @lru_cache(maxsize=256)
@@ -111,7 +111,7 @@ def nodes(expression: Expression) -> Iterator[Expression]:
 
 def names_in(text: str) -> list[str]:
     """Returns the columns that an expression names."""
-    found = (node.name for node in nodes(parse(text)) if isinstance(node, Reference))
+    found = (node.name for node in nodes(parse(text)) if isinstance(node, ColumnName))
     return list(dict.fromkeys(found))
 
 
@@ -158,10 +158,10 @@ def _copied(node: ast.expr, room: int) -> Expression:
     raise ValueError(f"{_shown(node)} is not allowed in an expression{hint.get(type(node), '')}")
 
 
-def _reference(name: str) -> Reference:
+def _reference(name: str) -> ColumnName:
     if not 1 <= len(name.strip()) <= MAX_NAME_LENGTH:
         raise ValueError(f"a column's name must have 1 to {MAX_NAME_LENGTH} characters")
-    return Reference(name)
+    return ColumnName(name)
 
 
 def _constant(value: object) -> Constant:
