@@ -54,6 +54,7 @@ def test_a_run_that_lacks_a_site_with_other_rows_says_so(tmp_path):
         assert ending.exception(PATIENCE)
     endings = federation.serve(resume=True), federation.join("a", data=write_table(rows, 1))
     assert all("other rows" in str(ending.exception(PATIENCE)) for ending in endings)
+    assert "other rows" in (federation.out / "summary.json").read_text()
 
 
 @pytest.mark.parametrize("is_lost", [False, True])

@@ -78,3 +78,16 @@ def test_the_operator_s_own_links_are_followed(provision, file, capsys):
     (kit / "rows.csv").symlink_to(file)
     command("join", kit, "--data", kit / "rows.csv", "--preview")
     assert "301" in capsys.readouterr().out
+
+
+def test_a_kit_that_attacks_does_not_pass_for_a_private_one(provision, file, capsys):
+    settings = provision(study("a", epsilon=1)).kit("a") / "client.toml"
+    attack = '[attack]\nattack = "bit-flip"\n\n[end]'
+    settings.write_text(settings.read_text().replace("[end]", attack))
+    join = "join", settings.parent, "--data", file, "--preview"
+    with pytest.raises(InputError, match="adds no noise"):
+        command(*join)
+    command(*join, "--attack", "bit-flip")
+    shown = capsys.readouterr().out
+    assert "keeps to no limit" in shown
+    assert "ε" not in shown

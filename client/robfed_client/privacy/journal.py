@@ -36,7 +36,7 @@ class Journal:
     def news(self) -> Iterator[dict[str, Any]]:
         """Yields the lines that it has not yielded yet, and drops one that a crash cut short."""
         size = self.path.stat().st_size if self.path.exists() else 0
-        if size < self._length or (self.path.exists() and not size):
+        if size < self._length or (self._seal and self.path.exists() and not size):
             raise self.damage()
         if size == self._length != 0:
             return

@@ -25,6 +25,12 @@ def preview(kit: ClientKit, out: Path) -> Iterator[str]:
     settings, profile = kit.settings, kit.runtime(out).profile
     others = [name for name in settings.group if name != settings.name]
     yield f"{settings.name} would send this to {printable(settings.coordinator)}."
+    if settings.attack is not None:
+        yield f"\nThis kit attacks the run, with {settings.attack.attack}, and keeps to no limit."
+        yield "It withholds nothing, adds no noise and answers any request. Give it no real rows."
+        return
+    if max(settings.min_count, kit.policy.min_count) == 1:
+        yield "\nIts min_count is 1, so it withholds no rare value and no column of names."
     if reading := settings.data.model_dump(mode="json", include=FILE_KEYS, exclude_defaults=True):
         yield "\nIt reads its file in this way. Check that this is true of the file:"
         lines = (

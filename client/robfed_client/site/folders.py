@@ -54,6 +54,7 @@ def refuse_links(home: Path, out: Path, named: Iterable[Path | None] = ()) -> No
     is_written = out.resolve().is_relative_to(root) or out.absolute().is_relative_to(
         home.absolute()
     )
+    is_written &= os.access(root, os.W_OK)
     only_read = {root / name for name in (SETTINGS_FILE, *Identity.FILES)}
     only_read |= {path.parent.resolve() / path.name for path in named if path}
     for path in _entries(root):
@@ -149,7 +150,7 @@ def _branch(account: Path, folder: Path, shared_bytes: int) -> Path:
 
 
 def keep_to_account(home: Path, account: Path) -> None:
-    """Notes in the kit where its account is, and refuses to start an empty one elsewhere.
+    """Notes where a kit with no policy has its account, and refuses an empty one elsewhere.
 
     The note is only ever compared, since a kit must not choose where a site writes.
     """
@@ -159,7 +160,7 @@ def keep_to_account(home: Path, account: Path) -> None:
         if earlier.exists() and not account.exists():
             raise InputError(
                 f"What this kit has spent is in {printable(str(earlier), 500)}. Join with the "
-                f"--out and --policy that you used then, or copy that file to {account}."
+                f"--out that you used then, or copy that file to {account}."
             )
     with suppress(OSError):  # a kit may be read-only
         write_text(note, json.dumps({"format": 1, "account": place}))

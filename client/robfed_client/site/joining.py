@@ -90,6 +90,11 @@ def open_kit(
         settings = settings.model_copy(update={"target": settings.target.without_code()})
     if policy is not None and settings.attack is not None:
         raise InputError("This kit is set to attack, and an attacker keeps to no --policy.")
+    if settings.attack and settings.is_private and data and attack is None:
+        raise InputError(
+            "This kit is set to attack, and an attacker adds no noise to what it sends of your "
+            f"rows. If you mean that, give --attack {settings.attack.attack}."
+        )
     limits, vault = own_policy(policy, settings.name, data) if policy else (Policy(), None)
     if data is None:
         kit = with_kit_rows(home, settings)
@@ -130,8 +135,8 @@ def join(kit: ClientKit, identity: Identity | None, out: Path, threads: int = 1)
     `out` gets the private state and this site's results.
     """
     prepare_folder(out)
-    if kit.settings.is_private and kit.home:
-        keep_to_account(kit.home, kit.policy.account or out / ACCOUNT_FILE)
+    if kit.settings.is_private and kit.home and kit.policy.account is None:
+        keep_to_account(kit.home, out / ACCOUNT_FILE)
     loop.run(take_part(kit, identity, out, out / SENT_FILE, threads=threads))
 
 

@@ -100,8 +100,8 @@ class StayingSite:
         prepare_folder(out)
         self._history = History(out)
         limits, _ = self._policy()
-        if kit.is_private:
-            keep_to_account(home, limits.account or out / ACCOUNT_FILE)
+        if kit.is_private and limits.account is None:
+            keep_to_account(home, out / ACCOUNT_FILE)
 
     def stay(self, identity: Identity | None) -> None:
         """Answers one offer after another.

@@ -32,14 +32,15 @@ class Coordinator:
         if checkpoint := run.folder.load():
             run.registry.restore(checkpoint["registry"])
         try:
-            cohort = run.collector.selection.select()
-            run.transport.gather(cohort.names, cohort.quorum)
+            shortfall = self._gather(is_resumed=checkpoint is not None)
             self.rounds = rounds = self._begin(checkpoint)
         except RobfedError as error:
             run.folder.note_failed_start(str(error))
             raise
         status, failure = "failed", "an unexpected error"
         try:
+            if shortfall:
+                raise shortfall
             while not rounds.is_done:
                 while self.readmissions:
                     run.registry.readmit(self.readmissions.popleft())
@@ -60,6 +61,17 @@ class Coordinator:
             seconds = rounds.close(is_finished=status == "finished")
             write_results(rounds, status, failure, seconds)
             run.folder.event(status, None, failure or f"after {rounds.round} rounds")
+
+    def _gather(self, *, is_resumed: bool) -> QuorumLostError | None:
+        """Waits for the clients. If too few come to a resumed run, its summary is to say so."""
+        cohort = self.resources.collector.selection.select()
+        try:
+            self.resources.transport.gather(cohort.names, cohort.quorum)
+        except QuorumLostError as error:
+            if not is_resumed:
+                raise
+            return error
+        return None
 
     def _begin(self, checkpoint: Checkpoint | None) -> Rounds:
         run, started = self.resources, time.monotonic()

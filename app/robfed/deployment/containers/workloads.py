@@ -64,6 +64,8 @@ def _client(kit: Path, site: SiteSettings | None, port: int) -> Workload:
         arguments += ["--factory", _inside(settings.task.code)]
     if settings.attack and settings.attack.function:
         arguments += ["--attack", _inside(settings.attack.function)]
+    elif settings.attack and settings.is_private and files:
+        arguments += ["--attack", settings.attack.attack]
     return Workload(_label(kit.name), kit, arguments, _check(target), files)
 
 
