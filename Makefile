@@ -12,7 +12,7 @@ PROTOC := $(UV) run --isolated --no-project --python $(BIN)/python --with grpcio
 # The quick tests but the slowest, which exercise our own logic more than any library.
 MOST_TESTS := -q -n 2 --ignore tests/faults/test_resume.py --ignore tests/faults/test_fault_kinds.py
 
-.PHONY: bench run test test-slow test-figures test-dask test-docker test-network test-kubernetes test-kubelet test-soak test-windows test-oldest test-newest beside-flower lint stubs stubs-current
+.PHONY: bench run test test-slow test-browser test-figures test-dask test-docker test-network test-kubernetes test-kubelet test-soak test-windows test-oldest test-newest beside-flower lint stubs stubs-current
 
 run: $(VENV)/.installed  ## Run the demo
 	$(BIN)/robfed run
@@ -22,6 +22,9 @@ test: $(VENV)/.developer  ## Run the quick tests
 
 test-slow: $(VENV)/.developer  ## Run the tests that take over two seconds each
 	$(BIN)/pytest -q -n 2 -m slow
+
+test-browser: $(VENV)/.developer  ## Test the pages; needs Chromium. ROBFED_SCREENSHOTS=DIR saves them
+	$(BIN)/pytest -q -m browser tests/web
 
 test-figures: $(VENV)/.developer  ## Measure the documented accuracies again; needs ROBFED_DATA
 	$(BIN)/pytest -v -s -m figures tests/figures tests/research

@@ -19,8 +19,11 @@ def host(
 ) -> None:
     """Runs a coordinator on one thread of arithmetic, and writes its report however it ends."""
     coordinator = Coordinator(Resources(kit, transport, folder), observers)
+    admin = AdminApi(coordinator)
     if isinstance(transport, GrpcTransport):
-        transport.session.admin = AdminApi(coordinator)
+        transport.session.admin = admin
+    for observer in observers:
+        observer.opened(folder.path, admin)
     try:
         with thread_limit(1, kit.settings.plan.task):
             coordinator.run()

@@ -151,7 +151,8 @@ def test_a_study_comes_back_to_another_machine_and_its_sites_get_the_estimates(p
     assert [run.state for run in queue.runs()] == ["cancelled", "finished"]
     report = site_folder(federation, "a", result.folder) / "report.json"
     until(report.exists, "the site has its report")
-    assert json.loads(report.read_text())["estimates"] == result.tables["estimates"]
+    told = json.loads(report.read_text())["estimates"]
+    assert {row["term"]: row["estimate"] for row in told} == estimates
 
 
 @pytest.mark.slow

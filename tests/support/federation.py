@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -89,6 +90,13 @@ class Federation:
 
     def join(self, name, *options, inside=()):
         return self._start(inside, "join", self.kit(name), *options)
+
+    def start(self, *arguments):
+        return self._start((), *arguments)
+
+    def hand_over(self, name, to):
+        """A copy of a kit, as its site would get it."""
+        return shutil.copytree(self.kit(name), to)
 
     def simulated(self):
         """The folder of the same run, made in one process."""

@@ -32,7 +32,7 @@ def toml(path, table):
 
 
 def stay(federation, name, *options):
-    file = cohort(federation.folder / f"{name}.csv", ord(name))
+    file = cohort(federation.folder / f"{name}.csv", ord(name[0]))
     return federation.join(name, "--stay", "--data", file, *options)
 
 

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from robfed.cli import deploying, operating, queueing, research, results, running
+from robfed.cli import deploying, operating, queueing, research, results, running, stewarding
 
 app = typer.Typer(
     help="Federated optimisation that keeps working when some participants lie.",
@@ -15,6 +15,7 @@ app = typer.Typer(
 )
 app.add_typer(running.commands)
 app.add_typer(deploying.commands)
+app.add_typer(stewarding.commands)
 app.add_typer(operating.commands)
 app.add_typer(queueing.commands, name="queue")
 app.add_typer(results.commands)

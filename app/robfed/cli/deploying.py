@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from robfed.cli.options import Dial, Insecure, Overrides, Resume, RunOut
+from robfed.cli.options import Dial, Insecure, Overrides, Resume, RunOut, Web
 from robfed_common.errors import InputError
 
 commands = typer.Typer()
@@ -77,6 +77,7 @@ def serve(
     metrics: Annotated[
         str | None, typer.Option(metavar="[HOST:]PORT", help="Serve Prometheus metrics here.")
     ] = None,
+    web: Web = None,
     insecure: Insecure = False,
 ) -> None:
     """Run the coordinator of a provisioned federation."""
@@ -97,7 +98,7 @@ def serve(
 
         show_logs()
         recycle_memory()
-        serve_queue(kit, out, bind=bind, metrics=metrics)
+        serve_queue(kit, out, bind=bind, metrics=metrics, web=web)
     if resume and out is None:
         raise InputError("--resume needs the run's folder. Name it with --out.")
     folder = out or fresh_folder(plan or "federation")
@@ -117,6 +118,7 @@ def serve(
             bind=bind,
             insecure=insecure,
             metrics=metrics,
+            web=web,
             observers=[display],
         )
 
@@ -153,6 +155,7 @@ def join(
     stay: Annotated[
         bool, typer.Option("--stay", help="Take part in one plan after another, until stopped.")
     ] = False,
+    web: Web = None,
     coordinator: Dial = None,
     insecure: Insecure = False,
 ) -> None:
@@ -163,11 +166,17 @@ def join(
     from robfed_common.wire.identity import load_identity
 
     show_logs()
-    if stay and not preview:
+    if (stay or web) and not preview:
         if attack is not None or scale is not None:
             raise InputError(
                 "A site that stays is honest. Leave out --stay, or --attack and --scale."
             )
+        if web:
+            from robfed.cli.stewarding import join_with_page
+            from robfed_client.site.station import Launch
+
+            launch = Launch(out or kit, factory, coordinator, threads, insecure)
+            join_with_page(launch, web, kit=kit, data=data, validation=validation, policy=policy)
         site = staying.StayingSite(
             kit,
             out or kit,

@@ -20,6 +20,10 @@ Dial = Annotated[
     str | None,
     typer.Option("--coordinator", metavar="HOST:PORT", help="Dial this, not the kit's address."),
 ]
+Web = Annotated[
+    str | None,
+    typer.Option("--web", metavar="PORT", help="Serve a page on this machine. 0 is any free port."),
+]
 Insecure = Annotated[
     bool,
     typer.Option("--insecure", help="Plain text with no proof of names. Both ends must agree."),

@@ -1,12 +1,13 @@
 """`robfed run`, `robfed check` and `robfed examples`."""
 
+from contextlib import ExitStack
 from typing import Annotated, Literal
 
 import typer
 
 from robfed import examples as built_in
 from robfed.cli.checking import check
-from robfed.cli.options import Overrides, Resume, RunOut
+from robfed.cli.options import Overrides, Resume, RunOut, Web
 from robfed_common.errors import InputError
 
 commands = typer.Typer()
@@ -23,6 +24,7 @@ def run(
         Literal["grpc", "memory"], typer.Option(help="Client processes, or all in this one.")
     ] = "grpc",
     resume: Resume = False,
+    web: Web = None,
 ) -> None:
     """Run a whole federation on this machine."""
     from robfed.cli.display import watching
@@ -30,6 +32,7 @@ def run(
     from robfed.config.loading import fresh_folder, load_config
     from robfed.simulation.running import simulate
     from robfed_common.wire.allocator import recycle_memory
+    from robfed_server.run.observer import Observer
 
     if resume and out is None:
         raise InputError("--resume needs the run's folder. Name it with --out.")
@@ -40,8 +43,16 @@ def run(
     settings = load_config(config, overrides or ())
     if transport == "grpc":
         recycle_memory()
-    with watching(settings.rounds, folder, membership=False) as display:
-        simulate(settings, folder, transport=transport, resume=resume, observers=[display])
+    with ExitStack() as stack:
+        observers: list[Observer] = []
+        if web:
+            from robfed.web.coordinator import CoordinatorPage
+
+            page = CoordinatorPage()
+            stack.enter_context(page.shown(web))
+            observers.append(page.watch)
+        observers.append(stack.enter_context(watching(settings.rounds, folder, membership=False)))
+        simulate(settings, folder, transport=transport, resume=resume, observers=observers)
 
 
 commands.command()(check)

@@ -1,6 +1,6 @@
 """Adds, approves and revokes members."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 from filelock import FileLock
@@ -12,7 +12,7 @@ from robfed.deployment.record import is_federation, read_record
 from robfed_client.kit import SETTINGS_FILE, ClientKit
 from robfed_client.privacy.partners import REVOKED_FILE, Revoked, read_revoked
 from robfed_client.settings import ClientSettings
-from robfed_client.site.invitation import SigningRequest
+from robfed_client.site.invitation import SigningRequest, is_invitation
 from robfed_common.errors import InputError
 from robfed_common.files.storage import write_text
 from robfed_common.files.windows import check_folder_names
@@ -49,6 +49,12 @@ def add_member(federation: Path, name: str, *, invite: bool = False) -> Path:
             identity.save(kit)
             _enrol(federation, members, name, identity.certificate)
     return kit
+
+
+def invited(federation: Path, members: Collection[str]) -> list[str]:
+    """Returns the names of the sites whose invitation has not been approved yet."""
+    kits = federation.glob("clients/*")
+    return sorted(kit.name for kit in kits if kit.name not in members and is_invitation(kit))
 
 
 def approve_request(federation: Path, request: SigningRequest, confirmed: str) -> Path:

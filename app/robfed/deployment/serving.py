@@ -3,7 +3,7 @@
 import hashlib
 import logging
 from collections.abc import Sequence
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,6 +48,7 @@ def serve(
     bind: str | None = None,
     insecure: bool = False,
     metrics: str | None = None,
+    web: str | None = None,
     observers: Sequence[Observer] = (),
 ) -> None:
     """Runs the kit's own plan, unless another `analysis` is given."""
@@ -62,11 +63,17 @@ def serve(
 
     with claim_served(out.absolute(), kit, resume=resume, rows=digest) as (folder, kit):
         listener = Listener(home, plan.network, identity, bind)
-        with (
-            exporting(listener.service, metrics) if metrics else nullcontext(),
-            listener,
-            GrpcTransport(listener, plan, folder, proposal) as transport,
-        ):
+        with ExitStack() as stack:
+            if metrics:
+                stack.enter_context(exporting(listener.service, metrics))
+            stack.enter_context(listener)
+            if web:
+                from robfed.web.coordinator import CoordinatorPage
+
+                page = CoordinatorPage(home, listener)
+                stack.enter_context(page.shown(web))
+                observers = [*observers, page.watch]
+            transport = stack.enter_context(GrpcTransport(listener, plan, folder, proposal))
             log.info(
                 "Listening on %s (%s) for %d members, who dial %s.",
                 address(bind, listener.port),

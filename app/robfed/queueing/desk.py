@@ -13,7 +13,7 @@ from robfed.queueing.jobs import Job, Jobs
 from robfed_common.errors import InputError, RunError, explain
 from robfed_common.protocol.cover import Cover
 from robfed_common.protocol.messages import PlanOffer
-from robfed_common.protocol.site_report import SiteReport
+from robfed_common.protocol.site_report import PooledEstimate, SiteReport
 from robfed_common.settings.files import validate
 from robfed_common.settings.plugins import reload_files
 from robfed_common.text import printable, some_names
@@ -141,7 +141,7 @@ class QueueDesk:
             sites=sum(client.status not in ("excluded", "lost") for client in summary.clients),
             rounds=summary.rounds,
             metrics=summary.metrics,
-            estimates=[row.model_dump(exclude_unset=True) for row in pooled],
+            estimates=[PooledEstimate(**row.model_dump()) for row in pooled],
         ).model_dump_json()
 
     def _finished(self, run: str, member: str) -> tuple[Job, RunFolder]:
@@ -183,7 +183,13 @@ class QueueDesk:
                     host(kit, transport, folder, observers)
             statuses = final_statuses(folder)
             lost = (name for name in self._listener.members() if statuses.get(name) == "lost")
-            return {"state": "finished", "proposal": proposal, "missed_by": frozenset(lost)}
+            excluded = frozenset(name for name in statuses if statuses[name] == "excluded")
+            return {
+                "state": "finished",
+                "proposal": proposal,
+                "missed_by": frozenset(lost),
+                "excluded": excluded,
+            }
 
     def _adopt(self, job: Job, transport: GrpcTransport) -> None:
         """Lets the operator cancel the run, and has it wait for sites that are deciding on it."""
@@ -206,11 +212,14 @@ class QueueDesk:
         log.info("Run %d: %s. %s", job.number, job.state, printable(job.error, 2000))
 
     def _described(self, job: Job) -> pb.QueuedRun:
-        detail = job.error
-        if job.state == "running":
-            detail = self._progress()
-        elif job.missed_by:
-            detail = f"{some_names(job.missed_by, 5)} will get the results on next connecting"
+        remarks = [self._progress() if job.state == "running" else job.error]
+        if job.excluded:
+            remarks.append(f"without {some_names(job.excluded, 5)}, as its report explains")
+        if job.missed_by:
+            remarks.append(
+                f"{some_names(job.missed_by, 5)} will get the results on next connecting"
+            )
+        detail = "; ".join(filter(None, remarks))
         keys = {"number", "state", "submitted", "folder", *job.cover()}
         return pb.QueuedRun(**job.model_dump(include=keys), detail=detail)
 

@@ -29,7 +29,7 @@ class Job(Cover):
 
     `plan` is None for the kits' own. `starts` counts the times that it was begun and the
     coordinator did not stop cleanly. `missed_by` names the members that lack its final model, and
-    `proposal` is what the sites were offered.
+    `excluded` those that refused or were left out. `proposal` is what the sites were offered.
     """
 
     format: Literal[1] = 1
@@ -43,6 +43,7 @@ class Job(Cover):
     starts: int = 0
     proposal: str = ""
     missed_by: frozenset[str] = frozenset()
+    excluded: frozenset[str] = frozenset()
 
     @property
     def is_pending(self) -> bool:

@@ -71,7 +71,8 @@ class RemoteQueue:
         _check_empty(out)
         number = self.submit(plan).number
         for run in self.follow(number):
-            log.info("%s", run)
+            is_notable = run.state == "finished" and run.detail
+            log.log(logging.WARNING if is_notable else logging.INFO, "%s", run)
         if run.state != "finished":
             raise RunError(str(run))
         return self.fetch(number, out=out)

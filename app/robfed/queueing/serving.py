@@ -17,7 +17,12 @@ log = logging.getLogger("robfed")
 
 
 def serve_queue(
-    home: Path, out: Path, *, bind: str | None = None, metrics: str | None = None
+    home: Path,
+    out: Path,
+    *,
+    bind: str | None = None,
+    metrics: str | None = None,
+    web: str | None = None,
 ) -> NoReturn:
     """Runs the plans in the queue in `out`, and waits for more, until it is interrupted."""
     settings = read_settings(home)
@@ -37,4 +42,11 @@ def serve_queue(
             settings.host,
             home,
         )
-        desk.work()
+        if not web:
+            desk.work()
+        from robfed.web.coordinator import CoordinatorPage
+        from robfed.web.server import kept_secret
+
+        page = CoordinatorPage(home, listener, desk, kept_secret(out / jobs.QUEUE_FOLDER))
+        stack.enter_context(page.shown(web))
+        desk.work([page.watch])

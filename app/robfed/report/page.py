@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
+from markupsafe import Markup, escape
 
 from robfed.presentations import presentation_of
 from robfed.report import charts, wording
@@ -47,12 +47,12 @@ class Roll:
 
 
 @cache
-def _environment() -> Environment:
+def environment() -> Environment:
     """Returns the template environment.
 
     It is cached, since compiling the templates takes longer than filling a page.
     """
-    environment = Environment(
+    templates = Environment(
         loader=PackageLoader("robfed", "."),
         autoescape=True,
         undefined=StrictUndefined,
@@ -60,10 +60,10 @@ def _environment() -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"figure": _figure, "shown": shown}
+    templates.filters |= {"figure": _figure, "shown": shown, "exact": escape}
     for each in wording.counted, wording.p_value, wording.share, wording.significant, wording.whole:
-        environment.filters[each.__name__] = each
-    return environment
+        templates.filters[each.__name__] = each
+    return templates
 
 
 def render(runs: Sequence[Run]) -> str:
@@ -78,7 +78,7 @@ def render(runs: Sequence[Run]) -> str:
         run.summary.trimmed or run.summary.baselines != runs[0].summary.baselines for run in runs
     ):
         baselines = {}  # they would not be comparable, so each run's own section has them
-    template = _environment().get_template("report/page.html")
+    template = environment().get_template("report/page.html")
     return template.render(
         signature=Markup(SIGNATURE),
         runs=runs,

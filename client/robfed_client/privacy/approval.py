@@ -32,7 +32,7 @@ def is_covered(policy: Policy, kit: ClientSettings, plan: ClientSettings) -> boo
     """
     if (policy.tasks is None and policy.columns is None) or has_new_expressions(kit, plan):
         return False
-    if not allows_batches(policy, kit, plan):
+    if policy.ask_first or not allows_batches(policy, kit, plan):
         return False
     if getattr(plan.task, "options", {}) not in ({}, getattr(kit.task, "options", {})):
         return False

@@ -19,13 +19,15 @@ class Policy(Settings):
     has been spent.
 
     `data` says how the site's file is read, and what its columns are called.
-    `plans` are the codes of plans that the operator has approved.
+    `plans` are the codes of plans that the operator has approved. With `ask_first`, a site that
+    stays asks its operator about every other plan, even the kit's own.
     """
 
     format: Literal[1] = 1
     columns: tuple[str, ...] | None = None
     tasks: tuple[str, ...] | None = None
     plans: tuple[str, ...] = ()
+    ask_first: bool = False
     min_rows: Count = 1
     min_batch: Count | None = None
     min_count: Count = 1

@@ -16,7 +16,7 @@ T = TypeVar("T")
 
 
 def renamed(name: str, settings: TableSettings) -> str:
-    return _for_column(settings.rename, name) or name
+    return for_column(settings.rename, name) or name
 
 
 def column_settings(name: str, settings: TableSettings) -> TableSettings:
@@ -26,7 +26,7 @@ def column_settings(name: str, settings: TableSettings) -> TableSettings:
     """
     if column_key(name) in settings.formulas:
         return settings.model_copy(update={"missing": (), "date_format": None})
-    own = _for_column(settings.missing_in, name)
+    own = for_column(settings.missing_in, name)
     return settings.model_copy(update={"missing": (*settings.missing, *own)}) if own else settings
 
 
@@ -34,7 +34,7 @@ def recoded(
     place: str, name: str, cells: Cells, settings: TableSettings, *, is_training: bool
 ) -> Cells:
     """Replaces the cells that `recode` names for this column."""
-    if not (codes := _for_column(settings.recode, name)):
+    if not (codes := for_column(settings.recode, name)):
         return cells
     texts = list(cells if isinstance(cells, Text) else map(as_text, cells))
     spelled = {text: spell(text) for text in set(texts)}
@@ -46,7 +46,7 @@ def recoded(
 
 def converted(place: str, name: str, column: Column, settings: TableSettings) -> Column:
     """Applies this column's factor and offset, if it has any."""
-    factor, offset = _for_column(settings.factors, name), _for_column(settings.offsets, name)
+    factor, offset = for_column(settings.factors, name), for_column(settings.offsets, name)
     if factor is None and offset is None:
         return column
     if isinstance(column, Categorical):
@@ -54,5 +54,5 @@ def converted(place: str, name: str, column: Column, settings: TableSettings) ->
     return column * (1.0 if factor is None else factor) + (offset or 0.0)
 
 
-def _for_column(setting: Mapping[str, T], name: str) -> T | None:
+def for_column(setting: Mapping[str, T], name: str) -> T | None:
     return next((v for key, v in setting.items() if column_key(key) == column_key(name)), None)

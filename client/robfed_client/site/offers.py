@@ -42,6 +42,7 @@ class OfferLine:
         self, settings: ClientSettings, identity: Identity | None, steward: Steward
     ) -> None:
         self.problem: str | None = None
+        self._has_contact = False  # until it has, the site asks for an answer at once
         self._identity, self._steward = identity, steward
         self._settings, self._asked_at = settings, -float("inf")
         self._explain_at = time.monotonic() + EXPLAIN_AFTER_SECONDS
@@ -64,13 +65,15 @@ class OfferLine:
         """
         time.sleep(max(self._asked_at + POLL_SECONDS - time.monotonic(), 0))
         self._asked_at = time.monotonic()
-        request = pb.PlanRequest(state=state, known=[offer.session[:64] for offer in known])
+        sessions = [offer.session[:64] for offer in known] or [""] * self._has_contact
+        request, self._has_contact = pb.PlanRequest(state=state, known=sessions), False
         method: Any = self._channel.unary_unary(f"/{SERVICE}/GetPlan")
         call = method.future(request.SerializeToString(), timeout=CALL_SECONDS)
         try:
             while not gives_up():
                 with suppress(grpc.FutureTimeoutError):
-                    answer, self.problem = call.result(timeout=0.2), None
+                    answer = call.result(timeout=0.2)
+                    self.problem, self._has_contact = None, True
                     self._explain_at = time.monotonic() + EXPLAIN_AFTER_SECONDS
                     return _decode(answer)
         except ProtocolError as error:
@@ -79,7 +82,8 @@ class OfferLine:
             self._note_failure(error.code(), printable(error.details() or "", 1000))
         finally:
             call.cancel()
-            self._steward.note_contact(self.problem)
+            if self.problem or self._has_contact:
+                self._steward.note_contact(self.problem)
         return None
 
     @contextmanager

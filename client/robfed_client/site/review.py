@@ -42,7 +42,7 @@ class Review:
 
 def ask_on_terminal(review: Review) -> bool:
     """Shows the plan and what would leave under it, and returns whether the operator approves."""
-    log.info("\nThe coordinator proposes plan %s:", review.code)
+    log.info("\nThe coordinator proposes plan %s:", review.code or "of the kit")
     for line in review.settings():
         log.info("  %s", line)
     log.info("\n%s", "\n".join(review.preview()))
@@ -53,5 +53,6 @@ def ask_on_terminal(review: Review) -> bool:
             if input("\nRun this plan? [y/N] ").strip().lower() in ("y", "yes"):
                 return True
     remedy = 'To approve it, write plans = ["%s"] in the --policy file. Then have it served again.'
-    log.info(remedy, review.code)
+    if review.code:
+        log.info(remedy, review.code)
     return False

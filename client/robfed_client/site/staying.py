@@ -16,10 +16,11 @@ from typing import Any
 from robfed_client.connection import Connection, FrameCache, report_obstacle
 from robfed_client.kit import ClientKit, read_settings
 from robfed_client.privacy import approval
+from robfed_client.privacy.account import Account
 from robfed_client.privacy.gate import Gate
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.settings import ClientSettings
-from robfed_client.site import joining
+from robfed_client.site import history, joining
 from robfed_client.site.folders import (
     ACCOUNT_FILE,
     keep_to_account,
@@ -27,13 +28,13 @@ from robfed_client.site.folders import (
     prepare_folder,
     refuse_links,
 )
-from robfed_client.site.history import History
 from robfed_client.site.offers import POLL_SECONDS, OfferLine
 from robfed_client.site.proposal import analysis_of, cover_of, plan_code, propose, under_plan
 from robfed_client.site.review import Review
 from robfed_client.site.steward import Steward
 from robfed_common.errors import InputError, ToldError, explain
 from robfed_common.files.storage import append_line, write_text
+from robfed_common.protocol.cover import Cover
 from robfed_common.protocol.messages import PlanOffer
 from robfed_common.saved_model.model_file import MODEL_FILE
 from robfed_common.settings.plugins import reload_files
@@ -95,10 +96,10 @@ class StayingSite:
         self._policy_file, self._factory, self._threads = policy, factory, threads
         self._steward = steward or Steward()
         self._line: OfferLine | None = None
+        self.offer: PlanOffer | None = None  # the one that it is answering
         # The latest offers. One that was refused or failed has the stamps that the files had then.
         self._answered: dict[PlanOffer, _Stamps | None] = {}
         prepare_folder(out)
-        self._history = History(out)
         limits, _ = self._policy()
         if kit.is_private and limits.account is None:
             keep_to_account(home, out / ACCOUNT_FILE)
@@ -116,12 +117,13 @@ class StayingSite:
             asyncio.Runner(loop_factory=new_event_loop) as runner,
         ):
             while offer := self._next_offer(self._line):
-                self._answered[offer] = self._stamps()
+                self._answered[offer], self.offer = self._stamps(), offer
                 try:
                     runner.run(self._unless_stopped(self._answer(offer, identity)))
                 except Exception as error:
-                    self._history.note(offer, "failed", reason=_log_failure(error))
+                    history.note(self._out, offer, "failed", reason=_log_failure(error))
                     log.info("It tries again if its file or its policy changes.")
+                self.offer = None
 
     def pause(self, identity: Identity | None) -> None:
         """Tells the coordinator that this site is paused, until the steward wants that to end."""
@@ -130,6 +132,13 @@ class StayingSite:
             while not self._steward.wants_stop():
                 if offer := line.ask(pb.SITE_STATE_PAUSED, known, self._steward.wants_stop):
                     known = [offer]
+
+    def budget(self) -> tuple[float, float] | None:
+        """Returns the ε that the site has spent and its total, or None if it has no budget."""
+        policy = approval.with_budget(self._policy()[0], self._kit)
+        if policy.epsilon is None:
+            return None
+        return Account(policy.account or self._out / ACCOUNT_FILE, policy).epsilon(), policy.epsilon
 
     def admit(self, offer: PlanOffer) -> ClientKit:
         """Returns the kit under the offered plan, with its rows read.
@@ -143,12 +152,15 @@ class StayingSite:
             with _refusing("factory", "its operator has not named the kit's code"):
                 settings = self._own_plan()
             with _refusing(*_UNUSABLE, tells=True):
-                return self._read(settings, own, vault)
+                kit = self._read(settings, own, vault)
+                if policy.ask_first and not self._steward.has_approved(offer.run, ""):
+                    self._have_approved(offer, Review(offer.run, "", kit, self._out, None, Cover()))
+            return kit
         with _refusing("format", "it cannot read this plan, and may need a newer robfed"):
             settings = under_plan(self._kit, offer.plan, self._factory)
         approval.check_names(policy, self._kit, settings)
         code = plan_code(offer.plan)
-        is_approved = code in policy.plans or self._history.is_approved(offer.run, code)
+        is_approved = code in policy.plans or self._steward.has_approved(offer.run, code)
         if plan_code(analysis_of(offer.plan)) in policy.plans:
             is_approved |= approval.allows_batches(policy, self._kit, settings)
         is_allowed = is_approved or approval.is_covered(policy, self._kit, settings)
@@ -216,19 +228,19 @@ class StayingSite:
             log.info("The question of run %s has lapsed.", offer.run)
             return
         except RefusedError as refusal:
-            self._history.note(offer, "refused", key=refusal.key, reason=refusal.reason)
+            history.note(self._out, offer, "refused", key=refusal.key, reason=refusal.reason)
             log.warning("Run %s: %s It will tell the coordinator so.", offer.run, refusal)
             _note_hello(sent, offer.run, code)
             await self._refuse(offer, identity, Gate(None, refusal, sent_log=sent))
             return
         reload_files()  # so that a factory's globals do not carry over from the last run
         _note_hello(sent, offer.run, code)
-        self._history.note(offer, "joined", folder=folder.name)
+        history.note(self._out, offer, "joined", folder=folder.name)
         await joining.take_part(
             kit, identity, folder, sent, offer.run, code, analysis, self._threads
         )
         self._answered[offer] = None
-        self._history.note(offer, "finished")
+        history.note(self._out, offer, "finished")
 
     def _run_folder(self, offer: PlanOffer, settings: ClientSettings, analysis: str) -> Path:
         folder = self._out / RUNS_FOLDER / f"{settings.task.kind}-{analysis[:8]}-{offer.run}"
@@ -309,14 +321,14 @@ class StayingSite:
 
     def _have_approved(self, offer: PlanOffer, review: Review) -> None:
         """Asks the operator, and raises `RefusedError` unless they approve."""
-        if offer.has_ended:  # it went ahead without this site, so there is nothing to decide
-            raise RefusedError(*_UNAPPROVED)
-        line = self._line
+        if offer.has_ended and not any(self._out.glob(f"{RUNS_FOLDER}/*-{offer.run}")):
+            raise RefusedError(*_UNAPPROVED)  # it went ahead without this site
+        line = None if offer.has_ended else self._line
         with line.awaiting_approval(offer) if line else nullcontext(lambda: False) as is_withdrawn:
             is_approved = self._steward.decide(review, is_withdrawn)
         if is_approved is None:
             raise _LapsedError(*_UNAPPROVED)
-        self._history.note(offer, "approved" if is_approved else "declined")
+        history.note(self._out, offer, "approved" if is_approved else "declined")
         if not is_approved:
             raise RefusedError(*_UNAPPROVED)
 

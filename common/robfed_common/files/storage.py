@@ -88,6 +88,14 @@ def append_line(path: Path, line: dict[str, Any]) -> None:
         file.write(json.dumps(line, allow_nan=False).encode() + b"\n")
 
 
+def whole_lines(path: Path) -> Iterator[dict[str, Any]]:
+    """Yields the whole lines of a JSON Lines file that may be absent, torn or still growing."""
+    with suppress(FileNotFoundError), path.open("rb") as file:
+        for text in file:
+            with suppress(RecursionError, TypeError, ValueError):
+                yield dict(json.loads(text))
+
+
 def mend_lines(path: Path) -> list[dict[str, Any]]:
     """Drops the lines of a JSON Lines file that a crash has torn. Returns the rest."""
     keep_lines(path, lambda line: True)

@@ -11,13 +11,19 @@ class AdminApi:
     """
 
     def __init__(self, coordinator: Coordinator) -> None:
-        self._coordinator = coordinator
+        self._coordinator, self.plan = coordinator, coordinator.resources.plan
 
     def status(self, member: str | None = None) -> pb.Status:
         """Returns the run's progress and the clients' statuses.
 
         With `member`, it lists that client alone, at a cost that does not grow with the others.
         """
+        status = self.progress()
+        status.clients.extend(self._clients(member))
+        return status
+
+    def progress(self) -> pb.Status:
+        """Returns the status without the clients."""
         run, rounds = self._coordinator.resources, self._coordinator.rounds
         scores = rounds.recorder.metrics.items() if rounds else ()
         return pb.Status(
@@ -27,7 +33,6 @@ class AdminApi:
             exchanges=run.collector.exchanges.count,
             max_byzantine=run.registry.remaining_byzantine,
             metrics={name: value for name, value in scores if value is not None},
-            clients=self._clients(member),
         )
 
     def readmit(self, name: str) -> bool:

@@ -1,15 +1,22 @@
 """Hooks for whoever runs the coordinator: a progress display, or an experiment that knows more."""
 
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from robfed_common.arrays import Arrays
 from robfed_common.tasks.context import RunContext
 from robfed_server.run.scoring import Pending
+
+if TYPE_CHECKING:
+    from robfed_server.run.admin import AdminApi
 from robfed_server.run.summary import Summary
 
 
 class Observer:
     """A set of hooks that the run calls. Each does nothing by default."""
+
+    def opened(self, folder: Path, admin: "AdminApi") -> None:
+        """Marks the start of the wait for clients. Any thread may use `admin` from then on."""
 
     def began(self, context: RunContext, description: str) -> None:
         """Marks the start of training, once the schema is agreed or the checkpoint is loaded."""

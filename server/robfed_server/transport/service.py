@@ -169,7 +169,7 @@ class Service:
         await self._check_serving(context)
         member, stays_for = await self._member(context), ASKING_SECONDS
         try:
-            if not (offer := self._news(member, request)):
+            if not (offer := self._news(member, request)) and request.known:
                 hold = BUSY_HOLD_SECONDS if self.session else IDLE_HOLD_SECONDS
                 self._presence.note(member or "", request.state, hold + ASKING_SECONDS)
                 with suppress(TimeoutError):

@@ -1,0 +1,62 @@
+"""Checks a site's file against its kit and its policy. It writes nothing and loads no code."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from robfed_client.kit import read_settings
+from robfed_client.privacy.admission import check_run, check_settings, unlisted_columns
+from robfed_client.privacy.disclosure import withhold
+from robfed_client.privacy.own_reading import own_reading
+from robfed_client.privacy.policy import Policy, read_policy
+from robfed_client.reading.by_row.comparison import differences
+from robfed_client.reading.shards import read_shard
+from robfed_common.data.spelling import quote
+from robfed_common.errors import InputError, RobfedError
+
+
+@dataclass(frozen=True)
+class FileCheck:
+    """The doubts about a file that could be read, and the error with which joining would fail."""
+
+    findings: list[str]
+    failure: RobfedError | None = None
+
+
+def check_file(
+    kit: Path, file: Path, validation: Path | None, policy_file: Path | None
+) -> FileCheck:
+    """Reads a file as joining would. Raises if it cannot, or if the policy rules out the kit."""
+    settings = read_settings(kit)
+    if settings.task.reads_datasets:
+        raise InputError("Only the problem's code can read this. Use `robfed join --preview`.")
+    policy = Policy() if policy_file is None else read_policy(policy_file)
+    check_settings(policy, settings)
+    settings = settings.model_copy(update={"data": own_reading(policy, settings.data)})
+    is_private = settings.privacy.epsilon is not None
+    shard = read_shard(
+        file,
+        validation,
+        tables=settings.data,
+        task=settings.task,
+        held_out_share=settings.held_out_share,
+        seed=settings.seed,
+        by_row=is_private,
+    )
+    files = filter(None, (shard.train, shard.validation if validation else None))
+    findings = [finding for records in files for finding in records.inspection.findings]
+    if is_private:
+        findings += differences(file, settings.data, shard.train)
+    if policy.columns is not None:
+        unlisted = unlisted_columns(policy, settings, shard)
+        findings += [f"The policy's `columns` does not list {quote(name)}." for name in unlisted]
+    kept = shard
+    if (min_count := max(settings.min_count, policy.min_count)) > 1:
+        kept, notices = withhold(shard, min_count, by_name_only=is_private)
+        findings += notices
+    try:
+        check_run(policy, settings, shard)
+        if not is_private:
+            kept.describe()
+    except RobfedError as error:
+        return FileCheck(findings, error)
+    return FileCheck(findings)
