@@ -57,7 +57,7 @@ def check_gradients(
             f"{', '.join(wrong)}. Correct the first one first; the others may follow from it."
         )
     trial.check_convexity(outer, model)
-    probabilities = problem.predict(model, rows.features)
+    probabilities = problem.predict_at(outer, model, rows.features)
     if probabilities is not None:
         _check_shape("predict", probabilities, (ROWS, classes))
     return errors

@@ -71,6 +71,7 @@ def test_a_plan_s_minibatches_need_a_limit_or_the_plan_s_own_code(provision, tmp
         *({"algorithm": kind} for kind in ("auto", "accelerated", "fedsgd", "fednd", "sgd")),
         *(CLEANING | {"algorithm": kind} for kind in ("auto", "rob-fedbob", "implicit")),
         {"defense": {"trusted": ["a"], "max_byzantine": 1}},
+        {"task": "learn-representation"},
         {"task": "learn-regularization", "defense": {"trusted": ["a"], "max_byzantine": 1}},
         {"output": QUIET | {"validation": "leave-one-site-out"}, "defense": {"max_byzantine": 0}},
     ],

@@ -44,14 +44,37 @@ def private(folder, name, *settings):
     return tiny(folder, *task, "privacy.epsilon=30", "data.classes=[0,1,2]", *settings)
 
 
-@pytest.mark.parametrize("layer", ["convolution", "attention", "recurrent", "tied", "remembering"])
+@pytest.mark.parametrize(
+    "layer", ["convolution", "attention", "recurrent", "tied", "remembering", "two-names", "listed"]
+)
 def test_each_row_s_own_gradient_is_clipped(monkeypatch, layer):
     monkeypatch.setattr("robfed.torch.clipping._CHUNK_ROWS", 4)
     problem = network(layer)
-    model = problem.initial_model() + 0.1
     for clip in (0.01, 1.5, 100):
+        model = problem.initial_model() + 0.1 * np.cos(clip)
         found = problem.clipped_gradient_sum(model, Rows(FEATURES, LABELS, seed=1), clip, WEIGHTS)
-        np.testing.assert_allclose(found, row_by_row(problem, model, range(9), clip), atol=1e-9)
+        np.testing.assert_allclose(
+            found, row_by_row(network(layer), model, range(9), clip), atol=1e-9
+        )
+
+
+@pytest.mark.parametrize(("layer", "is_fast"), [("dropout", True), ("listed", False)])
+def test_vmap_is_used_where_it_is_right(layer, is_fast):
+    assert network(layer)._checked_row_gradients(is_training=True)._is_vectorised == is_fast
+
+
+def test_class_weights_count_on_single_rows_and_at_sites_of_one_class():
+    import torch
+
+    problem = load_function(f"{MODULES}:Balanced")(robfed.Setup(6, 3, np.dtype(float)))
+    labels, model = np.repeat([0, 1, 2], [6, 2, 1]), problem.initial_model()
+    loss = problem.lower_loss(None, torch.tensor(FEATURES), torch.tensor(labels))
+    pooled = torch.cat([e.ravel() for e in torch.autograd.grad(loss, problem.module.parameters())])
+    sites = [Rows(FEATURES[labels == c], labels[labels == c]) for c in range(3)]
+    by_site = sum(len(s) / 9 * problem.lower(np.zeros(0), model, s).model_gradient for s in sites)
+    by_row = problem.clipped_gradient_sum(model, Rows(FEATURES, labels), 1e6, np.ones(9)) / 9
+    np.testing.assert_allclose(by_site, pooled)
+    np.testing.assert_allclose(by_row, pooled)
 
 
 def test_sparse_rows_give_the_same():
@@ -94,6 +117,7 @@ def test_epsilon_alone_trains_a_module(tmp_path):
         ("Unbounded", ["algorithm=private-gd"], "does not define clipped_gradient_sum"),
         ("Unclipped", [], "Unclipped.clipped_gradient_sum must .* clipped"),
         ("Network", ["task.options.layer=batch-norm"], "BatchNorm .* mix rows. Use GroupNorm"),
+        ("Ranking", [], "each row is clipped alone.* no mean over the rows"),
         ("Unchecked", ["task.options.layer=untracked"], "layer 0 is a BatchNorm"),
     ],
 )
@@ -119,11 +143,11 @@ def test_a_site_refuses_it_too(provision, tmp_path):
 def test_small_entries_count_in_a_float32_norm():
     import torch
 
-    from robfed.torch.clipping import clipped_gradient_sum
+    from robfed.torch.clipping import RowGradients
     from support.modules import Wide
 
     one, module = torch.ones(1), Wide()
-    total = clipped_gradient_sum(module, module.forward, one[None], one, 1.0, one)
+    total = RowGradients(module, module.forward).clipped_sum(one[None], one, 1.0, one)
     assert float(total.norm()) == pytest.approx(1, abs=1e-5)
 
 

@@ -164,3 +164,27 @@ def test_spread_is_the_mean_and_sample_deviation_of_what_exists():
     assert spread([0.2, None, 0.4, 0.9]) == "0.500 ± 0.361"
     assert spread([3e-7]) == "3.0e-07"
     assert spread([None]) == "-"
+
+
+@pytest.mark.slow
+def test_an_edit_to_a_plug_in_or_its_import_is_run_anew(tmp_path):
+    (tmp_path / "rule.py").write_text(
+        "from sign_of_rule import SIGN\ndef mean(vectors, f): return SIGN * vectors.mean(axis=0)"
+    )
+    config = {
+        "rounds": 5,
+        "algorithm": "fedsgd",
+        "data": {"source": "digits", "train": 200},
+        "clients": {"count": 2},
+        "defense": {"rule": {"kind": "custom", "function": f"{tmp_path}/rule.py:mean"}},
+        "output": {"report": False, "baselines": False},
+    }
+
+    def swept(sign):
+        (tmp_path / "sign_of_rule.py").write_text(f"SIGN = {sign}")
+        [trial] = sweep(config, {}, tmp_path / "out", jobs=1)
+        return trial.figures["accuracy"], trial.completed.folder
+
+    right, wrong, again = map(swept, (1, -1, 1))
+    assert right[0] > 0.5 > 0.2 > wrong[0]
+    assert again == right

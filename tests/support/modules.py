@@ -28,6 +28,21 @@ class Tied(nn.Module):
         return self.two(self.one(rows).tanh())
 
 
+class TwoNames(Recurrent):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.ModuleList([self.cell])
+
+
+class Listed(nn.Linear):
+    def __init__(self):
+        super().__init__(6, 6)
+        self.tensors = list(self.parameters())
+
+    def forward(self, rows):
+        return nn.functional.linear(rows, *self.tensors)
+
+
 class Remembering(nn.Module):
     """In training, it would pass each row on to the next."""
 
@@ -61,6 +76,8 @@ LAYERS = {
     ),
     "recurrent": Recurrent,
     "tied": Tied,
+    "two-names": TwoNames,
+    "listed": Listed,
     "dropout": nn.Dropout,
     "remembering": Remembering,
     "touchy": Touchy,
@@ -86,6 +103,20 @@ class Augmented(Network):
 
     def lower_loss(self, outer, features, labels):
         return super().lower_loss(outer, nn.functional.dropout(features), labels)
+
+
+class Balanced(Network):
+    def lower_loss(self, outer, features, labels):
+        loss = nn.CrossEntropyLoss(torch.tensor([1.0, 3.0, 6.0], dtype=features.dtype))
+        return loss(self.module(features), labels)
+
+
+class Ranking(Network):
+    def lower_loss(self, outer, features, labels):
+        scores = self.module(features)[:, 0]
+        return (
+            nn.functional.softplus(scores - scores[:, None]) * (labels[:, None] > labels)
+        ).mean()
 
 
 class Unchecked(Network):

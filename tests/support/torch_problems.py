@@ -87,3 +87,44 @@ class Images(TorchProblem):
 
     def lower_loss(self, outer, images, labels):
         return nn.functional.cross_entropy(self.module(images), labels)
+
+
+class Graded(torch.utils.data.TensorDataset):
+    """Numbers its classes in an order of its own. The file lists the indices that it holds."""
+
+    classes = ("normal", "benign", "malignant")
+
+    def __init__(self, path):
+        labels = torch.tensor([int(word) for word in path.read_text().split()] * 10)
+        super().__init__(3 * torch.eye(3)[labels], labels)
+        if path.stem == "damaged":
+            self.tensors[0][7, 0] = torch.nan
+
+
+class Grades(TorchProblem):
+    dataset = staticmethod(Graded)
+
+    def build(self, setup):
+        return nn.Linear(3, setup.classes, bias=False)
+
+    def lower_loss(self, outer, features, labels):
+        return nn.functional.cross_entropy(self.module(features), labels)
+
+
+class Representation(TorchProblem):
+    """x is a hidden layer of 16 units."""
+
+    def build(self, setup):
+        return nn.Linear(16, setup.classes)
+
+    def initial_outer(self, rows):
+        return np.random.default_rng(0).normal(0, 0.1, self.setup.features * 16)
+
+    def logits(self, outer, features):
+        return self.module((features @ outer.view(-1, 16)).tanh())
+
+    def lower_loss(self, outer, features, labels):
+        return self.upper_loss(outer, features, labels) + 0.005 * self.module.weight.square().sum()
+
+    def upper_loss(self, outer, features, labels):
+        return nn.functional.cross_entropy(self.logits(outer, features), labels)

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 
 from robfed.config.whole import Config
 from robfed.research.one_run import Job
+from robfed.research.plugins import plugin_digest
 from robfed.research.workers import map_unordered
 from robfed.results import Result
 from robfed_common.errors import InputError
@@ -45,16 +46,20 @@ def run_all(
 ) -> dict[str, CompletedRun]:
     """Runs each configuration in memory, in a folder under `out/runs`, `jobs` at a time.
 
-    A folder's name ends in a digest of its settings. So equal configurations share one run, a
-    second call does only what is left, and a changed configuration gets a new folder beside the
-    old one. `cluster` is the address of a Dask scheduler, whose workers then make the runs.
+    A folder's name ends in a digest of its settings and its plug-ins' code. So equal configurations
+    share one run, a second call does only what is left, and a change to either gets a new folder
+    beside the old one. `cluster` is the address of a Dask scheduler, whose workers then make them.
     """
     with _claim(out):
         runs = out.absolute() / "runs"
         known = {_stored_digest(path): path for path in sorted(runs.glob("*-*"))}
-        folders = {
-            name: known.setdefault(_digest(config), runs / f"{_slug(name)}-{_digest(config)}")
+        digests = {
+            name: f"{_digest(config)}_{plugin_digest(config)}".rstrip("_")
             for name, config in configs.items()
+        }
+        folders = {
+            name: known.setdefault(digest, runs / f"{_slug(name)}-{digest}")
+            for name, digest in digests.items()
         }
         names = {folder: name for name, folder in folders.items()}
         work = [(folder, configs[name]) for folder, name in names.items()]
@@ -99,11 +104,13 @@ def _claim(out: Path) -> Iterator[None]:
 
 def _stored_digest(folder: Path) -> str:
     """Returns the digest of a run's settings as they are today, whichever release began it."""
+    ending = folder.name.rpartition("-")[2]
+    _, mark, code = ending.partition("_")
     try:
         settings = read_json(folder / "run.json")["settings"]
-        return _digest(validate(Config, settings, origin=str(folder), folder=folder))
+        return _digest(validate(Config, settings, origin=str(folder), folder=folder)) + mark + code
     except (InputError, KeyError):  # the run itself will say what is wrong
-        return folder.name.rpartition("-")[2]
+        return ending
 
 
 def _digest(config: Config) -> str:

@@ -39,14 +39,14 @@ def _trained(task: TrainingTask, dataset: Dataset, context: TrainingContext) -> 
     if task.reads_datasets:  # each would load every input hundreds of times
         return {}
     test = context.encode(dataset.test_rows())
-    if test is None or not score_rows(context, _named(context.initial_model()), test):
+    if test is None or not score_rows(context, _named(context.initial_model(), context), test):
         return {}
     plain = task.single_level()
     problem = context.problem if plain is task else plain.problem(context.schema, context.seed)
 
     def scored(parts: Sequence[Records]) -> Metrics:
         rows = context.schema.encode(Records.concatenate(parts), context.dimensions.dtype)
-        return score_rows(context, _named(_fit(problem, context, rows)), test)
+        return score_rows(context, _named(_fit(problem, context, rows), context), test)
 
     found = {
         name: scored(parts) for name, parts in _choices(dataset, context) if sum(map(len, parts))
@@ -73,8 +73,8 @@ def _choices(dataset: Dataset, context: TrainingContext) -> Iterator[tuple[str, 
         yield "correctly labelled training rows", list(right)
 
 
-def _named(parameters: Vector) -> Arrays:
-    return flat_model(parameters, parameters[:0])
+def _named(parameters: Vector, context: TrainingContext) -> Arrays:
+    return flat_model(parameters, context.initial_outer())
 
 
 def _is_affordable(context: RunContext) -> bool:

@@ -37,6 +37,17 @@ class Inputs:
         values = self.tensor(entries.data)
         return torch.sparse_coo_tensor(places, values, entries.shape, check_invariants=True)
 
+    def check_finite(self, features: Features) -> None:
+        """Raises `InputError` if a data set's item is not finite. Tables are checked when read."""
+        if not isinstance(features, Items):
+            return
+        for at, (place, index, _) in enumerate(features.keys.tolist()):
+            if not _is_finite(self.of(features[at : at + 1])):
+                raise InputError(
+                    f"Item {index} of {features.paths[place]} holds NaN or infinity, and so does "
+                    "what the module makes of it. Mend the item, or leave it out."
+                )
+
     def tensor(self, array: Vector) -> Tensor:
         return torch.tensor(array, dtype=self._dtype, device=self._device)
 
@@ -56,3 +67,10 @@ class Inputs:
         if isinstance(batch, Mapping):
             return {key: self._moved(value) for key, value in batch.items()}
         return type(batch)(map(self._moved, batch)) if type(batch) in (list, tuple) else batch
+
+
+def _is_finite(batch: Any) -> bool:
+    if isinstance(batch, Tensor):
+        return bool(batch.to_dense().isfinite().all())
+    parts = batch.values() if isinstance(batch, Mapping) else batch
+    return not isinstance(batch, Mapping | list | tuple) or all(map(_is_finite, parts))

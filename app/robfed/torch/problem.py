@@ -14,11 +14,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from robfed.torch.clipping import clipped_gradient_sum
+from robfed.torch.class_weights import FixedClassWeights
+from robfed.torch.clipping import RowGradients
 from robfed.torch.global_state import seeded, twice_differentiable_kernels, usual_kernels
 from robfed.torch.inputs import Inputs
 from robfed.torch.outputs import output_fault, predictions
-from robfed.torch.weights import Weights, flat, normalisation_statistics
+from robfed.torch.weights import Weights, batch_norm, flat, normalisation_statistics
 from robfed_common.arrays import Arrays, Features, Indices, Matrix, Vector
 from robfed_common.data.items import Items
 from robfed_common.data.rows import Rows
@@ -27,6 +28,12 @@ from robfed_common.training.problems.base import Problem, Setup, Value
 from robfed_common.training.problems.solvers import Product
 
 _Loss = Callable[[Tensor, Any, Tensor], Tensor]
+
+_PROBE_ROWS = 8
+_NO_MEAN = (
+    "a lower_loss that is no mean over the rows: it sums or compares them, or divides by their "
+    "weights. Make it the mean of a term for each row"
+)
 
 
 class TorchProblem(Problem):
@@ -63,10 +70,11 @@ class TorchProblem(Problem):
         self.statistics = sum(each.numel() for each in self._weights.statistics)
         self._initial = self._weights.read()
         self._moved: dict[int, tuple[Any, Tensor]] = {}
+        self._row_gradients: dict[bool, RowGradients] = {}  # by whether it is in training mode
         self._lock = threading.Lock()  # a round is scored while the next one runs
         predicts_rows = all(
             getattr(type(self), name) is getattr(TorchProblem, name)
-            for name in ("predict", "dataset")
+            for name in ("predict", "logits", "dataset")
         )
         if predicts_rows and self._device.type != "meta":
             with seeded(setup.seed), torch.no_grad():
@@ -90,6 +98,10 @@ class TorchProblem(Problem):
         """Returns the validation loss."""
         raise NotImplementedError
 
+    def logits(self, outer: Tensor, features: Tensor) -> Tensor:
+        """Returns the scores that predictions are made from. Define it if they depend on x."""
+        return self.module(features)
+
     @staticmethod
     def dataset(path: Path) -> torch.utils.data.Dataset:
         """Returns pairs of an input and a label, from the path that a site names.
@@ -112,6 +124,21 @@ class TorchProblem(Problem):
     @property
     def is_bilevel(self) -> bool:
         return type(self).upper_loss is not TorchProblem.upper_loss
+
+    @property
+    def predicts_with_outer(self) -> bool:
+        if type(self).predict is TorchProblem.predict:
+            return type(self).logits is not TorchProblem.logits
+        return super().predicts_with_outer
+
+    def row_mixing(self) -> str | None:
+        with self._lock, self._weights.training() if self.setup.training_mode else nullcontext():
+            if (layer := batch_norm(self.module)) is not None:
+                return f"the layer {layer}, a BatchNorm. Use GroupNorm or LayerNorm"
+        if self.is_bilevel or type(self).dataset is not TorchProblem.dataset:
+            return None  # no rows can be made up for it
+        with self._lock, usual_kernels(), seeded(0, self._device):
+            return None if self._differentiator().is_mean_over_rows(*self._probe()) else _NO_MEAN
 
     def initial_model(self) -> Vector:
         return self._initial
@@ -137,27 +164,65 @@ class TorchProblem(Problem):
     def clipped_gradient_sum(
         self, model: Vector, train: Rows, clip: float, weights: Vector
     ) -> Vector:
-        loss = partial(self.lower_loss, self._inputs.tensor(np.zeros(0)))
         is_training = self.setup.training_mode and train.seed is not None
-        mode = self._weights.training() if is_training else nullcontext()
-        kernels = twice_differentiable_kernels()  # the fused ones do not work under vmap either
-        with self._lock, kernels, seeded(train.seed or 0, self._device), mode:
-            self._weights.load(model)
-            rows = self._tensors(train)
-            return flat(
-                [clipped_gradient_sum(self.module, loss, *rows, clip, self._inputs.tensor(weights))]
-            )
+        # The fused kernels do not work under vmap either.
+        with self._lock, twice_differentiable_kernels():
+            gradients = self._checked_row_gradients(is_training=is_training)
+            mode = self._weights.training() if is_training else nullcontext()
+            with seeded(train.seed or 0, self._device), mode:
+                self._weights.load(model)
+                rows, factors = self._tensors(train), self._inputs.tensor(weights)
+                return flat([gradients.clipped_sum(*rows, clip, factors)])
 
-    def predict(self, model: Vector, features: Features) -> Matrix | None:
+    def predict(
+        self, model: Vector, features: Features, outer: Vector | None = None
+    ) -> Matrix | None:
+        x = self._inputs.tensor(np.zeros(0) if outer is None else outer)
         with self._lock, usual_kernels(), torch.no_grad():
             self._weights.load(model)
-            scores = [self.module(self._inputs.of(features[at])) for at in self._chunks(features)]
-        return predictions(torch.cat(scores) if scores[1:] else scores[0], self.setup.classes)
+            parts = [self.logits(x, self._inputs.of(features[at])) for at in self._chunks(features)]
+        found = predictions(torch.cat(parts) if parts[1:] else parts[0], self.setup.classes)
+        if found is not None and not (is_finite := np.isfinite(found).all(axis=1)).all():
+            self._inputs.check_finite(features[np.flatnonzero(~is_finite)])
+        return found
 
     def named_tensors(self, model: Vector) -> Arrays:
         with self._lock:
             self._weights.load(model)
             return self._weights.named(with_frozen=self.saves_frozen)
+
+    def _checked_row_gradients(self, *, is_training: bool) -> RowGradients:
+        """Tries the rows' gradients on made-up rows, so that no real row decides the outcome."""
+        if is_training not in self._row_gradients:
+            gradients, probe = self._differentiator(), self._probe()
+            with self._weights.training() if is_training else nullcontext():
+                if (layer := batch_norm(self.module)) is not None:
+                    raise InputError(
+                        f"the layer {layer} is a BatchNorm, which mixes rows. Use GroupNorm or "
+                        "LayerNorm."
+                    )
+                gradients.try_vectorising(*probe)
+            with seeded(0, self._device):
+                if not gradients.is_mean_over_rows(*probe):
+                    raise InputError(f"each row is clipped alone, and there is {_NO_MEAN}.")
+            self._row_gradients[is_training] = gradients
+        return self._row_gradients[is_training]
+
+    def _differentiator(self) -> RowGradients:
+        no_outer = self._inputs.tensor(np.zeros(0))
+        return RowGradients(self.module, partial(_weighted, self.lower_loss, no_outer))
+
+    def _probe(self) -> tuple[Tensor, Tensor]:
+        """Loads weights near the first ones, where few gradients vanish, and makes up some rows."""
+        random, setup = np.random.default_rng(0), self.setup
+        model = self._initial.copy()
+        size = len(model) - self.statistics
+        model[:size] += 0.02 * random.standard_normal(size)
+        self._weights.load(model)
+        labels: Any = np.arange(_PROBE_ROWS) % setup.classes
+        if setup.classes == 1:
+            labels = random.standard_normal(_PROBE_ROWS)
+        return self._tensors(Rows(random.random((_PROBE_ROWS, setup.features)), labels))
 
     def _initialise_lazy_layers(self) -> None:
         """Calls the module once if it has lazy layers.
@@ -183,6 +248,8 @@ class TorchProblem(Problem):
                 statistics = self._weights.statistics
                 if not self.module.training:
                     statistics = list(map(torch.zeros_like, statistics))
+                if not value.isfinite():
+                    self._inputs.check_finite(chunk.features)
                 return value.item(), flat([*in_model, *statistics]), flat([in_outer])
 
         with self._lock, usual_kernels():
@@ -249,9 +316,9 @@ class TorchProblem(Problem):
         with torch.enable_grad():
             if self.setup.training_mode and rows.seed is not None and loss == self.lower_loss:
                 with seeded(rows.seed, self._device), self._weights.training():
-                    yield x, loss(x, *tensors)
+                    yield x, _weighted(loss, x, *tensors)
             else:
-                yield x, loss(x, *tensors)
+                yield x, _weighted(loss, x, *tensors)
 
     def _tensors(self, rows: Rows) -> tuple[Any, Tensor]:
         """Returns the rows' features and labels on the device.
@@ -264,6 +331,11 @@ class TorchProblem(Problem):
             self._moved[id(rows)] = self._inputs.of(rows.features, rows.seed), labels
             weakref.finalize(rows, self._moved.pop, id(rows))
         return self._moved[id(rows)]
+
+
+def _weighted(loss: _Loss, outer: Tensor, features: Any, labels: Tensor) -> Tensor:
+    with FixedClassWeights():
+        return loss(outer, features, labels)
 
 
 def _gradients(

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from robfed_common.arrays import Arrays, Vector
 from robfed_common.errors import InputError
@@ -106,6 +107,12 @@ def normalisation_statistics(module: nn.Module) -> list[str]:
             names.append(name)
     module.eval()
     return names
+
+
+def batch_norm(module: nn.Module) -> str | None:
+    """Names the first layer that, in its present mode, normalises by a batch's own statistics."""
+    layers = ((name, each) for name, each in module.named_modules() if isinstance(each, _BatchNorm))
+    return next((name for name, each in layers if each.training or each.running_mean is None), None)
 
 
 def flat(tensors: Sequence[Tensor]) -> Vector:

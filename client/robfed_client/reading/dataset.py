@@ -1,16 +1,26 @@
 """Records from a data set that the problem's own code opens. Only the labels are kept."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from robfed_client.reading import read_table
 from robfed_client.reading.archive import with_labels
 from robfed_client.reading.derivation import refuse_expressions
 from robfed_client.reading.table import as_cells, check_size, counted
-from robfed_common.data.items import UNLABELLED, Items, checksum, fetch, label_name, open_dataset
-from robfed_common.data.records import Records
+from robfed_common.data.items import (
+    UNLABELLED,
+    Items,
+    checksum,
+    class_names,
+    fetch,
+    label_name,
+    open_dataset,
+)
+from robfed_common.data.records import Categorical, Records
 from robfed_common.data.schema import Schema
 from robfed_common.data.settings import TableSettings
+from robfed_common.data.spelling import spell
 from robfed_common.errors import InputError
 from robfed_common.settings.plugins import load_function
 from robfed_common.tasks.base import Task
@@ -38,7 +48,12 @@ def read_rows(
         raise InputError(f"{path}: each item's label must be one name or one number.")
     items = Items.of(place, list(map(checksum, labels)))
     records = Records(items, None, counted(len(labels)), str(path), rows_read=len(labels))
-    return with_labels(records, settings.label or "label", as_cells(labels), settings, schema)
+    records = with_labels(records, settings.label or "label", as_cells(labels), settings, schema)
+    own = (settings.labels.get(name, name) for name in map(spell, class_names(dataset)))
+    classes = tuple(dict.fromkeys(settings.classes or own))
+    if isinstance(records.labels, Categorical) and set(records.labels.seen()) <= set(classes):
+        return replace(records, features=replace(cast(Items, records.features), classes=classes))
+    return records
 
 
 def read_unlabelled(path: Path, task: Task) -> Records:

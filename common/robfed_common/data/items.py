@@ -21,10 +21,13 @@ class Items:
 
     Each row of `keys` holds a place in `paths`, an index into that data set, and a checksum of the
     label that was found there, which shows when a data set has changed or has no fixed order.
+
+    `classes` are in the order in which the user's own code numbers them, if that is known.
     """
 
     paths: tuple[str, ...]
     keys: NDArray[np.int64]
+    classes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, path: str, checksums: Sequence[int]) -> Self:
@@ -35,14 +38,15 @@ class Items:
     def concatenate(cls, parts: Sequence[Self]) -> Self:
         starts = np.cumsum([0, *(len(part.paths) for part in parts)])
         keys = [np.add(part.keys, (starts[at], 0, 0)) for at, part in enumerate(parts)]
-        return cls(tuple(path for part in parts for path in part.paths), np.concatenate(keys))
+        paths = tuple(path for part in parts for path in part.paths)
+        return cls(paths, np.concatenate(keys), max((part.classes for part in parts), key=len))
 
     @property
     def shape(self) -> tuple[int, int]:
         return len(self.keys), 1
 
     def __getitem__(self, rows: Indices | slice) -> Self:
-        return type(self)(self.paths, self.keys[rows])
+        return type(self)(self.paths, self.keys[rows], self.classes)
 
     def astype(self, dtype: DTypeLike, copy: bool = True) -> Self:
         """Returns the items unchanged, since the problem converts the inputs as it fetches them."""
@@ -63,9 +67,15 @@ def label_name(dataset: Any, label: Any) -> Any:
     Names are preferred because each site numbers its classes as it pleases.
     """
     label = label.tolist() if hasattr(label, "tolist") else label
+    names = class_names(dataset)
+    return names[label] if len(names) and type(label) is int else label
+
+
+def class_names(dataset: Any) -> Sequence[Any]:
+    """Returns the data set's `classes`, if it has any."""
     while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):  # a `Subset`
         dataset = dataset.dataset
-    return dataset.classes[label] if hasattr(dataset, "classes") and type(label) is int else label
+    return getattr(dataset, "classes", ())
 
 
 def checksum(label: Any) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 
 from robfed_common.data import limits
 from robfed_common.data.facts import MAX_CODE, MAX_CODES, MAX_MISSING_CODES, ColumnFacts
+from robfed_common.data.items import Items
 from robfed_common.data.magnitudes import BINS
 from robfed_common.data.records import Categorical, Column, Records
 from robfed_common.data.spelling import column_key, in_order, quote
@@ -75,6 +76,8 @@ def describe(
         if records is not None and isinstance(records.labels, Categorical)
         for value in records.labels.seen()
     )
+    if isinstance(train.features, Items):
+        classes = tuple(dict.fromkeys((*train.features.classes, *classes)))
     if isinstance(train.features, dict):
         width, table = 0, train.features
     else:

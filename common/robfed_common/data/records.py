@@ -230,6 +230,7 @@ class Records:
             arrays["matrix"] = self.features
         elif isinstance(self.features, Items):
             manifest["datasets"], arrays["items"] = self.features.paths, self.features.keys
+            manifest["classes"] = self.features.classes
         else:
             manifest["sparse"] = [int(size) for size in self.features.shape]
             arrays |= {part: getattr(self.features, part) for part in _CSR_PARTS}
@@ -278,7 +279,8 @@ def _unpack(manifest: dict[str, Any], archive: Any) -> Records:
         features = {name: column(f"column_{place}", values) for place, (name, values) in named}
     elif "datasets" in manifest:
         keys = archive["items"].astype(np.int64, casting="safe").reshape(len(numbers), 3)
-        features = Items(tuple(map(str, manifest["datasets"])), keys)
+        classes = tuple(map(str, manifest.get("classes", ())))
+        features = Items(tuple(map(str, manifest["datasets"])), keys, classes)
     else:
         if "sparse" in manifest:
             from scipy.sparse import csr_array

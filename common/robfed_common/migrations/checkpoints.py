@@ -43,6 +43,8 @@ def from_format_2(checkpoint: Table, path: Path) -> Table:
     state = _renamed(checkpoint.pop("state"), _STATE_KEYS)
     for key in state.keys() & {"nesterov", "proxy"}:
         state[key] = _renamed(state[key], _NESTEROV_KEYS)
+    if "first_moment" in state:  # of `single-loop`
+        state["outer_sensitivity"] = 1.0
     if "results" in state:  # a study's
         state["coefficients"] = state.pop("model")
     if notations := checkpoint.pop("notations"):

@@ -28,6 +28,11 @@ class ProblemPredictor(Predictor):
     def __init__(self, problem: Problem, schema: Schema, dtype: str) -> None:
         super().__init__(schema, dtype)
         self.problem = problem
+        if problem.private_outer and problem.predicts_with_outer:
+            raise InputError(
+                f"{type(problem).__name__} predicts with x, and a private x stays at its site. "
+                "Share x, or predict without it."
+            )
 
     @cached_property
     def size(self) -> int:
@@ -40,7 +45,7 @@ class ProblemPredictor(Predictor):
         return model.size
 
     def predict(self, model: Arrays, features: Features) -> Matrix | None:
-        return self.problem.predict(model["parameters"], features)
+        return self.problem.predict_at(model["outer"], model["parameters"], features)
 
     def misfit(self, model: Arrays) -> str | None:
         outer = vector_misfit(model, "outer", np.size(model.get("outer", ())))

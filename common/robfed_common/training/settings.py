@@ -26,6 +26,7 @@ from robfed_common.training.problems.base import Problem, Setup
 from robfed_common.training.problems.linear import LinearStructure
 from robfed_common.training.problems.networks import Layer, Linear, Mlp, Network
 from robfed_common.training.problems.private_regularization import PrivateRegularization
+from robfed_common.training.problems.representation import LearnRepresentation
 
 
 class TrainingTask(Task):
@@ -190,6 +191,24 @@ class LearnRegularizationSettings(_BuiltIn):
     def build(self, setup: Setup) -> Problem:
         kind = PrivateRegularization if self.outer == "private" else tasks.LearnRegularization
         return kind(self.network(setup), self.l2, setup)
+
+
+class LearnRepresentationSettings(_BuiltIn):
+    """The task `learn-representation`, which learns a hidden layer for a linear head."""
+
+    is_bilevel = True
+    validation_share = 0.5
+    kind: Literal["learn-representation"] = "learn-representation"
+    model: Literal["mlp"] = "mlp"
+
+    def single_level(self) -> TrainingTask:
+        return self  # the baselines fit the head alone, on the initial layer
+
+    def linear_structure(self, problem: Problem) -> None:
+        return None
+
+    def build(self, setup: Setup) -> Problem:
+        return LearnRepresentation(cast(Mlp, self.network(setup)), self.l2, setup)
 
 
 class CustomSettings(TrainingTask):

@@ -16,6 +16,7 @@ from robfed_common.data.spelling import alike, column_key, in_order, listing, qu
 from robfed_common.errors import InputError
 from robfed_common.protocol.limits import MAX_MODEL_SIZE
 from robfed_server.setup.checking import check
+from robfed_server.setup.class_order import agree_order, keeps
 from robfed_server.setup.pooling import pooled_moments, union_under_quota
 
 # Quotas for names that too few sites hold for them to be certainly real. Each is how many such
@@ -201,7 +202,14 @@ class _Alignment:
         if not self.settings.classes:
             # An excluded site's classes go with it.
             allowed = {*trusted, *(c for profile in self.sites.values() for c in profile.classes)}
-        classes = in_order(allowed)
+        voters = [self.arbiter] if self.arbiter else self.sites.values()
+        liars = 0 if self.arbiter else self.max_byzantine
+        classes = agree_order(allowed, [profile.classes for profile in voters], liars)
+        if odd := [site for site, own in self.sites.items() if not keeps(own.classes, classes)]:
+            self.warnings.append(
+                f"The model's outputs are {listing(classes)}, in that order, and the data sets of "
+                f"{listing(odd)} number them otherwise. To choose the order, list data.classes."
+            )
         if len(classes) < 2:
             raise InputError(f"Every row has the label {listing(classes)}. Check data.label.")
         return classes

@@ -3,6 +3,7 @@
 from typing import Any, cast
 
 from robfed_common.arrays import Arrays
+from robfed_common.data.schema import Schema
 from robfed_common.errors import InputError
 from robfed_common.settings.features import first_conflict
 from robfed_common.tasks.operations import Restart
@@ -11,10 +12,12 @@ from robfed_common.training.settings import TrainingTask
 from robfed_server.run.driver import Driver
 from robfed_server.run.resources import Resources
 from robfed_server.run.summary import Summary
+from robfed_server.setup.negotiation import Agreement, negotiate
 from robfed_server.training.algorithms.base import Algorithm, State
 from robfed_server.training.algorithms.catalogue import ALGORITHMS, choose
 from robfed_server.training.assembly import assemble
 from robfed_server.training.defense_report import defense_warnings
+from robfed_server.training.label_checks import label_warnings
 
 
 class TrainingDriver(Driver[State]):
@@ -36,6 +39,15 @@ class TrainingDriver(Driver[State]):
         self.method, self.defense = settings.kind, defense.description
         self.stateful["heterogeneity"] = defense.combination.heterogeneity
         self.memory = defense.memory
+
+    @classmethod
+    def negotiate(cls, run: Resources) -> Agreement:
+        plan, profiles = run.plan, run.collector.profiles()
+        briefing, warnings = negotiate(run, profiles, plan.data)
+        fitting = list(profiles.values())  # `negotiate` has removed the others
+        schema, liars = Schema.model_validate_json(briefing.schema), run.registry.max_byzantine
+        more = label_warnings(cast(TrainingTask, plan.task), schema, plan.seed, fitting, liars)
+        return Agreement(briefing, (*warnings, *more))
 
     def start(self) -> State:
         return self._algorithm.start(self.context.initial_model(), self.context.initial_outer())

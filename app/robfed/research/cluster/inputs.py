@@ -3,14 +3,13 @@
 In the copy, the caller's `/a/b.csv` is `FILES/a/b.csv`, so files keep their names and neighbours.
 """
 
-import ast
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from robfed.config.data import SOURCE_NAMES
 from robfed.config.whole import Config
-from robfed.research.cluster.archives import contents
+from robfed.research.plugins import functions, with_companions
 from robfed.simulation import downloads
 
 FILES, SOURCES = "files", "sources"
@@ -23,7 +22,7 @@ def portable(config: Config) -> tuple[dict[str, Any], frozenset[Path]]:
     for place, key in _paths(table):
         named.add(Path(place[key]))
         place[key] = f".{place[key]}"
-    for place, key in _functions(table):
+    for place, key in functions(table):
         module = place[key].rpartition(":")[0]
         if module.endswith(".py"):
             named.add(Path(module))
@@ -36,7 +35,7 @@ def needed(named: frozenset[Path], source: str | None) -> dict[str, Path]:
 
     A missing file is left for the run to report.
     """
-    found = {path for each in named for path in _with_companions(each) if path.exists()}
+    found = {path for each in named for path in with_companions(each) if path.exists()}
     files = {f"{FILES}{path}": path for path in sorted(found)}
     if source in downloads.FILES:
         for name in downloads.FILES[source]:
@@ -51,35 +50,3 @@ def _paths(table: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
     for place, key in places:
         if isinstance(place.get(key), str) and place[key] not in SOURCE_NAMES:
             yield place, key
-
-
-def _functions(table: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
-    places = [(table["task"], "factory"), (table["defense"].get("rule", {}), "function")]
-    places += [(group, "function") for group in table["clients"]["byzantine"]]
-    return ((place, key) for place, key in places if key in place)
-
-
-def _with_companions(path: Path) -> set[Path]:
-    """Returns a path and the files that must travel with it.
-
-    A data set's folder goes whole. Of a plug-in's folder, only the modules that it imports go.
-    """
-    if path.is_dir():
-        return {path, *contents(path)}
-    found, waiting = {path}, [path] if path.suffix == ".py" else []
-    while waiting:
-        for name in _imports(waiting.pop()):
-            beside = {path.parent / f"{name}.py", *(path.parent / name).rglob("*.py")}
-            waiting += beside - found
-            found |= beside
-    return found
-
-
-def _imports(file: Path) -> set[str]:
-    try:
-        nodes = list(ast.walk(ast.parse(file.read_bytes())))
-    except (OSError, SyntaxError, ValueError):
-        return set()
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    names += [n.module for n in nodes if isinstance(n, ast.ImportFrom) and n.module and not n.level]
-    return {name.partition(".")[0] for name in names}

@@ -4,13 +4,14 @@ from collections.abc import Container, Iterator
 
 import numpy as np
 
-from robfed_common.arrays import Arrays, Vector
+from robfed_common.arrays import Arrays, Vector, norm
 from robfed_common.errors import ProtocolError
 from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.limits import MAX_CG_ITERATIONS
 from robfed_common.protocol.operation import Computed, Part, operation
 from robfed_common.randomness import generator
 from robfed_common.training.local import LocalProblem, TrainingOperation
+from robfed_common.training.problems.base import outer_gradient
 from robfed_common.training.problems.solvers import conjugate_gradients, largest_eigenvalue
 
 MAX_LINE_STEPS = 32
@@ -136,3 +137,27 @@ def _probes(local: LocalProblem, count: int) -> Iterator[Vector]:
     random, size = generator(0, "probes"), local.context.dimensions.model
     for _ in range(count):
         yield local.typed(2 * random.integers(2, size=size, dtype=np.int8) - 1)
+
+
+@operation
+class OuterSensitivity(TrainingOperation):
+    """Asks how fast x changes g's curvature in y: the 1-norm of the gradient of its logarithm.
+
+    The curvature is a second difference along one steep direction.
+    """
+
+    reveals = "how the curvature of the loss on the training rows depends on x"
+    parts = (Part("outer-sensitivity", lambda *_: 1, is_statistic=True, non_negative=True),)
+    model: Vector
+    outer: Vector
+
+    def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
+        model = self.model
+        probe = generator(local.context.seed, "outer sensitivity").standard_normal(len(model))
+        steep = local.hessian(outer, model)(local.typed(probe))
+        step = 0.1 * (1 + norm(model)) / (norm(steep) or 1) * steep
+        behind, here, ahead = (local.lower(outer, model + side * step) for side in (-1, 0, 1))
+        curvature = abs(float((ahead.model_gradient - behind.model_gradient) @ step)) / 2
+        first, middle, last = (outer_gradient(each, outer) for each in (behind, here, ahead))
+        change = float(np.abs(first - 2 * middle + last).sum())
+        return [np.array([change / curvature if curvature else 0.0])], state

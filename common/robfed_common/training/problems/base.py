@@ -4,6 +4,7 @@ A problem holds no rows. The same object serves a client's shard, the coordinato
 and an attacker's pooled rows.
 """
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -66,6 +67,12 @@ class Problem(ABC):
     It also promises that `upper` is convex and does not depend on x.
     """
 
+    outer_sensitivity: float | None = None
+    """The most that the log of `lower`'s curvature in y changes when each entry of x moves by 1.
+
+    It bounds the default algorithm's steps on x. The sites measure it unless it is stated.
+    """
+
     statistics: int = 0
     """How many of the model's last entries are running statistics, as BatchNorm keeps.
 
@@ -92,8 +99,23 @@ class Problem(ABC):
     def predict(self, model: Vector, features: Features) -> Matrix | None:
         """Returns (rows, classes) probabilities or (rows, 1) standardised numbers.
 
-        Returns None if the problem gives neither.
+        Returns None if the problem gives neither. To be given a shared x, add a parameter `outer`.
         """
+        return None
+
+    @property
+    def predicts_with_outer(self) -> bool:
+        return "outer" in inspect.signature(self.predict).parameters
+
+    def predict_at(self, outer: Vector, model: Vector, features: Features) -> Matrix | None:
+        """Calls `predict`, with x wherever that has a parameter `outer`."""
+        arguments = [model, features]
+        if self.predicts_with_outer:
+            arguments.insert(list(inspect.signature(self.predict).parameters).index("outer"), outer)
+        return self.predict(*arguments)
+
+    def row_mixing(self) -> str | None:
+        """Names whatever makes `lower` on a minibatch more than a mean over its rows, if known."""
         return None
 
     def clipped_gradient_sum(

@@ -86,6 +86,8 @@ class Classify(_NetworkProblem):
 class _Validated(Classify):
     """The upper level of both bilevel tasks: the plain loss on clean validation rows."""
 
+    outer_sensitivity = 1.0  # x holds logarithms or log-odds
+
     def upper(self, outer: Vector, model: Vector, validation: Rows) -> Evaluation:
         return _Penalised(CrossEntropy(self.network, model, validation), model)
 

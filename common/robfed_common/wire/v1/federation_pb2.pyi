@@ -192,7 +192,7 @@ class Farewell(_message.Message):
     def __init__(self, failure: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("exchange", "durable", "round", "batch_size", "checkpoint", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key", "local_steps", "sampled_gradient", "restart", "assess", "tabulate", "likelihood_sums", "class_gradients")
+    __slots__ = ("exchange", "durable", "round", "batch_size", "checkpoint", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key", "local_steps", "sampled_gradient", "restart", "outer_sensitivity", "assess", "tabulate", "likelihood_sums", "class_gradients")
     EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
@@ -218,6 +218,7 @@ class Call(_message.Message):
     LOCAL_STEPS_FIELD_NUMBER: _ClassVar[int]
     SAMPLED_GRADIENT_FIELD_NUMBER: _ClassVar[int]
     RESTART_FIELD_NUMBER: _ClassVar[int]
+    OUTER_SENSITIVITY_FIELD_NUMBER: _ClassVar[int]
     ASSESS_FIELD_NUMBER: _ClassVar[int]
     TABULATE_FIELD_NUMBER: _ClassVar[int]
     LIKELIHOOD_SUMS_FIELD_NUMBER: _ClassVar[int]
@@ -247,11 +248,12 @@ class Call(_message.Message):
     local_steps: LocalSteps
     sampled_gradient: SampledGradient
     restart: Restart
+    outer_sensitivity: OuterSensitivity
     assess: Assess
     tabulate: Tabulate
     likelihood_sums: LikelihoodSums
     class_gradients: ClassGradients
-    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., batch_size: _Optional[int] = ..., checkpoint: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ..., local_steps: _Optional[_Union[LocalSteps, _Mapping]] = ..., sampled_gradient: _Optional[_Union[SampledGradient, _Mapping]] = ..., restart: _Optional[_Union[Restart, _Mapping]] = ..., assess: _Optional[_Union[Assess, _Mapping]] = ..., tabulate: _Optional[_Union[Tabulate, _Mapping]] = ..., likelihood_sums: _Optional[_Union[LikelihoodSums, _Mapping]] = ..., class_gradients: _Optional[_Union[ClassGradients, _Mapping]] = ...) -> None: ...
+    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., batch_size: _Optional[int] = ..., checkpoint: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ..., local_steps: _Optional[_Union[LocalSteps, _Mapping]] = ..., sampled_gradient: _Optional[_Union[SampledGradient, _Mapping]] = ..., restart: _Optional[_Union[Restart, _Mapping]] = ..., outer_sensitivity: _Optional[_Union[OuterSensitivity, _Mapping]] = ..., assess: _Optional[_Union[Assess, _Mapping]] = ..., tabulate: _Optional[_Union[Tabulate, _Mapping]] = ..., likelihood_sums: _Optional[_Union[LikelihoodSums, _Mapping]] = ..., class_gradients: _Optional[_Union[ClassGradients, _Mapping]] = ...) -> None: ...
 
 class Extension(_message.Message):
     __slots__ = ("operation", "vectors", "reals", "integers")
@@ -415,6 +417,14 @@ class Smoothness(_message.Message):
     penalty: float
     scales: Span
     def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., outer: _Optional[_Union[Span, _Mapping]] = ..., penalty: _Optional[float] = ..., scales: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+
+class OuterSensitivity(_message.Message):
+    __slots__ = ("model", "outer")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    OUTER_FIELD_NUMBER: _ClassVar[int]
+    model: Span
+    outer: Span
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., outer: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
 
 class Evaluate(_message.Message):
     __slots__ = ("model",)

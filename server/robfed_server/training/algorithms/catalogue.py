@@ -44,7 +44,7 @@ def choose(
     problem = context.problem
     if not isinstance(given, settings.AutoSettings):
         return given
-    if task.is_bilevel:
+    if task.is_bilevel and problem.outer_sensitivity:
         return settings.SingleLoopSettings()
     if problem.is_bilevel:
         # Nothing says that stopping early helps here, so follow the true problem more closely.

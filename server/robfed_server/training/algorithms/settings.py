@@ -33,6 +33,7 @@ from robfed_common.training.operations.curvature import (
     HessianProduct,
     LineSlopes,
     NewtonDirection,
+    OuterSensitivity,
     Sensitivity,
     Smoothness,
 )
@@ -146,7 +147,9 @@ class SingleLoopSettings(AlgorithmSettings):
 
     def requests(self, rounds: int, task: Task) -> Requests:
         steps: Requests = {JointGradients: rounds, RefitGradients: rounds * task.weighs_rows}
-        return {**steps, Sensitivity: 1, Smoothness: 2 * ceil(rounds / PERIOD)}
+        periods = ceil(rounds / PERIOD)
+        measured = periods * (task.kind in ("custom", "learn-representation"))
+        return {**steps, Sensitivity: 1, Smoothness: 2 * periods, OuterSensitivity: measured}
 
 
 class FedNdSettings(AlgorithmSettings):

@@ -2,6 +2,7 @@
 
 z is kept from round to round instead of being solved for. y and z run with momentum and measured
 step sizes. x takes Adam steps that decay, so it cannot go on to overfit the validation rows.
+They are kept short enough that the step sizes of y and z hold until they are next measured.
 
 With private row weights there is a second phase: x follows each label's chance of being right, and
 y is refitted until it settles. Under systematic noise, that needs the first phase as a start.
@@ -21,12 +22,16 @@ from robfed_common.training.operations.bilevel import (
     JointGradients,
     RefitGradients,
 )
+from robfed_common.training.operations.curvature import OuterSensitivity
 from robfed_common.training.operations.first_order import GRADIENT, UPPER_GRADIENT
 from robfed_server.federation.combination import Aggregates
 from robfed_server.training.algorithms.base import Algorithm, State
 from robfed_server.training.algorithms.momentum import Curvature, Nesterov
 from robfed_server.training.algorithms.settings import PERIOD, SingleLoopSettings
 from robfed_server.training.algorithms.sgd import SCHEDULES
+
+# A step on x may change the curvature in y by about this share.
+CURVATURE_CHANGE = 0.2
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +42,7 @@ class SingleLoopState(State):
     first_moment: Vector
     second_moment: Vector
     last_checked_model: Vector
+    outer_sensitivity: float = 1.0
     rounds: int = 0
 
 
@@ -79,10 +85,15 @@ class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
         proxy = state.proxy
         if not self._is_refitting(state.rounds):
             proxy = replace(curvature, penalty=0).with_step_size(proxy, state.preconditioner)
-        return replace(state, nesterov=nesterov, proxy=proxy)
+        if (sensitivity := self.context.problem.outer_sensitivity) is None:
+            sensitivity = self.federation.aggregate(OuterSensitivity(state.model, state.outer))[0]
+        return replace(state, nesterov=nesterov, proxy=proxy, outer_sensitivity=float(sensitivity))
 
     def _descend_outer(self, state: SingleLoopState) -> tuple[Aggregates, SingleLoopState]:
-        step_size = self.settings.outer_step_size * self._decay(state.rounds)
+        step_size = self.settings.outer_step_size
+        if state.outer_sensitivity > 1:
+            step_size = min(step_size, CURVATURE_CHANGE / state.outer_sensitivity)
+        step_size *= self._decay(state.rounds)
         points = state.nesterov.lookahead, state.proxy.lookahead, state.outer
         aggregates = self.federation.ask(JointGradients(*points, self._penalty, step_size))
         gradient = aggregates.of(PROXY_GRADIENT, state.preconditioner)
