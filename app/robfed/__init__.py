@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from robfed_common.aggregation.custom import RuleInput
     from robfed_common.data.rows import Rows
     from robfed_common.errors import InputError, RobfedError, RunError
+    from robfed_common.trainer.base import Trainer
     from robfed_common.training.problems.base import Problem, Setup, Value
 
 __all__ = [
@@ -31,6 +32,7 @@ __all__ = [
     "RuleInput",
     "RunError",
     "Setup",
+    "Trainer",
     "Value",
     "aggregate",
     "check_gradients",
@@ -51,6 +53,7 @@ _HOMES = {
     "robfed_common.data.rows": ["Rows"],
     "robfed_common.errors": ["InputError", "RobfedError", "RunError"],
     "robfed.model": ["Model"],
+    "robfed_common.trainer.base": ["Trainer"],
     "robfed_common.training.problems.base": ["Problem", "Setup", "Value"],
 }
 

@@ -10,15 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robfed.novelty import warn_of_novelty
-from robfed_common.arrays import Matrix, Vector
+from robfed_common.arrays import Arrays, Matrix, Vector
 from robfed_common.data.outcomes.numbers import Numbers
 from robfed_common.data.records import Records
 from robfed_common.errors import InputError
+from robfed_common.files.storage import unnest
 from robfed_common.saved_model.model_file import ModelSpec, SavedModel
 from robfed_common.settings.plugins import is_loaded
 from robfed_common.tasks.base import Task
 from robfed_common.tasks.predictor import Predictor
 from robfed_common.text import printable
+from robfed_common.trainer.context import WEIGHTS
 
 
 class Model:
@@ -37,7 +39,14 @@ class Model:
         """The learned x where x is shared, and otherwise empty."""
         return self.arrays.get("outer", np.zeros(0))
 
+    @property
+    def weights(self) -> Arrays:
+        """A trainer's tensors, by its own names. It is empty for other tasks."""
+        return unnest(WEIGHTS, self.arrays)
+
     def __repr__(self) -> str:
+        if self.weights:
+            return f"<robfed.Model: {len(self.weights):,} tensors>"
         schema = self._spec.agreed
         predicted = "a number" if schema.target else f"{len(schema.classes):,} classes"
         return f"<robfed.Model: {schema.width:,} features, {predicted}>"
@@ -67,6 +76,7 @@ class Model:
         return self._predictions(rows)
 
     def _predictions(self, rows: Any) -> Matrix:
+        _check_predictive(self._spec.task)
         schema, predictor = self._spec.agreed, self._predictor
         records = read_raw_rows(self._spec, rows)
         with np.errstate(all="ignore"):
@@ -100,8 +110,7 @@ def read_raw_rows(spec: ModelSpec, rows: Any) -> Records:
     from robfed_client.reading import read_table, records_from
     from robfed_client.reading.dataset import read_unlabelled
 
-    if setting := spec.task.unpredictive_setting:
-        raise InputError(f"This run gives no predictions, since it has {setting}.")
+    _check_predictive(spec.task)
     if isinstance(rows, Records):
         return rows
     if spec.task.reads_datasets:
@@ -113,6 +122,11 @@ def read_raw_rows(spec: ModelSpec, rows: Any) -> Records:
     if isinstance(rows, str | PathLike):
         return read_table(Path(rows), tables, schema=spec.agreed)
     return records_from(rows, spec.agreed, tables)
+
+
+def _check_predictive(task: Task) -> None:
+    if setting := task.unpredictive_setting:
+        raise InputError(f"This run gives no predictions, since it has {setting}.")
 
 
 def _check_consent(task: Task) -> None:

@@ -3,10 +3,12 @@
 from robfed.report.presentation import Presentation
 from robfed.report.record import Run
 from robfed.studies.presentation import StudyPresentation
+from robfed.trainer.presentation import TrainerPresentation
 
 PRESENTATIONS: dict[str, Presentation] = dict.fromkeys(
     ("cox", "describe", "glm"), StudyPresentation()
 )
+PRESENTATIONS["trainer"] = TrainerPresentation()
 
 
 def presentation_of(run: Run) -> Presentation:

@@ -15,7 +15,6 @@ from robfed_common.errors import InputError
 from robfed_common.saved_model.model_file import ModelSpec, SavedModel, read_model
 from robfed_common.settings.files import read_toml, validate
 from robfed_common.settings.plugins import load_function
-from robfed_common.training.settings import CustomSettings
 from robfed_server.run.folder import read_json
 
 # The `[data]` keys that training fixed in the model. They no longer affect how a file is read.
@@ -65,8 +64,8 @@ def _named_task(spec: ModelSpec, factory: str | None) -> object:
     if spec.task.code is None:
         raise InputError('A factory is for models with task.kind = "custom".')
     table = spec.task.model_dump() | {"factory": factory}
-    task = validate(CustomSettings, table, origin="factory", folder=Path())
-    load_function(task.factory)
+    task = validate(type(spec.task), table, origin="factory", folder=Path())
+    load_function(str(task.code))
     return task
 
 

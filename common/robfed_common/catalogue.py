@@ -9,6 +9,7 @@ import robfed_common.site_scores.operations
 import robfed_common.studies.operations
 import robfed_common.studies.settings
 import robfed_common.tasks.operations
+import robfed_common.trainer.settings
 import robfed_common.training.operations.bilevel
 import robfed_common.training.operations.by_class
 import robfed_common.training.operations.curvature

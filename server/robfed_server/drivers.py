@@ -6,8 +6,10 @@ from typing import Any
 from robfed_common.errors import InputError
 from robfed_common.studies.settings import StudySettings
 from robfed_common.tasks.base import Task
+from robfed_common.trainer.settings import TrainerSettings
 from robfed_common.training.settings import TrainingTask
 from robfed_server.run.driver import Driver
+from robfed_server.trainer.driver import TrainerDriver
 from robfed_server.training.driver import TrainingDriver
 
 
@@ -27,3 +29,8 @@ def _study(task: StudySettings) -> type[Driver[Any]]:
     from robfed_server.studies.driver import StudyDriver  # SciPy is slow to import
 
     return StudyDriver
+
+
+@driver_for.register
+def _trainer(task: TrainerSettings) -> type[Driver[Any]]:
+    return TrainerDriver

@@ -6,6 +6,7 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+import robfed_server.trainer.optimisers  # noqa: F401 (it adds kinds of algorithm)
 from robfed_common.aggregation import default_max_byzantine
 from robfed_common.catalogue import AnyTask
 from robfed_common.data.settings import TableSettings

@@ -12,8 +12,12 @@ from support.small import attackers, run, statuses
 HANDS = np.split(np.arange(600), [50, 200])
 
 
-@pytest.mark.parametrize(("momentum", "steps"), [(0, 1), (0.9, 1), (0, 3), (0.5, 3)])
-def test_whole_batches_give_fedavg_with_momentum_at_the_clients(tmp_path, rows, momentum, steps):
+@pytest.mark.parametrize(
+    ("momentum", "steps", "mu"), [(0, 1, 0), (0.9, 1, 0), (0, 3, 0), (0.5, 3, 0), (0, 3, 0.7)]
+)
+def test_whole_batches_give_fedavg_with_momentum_at_the_clients(
+    tmp_path, rows, momentum, steps, mu
+):
     features, labels = with_ones(rows[0]), rows[1]
     expected, kept = np.zeros(5), {}
     for _ in range(4):
@@ -22,12 +26,14 @@ def test_whole_batches_give_fedavg_with_momentum_at_the_clients(tmp_path, rows, 
             x, y, model = features[hand], labels[hand], expected
             for _ in range(steps):
                 gradient = x.T @ (expit(x @ model) - y) / len(y) + L2 * model
+                gradient += mu * (model - expected)
                 kept[site] = momentum * kept.get(site, gradient) + (1 - momentum) * gradient
                 model = model - 0.3 * kept[site]
             ends.append(model)
         expected = np.average(ends, axis=0, weights=list(map(len, HANDS)))
 
     keys = f"batch_size=600, step_size=0.3, momentum={momentum}, local_steps={steps}"
+    keys += f", proximal={mu}"
     settings = f'algorithm={{kind="sgd", schedule="constant", {keys}}}', "rounds=4"
     assert federate(tmp_path, rows, HANDS, *settings)[0] == pytest.approx(expected, abs=1e-6)
 

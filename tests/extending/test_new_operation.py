@@ -36,18 +36,18 @@ def extend():
                 model = model - self.step_size * local.lower(outer, model).model_gradient
             return [model], state
 
-    class FedAvgSettings(AlgorithmSettings):
-        kind: Literal["fedavg"] = "fedavg"
+    class LocalGdSettings(AlgorithmSettings):
+        kind: Literal["local-gd"] = "local-gd"
 
         def requests(self, rounds, task):
             return {LocalModel: rounds}
 
-    class FedAvg(Algorithm):
+    class LocalGd(Algorithm):
         def step(self, state):
             model = self.federation.aggregate(LocalModel(state.model, STEPS, STEP_SIZE))
             return State(model=model, outer=state.outer)
 
-    ALGORITHMS[FedAvgSettings] = FedAvg
+    ALGORITHMS[LocalGdSettings] = LocalGd
 
 
 def test_it_runs_over_grpc_and_a_client_without_it_refuses_by_name(tmp_path):
@@ -58,7 +58,7 @@ def test_it_runs_over_grpc_and_a_client_without_it_refuses_by_name(tmp_path):
     for site in range(2):
         np.savez(tmp_path / f"{site}.npz", X=features[site], y=labels[site])
     (tmp_path / "study.toml").write_text(
-        'rounds = 1\nalgorithm = "fedavg"\ntask.l2 = 0\ndata.test_fraction = 0\n'
+        'rounds = 1\nalgorithm = "local-gd"\ntask.l2 = 0\ndata.test_fraction = 0\n'
         'clients.sites = [{ name = "a", file = "0.npz" }, { name = "b", file = "1.npz" }]'
     )
     started = []

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 from robfed_client.attacks.settings import Byzantine
 from robfed_common.data.settings import Amendments
 from robfed_common.settings.base import ClientName, Count, FilePath, NonNegative
-from robfed_common.settings.features import Feature
+from robfed_common.settings.features import Asset, Feature
 from robfed_server.plan import Participation
 
 MAX_CLIENTS = 20_000
@@ -40,6 +40,8 @@ class Clients(Participation):
 
     def features(self) -> Iterator[Feature]:
         yield from super().features()
+        if any(site.validation for site in self.sites):
+            yield Feature("a site's `validation`", [Asset.ROWS])
         for group in self.byzantine:
             yield from group.features()
 

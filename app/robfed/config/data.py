@@ -96,6 +96,9 @@ class Data(TableSettings):
     def features(self) -> Iterator[Feature]:
         if self.test or self.test_fraction:
             yield Feature("data.test" if self.test else "data.test_fraction", [Asset.PREDICTIONS])
+        for key in ("source", "test_fraction", "label_noise"):
+            if getattr(self, key):
+                yield Feature(f"data.{key}", [Asset.ROWS])
 
     def tables(self) -> TableSettings:
         """Returns only the settings that say how to read a table."""

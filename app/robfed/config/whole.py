@@ -110,7 +110,7 @@ class Config(Plan):
     def _private_algorithm(self) -> AnyAlgorithm:
         given = self.algorithm
         if given.kind == "sgd":
-            keys = given.model_dump(exclude_unset=True, exclude={"kind", "local_steps"})
+            keys = given.model_dump(exclude_unset=True, exclude={"kind", "local_steps", "proximal"})
             return PrivateSgdSettings(**keys)
         if given.kind == "auto":
             return PrivateSgdSettings() if self.task.code else PrivateGdSettings()

@@ -44,7 +44,11 @@ def verdict(run: Run, own: Iterable[Remark]) -> list[Remark]:
 
 def training_findings(run: Run) -> Iterator[Remark]:
     """Yields how training ended, how well the model scores, and how it was defended."""
-    yield from (*ending(run), *_scores(run), *_defence(run))
+    yield from (*ending(run), *_scores(run), *defence_findings(run))
+
+
+def defence_findings(run: Run) -> Iterator[Remark]:
+    yield from _defence(run)
     if not run.clients_that_are("excluded") and not run.clients_that_are("suspected"):
         yield Remark("good", "No client was excluded or suspected.")
 

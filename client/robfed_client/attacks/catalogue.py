@@ -110,7 +110,7 @@ def _truthful(context: AttackContext) -> Vector:
 ATTACKS: dict[AttackName, Attack] = {
     "truthful": Attack(_truthful, has_scale=False),
     "bit-flip": Attack(lambda context: -context.scale(1) * context.pooled),
-    "label-flip": Attack(_label_flip),
+    "label-flip": Attack(_label_flip, needs=[Asset.ROWS]),
     "ipm": Attack(
         lambda context: formulas.inner_product_manipulation(context.honest, context.scale(0.1)),
         "honest",
@@ -127,7 +127,7 @@ ATTACKS: dict[AttackName, Attack] = {
     "gaussian": Attack(_gaussian),
     "optimized": Attack(_optimized, "honest", has_scale=False),
     "impostor": Attack(_impostor, needs=[Asset.TRAINING]),
-    "sleeper": Attack(_label_flip, after=30),
+    "sleeper": Attack(_label_flip, after=30, needs=[Asset.ROWS]),
     "tilt": Attack(offsets.tilt, "honest", needs=[Asset.TRAINING], options=offsets.TiltOptions),
     "decoy": Attack(offsets.decoy, "honest", needs=[Asset.TRAINING], options=offsets.DecoyOptions),
     "fake-rows": Attack(

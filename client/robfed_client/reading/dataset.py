@@ -37,6 +37,8 @@ def read_rows(
         raise InputError(
             "With task.dataset there are no columns for `group`, `rename`, `factors` or `offsets`."
         )
+    if (placeholders := task.own_records(path)) is not None:
+        return placeholders
     place, dataset = _open(path, task)
     if hasattr(dataset, "targets"):  # torchvision's convention, which spares loading every input
         labels = [label_name(dataset, label) for label in dataset.targets]
@@ -45,7 +47,10 @@ def read_rows(
     if len(labels) != len(dataset):
         raise InputError(f"{path} has {len(dataset):,} items and {len(labels):,} `targets`.")
     if not all(isinstance(label, str | int | float | None) for label in labels):
-        raise InputError(f"{path}: each item's label must be one name or one number.")
+        raise InputError(
+            f"{path}: each item's label must be one name or one number. For masks, sequences or "
+            'several labels, write a robfed.Trainer and set task.kind = "trainer".'
+        )
     items = Items.of(place, list(map(checksum, labels)))
     records = Records(items, None, counted(len(labels)), str(path), rows_read=len(labels))
     records = with_labels(records, settings.label or "label", as_cells(labels), settings, schema)

@@ -32,6 +32,7 @@ from robfed_client.site.folders import (
     prepare_folder,
     refuse_links,
 )
+from robfed_client.trainer.behavior import PERSONAL_FILE
 from robfed_client.training.behavior import LABELS_FILE, OUTER_FILE
 from robfed_common.aggregation.custom import CustomRule
 from robfed_common.arrays import Arrays
@@ -54,6 +55,7 @@ from robfed_common.wire.identity import Identity
 log = logging.getLogger("robfed")
 
 SENT_FILE, LEDGER_FOLDER = "sent.jsonl", "began"
+_OWN_RESULTS = LABELS_FILE, OUTER_FILE, PERSONAL_FILE
 
 
 def open_kit(
@@ -194,7 +196,7 @@ async def take_part(
     rows = (
         "" if gate.refusal else kit.rows_digest(owner(digest) + (run and run + analysis), identity)
     )
-    results = [out / name for name in (MODEL_FILE, SAFETENSORS_FILE, LABELS_FILE, OUTER_FILE)]
+    results = [out / name for name in (MODEL_FILE, SAFETENSORS_FILE, *_OWN_RESULTS)]
     with _keeping(results), thread_limit(threads, settings.task):
         has_model = await Connection(settings, identity, gate, FrameCache(), rows, run).run()
     if gate.refusal is not None:
@@ -253,16 +255,16 @@ def consented_task(task: Task, factory: str | None) -> Task:
     """Returns the task with the code that the operator named, and refuses code not named."""
     if task.code is None:
         if factory is not None:
-            raise InputError('--factory is for kits with task.kind = "custom".')
+            raise InputError('--factory is for kits with task.kind = "custom" or "trainer".')
         return task
     if factory is None:
         raise InputError(_consent(task.code, "--factory"))
-    return load_factory(task.model_dump() | {"factory": factory})
+    return load_factory(task.model_dump() | {"factory": factory}, type(task))
 
 
-def load_factory(table: Mapping[str, object]) -> CustomSettings:
-    named = files.validate(CustomSettings, table, origin="--factory", folder=Path())
-    load_function(named.factory)  # a typing error should not wait for the other members
+def load_factory(table: Mapping[str, object], kind: type[Task] = CustomSettings) -> Task:
+    named = files.validate(kind, table, origin="--factory", folder=Path())
+    load_function(str(named.code))  # a typing error should not wait for the other members
     return named
 
 

@@ -18,6 +18,8 @@ from robfed_common.protocol.allowance import Allowance
 from robfed_common.protocol.cover import Cover
 from robfed_common.settings import files
 from robfed_common.settings.base import Natural, Share
+from robfed_common.tasks.base import Task
+from robfed_common.trainer.settings import TrainerSettings
 from robfed_common.training.settings import CustomSettings
 
 # Policies store a plan's code, so a key that a release adds must not change its text. These keys of
@@ -103,7 +105,7 @@ def under_plan(kit: ClientSettings, text: str, factory: str | None) -> ClientSet
     if taken := FILE_KEYS & data.keys():
         raise RefusedError("data", f"only its kit may set data.{min(taken)}")
     table["data"] = data | kit.data.model_dump(include=FILE_KEYS)
-    table["task"] = _own_task(task, factory) if task.get("kind") == "custom" else task
+    table["task"] = _own_task(task, factory) if task.get("kind") in ("custom", "trainer") else task
     table.setdefault("allowance", kit.allowance)
     # With no folder, no validator looks at this machine's files.
     plan = files.validate(Proposal, table, origin="The plan", folder=None)
@@ -125,7 +127,7 @@ def is_looser(plan: Privacy, kit: Privacy) -> bool:
     return plan.epsilon is None or plan.epsilon > kit.epsilon or plan.delta > kit.delta
 
 
-def _own_task(task: dict[str, Any], factory: str | None) -> CustomSettings:
+def _own_task(task: dict[str, Any], factory: str | None) -> Task:
     """Returns the plan's custom task, with the operator's `factory` as its code.
 
     The plan's name for the code is never loaded. It is only compared with the operator's, so that
@@ -134,7 +136,8 @@ def _own_task(task: dict[str, Any], factory: str | None) -> CustomSettings:
     if factory is None or task.get("factory") != _short_name(factory):
         raise RefusedError("factory", "its operator has not named the plan's code with --factory")
     table = task | {"factory": factory}
-    return files.validate(CustomSettings, table, origin="The plan", folder=Path())
+    kind: type[Task] = TrainerSettings if task["kind"] == "trainer" else CustomSettings
+    return files.validate(kind, table, origin="The plan", folder=Path())
 
 
 def _short_name(function: str) -> str:

@@ -28,7 +28,9 @@ PackedModel: TypeAlias = tuple[NamedArray, ...]
 
 def pack(model: Arrays) -> PackedModel:
     """Flattens the arrays, in the narrowest float type that holds them all, as a frame has one."""
-    common = np.result_type(np.float32, *model.values())
+    # Small integers, such as BatchNorm's counters, must not double the size of a float32 model.
+    wide = (e for e in model.values() if e.dtype.kind == "f" or np.abs(e).max(initial=0) > 2**24)
+    common = np.result_type(np.float32, *wide)
     return tuple(
         NamedArray(name, array.dtype.name, array.shape, array.astype(common, copy=False).ravel())
         for name, array in model.items()

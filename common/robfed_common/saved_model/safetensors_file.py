@@ -1,8 +1,9 @@
 """A model as named tensors, for `load_state_dict`."""
 
 import json
-import logging
 from pathlib import Path
+
+from safetensors.numpy import save
 
 from robfed_common.arrays import Arrays
 from robfed_common.files.storage import replacing
@@ -18,11 +19,6 @@ def write_safetensors(folder: Path, context: RunContext, model: Arrays) -> None:
     The metadata say what the inputs and outputs mean.
     """
     if not (tensors := context.predictor.named_tensors(model)):
-        return
-    try:
-        from safetensors.numpy import save
-    except ImportError:
-        logging.getLogger("robfed").warning("To get %s, install safetensors.", SAFETENSORS_FILE)
         return
     about = {"format": FORMAT, **context.schema.model_dump(mode="json")}
     with replacing(folder / SAFETENSORS_FILE) as file:

@@ -23,6 +23,8 @@ class Asset(Enum):
     REFERENCE = "a rule that judges replies by a reference"
     # Of the task.
     TRAINING = "a model that is trained on gradients"
+    OWN_LOOP = "a trainer with a loop of its own"
+    ROWS = "rows and labels that robfed reads itself"
     ONE_LEVEL = "a problem with one level"
     TWO_LEVELS = "a problem with an upper level"
     CONVEXITY = "a convex problem"

@@ -7,12 +7,14 @@ saved model predicts with. What the coordinator drives is a `robfed_server.run.d
 import hashlib
 from abc import abstractmethod
 from collections.abc import Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import ValidationError
 
 from robfed_common.arrays import Arrays, Matrix, Vector
+from robfed_common.data.records import Records
 from robfed_common.data.schema import Schema
 from robfed_common.data.settings import LabelType, TableSettings
 from robfed_common.errors import InputError, ProtocolError
@@ -74,11 +76,15 @@ class Task(Settings):
 
     def lacks(self) -> set[Asset]:
         """Returns what this kind of task cannot offer to other features."""
-        return {Asset.TRAINING, Asset.BOUNDED_ROWS}
+        return {Asset.TRAINING, Asset.OWN_LOOP, Asset.BOUNDED_ROWS}
 
     def requests(self, rounds: int) -> Requests:
         """Returns the most requests that its driver sends, apart from those of an algorithm."""
         return {}
+
+    def own_records(self, path: Path) -> Records | None:
+        """Returns what stands for the rows at `path`, if only the user's code can read them."""
+        return None
 
     def data_settings(self, given: TableSettings) -> dict[str, Any]:
         """Returns the `[data]` keys that follow from the task."""

@@ -1,7 +1,8 @@
 """What a site computes on: a task, with one holder's rows."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -42,6 +43,10 @@ class LocalTask:
         if size:
             raise ProtocolError("a request for a minibatch, which this task does not take")
         return self
+
+    def measure(self, model: Arrays, state: Arrays) -> Mapping[str, Any]:
+        """Returns the model's losses and metrics on the holder's rows, by name."""
+        return {}
 
     def answer(self, request: Operation, state: Arrays) -> Computed:
         """Computes a reply. It is pure, so that a request can be repeated and a run wound back."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from robfed_common.arrays import Arrays, Vector
 from robfed_common.errors import ProtocolError
+from robfed_common.protocol import named_numbers
 from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.named_arrays import PackedModel, check_packed, unpack
 from robfed_common.protocol.operation import Computed, Operation, Part, operation
@@ -14,6 +15,7 @@ from robfed_common.tasks.context import RunContext
 from robfed_common.tasks.local import LocalTask
 
 TALLY = Part("tally", lambda _, dimensions: dimensions.tally, non_negative=True, is_count=True)
+METRICS = Part("metrics", lambda *_: named_numbers.SIZE, is_statistic=True)
 
 
 @operation
@@ -78,6 +80,17 @@ class Evaluate(ModelOperation):
         if rows is None or predictions is None:
             return [np.zeros(context.dimensions.tally)], state
         return [context.schema.outcome.tally(rows.labels, predictions)], state
+
+
+@operation
+class Measure(ModelOperation):
+    """Asks for the model's losses and the user's own metrics, as `named_numbers` lays them out."""
+
+    reveals = "the names and values of the model's losses and of the user's own metrics"
+    parts = (METRICS,)
+
+    def compute(self, local: LocalTask, state: Arrays) -> Computed:
+        return [named_numbers.to_vector(local.measure(self.arrays(local.context), state))], state
 
 
 @operation

@@ -63,9 +63,8 @@ class TrainingTask(Task):
 
     def lacks(self) -> set[Asset]:
         levels = {None: set(), True: {Asset.ONE_LEVEL}, False: {Asset.TWO_LEVELS}}
-        return levels[self.is_bilevel] | (
-            set() if self.has_bounded_sensitivity else {Asset.BOUNDED_ROWS}
-        )
+        unbounded = set() if self.has_bounded_sensitivity else {Asset.BOUNDED_ROWS}
+        return {Asset.OWN_LOOP, *levels[self.is_bilevel], *unbounded}
 
     def single_level(self) -> "TrainingTask":
         """Returns the task that trains the same model and penalty plainly, as far as is known."""

@@ -9,6 +9,7 @@ from robfed_common.arrays import Arrays, is_usable
 from robfed_common.errors import DivergedError
 from robfed_common.tasks.context import RunContext
 from robfed_server.run.resources import Resources
+from robfed_server.run.scoring import Pending, Scorer
 from robfed_server.run.summary import Summary
 from robfed_server.setup.negotiation import Agreement, negotiate
 from robfed_server.stateful import Progress, Stateful
@@ -27,6 +28,7 @@ class Driver(ABC, Generic[ProgressT]):
 
     def __init__(self, run: Resources, context: RunContext) -> None:
         self.run, self.context = run, context
+        self._scorer = Scorer(run, context)
         # What checkpoints hold beside the state, by key. `memory` may hold single sites' replies,
         # so the checkpoint of a finished run has it as it was at the start.
         self.stateful: dict[str, Stateful] = {}
@@ -51,6 +53,10 @@ class Driver(ABC, Generic[ProgressT]):
     @abstractmethod
     def model(self, state: ProgressT) -> Arrays:
         """Returns what is saved, and what the task's `Predictor` predicts with."""
+
+    def score(self, model: Arrays) -> Pending | None:
+        """Starts to score a round's model, and returns the job that finishes that."""
+        return self._scorer(model)
 
     def influence(self) -> dict[str, float]:
         """Returns each client's share in the round that has just been played."""

@@ -14,7 +14,6 @@ from robfed_server.run.checkpoint import Checkpoint
 from robfed_server.run.driver import Driver
 from robfed_server.run.observer import Observer
 from robfed_server.run.recorder import Recorder
-from robfed_server.run.scoring import Scorer
 from robfed_server.setup.negotiation import Agreement
 from robfed_server.site_scores.scorer import SiteScorer
 from robfed_server.site_scores.tables import ScoreTables
@@ -54,7 +53,6 @@ class Rounds:
         }
         self._blank_memory = {key: each.save() for key, each in driver.memory.items()}
         self._started, self._saved_at = started, time.monotonic()
-        self._scorer = Scorer(run, context)
         self._site_scorer = SiteScorer(driver) if self.plan.output.validation else None
 
     @property
@@ -93,7 +91,8 @@ class Rounds:
         state = self.driver.advance(self.state)
         model, output = self.driver.model(state), self.plan.output
         is_last = number == self.plan.rounds or state.converged
-        pending = [self._scorer(model) if is_last or not number % output.evaluate_every else None]
+        is_scored = is_last or not number % output.evaluate_every
+        pending = [self.driver.score(model) if is_scored else None]
         pending += [each.measure(number, model, is_last=is_last) for each in self.observers]
         exchanges = self.run.collector.exchanges.count
         line = {"round": number, "exchanges": exchanges, "seconds": self._seconds()}

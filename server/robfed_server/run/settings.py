@@ -20,7 +20,7 @@ class Output(Settings):
 
     def features(self) -> Iterator[Feature]:
         if self.validation:
-            needs = [Asset.PREDICTIONS, Asset.EXACT_REPLIES, Asset.SINGLE_REPLIES]
+            needs = [Asset.ROWS, Asset.PREDICTIONS, Asset.EXACT_REPLIES, Asset.SINGLE_REPLIES]
             yield Feature("output.validation", needs)
         if self.measure_every:
             yield Feature("output.measure_every", [Asset.TRAINING])

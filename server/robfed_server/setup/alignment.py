@@ -202,10 +202,11 @@ class _Alignment:
         if not self.settings.classes:
             # An excluded site's classes go with it.
             allowed = {*trusted, *(c for profile in self.sites.values() for c in profile.classes)}
-        voters = [self.arbiter] if self.arbiter else self.sites.values()
+        datasets = {site: own for site, own in self.sites.items() if own.width == 1}  # as `Items`
+        voters = [self.arbiter] if self.arbiter and datasets else datasets.values()
         liars = 0 if self.arbiter else self.max_byzantine
         classes = agree_order(allowed, [profile.classes for profile in voters], liars)
-        if odd := [site for site, own in self.sites.items() if not keeps(own.classes, classes)]:
+        if odd := [site for site, own in datasets.items() if not keeps(own.classes, classes)]:
             self.warnings.append(
                 f"The model's outputs are {listing(classes)}, in that order, and the data sets of "
                 f"{listing(odd)} number them otherwise. To choose the order, list data.classes."

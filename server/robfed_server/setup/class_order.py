@@ -10,10 +10,10 @@ def agree_order(
 ) -> tuple[str, ...]:
     """Returns the classes in the order that the most sites' lists keep.
 
-    That is the sorted order, as for any table, unless more sites than `liars` list them otherwise.
+    That is the sorted order, unless more sites than `liars` list them otherwise.
     """
     ordered = in_order(classes)
-    if sum(not keeps(each, ordered) for each in lists) <= liars:
+    if sum(tuple(each) != in_order(each) for each in lists) <= liars:
         return ordered
     whole = sorted({tuple(each) for each in lists if set(each) == set(classes)})
     return max([ordered, *whole], key=lambda order: sum(keeps(each, order) for each in lists))

@@ -59,7 +59,9 @@ def assemble(run: Resources, context: TrainingContext) -> Assembly:
 def _reference(run: Resources, context: TrainingContext) -> Reference | None:
     rows = sites = None
     if run.kit.uses_reference and run.kit.reference is not None:
-        rows = ReferenceRows(run.kit.reference, context, run.plan.algorithm.rows_per_batch)
+        rows = ReferenceRows(
+            run.kit.reference, context, run.plan.task, run.plan.algorithm.rows_per_batch
+        )
     if trusted := run.plan.defense.trusted:
         sites = TrustedSites(
             trusted,

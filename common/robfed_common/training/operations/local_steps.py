@@ -24,7 +24,10 @@ _FIRST_GRADIENTS: WeakKeyDictionary[Operation, dict[str, Vector]] = WeakKeyDicti
 
 @operation
 class LocalSteps(TrainingOperation):
-    """Asks for the mean momentum over `steps` local steps, and the final running statistics."""
+    """Asks for the mean momentum over `steps` local steps, and the final running statistics.
+
+    The loss gains FedProx's term, ½ `proximal` ‖y − `model`‖² (Li et al., 2020).
+    """
 
     reveals = "gradients of the loss on small random batches of the training rows"
     parts = (MOMENTUM, STATISTICS)
@@ -33,12 +36,15 @@ class LocalSteps(TrainingOperation):
     steps: int
     step_size: float
     momentum: float
+    proximal: float = 0.0
 
     def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         size = len(self.model) - local.context.dimensions.statistics
         model, momentum, total = self.model, state.get("momentum"), None
         for step in range(1, self.steps + 1):
             gradient, statistics = np.split(self._gradient(local, outer, model), [size])
+            if self.proximal:
+                gradient = gradient + self.proximal * (model[:size] - self.model[:size])
             if momentum is None or not self.momentum:
                 momentum = local.typed(gradient)
             else:

@@ -192,7 +192,7 @@ class Farewell(_message.Message):
     def __init__(self, failure: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("exchange", "durable", "round", "batch_size", "checkpoint", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key", "local_steps", "sampled_gradient", "restart", "outer_sensitivity", "assess", "tabulate", "likelihood_sums", "class_gradients")
+    __slots__ = ("exchange", "durable", "round", "batch_size", "checkpoint", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key", "local_steps", "sampled_gradient", "restart", "outer_sensitivity", "fit", "measure", "assess", "tabulate", "likelihood_sums", "class_gradients")
     EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
@@ -219,6 +219,8 @@ class Call(_message.Message):
     SAMPLED_GRADIENT_FIELD_NUMBER: _ClassVar[int]
     RESTART_FIELD_NUMBER: _ClassVar[int]
     OUTER_SENSITIVITY_FIELD_NUMBER: _ClassVar[int]
+    FIT_FIELD_NUMBER: _ClassVar[int]
+    MEASURE_FIELD_NUMBER: _ClassVar[int]
     ASSESS_FIELD_NUMBER: _ClassVar[int]
     TABULATE_FIELD_NUMBER: _ClassVar[int]
     LIKELIHOOD_SUMS_FIELD_NUMBER: _ClassVar[int]
@@ -249,11 +251,13 @@ class Call(_message.Message):
     sampled_gradient: SampledGradient
     restart: Restart
     outer_sensitivity: OuterSensitivity
+    fit: Fit
+    measure: Measure
     assess: Assess
     tabulate: Tabulate
     likelihood_sums: LikelihoodSums
     class_gradients: ClassGradients
-    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., batch_size: _Optional[int] = ..., checkpoint: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ..., local_steps: _Optional[_Union[LocalSteps, _Mapping]] = ..., sampled_gradient: _Optional[_Union[SampledGradient, _Mapping]] = ..., restart: _Optional[_Union[Restart, _Mapping]] = ..., outer_sensitivity: _Optional[_Union[OuterSensitivity, _Mapping]] = ..., assess: _Optional[_Union[Assess, _Mapping]] = ..., tabulate: _Optional[_Union[Tabulate, _Mapping]] = ..., likelihood_sums: _Optional[_Union[LikelihoodSums, _Mapping]] = ..., class_gradients: _Optional[_Union[ClassGradients, _Mapping]] = ...) -> None: ...
+    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., batch_size: _Optional[int] = ..., checkpoint: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ..., local_steps: _Optional[_Union[LocalSteps, _Mapping]] = ..., sampled_gradient: _Optional[_Union[SampledGradient, _Mapping]] = ..., restart: _Optional[_Union[Restart, _Mapping]] = ..., outer_sensitivity: _Optional[_Union[OuterSensitivity, _Mapping]] = ..., fit: _Optional[_Union[Fit, _Mapping]] = ..., measure: _Optional[_Union[Measure, _Mapping]] = ..., assess: _Optional[_Union[Assess, _Mapping]] = ..., tabulate: _Optional[_Union[Tabulate, _Mapping]] = ..., likelihood_sums: _Optional[_Union[LikelihoodSums, _Mapping]] = ..., class_gradients: _Optional[_Union[ClassGradients, _Mapping]] = ...) -> None: ...
 
 class Extension(_message.Message):
     __slots__ = ("operation", "vectors", "reals", "integers")
@@ -457,16 +461,32 @@ class SampledGradient(_message.Message):
     def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., clip: _Optional[float] = ..., batch_size: _Optional[int] = ..., steps: _Optional[int] = ..., momentum: _Optional[float] = ...) -> None: ...
 
 class LocalSteps(_message.Message):
-    __slots__ = ("model", "steps", "step_size", "momentum")
+    __slots__ = ("model", "steps", "step_size", "momentum", "proximal")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     STEPS_FIELD_NUMBER: _ClassVar[int]
     STEP_SIZE_FIELD_NUMBER: _ClassVar[int]
     MOMENTUM_FIELD_NUMBER: _ClassVar[int]
+    PROXIMAL_FIELD_NUMBER: _ClassVar[int]
     model: Span
     steps: int
     step_size: float
     momentum: float
-    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., steps: _Optional[int] = ..., step_size: _Optional[float] = ..., momentum: _Optional[float] = ...) -> None: ...
+    proximal: float
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., steps: _Optional[int] = ..., step_size: _Optional[float] = ..., momentum: _Optional[float] = ..., proximal: _Optional[float] = ...) -> None: ...
+
+class Fit(_message.Message):
+    __slots__ = ("model", "round")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    ROUND_FIELD_NUMBER: _ClassVar[int]
+    model: _containers.RepeatedCompositeFieldContainer[NamedArray]
+    round: int
+    def __init__(self, model: _Optional[_Iterable[_Union[NamedArray, _Mapping]]] = ..., round: _Optional[int] = ...) -> None: ...
+
+class Measure(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: _containers.RepeatedCompositeFieldContainer[NamedArray]
+    def __init__(self, model: _Optional[_Iterable[_Union[NamedArray, _Mapping]]] = ...) -> None: ...
 
 class OfferKey(_message.Message):
     __slots__ = ()

@@ -184,6 +184,7 @@ class SgdSettings(AlgorithmSettings):
     step_size: Positive = 0.1
     momentum: Share = 0.9
     local_steps: Annotated[int, Field(ge=1, le=MAX_LOCAL_STEPS)] = 1
+    proximal: NonNegative = 0.0
     schedule: Literal["constant", "cosine", "linear-end"] = "linear-end"
 
     def features(self) -> Iterator[Feature]:

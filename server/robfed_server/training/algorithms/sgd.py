@@ -42,7 +42,8 @@ class Sgd(Algorithm[SgdSettings, SgdState]):
         settings, steps = self.settings, self.settings.local_steps
         step_size = settings.step_size * SCHEDULES[settings.schedule](state.rounds / self.rounds)
         decay = aged(settings.momentum, self.federation.sampled_share)
-        aggregates = self.federation.ask(LocalSteps(state.model, steps, step_size, decay))
+        request = LocalSteps(state.model, steps, step_size, decay, settings.proximal)
+        aggregates = self.federation.ask(request)
         momentum = aggregates.of(MOMENTUM)
         model = state.model[: len(momentum)] - steps * step_size * momentum
         if self.context.dimensions.statistics:

@@ -1,0 +1,1 @@
+"""How a trainer's run is shown."""

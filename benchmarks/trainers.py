@@ -1,0 +1,92 @@
+"""Scores an example of `examples/trainers/` under robfed, and under Flower's FedAvg.
+
+    pip install flwr
+    python examples/trainers/prepare.py
+    python benchmarks/trainers.py segmentation 3
+
+Both run the same trainer class in one process. Each final model is then evaluated at every honest
+site, and the score is the plain mean over the sites. The last argument counts the seeds.
+"""
+
+import logging
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+import flwr
+import numpy as np
+from flwr.common import Code, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays
+from flwr.server.client_proxy import ClientProxy
+
+import robfed
+from robfed.config.loading import load_config
+from robfed_common.trainer.calling import calling
+from robfed_common.trainer.layout import as_arrays
+
+EXAMPLES = Path(__file__).parents[1] / "examples/trainers"
+CASES = {
+    "nobody hostile, none withstood": ["clients.byzantine=[]", "defense.max_byzantine=0"],
+    "nobody hostile, one withstood": ["clients.byzantine=[]", "defense.max_byzantine=1"],
+    "a hostile site": [],
+}
+
+
+class Site(ClientProxy):
+    """A Flower client in the server's own process."""
+
+    get_properties = get_parameters = evaluate = reconnect = None
+
+    def __init__(self, name, trainer, names):
+        super().__init__(name)
+        self.trainer, self.names = trainer, names
+
+    def fit(self, ins, timeout, group_id):
+        weights = dict(zip(self.names, parameters_to_ndarrays(ins.parameters), strict=True))
+        after = as_arrays(self.trainer.fit(weights, ins.config["round"]), "fit")
+        arrays = ndarrays_to_parameters([after[name] for name in self.names])
+        return FitRes(Status(Code.OK, ""), arrays, self.trainer.rows, {})
+
+
+def under_flower(config, trainers):
+    initial = as_arrays(config.task.build(config.seed, None, "").initial(), "initial")
+    clients = flwr.server.SimpleClientManager()
+    for name, trainer in trainers.items():
+        clients.register(Site(name, trainer, list(initial)))
+    strategy = flwr.server.strategy.FedAvg(
+        fraction_evaluate=0,
+        initial_parameters=ndarrays_to_parameters(list(initial.values())),
+        on_fit_config_fn=lambda number: {"round": number},
+        accept_failures=False,
+        inplace=False,  # the other way cannot average integer tensors
+    )
+    server = flwr.server.Server(client_manager=clients, strategy=strategy)
+    server.set_max_workers(1)
+    with calling("Flower", config.seed):
+        server.fit(config.rounds, None)
+    return dict(zip(initial, parameters_to_ndarrays(server.parameters), strict=True))
+
+
+def scores(name, seed):
+    file, common = EXAMPLES / f"{name}.toml", [f"seed={seed}", "output.evaluate_every=1000"]
+    config = load_config(file, common)
+    trainers = {site.name: config.task.build(seed, site.file, "") for site in config.clients.sites}
+    models = {"untrained": as_arrays(next(iter(trainers.values())).initial(), "initial")}
+    models["Flower's FedAvg"] = under_flower(config, trainers)
+    for case, overrides in CASES.items():
+        with tempfile.TemporaryDirectory() as out:
+            result = robfed.run(load_config(file, common + overrides), out=out, transport="memory")
+            models[f"robfed, {case}"] = result.model.weights
+    for case, weights in models.items():
+        reports = [trainer.evaluate(weights) for trainer in trainers.values()]
+        for metric in reports[0]:
+            yield (case, metric), np.mean([float(report[metric]) for report in reports])
+
+
+if __name__ == "__main__":
+    logging.disable(logging.WARNING)
+    runs = [dict(scores(sys.argv[1], seed)) for seed in range(int(sys.argv[2]))]
+    for case, metric in runs[0]:
+        values = [run[case, metric] for run in runs]
+        spread = f" ± {statistics.stdev(values):.3f}" if values[1:] else ""
+        print(f"{case}: {metric} {statistics.fmean(values):.3f}{spread}")

@@ -1,0 +1,1 @@
+"""A site that trains with the user's own loop."""

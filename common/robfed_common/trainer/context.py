@@ -1,0 +1,51 @@
+"""A trainer's tensors as a run has agreed on them, and as they are saved."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from robfed_common.arrays import Arrays, Features
+from robfed_common.data.schema import Schema
+from robfed_common.files.storage import unnest
+from robfed_common.settings.features import Feature
+from robfed_common.tasks.context import RunContext
+from robfed_common.tasks.predictor import Predictor
+from robfed_common.trainer.base import Trainer
+from robfed_common.trainer.layout import Layout, misfit
+
+# A model's arrays are nested under this, so that no tensor's name is one of `model.npz`'s own.
+WEIGHTS = "weights"
+
+
+class SavedWeights(Predictor):
+    """Checks and names a trainer's weights. Only the user's own code predicts with them."""
+
+    def __init__(self, layout: Layout, schema: Schema, dtype: str) -> None:
+        super().__init__(schema, dtype)
+        self.layout = layout
+
+    @property
+    def size(self) -> int:
+        return self.layout.size
+
+    def predict(self, model: Arrays, features: Features) -> None:
+        return None
+
+    def misfit(self, model: Arrays) -> str | None:
+        return misfit(unnest(WEIGHTS, model), self.layout.shared)
+
+    def named_tensors(self, model: Arrays) -> Arrays:
+        return unnest(WEIGHTS, model)
+
+
+@dataclass(frozen=True)
+class TrainerContext(RunContext):
+    """The context of a trainer's run. `open` builds the trainer for a holder's path."""
+
+    layout: Layout
+    open: Callable[[Path, str], Trainer]
+
+    linear = None  # the defence knows nothing of the model's form
+
+    def features(self) -> Iterator[Feature]:
+        yield from ()
