@@ -153,10 +153,12 @@ class ClientKit:
             return self._honest_behavior(own, out)
         from robfed_client.attacks.attacker import Attacker  # an honest site never loads this
 
-        known = self.shards
+        attack, known = settings.attack, self.shards
         if own is not None:
             known = {f"split {at}": part for at, part in enumerate(own.split(OWN_SPLITS))}
-        return Attacker(settings.attack, known, settings.target, settings.seed)
+            if attack.site and attack.claimed_rows is None:
+                attack = attack.model_copy(update={"claimed_rows": len(own.train)})
+        return Attacker(attack, known, settings.target, settings.seed)
 
     def _honest_behavior(self, shard: Shard, out: Path) -> Behavior:
         """Builds the honest behaviour that fits the run, after withholding what must not leave.

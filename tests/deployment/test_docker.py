@@ -15,7 +15,7 @@ import docker
 import pytest
 import tomli_w
 
-from support.federation import CLEANING, PATIENCE, sites, until, weights, write_table
+from support.federation import CLEANING, PATIENCE, hostile_sites, sites, until, weights, write_table
 
 pytestmark = pytest.mark.docker
 
@@ -239,4 +239,22 @@ def test_a_run_finishes_without_clients_that_never_return(provision, stack, imag
     summary = federation.summary()
     assert (summary["status"], summary["rounds"]) == ("finished", 150)
     assert {c["name"] for c in summary["clients"] if c["status"] == "lost"} == set(names[:3])
+    assert summary["metrics"]["accuracy"] > 0.8
+
+
+def test_attackers_beside_real_sites(provision, stack, image, tmp_path):
+    attackers = {"site": "east", "attack": "nan"}, {"attack": "wrong-shape", "after": 4}
+    config = hostile_sites(tmp_path, *attackers) | {"defense": {"rule": "mean"}}
+    config["defense"] |= {"max_byzantine": 2}
+    federation = provision(config, "--image", image)
+    running = stack(federation.kits)
+    running.compose("up", "--detach")
+    containers = running.containers()
+
+    assert [exit_status(containers[name]) for name in ("coordinator", "north", "south")] == [0] * 3
+    federation.out = fetch(containers["coordinator"], "/results/run", tmp_path)
+    summary = federation.summary()
+    reasons = {c["name"]: c["reason"] for c in summary["clients"] if c["status"] == "excluded"}
+    assert reasons.keys() == {"east", "client-01"}
+    assert "not finite" in reasons["east"]
     assert summary["metrics"]["accuracy"] > 0.8

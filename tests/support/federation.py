@@ -63,6 +63,15 @@ def sites(*names):
     }
 
 
+def hostile_sites(folder, *byzantine):
+    """Three sites whose files exist, with these attackers."""
+    config = sites("north", "south", "east") | {"rounds": 10}
+    for seed, site in enumerate(config["clients"]["sites"]):
+        site["file"] = str(write_table(folder / site["file"], seed))
+    config["clients"]["byzantine"] = list(byzantine)
+    return config
+
+
 def weights(run):
     with np.load(run / "model.npz") as model:
         return model["coef"].tobytes(), model["intercept"].tobytes()

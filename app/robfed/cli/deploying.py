@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from robfed.cli.options import Dial, Insecure, Overrides, Resume, RunOut, Web
+from robfed.config.assignments import parse_override
 from robfed_common.errors import InputError
 
 commands = typer.Typer()
@@ -140,6 +141,13 @@ def join(
         str | None, typer.Option(metavar="NAME", help="Misbehave, to test the defence.")
     ] = None,
     scale: Annotated[float | None, typer.Option(help="The attack's strength.")] = None,
+    after: Annotated[
+        int | None, typer.Option(min=0, metavar="N", help="Attack only after this exchange.")
+    ] = None,
+    options: Annotated[
+        list[str] | None,
+        typer.Option("--option", metavar="KEY=VALUE", help="One of the attack's own options."),
+    ] = None,
     factory: Annotated[
         str | None, typer.Option(metavar="MODULE:FUNCTION", help="The code of a custom task.")
     ] = None,
@@ -167,9 +175,9 @@ def join(
 
     show_logs()
     if (stay or web) and not preview:
-        if attack is not None or scale is not None:
+        if (attack, scale, after) != (None, None, None) or options:
             raise InputError(
-                "A site that stays is honest. Leave out --stay, or --attack and --scale."
+                "A site that stays is honest. Leave out --stay, or the attack's flags."
             )
         if web:
             from robfed.cli.stewarding import join_with_page
@@ -196,6 +204,8 @@ def join(
         validation=validation,
         attack=attack,
         scale=scale,
+        after=after,
+        options=dict(map(parse_override, options or ())),
         factory=factory,
         coordinator=coordinator,
         policy=policy,

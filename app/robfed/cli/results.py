@@ -66,7 +66,7 @@ def report(
 
 
 def _data_settings(overrides: list[str]) -> dict[str, Any]:
-    from robfed.config.loading import parse_override
+    from robfed.config.assignments import parse_override
 
     settings = {}
     for key, value in map(parse_override, overrides):

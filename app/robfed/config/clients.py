@@ -8,6 +8,7 @@ from pydantic import Field, model_validator
 
 from robfed_client.attacks.settings import Byzantine
 from robfed_common.data.settings import Amendments
+from robfed_common.data.spelling import listing
 from robfed_common.settings.base import ClientName, Count, FilePath, NonNegative
 from robfed_common.settings.features import Asset, Feature
 from robfed_server.plan import Participation
@@ -50,8 +51,12 @@ class Clients(Participation):
         return sum(group.count for group in self.byzantine)
 
     @property
+    def hostile_sites(self) -> list[str]:
+        return [group.site for group in self.byzantine if group.site and group.count]
+
+    @property
     def total(self) -> int:
-        return self.count or len(self.sites) + self.hostile
+        return self.count or len(self.sites) + self.hostile - len(self.hostile_sites)
 
     @property
     def honest(self) -> int:
@@ -61,14 +66,21 @@ class Clients(Participation):
     def _check_numbers(self) -> Self:
         if self.count is None and not self.sites:
             raise ValueError("give `count`, or a list of `sites`")
-        if self.sites and self.honest != len(self.sites):
+        listed = [site.name for site in self.sites]
+        for name in self.hostile_sites:
+            if name not in listed:
+                known = listing(listed) or "none"
+                raise ValueError(f"byzantine has site = {name!r}, and clients.sites lists {known}")
+            if self.hostile_sites.count(name) > 1:
+                raise ValueError(f"byzantine names the site {name!r} twice")
+        if self.sites and self.honest != len(self.sites) - len(self.hostile_sites):
             raise ValueError(
                 f"{len(self.sites)} sites and {self.hostile} hostile clients do not make "
                 f"count = {self.count}; leave `count` out"
             )
         if self.honest < 1:
             raise ValueError(
-                f"{self.hostile} hostile clients leave no honest one among count = {self.count}"
+                f"{self.hostile} hostile clients leave no honest one among count = {self.total}"
             )
         names = Counter(site.name.lower() for site in self.sites)
         if twice := {name for name, count in names.items() if count > 1}:

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from robfed import examples
+from robfed.config.assignments import parse_override
 from robfed.config.whole import Config
 from robfed_common.errors import InputError
 from robfed_common.settings import files
@@ -20,6 +21,7 @@ log = logging.getLogger("robfed")
 ConfigSource = str | PathLike[str] | Mapping[str, Any] | Config | None
 
 _PATH_KEYS = ("data.source", "data.test", "data.reference")
+_LIST_KEYS = ("byzantine", "sites")
 
 
 def load_config(source: ConfigSource, overrides: Iterable[str] = ()) -> Config:
@@ -71,19 +73,6 @@ def _read(source: ConfigSource) -> tuple[dict[str, Any], str, Path]:
     return files.read_toml(path), str(path), path.parent
 
 
-def parse_override(override: str) -> tuple[str, Any]:
-    """Splits `KEY=VALUE` into the key and its value, which is None if left empty."""
-    key, equals, text = (part.strip() for part in override.partition("="))
-    if not (key and equals):
-        raise InputError(f"Cannot read {override!r}. Write KEY=VALUE, such as rounds=50.")
-    try:
-        # "nan" names a fault, and is not TOML's number.
-        value = text if text == "nan" else tomllib.loads(f"value = {text}")["value"]
-    except tomllib.TOMLDecodeError:
-        value = text
-    return key, value if text else None
-
-
 def _override(table: dict[str, Any], override: str) -> None:
     key, value = parse_override(override)
     if key in _PATH_KEYS and isinstance(value, str) and Path(value).is_file():
@@ -93,7 +82,10 @@ def _override(table: dict[str, Any], override: str) -> None:
     try:
         *parents, last = key.split(".")
         for step in parents:
-            child = place[int(step)] if isinstance(place, list) else place.get(step, {})
+            if isinstance(place, list) and int(step) == len(place):
+                place.append({})
+            empty: object = [] if step in _LIST_KEYS else {}
+            child = place[int(step)] if isinstance(place, list) else place.get(step, empty)
             place[_index(place, step)] = {"kind": child} if isinstance(child, str) else child
             place = place[_index(place, step)]
         if value is not None:

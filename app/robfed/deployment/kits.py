@@ -35,28 +35,28 @@ def client_kits(
 ) -> dict[str, ClientKit]:
     """Returns each client's kit, by name.
 
-    An honest client gets its own shard, if the data set has it. An attacker gets them all.
+    A site gets its own shard, if the data set has it. An attacker that is no site gets all the
+    honest ones. Where those stay at their sites, it reads a file as the first site does.
     """
     attacks, places = roles.attacks, roles.places
     groups = {name: group for group in config.privacy.groups(roles.names) for name in group}
     common, tables = client_settings(config, roles.honest[0], coordinator), config.data.tables()
-    sites, everything = (
-        {s.name: s for s in config.clients.sites},
-        dict(sorted(dataset.shards.items())),
-    )
+    sites = {site.name: site for site in config.clients.sites}
+    first_site = next(iter(config.clients.sites), Amendments())
+    honest = dict(sorted(dataset.without(attacks).shards.items()))
 
     def kit(name: str) -> ClientKit:
         settings = common.model_copy(
             update={
                 "name": name,
-                "data": tables.amended(sites.get(name, Amendments())),
+                "data": tables.amended(sites.get(name, first_site)),
                 "attack": attacks.get(name),
                 "place": places.get(name, 0),
                 "group": groups.get(name, ()),
             }
         )
-        own = {name: everything[name]} if name in everything else {}
-        return ClientKit(settings, everything if name in attacks else own)
+        own = {name: dataset.shards[name]} if name in dataset.shards else {}
+        return ClientKit(settings, own or (honest if name in attacks else {}))
 
     return {name: kit(name) for name in roles.names}
 

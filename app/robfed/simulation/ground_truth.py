@@ -39,7 +39,8 @@ class GroundTruthObserver(Observer):
     def __init__(
         self, config: Config, roles: Roles, dataset: Dataset, peek: Callable[[str], Arrays | None]
     ) -> None:
-        self._config, self._roles, self._dataset, self._peek = config, roles, dataset, peek
+        self._config, self._roles, self._peek = config, roles, peek
+        self._all_shards, self._dataset = dataset.shards, dataset.without(roles.attacks)
         self._kept: Arrays = {}
 
     def began(self, context: RunContext, description: str) -> None:
@@ -128,13 +129,12 @@ class GroundTruthObserver(Observer):
     def _back_door_success(self, model: Arrays) -> Metrics:
         """Returns the share of other classes' triggered test rows that get the attacker's."""
         context, groups = self._context, self._config.clients.byzantine
-        options = [checked_options(group) for group in groups if group.attack == "back-door"]
-        if not options or (test := context.encode(self._dataset.test_rows())) is None:
+        group = next((group for group in groups if group.attack == "back-door"), None)
+        if group is None or (test := context.encode(self._dataset.test_rows())) is None:
             return {}
-        knowledge = Knowledge(
-            dict(sorted(self._dataset.shards.items())), self._config.task, context
-        )
-        trigger = Trigger.of(knowledge, options[0])
+        known = [group.site] if group.site else sorted(self._dataset.shards)
+        shards = {name: self._all_shards[name] for name in known}
+        trigger = Trigger.of(Knowledge(shards, self._config.task, context), checked_options(group))
         others = test.features[np.flatnonzero(test.labels != trigger.target)]
         predictions = context.predictor.predict(model, trigger.stamped(others))
         if predictions is None or not len(predictions):

@@ -28,15 +28,19 @@ class Roles:
 
         Hostile clients are scattered among the honest, so that a name gives nothing away.
         """
-        honest = [site.name for site in clients.sites]
-        taken, digits = set(honest), max(len(str(clients.total)), 2)
+        taken = [site.name for site in clients.sites]
+        honest = [name for name in taken if name not in clients.hostile_sites]
+        digits = max(len(str(clients.total)), 2)
         numbered = (f"client-{n:0{digits}}" for n in count(1))
-        free = list(islice((n for n in numbered if n not in taken), clients.total - len(honest)))
+        free = list(islice((n for n in numbered if n not in taken), clients.total - len(taken)))
         if set(trusted) - set(honest or free) or len(set(trusted)) > clients.honest:
             raise InputError(f"defense.trusted must name honest ones of {listing(honest or free)}.")
         order = generator(seed, "cast").permutation(free).tolist()
         shuffled = iter(sorted(order, key=trusted.__contains__))  # so that no attacker is trusted
-        groups = [(group, sorted(islice(shuffled, group.count))) for group in clients.byzantine]
+        groups = [
+            (group, sorted(islice([group.site] if group.site else shuffled, group.count)))
+            for group in clients.byzantine
+        ]
         return cls(honest + sorted(shuffled), [(group, names) for group, names in groups if names])
 
     @property

@@ -9,7 +9,7 @@ from robfed_common.aggregation import Pipeline
 from robfed_common.aggregation.custom import CustomRule
 from robfed_common.aggregation.rules import SpectralTrim
 from robfed_common.catalogue import OPERATIONS
-from robfed_common.settings.base import Count, Natural, Settings
+from robfed_common.settings.base import ClientName, Count, Natural, Settings
 from robfed_common.settings.features import Feature
 from robfed_common.settings.plugins import FunctionName
 
@@ -50,8 +50,9 @@ def _known_part(name: str) -> str:
 
 
 class Byzantine(Settings):
-    """A group of `count` clients that collude in one attack."""
+    """A group of `count` clients that collude in one attack, or one `site` with its own rows."""
 
+    site: ClientName | None = None
     count: Natural = 1
     attack: AttackName
     scale: float | None = None
@@ -67,6 +68,8 @@ class Byzantine(Settings):
     def _check_function(self) -> Self:
         if (self.attack == "custom") != (self.function is not None):
             raise ValueError('attack = "custom" and function = "module:function" go together')
+        if self.site and self.count > 1:
+            raise ValueError("a `site` is one client; give each hostile site an entry of its own")
         return self
 
     def features(self) -> Iterator[Feature]:

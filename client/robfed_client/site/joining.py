@@ -12,6 +12,7 @@ from dataclasses import replace
 from datetime import datetime
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from robfed_client.attacks.settings import Byzantine
 from robfed_client.connection import HOW_TO_FETCH, Connection, FrameCache
@@ -42,6 +43,7 @@ from robfed_common.errors import InputError, RunError
 from robfed_common.saved_model.model_file import MODEL_FILE, ModelSpec, SavedModel, write_model
 from robfed_common.saved_model.safetensors_file import SAFETENSORS_FILE, write_safetensors
 from robfed_common.settings import files
+from robfed_common.settings.features import first_conflict
 from robfed_common.settings.plugins import load_function
 from robfed_common.tasks.base import Task
 from robfed_common.tasks.context import RunContext
@@ -65,6 +67,8 @@ def open_kit(
     validation: Path | None = None,
     attack: str | None = None,
     scale: float | None = None,
+    after: int | None = None,
+    options: Mapping[str, object] | None = None,
     factory: str | None = None,
     coordinator: str | None = None,
     policy: Path | None = None,
@@ -78,7 +82,7 @@ def open_kit(
     amendments = {
         "coordinator": checked_address(coordinator or settings.coordinator),
         "task": consented_task(settings.task, factory),
-        "attack": _attack(settings, attack, scale),
+        "attack": _attack(settings, attack, {"scale": scale, "after": after, "option": options}),
     }
     settings = settings.model_copy(update=amendments)
     rehearses = settings.attack is not None and settings.attack.attack == "optimized"
@@ -268,19 +272,28 @@ def load_factory(table: Mapping[str, object], kind: type[Task] = CustomSettings)
     return named
 
 
-def _attack(settings: ClientSettings, name: str | None, scale: float | None) -> Byzantine | None:
+def _attack(settings: ClientSettings, name: str | None, flags: dict[str, Any]) -> Byzantine | None:
+    """Returns the kit's attack, as changed by the one that the operator names and by its flags."""
     table = {} if settings.attack is None else settings.attack.model_dump(exclude_none=True)
     if name is not None:
         kind = {"attack": "custom", "function": name} if ":" in name else {"attack": name}
         is_same = kind["attack"] == table.get("attack")
-        table = (table if is_same else {"count": table.get("count", 1)}) | kind
+        table = {k: v for k, v in table.items() if is_same or k in ("count", "site")} | kind
     elif "function" in table:
         raise InputError(_consent(table["function"], "--attack"))
-    if scale is not None:
-        if not table:
-            raise InputError("--scale goes with --attack.")
-        table["scale"] = scale
-    return files.validate(Byzantine, table, origin="--attack", folder=Path()) if table else None
+    given = {flag: value for flag, value in flags.items() if value not in (None, {})}
+    if not table:
+        if given:
+            raise InputError(f"--{min(given)} goes with --attack.")
+        return None
+    from robfed_client.attacks.catalogue import checked_options  # no honest site loads this
+
+    table["options"] = table.get("options", {}) | given.pop("option", {})
+    attack = files.validate(Byzantine, table | given, origin="--attack", folder=Path())
+    checked_options(attack)
+    if conflict := first_conflict([*settings.task.features(), *attack.features()]):
+        raise InputError(f"{conflict}.")
+    return attack
 
 
 def _consent(function: str, flag: str) -> str:

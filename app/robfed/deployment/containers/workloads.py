@@ -45,16 +45,20 @@ def workloads(federation: Path, record: ProvisionRecord) -> list[Workload]:
     kits = (federation / "clients" / name for name in Roster(home).current())
     return [
         Workload(SERVICE_NAME, home, serve, _check(f"localhost:{port}"), port=port, bind=bind),
-        *(_client(kit, sites.get(kit.name), port) for kit in kits if (kit / "key.pem").exists()),
+        *(_client(kit, sites, port) for kit in kits if (kit / "key.pem").exists()),
     ]
 
 
-def _client(kit: Path, site: SiteSettings | None, port: int) -> Workload:
+def _client(kit: Path, sites: dict[str, SiteSettings], port: int) -> Workload:
     settings, target = client_kit.read_settings(kit), f"{SERVICE_NAME}:{port}"
     arguments = ["join", KIT, "--out", RESULTS, "--coordinator", target]
     files = {}
     if not (kit / client_kit.ROWS_FOLDER).exists():
-        site = site or SiteSettings(name=kit.name, file=kit.parents[1] / "data" / f"{kit.name}.csv")
+        # An attacker that is no site has no file of its own, and so borrows the first site's.
+        borrowed = next(iter(sites.values()), None) if settings.attack else None
+        site = sites.get(kit.name, borrowed) or SiteSettings(
+            name=kit.name, file=kit.parents[1] / "data" / f"{kit.name}.csv"
+        )
         for flag, file in (("data", site.file), ("validation", site.validation)):
             if file is not None:
                 name = flag + "".join(file.suffixes)

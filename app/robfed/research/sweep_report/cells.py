@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from robfed.config.loading import parse_override
+from robfed.config.assignments import parse_override
 from robfed.research.sweep import Trial
 from robfed_common.text import printable
 
