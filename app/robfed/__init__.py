@@ -18,14 +18,18 @@ if TYPE_CHECKING:
     from robfed_common.data.rows import Rows
     from robfed_common.errors import InputError, RobfedError, RunError
     from robfed_common.trainer.base import Trainer
+    from robfed_common.training.operations.custom import Request
     from robfed_common.training.problems.base import Problem, Setup, Value
+    from robfed_server.training.algorithms.custom import AlgorithmInput
 
 __all__ = [
+    "AlgorithmInput",
     "AttackInput",
     "Config",
     "InputError",
     "Model",
     "Problem",
+    "Request",
     "Result",
     "RobfedError",
     "Rows",
@@ -54,6 +58,8 @@ _HOMES = {
     "robfed_common.errors": ["InputError", "RobfedError", "RunError"],
     "robfed.model": ["Model"],
     "robfed_common.trainer.base": ["Trainer"],
+    "robfed_common.training.operations.custom": ["Request"],
+    "robfed_server.training.algorithms.custom": ["AlgorithmInput"],
     "robfed_common.training.problems.base": ["Problem", "Setup", "Value"],
 }
 

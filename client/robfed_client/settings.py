@@ -11,6 +11,7 @@ from robfed_common.data.settings import TableSettings
 from robfed_common.privacy.settings import Privacy
 from robfed_common.protocol.allowance import Allowance
 from robfed_common.settings.base import ClientName, Count, Natural, NonNegative, Settings, Share
+from robfed_common.settings.plugins import FunctionName
 from robfed_common.wire.settings import NetworkSettings
 
 
@@ -28,6 +29,7 @@ class ClientSettings(Settings):
     jitter: NonNegative = 0.0
     data: TableSettings = Field(default_factory=TableSettings)
     task: AnyTask
+    algorithm: FunctionName | None = None  # loaded only if the operator names it too
     allowance: Allowance
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     attack: Byzantine | None = None

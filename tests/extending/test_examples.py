@@ -19,7 +19,7 @@ def accuracy(result, rows):
 
 def test_the_manual_shows_the_examples_as_they_are(examples):
     manual = "".join(page.read_text("utf-8") for page in examples.parent.glob("docs/*.md"))
-    shown = re.findall(r"`examples/([\w.-]+)`:\n\n```\w+\n(.*?)```", manual, re.DOTALL)
+    shown = re.findall(r"`examples/([\w./-]+)`:\n\n```\w+\n(.*?)```", manual, re.DOTALL)
     assert len(shown) >= 6
     for name, text in shown:
         assert text == (examples / name).read_text()

@@ -27,7 +27,10 @@ def trial(tmp_path):
         (folder := next(folders)).mkdir()
         if not scores:
             return Trial(cell, 0, CompletedRun(folder, "It diverged."), {})
-        lines = (json.dumps({"round": at, metric: each}) for at, each in enumerate(scores, 1))
+        lines = (
+            json.dumps({"round": at, "exchanges": 2 * at, metric: each})
+            for at, each in enumerate(scores, 1)
+        )
         (folder / "metrics.jsonl").write_text("\n".join(lines))
         summary = {"format": 1, "metrics": {metric: scores[-1]}}
         (folder / "summary.json").write_text(json.dumps(summary))

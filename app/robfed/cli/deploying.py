@@ -151,6 +151,9 @@ def join(
     factory: Annotated[
         str | None, typer.Option(metavar="MODULE:FUNCTION", help="The code of a custom task.")
     ] = None,
+    algorithm: Annotated[
+        str | None, typer.Option(metavar="MODULE:CLASS", help="The code of a custom algorithm.")
+    ] = None,
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="This site's own limits on what leaves it.")
     ] = None,
@@ -179,6 +182,8 @@ def join(
             raise InputError(
                 "A site that stays is honest. Leave out --stay, or the attack's flags."
             )
+        if algorithm is not None:
+            joining.load_algorithm(algorithm)
         if web:
             from robfed.cli.stewarding import join_with_page
             from robfed_client.site.station import Launch
@@ -205,6 +210,7 @@ def join(
         attack=attack,
         scale=scale,
         after=after,
+        algorithm=algorithm,
         options=dict(map(parse_override, options or ())),
         factory=factory,
         coordinator=coordinator,

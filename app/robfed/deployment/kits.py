@@ -75,6 +75,7 @@ def client_settings(config: Config, name: str, coordinator: str) -> ClientSettin
         jitter=config.clients.jitter,
         data=config.data.tables().amended(site),
         task=config.task,
+        algorithm=config.algorithm.site_code,
         allowance=config.allowance(clients, sites_score=_held_out(config) > 0),
         network=config.network,
         privacy=config.privacy,
@@ -123,9 +124,9 @@ def save_coordinator_kit(kit: CoordinatorKit, home: Path) -> None:
     plan = kit.settings.plan
     rule = plan.defense.rule and _with_code(plan.defense.rule, "function", home)
     task, defense = _with_code(plan.task, "factory", home), plan.defense
-    plan = plan.model_copy(
-        update={"task": task, "defense": defense.model_copy(update={"rule": rule})}
-    )
+    defense = defense.model_copy(update={"rule": rule})
+    algorithm = _with_code(plan.algorithm, "factory", home)
+    plan = plan.model_copy(update={"task": task, "algorithm": algorithm, "defense": defense})
     replace(kit, settings=kit.settings.model_copy(update={"plan": plan})).save(home)
 
 
@@ -140,7 +141,9 @@ def portable(settings: ClientSettings, home: Path) -> ClientSettings:
     """
     task = _with_code(settings.task, "factory", home)
     attack = settings.attack and _with_code(settings.attack, "function", home)
-    return settings.model_copy(update={"task": task, "attack": attack})
+    return _with_code(settings, "algorithm", home).model_copy(
+        update={"task": task, "attack": attack}
+    )
 
 
 def _with_code(settings: S, key: str, home: Path) -> S:

@@ -69,7 +69,7 @@ def _check_code(config: Config) -> None:
     This comes before any writing, so that a slip does not leave half a federation behind.
     """
     named = [group.function for group in config.clients.byzantine if group.function]
-    named += [config.task.code] if config.task.code else []
+    named += filter(None, (config.task.code, getattr(config.algorithm, "factory", None)))
     named += [config.defense.rule.function] if isinstance(config.defense.rule, CustomRule) else []
     modules = (function.rpartition(":")[0] for function in named)
     by_name: dict[str, Path] = {}

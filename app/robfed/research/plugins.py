@@ -23,7 +23,8 @@ def plugin_digest(config: Config) -> str:
 
 def functions(table: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
     """Yields each table of a configuration that names code, with the key that does."""
-    places = [(table["task"], "factory"), (table["defense"].get("rule", {}), "function")]
+    places = [(table[key], "factory") for key in ("task", "algorithm")]
+    places += [(table["defense"].get("rule", {}), "function")]
     places += [(group, "function") for group in table["clients"]["byzantine"]]
     return ((place, key) for place, key in places if key in place)
 

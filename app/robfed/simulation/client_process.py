@@ -11,6 +11,7 @@ from robfed.simulation.bundle import read_bundle
 from robfed_client.connection import Connection, FrameCache
 from robfed_client.privacy.policy import RefusedError
 from robfed_common.errors import CLIENT_FAILED, InputError, SimulatedCrashError, explain
+from robfed_common.settings.plugins import load_function
 from robfed_common.wire import loop
 from robfed_common.wire.allocator import recycle_memory
 
@@ -31,6 +32,8 @@ async def run(out: Path, bundle: Path) -> None:
     """Connects every client in the bundle, and returns when all of them have ended."""
     frames, turns, connections = FrameCache(), asyncio.Semaphore(DIALS_AT_ONCE), []
     for kit, identity in read_bundle(bundle):
+        if kit.settings.algorithm:  # the launcher's own operator has named it
+            load_function(kit.settings.algorithm)
         if kit.shards:
             runtime = kit.runtime(out / kit.settings.name)
         gate = kit.gate(out / kit.settings.name, identity, runtime)

@@ -43,8 +43,9 @@ from robfed_common.errors import InputError, RunError
 from robfed_common.saved_model.model_file import MODEL_FILE, ModelSpec, SavedModel, write_model
 from robfed_common.saved_model.safetensors_file import SAFETENSORS_FILE, write_safetensors
 from robfed_common.settings import files
+from robfed_common.settings.base import Settings
 from robfed_common.settings.features import first_conflict
-from robfed_common.settings.plugins import load_function
+from robfed_common.settings.plugins import FunctionName, load_function
 from robfed_common.tasks.base import Task
 from robfed_common.tasks.context import RunContext
 from robfed_common.tasks.threads import thread_limit
@@ -70,6 +71,7 @@ def open_kit(
     after: int | None = None,
     options: Mapping[str, object] | None = None,
     factory: str | None = None,
+    algorithm: str | None = None,
     coordinator: str | None = None,
     policy: Path | None = None,
     out: Path | None = None,
@@ -79,6 +81,10 @@ def open_kit(
         raise InputError("--validation goes with --data.")
     refuse_links(home, out or home, (data, validation, policy))
     settings = read_settings(home)
+    if algorithm is not None:
+        load_algorithm(algorithm)
+    elif settings.algorithm is not None:
+        raise InputError(_consent(settings.algorithm, "--algorithm"))
     amendments = {
         "coordinator": checked_address(coordinator or settings.coordinator),
         "task": consented_task(settings.task, factory),
@@ -270,6 +276,15 @@ def load_factory(table: Mapping[str, object], kind: type[Task] = CustomSettings)
     named = files.validate(kind, table, origin="--factory", folder=Path())
     load_function(str(named.code))  # a typing error should not wait for the other members
     return named
+
+
+def load_algorithm(name: str) -> None:
+    """Loads the code that the operator names, so that this site knows its requests."""
+    load_function(files.validate(_Named, {"code": name}, origin="--algorithm", folder=Path()).code)
+
+
+class _Named(Settings):
+    code: FunctionName
 
 
 def _attack(settings: ClientSettings, name: str | None, flags: dict[str, Any]) -> Byzantine | None:

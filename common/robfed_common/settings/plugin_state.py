@@ -14,9 +14,13 @@ _ARRAY, _TUPLE = "robfed array", "robfed tuple"
 
 
 def call_instance(
-    kind: type, options: Mapping[str, Any], state: Arrays | None, argument: object
+    kind: type,
+    options: Mapping[str, Any],
+    state: Arrays | None,
+    argument: object,
+    method: str = "__call__",
 ) -> tuple[Any, Arrays]:
-    """Calls an instance of `kind`, and returns its result and its next state.
+    """Calls a method of an instance of `kind`, and returns its result and its next state.
 
     The instance is rebuilt each time, as it is on a resume.
     """
@@ -28,7 +32,7 @@ def call_instance(
             instance = kind(**deepcopy(options))
         except TypeError as error:
             raise InputError(f"{kind.__name__} does not take these options: {error}.") from error
-    result = instance(argument)
+    result = getattr(instance, method)(argument)
     return result, _pack(vars(instance), kind.__name__)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 from functools import cache
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal, cast, get_type_hints
 
 import numpy as np
 
@@ -94,7 +94,7 @@ def _read(source: Any, numbers: Vector) -> object:
 
 def _write_extension(request: object, target: pb.Extension, vectors: list[Vector]) -> None:
     target.operation = type(request).__name__
-    for name, form in _types(type(request).__name__).items():
+    for name, form in _types(cast(Any, type(request))).items():
         if isinstance(value := getattr(request, name), np.ndarray):
             _write(value, target.vectors[name], vectors)
         elif form is int:
@@ -110,15 +110,15 @@ def _read_extension(source: pb.Extension, numbers: Vector) -> object:
     given: dict[Any, dict[str, Any]] = {int: dict(source.integers), float: dict(source.reals)}
     try:
         return kind(
-            *(given.get(form, spans)[name] for name, form in _types(source.operation).items())
+            *(given.get(form, spans)[name] for name, form in _types(cast(Any, kind)).items())
         )
     except KeyError as error:
         raise ProtocolError(f"a {kind.__name__} request with no {error}") from error
 
 
 @cache
-def _types(operation: str) -> dict[str, Any]:
-    hints = get_type_hints(kind := OPERATIONS[operation])
+def _types(kind: Any) -> dict[str, Any]:
+    hints = get_type_hints(kind)
     return {field.name: hints[field.name] for field in dataclasses.fields(kind)}
 
 

@@ -66,6 +66,8 @@ def _client(kit: Path, sites: dict[str, SiteSettings], port: int) -> Workload:
                 arguments += [f"--{flag}", f"{DATA}/{name}"]
     if settings.task.code:
         arguments += ["--factory", _inside(settings.task.code)]
+    if settings.algorithm:
+        arguments += ["--algorithm", _inside(settings.algorithm)]
     if settings.attack and settings.attack.function:
         arguments += ["--attack", _inside(settings.attack.function)]
     elif settings.attack and settings.is_private and files:

@@ -28,12 +28,13 @@ def write_report(trials: Sequence[sweep.Trial], metric: str | None, out: Path) -
     if figure is None:
         text = f"No curves are drawn: the cells are too many, or no round has a score of {metric}."
     sections = [Section("curves", "Each cell", text, figure, sweep.rows(trials))]
+    if by_exchange := curves(trials, metric, "exchanges"):
+        text = "The same by exchange, which is fair to methods whose rounds differ in cost."
+        sections.append(Section("curves-by-exchange", "By exchange", text, by_exchange, []))
     if worst := worst_case(trials, metric):
         sections.insert(0, worst)
-    for name in (
-        "curves",
-        "worst-case",
-    ):  # an earlier command's figure must not pass for this one's
+    # An earlier command's figure must not pass for this one's.
+    for name in ("curves", "curves-by-exchange", "worst-case"):
         for suffix in (".png", ".pdf"):
             (out / name).with_suffix(suffix).unlink(missing_ok=True)
     seeds = ", ".join(map(str, sorted({trial.seed for trial in trials})))

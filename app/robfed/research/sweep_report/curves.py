@@ -1,4 +1,4 @@
-"""Each cell's metric by round, as a mean and a band over seeds."""
+"""Each cell's metric by round or by exchange, as a mean and a band over seeds."""
 
 import math
 from collections.abc import Sequence
@@ -20,9 +20,10 @@ LEGEND_WIDTH = 14  # characters to the inch
 _LOGARITHMIC = ("grad_norm_sq", "violation")
 
 
-def curves(trials: Sequence[Trial], metric: str) -> Figure | None:
+def curves(trials: Sequence[Trial], metric: str, by: str = "round") -> Figure | None:
     """Draws a panel for each attack, split by further keys until its lines can be told apart.
 
+    `by` is the key of metrics.jsonl that runs across.
     Returns None if there is nothing to draw, or too much.
     """
     outer, inner = split_keys(trials)
@@ -40,7 +41,7 @@ def curves(trials: Sequence[Trial], metric: str) -> Figure | None:
         panel.sharey(axes[0])
     for panel, (title, members) in zip(axes, groups.items(), strict=False):
         for place, (name, line) in enumerate(lines.items()):
-            if found := band([trial for trial in line if trial in members], metric):
+            if found := band([trial for trial in line if trial in members], metric, by):
                 rounds, mean, deviation = found
                 colour = colormaps["tab10"](place % COLOURS)
                 style = "." * (len(rounds) == 1) + ("-" if place < COLOURS else "--")
@@ -48,7 +49,7 @@ def curves(trials: Sequence[Trial], metric: str) -> Figure | None:
                 low, high = mean - deviation, mean + deviation
                 panel.fill_between(rounds, low, high, color=colour, alpha=0.2, linewidth=0)
         panel.set_title(plain(title), fontsize=10, wrap=True)
-        panel.set(xlabel="round", ylabel=plain(metric))
+        panel.set(xlabel=by, ylabel=plain(metric))
         panel.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     if not any(panel.lines for panel in axes):
         return None
@@ -63,8 +64,10 @@ def curves(trials: Sequence[Trial], metric: str) -> Figure | None:
     return figure
 
 
-def band(trials: Sequence[Trial], metric: str) -> tuple[Vector, Vector, Vector] | None:
-    """Returns the rounds, and the metric's mean and sample deviation in each.
+def band(
+    trials: Sequence[Trial], metric: str, by: str = "round"
+) -> tuple[Vector, Vector, Vector] | None:
+    """Returns the rounds or exchanges, and the metric's mean and sample deviation in each.
 
     A run that has ended keeps its last value.
     """
@@ -73,7 +76,7 @@ def band(trials: Sequence[Trial], metric: str) -> tuple[Vector, Vector, Vector] 
     runs = [
         np.array(points, float).T
         for history in histories
-        if (points := [(line["round"], line[metric]) for line in history if metric in line])
+        if (points := [(line[by], line[metric]) for line in history if metric in line])
     ]
     if not runs:
         return None

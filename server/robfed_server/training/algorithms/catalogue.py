@@ -7,6 +7,7 @@ from robfed_common.training.settings import TrainingTask
 from robfed_server.training.algorithms import settings
 from robfed_server.training.algorithms.accelerated import Accelerated
 from robfed_server.training.algorithms.base import Algorithm
+from robfed_server.training.algorithms.custom import CustomAlgorithm
 from robfed_server.training.algorithms.fednd import FedNd
 from robfed_server.training.algorithms.fedsgd import FedSgd
 from robfed_server.training.algorithms.implicit import Implicit
@@ -19,6 +20,7 @@ from robfed_server.training.algorithms.single_loop import SingleLoop
 
 ALGORITHMS: dict[type, type[Algorithm[Any, Any]]] = {
     settings.AcceleratedSettings: Accelerated,
+    settings.CustomAlgorithmSettings: CustomAlgorithm,
     settings.FedNdSettings: FedNd,
     settings.FedSgdSettings: FedSgd,
     settings.ImplicitSettings: Implicit,

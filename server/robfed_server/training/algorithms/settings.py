@@ -7,7 +7,7 @@ from math import ceil
 from operator import or_
 from typing import Annotated, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, JsonValue
 
 from robfed_common.privacy.operations import PrivateGradient, SampledGradient
 from robfed_common.protocol.allowance import Requests
@@ -22,6 +22,7 @@ from robfed_common.settings.base import (
     any_kind_of,
 )
 from robfed_common.settings.features import Asset, Feature
+from robfed_common.settings.plugins import FunctionName, load_function
 from robfed_common.tasks.base import Task
 from robfed_common.training.operations.bilevel import (
     ImplicitGradient,
@@ -37,6 +38,7 @@ from robfed_common.training.operations.curvature import (
     Sensitivity,
     Smoothness,
 )
+from robfed_common.training.operations.custom import Request, has_requests
 from robfed_common.training.operations.first_order import LowerGradient, UpperGradient
 from robfed_common.training.operations.local_steps import LocalSteps
 from robfed_common.training.settings import TrainingTask
@@ -60,6 +62,11 @@ class AlgorithmSettings(Settings):
     def rows_per_batch(self) -> int:
         """Returns the size of a minibatch, or 0 if whole shards are used."""
         return getattr(self, "batch_size", None) or 0
+
+    @property
+    def site_code(self) -> str | None:
+        """The user's code that the sites must load for it, if any."""
+        return None
 
     def requests(self, rounds: int, task: Task) -> Requests:
         """Returns the most requests that it sends in this many rounds. Sites answer no others."""
@@ -248,6 +255,30 @@ class PrivateSgdSettings(AlgorithmSettings):
 
     def requests(self, rounds: int, task: Task) -> Requests:
         return {SampledGradient: rounds}
+
+
+class CustomAlgorithmSettings(AlgorithmSettings):
+    """The settings of a user's own algorithm. `exchanges` is the most that a round may take."""
+
+    is_bilevel = None
+    kind: Literal["custom"] = "custom"
+    factory: FunctionName
+    options: dict[str, JsonValue] = Field(default_factory=dict)
+    batch_size: Count | None = None
+    exchanges: Count = 25
+
+    @property
+    def site_code(self) -> str | None:
+        return self.factory if has_requests(load_function(self.factory)) else None
+
+    def features(self) -> Iterator[Feature]:
+        # The audit must know when x moves, and only the user's code does.
+        removes = [Asset.BOUNDED_ROWS, Asset.EXACT_GRADIENTS]
+        yield Feature('algorithm.kind = "custom"', [Asset.TRAINING, Asset.NO_STATISTICS], removes)
+
+    def requests(self, rounds: int, task: Task) -> Requests:
+        kinds = Request, LowerGradient, UpperGradient, HessianProduct, ImplicitGradient
+        return dict.fromkeys(kinds, self.exchanges * rounds)
 
 
 AnyAlgorithm = Annotated[AlgorithmSettings, any_kind_of(AlgorithmSettings), NameOrTable]
