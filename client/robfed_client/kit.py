@@ -153,12 +153,10 @@ class ClientKit:
             return self._honest_behavior(own, out)
         from robfed_client.attacks.attacker import Attacker  # an honest site never loads this
 
-        attack, known = settings.attack, self.shards
+        known = self.shards
         if own is not None:
             known = {f"split {at}": part for at, part in enumerate(own.split(OWN_SPLITS))}
-            if attack.site and attack.claimed_rows is None:
-                attack = attack.model_copy(update={"claimed_rows": len(own.train)})
-        return Attacker(attack, known, settings.target, settings.seed)
+        return Attacker(settings.attack, known, settings.target, settings.seed)
 
     def _honest_behavior(self, shard: Shard, out: Path) -> Behavior:
         """Builds the honest behaviour that fits the run, after withholding what must not leave.

@@ -130,7 +130,7 @@ def test_the_page_keeps_text_as_text_and_each_figure_is_a_pdf_too(trial, tmp_pat
     page = (tmp_path / "index.html").read_text("utf-8")
     assert "_&lt;b&gt;" in page
     assert "<b>" not in page
-    assert page.count('src="data:image/png') == 2
+    assert page.count('src="data:image/png') == 3
     assert b"Type3" not in (tmp_path / "worst-case.pdf").read_bytes()
 
     write_report([trial({RULE: "krum"})], None, tmp_path)

@@ -35,8 +35,9 @@ class Attacker:
         self._attack, self._options = ATTACKS[settings.attack], checked_options(settings)
 
     def describe(self) -> Profile:
-        """Returns an average site's profile, scaled to `claimed_rows` if that is set."""
-        profile = Shard.pool(list(self._known.values())).split(len(self._known))[0].describe()
+        """Returns a named site's profile, or an average one, scaled to any `claimed_rows`."""
+        pooled = Shard.pool(list(self._known.values()))
+        profile = pooled.split(1 if self._settings.site else len(self._known))[0].describe()
         if self._settings.claimed_class == "new" and profile.classes:
             classes, counts = (*profile.classes, INVENTED_CLASS), [0] * len(profile.classes)
             profile = replace(profile, classes=classes, class_counts=(*counts, profile.rows))

@@ -1,5 +1,6 @@
 """What a briefing means for a task. It is the same on every machine."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +11,7 @@ from robfed_common.data.rows import Rows
 from robfed_common.data.schema import Schema
 from robfed_common.errors import ProtocolError
 from robfed_common.protocol.briefing import Briefing, Dimensions
+from robfed_common.settings.features import Feature
 from robfed_common.tasks.predictor import Predictor
 
 
@@ -24,6 +26,10 @@ class RunContext:
     predictor: Predictor
     dimensions: Dimensions
     seed: int
+
+    def features(self) -> Iterator[Feature]:
+        """Yields what only the built task can tell."""
+        yield from ()
 
     def encode(self, records: Records | None) -> Rows | None:
         return None if records is None else self.predictor.encode(records)

@@ -1,13 +1,12 @@
 """A trainer's tensors as a run has agreed on them, and as they are saved."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 from robfed_common.arrays import Arrays, Features
 from robfed_common.data.schema import Schema
 from robfed_common.files.storage import unnest
-from robfed_common.settings.features import Feature
 from robfed_common.tasks.context import RunContext
 from robfed_common.tasks.predictor import Predictor
 from robfed_common.trainer.base import Trainer
@@ -44,8 +43,3 @@ class TrainerContext(RunContext):
 
     layout: Layout
     open: Callable[[Path, str], Trainer]
-
-    linear = None  # the defence knows nothing of the model's form
-
-    def features(self) -> Iterator[Feature]:
-        yield from ()

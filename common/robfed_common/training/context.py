@@ -86,3 +86,8 @@ class TrainingContext(RunContext):
         if problem.statistics:
             remedy = "use GroupNorm, or set task.training_mode = false"
             yield Feature(f"BatchNorm in {name}", removes=[Asset.NO_STATISTICS], remedy=remedy)
+
+
+def linear_structure(context: RunContext) -> LinearStructure | None:
+    """Returns what is known of a run's gradients, if it trains a built-in linear classifier."""
+    return context.linear if isinstance(context, TrainingContext) else None

@@ -13,8 +13,9 @@ from robfed_common.defense.panel import Anchor, ByClass, Dispute, Panel, Sketch,
 from robfed_common.defense.trust import has_lost_trust
 from robfed_common.errors import ContestedError
 from robfed_common.protocol.operation import Operation, Part
+from robfed_common.tasks.context import RunContext
 from robfed_common.text import some_names
-from robfed_common.training.context import TrainingContext
+from robfed_common.training.context import linear_structure
 from robfed_common.training.operations.by_class import (
     CLASS_MIX,
     CLASS_TERMS,
@@ -58,13 +59,14 @@ class DefaultCombiner(RuleCombiner):
         self,
         plan: Plan,
         registry: ClientRegistry,
-        context: TrainingContext,
+        context: RunContext,
         reference: Reference | None,
     ) -> None:
         super().__init__(plan, registry)
         self._plan, self._context, self._reference = plan, context, reference
         self._states: dict[str, State] = {}
-        self.averages_iterates = context.linear is not None and reference is None
+        self._linear = linear_structure(context)
+        self.averages_iterates = self._linear is not None and reference is None
 
     def __str__(self) -> str:
         if self._reference is not None:
@@ -102,7 +104,7 @@ class DefaultCombiner(RuleCombiner):
             max_byzantine,
             scales,
             replies.ridge.get(part, 0.0),
-            self._context.linear if part.is_step else None,
+            self._linear if part.is_step else None,
             None if anchor else self._by_class(replies, part, scales),
             anchor,
         )
@@ -122,7 +124,7 @@ class DefaultCombiner(RuleCombiner):
         return Anchor(own, step, self._reference.weight() / self._weights.of(replies.names).sum())
 
     def _by_class(self, replies: Replies, part: Part, scales: Vector | float) -> ByClass | None:
-        if not (replies.by_class or suits_filter(replies.request, part, self._context.linear)):
+        if not (replies.by_class or suits_filter(replies.request, part, self._linear)):
             return None
         vectors, records = replies.vectors(part), self._registry.records
         usual = self._registry.typical_rows()

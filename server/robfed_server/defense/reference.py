@@ -9,9 +9,8 @@ from robfed_common.data.records import Records
 from robfed_common.data.shard import Shard
 from robfed_common.errors import DivergedError
 from robfed_common.protocol.operation import Operation
-from robfed_common.protocol.operation import Operation, Part
 from robfed_common.tasks.base import Task
-from robfed_common.training.context import TrainingContext
+from robfed_common.tasks.context import RunContext
 from robfed_common.training.operations.curvature import HessianProduct, NewtonDirection
 from robfed_common.training.problems.solvers import conjugate_gradients
 from robfed_server.federation.replies import Replies
@@ -43,9 +42,7 @@ class ReferenceRows:
     Their labels are right, so their private x keeps its initial value.
     """
 
-    def __init__(
-        self, records: Records, context: TrainingContext, task: Task, batch_size: int
-    ) -> None:
+    def __init__(self, records: Records, context: RunContext, task: Task, batch_size: int) -> None:
         self.count = len(records)
         self._batch_size = batch_size and max(batch_size, MIN_BATCH)
         self._local = task.local.of(Shard(records, records), context)

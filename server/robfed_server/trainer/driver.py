@@ -14,7 +14,6 @@ from robfed_common.trainer.context import WEIGHTS, TrainerContext
 from robfed_common.trainer.local import LocalTrainer
 from robfed_common.trainer.operations import STATISTICS_UPDATE, UPDATE, Fit
 from robfed_common.trainer.settings import TrainerSettings
-from robfed_common.training.context import TrainingContext
 from robfed_server.run.driver import Driver
 from robfed_server.run.measuring import is_outvoted, measure_at_sites, measure_here
 from robfed_server.run.resources import Resources
@@ -41,7 +40,7 @@ class TrainerDriver(Driver[TrainerState]):
         super().__init__(run, context)
         given = run.plan.algorithm
         self._optimiser = given if isinstance(given, ServerOptimiser) else FedAvg()
-        self._defense = assemble(run, cast(TrainingContext, context))
+        self._defense = assemble(run, context)
         self.method, self.defense = self._optimiser.kind, self._defense.description
         self.memory = self._defense.memory
         self._test, self._reference = (

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import cast
 
 from robfed_common.privacy.fixed_point import RESOLUTION
 from robfed_common.settings.features import first_conflict
-from robfed_common.training.context import TrainingContext
+from robfed_common.tasks.context import RunContext
+from robfed_common.training.context import TrainingContext, linear_structure
 from robfed_server.defense.audit import Audit
 from robfed_server.defense.combination import Combination
 from robfed_server.defense.combiner import RuleCombiner
@@ -31,8 +33,8 @@ class Assembly:
     description: str
 
 
-def assemble(run: Resources, context: TrainingContext) -> Assembly:
-    plan, registry, linear = run.plan, run.registry, context.linear
+def assemble(run: Resources, context: RunContext) -> Assembly:
+    plan, registry, linear = run.plan, run.registry, linear_structure(context)
     stages: list[Stage] = [with_whole_gradients]
     memory: dict[str, Stateful] = {}
     is_default = plan.defense.rule is None
@@ -42,7 +44,8 @@ def assemble(run: Resources, context: TrainingContext) -> Assembly:
         stages.append(partial(with_ridge, linear))
     if is_audited:
         resolution = RESOLUTION if plan.privacy.secure_sums else 0.0
-        memory["audit"] = audit = Audit(context.problem.convexity or 0.0, linear, resolution)
+        convexity = cast(TrainingContext, context).problem.convexity  # an audit needs training
+        memory["audit"] = audit = Audit(convexity or 0.0, linear, resolution)
         stages.append(Auditing(audit, registry, run.folder.keep_evidence))
     if reference := _reference(run, context):
         stages.append(reference)
@@ -56,7 +59,7 @@ def assemble(run: Resources, context: TrainingContext) -> Assembly:
     return Assembly(federation, combination, memory, reference is not None, description)
 
 
-def _reference(run: Resources, context: TrainingContext) -> Reference | None:
+def _reference(run: Resources, context: RunContext) -> Reference | None:
     rows = sites = None
     if run.kit.uses_reference and run.kit.reference is not None:
         rows = ReferenceRows(

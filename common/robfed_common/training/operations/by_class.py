@@ -5,6 +5,7 @@ import numpy as np
 from robfed_common.arrays import Arrays, Indices, Vector
 from robfed_common.errors import ProtocolError
 from robfed_common.protocol.operation import Computed, Part, operation
+from robfed_common.tasks.context import RunContext
 from robfed_common.training.context import TrainingContext
 from robfed_common.training.local import LocalProblem, TrainingOperation
 from robfed_common.training.operations.first_order import LowerGradient
@@ -17,13 +18,14 @@ CLASS_MIX = Part("class-mix", lambda request, _: request.classes, non_negative=T
 MAX_NUMBERS = 2**24
 
 
-def splits_by_class(context: TrainingContext, clients: int) -> bool:
+def splits_by_class(context: RunContext, clients: int) -> bool:
     """Returns whether this many clients may be asked for `ClassGradients`.
 
     Only of the built-in classifiers is it known that the classes' terms add up to the gradient.
     """
     numbers = clients * len(context.schema.classes) * context.dimensions.model
-    return type(context.problem) is Classify and numbers <= MAX_NUMBERS
+    is_built_in = isinstance(context, TrainingContext) and type(context.problem) is Classify
+    return is_built_in and numbers <= MAX_NUMBERS
 
 
 @operation
