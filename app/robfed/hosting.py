@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from robfed.tensorboard import TensorBoard
 from robfed_common.errors import InputError
 from robfed_common.tasks.threads import thread_limit
 from robfed_server.kit import CoordinatorKit
@@ -18,6 +19,8 @@ def host(
     kit: CoordinatorKit, transport: Transport, folder: RunFolder, observers: Sequence[Observer]
 ) -> None:
     """Runs a coordinator on one thread of arithmetic, and writes its report however it ends."""
+    if kit.settings.plan.output.tensorboard:
+        observers = [*observers, TensorBoard(folder.path)]
     coordinator = Coordinator(Resources(kit, transport, folder), observers)
     admin = AdminApi(coordinator)
     if isinstance(transport, GrpcTransport):

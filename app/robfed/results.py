@@ -1,5 +1,6 @@
 """What a run leaves behind."""
 
+import html
 import json
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -95,6 +96,13 @@ class Result:
 
     def __repr__(self) -> str:
         return f"Result({str(self.folder)!r})"
+
+    def _repr_html_(self) -> str | None:
+        """Shows the run's report in a notebook, in a frame that keeps its style to itself."""
+        if not (report := self.folder / "report.html").is_file():
+            return None
+        page = html.escape(report.read_text("utf-8"))
+        return f'<iframe sandbox srcdoc="{page}" style="width:100%;height:48em;border:0"></iframe>'
 
     @cached_property
     def summary(self) -> dict[str, Any]:

@@ -14,15 +14,15 @@ from robfed_common.privacy.settings import Privacy
 from robfed_common.protocol.allowance import Allowance, Requests, total
 from robfed_common.protocol.cover import Cover
 from robfed_common.protocol.limits import MAX_PRIVATE_STEPS
-from robfed_common.settings.base import Count, Natural, Settings
+from robfed_common.settings.base import Count, FilePath, Natural, Settings
 from robfed_common.settings.features import Asset, Feature, first_conflict
 from robfed_common.site_scores.operations import Assess
-from robfed_common.tasks.operations import Evaluate, Restart
+from robfed_common.tasks.operations import Evaluate, Measure, Restart
 from robfed_common.training.settings import ClassifySettings
 from robfed_common.wire.settings import NetworkSettings
 from robfed_server.defense.settings import Defense
 from robfed_server.federation.sampling import byzantine_in_sample
-from robfed_server.run.settings import Output
+from robfed_server.run.settings import Output, Stopping
 from robfed_server.training.algorithms.settings import AnyAlgorithm, AutoSettings
 
 
@@ -47,6 +47,8 @@ class Plan(Cover):
     defense: Defense = Field(default_factory=Defense)
     network: NetworkSettings = Field(default_factory=NetworkSettings)
     privacy: Privacy = Field(default_factory=Privacy)
+    start: FilePath | None = None
+    stopping: Stopping | None = None
     output: Output = Field(default_factory=Output)
     clients: Participation = Field(default_factory=Participation)
 
@@ -80,17 +82,25 @@ class Plan(Cover):
         for table in vars(self).values():
             if isinstance(table, Settings):
                 yield from table.features()
+        if self.start:
+            yield Feature("start", [Asset.DEFENSE], [Asset.PLAIN_COURSE])
         if (self.task.label_type or self.data.label_type) == "number":
             yield Feature("a label that is a number", removes=[Asset.CLASS_LABELS])
+
+    @property
+    def measures_at_sites(self) -> bool:
+        return self.output.losses or self.stopping is not None
 
     def allowance(self, clients: int, *, sites_score: bool) -> Allowance:
         """Returns what each site must answer in a run of this plan."""
         steps = self.algorithm.requests(self.rounds, self.task)
         fit = total(self.task.requests(self.rounds), steps, self.defense.requests(steps))
         fits = 1 + clients * self.output.leaves_sites_out
+        scored = self.rounds // self.output.evaluate_every + 1
         others: Requests = {
             Restart: fits * bool(self.clients.sample or fits > 1),
-            Evaluate: sites_score * (self.rounds // self.output.evaluate_every + 1),
+            Evaluate: sites_score * (scored + bool(self.stopping)),
+            Measure: self.measures_at_sites * scored,
             Assess: 2 * bool(self.output.validation),
         }
         training = {kind: fits * count for kind, count in fit.items()}

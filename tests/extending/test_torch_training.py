@@ -203,3 +203,11 @@ def test_frozen_tensors_can_be_left_out(zoo):
     problem.saves_frozen = False
     names = {name.partition(".")[0] for name in problem.named_tensors(problem.initial_model())}
     assert names == {"2", "4", "5"}
+
+
+def test_a_start_from_named_tensors(zoo):
+    problem = zoo(SETUP, "tied_and_frozen")
+    tensors = problem.named_tensors(model := problem.initial_model() + 1)
+    assert np.array_equal(zoo(SETUP, "tied_and_frozen").from_named_tensors(tensors), model)
+    with pytest.raises(robfed.InputError, match=r"other values in 0\.bias, which is not trained"):
+        problem.from_named_tensors(tensors | {"0.bias": np.ones(8)})

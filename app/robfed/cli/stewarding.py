@@ -60,7 +60,7 @@ def policy(
     overrides: Overrides = None,
 ) -> None:
     """Change a site's policy, as its page does, and check it."""
-    from robfed.config.loading import parse_override
+    from robfed.config.assignments import parse_override
     from robfed_client.privacy.policy_file import amend_policy
 
     amend_policy(file, dict(map(parse_override, overrides or ())))

@@ -20,7 +20,7 @@ log = logging.getLogger("robfed")
 
 ConfigSource = str | PathLike[str] | Mapping[str, Any] | Config | None
 
-_PATH_KEYS = ("data.source", "data.test", "data.reference")
+_PATH_KEYS = ("data.source", "data.test", "data.reference", "start")
 _LIST_KEYS = ("byzantine", "sites")
 
 
@@ -75,7 +75,7 @@ def _read(source: ConfigSource) -> tuple[dict[str, Any], str, Path]:
 
 def _override(table: dict[str, Any], override: str) -> None:
     key, value = parse_override(override)
-    if key in _PATH_KEYS and isinstance(value, str) and Path(value).is_file():
+    if key in _PATH_KEYS and isinstance(value, str) and _is_path(key, Path(value)):
         value = str(Path(value).absolute())  # typed in a shell, so relative to its folder
 
     place: Any = table
@@ -97,6 +97,10 @@ def _override(table: dict[str, Any], override: str) -> None:
             f"Cannot set {key}: the configuration has no such place. "
             "Lists are numbered from 0, as in clients.byzantine.0.attack."
         ) from error
+
+
+def _is_path(key: str, path: Path) -> bool:
+    return path.exists() if key == "start" else path.is_file()
 
 
 def _index(place: object, step: str) -> Any:

@@ -16,6 +16,7 @@ from robfed_client.settings import ClientSettings
 from robfed_common.data.settings import Amendments
 from robfed_common.settings.base import Settings
 from robfed_server.kit import CoordinatorKit, CoordinatorSettings
+from robfed_server.run.warm_start import starting_file
 from robfed_server.transport.roster import fingerprint, write_roster
 
 S = TypeVar("S", bound=Settings)
@@ -127,6 +128,10 @@ def save_coordinator_kit(kit: CoordinatorKit, home: Path) -> None:
     defense = defense.model_copy(update={"rule": rule})
     algorithm = _with_code(plan.algorithm, "factory", home)
     plan = plan.model_copy(update={"task": task, "algorithm": algorithm, "defense": defense})
+    if plan.start:
+        file = starting_file(plan.start)
+        copy = shutil.copyfile(file, home / f"start{file.suffix}")
+        plan = plan.model_copy(update={"start": Path(copy.name)})
     replace(kit, settings=kit.settings.model_copy(update={"plan": plan})).save(home)
 
 

@@ -15,6 +15,7 @@ from robfed_common.aggregation.custom import CustomRule
 from robfed_common.errors import InputError
 from robfed_common.files.windows import check_folder_names
 from robfed_common.wire.addresses import DEFAULT_PORT, SERVICE_NAME, address, checked_host
+from robfed_server.run.warm_start import starting_file
 
 # The coordinator can always be dialled from its own machine, and from its own containers.
 _NEARBY = ("localhost", "127.0.0.1", "::1", SERVICE_NAME)
@@ -39,6 +40,8 @@ def provision(
     if out.is_file() or any(out.glob("*")):
         raise InputError(f"{out} is not empty. Choose another folder with --out.")
     _check_code(config)
+    if config.start:
+        starting_file(config.start)
     config = _deployable(config, port)
     roles = Roles.of(config.clients, config.seed, config.defense.trusted)
     check_folder_names(roles.names)

@@ -60,6 +60,11 @@ def ending(run: Run) -> Iterator[Remark]:
         yield Remark("bad", f"The run failed after {rounds}.", summary.error or "")
     elif summary.status != "finished":
         yield Remark("bad", f"The run was stopped after {rounds}.", "Go on with --resume.")
+    elif summary.best_round:
+        detail = "It was best by the metric of [stopping], whose value is therefore optimistic."
+        yield Remark(
+            "good", f"The model is that of round {summary.best_round:,}, of {rounds}.", detail
+        )
     elif summary.not_converged:
         yield Remark("warning", f"Training ended unsettled after {rounds}.", summary.not_converged)
     elif summary.converged:

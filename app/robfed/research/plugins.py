@@ -10,13 +10,15 @@ from typing import Any
 
 from robfed.config.whole import Config
 from robfed.research.cluster.archives import contents
+from robfed_server.run.warm_start import starting_file
 
 
 def plugin_digest(config: Config) -> str:
-    """Returns a hash of the named modules and of those beside them that they import, if any."""
+    """Returns a hash of the named modules, of the neighbours that they import, and of `start`."""
     table = config.model_dump(mode="json", exclude_none=True)
     named = (_file(place[key].rpartition(":")[0]) for place, key in functions(table))
     files = {each for file in named if file for each in with_companions(file) if each.is_file()}
+    files |= {starting_file(config.start)} if config.start else set()
     hashes = b"".join(hashlib.sha256(file.read_bytes()).digest() for file in sorted(files))
     return hashlib.sha256(hashes).hexdigest()[:8] if files else ""
 

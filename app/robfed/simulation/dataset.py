@@ -24,6 +24,7 @@ from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import quote
 from robfed_common.errors import InputError
 from robfed_common.randomness import generator
+from robfed_common.settings.features import Asset
 from robfed_server.setup.alignment import Alignment, agree
 
 log = logging.getLogger("robfed")
@@ -98,7 +99,8 @@ def build_dataset(config: Config, roles: Roles) -> Dataset:
 def with_coordinator_files(dataset: Dataset, config: Config) -> Dataset:
     """Reads `data.test` and `data.reference`, like the sites' rows where those are at hand."""
     data, schema = config.data, None
-    if dataset.shards and (data.test or isinstance(data.reference, str)):
+    has_schema = dataset.shards and Asset.ROWS not in config.task.lacks()
+    if has_schema and (data.test or isinstance(data.reference, str)):
         profiles = {name: shard.describe() for name, shard in dataset.shards.items()}
         schema = agree(profiles, data.tables(), 0).schema
 

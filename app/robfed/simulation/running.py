@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from robfed.config.loading import ConfigSource, fresh_folder, load_config
+from robfed.config.objects import by_name, holds_code
 from robfed.config.whole import Config
 from robfed.deployment.authority import Authority
 from robfed.deployment.kits import client_kits, coordinator_kit
@@ -53,17 +54,24 @@ def run(
     config: ConfigSource = None,
     *,
     out: str | PathLike[str] | None = None,
-    transport: TransportName = "grpc",
+    transport: TransportName | None = None,
     resume: bool = False,
 ) -> Result:
     """Runs a TOML file, a built-in example, a dict or a `Config`; with none, the demo.
+
+    A dict may hold data frames, classes and functions. The transport is "grpc" by default, and
+    "memory" for a dict that holds code.
 
     Raises `InputError` for a bad configuration or bad data, and `RunError` when the run fails.
     """
     if resume and out is None:
         raise InputError("To resume a run, name its folder with `out`.")
     folder = fresh_folder(config) if out is None else Path(out)
-    return simulate(load_config(config), folder, transport=transport, resume=resume)
+    if holds_code(config) and transport == "grpc":
+        raise InputError("Other processes cannot load your objects. Put the code in a file.")
+    transport = transport or ("memory" if holds_code(config) else "grpc")
+    with by_name(config, folder) as named:
+        return simulate(load_config(named), folder, transport=transport, resume=resume)
 
 
 def simulate(

@@ -191,6 +191,10 @@ class TorchProblem(Problem):
             self._weights.load(model)
             return self._weights.named(with_frozen=self.saves_frozen)
 
+    def from_named_tensors(self, tensors: Arrays) -> Vector:
+        with self._lock:
+            return self._weights.from_named(tensors)
+
     def _checked_row_gradients(self, *, is_training: bool) -> RowGradients:
         """Tries the rows' gradients on made-up rows, so that no real row decides the outcome."""
         if is_training not in self._row_gradients:

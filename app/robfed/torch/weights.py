@@ -10,6 +10,7 @@ from torch.nn.modules.batchnorm import _BatchNorm
 
 from robfed_common.arrays import Arrays, Vector
 from robfed_common.errors import InputError
+from robfed_common.trainer.layout import misfit
 
 _MIN_VARIANCE = 1e-12
 
@@ -64,6 +65,21 @@ class Weights:
             for name, tensor in self._module.state_dict(keep_vars=True).items()
             if isinstance(tensor, Tensor) and (with_frozen or id(tensor) in trained)
         }
+
+    def from_named(self, tensors: Arrays) -> Vector:
+        """Returns the vector that has these tensors. Any frozen ones must be as they are here."""
+        trained, own = self.named(with_frozen=False), self.named(with_frozen=True)
+        if fault := misfit(tensors, {k: own[k] for k in own if k in trained or k in tensors}):
+            raise InputError(f"The model to start from {fault.replace('`initial`', 'the module')}.")
+        for name in tensors.keys() - trained.keys():
+            if own[name].dtype.kind == "f" and not np.allclose(own[name], tensors[name]):
+                raise InputError(
+                    f"The model to start from has other values in {name}, which is not trained "
+                    "and so does not travel. Load it in `build`."
+                )
+        values = {name: torch.tensor(tensors[name]) for name in trained}
+        self._module.load_state_dict(values, strict=False)
+        return self.read()
 
     def with_positive_variances(self, statistics: Vector) -> Vector:
         is_variance = [name.endswith("running_var") for name in self._statistics]

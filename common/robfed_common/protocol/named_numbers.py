@@ -55,6 +55,11 @@ def from_vector(vector: Vector) -> dict[str, float | None]:
     }
 
 
+def checked(metrics: Mapping[str, Any]) -> dict[str, float | None]:
+    """Returns the user's metrics as they would arrive from a site."""
+    return from_vector(to_vector(metrics))
+
+
 def _is_name(name: object) -> bool:
     is_text = isinstance(name, str) and 0 < len(name) <= 60 and name.isprintable()
     return is_text and name not in _TAKEN

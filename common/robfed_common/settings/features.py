@@ -31,6 +31,7 @@ class Asset(Enum):
     KNOWN_PENALTY = "a penalty that the coordinator knows"
     NO_STATISTICS = "a model without running statistics"
     CLASS_LABELS = "a label that is a class"
+    PLAIN_COURSE = "training that runs from the task's first model to its last round"
     PREDICTIONS = "a model that predicts"
 
 

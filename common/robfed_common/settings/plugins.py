@@ -17,6 +17,7 @@ from robfed_common.settings.base import resolve
 
 _loaded: dict[str, Callable[..., Any]] = {}
 _stale: set[str] = set()
+_given: dict[str, Callable[..., Any]] = {}
 
 
 def _locate(name: str, info: ValidationInfo) -> str:
@@ -35,6 +36,8 @@ FunctionName = Annotated[str, AfterValidator(_locate)]
 
 def load_function(name: str) -> Callable[..., Any]:
     """Returns the function or class named `FILE.py:NAME` or `MODULE:NAME`, loading it once."""
+    if name in _given:
+        return _given[name]
     if name not in _loaded or name in _stale:
         _stale.discard(name)
         module, _, function = name.rpartition(":")
@@ -49,6 +52,14 @@ def load_function(name: str) -> Callable[..., Any]:
     return _loaded[name]
 
 
+def name_object(place: str, code: Callable[..., Any]) -> str:
+    """Returns a name by which this process alone can load a class or function that it holds."""
+    own = getattr(code, "__name__", "")
+    name = f"<{place}>:{own if own.isidentifier() else 'function'}"
+    _given[name] = code
+    return name
+
+
 def reload_files() -> None:
     """Makes the next use of each file run it again, so that its globals start afresh."""
     _run_file.cache_clear()
@@ -57,7 +68,7 @@ def reload_files() -> None:
 
 def is_loaded(name: str) -> bool:
     """Returns whether this process has already been told to run that code."""
-    return name in _loaded
+    return name in _loaded or name in _given
 
 
 def _import(module: str) -> ModuleType:

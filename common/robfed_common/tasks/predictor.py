@@ -5,10 +5,12 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import DTypeLike
 
-from robfed_common.arrays import Arrays, Features, Matrix
+from robfed_common.arrays import Arrays, Features, Indices, Matrix
+from robfed_common.data.outcomes.base import Metrics
 from robfed_common.data.records import Records
 from robfed_common.data.rows import Rows
 from robfed_common.data.schema import Schema
+from robfed_common.errors import InputError
 
 
 class Predictor(ABC):
@@ -30,6 +32,10 @@ class Predictor(ABC):
     def misfit(self, model: Arrays) -> str | None:
         """Says why these arrays, from a file or a peer, are no model of this task, if so."""
 
+    def metrics(self, labels: Indices, predictions: Matrix) -> Metrics:
+        """Returns any metrics beyond the outcome's own."""
+        return {}
+
     def encode(self, records: Records) -> Rows:
         """Turns labelled records into the rows that a site computes on and is scored on."""
         return self.schema.encode(records, self.dtype)
@@ -40,6 +46,10 @@ class Predictor(ABC):
     def named_tensors(self, model: Arrays) -> Arrays:
         """Returns what `model.safetensors` holds. With nothing, there is no such file."""
         return {}
+
+    def from_named_tensors(self, tensors: Arrays) -> Arrays:
+        """Returns the model that has these `named_tensors`."""
+        raise InputError("This task has no named tensors. Start from a run's model.npz.")
 
 
 def vector_misfit(model: Arrays, name: str, size: int) -> str | None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from robfed_common.arrays import Arrays, Features
 from robfed_common.data.schema import Schema
-from robfed_common.files.storage import unnest
+from robfed_common.files.storage import nest, unnest
 from robfed_common.tasks.context import RunContext
 from robfed_common.tasks.predictor import Predictor
 from robfed_common.trainer.base import Trainer
@@ -35,6 +35,9 @@ class SavedWeights(Predictor):
 
     def named_tensors(self, model: Arrays) -> Arrays:
         return unnest(WEIGHTS, model)
+
+    def from_named_tensors(self, tensors: Arrays) -> Arrays:
+        return nest(WEIGHTS, tensors)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from pydantic import Field, JsonValue
 from robfed_common.data.items import UNLABELLED, Items
 from robfed_common.data.limits import MAX_ROWS
 from robfed_common.data.records import Records
-from robfed_common.data.schema import Schema
+from robfed_common.data.schema import NumberColumn, Schema
 from robfed_common.data.settings import LabelType
 from robfed_common.errors import InputError
 from robfed_common.protocol.allowance import Requests
@@ -29,6 +29,10 @@ from robfed_common.trainer.context import SavedWeights, TrainerContext
 from robfed_common.trainer.layout import Layout, as_arrays
 from robfed_common.trainer.local import LocalTrainer
 from robfed_common.trainer.operations import Fit
+
+# The schema of the records that stand for a trainer's rows.
+_LABEL = NumberColumn(name="row number", mean=0, deviation=1, fill=0)
+PLACEHOLDERS = Schema(classes=(), matrix_width=1, target=_LABEL)
 
 
 class TrainerSettings(Task):
@@ -69,7 +73,7 @@ class TrainerSettings(Task):
         numbers = np.arange(1, int(rows) + 1)
         keys = np.column_stack(np.broadcast_arrays(0, numbers - 1, UNLABELLED))
         items = Items((str(path.resolve()),), keys)
-        return Records(items, numbers.astype(float), numbers, str(path), "row number")
+        return Records(items, numbers.astype(float), numbers, str(path), _LABEL.name)
 
     def predictor(self, schema: Schema, seed: int) -> SavedWeights:
         trainer = self.build(seed, None, "data = None")

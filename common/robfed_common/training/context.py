@@ -6,9 +6,11 @@ from functools import cached_property
 
 import numpy as np
 
-from robfed_common.arrays import Arrays, Features, Matrix, Vector
+from robfed_common.arrays import Arrays, Features, Indices, Matrix, Vector
+from robfed_common.data.outcomes.base import Metrics
 from robfed_common.data.schema import Schema
 from robfed_common.errors import InputError
+from robfed_common.protocol import named_numbers
 from robfed_common.protocol.limits import MAX_MODEL_SIZE
 from robfed_common.settings.features import Asset, Feature
 from robfed_common.tasks.context import RunContext
@@ -46,6 +48,13 @@ class ProblemPredictor(Predictor):
 
     def predict(self, model: Arrays, features: Features) -> Matrix | None:
         return self.problem.predict_at(model["outer"], model["parameters"], features)
+
+    def metrics(self, labels: Indices, predictions: Matrix) -> Metrics:
+        own = self.problem.metrics(labels, predictions)
+        return named_numbers.checked(own) if own else {}
+
+    def from_named_tensors(self, tensors: Arrays) -> Arrays:
+        return flat_model(self.problem.from_named_tensors(tensors), np.zeros(0))
 
     def misfit(self, model: Arrays) -> str | None:
         outer = vector_misfit(model, "outer", np.size(model.get("outer", ())))

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from robfed_common.arrays import Arrays, Indices, Vector
+from robfed_common.data.outcomes.base import Metrics
 from robfed_common.data.rows import Rows
 from robfed_common.data.shard import Shard
 from robfed_common.errors import InputError, ProtocolError
@@ -58,6 +59,29 @@ class LocalProblem(LocalTask):
         if not self.problem.private_outer:
             return {}
         return {"outer": self.typed(self.problem.initial_outer(len(self.train)))}
+
+    def measure(self, model: Arrays, state: Arrays) -> Metrics:
+        """Returns the losses, and the user's metrics on the validation and the held-out rows."""
+        problem, point = self.problem, (state.get("outer", model["outer"]), model["parameters"])
+        parts = {"train_": self.train, "validation_": self.validation, "": self.held_out}
+        found: Metrics = {}
+        for prefix, rows in parts.items():
+            if rows is None or len(rows) < self.min_count:
+                continue
+            if prefix:
+                is_upper = problem.is_bilevel and prefix == "validation_"
+                value = problem.upper(*point, rows) if is_upper else problem.lower(*point, rows)
+                found[f"{prefix}loss"] = value.loss
+            if prefix != "train_":
+                found |= {prefix + name: each for name, each in self._own(model, rows).items()}
+        return found
+
+    def _own(self, model: Arrays, rows: Rows) -> Metrics:
+        predictor = self.context.predictor
+        if type(self.problem).metrics is Problem.metrics:
+            return {}
+        predictions = predictor.predict(model, rows.features)
+        return {} if predictions is None else predictor.metrics(rows.labels, predictions)
 
     def lower(self, outer: Vector, model: Vector) -> Evaluation:
         return self.problem.lower(outer, model, self.train)

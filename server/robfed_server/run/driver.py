@@ -6,8 +6,10 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from robfed_common.arrays import Arrays, is_usable
+from robfed_common.data.outcomes.base import Metrics
 from robfed_common.errors import DivergedError
 from robfed_common.tasks.context import RunContext
+from robfed_server.run.measuring import Measurer
 from robfed_server.run.resources import Resources
 from robfed_server.run.scoring import Pending, Scorer
 from robfed_server.run.summary import Summary
@@ -28,7 +30,7 @@ class Driver(ABC, Generic[ProgressT]):
 
     def __init__(self, run: Resources, context: RunContext) -> None:
         self.run, self.context = run, context
-        self._scorer = Scorer(run, context)
+        self._scorer, self._measurer = Scorer(run, context), Measurer(run, context)
         # What checkpoints hold beside the state, by key. `memory` may hold single sites' replies,
         # so the checkpoint of a finished run has it as it was at the start.
         self.stateful: dict[str, Stateful] = {}
@@ -57,6 +59,10 @@ class Driver(ABC, Generic[ProgressT]):
     def score(self, model: Arrays) -> Pending | None:
         """Starts to score a round's model, and returns the job that finishes that."""
         return self._scorer(model)
+
+    def measure(self, model: Arrays) -> Metrics:
+        """Returns what the sites report of a round's model, if the plan has them report."""
+        return self._measurer(model) if self.run.plan.measures_at_sites else {}
 
     def influence(self) -> dict[str, float]:
         """Returns each client's share in the round that has just been played."""

@@ -53,7 +53,7 @@ _WARNINGS = ("excluded", "lost", "refused", "reset", "waiting", "warning")
 _OPERATIONAL: dict[str, Any] = {
     **dict.fromkeys(Cover.model_fields, True),
     "network": set(NetworkSettings.model_fields) - {"bfloat16"},
-    "output": {"checkpoint_seconds", "report", "baselines"},
+    "output": {"checkpoint_seconds", "report", "baselines", "tensorboard"},
     "clients": {"jitter", "per_process"},
 }
 

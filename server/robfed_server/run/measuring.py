@@ -1,12 +1,15 @@
 """Asks the sites for losses and metrics, and combines them so that liars cannot move them."""
 
+from functools import cached_property
+
 import numpy as np
 
 from robfed_common.arrays import Arrays
 from robfed_common.data.outcomes.base import Metrics
+from robfed_common.data.shard import Shard
 from robfed_common.protocol import named_numbers
-from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.named_arrays import pack
+from robfed_common.tasks.context import RunContext
 from robfed_common.tasks.local import LocalTask
 from robfed_common.tasks.operations import METRICS, Measure
 from robfed_server.defense.weighting import ClientWeights
@@ -19,26 +22,36 @@ def is_outvoted(run: Resources) -> bool:
     return 2 * registry.remaining_byzantine >= len(registry.active(run.transport.members()))
 
 
-def measure_at_sites(run: Resources, sizes: Dimensions, model: Arrays) -> Metrics | None:
-    """Returns the sites' combined metrics.
+class Measurer:
+    """Measures a model at the sites.
 
-    Where liars could outvote the others, trusted sites answer alone. With none, it returns None.
+    Where liars could outvote the others, trusted sites answer alone, or else the reference rows.
     """
-    defense, liars, only = run.plan.defense, run.registry.remaining_byzantine, tuple[str, ...]()
-    if is_outvoted(run):
-        if not defense.trusted:
-            return None
-        liars, only = 0, defense.trusted
-    replies = run.collector.collect(Measure(pack(model)), sizes, only)
-    reports = list(map(named_numbers.from_vector, replies.vectors(METRICS)))
-    weights = ClientWeights(run.registry, defense).of(replies.names, liars)
-    return combined(reports, weights.tolist(), liars)
+
+    def __init__(self, run: Resources, context: RunContext) -> None:
+        self._run, self._context = run, context
+
+    def __call__(self, model: Arrays) -> Metrics:
+        run, defense = self._run, self._run.plan.defense
+        liars, only = run.registry.remaining_byzantine, tuple[str, ...]()
+        if is_outvoted(run):
+            if not defense.trusted:
+                return measure_here(self._reference, model) if self._reference else {}
+            liars, only = 0, defense.trusted
+        replies = run.collector.collect(Measure(pack(model)), self._context.dimensions, only)
+        reports = list(map(named_numbers.from_vector, replies.vectors(METRICS)))
+        weights = ClientWeights(run.registry, defense).of(replies.names, liars)
+        return combined(reports, weights.tolist(), liars)
+
+    @cached_property
+    def _reference(self) -> LocalTask | None:
+        rows = self._run.kit.reference
+        return self._run.plan.task.local.of(Shard(rows, rows), self._context) if rows else None
 
 
 def measure_here(local: LocalTask, model: Arrays) -> Metrics:
     """Returns the metrics on rows that the coordinator holds."""
-    found = local.measure(model, local.initial_state())
-    return named_numbers.from_vector(named_numbers.to_vector(found))
+    return named_numbers.checked(local.measure(model, local.initial_state()))
 
 
 def combined(reports: list[Metrics], weights: list[float], liars: int) -> Metrics:

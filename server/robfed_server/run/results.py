@@ -54,6 +54,8 @@ def write_results(rounds: Rounds, status: str, failure: str, seconds: float) -> 
         clients=[ClientSummary(**row) for row in registry.rows()],
         warnings=[*rounds.warnings, *run.folder.reset_warnings()],
     )
+    if rounds.best:
+        summary.best_round = rounds.best.round or None
     driver.report(state, summary)
     if rounds.site_scores:
         rounds.site_scores.report(summary, run.folder.path)

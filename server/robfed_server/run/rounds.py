@@ -14,6 +14,7 @@ from robfed_server.run.checkpoint import Checkpoint
 from robfed_server.run.driver import Driver
 from robfed_server.run.observer import Observer
 from robfed_server.run.recorder import Recorder
+from robfed_server.run.stopping import BestRound
 from robfed_server.setup.negotiation import Agreement
 from robfed_server.site_scores.scorer import SiteScorer
 from robfed_server.site_scores.tables import ScoreTables
@@ -51,6 +52,9 @@ class Rounds:
             **driver.stateful,
             **driver.memory,
         }
+        self.best = BestRound(self.plan.stopping) if self.plan.stopping else None
+        if self.best:
+            self._stateful["best_round"] = self.best
         self._blank_memory = {key: each.save() for key, each in driver.memory.items()}
         self._started, self._saved_at = started, time.monotonic()
         self._site_scorer = SiteScorer(driver) if self.plan.output.validation else None
@@ -61,7 +65,8 @@ class Rounds:
 
     @property
     def model(self) -> Arrays:
-        return self.driver.model(self.state)
+        """The model that the run hands over: the best round's, or else the latest."""
+        return self.best.model if self.best and self.best.model else self.driver.model(self.state)
 
     @property
     def round(self) -> int:
@@ -69,7 +74,8 @@ class Rounds:
 
     @property
     def is_done(self) -> bool:
-        return self.round >= self.plan.rounds or self.state.converged
+        has_stopped = bool(self.best and self.best.is_out_of_patience)
+        return self.round >= self.plan.rounds or self.state.converged or has_stopped
 
     def begin(self, checkpoint: Checkpoint | None) -> None:
         """Starts afresh or, with a checkpoint, from there."""
@@ -93,6 +99,10 @@ class Rounds:
         is_last = number == self.plan.rounds or state.converged
         is_scored = is_last or not number % output.evaluate_every
         pending = [self.driver.score(model) if is_scored else None]
+        if is_scored:
+            pending.append((measured := self.driver.measure(model)).copy)
+            if self.best:
+                self.best.observe(number, model, measured)
         pending += [each.measure(number, model, is_last=is_last) for each in self.observers]
         exchanges = self.run.collector.exchanges.count
         line = {"round": number, "exchanges": exchanges, "seconds": self._seconds()}
@@ -109,6 +119,9 @@ class Rounds:
         if retrains:
             self._save()  # retraining takes long, and a crash in it should cost no rounds
         self.recorder.writer.drain()
+        if self.best and 0 < self.best.round < self.round:  # the summary describes the saved model
+            scores = self.driver.score(self.model)
+            self.recorder.metrics |= (scores() if scores else {}) | self.best.metrics
         for warning in self.driver.closing_warnings(self.state):
             self.warnings.append(warning)
             run.folder.event("warning", None, warning)

@@ -45,4 +45,6 @@ def score_rows(context: RunContext, model: Arrays, rows: Rows) -> Metrics:
 def score_predictions(context: RunContext, labels: np.ndarray, predictions: Matrix) -> Metrics:
     """Returns the metrics of the predictions, all None if any prediction is not finite."""
     metrics = context.schema.outcome.score(labels, predictions)
-    return metrics if np.isfinite(predictions).all() else dict.fromkeys(metrics)
+    if not np.isfinite(predictions).all():
+        return dict.fromkeys(metrics)
+    return metrics | context.predictor.metrics(labels, predictions)

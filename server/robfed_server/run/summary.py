@@ -32,6 +32,7 @@ class Summary(Entry):
     status: str
     error: str | None = None
     rounds: int
+    best_round: int | None = None
     converged: bool = False
     not_converged: str | None = None
     exchanges: int

@@ -6,19 +6,22 @@ from typing import cast
 import numpy as np
 
 from robfed_common.arrays import Arrays, Vector
+from robfed_common.data.outcomes.base import Metrics
 from robfed_common.data.shard import Shard
-from robfed_common.files.storage import nest
+from robfed_common.files.storage import nest, unnest
+from robfed_common.protocol.briefing import Briefing
 from robfed_common.protocol.named_arrays import pack
 from robfed_common.tasks.operations import Restart
 from robfed_common.trainer.context import WEIGHTS, TrainerContext
 from robfed_common.trainer.local import LocalTrainer
 from robfed_common.trainer.operations import STATISTICS_UPDATE, UPDATE, Fit
-from robfed_common.trainer.settings import TrainerSettings
+from robfed_common.trainer.settings import PLACEHOLDERS, TrainerSettings
 from robfed_server.run.driver import Driver
-from robfed_server.run.measuring import is_outvoted, measure_at_sites, measure_here
+from robfed_server.run.measuring import is_outvoted, measure_here
 from robfed_server.run.resources import Resources
 from robfed_server.run.scoring import Pending
 from robfed_server.run.summary import Summary
+from robfed_server.run.warm_start import starting_model
 from robfed_server.setup.negotiation import Agreement
 from robfed_server.stateful import Progress
 from robfed_server.trainer.optimisers import FedAvg, ServerOptimiser
@@ -43,24 +46,26 @@ class TrainerDriver(Driver[TrainerState]):
         self._defense = assemble(run, context)
         self.method, self.defense = self._optimiser.kind, self._defense.description
         self.memory = self._defense.memory
-        self._test, self._reference = (
-            records and LocalTrainer.of(Shard(records), context)
-            for records in (run.kit.test, run.kit.reference)
-        )
+        self._test = LocalTrainer.of(Shard(run.kit.test), context) if run.kit.test else None
         self._evaluates = cast(TrainerSettings, run.plan.task).evaluates
 
     @classmethod
     def negotiate(cls, run: Resources) -> Agreement:
-        """Agrees on the sites' sizes. Their rows are placeholders, so no finding concerns them."""
-        return super().negotiate(run)._replace(warnings=())
+        """Notes the sites' sizes. Their rows are placeholders, so there is nothing to agree on."""
+        profiles = run.collector.profiles()
+        for name, profile in profiles.items():
+            run.registry.record_profile(name, profile, balance=1.0)
+        rows = sum(profile.rows for profile in profiles.values())
+        return Agreement(Briefing(run.folder.run, PLACEHOLDERS.model_dump_json(), rows, ()), ())
 
     def start(self) -> TrainerState:
         learned, statistics = self.context.layout.learned, self.context.layout.statistics
         dtype = np.result_type(*{array.dtype for array in learned.initial.values()})
+        first = self.context.layout.shared
+        if path := self.run.plan.start:
+            first = unnest(WEIGHTS, starting_model(path, self.context))
         return TrainerState(
-            learned=learned.flat(learned.initial, dtype),
-            statistics=statistics.flat(statistics.initial),
-            optimiser={},
+            learned=learned.flat(first, dtype), statistics=statistics.flat(first), optimiser={}
         )
 
     def prepare_clients(self) -> None:
@@ -86,17 +91,15 @@ class TrainerDriver(Driver[TrainerState]):
         return nest(WEIGHTS, tensors)
 
     def score(self, model: Arrays) -> Pending | None:
-        """Evaluates on data.test, or else at the sites, or else on the reference data.
+        """Evaluates on data.test, and at once, since the user's code need not suit threads."""
+        return measure_here(self._test, model).copy if self._test else None
 
-        It leaves nothing to the background, since the user's code need not be safe for threads.
-        """
-        if not self._evaluates:
-            return None
-        if self._test:
-            return measure_here(self._test, model).copy
-        if (metrics := measure_at_sites(self.run, self.context.dimensions, model)) is not None:
-            return metrics.copy
-        return measure_here(self._reference, model).copy if self._reference else None
+    def measure(self, model: Arrays) -> Metrics:
+        """Evaluates at the sites. Beside data.test, only early stopping calls for that."""
+        if not self._evaluates or (self._test and not self.run.plan.measures_at_sites):
+            return {}
+        prefix = "validation_" if self._test else ""
+        return {prefix + name: value for name, value in self._measurer(model).items()}
 
     def influence(self) -> dict[str, float]:
         return self._defense.combination.close_round()

@@ -12,6 +12,7 @@ from robfed_common.training.settings import TrainingTask
 from robfed_server.run.driver import Driver
 from robfed_server.run.resources import Resources
 from robfed_server.run.summary import Summary
+from robfed_server.run.warm_start import starting_model
 from robfed_server.setup.negotiation import Agreement, negotiate
 from robfed_server.training.algorithms.base import Algorithm, State
 from robfed_server.training.algorithms.catalogue import ALGORITHMS, choose
@@ -28,6 +29,11 @@ class TrainingDriver(Driver[State]):
         plan = run.plan
         if conflict := first_conflict([*plan.features(), *context.features()]):
             raise InputError(f"{conflict}.")
+        if plan.stopping and not plan.stopping.metric.startswith("validation_"):
+            raise InputError(
+                "[stopping] must name validation_loss, or validation_ and a metric of your own. "
+                "Choosing a model by its training or test rows would flatter it."
+            )
         self._defense = defense = assemble(run, context)
         suits_newton = not (defense.has_reference or plan.clients.sample)
         task = cast(TrainingTask, plan.task)
@@ -50,7 +56,15 @@ class TrainingDriver(Driver[State]):
         return Agreement(briefing, (*warnings, *more))
 
     def start(self) -> State:
-        return self._algorithm.start(self.context.initial_model(), self.context.initial_outer())
+        model, outer = self.context.initial_model(), self.context.initial_outer()
+        if path := self.run.plan.start:
+            given = starting_model(path, self.context)
+            model = given["parameters"].astype(model.dtype)
+            if len(given["outer"]) == len(outer) and not self.context.briefing.slots:
+                outer = given["outer"].astype(outer.dtype)
+            elif len(given["outer"]):
+                raise InputError(f"The model in {path} has an x that this run cannot take over.")
+        return self._algorithm.start(model, outer)
 
     def prepare_clients(self) -> None:
         run = self.run

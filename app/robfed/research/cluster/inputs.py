@@ -46,6 +46,7 @@ def needed(named: frozenset[Path], source: str | None) -> dict[str, Path]:
 def _paths(table: dict[str, Any]) -> Iterator[tuple[dict[str, Any], str]]:
     data, sites = table["data"], table["clients"]["sites"]
     places = [(data, key) for key in ("source", "test", "reference")]
+    places += [(table, "start")]
     places += [(site, key) for site in sites for key in ("file", "validation")]
     for place, key in places:
         if isinstance(place.get(key), str) and place[key] not in SOURCE_NAMES:

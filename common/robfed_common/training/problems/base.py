@@ -6,15 +6,16 @@ and an attacker's pooled rows.
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from robfed_common.arrays import Arrays, Features, Matrix, Vector, norm
+from robfed_common.arrays import Arrays, Features, Indices, Matrix, Vector, norm
 from robfed_common.data.rows import Rows
+from robfed_common.errors import InputError
 from robfed_common.training.problems.solvers import Product
 
 
@@ -114,6 +115,10 @@ class Problem(ABC):
             arguments.insert(list(inspect.signature(self.predict).parameters).index("outer"), outer)
         return self.predict(*arguments)
 
+    def metrics(self, labels: Indices, predictions: Matrix) -> Mapping[str, Any]:
+        """Returns the user's own metrics of what `predict` gave, as numbers by name."""
+        return {}
+
     def row_mixing(self) -> str | None:
         """Names whatever makes `lower` on a minibatch more than a mean over its rows, if known."""
         return None
@@ -141,6 +146,10 @@ class Problem(ABC):
         If there are none, no such file is written.
         """
         return {}
+
+    def from_named_tensors(self, tensors: Arrays) -> Vector:
+        """Returns the model that has these `named_tensors`."""
+        raise InputError(f"{type(self).__name__} has no named tensors. Start from a model.npz.")
 
     def outer_step_scale(self, train: Rows) -> float:
         """Returns the factor by which steps of a private x are multiplied."""
