@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from robfed_common.defense.chain import defend
-from robfed_common.defense.contest import VERDICT, find_dispute
+from robfed_common.defense.contest import contest, find_dispute, verdict
 from robfed_common.defense.filtering import filter_residuals
 from robfed_common.defense.panel import ByClass, Panel, Sketch
 from robfed_common.training.problems.linear import LinearStructure
@@ -54,7 +54,7 @@ def test_a_result_keeps_to_the_stated_bounds_whatever_the_liars_send(batch):
     disputes = 0
     for seed in range(batch * EXAMPLES, (batch + 1) * EXAMPLES):
         panel, terms, honest = example(seed)
-        judged, _ = defend(panel, {"disputes": VERDICT})
+        judged, _ = defend(panel, {})
         result = judged.result()
         table = panel.linear.tables(result)
         assert (judged.shares >= 0).all(), seed
@@ -101,6 +101,22 @@ def test_a_class_that_only_liars_hold_cannot_outpull_the_others():
     judged, _ = defend(panel_of(mixes[..., None] * gradients, mixes, rows, 3), {})
     pulls = np.linalg.norm((judged.shares @ mixes)[:, None] * gradients[0], axis=1)
     assert pulls[2] <= 2.001 * pulls[:2].max()
+
+
+@pytest.mark.parametrize(
+    ("history", "is_contested"),
+    [("x" * 15 + "." * 30, False), ("x" * 30 + "." * 15, True), ("." * 99 + "x" * 8, True)],
+    ids=["passing", "most of the run", "at the end"],
+)
+def test_only_a_dispute_that_lasts_is_a_verdict(history, is_contested):
+    random, state = np.random.default_rng(0), {}
+    mixes = np.array([[0.5, 0.5]] * 2 + [[1.0, 0.0]] * 8)
+    for mark in history:
+        gradients = random.normal(size=(2, 50)) + random.normal(size=(10, 2, 50)) / 10
+        gradients[0, 1] *= -1 if mark == "x" else 1
+        panel = panel_of(mixes[..., None] * gradients, mixes, np.full(10, 100.0), 2)
+        _, state = contest(panel, state)
+    assert bool(verdict(state)) == is_contested
 
 
 def test_a_sketch_keeps_the_lengths_of_dense_and_of_sparse_vectors():

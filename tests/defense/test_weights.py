@@ -63,9 +63,9 @@ def test_a_huge_claim_cannot_swell_a_shared_x_and_does_not_count_as_caught(tmp_p
     assert result.summary["budget_left"] == 1
 
 
-@pytest.mark.parametrize("defence", ["algorithm=sgd", "defense.rule=median", "data.reference=40"])
+@pytest.mark.parametrize("defence", ["defense.rule=", "defense.rule=median", "data.reference=40"])
 def test_a_huge_claim_gains_nothing_among_equal_sites(tmp_path, defence):
-    settings = "data.train=420", defence, "rounds=3"
+    settings = "data.train=420", defence, "rounds=3", "algorithm=sgd"
     modest = run(tmp_path / "a", *settings, attackers(1, "label-flip"))
     boastful = run(tmp_path / "b", *settings, attackers(1, "label-flip", "claimed_rows=100000"))
     np.testing.assert_array_equal(boastful.model.parameters, modest.model.parameters)

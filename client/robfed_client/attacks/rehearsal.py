@@ -7,7 +7,6 @@ import numpy as np
 from robfed_client.attacks.context import AttackContext
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.defense.chain import defend, suits_filter
-from robfed_common.defense.contest import VERDICT
 from robfed_common.defense.panel import Anchor, ByClass, Panel, Sketch
 
 
@@ -23,7 +22,7 @@ class Rehearsal:
         count, sizes = context.settings.count, [len(s.train) for s in context.knowledge.honest]
         claimed = context.settings.claimed_rows or sum(sizes) / len(sizes)
         self._rows = np.array([*sizes, *[claimed] * count], float)
-        self._by_class = None if context.target.has_reference else self._splitter()
+        self._by_class = self._splitter()
 
     def result(self, lies: Matrix) -> Vector:
         """Returns the aggregate if the attackers send `lies`, one for all or one each.
@@ -47,13 +46,13 @@ class Rehearsal:
             self._by_class and self._by_class(lies),
             Anchor(own, own) if is_anchored else None,
         )
-        panel, _ = defend(panel, {"disputes": VERDICT})
+        panel, _ = defend(panel, {})
         return context.pooled if panel.dispute else np.asarray(panel.result() / scales)
 
     def _splitter(self) -> Callable[[Matrix], ByClass] | None:
         context, disguise = self._context, self._context.disguise
         is_filtered = suits_filter(context.call.request, context.part, context.knowledge.linear)
-        if not (disguise or is_filtered):
+        if not (disguise or (is_filtered and not context.target.has_reference)):
             return None
         sketch = Sketch(context.honest.shape[1], self._scales, context.random)
 

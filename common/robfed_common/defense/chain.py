@@ -50,7 +50,7 @@ CHAIN = (
     Step("limit-lengths", limit_lengths, _is_compared),
     Step("cap-counts", cap_counts, lambda panel: True),
     Step("filter", filter_residuals, _is_compared),
-    Step("contest", contest, _has_classes),
+    Step("contest", contest, lambda panel: _has_classes(panel) and panel.anchor is None),
     Step("limit-narrow-classes", limit_narrow_classes, _has_classes),
     Step("clip-features", clip_features, lambda panel: panel.linear is not None),
     Step("trust", weigh_by_trust, lambda panel: panel.anchor is not None),

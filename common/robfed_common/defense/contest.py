@@ -1,6 +1,6 @@
 """The step that notices when the replies cannot tell which of two camps lies."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from itertools import compress
 
 import numpy as np
@@ -12,7 +12,7 @@ from robfed_common.defense.panel import Dispute, Panel, State, lengths_of, ratio
 
 # A client disputes a class if it lies this many times as far from the other holders as is usual.
 # Distances between short vectors vary more by chance, so CHANCE / √size is added.
-CONTRADICTION, CHANCE = 1.75, 1.5
+CONTRADICTION, CHANCE = 2.2, 1.5
 
 # With fewer rows on either side, one hard row could look like a contradiction.
 LEAST_ROWS = 20
@@ -20,16 +20,29 @@ LEAST_ROWS = 20
 # Fewer clients than this do not show how far apart honest sites lie.
 LEAST_COMPARED = 3
 
-# Each exchange with a dispute adds 1 to the score, and each without takes off a little.
-VERDICT, FORGIVEN = 5, 0.25
+# The decay, in each exchange, of the moving average of how often there was a dispute.
+MEMORY = 0.9
 
 
 def contest(panel: Panel, state: State) -> tuple[Panel, State]:
-    """Sets the panel's `dispute` once disputes that no vote can settle have lasted."""
-    dispute = find_dispute(panel)
-    score = max(state.get("disputes", 0) + (1 if dispute else -FORGIVEN), 0)
-    verdict = dispute if score >= VERDICT else None
-    return replace(panel, dispute=verdict), {**state, "disputes": score}
+    """Sets the panel's `dispute`, if it has one, and keeps count for the `verdict`."""
+    dispute, past = find_dispute(panel), state.get("contest", {})
+    record = {
+        "lead": past.get("lead", 0) + (1 if dispute else -1),
+        "recent": MEMORY * past.get("recent", 0.0) + (1 - MEMORY) * bool(dispute),
+        "latest": asdict(dispute) if dispute else past.get("latest"),
+    }
+    return replace(panel, dispute=dispute), {**state, "contest": record}
+
+
+def verdict(state: State) -> Dispute | None:
+    """Returns the dispute that marked most of a run's exchanges, or most of its last ones.
+
+    Honest sites can look opposed for a while, as a model that is far from fitted passes by.
+    """
+    record = state.get("contest")
+    is_lasting = record and (record["lead"] > 0 or record["recent"] > 0.5)
+    return Dispute(**record["latest"]) if record and is_lasting else None
 
 
 def find_dispute(panel: Panel) -> Dispute | None:

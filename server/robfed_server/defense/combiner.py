@@ -91,6 +91,9 @@ class RuleCombiner:
         """Returns whether a vote is safe. Without a reference, the run's start has seen to that."""
         return replies.reference is None or 2 * replies.max_byzantine < len(replies.by_client)
 
+    def conclude(self) -> None:
+        """Raises `ContestedError` if the final model rests on a vote that decided nothing."""
+
     def anomalies(self, name: str) -> dict[str, bool]:
         """Returns the anomaly flags that this combiner has for a client."""
         return {}

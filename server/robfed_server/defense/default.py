@@ -9,6 +9,7 @@ from robfed_common.aggregation import Aggregate
 from robfed_common.arrays import Vector
 from robfed_common.data.spelling import listing
 from robfed_common.defense.chain import defend, suits_filter
+from robfed_common.defense.contest import verdict
 from robfed_common.defense.panel import Anchor, ByClass, Dispute, Panel, Sketch, State
 from robfed_common.defense.trust import has_lost_trust
 from robfed_common.errors import ContestedError
@@ -76,9 +77,9 @@ class DefaultCombiner(RuleCombiner):
     def request_for(self, request: Operation) -> Operation:
         """Asks for a gradient class by class, where that is of use and the replies stay small."""
         plan, context = self._plan, self._context
-        is_vote = self._reference is None and not self.is_plain_mean
-        is_exact = not (plan.network.bfloat16 or plan.algorithm.rows_per_batch)
         clients = plan.sample_size(len(self._registry.members))
+        is_vote = 0 < 2 * self._registry.cohort_byzantine < clients and not plan.defense.trusted
+        is_exact = not (plan.network.bfloat16 or plan.algorithm.rows_per_batch)
         is_split = is_vote and is_exact and splits_by_class(context, clients)
         if isinstance(request, LowerGradient) and is_split:
             return ClassGradients(request.model, len(context.schema.classes))
@@ -97,6 +98,7 @@ class DefaultCombiner(RuleCombiner):
         if not (max_byzantine := min(replies.max_byzantine, most)):
             return super()._combine(replies, part, scales)
         weights = self._weights.of(replies.names)
+        is_vote = anchor is None or (replies.by_class and self.has_honest_majority(replies))
         panel = Panel(
             replies.names,
             replies.vectors(part),
@@ -105,13 +107,13 @@ class DefaultCombiner(RuleCombiner):
             scales,
             replies.ridge.get(part, 0.0),
             self._linear if part.is_step else None,
-            None if anchor else self._by_class(replies, part, scales),
+            self._by_class(replies, part, scales) if is_vote else None,
             anchor,
         )
-        panel, self._states[part.name] = defend(panel, self._states.get(part.name, {}))
-        # Which of a class's holders fall into a block is chance, so a block proves no dispute.
-        if panel.dispute and not replies.is_block:
-            raise ContestedError(self._verdict(panel.dispute))
+        panel, state = defend(panel, self._states.get(part.name, {}))
+        if replies.is_block:  # which of a class's holders fall into a block is chance
+            state = {key: each for key, each in state.items() if key != "contest"}
+        self._states[part.name] = state
         return Aggregate(panel.result(), panel.shares)
 
     def _anchor(self, replies: Replies, part: Part, scales: Vector | float) -> Anchor | None:
@@ -143,7 +145,12 @@ class DefaultCombiner(RuleCombiner):
         mixes[mixes < np.minimum(0.5 / rows, 0.5 / mixes.shape[1])[:, None]] = 0
         return ByClass(rows, mixes, np.stack([sketch(table) for table in tables]))
 
-    def _verdict(self, dispute: Dispute) -> str:
+    def conclude(self) -> None:
+        for state in self._states.values():
+            if dispute := verdict(state):
+                raise ContestedError(self._worded(dispute))
+
+    def _worded(self, dispute: Dispute) -> str:
         classes = listing([self._context.schema.classes[at] for at in dispute.classes])
         return (
             f"The sites contradict each other about the rows labelled {classes}: "

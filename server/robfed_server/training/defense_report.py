@@ -29,8 +29,9 @@ def defense_warnings(
 ) -> Iterator[str]:
     """Yields warnings of how the defence has moved the model.
 
-    This takes up to one more exchange.
+    This takes up to one more exchange. Raises `ContestedError` if the model cannot be trusted.
     """
+    combiner.conclude()
     if combiner.is_named or combiner.is_plain_mean:
         return
     if context.linear is not None and context.schema.columns:
