@@ -105,6 +105,12 @@ def test_a_plan_that_cannot_run_or_names_outside_files_is_not_queued(provision, 
         assert queue.submit(TRAINING | {"data": data | {"test": "test.csv"}}).number == 1
 
 
+def test_a_federation_that_has_only_invited_takes_no_plan_yet(provision):
+    federation = provision(study("a", "b"), "--invite")
+    with idle(federation), pytest.raises(robfed.InputError, match="no members yet"):
+        robfed.connect(federation.home).submit(STUDY)
+
+
 def test_a_cover_changes_a_plan_s_code_only_where_it_is_given(provision):
     home = provision(study("a", "b")).home
     bare = {key: STUDY[key] for key in ("data", "task")}

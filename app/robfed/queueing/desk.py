@@ -11,7 +11,6 @@ from robfed.hosting import host
 from robfed.queueing import submissions
 from robfed.queueing.jobs import Job, Jobs
 from robfed_common.errors import InputError, RunError, explain
-from robfed_common.protocol.cover import Cover
 from robfed_common.protocol.messages import PlanOffer
 from robfed_common.protocol.site_report import PooledEstimate, SiteReport
 from robfed_common.settings.files import validate
@@ -68,10 +67,15 @@ class QueueDesk:
 
     def submit(self, plan: str) -> pb.QueuedRun:
         table = submissions.parse(plan)
-        cover: Cover = submissions.analysis_for(self._home, table).kit.settings.plan
+        if not (members := self._listener.members()):
+            raise InputError("the federation has no members yet; approve a site's request first")
+        kit = submissions.analysis_for(self._home, table).kit
+        checked, has_reference = kit.settings.plan, kit.reference is not None
+        if problem := checked.infeasibility(len(members), has_reference=has_reference):
+            raise InputError(f"the federation has too few members: {problem}")
         with self._changed:
             self._changed.notify_all()
-            return self._described(self._jobs.add(table, cover))
+            return self._described(self._jobs.add(table, checked))
 
     def runs(self, number: int = 0) -> list[pb.QueuedRun]:
         return list(map(self._described, [self._jobs[number]] if number else self._jobs))

@@ -38,4 +38,4 @@ def in_plain_words(kit: ClientKit) -> Iterator[tuple[str, str]]:
         cost = f"ε = {settings.privacy.epsilon:g}"
         yield "Noise", f"Every answer has noise, which hides each person. It spends up to {cost}."
     else:
-        yield "Noise", "None. The answers are exact sums over your rows."
+        yield "Noise", "None. The answers are exact."

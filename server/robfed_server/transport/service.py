@@ -47,6 +47,7 @@ class Service:
         self.desk: Desk | None = None
         self._authenticator = Authenticator(roster, operator, throttle, self._log_event)
         self._roster, self._presence, self._changed = roster, Presence(), asyncio.Event()
+        self._late: set[str] = set()
 
     async def host(self, session: Session | None) -> None:
         """Sends the members that join from now on to `session`, and tells those that wait."""
@@ -156,11 +157,16 @@ class Service:
     async def _join_late(self, desk: Desk, hello: Hello, credential: str, context: Context) -> None:
         """Gives a member the model of a run that has finished, or tells it why it cannot."""
         name, authenticator = hello.name, self._authenticator
+        if name in self._late:  # each such stream holds a model in memory
+            await authenticator.refuse(context, StatusCode.ALREADY_EXISTS, name, "a second stream")
+        self._late.add(name)
         try:
             session = await asyncio.to_thread(desk.closing, hello.run, name)
+            await session.converse(hello, credential, context, authenticator)
         except RobfedError as error:
             await authenticator.refuse(context, StatusCode.FAILED_PRECONDITION, name, str(error))
-        await session.converse(hello, credential, context, authenticator)
+        finally:
+            self._late.discard(name)
         if (final := session.connections.exchange) and name in final.replies:
             await asyncio.to_thread(desk.note_fetched, hello.run, name)
 
