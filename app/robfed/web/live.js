@@ -2,6 +2,7 @@
 "use strict";
 
 const PAUSE_MS = 1000;
+const LONGEST_PAUSE_MS = 3000;
 
 function update(fresh) {
   document.title = fresh.title;
@@ -15,6 +16,7 @@ function update(fresh) {
 }
 
 async function refresh() {
+  const began = Date.now();
   let fresh = null;
   try {
     const response = await fetch(location.href, { headers: { "Robfed-Refresh": "1" } });
@@ -27,7 +29,8 @@ async function refresh() {
   // A process that is about to exit names the last thing that it has to show.
   const last = fresh?.querySelector("meta[name=last-page]");
   if (last?.content) location.replace(last.content);
-  if (!last) setTimeout(refresh, PAUSE_MS);
+  // With thousands of clients, a page takes time that the run needs.
+  if (!last) setTimeout(refresh, Math.max(PAUSE_MS, Math.min(10 * (Date.now() - began), LONGEST_PAUSE_MS)));
 }
 
 if (document.querySelector("[data-live]")) setTimeout(refresh, PAUSE_MS);
