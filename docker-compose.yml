@@ -1,6 +1,6 @@
 # The demo federation. Its settings, the attack among them, are in deploy/demo.toml.
 #
-#   docker compose up
+#   docker compose up        # the coordinator prints the address of its page
 #   docker compose cp coordinator:/results ./runs
 #
 # `robfed provision` writes a Compose file for a federation of your own.
@@ -37,7 +37,12 @@ services:
       dockerfile: deploy/Dockerfile
       args:
         BASE_IMAGE: ${BASE_IMAGE:-python:3.11-slim}
-    entrypoint: [sh, -c, 'exec robfed serve /kit --resume --out "/results/$$(cat /kit/run-name)"']
+    entrypoint:
+      - sh
+      - -c
+      - exec robfed serve /kit --resume --web 0.0.0.0:${WEB_PORT:-7480} --out "/results/$$(cat /kit/run-name)"
+    # The page listens on every interface of its container, and is published on loopback alone.
+    ports: ["127.0.0.1:${WEB_PORT:-7480}:${WEB_PORT:-7480}"]
     volumes: ["coordinator:/kit", "results:/results"]
     depends_on:
       provision: { condition: service_completed_successfully }

@@ -15,6 +15,7 @@ import docker
 import pytest
 import tomli_w
 
+from support.browsing import address_of, get
 from support.federation import CLEANING, PATIENCE, hostile_sites, sites, until, weights, write_table
 
 pytestmark = pytest.mark.docker
@@ -134,9 +135,16 @@ def test_the_demo_runs_to_its_end_and_again_with_another_attack(stack, clone, tm
     demo = stack(clone)
     demo.compose("up", "--detach", "coordinator")
     until(lambda: is_healthy(demo.containers()["coordinator"]), "the coordinator is healthy")
+    coordinator = demo.containers()["coordinator"]
+    address = address_of(lambda: coordinator.logs().decode())
+    assert coordinator.ports["7480/tcp"] == [{"HostIp": "127.0.0.1", "HostPort": "7480"}]
+    assert get(address.partition("?")[0])[0] == 403
+    demo.compose("up", "--detach")
+    until(lambda: "provably lied" in get(address)[1], "the page shows an attacker caught")
     demo.compose("up")
     settings = clone / "deploy/demo.toml"
-    settings.write_text(settings.read_text().replace('attack = "bit-flip"', 'attack = "nan"'))
+    quick = settings.read_text().replace("jitter = 0.4", "jitter = 0")
+    settings.write_text(quick.replace('attack = "bit-flip"', 'attack = "nan"'))
     demo.compose("up")
 
     containers = demo.containers()
