@@ -63,6 +63,20 @@ def test_the_page_and_the_command_write_one_policy_and_keep_what_was_there(stati
     assert files[0].read_text() == written
 
 
+def test_a_site_with_its_own_training_loop_is_set_up_with_no_columns(provision, tmp_path):
+    (tmp_path / "mine.py").write_text("raise SystemExit('no page may load this')")
+    task = {"kind": "trainer", "factory": f"{tmp_path / 'mine.py'}:Mine"}
+    federation = provision({"task": task, "clients": study("a")["clients"]})
+    (folder := tmp_path / "site").mkdir()
+    station = Station(folder, Launch(folder))
+    station.open_kit(federation.kit("a"), data=tmp_path)
+    app = site_app(station)
+    for path in "/data", "/permissions":
+        assert (
+            "no columns" in app.test_client().get(f"{path}?secret={app.config['PAGE_SECRET']}").text
+        )
+
+
 def test_no_tick_allows_nothing(station):
     post(station, "/permit", lists=["columns", "tasks"], min_rows="", min_count="", epsilon="")
     assert (station.policy().columns, station.policy().tasks) == ((), ())

@@ -93,7 +93,7 @@ class SettingsPages:
             problem=problem,
             check=check,
             layout=_LAYOUT,
-            tables=self._tables() if choices.kit else None,
+            tables=self._tables() if reading or problem else None,
             needs_validation=bool(choices.kit) and self._kit().task.weighs_rows,
         )
 
@@ -176,7 +176,7 @@ class SettingsPages:
     def _reading(self) -> tuple[columns.FileReading | None, str | None]:
         """Returns the file's columns, or the reason why it cannot be read."""
         choices = self._station.choices
-        if choices.kit is None or choices.data is None:
+        if choices.kit is None or choices.data is None or self._kit().task.reads_datasets:
             return None, None
         try:
             return columns.read_columns(self._kit(), self._station.policy(), choices.data), None

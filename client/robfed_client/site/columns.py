@@ -63,10 +63,6 @@ def unaccepted_reading(kit: ClientSettings, policy: Policy) -> dict[str, Any]:
 
 def read_columns(kit: ClientSettings, policy: Policy, file: Path) -> FileReading:
     """Reads every column of the file, since a later plan may use one that the kit's does not."""
-    if kit.task.reads_datasets:
-        raise InputError(
-            "Only the task's own code can read this file, so it has no columns to show."
-        )
     tables, unread = reading_settings(kit, policy), None
     read = read_by_row if kit.is_private else read_table
     try:
