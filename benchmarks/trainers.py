@@ -4,8 +4,8 @@
     python examples/trainers/prepare.py
     python benchmarks/trainers.py segmentation 3
 
-Both run the same trainer class in one process. Each final model is then evaluated at every honest
-site, and the score is the plain mean over the sites. The last argument counts the seeds.
+Both run the same trainer class in one process, with the same random draws. Each final model is then
+evaluated at every honest site, and the score is their plain mean. The last argument counts seeds.
 """
 
 import logging
@@ -21,7 +21,7 @@ from flwr.server.client_proxy import ClientProxy
 
 import robfed
 from robfed.config.loading import load_config
-from robfed_common.trainer.calling import calling
+from robfed_common.trainer.calling import call_seed, calling
 from robfed_common.trainer.layout import as_arrays
 
 EXAMPLES = Path(__file__).parents[1] / "examples/trainers"
@@ -37,13 +37,14 @@ class Site(ClientProxy):
 
     get_properties = get_parameters = evaluate = reconnect = None
 
-    def __init__(self, name, trainer, names):
+    def __init__(self, name, trainer, names, seed):
         super().__init__(name)
-        self.trainer, self.names = trainer, names
+        self.trainer, self.names, self.seed = trainer, names, seed
 
     def fit(self, ins, timeout, group_id):
         weights = dict(zip(self.names, parameters_to_ndarrays(ins.parameters), strict=True))
-        after = as_arrays(self.trainer.fit(weights, ins.config["round"]), "fit")
+        with calling("fit", call_seed(self.seed, self.cid, ins.config["round"])):
+            after = as_arrays(self.trainer.fit(weights, ins.config["round"]), "fit")
         arrays = ndarrays_to_parameters([after[name] for name in self.names])
         return FitRes(Status(Code.OK, ""), arrays, self.trainer.rows, {})
 
@@ -52,7 +53,7 @@ def under_flower(config, trainers):
     initial = as_arrays(config.task.build(config.seed, None, "").initial(), "initial")
     clients = flwr.server.SimpleClientManager()
     for name, trainer in trainers.items():
-        clients.register(Site(name, trainer, list(initial)))
+        clients.register(Site(name, trainer, list(initial), config.seed))
     strategy = flwr.server.strategy.FedAvg(
         fraction_evaluate=0,
         initial_parameters=ndarrays_to_parameters(list(initial.values())),
@@ -62,8 +63,7 @@ def under_flower(config, trainers):
     )
     server = flwr.server.Server(client_manager=clients, strategy=strategy)
     server.set_max_workers(1)
-    with calling("Flower", config.seed):
-        server.fit(config.rounds, None)
+    server.fit(config.rounds, None)
     return dict(zip(initial, parameters_to_ndarrays(server.parameters), strict=True))
 
 

@@ -10,6 +10,11 @@ from pathlib import Path
 import numpy as np
 
 from robfed_common.errors import InputError, RobfedError
+from robfed_common.randomness import generator
+
+
+def call_seed(seed: int, holder: str, round_number: int) -> int:
+    return int(generator(seed, "trainer", holder, round_number).integers(2**62))
 
 
 @contextmanager

@@ -13,10 +13,9 @@ from robfed_common.data.items import Items
 from robfed_common.errors import InputError
 from robfed_common.files.storage import nest, unnest
 from robfed_common.protocol.operation import Computed
-from robfed_common.randomness import generator
 from robfed_common.tasks.local import LocalTask
 from robfed_common.trainer.base import Trainer
-from robfed_common.trainer.calling import calling
+from robfed_common.trainer.calling import call_seed, calling
 from robfed_common.trainer.context import WEIGHTS, TrainerContext
 from robfed_common.trainer.layout import as_arrays, misfit
 
@@ -42,7 +41,7 @@ class LocalTrainer(LocalTask):
         changes: list[Any] = [0.0, 0.0]
         for holder, trainer, share in self._trainers:
             what = f"{type(trainer).__name__}.fit at {holder}, in round {round_number},"
-            with calling(what, self._seed(holder, round_number)):
+            with calling(what, call_seed(self.context.seed, holder, round_number)):
                 after = as_arrays(trainer.fit(_copied(before), round_number), what)
             if fault := misfit(after, before):
                 raise InputError(f"{what} returned weights, and their dict {fault}.")
@@ -54,7 +53,7 @@ class LocalTrainer(LocalTask):
     def measure(self, model: Arrays, state: Arrays) -> Mapping[str, Any]:
         holder, trainer, _ = self._trainers[0]
         what = f"{type(trainer).__name__}.evaluate at {holder}"
-        with calling(what, self._seed(holder, 0)):
+        with calling(what, call_seed(self.context.seed, holder, 0)):
             metrics: object = trainer.evaluate(_copied(self.weights(model, state)))
         if not isinstance(metrics, Mapping):
             raise InputError(f"{what} returned a {type(metrics).__name__}, not numbers by name.")
@@ -72,9 +71,6 @@ class LocalTrainer(LocalTask):
             shares[path] = shares.get(path, 0) + rows / len(self.train)
         holders = {path: self.client or Path(path).name for path in shares}
         return [(h, self.context.open(Path(path), h), shares[path]) for path, h in holders.items()]
-
-    def _seed(self, holder: str, round_number: int) -> int:
-        return int(generator(self.context.seed, "trainer", holder, round_number).integers(2**62))
 
 
 def _copied(arrays: Arrays) -> Arrays:
