@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import pytest
 
+import robfed
 from robfed_client.privacy.account import Account, Charge
 from robfed_client.privacy.policy import Policy
 from robfed_client.site.folders import own_policy
@@ -130,3 +131,15 @@ def test_a_finished_run_leaves_no_secret(tmp_path):
     left = {file.name for file in tmp_path.glob("clients/*/*")}
     assert "account.jsonl" in left
     assert all(name.startswith("account.jsonl") for name in left)
+
+
+def test_a_site_too_small_to_name_a_class_is_not_shown_up_by_a_refusal(tmp_path):
+    config = study("a", "b", epsilon=2) | {"rounds": 2}
+    for site, rows in zip(config["clients"]["sites"], (999, 4), strict=True):
+        site["file"] = str(patients(tmp_path / site["file"], rows))
+    result = robfed.run(config, out=tmp_path / "run", transport="memory")
+    assert "excluded" not in {client["status"] for client in result.summary["clients"]}
+
+    del config["clients"]["sites"][0]
+    with pytest.raises(InputError, match="No site names a class"):
+        robfed.run(config, out=tmp_path / "alone", transport="memory")

@@ -89,8 +89,6 @@ def profile_refusal(profile: Profile, policy: Policy) -> RefusedError | None:
     if profile.rows < max(policy.min_rows, policy.min_count):
         key = "min_rows" if profile.rows < policy.min_rows else "min_count"
         return RefusedError(key, "by its noisy count, it has fewer rows than its policy asks for")
-    if not profile.classes:
-        return RefusedError("epsilon", "no class is common enough to name; list data.classes")
     return None
 
 

@@ -149,14 +149,14 @@ def check_profile(profile: Profile) -> None:
 
 
 def _check_classes(profile: Profile) -> None:
-    _check_range("the number of classes", len(profile.classes), 1, limits.MAX_CLASSES)
+    _check_range("the number of classes", len(profile.classes), 0, limits.MAX_CLASSES)
     _check_names("class", profile.classes)
     # Predictions spell classes out, often to a terminal.
     if odd := [name for name in profile.classes if _CONTROL.search(name)]:
         raise ProtocolError(f"the class {quote(odd[0])} holds a control character")
     if len(profile.class_counts) != len(profile.classes):
         raise ProtocolError("the classes and their counts differ in length")
-    if min(profile.class_counts) < 0 or sum(profile.class_counts) != profile.rows:
+    if min(profile.class_counts, default=0) < 0 or sum(profile.class_counts) > profile.rows:
         raise ProtocolError("the class counts do not add up to the rows")
 
 

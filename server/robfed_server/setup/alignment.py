@@ -212,7 +212,15 @@ class _Alignment:
                 f"{listing(odd)} number them otherwise. To choose the order, list data.classes."
             )
         if len(classes) < 2:
-            raise InputError(f"Every row has the label {listing(classes)}. Check data.label.")
+            named = (
+                f"Every row has the label {listing(classes)}"
+                if classes
+                else "No site names a class"
+            )
+            raise InputError(
+                f"{named}. Check data.label. If the sites are too small to name their classes "
+                "privately, list those in data.classes."
+            )
         return classes
 
     def agree_categories(self, names: Sequence[str], most: int) -> dict[str, CategoryColumn]:

@@ -108,7 +108,7 @@ def _coded_differently(
         own = set(profile.classes)
         absent = [name for name in counts if name not in own]
         expected = profile.rows * sum(counts[name] for name in absent) / total
-        return absent if expected >= _EXPECTED_ROWS else []
+        return absent if own and expected >= _EXPECTED_ROWS else []
 
     if lacking := {site: absent for site, p in profiles.items() if (absent := lacks(p))}:
         first, absent = next(iter(lacking.items()))

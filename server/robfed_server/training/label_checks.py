@@ -51,7 +51,8 @@ def label_skew(profiles: Sequence[Profile], liars: int) -> float:
         shares = [counts.get(name, 0) / profile.rows for name in classes]
         return 1 - sum(share**2 for share in shares), profile.rows, shares
 
-    if len(kept := sorted(map(moments, profiles))[liars:]) <= liars + 1:
+    told = (profile for profile in profiles if profile.target or profile.classes)
+    if len(kept := sorted(map(moments, told))[liars:]) <= liars + 1:
         return 0.0
     variances, rows, means = map(np.array, zip(*kept, strict=True))
     weights = rows.clip(max=np.sort(rows)[-1 - liars])
