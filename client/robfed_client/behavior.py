@@ -1,10 +1,11 @@
 """How a client behaves: the interface that honest clients and attackers share."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
+from robfed_client.privacy.disclosure import withhold
 from robfed_client.privacy.policy import Policy
 from robfed_common.arrays import Arrays, is_usable
 from robfed_common.data.profile import Profile
@@ -12,6 +13,8 @@ from robfed_common.data.shard import Shard
 from robfed_common.protocol.messages import Answer, Call, Overflow, Reply
 from robfed_common.tasks.base import Task
 from robfed_common.tasks.context import RunContext
+
+FEW_ROWS = 20
 
 
 class Behavior(Protocol):
@@ -32,16 +35,33 @@ class Behavior(Protocol):
         """Returns how many seconds to hold the reply back, which may be infinite."""
 
 
-class HonestBehavior:
-    """An honest client, which computes exact answers from its own rows."""
+@runtime_checkable
+class Pooling(Protocol):
+    """A behavior that takes part in pooled requests, most of which the gate computes."""
 
-    """Answers each request truly. `folder` is for the site's own results."""
+    @property
+    def rows(self) -> int: ...
+
+    def holdings(self) -> Iterator[object]:
+        """Yields its shard and then, once it has been briefed, its `LocalTask`."""
+
+
+class HonestBehavior:
+    """An honest client, which computes exact answers. `folder` is for its own results."""
 
     def __init__(
         self, name: str, shard: Shard, folder: Path, min_count: int, policy: Policy
     ) -> None:
         self._name, self._shard, self._folder = name, shard, folder
         self._min_count, self._policy = min_count, policy
+
+    @staticmethod
+    def withhold(shard: Shard, min_count: int) -> tuple[Shard, list[str]]:
+        """Returns the rows that the task may use, and a notice of each thing that it may not."""
+        shard, notices = withhold(shard, min_count, by_name_only=False)
+        if (rows := len(shard.train)) < FEW_ROWS:
+            notices.append(f"With only {rows} to train on, the replies give its rows away.")
+        return shard, notices
 
     def describe(self) -> Profile:
         return self._shard.describe()

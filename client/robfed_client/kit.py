@@ -18,6 +18,7 @@ from robfed_client.privacy.masking import Masks
 from robfed_client.privacy.own_reading import own_reading
 from robfed_client.privacy.partners import read_revoked
 from robfed_client.privacy.policy import Policy, RefusedError
+from robfed_client.privacy.pool import Pool
 from robfed_client.privacy.quota import Quota
 from robfed_client.privacy.secret import site_secret
 from robfed_client.reading.shards import read_shard
@@ -35,8 +36,6 @@ log = logging.getLogger("robfed")
 
 SETTINGS_FILE = "client.toml"
 ROWS_FOLDER = "rows"
-
-FEW_ROWS = 20
 
 # An attacker that knows only its own rows splits them into this many parts, and treats those as the
 # honest clients.
@@ -109,6 +108,18 @@ class ClientKit:
         key += site_secret(self.vault) if self.vault else b""  # the provisioner may have the first
         return hmac.digest(key, rows.encode(), "sha256").hex()
 
+    @property
+    def min_count(self) -> int:
+        return max(self.settings.min_count, self.policy.min_count)
+
+    def withhold(self, shard: Shard) -> tuple[Shard, list[str]]:
+        """Returns the rows that the run may use, and a notice of each thing that it may not."""
+        if self.min_count == 1:
+            return shard, []
+        if self.settings.is_private:
+            return withhold(shard, self.min_count, by_name_only=True)
+        return behavior_for(self.settings.task).withhold(shard, self.min_count)
+
     def keyring(self, out: Path, identity: Identity | None) -> Keyring:
         revoked = read_revoked(self.home) if self.home else ()
         return Keyring(self.settings.name, identity, self.vault or out, revoked)
@@ -129,6 +140,7 @@ class ClientKit:
             runtime,
             keyring=keyring,
             masks=masks,
+            pool=Pool(keyring, settings.group),
             quota=None if settings.attack else Quota(settings.allowance, min_batch),
             weighs_by_rows=settings.weighs_by_rows,
             place=settings.place,
@@ -166,14 +178,11 @@ class ClientKit:
         settings, policy = self.settings, self.policy
         is_private = settings.is_private
         check_run(policy, settings, shard)
-        if (min_count := max(settings.min_count, policy.min_count)) > 1:
-            shard, notices = withhold(shard, min_count, by_name_only=is_private)
-            if (rows := len(shard.train)) < FEW_ROWS and not is_private:
-                notices.append(f"With only {rows} to train on, the replies give its rows away.")
-            for notice in notices:
-                log.warning("%s: %s", settings.name, notice)
+        shard, notices = self.withhold(shard)
+        for notice in notices:
+            log.warning("%s: %s", settings.name, notice)
         if not is_private:
-            return behavior_for(settings.task)(settings.name, shard, out, min_count, policy)
+            return behavior_for(settings.task)(settings.name, shard, out, self.min_count, policy)
         from robfed_client.privacy.private_behavior import PrivateBehavior
 
         return PrivateBehavior(shard.train, settings, policy, self.vault or out)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from robfed_client.behavior import Behavior
+from robfed_client.behavior import Behavior, Pooling
 from robfed_client.state_store import StateStore, claim_state_folder
 from robfed_common.arrays import Arrays
 from robfed_common.data.digest import RowsDigest
@@ -16,6 +16,7 @@ from robfed_common.errors import ProtocolError
 from robfed_common.protocol.bfloat16 import from_bfloat16, is_bfloat16, to_bfloat16
 from robfed_common.protocol.briefing import Briefing
 from robfed_common.protocol.messages import Answer, Call, Reply
+from robfed_common.protocol.pooled import PooledOperation
 from robfed_common.tasks.base import Task
 from robfed_common.tasks.context import RunContext
 from robfed_common.tasks.operations import Describe, Finish
@@ -97,6 +98,26 @@ class ClientRuntime:
         This spends no privacy. Only a `Describe` request does.
         """
         return getattr(self._behavior, "profile", None) or self._behavior.describe()
+
+    @property
+    def rows(self) -> int:
+        """Returns the number of rows by which the site's replies are weighted."""
+        return self._behavior.rows if isinstance(self._behavior, Pooling) else self.profile.rows
+
+    @property
+    def schema(self) -> str:
+        return self._context.briefing.schema if self._context else ""
+
+    def holding(self, request: PooledOperation) -> object:
+        """Returns the rows that a pooled request works on."""
+        if not (self.task.pools_sums and isinstance(self._behavior, Pooling)):
+            raise ProtocolError(
+                f"a {type(request).__name__} request, which is no part of this task"
+            )
+        for held in self._behavior.holdings():
+            if isinstance(held, request.works_on):
+                return held
+        raise ProtocolError("a request ahead of the briefing")
 
     @property
     def request_bytes(self) -> int:

@@ -8,6 +8,7 @@ import robfed_common.privacy.operations
 import robfed_common.site_scores.operations
 import robfed_common.studies.operations
 import robfed_common.studies.settings
+import robfed_common.studies.survey
 import robfed_common.tasks.operations
 import robfed_common.trainer.settings
 import robfed_common.training.operations.bilevel

@@ -10,7 +10,7 @@ import pytest
 
 import robfed
 from robfed_common.studies import cohort
-from robfed_common.studies.suppression import is_small
+from robfed_common.studies.census import is_small
 
 DESCRIBE = {"kind": "describe", "covariates": ["age", "ward"]}
 

@@ -66,7 +66,7 @@ class GroundTruthObserver(Observer):
             group = attacks.get(client.name)
             client.attack = group.attack if group else None
         # The model may be unable to read the rows of a site that did not fit the schema.
-        unfit = {client.name for client in summary.clients if not client.rows}
+        unfit = {c.name for c in summary.clients if not c.rows and c.status != "ok"}
         self._dataset = self._dataset.without(unfit)
         summary.warnings += self._dataset.unshared_findings()
         summary.label_column = self._dataset.label_column()

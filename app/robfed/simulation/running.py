@@ -118,7 +118,7 @@ def _simulate(
 def _in_memory(
     config: Config, roles: Roles, dataset: Dataset, folder: RunFolder, observers: Sequence[Observer]
 ) -> None:
-    kits = _kits(config, roles, dataset, "memory")
+    kits = client_kits(config, roles, dataset, "memory")
     runtimes: dict[str, ClientRuntime] = {}
     for names in [[name] for name in roles.honest] + [names for _, names in roles.groups]:
         runtime = kits[names[0]].runtime(folder.path / "clients" / names[0], write_ahead=False)
@@ -167,20 +167,14 @@ def _over_grpc(
             where, processes = address(LOOPBACK, listener.port), _processes(config, roles)
             for name, shard in dataset.shards.items():
                 shard.save(scratch / "rows" / name)
-            _write_bundles(scratch, processes, _kits(config, roles, dataset, where), identities)
+            _write_bundles(
+                scratch, processes, client_kits(config, roles, dataset, where), identities
+            )
             observers = [GroundTruthObserver(config, roles, dataset, peek), *observers]
             with Launcher(starter, scratch / "clients", processes, clients, transport):
                 host(kit, transport, folder, observers)
     finally:
         shutil.rmtree(scratch)
-
-
-def _kits(config: Config, roles: Roles, dataset: Dataset, where: str) -> dict[str, ClientKit]:
-    """Returns the clients' kits, with no least count: simulated clients withhold nothing."""
-    return {
-        name: replace(kit, settings=kit.settings.model_copy(update={"min_count": 1}))
-        for name, kit in client_kits(config, roles, dataset, where).items()
-    }
 
 
 def _processes(config: Config, roles: Roles) -> list[list[str]]:

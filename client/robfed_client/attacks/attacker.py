@@ -1,7 +1,8 @@
 """The behaviour of a hostile client."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -36,8 +37,7 @@ class Attacker:
 
     def describe(self) -> Profile:
         """Returns a named site's profile, or an average one, scaled to any `claimed_rows`."""
-        pooled = Shard.pool(list(self._known.values()))
-        profile = pooled.split(1 if self._settings.site else len(self._known))[0].describe()
+        profile = self._own_shard.describe()
         if self._settings.claimed_class == "new" and profile.classes:
             classes, counts = (*profile.classes, INVENTED_CLASS), [0] * len(profile.classes)
             profile = replace(profile, classes=classes, class_counts=(*counts, profile.rows))
@@ -50,6 +50,21 @@ class Attacker:
         profile = replace(profile, target=tuple(replace(t, present=rows) for t in profile.target))
         columns = (replace(c, present=c.present * rows // profile.rows) for c in profile.columns)
         return replace(profile, rows=rows, class_counts=tuple(counts), columns=tuple(columns))
+
+    @cached_property
+    def _own_shard(self) -> Shard:
+        pooled = Shard.pool(list(self._known.values()))
+        return pooled.split(1 if self._settings.site else len(self._known))[0]
+
+    @property
+    def rows(self) -> int:
+        return self._settings.claimed_rows or len(self._own_shard.train)
+
+    def holdings(self) -> Iterator[object]:
+        """Yields the rows of its profile, from which a study's counts are answered truly."""
+        yield self._own_shard
+        if knowledge := getattr(self, "_knowledge", None):
+            yield knowledge.task.local.of(self._own_shard, knowledge.context)
 
     def prepare(self, task: Task, context: RunContext) -> Arrays:
         self._knowledge = Knowledge(self._known, task, context)

@@ -13,10 +13,12 @@ import numpy as np
 from robfed_client.privacy.keyring import Keyring
 from robfed_client.privacy.masking import Masks
 from robfed_client.privacy.policy import RefusedError
+from robfed_client.privacy.pool import Pool
 from robfed_client.privacy.quota import Quota
 from robfed_client.runtime import ClientRuntime
-from robfed_common.arrays import Vector
+from robfed_common.arrays import Vector, is_usable
 from robfed_common.data.profile import Profile
+from robfed_common.data.shard import Shard
 from robfed_common.errors import ProtocolError
 from robfed_common.files.storage import append_line
 from robfed_common.privacy.fixed_point import RING, largest_term, to_ring
@@ -24,6 +26,8 @@ from robfed_common.privacy.operations import OfferKey
 from robfed_common.protocol.briefing import Briefing
 from robfed_common.protocol.messages import Answer, Call, Overflow, Refusal, Reply
 from robfed_common.protocol.operation import UnknownOperation
+from robfed_common.protocol.pooled import MAX_NUMBERS, PARTNERS, DealSecret, PooledOperation, Query
+from robfed_common.protocol.prime_field import LARGEST_TERM, from_floats
 from robfed_common.text import printable
 
 log = logging.getLogger("robfed")
@@ -46,6 +50,7 @@ class Gate:
     refusal: RefusedError | None = None
     keyring: Keyring | None = None
     masks: Masks | None = None
+    pool: Pool | None = None
     quota: Quota | None = None
     weighs_by_rows: bool = True
     sent_log: Path | None = None
@@ -70,9 +75,12 @@ class Gate:
         try:
             reply = self._permitted_reply(call)
         except RefusedError as error:
-            self.refusal, reply = error, Refusal(error.key, error.reason)
+            reply = Refusal(error.key, error.reason)
+            # A liar's bad key must not put an honest site out of a study.
+            if not (isinstance(call.request, PooledOperation) and error.key == PARTNERS):
+                self.refusal = error
         if self.sent_log is not None:
-            append_line(self.sent_log, _entry(call, reply))
+            append_line(self.sent_log, _entry(call, reply, self._is_alone(call)))
         return reply
 
     def delay(self, call: Call) -> float:
@@ -105,13 +113,20 @@ class Gate:
         if isinstance(call.request, OfferKey):
             assert self.keyring is not None
             return self.keyring.offer()
-        reply = self.runtime.reply(call, self.place)
-        if self.masks is not None and isinstance(reply, Answer) and reply.vectors:
-            reply = self._masked(call, reply, self.masks)
+        if isinstance(call.request, PooledOperation):
+            reply = self._pooled(call, call.request)
+        else:
+            reply = self.runtime.reply(call, self.place)
+            if self.masks is not None and isinstance(reply, Answer) and reply.vectors:
+                reply = self._masked(call, reply, self.masks)
         if self.masks is not None and isinstance(reply, Overflow):
             self.masks.count_overflow(call)
             self._check_overflows()
         return reply
+
+    def _is_alone(self, call: Call) -> bool:
+        alone = call.request.seating.alone if isinstance(call.request, PooledOperation) else ()
+        return self.keyring is not None and self.keyring.name in alone
 
     def _check_overflows(self) -> None:
         """Raises `RefusedError` once the site has overflowed too often under secure sums.
@@ -141,19 +156,46 @@ class Gate:
         bounds = pairwise(accumulate(map(len, answer.vectors), initial=0))
         return Answer(cast(tuple[Vector, ...], tuple(numbers[start:end] for start, end in bounds)))
 
+    def _pooled(self, call: Call, request: PooledOperation) -> Reply:
+        """Returns this site's masked part of a total, or its own figures if they may leave."""
+        assert self.pool is not None
+        assert self.runtime is not None
+        held, party = self.runtime.holding(request), self.pool.party(request.seating)
+        if party is None:
+            return Answer(())
+        if isinstance(request, DealSecret):
+            return Answer((cast(Vector, self.pool.deal(request.seating, party)),))
+        if not party.offers and request.exposes(held):
+            raise RefusedError("min_count", "its own figures would show a few of its rows")
+        if isinstance(request, Query):
+            if request.size > MAX_NUMBERS:
+                raise ProtocolError(f"a request for {request.size:,} numbers")
+            numbers = request.numbers(held, self.pool.seat(call, request, party))
+        else:
+            reply = self.runtime.reply(call, self.place)
+            if not isinstance(reply, Answer) or not all(map(is_usable, reply.vectors)):
+                return reply  # an overflow, or an attacker's malformed answer
+            vector = self._rows * np.concatenate(reply.vectors, dtype=float)
+            if self.is_honest and np.abs(vector).max() >= LARGEST_TERM:
+                return Overflow()
+            numbers = from_floats(vector)
+        terms = self.masks.plan.encode() if self.masks else b""
+        terms += b"" if request.works_on is Shard else self.runtime.schema.encode()
+        return Answer((cast(Vector, self.pool.masked(call, party, numbers, terms)),))
+
     @cached_property
     def _rows(self) -> int:
         assert self.runtime is not None
-        return self.runtime.profile.rows
+        return self.runtime.rows
 
 
-def _entry(call: Call, reply: Reply) -> dict[str, object]:
+def _entry(call: Call, reply: Reply, is_alone: bool) -> dict[str, object]:
     time = datetime.now(UTC).isoformat(timespec="milliseconds")
     entry = {"format": 1, "time": time, "exchange": call.exchange}
     entry |= {"request": type(call.request).__name__, "reply": type(reply).__name__}
     if isinstance(reply, Profile | Refusal):
         return entry | {"content": dataclasses.asdict(reply)}
     if isinstance(reply, Answer):
-        masked = any(vector.dtype == RING for vector in reply.vectors)
+        masked = not is_alone and any(vector.dtype == RING for vector in reply.vectors)
         entry |= {"numbers": sum(map(len, reply.vectors)), "masked": masked}
     return entry | {"reveals": call.request.reveals}

@@ -39,6 +39,9 @@ class Trait(IntFlag):
     PEOPLE = 1 << 14
     QUANTITIES = 1 << 15
 
+    # Too few rows hide a value in the mean and deviation, which are then given as 0 and 1.
+    UNTOLD = 1 << 16
+
 
 NOTATION = Trait.DAY_FIRST | Trait.MONTH_FIRST | Trait.DECIMAL_POINT | Trait.DECIMAL_COMMA
 
@@ -59,8 +62,6 @@ class ColumnFacts:
 
 @dataclass(frozen=True)
 class Inspection:
-    """The stage that audits replies, keeps the evidence, and excludes the proven liars."""
-
     """The result of inspecting a whole file.
 
     `unmatched_labels` are the keys of data.labels that fewer than `MIN_ROWS` rows have.

@@ -46,7 +46,8 @@ class Profile:
     A ready-made matrix has a `width` and no `columns`. A table has `columns` and width 0.
 
     Only training rows are counted, so a class seen only in other rows has a count of 0. Where the
-    label is a number, there is one `target` and there are no classes.
+    label is a number, there is one `target` and there are no classes. A site may round its counts,
+    and leave out what fewer than its `min_count` rows hold.
     """
 
     rows: int
@@ -57,6 +58,7 @@ class Profile:
     columns: tuple[ColumnProfile, ...]
     unmatched_labels: tuple[str, ...] = ()
     target: tuple[ColumnProfile, ...] = ()
+    min_count: int = 1
 
 
 def describe(
@@ -131,6 +133,7 @@ def check_profile(profile: Profile) -> None:
     _check_range("the number of validation rows", profile.validation_rows, 0, limits.MAX_ROWS)
     _check_range("the matrix's width", profile.width, 0, limits.MAX_WIDTH)
     _check_range("the number of columns", len(profile.columns), 0, limits.MAX_COLUMNS)
+    _check_range("the least count", profile.min_count, 1, limits.MAX_ROWS)
     if bool(profile.width) == bool(profile.columns):
         raise ProtocolError("there must be either a matrix or columns")
 

@@ -36,7 +36,8 @@ class NumberColumn(Settings):
     """A column that becomes one feature: (cell − mean) / deviation, with `fill` for a gap.
 
     `notation` has the `Trait`s that say how training files wrote it. They settle a later file that
-    could be read in two ways.
+    could be read in two ways. In a study, `common` has a flag's two values, or the one value that
+    nearly all rows might hold.
     """
 
     kind: Literal["number"] = "number"
@@ -45,6 +46,7 @@ class NumberColumn(Settings):
     deviation: Scale
     fill: Number
     notation: Annotated[int, Field(ge=0)] = 0
+    common: Annotated[tuple[Number, ...], Field(max_length=2)] = ()
 
     @property
     def width(self) -> int:

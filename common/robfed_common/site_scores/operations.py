@@ -51,7 +51,10 @@ class Assess(ModelOperation):
             sizes = self.reply_sizes(local.context.dimensions).values()
             return [np.full(size, np.nan) for size in sizes], state  # sent as an overflow
         labels = np.concatenate([rows.labels for rows in scored])
-        return _packed(assessor.assess(labels, np.concatenate(list(map(np.asarray, each))))), state
+        predictions = np.concatenate(list(map(np.asarray, each)))
+        if local.context.predictor.event == 0:
+            labels, predictions = 1 - labels, predictions[:, ::-1]
+        return _packed(assessor.assess(labels, predictions)), state
 
 
 def _packed(assessment: Assessment) -> list[Vector]:

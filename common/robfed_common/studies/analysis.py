@@ -1,18 +1,22 @@
 """What a study makes of a site's records, and what it computes from them."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
 import numpy as np
 
 from robfed_common.arrays import Arrays, Features, Indices, Matrix, Vector
-from robfed_common.data.records import MISSING, Records
+from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present
 from robfed_common.data.rows import Rows
-from robfed_common.data.schema import CategoryColumn, Schema, SchemaColumn
-from robfed_common.data.spelling import quote
+from robfed_common.data.schema import CategoryColumn, Schema
+from robfed_common.data.spelling import column_key, quote
 from robfed_common.errors import InputError
-from robfed_common.studies import cohort, survival
+from robfed_common.protocol.prime_field import FRACTION_BITS
+from robfed_common.studies.cases import Cases
+from robfed_common.studies.census import chosen, count_persons, persons_of
+from robfed_common.studies.cohort import OTHER_LEVELS, CohortLayout, Members
 from robfed_common.studies.cox import cox_likelihood
 from robfed_common.studies.design import Cells, Design, covariates, event_class, find, find_numbers
 from robfed_common.studies.glm import FAMILIES, glm_likelihood
@@ -24,7 +28,7 @@ from robfed_common.studies.settings import (
     StudySettings,
     SurvivalSettings,
 )
-from robfed_common.studies.suppression import is_small
+from robfed_common.studies.survival import FollowUp, default_times, without_round_off
 from robfed_common.tasks.predictor import Predictor, vector_misfit
 
 MAX_GROUPS = 20  # of outcomes in the cohort table, and of survival curves
@@ -33,18 +37,24 @@ MAX_LEVELS = 5000
 
 @dataclass(frozen=True, kw_only=True)
 class StudyRows(Rows):
-    """The fields of `Rows` hold the complete cases. `cells` and `outcomes` hold all the rows.
+    """The fields of `Rows` hold the complete cases, which are at the places `complete`.
 
-    `offset` is a Cox model's times. `clusters` number the persons. In a regression, `complete` are
-    the places of the complete cases.
+    `cells`, `outcomes` and `persons` hold all the rows, and `clusters` the complete cases' persons.
+    `offset` is a Cox model's times. `unagreed` counts each column's levels that the schema lacks.
     """
 
     cells: Cells
     outcomes: Any
+    persons: Indices | None
     unlabelled: int
+    unagreed: dict[str, int]
+    follow_up: FollowUp | None
+    complete: Indices
     offset: Vector
-    clusters: Indices | None = None
-    complete: Indices | None = None
+
+    @property
+    def clusters(self) -> Indices | None:
+        return None if self.persons is None else self.persons[self.complete]
 
 
 class Analysis(Predictor):
@@ -54,18 +64,21 @@ class Analysis(Predictor):
         super().__init__(schema)
         listed = {column.name: column for each in covariates(task, schema) for column in each}
         label = schema.target or CategoryColumn(name="label", categories=schema.classes)
-        self.variables: list[SchemaColumn] = [label, *listed.values()]
-        levels = sum(len(cohort.levels(column)) for column in self.variables)
-        self.cohort_shape = levels, 1 + len(schema.classes), len(cohort.FIGURES)
+        self.cohort = CohortLayout([label, *listed.values()], len(schema.classes))
         self.curves = (
             Curves(task, schema) if isinstance(task, SurvivalSettings) and task.time else None
         )
+        self.event = self.curves.event if self.curves else None
+        levels = sum(map(len, self.cohort.blocks))
         if len(schema.classes) > MAX_GROUPS or levels > MAX_LEVELS:
             raise InputError(
                 f"The cohort table would have {len(schema.classes):,} outcomes and {levels:,} "
                 f"rows; the limits are {MAX_GROUPS} and {MAX_LEVELS:,}. See data.label, "
                 "data.label_type and task.covariates."
             )
+        # Past the table's own cells come those of the rows dropped, and of each curve's rows.
+        self.dropped_cells = self.cohort.size, self.cohort.size + 1
+        self.first_curve_cell = self.cohort.size + 2
 
     @property
     def size(self) -> int:
@@ -79,66 +92,103 @@ class Analysis(Predictor):
 
     def encode(self, records: Records) -> StudyRows:
         cells, labels = self._cells(records), self.schema.outcome.encode(records)
-        outcomes = records.labels if self.schema.target else labels
+        outcomes, persons = records.labels if self.schema.target else labels, persons_of(records)
+        follow_up = None
         if self.curves:
-            _refuse(records, cells[self.curves.time.name] < 0, "the time is negative")
+            _refuse(records, self.curves.times_of(cells) < 0, "the time is negative")
+            follow_up = self.curves.follow_up(cells, labels, persons)
+        table = {column_key(name): each for name, each in dict(records.features).items()}
+        unagreed = {
+            c.name: int((is_present(table[column_key(c.name)]) & (cells[c.name] < 0)).sum())
+            for c in self.schema.columns
+            if c.kind == "category"
+        }
         return StudyRows(
             Analysis.encode_features(self, records),
             labels,
             cells=cells,
             outcomes=outcomes,
+            persons=persons,
             unlabelled=records.unlabelled,
+            unagreed=unagreed,
+            follow_up=follow_up,
+            complete=np.arange(len(records)),
             offset=np.zeros(len(records)),
-            clusters=_persons(records),
         )
 
     def encode_features(self, records: Records) -> Matrix:
         return np.zeros((len(records), 0))
 
-    def cohort_cells(self, rows: StudyRows, min_count: int) -> Matrix:
-        label, *others = self.variables
-        columns = [(label, rows.outcomes), *((each, rows.cells[each.name]) for each in others)]
-        return cohort.cohort_cells(columns, rows.outcomes, len(self.schema.classes), min_count)
+    def cohort_counts(self, rows: StudyRows, *, complete: bool) -> Indices:
+        """Returns the persons in each cell, then the rows dropped, then each curve's rows."""
+        is_dropped = np.ones(len(rows.outcomes), bool)
+        is_dropped[rows.complete] = False
+        counts = [self.cohort.counts(self._members(rows, complete=complete))]
+        counts += [count_persons(is_dropped - 1, 1, rows.persons), np.array([rows.unlabelled])]
+        if self.curves and (timed := rows.follow_up):
+            counts.append(count_persons(timed.groups, len(self.curves.groups), timed.persons))
+        return np.concatenate(counts)
+
+    def cohort_figures(self, rows: StudyRows, cells: Sequence[int], *, complete: bool) -> list[int]:
+        """Returns the sums of 1, x and x² in each of these cells."""
+        figures = self.cohort.figures(self._members(rows, complete=complete))
+        dropped = len(rows.outcomes) - len(rows), rows.unlabelled
+        figures += [[count << FRACTION_BITS, 0, 0] for count in dropped]
+        return [number for each in chosen(figures, cells) for number in each]
+
+    def _members(self, rows: StudyRows, *, complete: bool) -> Members:
+        kept = rows.complete if complete else slice(None)
+        columns = [rows.outcomes, *(rows.cells[each.name] for each in self.cohort.variables[1:])]
+        persons = None if rows.persons is None else rows.persons[kept]
+        return Members([each[kept] for each in columns], rows.outcomes[kept], persons)
 
     def _cells(self, records: Records) -> Cells:
+        columns = {column_key(column.name): column for column in self.schema.columns}
+
+        def merged(name: str, cells: Column) -> Column:
+            named = getattr(columns.get(column_key(name)), "categories", ())
+            if OTHER_LEVELS not in named or not isinstance(cells, Categorical):
+                return cells
+            return cells.renamed([each if each in named else OTHER_LEVELS for each in cells.values])
+
+        if isinstance(table := records.features, dict):
+            records = replace(records, features={n: merged(n, each) for n, each in table.items()})
         names = (column.name for column in self.schema.columns)
         return dict(zip(names, self.schema.cells(records), strict=True))
 
 
 class Curves:
-    """Which survival curves are drawn, and at which times. Sites count on `grid`."""
+    """Which survival curves are drawn, and at which times they are shown."""
 
     def __init__(self, task: SurvivalSettings, schema: Schema) -> None:
         assert task.time is not None
         self.time, self.event = find_numbers(schema, task.time), event_class(task, schema)
-        self.times = np.array(task.times) if task.times else survival.default_times(self.time)
-        self.grid = survival.refined(self.times) if task.times else self.times
+        self.times = np.array(task.times) if task.times else default_times(self.time)
         self.by = cast(CategoryColumn, find(schema, task.by)) if task.by else None
         self.groups = getattr(self.by, "categories", ()) if self.by else ("all",)
         if not 1 <= len(self.groups) <= MAX_GROUPS:
             raise InputError(f"task.by must name a column of 1 to {MAX_GROUPS} categories.")
-        self.size = len(self.groups) * (2 * len(self.grid) + len(self.groups) + 2)
 
-    def cells(self, rows: StudyRows, min_count: int) -> Vector:
-        times = rows.cells[self.time.name]
-        groups = rows.cells[self.by.name] if self.by else np.zeros(len(times), int)
-        is_timed, members = ~np.isnan(times), rows.outcomes[:, None] == np.arange(2)
-        count, kept = len(self.groups), is_timed & (groups != MISSING)
-        # With one group alone withheld, the others' curves and the totals would give it back.
-        is_hidden = np.zeros(count, bool)
-        for counted in (members, members & is_timed[:, None]):
-            if is_small(
-                (table := cohort.cross_table(count, groups, counted))[:-1], min_count
-            ).any():
-                is_hidden |= cohort.hidden_levels(table, min_count)[:-1]
-        known = times[kept], rows.outcomes[kept] == self.event, groups[kept]
-        return survival.survival_cells(*known, is_hidden, self.grid, min_count)
+    def times_of(self, cells: Cells) -> Vector:
+        return without_round_off(cells[self.time.name])
+
+    def follow_up(self, cells: Cells, labels: Indices, persons: Indices | None) -> FollowUp:
+        times = self.times_of(cells)
+        groups = cells[self.by.name] if self.by else np.zeros(len(times), int)
+        kept = np.flatnonzero(~np.isnan(times) & (groups != MISSING))
+        kept = kept[times[kept].argsort()]
+        persons = None if persons is None else persons[kept]
+        return FollowUp(times[kept], labels[kept] == self.event, groups[kept], persons)
 
 
 class Regression(Analysis):
     def __init__(self, task: RegressionSettings, schema: Schema, *, intercept: bool) -> None:
         super().__init__(task, schema)
         self.design = Design(task, schema, intercept=intercept)
+        categorical = [column.name for column in schema.columns if column.kind == "category"]
+        is_logistic = intercept and not schema.target
+        listed = covariates(task, schema)
+        self.cases = Cases(listed, categorical, schema.target, self.size, is_logistic)
 
     @property
     def size(self) -> int:
@@ -157,9 +207,14 @@ class Regression(Analysis):
             features=design.T.take(kept, axis=1).T,  # each term's values stay together
             labels=rows.labels[kept],
             offset=offset[kept],
-            clusters=None if rows.clusters is None else rows.clusters[kept],
             complete=kept,
         )
+
+    def case_counts(self, rows: StudyRows) -> Indices:
+        return self.cases.counts(rows, self.is_event(rows))
+
+    def is_event(self, rows: StudyRows) -> Any:
+        return self.response(rows) > 0
 
     @abstractmethod
     def likelihood(self, coefficients: Vector, rows: StudyRows) -> Likelihood: ...
@@ -184,12 +239,14 @@ class Glm(Regression):
             self.centre, self.scale = schema.target.mean, schema.target.deviation
         self._offsets = [find_numbers(schema, name).name for name in task.special_columns]
 
-    def response(self, rows: Rows) -> Vector:
-        if (target := self.schema.target) is None:
+    def response(self, rows: StudyRows) -> Vector:
+        if self.event is not None:
             return np.asarray(rows.labels == self.event, float)
-        if self.task.family == "poisson":
-            return np.asarray(rows.labels * target.deviation + target.mean).round(9).clip(0)
-        return np.asarray(rows.labels, float)
+        is_count = self.task.family == "poisson"
+        return np.asarray(rows.outcomes[rows.complete] if is_count else rows.labels, float)
+
+    def is_event(self, rows: StudyRows) -> Any:
+        return super().is_event(rows) | (self.task.family == "gaussian")
 
     def likelihood(self, coefficients: Vector, rows: StudyRows) -> Likelihood:
         data = rows.features, self.response(rows), rows.offset, rows.clusters
@@ -215,9 +272,10 @@ class Glm(Regression):
 
 
 class Cox(Regression):
+    """Each site is a stratum."""
+
     def __init__(self, task: CoxSettings, schema: Schema) -> None:
         super().__init__(task, schema, intercept=False)
-        self.event, self._time = event_class(task, schema), find_numbers(schema, task.time).name
 
     def response(self, rows: Rows) -> Vector:
         return np.asarray(rows.labels == self.event, float)
@@ -227,20 +285,12 @@ class Cox(Regression):
         return cox_likelihood(rows.features, rows.offset, is_event, rows.clusters, coefficients)
 
     def _offset(self, records: Records, rows: StudyRows) -> Vector:
-        return rows.cells[self._time]
+        return cast(Curves, self.curves).times_of(rows.cells)
 
 
 def analysis_of(task: StudySettings, schema: Schema) -> Analysis:
     kinds: dict[type, Any] = {GlmSettings: Glm, CoxSettings: Cox}
     return cast(Analysis, kinds.get(type(task), Analysis)(task, schema))
-
-
-def _persons(records: Records) -> Indices | None:
-    """Numbers each row's person. A row with no data.group is a person of its own."""
-    if records.groups is None:
-        return None
-    codes = records.groups.codes
-    return np.unique(np.where(codes == MISSING, -1 - np.arange(len(codes)), codes), False, True)[1]
 
 
 def _refuse(records: Records, is_wrong: Any, fault: str) -> None:

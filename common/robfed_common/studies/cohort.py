@@ -1,90 +1,101 @@
-"""A site's share of the cohort table."""
+"""The layout of the cohort table, and a site's share of its cells."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from robfed_common.arrays import Indices, Matrix
+from robfed_common.arrays import Indices
 from robfed_common.data.records import MISSING
-from robfed_common.data.schema import NumberColumn, SchemaColumn
-from robfed_common.studies.suppression import hidden_rows, is_small
+from robfed_common.data.schema import SchemaColumn
+from robfed_common.protocol.prime_field import FRACTION_BITS
+from robfed_common.studies.census import count_persons
+from robfed_common.studies.moments import power_sums
 
-# The figures of a cell. `HIDDEN` is 1 where the site withholds the rest. Sums are of standardised
-# numbers.
-FIGURES = HIDDEN, COUNT, SUM, SQUARES = range(4)
+# The category that stands for all of a column's levels that are too rare to be named.
+OTHER_LEVELS = "(other levels)"
 
-
-def levels(column: SchemaColumn) -> list[str | None]:
-    """Returns a variable's rows of the table. The last, None, counts its missing cells."""
-    return [*(column.categories if column.kind == "category" else [""]), None]
-
-
-def cohort_cells(
-    columns: Sequence[tuple[SchemaColumn, NDArray[Any]]],
-    outcomes: Indices,
-    classes: int,
-    min_count: int,
-) -> Matrix:
-    """(all levels, 1 + classes, figures): over all rows, then for each outcome."""
-    members = outcomes[:, None] == np.arange(classes)
-    blocks = [
-        _numbers(column, cells, members, min_count)
-        if column.kind == "number"
-        else _categories(len(column.categories), cells, members, min_count)
-        for column, cells in columns
-    ]
-    return np.concatenate(blocks)
+# The rows of a variable that is a number. The last two are never shown. But if either is small, a
+# mean gives a count or a value away.
+PRESENT, ABSENT, UNUSUAL, USUAL = range(4)
 
 
-def cross_table(count: int, codes: Indices, members: Any) -> Indices:
-    """(count + 1, outcomes). The last row counts the missing cells."""
-    places = np.where(codes == MISSING, count, codes)
-    table = np.array([np.bincount(places[rows], minlength=count + 1) for rows in members.T], int)
-    return table.reshape(-1, count + 1).T
+class Members(NamedTuple):
+    """The rows that a table describes: each variable's cells, their outcomes and their persons."""
+
+    columns: list[NDArray[Any]]
+    outcomes: Indices
+    persons: Indices | None
 
 
-def hidden_levels(table: Indices, min_count: int) -> NDArray[np.bool_]:
-    """Returns the rows of a cross table that the cohort table withholds."""
-    return _block(table.sum(axis=1, keepdims=True), table, min_count)[:, -1, HIDDEN] > 0
+@dataclass(frozen=True)
+class CohortLayout:
+    """Numbers the table's cells. The first variable is the label."""
 
+    variables: Sequence[SchemaColumn]
+    classes: int
 
-def _categories(count: int, codes: Indices, members: Any, min_count: int) -> Matrix:
-    totals = cross_table(count, codes, np.ones((len(codes), 1), bool))
-    return _block(totals, cross_table(count, codes, members), min_count)
+    @cached_property
+    def blocks(self) -> list[Indices]:
+        """Each variable's cells: a row for each level, and a column for all and for each outcome.
 
+        The last row of a column of categories counts its missing cells.
+        """
+        blocks: list[Indices] = []
+        start = 0
+        for column in self.variables:
+            rows = len(column.categories) + 1 if column.kind == "category" else 4
+            blocks.append(start + np.arange(rows * (1 + self.classes)).reshape(rows, -1))
+            start += blocks[-1].size
+        return blocks
 
-def _numbers(column: NumberColumn, cells: Any, members: Any, min_count: int) -> Matrix:
-    """Summarises a column of numbers. The other cells stand in for a few missing ones."""
-    groups = np.column_stack([np.ones(len(cells), bool), members])
-    is_present = ~np.isnan(cells)
-    values = np.where(is_present, (cells - column.mean) / column.deviation, 0)
-    rows, present = groups.sum(axis=0), groups[is_present].sum(axis=0)
+    @property
+    def size(self) -> int:
+        return sum(block.size for block in self.blocks)
 
-    def hides(counts: Indices) -> NDArray[np.bool_]:
-        small = is_small(counts, min_count)
-        return np.append(small[0], np.full(len(small) - 1, small.any()))
-
-    block = np.zeros((2, len(rows), len(FIGURES)))
-    block[0, :, HIDDEN] = hides(present) | hides(rows)
-    if min_count > 1 and len(distinct := np.unique(cells[is_present])) == 2:
-        for value in distinct:  # as with 0 and 1, the mean is then a count
-            block[0, 1:, HIDDEN] = np.maximum(
-                block[0, 1:, HIDDEN], hides(groups[cells == value].sum(axis=0))[1:]
+    def counts(self, members: Members) -> Indices:
+        """Returns the number of persons in each cell."""
+        counts = []
+        for block, codes in zip(self.blocks, self._codes(members), strict=True):
+            tables = (
+                sum(count_persons(each[rows], len(block), _taken(members, rows)) for each in codes)
+                for rows in self._groups(members)
             )
-    block[1, :, HIDDEN] = hides(present) | hides(rows) | hides(rows - present)
-    block[0, :, COUNT] = np.where(block[1, :, HIDDEN], rows * (present > 0), present)
-    block[1, :, COUNT] = rows - present
-    for figure, power in (SUM, 1), (SQUARES, 2):
-        block[0, :, figure] = values**power @ groups / present.clip(1) * block[0, :, COUNT]
-    block[..., COUNT:] *= 1 - block[..., HIDDEN, None]
-    return block
+            counts.append(np.column_stack(list(tables)).ravel())
+        return np.concatenate(counts)
+
+    def figures(self, members: Members) -> list[list[int]]:
+        """Returns each cell's number of rows, and any sums of x and x², in the prime field."""
+        counts = self.counts(members._replace(persons=None)).tolist()
+        figures = [[count << FRACTION_BITS, 0, 0] for count in counts]
+        for column, values, block in zip(self.variables, members.columns, self.blocks, strict=True):
+            if column.kind == "number":
+                for cell, rows in zip(block[PRESENT], self._groups(members), strict=True):
+                    figures[cell] = power_sums(values[rows & ~np.isnan(values)])
+        return figures
+
+    def _groups(self, members: Members) -> Iterator[NDArray[np.bool_]]:
+        yield np.ones(len(members.outcomes), bool)
+        yield from (members.outcomes == outcome for outcome in range(self.classes))
+
+    def _codes(self, members: Members) -> Iterator[list[Indices]]:
+        """Yields, for each variable, the one or two rows of its block in which each row counts."""
+        for column, cells in zip(self.variables, members.columns, strict=True):
+            if column.kind == "category":
+                yield [np.where(cells == MISSING, len(column.categories), cells)]
+                continue
+            usual, *other = column.common or (0,)
+            sides = np.where(cells == usual, USUAL if other else -1, UNUSUAL)
+            is_absent = np.isnan(cells)
+            yield [np.where(is_absent, ABSENT, PRESENT), np.where(is_absent, -1, sides)]
 
 
-def _block(totals: Indices, table: Indices, min_count: int) -> Matrix:
-    block = np.zeros((len(totals), 1 + table.shape[1], len(FIGURES)))
-    block[:, 0, HIDDEN] = hidden = hidden_rows(totals, min_count)
-    block[:, 1:, HIDDEN] = hidden_rows(table, min_count, hidden)[:, None]
-    block[..., COUNT] = np.hstack([totals, table]) * (1 - block[..., HIDDEN])
-    return block
+def _taken(members: Members, rows: Any) -> Indices | None:
+    return None if members.persons is None else members.persons[rows]
+
+
+# The class of those with no event, where no row is censored.
+CENSORED = "(censored)"

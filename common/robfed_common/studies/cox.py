@@ -7,21 +7,48 @@ import numpy as np
 from robfed_common.arrays import Indices, Matrix, Vector
 from robfed_common.studies.likelihood import Likelihood, meat
 
-# Keeps every risk, and its inverse, finite after a step that overshoots.
-LEAST_LOG_RISK = -200.0
+# Events whose largest log-risks at risk lie within this of each other are summed on one scale.
+TIER = 40.0
+MAX_TIERS = 100
 
 
 def cox_likelihood(
     design: Matrix, times: Vector, is_event: Any, clusters: Indices | None, coefficients: Vector
 ) -> Likelihood:
-    """Sums one stratum, whose `times` must rise. Residuals follow Therneau and Grambsch (2000)."""
-    zero = np.zeros(design.shape[1])
-    if not is_event.any():
-        return Likelihood(0.0, zero, np.diag(zero), np.diag(zero), zero)
-    log_risks = design @ coefficients if len(coefficients) else np.zeros(len(times))
-    log_risks = (log_risks - log_risks.max()).clip(LEAST_LOG_RISK)
-    risks, sets = np.exp(log_risks), _RiskSets(times, is_event)
+    """Sums one stratum, whose `times` must rise.
 
+    One extreme value can make a row's risk e^300 times the others'. So the events are taken in
+    tiers, each relative to the row of highest risk that is still at risk.
+    """
+    zero = np.zeros(design.shape[1])
+    log_risks = design @ coefficients if len(coefficients) else np.zeros(len(times))
+    events = np.flatnonzero(is_event)
+    firsts = times.searchsorted(times[events])
+    peaks = np.maximum.accumulate(log_risks[::-1])[::-1][firsts]
+    tiers = (peaks[:1] - peaks) // TIER
+    # More tiers than that come only from a step that has overshot.
+    total = 0.0 if len(distinct := np.unique(tiers)) <= MAX_TIERS else np.nan
+    information, scores = np.diag(zero), np.zeros_like(design)
+    for tier in distinct[: MAX_TIERS * (total == 0)]:
+        first = firsts[(tiers == tier).argmax()]
+        is_own = np.zeros(len(times), bool)
+        is_own[events[tiers == tier]] = True
+        centred = design[first:] - design[first + log_risks[first:].argmax()]
+        own_risks = centred @ coefficients if len(coefficients) else log_risks[first:]
+        found = _tier(centred, own_risks, times[first:], is_own[first:])
+        total, information = total + found[0], information + found[1]
+        scores[first:] += found[2]
+    return Likelihood(total, scores.sum(axis=0), information, meat(scores, clusters), zero)
+
+
+def _tier(
+    design: Matrix, log_risks: Vector, times: Vector, is_event: Any
+) -> tuple[float, Matrix, Matrix]:
+    """Returns some events' log-likelihood, their information, and each row's score residuals.
+
+    The residuals follow Therneau and Grambsch (2000).
+    """
+    risks, sets = np.exp(log_risks), _RiskSets(times, is_event)
     sizes = sets.totals(risks)
     means = np.column_stack([sets.totals(risks * column) / sizes for column in design.T])
     expected = risks * sets.hazards(1 / sizes)
@@ -32,8 +59,7 @@ def cox_likelihood(
     for column, mean in zip(scores.T, means.T, strict=True):
         column += risks * sets.hazards(mean / sizes)
         column[sets.events] -= sets.over_ties(mean) / sets.ties
-    total = float(log_risks[sets.events].sum() - np.log(sizes).sum())
-    return Likelihood(total, scores.sum(axis=0), information, meat(scores, clusters), zero)
+    return float(log_risks[sets.events].sum() - np.log(sizes).sum()), information, scores
 
 
 class _RiskSets:

@@ -1,5 +1,6 @@
 """From named covariates to a design matrix, with treatment coding as in R."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -65,8 +66,6 @@ class Design:
         references = {find(schema, name).name: level for name, level in task.reference.items()}
         listed = covariates(task, schema)
         factors = [[_factors(c, references) for c in each] for each in listed]
-        # The covariates that are made of categories alone.
-        self.factors = [each for each in listed if all(c.kind == "category" for c in each)]
         if (
             not 1
             <= (count := intercept + sum(prod(map(len, each)) for each in factors))
@@ -77,6 +76,12 @@ class Design:
                 "Choose them in task.covariates."
             )
         self.terms = [Term(())] * intercept + [Term(t) for each in factors for t in product(*each)]
+        names = Counter(term.name for term in self.terms)
+        if twice := [name for name, count in names.items() if count > 1]:
+            raise InputError(
+                f"Two terms would be named {quote(twice[0])}. Give that column another name, with "
+                "data.rename."
+            )
         self._centres, self._scales = np.transpose([term.location() for term in self.terms])
         self.to_units: Matrix = np.diag(1 / self._scales)
         if intercept:

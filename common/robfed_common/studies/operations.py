@@ -1,17 +1,18 @@
-"""Operations of a statistical study.
+"""What a study asks once the schema is agreed. Every reply is a site's part of a total."""
 
-Like gradients, their sums are divided by the site's rows, so that secure sums weigh them rightly.
-"""
-
-from collections.abc import Container
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from robfed_common.arrays import Arrays, Vector
+from robfed_common.arrays import Arrays, Indices, Vector
 from robfed_common.errors import ProtocolError
 from robfed_common.protocol.briefing import Dimensions
-from robfed_common.protocol.operation import Computed, Operation, Part, operation
+from robfed_common.protocol.operation import Computed, Part, operation
+from robfed_common.protocol.pooled import PooledOperation, Query, Seat
+from robfed_common.protocol.prime_field import from_floats
+from robfed_common.studies.census import Census, chosen, is_small
+from robfed_common.studies.survival import FollowUp
 from robfed_common.tasks.local import LocalTask
 
 if TYPE_CHECKING:  # the analysis imports the settings, which name `LocalStudy`
@@ -26,17 +27,27 @@ class LocalStudy(LocalTask):
         return cast("Analysis", self.context.predictor)
 
     @property
+    def regression(self) -> "Regression":
+        if not self.analysis.size:
+            raise ProtocolError("a request about the model, in a study that has none")
+        return cast("Regression", self.analysis)
+
+    @property
     def rows(self) -> "StudyRows":
         return cast("StudyRows", self.train)
+
+    @property
+    def follow_up(self) -> FollowUp:
+        if self.rows.follow_up is None:
+            raise ProtocolError("a request about survival, in a study that has no time")
+        return self.rows.follow_up
 
 
 def _triangle(_: Any, dimensions: Dimensions) -> int:
     return dimensions.model * (dimensions.model + 1) // 2
 
 
-COHORT = Part("cohort", lambda request, _: request.cohort_cells)
-SURVIVAL = Part("survival", lambda request, _: request.survival_cells)
-# Holds five numbers: 1 if there are complete cases, their number, the rows dropped, the events, and
+# Holds five numbers: 1 if there are complete cases, their number, their persons, their events, and
 # the log-likelihood.
 TOTALS = Part("totals", lambda *_: 5)
 SCORE, OWN_INTERCEPT = Part("score"), Part("own-intercept")
@@ -44,42 +55,26 @@ INFORMATION, MEAT = Part("information", _triangle), Part("meat", _triangle)
 
 
 @operation
-class Tabulate(Operation):
-    """Asks for the cells of the cohort table and of any survival curves.
+class CountCases(Census):
+    """Tests the counts of complete cases that `Cases` lays out."""
 
-    The fields say how many numbers the coordinator expects.
-    """
-
-    reveals = (
-        "each covariate's counts, or its mean and deviation, by outcome, and the events in each "
-        "interval of time; small counts are withheld"
-    )
-    parts = (COHORT, SURVIVAL)
     works_on = LocalStudy
-    additive = deterministic = True
 
-    cohort_cells: int
-    survival_cells: int
-
-    def compute(self, local: LocalStudy, state: Arrays) -> Computed:
-        problem, rows = local.analysis, local.rows
-        vectors = [problem.cohort_cells(rows, local.min_count).ravel()]
-        vectors += [problem.curves.cells(rows, local.min_count)] if problem.curves else []
-        if list(map(len, vectors)) != list(self.reply_sizes(local.context.dimensions).values()):
-            raise ProtocolError("a request for a table of another size")
-        return [vector / len(rows.outcomes) for vector in vectors], state
+    def counts(self, local: LocalStudy, site: Seat) -> Indices:
+        return local.regression.case_counts(local.rows)
 
 
 @operation
-class LikelihoodSums(Operation):
+class LikelihoodSums(PooledOperation):
     """Asks for a regression's log-likelihood, score and information at `model`.
 
-    An empty `model` asks for the first step. Matrices travel as their upper triangles.
+    An empty `model` asks for the first step. Matrices travel as their upper triangles. Like a
+    gradient, what is computed is a mean over the rows, and the gate weights it.
     """
 
     reveals = (
-        "the numbers of complete cases, dropped rows and events, the log-likelihood, its gradient "
-        "and its curvature; these hold the sum over the rows of each product of two terms"
+        "the numbers of complete cases and events, the log-likelihood, its gradient and its "
+        "curvature; these hold the sum over the rows of each product of two terms"
     )
     parts = (TOTALS, SCORE, INFORMATION, MEAT, OWN_INTERCEPT)
     works_on = LocalStudy
@@ -88,15 +83,137 @@ class LikelihoodSums(Operation):
     model: Vector
 
     def compute(self, local: LocalStudy, state: Arrays) -> Computed:
-        if not local.analysis.size:
-            raise ProtocolError("a request for a likelihood, in a study that has no model")
-        problem, rows = cast("Regression", local.analysis), local.rows
-        found, count = problem.likelihood(self.model, rows), len(rows.outcomes)
-        dropped, upper = count - len(rows) + rows.unlabelled, np.triu_indices(len(found.score))
-        counts = bool(rows), len(rows), dropped, problem.response(rows).sum()
-        totals = np.array([*counts, found.log_likelihood])
-        vectors = totals, found.score, found.information[upper], found.meat[upper], found.own
-        return [vector / count for vector in vectors], state
+        problem, rows = local.regression, local.rows
+        found = problem.likelihood(self.model, rows)
+        persons = len(rows) if rows.clusters is None else len(np.unique(rows.clusters))
+        counts = bool(rows), len(rows), persons, problem.response(rows).sum()
+        totals, upper = np.array([*counts, found.log_likelihood]), np.triu_indices(problem.size)
+        # A total of sites' own means would weigh a site of one row like any other.
+        own = found.own * (local.client in self.seating.alone)
+        vectors = totals, found.score, found.information[upper], found.meat[upper], own
+        return [vector / len(rows.outcomes) for vector in vectors], state
 
-    def lengths(self, dimensions: Dimensions) -> dict[str, Container[int]]:
-        return {"model": (0, dimensions.model)}
+    def exposes(self, local: LocalStudy) -> bool:
+        counts = local.regression.case_counts(local.rows)
+        tests = local.regression.cases.exposures(local.min_count, is_total=True)
+        return any(test.holds(counts) for test in tests)
+
+    def check(self, dimensions: Dimensions) -> None:
+        size = len(self.model)
+        if size and (size != dimensions.model or self.model.dtype != dimensions.dtype):
+            raise ProtocolError(f"a model of {size:,} {self.model.dtype} numbers")
+
+
+@operation
+class CountCohort(Census):
+    """Tests the counts of the cohort table, over all rows or only the `complete` cases."""
+
+    works_on = LocalStudy
+
+    complete: bool
+
+    def counts(self, local: LocalStudy, site: Seat) -> Indices:
+        return local.analysis.cohort_counts(local.rows, complete=self.complete)
+
+
+@dataclass(frozen=True)
+class Opening:
+    """Cells whose figures are wanted, from all sites but some."""
+
+    cells: tuple[int, ...]
+    without: tuple[str, ...] = ()
+
+
+@operation
+class Tabulate(Query):
+    """Asks for some cells of the cohort table: each one's count, and any sums of x and x²."""
+
+    reveals = "each covariate's counts, or its mean and deviation, by outcome"
+    works_on = LocalStudy
+
+    openings: tuple[Opening, ...]
+    complete: bool
+
+    @property
+    def size(self) -> int:
+        return 3 * sum(len(opening.cells) for opening in self.openings)
+
+    def numbers(self, local: LocalStudy, site: Seat) -> list[int]:
+        cells = [cell for each in self.openings for cell in each.cells]
+        sent = [site.name not in each.without for each in self.openings for _ in each.cells]
+        figures = local.analysis.cohort_figures(local.rows, cells, complete=self.complete)
+        return [figure * sent[at // 3] for at, figure in enumerate(figures)]
+
+    def exposes(self, local: LocalStudy) -> bool:
+        counts = local.analysis.cohort_counts(local.rows, complete=self.complete).tolist()
+        sent = (each.cells for each in self.openings if local.client not in each.without)
+        return any(is_small(n, local.min_count) for cells in sent for n in chosen(counts, cells))
+
+
+@dataclass(frozen=True)
+class Intervals:
+    """Intervals of time in one group. Each holds its start, and not its end."""
+
+    group: int
+    starts: tuple[float, ...]
+    ends: tuple[float, ...]
+
+    def __post_init__(self) -> None:
+        if len(self.starts) != len(self.ends):
+            raise ProtocolError("intervals with more starts than ends, or fewer")
+
+
+@operation
+class SumEventTimes(Query):
+    """Asks for the sums of 1, t and t² over the events in each interval."""
+
+    reveals = "the times of events in each group, but not at which site they happened"
+    works_on = LocalStudy
+
+    intervals: tuple[Intervals, ...]
+
+    @property
+    def size(self) -> int:
+        return 3 * sum(len(each.starts) for each in self.intervals)
+
+    def numbers(self, local: LocalStudy, site: Seat) -> list[int]:
+        sums = local.follow_up.event_sums
+        return [n for each in self.intervals for n in sums(each.group, each.starts, each.ends)]
+
+
+@operation
+class CountExits(Query):
+    """Asks for the numbers of censored rows and of events in each interval."""
+
+    reveals = "how many were censored, and how many had the event, between those times"
+    works_on = LocalStudy
+
+    intervals: tuple[Intervals, ...]
+
+    @property
+    def size(self) -> int:
+        return 2 * sum(len(each.starts) for each in self.intervals)
+
+    def numbers(self, local: LocalStudy, site: Seat) -> list[int]:
+        exits = local.follow_up.exits
+        return [n for each in self.intervals for n in exits(each.group, each.starts, each.ends)]
+
+
+@operation
+class LogRank(Query):
+    """Asks for each group's observed less expected events, and then for their covariance."""
+
+    reveals = "the sums of the log-rank test"
+    works_on = LocalStudy
+
+    groups: int
+
+    @property
+    def size(self) -> int:
+        return self.groups * (1 + self.groups)
+
+    def numbers(self, local: LocalStudy, site: Seat) -> list[int]:
+        if self.groups != len(local.analysis.curves.groups if local.analysis.curves else ()):
+            raise ProtocolError("a request for a test of other groups")
+        excess, variance = local.follow_up.log_rank(self.groups)
+        return from_floats(np.append(excess, variance))

@@ -10,13 +10,16 @@ from robfed_common.data.settings import LabelType, Name, TableSettings, Value
 from robfed_common.data.spelling import column_key
 from robfed_common.errors import InputError
 from robfed_common.protocol.allowance import Requests
+from robfed_common.protocol.pooled import DealSecret, Query
 from robfed_common.settings.base import NonNegative
 from robfed_common.settings.features import Asset
-from robfed_common.studies.operations import LikelihoodSums, LocalStudy, Tabulate
+from robfed_common.studies.operations import LikelihoodSums, LocalStudy
 from robfed_common.tasks.base import Task
 from robfed_common.tasks.predictor import Predictor
 
 MAX_TIMES = 2000
+MAX_ITERATIONS = 100
+MAX_QUERIES = 500
 
 
 class StudySettings(Task):
@@ -26,7 +29,7 @@ class StudySettings(Task):
     """
 
     local = LocalStudy
-    needs_every_site = True
+    needs_every_site = pools_sums = True
     holds_rows_out = False
 
     dtype: Literal["float64"] = "float64"
@@ -51,7 +54,7 @@ class StudySettings(Task):
         return super().lacks() | {Asset.DEFENSE}
 
     def requests(self, rounds: int) -> Requests:
-        return {LikelihoodSums: rounds, Tabulate: 1}
+        return {LikelihoodSums: min(rounds, MAX_ITERATIONS) + 1, Query: MAX_QUERIES, DealSecret: 20}
 
     def data_settings(self, given: TableSettings) -> dict[str, Any]:
         """Returns the keys that make a site read only the columns that the study names."""

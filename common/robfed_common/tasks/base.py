@@ -35,6 +35,9 @@ class Task(Settings):
     needs_every_site: ClassVar[bool] = False
     """Whether a result without some site would be a result of other rows, and so wrong."""
 
+    pools_sums: ClassVar[bool] = False
+    """Whether sites answer `PooledOperation`s, which mask their replies whatever [privacy] says."""
+
     holds_rows_out: ClassVar[bool] = True
     """Whether some rows are set aside for testing, where the configuration does not say."""
 

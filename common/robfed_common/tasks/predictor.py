@@ -16,6 +16,9 @@ from robfed_common.errors import InputError
 class Predictor(ABC):
     """Turns records into predictions. It holds no model: a model is a dict of named arrays."""
 
+    event: int | None = None
+    """The class that the model is about, if that need not be the second of two."""
+
     def __init__(self, schema: Schema, dtype: DTypeLike = np.float64) -> None:
         self.schema, self.dtype = schema, np.dtype(dtype)
 

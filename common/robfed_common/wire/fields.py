@@ -15,15 +15,21 @@ from robfed_common.protocol import messages
 from robfed_common.protocol.briefing import Slot
 from robfed_common.protocol.named_arrays import NamedArray
 from robfed_common.protocol.operation import UnknownOperation
+from robfed_common.protocol.pooled import Party, Seating
+from robfed_common.studies.census import RangeTest
+from robfed_common.studies.operations import Intervals, Opening
+from robfed_common.studies.survey import Unnamed
 from robfed_common.wire.v1 import federation_pb2 as pb
 
 MAX_REPEATS = MAX_COLUMNS
 
 Form = Literal["scalar", "scalars", "message", "messages", "choice"]
 
+_PARTS = Slot, ColumnProfile, NamedArray, Seating, Party, RangeTest, Unnamed, Opening, Intervals
+
 _CLASSES: dict[type, type] = {
     getattr(pb, kind.__name__): kind
-    for kind in (*vars(messages).values(), *OPERATIONS.values(), Slot, ColumnProfile, NamedArray)
+    for kind in (*vars(messages).values(), *OPERATIONS.values(), *_PARTS)
     if isinstance(kind, type) and kind.__name__ in pb.DESCRIPTOR.message_types_by_name
 }
 
@@ -75,10 +81,10 @@ def _read(source: Any, numbers: Vector) -> object:
         return numbers[start:end]
     if kind is pb.Extension:
         return _read_extension(source, numbers)
-    values = []
+    values = {}
     for name, form in _forms(kind):
         if form == "choice":
-            values.append(read_choice(source, name, numbers))
+            values[name] = read_choice(source, name, numbers)
             continue
         content = getattr(source, name)
         if form == "message":
@@ -88,8 +94,8 @@ def _read(source: Any, numbers: Vector) -> object:
                 raise ProtocolError(f"a list of over {MAX_REPEATS:,} entries")
             items = content[:]  # far quicker than iterating
             content = tuple(items if form == "scalars" else [_read(i, numbers) for i in items])
-        values.append(content)
-    return _CLASSES[kind](*values)
+        values[name] = content
+    return _CLASSES[kind](**values)
 
 
 def _write_extension(request: object, target: pb.Extension, vectors: list[Vector]) -> None:

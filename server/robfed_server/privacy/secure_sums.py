@@ -12,6 +12,7 @@ from robfed_common.privacy.fixed_point import RING, from_ring
 from robfed_common.privacy.operations import OfferKey
 from robfed_common.protocol.briefing import Briefing, KeyOffer
 from robfed_common.protocol.messages import Answer, Call, Overflow, Refusal, Rejected
+from robfed_common.protocol.pooled import PooledOperation
 from robfed_common.tasks.operations import Describe
 from robfed_server.transport.base import Cohort, Offers, Transport
 
@@ -99,7 +100,7 @@ class SecureSums:
                 return _blame(name, reply, "")
         if len(replies) < len(self._groups[group]):
             return None  # nothing can be unmasked
-        if isinstance(call.request, Describe):
+        if isinstance(call.request, Describe | OfferKey | PooledOperation):
             return replies
         if any(isinstance(reply, Overflow) for reply in replies.values()):
             return Overflow()

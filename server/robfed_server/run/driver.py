@@ -1,7 +1,7 @@
 """What the coordinator drives for a task: a state, a step, and the model that comes of them."""
 
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
@@ -63,6 +63,10 @@ class Driver(ABC, Generic[ProgressT]):
     def measure(self, model: Arrays) -> Metrics:
         """Returns what the sites report of a round's model, if the plan has them report."""
         return self._measurer(model) if self.run.plan.measures_at_sites else {}
+
+    def without(self, others: Resources, site: str) -> Self:
+        """Returns a driver that trains again with the `others`, or raises `RunError`."""
+        return type(self)(others, self.context)
 
     def influence(self) -> dict[str, float]:
         """Returns each client's share in the round that has just been played."""

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from robfed_common.data.facts import NOTATION
+from robfed_common.data.facts import NOTATION, Trait
 from robfed_common.data.limits import MAX_CLASSES, MAX_MAGNITUDE
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.data.schema import CategoryColumn, NumberColumn, Schema
@@ -280,7 +280,8 @@ class _Alignment:
         key = column_key(name)
         scales = {column_key(column): scale for column, scale in self.settings.scales.items()}
         fills = {column_key(column): fill for column, fill in self.settings.fills.items()}
-        mean, deviation = scales.get(key) or self._moments(name, reports, trusted)
+        told = [each for each in reports if not each.traits & Trait.UNTOLD]
+        mean, deviation = scales.get(key) or self._moments(name, told or reports, trusted)
         # The rounding error of a constant column must not be blown up into a feature.
         if key not in scales and deviation <= max(1e-13 * abs(mean), 1 / MAX_MAGNITUDE):
             deviation = max(1.0, 1e-6 * abs(mean))

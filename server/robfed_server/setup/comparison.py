@@ -22,7 +22,9 @@ _MANY_ROWS = 30
 _FEW_CATEGORIES = 6
 
 # Columns whose numbers are no measurements, or whose mean a missing code has spoiled.
-_UNMEASURED = Trait.MISSING_CODE | Trait.SERIAL_NUMBERS | Trait.PEOPLE | Trait.COMPACT_DATES
+_UNMEASURED = (
+    Trait.MISSING_CODE | Trait.SERIAL_NUMBERS | Trait.PEOPLE | Trait.COMPACT_DATES | Trait.UNTOLD
+)
 
 
 def compare(name: str, reports: Reports, *, is_number: bool) -> Iterator[Located]:

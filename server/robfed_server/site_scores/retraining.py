@@ -17,7 +17,7 @@ def retrain(original: Driver[Any], left_out: str) -> tuple[Arrays, list[str]]:
     """Returns the model without one site and what went amiss, or raises `RunError`."""
     run, context = original.run, original.context
     others = _without(run, left_out)
-    exchanges, driver = others.collector.exchanges, type(original)(others, context)
+    exchanges, driver = others.collector.exchanges, original.without(others, left_out)
     others.collector.collect(Restart(), context.dimensions)
     state = driver.start()
     for exchanges.round in range(1, run.plan.rounds + 1):

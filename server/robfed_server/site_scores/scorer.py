@@ -53,7 +53,7 @@ class SiteScorer:
             return SiteScores(site, LEFT_OUT, fault=f"It {absence}.")
         try:
             model, remarks = retrain(self._driver, site)
-        except RunError as error:
+        except (InputError, RunError) as error:
             fault = f"No model could be trained without it: {str(error).rstrip('.')}."
             return SiteScores(site, LEFT_OUT, fault=fault)
         (scores,) = self._ask([site], model, LEFT_OUT)

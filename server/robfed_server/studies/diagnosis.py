@@ -10,7 +10,7 @@ from robfed_common.errors import InputError
 from robfed_server.studies.estimates import Fit
 
 # At a true optimum, the gain of a Newton step does not fall this low while the step stays long.
-LEAST_GAIN, LONG_STEP = 1e-6, 0.05
+LEAST_GAIN, LONG_STEP = 1e-9, 0.05
 LARGE_COEFFICIENT = 3.0  # of a scaled term
 
 
@@ -19,8 +19,8 @@ def check_rank(fit: Fit) -> None:
     pooled = fit.pooled
     if pooled.rows <= fit.parameters - fit.is_gaussian:
         raise InputError(
-            f"The sites have {pooled.rows:,} complete cases for {fit.parameters:,} parameters, and "
-            f"dropped {pooled.dropped:,} rows. Choose fewer or fuller columns in task.covariates."
+            f"The sites have {pooled.rows:,} complete cases for {fit.parameters:,} parameters. "
+            "Choose fewer or fuller columns in task.covariates."
         )
     if not fit.is_gaussian and not (pooled.events > 0.5 and pooled.information.any()):
         raise InputError("The complete cases have no events, or no site has both outcomes.")
@@ -50,6 +50,16 @@ def check_separation(fit: Fit, step: Vector) -> None:
             f"Separation: the outcome follows perfectly, in some rows, from "
             f"{listing([n for n in names if n != 'intercept'] or names, 12)}, so the estimate is "
             "infinite. Merge rare levels with data.recode, or leave it out of task.covariates."
+        )
+
+
+def check_residuals(fit: Fit) -> None:
+    """Raises `InputError` if a gaussian outcome's residuals are only round-off."""
+    size = max(1, np.abs(fit.coefficients).max())
+    if fit.is_gaussian and -2 * fit.pooled.log_likelihood <= fit.pooled.rows * (1e-12 * size) ** 2:
+        raise InputError(
+            "The outcome follows exactly from the terms, so there are no errors to estimate. "
+            "Check data.label and task.covariates."
         )
 
 

@@ -1,33 +1,35 @@
 """Drives a study: Newton's method if it has a model, and then its tables."""
 
+from collections import Counter
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, cast
+from functools import cached_property
+from typing import Any, Self, cast
 
 import numpy as np
 
 from robfed_common.arrays import Arrays, Vector
 from robfed_common.data.spelling import listing
-from robfed_common.errors import RunError
+from robfed_common.errors import DivergedError, InputError, RunError
 from robfed_common.studies.analysis import Analysis, Cox, Regression
-from robfed_common.studies.operations import COHORT, SURVIVAL, LikelihoodSums, Tabulate
-from robfed_common.studies.settings import RegressionSettings
+from robfed_common.studies.settings import MAX_ITERATIONS
 from robfed_common.tasks.context import RunContext
 from robfed_server.run.driver import Driver
 from robfed_server.run.resources import Resources
 from robfed_server.run.summary import Summary
 from robfed_server.run.tables import write_tables
-from robfed_server.setup.negotiation import Agreement, negotiate
+from robfed_server.setup.negotiation import Agreement
 from robfed_server.stateful import Progress
 from robfed_server.studies import diagnosis, newton
-from robfed_server.studies.common_levels import with_common_levels
-from robfed_server.studies.descriptive import cohort_table, survival_tables
 from robfed_server.studies.estimates import Fit
-from robfed_server.studies.results import regression_results
-from robfed_server.studies.sites import Sites
+from robfed_server.studies.fitting import Fitting
+from robfed_server.studies.negotiation import negotiate_study
+from robfed_server.studies.results import add_descriptions, regression_results
+from robfed_server.studies.sites import Sites, SitesLostError, SpoiledError
 from robfed_server.studies.summary import StudySummary, StudyTables
-from robfed_server.studies.sums import Sums
+from robfed_server.transport.base import QuorumLostError
 
-MAX_ITERATIONS = 40
+_TOO_LARGE = "The model's first sums are not finite. Look for extreme values, or rescale a column."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +37,7 @@ class StudyState(Progress):
     """The state of a fit.
 
     `best` are the coefficients to step back to: those of the highest likelihood so far or, against
-    liars, those nearest to the sites' own estimates. `sites` answered the last round.
+    liars, those nearest to the sites' own estimates. `sites` are those in the last round's sums.
     `results` is the finished study's summary, as plain data.
     """
 
@@ -51,19 +53,23 @@ class StudyState(Progress):
 class StudyDriver(Driver[StudyState]):
     """Fits the model, if the study has one, and then collects its tables."""
 
-    def __init__(self, run: Resources, context: RunContext) -> None:
+    def __init__(self, run: Resources, context: RunContext, *, tabulates: bool = True) -> None:
         super().__init__(run, context)
         self.plan, self.analysis = run.plan, cast(Analysis, context.predictor)
-        self.sites = Sites(run.collector, run.registry, context.dimensions)
-        self.method = run.plan.task.kind
+        self.method, self._tabulates = run.plan.task.kind, tabulates
         self.defense = "robust intervals" if run.registry.max_byzantine else "no trimming"
+        self._fitting: Fitting | None = None
+
+    @cached_property
+    def sites(self) -> Sites:
+        sites = Sites(self.run)
+        # One that joined after the schema was agreed may not fit it.
+        sites.keep([name for name in sites.names if self.run.registry.records[name].rows])
+        return sites
 
     @classmethod
     def negotiate(cls, run: Resources) -> Agreement:
-        profiles, tables = run.collector.profiles(), run.plan.data
-        if max_byzantine := run.registry.remaining_byzantine:
-            tables = with_common_levels(tables, profiles.values(), max_byzantine)
-        return negotiate(run, profiles, tables)
+        return negotiate_study(run)
 
     def start(self) -> StudyState:
         zero = np.zeros(self.analysis.size)
@@ -73,36 +79,83 @@ class StudyDriver(Driver[StudyState]):
         return {"parameters": state.coefficients}
 
     def step(self, state: StudyState) -> StudyState:
-        with np.errstate(all="ignore"):  # a figure that is undefined is NaN, and then blank
-            if not isinstance(self.analysis, Regression):
-                return self._conclude(state, StudySummary(tables=StudyTables()), None)
-            fit = self._fit(self.analysis, state)
-            state, is_done = self._advance(state, fit)
-            if is_done:
-                return self._conclude(state, regression_results(fit, self.sites), state.sites)
-        if state.rounds >= min(self.plan.rounds, MAX_ITERATIONS):
-            raise RunError(f"The fit has not converged in {state.rounds} rounds.")
-        return state
+        if state.sites and not self.run.registry.max_byzantine and self._fitting is None:
+            self._check_loss(set(state.sites) - set(self.sites.names))
+            self.sites.keep(state.sites)
+        while True:
+            try:
+                with np.errstate(all="ignore"):  # a figure that is undefined is NaN, and then blank
+                    return self._step(state)
+            except SitesLostError as error:
+                if not self.sites.max_byzantine:
+                    self._check_loss(error.names if state.rounds else ())
+                    self._fitting = None
+
+    def without(self, others: Resources, site: str) -> Self:
+        if not self._may_subtract([site]):
+            raise RunError("the two models' sums would give away its own, which show a few rows")
+        return type(self)(others, self.context, tabulates=False)
 
     def closing_warnings(self, state: StudyState) -> list[str]:
         return list(state.results.get("warnings", ()))
 
     def report(self, state: StudyState, summary: Summary) -> None:
+        """Adds the study's results, and puts exact counts of rows in place of the rounded ones."""
+        rows: Counter[str] = Counter()
         if state.results:
-            summary.study = StudySummary.model_validate(state.results)
-            write_tables(self.run.folder.path, summary.study.tables.written())
+            summary.study = study = StudySummary.model_validate(state.results)
+            write_tables(self.run.folder.path, study.tables.written())
+            for cell in study.tables.cohort:
+                if cell.by == "site" and cell.variable == study.tables.cohort[0].variable:
+                    rows[cell.group] += cell.count or 0
+        for client in summary.clients:
+            client.rows = rows[client.name] or None
 
-    def _fit(self, problem: Regression, state: StudyState) -> Fit:
-        replies = self.sites.ask(
-            LikelihoodSums(state.coefficients if state.rounds else np.zeros(0))
-        )
-        sums = {name: Sums.of(parts) for name, parts in replies.items()}
-        default = "sandwich" if self.plan.data.group else "model"
-        errors = cast(RegressionSettings, self.plan.task).errors or default
-        return Fit(problem, state.coefficients, sums, errors == "sandwich")
+    def _step(self, state: StudyState) -> StudyState:
+        if not isinstance(self.analysis, Regression):
+            return self._conclude(state, StudySummary(tables=StudyTables()), self.sites.names)
+        if state.rounds >= MAX_ITERATIONS:
+            raise RunError(f"The fit has not converged in {state.rounds} rounds.")
+        fitting, at = self._checked_fitting(), state.coefficients
+        model = at if state.rounds else np.zeros(0)
+        try:
+            fit = (fitting.by_site if self.sites.max_byzantine else fitting.pooled)(at, model)
+        except DivergedError:
+            if not state.rounds:
+                raise InputError(_TOO_LARGE) from None
+            return replace(state, rounds=state.rounds + 1, coefficients=(at + state.best) / 2)
+        state, is_done = self._advance(state, fit, fitting.names(fit))
+        if not is_done and state.rounds >= self.plan.rounds:
+            raise RunError(f"The fit has not converged in {state.rounds} rounds.")
+        if not (is_done and self._tabulates):
+            return replace(state, converged=is_done)
+        if not self.sites.max_byzantine:
+            diagnosis.check_residuals(fit)
+            fit = fitting.by_site(at, model) if fitting.cleared else fit
+        names = fitting.names(fit)
+        results = regression_results(fit, self.sites, names, is_clustered=fitting.is_clustered)
+        results.warnings = fitting.warnings + results.warnings
+        return self._conclude(state, results, names)
 
-    def _advance(self, state: StudyState, fit: Fit) -> tuple[StudyState, bool]:
-        is_first, names = not state.rounds, list(fit.sites)
+    def _checked_fitting(self) -> Fitting:
+        if self._fitting is None:
+            problem, dimensions = cast(Regression, self.analysis), self.context.dimensions
+            self._fitting = Fitting(self.sites, problem, self.plan, dimensions)
+        return self._fitting
+
+    def _may_subtract(self, names: Collection[str]) -> bool:
+        return set(names) <= set(self.sites.persistently(self._checked_fitting).cleared)
+
+    def _check_loss(self, names: Collection[str]) -> None:
+        """Stops unless the totals with and without these sites may both be read."""
+        if names and not (self._fitting and set(names) <= set(self._fitting.cleared)):
+            raise QuorumLostError(
+                f"The fit cannot go on without {listing(sorted(names))}: the totals before and "
+                "after would give those sums away."
+            )
+
+    def _advance(self, state: StudyState, fit: Fit, names: list[str]) -> tuple[StudyState, bool]:
+        is_first = not state.rounds
         # Likelihoods of different sites' rows cannot be compared.
         floor = state.best_likelihood if names == state.sites else -np.inf
         state = replace(state, rounds=state.rounds + 1, sites=names)
@@ -136,30 +189,23 @@ class StudyDriver(Driver[StudyState]):
         return replace(_moved(state, fit, step), best_distance=distance), is_done
 
     def _conclude(
-        self, state: StudyState, results: StudySummary, fitted: list[str] | None
+        self, state: StudyState, results: StudySummary, names: Sequence[str]
     ) -> StudyState:
-        problem, tables = self.analysis, results.tables
-        curves = problem.curves
-        request = Tabulate(int(np.prod(problem.cohort_shape)), curves.size if curves else 0)
-        replies = self.sites.ask(request)
-        cells = {name: parts[COHORT] for name, parts in replies.items()}
-        tables.cohort = cohort_table(problem, cells, str(self.plan.data.label))
-        if curves:
-            cells = {name: parts[SURVIVAL] for name, parts in replies.items()}
-            tables.survival, tables.log_rank = survival_tables(curves, cells)
-        warnings = self.sites.left_out(list(replies) if fitted is None else fitted)
-        if fitted is not None and (odd := set(fitted) ^ set(replies)):
-            warnings.append(
-                f"The cohort table and the fit differ in having {listing(sorted(odd))}."
-            )
-        if any(row.withheld for row in tables.log_rank):
-            warnings.append(
-                "The survival curves and their test lack the rows of groups that are too small at "
-                "their sites; see `withheld` in log_rank.csv."
-            )
-        event = getattr(curves or problem, "event", None)
-        results.event = None if event is None else problem.schema.classes[event]
-        results.tables, results.warnings = tables.filled(), warnings + results.warnings
+        sites, problem = self.sites, self.analysis
+        unsafe = self._fitting.left_out if self._fitting else ()
+        absences = sites.absences(names) | dict.fromkeys(unsafe, "could not hide a few of its rows")
+        warnings = [f"The results leave out {name}, which {why}." for name, why in absences.items()]
+        results.sites, results.min_count = len(sites.clients(names)), sites.min_count
+        try:
+            if set(names) != set(sites.names):
+                sites.keep(names)
+            add_descriptions(results, sites, problem, self.plan)
+        except (SitesLostError, SpoiledError) as error:
+            if not (sites.max_byzantine and results.rows is not None):
+                raise
+            warnings.append(f"There is no cohort table, and there are no curves. {error}")
+        results.event = None if problem.event is None else problem.schema.classes[problem.event]
+        results.tables, results.warnings = results.tables.filled(), warnings + results.warnings
         return replace(state, results=results.written(), converged=True)
 
 

@@ -1,6 +1,6 @@
 """A fitted regression's tables, from the sites' sums at its last coefficients."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
@@ -17,12 +17,15 @@ from robfed_server.studies.sums import Inverse, Sums
 NORMAL = 1e18  # so many degrees of freedom make Student's t a normal
 TAIL = 0.005  # where a site's normal is matched to Student's t
 
+REST = "the other sites"  # no site's name has a space
+
 
 @dataclass(frozen=True)
 class Fit:
     """A regression at given coefficients, with each site's sums there.
 
-    `coefficients` are those of the centred and scaled terms.
+    `coefficients` are those of the centred and scaled terms. In `sites`, `REST` stands for all
+    that may not give their own sums.
     """
 
     problem: Regression
@@ -94,19 +97,19 @@ class Fit:
         """Returns the model-based and the sandwich covariance of the scaled terms."""
         return self._covariances(self.pooled, self.inverse, self._intercepts)
 
-    def estimates(self, *, by_site: bool) -> list[TermEstimate]:
-        """Returns the table of maximum-likelihood estimates."""
+    def estimates(self, intercepts: Sequence[str], *, has_sandwich: bool) -> list[TermEstimate]:
+        """Returns the table of maximum-likelihood estimates, with these sites' `intercepts`."""
         estimates = self.in_units(self.coefficients + self.inverse.matrix @ self.pooled.score)
         errors = (_errors(self.to_units, each) for each in self.covariances)
         rows = list(zip(self.names, estimates, *errors, strict=True))[self.has_site_effects :]
-        rows += self._site_intercepts() if by_site and self.has_site_effects else ()
+        rows += self._site_intercepts(intercepts) if self.has_site_effects else ()
         freedom, table = self.degrees_of_freedom, []
         for name, estimate, plain, sandwich in rows:
             error = sandwich if self.uses_sandwich else plain
             margin = -stdtrit(freedom, ALPHA / 2) * error
             p_value = 2 * stdtr(freedom, -abs(estimate / error))
             row = self._row(name, estimate, error, estimate - margin, estimate + margin, p_value)
-            row.sandwich_std_error = sandwich
+            row.sandwich_std_error = sandwich if has_sandwich else None
             table.append(row)
         return table
 
@@ -182,16 +185,17 @@ class Fit:
         bread = inverse.matrix
         return self._dispersion(sums, inverse, intercepts) * bread, bread @ sums.meat @ bread
 
-    def _site_intercepts(self) -> Iterator[tuple[str, float, float, float]]:
+    def _site_intercepts(self, names: Sequence[str]) -> Iterator[tuple[str, float, float, float]]:
         """Yields each site's intercept, with its model-based and sandwich standard errors.
 
-        They are NaN where a site's outcomes are all alike, which makes its intercept infinite.
+        They are NaN where a site withholds its sums, and where its outcomes are all alike, which
+        makes its intercept infinite.
         """
         plain, sandwich = self.covariances
         dispersion = self._dispersion(self.pooled, self.inverse, self._intercepts)
         step, units = self.inverse.matrix @ self.pooled.score, self.to_units[0]
-        for name, own in self.sites.items():
-            if not (weight := own.information[0, 0]) > 0:
+        for name in names:
+            if not (own := self.sites.get(name)) or not (weight := own.information[0, 0]) > 0:
                 yield f"site={name}", np.nan, np.nan, np.nan
                 continue
             centres = own.own * self.free

@@ -13,7 +13,7 @@ from robfed_server.studies.estimates import Fit
 
 # The tolerance is in scaled terms. The last step is still taken, so the estimates' error is about
 # its square.
-TOLERANCE = 1e-7
+TOLERANCE, LAST_GAIN = 1e-7, 1e-13
 # Liars can keep a robust fit moving for ever, though only within the honest sites' range. So after
 # MAX_ROBUST_ROUNDS it ends once it is within NEAR of a site's standard errors.
 MAX_ROBUST_ROUNDS, NEAR = 8, 2.0
@@ -32,9 +32,13 @@ class RobustStep(NamedTuple):
 
 
 def exact_step(fit: Fit) -> tuple[Vector, bool]:
-    """Returns the pooled Newton step, and whether it is small enough to be the last."""
+    """Returns the pooled Newton step, and whether it is small enough to be the last.
+
+    While one extreme value holds a coefficient back, its steps are tiny, but still gain.
+    """
     step = fit.inverse.matrix @ fit.pooled.score
-    return step, bool(np.abs(step).max() < TOLERANCE * max(1, np.abs(fit.coefficients).max()))
+    is_short = (np.abs(step) < TOLERANCE * np.abs(fit.coefficients).clip(1)).all()
+    return step, bool(is_short and step @ fit.pooled.score < LAST_GAIN)
 
 
 def has_overshot(fit: Fit, earlier_likelihood: float) -> bool:

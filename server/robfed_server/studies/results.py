@@ -1,15 +1,22 @@
 """All that a finished regression reports."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import compress
+from typing import cast
 
 import numpy as np
 
 from robfed_common.arrays import Vector
 from robfed_common.data.spelling import listing
+from robfed_common.studies.analysis import Analysis
+from robfed_common.studies.settings import SurvivalSettings
+from robfed_server.plan import Plan
+from robfed_server.studies.cohort import cohort_table
+from robfed_server.studies.curves import survival_tables
 from robfed_server.studies.diagnosis import running_off
-from robfed_server.studies.estimates import Fit
+from robfed_server.studies.estimates import REST, Fit
+from robfed_server.studies.limits import MIN_CLUSTERS
 from robfed_server.studies.sites import Sites
 from robfed_server.studies.summary import (
     EstimateWithoutSite,
@@ -20,28 +27,53 @@ from robfed_server.studies.summary import (
 )
 
 
-def regression_results(fit: Fit, sites: Sites) -> StudySummary:
-    """Returns a finished regression's tables, figures and warnings."""
-    counts = [
-        SiteRows(site=name, rows=own.rows, dropped=own.dropped) for name, own in fit.sites.items()
+def regression_results(
+    fit: Fit, sites: Sites, names: Sequence[str], *, is_clustered: bool
+) -> StudySummary:
+    """Returns a finished regression's tables, figures and warnings. `names` are its sites."""
+    if sites.max_byzantine:
+        results = _robust(fit, sites.max_byzantine)
+    else:
+        has_sandwich = not is_clustered or fit.pooled.persons >= MIN_CLUSTERS
+        results = _exact(fit, () if sites.are_groups else names, has_sandwich=has_sandwich)
+    results.tables.sites = [
+        SiteRows(site=name, rows=fit.sites[name].rows if name in fit.sites else None, dropped=None)
+        for name in names
     ]
-    results = _robust(fit, sites.max_byzantine) if sites.max_byzantine else _exact(fit, sites)
-    results.tables.sites = counts
-    if dropping := [f"{row.dropped:,} at {row.site}" for row in counts if row.dropped]:
-        results.warnings.append(
-            "Rows are dropped for a cell that is missing, or that their site withholds: "
-            f"{', '.join(dropping[:12])}{', …' * (len(dropping) > 12)}."
-        )
-    has_events = getattr(fit.problem, "event", None) is not None
-    results.rows, results.dropped = fit.pooled.rows, fit.pooled.dropped
-    results.events = round(fit.pooled.events) if has_events else None
+    results.rows, results.dropped = fit.pooled.rows, None
+    results.events = None if fit.problem.event is None else round(fit.pooled.events)
     results.errors = "sandwich" if fit.uses_sandwich else "model"
     results.max_byzantine = sites.max_byzantine
     return results
 
 
-def _exact(fit: Fit, sites: Sites) -> StudySummary:
-    estimates = fit.estimates(by_site=not sites.are_groups)
+def add_descriptions(results: StudySummary, sites: Sites, problem: Analysis, plan: Plan) -> None:
+    """Adds the cohort table, the numbers of rows dropped, and any survival curves."""
+    tables, cohort = results.tables, cohort_table(sites, problem, str(plan.data.label))
+    if problem.curves:
+        has_times = bool(cast(SurvivalSettings, plan.task).times)
+        found = survival_tables(sites, problem.curves, keeps_unreached=has_times)
+        tables.survival, tables.log_rank = found
+    if cohort.is_complete:
+        tables.complete_cases = cohort.cells
+        results.warnings.append(
+            "There is no cohort.csv: beside the model's sums, it would give away the few rows that "
+            "the model drops. complete_cases.csv describes the others."
+        )
+    else:
+        tables.cohort = cohort.cells
+    if results.rows is None:
+        return
+    results.dropped = cohort.dropped.get("")
+    for row in tables.sites:
+        row.dropped = cohort.dropped.get(row.site)
+    if results.dropped != 0:
+        number = "a few" if results.dropped is None else f"{results.dropped:,}"
+        results.warnings.append(f"The model drops {number} rows for a cell that is missing.")
+
+
+def _exact(fit: Fit, intercepts: Sequence[str], *, has_sandwich: bool) -> StudySummary:
+    estimates = fit.estimates(intercepts, has_sandwich=has_sandwich)
     tables = StudyTables(estimates=estimates, covariance=fit.covariance())
     if len(fit.sites) > 1:
         tables.without_site = _moves(fit, estimates, fit.without_each_site())
@@ -104,4 +136,5 @@ def _moves(
         )
         for site, values in zip(fit.sites, without, strict=True)
         for row, value in zip(estimates, values[first:], strict=False)
+        if site != REST
     ]

@@ -31,15 +31,15 @@ class EstimateWithoutSite(Entry):
 
 
 class SiteRows(Entry):
-    """A site's numbers of used and dropped rows."""
+    """A site's numbers of used and dropped rows, where it may give them."""
 
     site: str
-    rows: int
-    dropped: int
+    rows: int | None
+    dropped: int | None
 
 
 class CohortCell(Entry):
-    """A cell of the cohort table."""
+    """A cell of the cohort table. `withheld` is above 0 where it is hidden."""
 
     by: str
     group: str
@@ -75,18 +75,29 @@ class LogRankGroup(Entry):
     chi_squared: Figure
     df: int
     p_value: Figure
+    median: Figure = None
+    median_lower: Figure = None
+    median_upper: Figure = None
 
 
 class StudyTables(Entry):
-    """The tables of a study. A row of `covariance` has its term's name under the key ""."""
+    """The tables of a study. A row of `covariance` has its term's name under the key "".
+
+    `complete_cases` stands in for `cohort` where that would give a few dropped rows away.
+    """
 
     estimates: list[TermEstimate] = []
     covariance: list[dict[str, str | Figure]] = []
     without_site: list[EstimateWithoutSite] = []
     sites: list[SiteRows] = []
     cohort: list[CohortCell] = []
+    complete_cases: list[CohortCell] = []
     survival: list[SurvivalStep] = []
     log_rank: list[LogRankGroup] = []
+
+    @property
+    def described(self) -> list[CohortCell]:
+        return self.cohort or self.complete_cases
 
     def filled(self) -> "StudyTables":
         """Returns a copy in which the tables that have no rows are not set."""
@@ -97,7 +108,7 @@ class StudySummary(Entry):
     """A study's results. `rows` is None unless it fitted a model.
 
     `max_byzantine` is the number of liars still allowed for, after exclusions, when the model was
-    fitted.
+    fitted. `sites` counts those whose rows are in the results.
     """
 
     tables: StudyTables
@@ -105,16 +116,18 @@ class StudySummary(Entry):
     log_likelihood: Figure = None
     aic: Figure = None
     rows: int | None = None
-    dropped: int = 0
+    dropped: int | None = 0
     events: int | None = None
     errors: str = "model"
     max_byzantine: int = 0
     event: str | None = None
+    sites: int | None = None
+    min_count: int | None = None
 
     @property
     def references(self) -> dict[str, str]:
         """Returns each covariate's reference level: the one level that has no term."""
-        terms, cells = {row.term for row in self.tables.estimates}, self.tables.cohort
+        terms, cells = {row.term for row in self.tables.estimates}, self.tables.described
         return {
             cell.variable: cell.level
             for cell in cells

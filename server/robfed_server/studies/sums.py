@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.studies.operations import INFORMATION, MEAT, OWN_INTERCEPT, SCORE, TOTALS
-from robfed_server.federation.replies import Parts
 
 # A direction with less than this share of its terms' own information counts as having none.
 SINGULAR = 1e-10
+# A scaled term with no more information than this has none.
+EMPTY = 1e-13
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Sums:
 
     sites: int  # the number that have complete cases
     rows: int
-    dropped: int
+    persons: int
     events: float
     log_likelihood: float
     score: Vector
@@ -33,11 +33,14 @@ class Sums:
     own: Vector
 
     @classmethod
-    def of(cls, parts: Parts) -> Self:
-        sites, rows, dropped, events, log_likelihood = parts[TOTALS].tolist()
-        information, meat = (_symmetric(parts[p], len(parts[SCORE])) for p in (INFORMATION, MEAT))
-        counts = round(sites), round(rows), round(dropped), events, log_likelihood
-        return cls(*counts, parts[SCORE], information, meat, parts[OWN_INTERCEPT])
+    def of(cls, vector: Vector, size: int) -> Self:
+        """Unpacks the reply to `LikelihoodSums`, for a model of `size` terms."""
+        triangle = size * (size + 1) // 2
+        totals, score, *triangles, own = np.split(vector, np.cumsum([5, size, triangle, triangle]))
+        sites, rows, persons, events, log_likelihood = totals.tolist()
+        information, meat = (_symmetric(each, size) for each in triangles)
+        counts = round(sites), round(rows), round(persons), events, log_likelihood
+        return cls(*counts, score, information, meat, own)
 
     def __add__(self, other: Self) -> Self:
         return type(self)(*map(add, vars(self).values(), vars(other).values()))
@@ -55,7 +58,7 @@ class Inverse:
         """Inverts the information over the terms where `free` is 1, holding the others at zero."""
         places, diagonal = np.flatnonzero(free), information.diagonal()
         # Jacobi scaling, so that a rare level is not taken for an empty one.
-        is_empty = diagonal <= max(1e-13 * diagonal.max(), 1e-100)
+        is_empty = diagonal <= EMPTY
         scales = np.where(is_empty, 0, diagonal.clip(1e-100) ** -0.5)
         values, found = np.linalg.eigh((scales[:, None] * information * scales)[places][:, places])
         axes = np.zeros((len(free), len(places)))

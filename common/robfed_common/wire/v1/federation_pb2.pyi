@@ -192,7 +192,7 @@ class Farewell(_message.Message):
     def __init__(self, failure: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("exchange", "durable", "round", "batch_size", "checkpoint", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key", "local_steps", "sampled_gradient", "restart", "outer_sensitivity", "fit", "measure", "assess", "tabulate", "likelihood_sums", "class_gradients")
+    __slots__ = ("exchange", "durable", "round", "batch_size", "checkpoint", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key", "local_steps", "sampled_gradient", "restart", "outer_sensitivity", "fit", "measure", "assess", "tabulate", "likelihood_sums", "class_gradients", "deal_secret", "count_columns", "count_levels", "name_levels", "sum_columns", "count_cases", "count_cohort", "sum_event_times", "count_exits", "log_rank")
     EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
@@ -225,6 +225,16 @@ class Call(_message.Message):
     TABULATE_FIELD_NUMBER: _ClassVar[int]
     LIKELIHOOD_SUMS_FIELD_NUMBER: _ClassVar[int]
     CLASS_GRADIENTS_FIELD_NUMBER: _ClassVar[int]
+    DEAL_SECRET_FIELD_NUMBER: _ClassVar[int]
+    COUNT_COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    COUNT_LEVELS_FIELD_NUMBER: _ClassVar[int]
+    NAME_LEVELS_FIELD_NUMBER: _ClassVar[int]
+    SUM_COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    COUNT_CASES_FIELD_NUMBER: _ClassVar[int]
+    COUNT_COHORT_FIELD_NUMBER: _ClassVar[int]
+    SUM_EVENT_TIMES_FIELD_NUMBER: _ClassVar[int]
+    COUNT_EXITS_FIELD_NUMBER: _ClassVar[int]
+    LOG_RANK_FIELD_NUMBER: _ClassVar[int]
     exchange: int
     durable: int
     round: int
@@ -257,7 +267,17 @@ class Call(_message.Message):
     tabulate: Tabulate
     likelihood_sums: LikelihoodSums
     class_gradients: ClassGradients
-    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., batch_size: _Optional[int] = ..., checkpoint: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ..., local_steps: _Optional[_Union[LocalSteps, _Mapping]] = ..., sampled_gradient: _Optional[_Union[SampledGradient, _Mapping]] = ..., restart: _Optional[_Union[Restart, _Mapping]] = ..., outer_sensitivity: _Optional[_Union[OuterSensitivity, _Mapping]] = ..., fit: _Optional[_Union[Fit, _Mapping]] = ..., measure: _Optional[_Union[Measure, _Mapping]] = ..., assess: _Optional[_Union[Assess, _Mapping]] = ..., tabulate: _Optional[_Union[Tabulate, _Mapping]] = ..., likelihood_sums: _Optional[_Union[LikelihoodSums, _Mapping]] = ..., class_gradients: _Optional[_Union[ClassGradients, _Mapping]] = ...) -> None: ...
+    deal_secret: DealSecret
+    count_columns: CountColumns
+    count_levels: CountLevels
+    name_levels: NameLevels
+    sum_columns: SumColumns
+    count_cases: CountCases
+    count_cohort: CountCohort
+    sum_event_times: SumEventTimes
+    count_exits: CountExits
+    log_rank: LogRank
+    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., batch_size: _Optional[int] = ..., checkpoint: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ..., local_steps: _Optional[_Union[LocalSteps, _Mapping]] = ..., sampled_gradient: _Optional[_Union[SampledGradient, _Mapping]] = ..., restart: _Optional[_Union[Restart, _Mapping]] = ..., outer_sensitivity: _Optional[_Union[OuterSensitivity, _Mapping]] = ..., fit: _Optional[_Union[Fit, _Mapping]] = ..., measure: _Optional[_Union[Measure, _Mapping]] = ..., assess: _Optional[_Union[Assess, _Mapping]] = ..., tabulate: _Optional[_Union[Tabulate, _Mapping]] = ..., likelihood_sums: _Optional[_Union[LikelihoodSums, _Mapping]] = ..., class_gradients: _Optional[_Union[ClassGradients, _Mapping]] = ..., deal_secret: _Optional[_Union[DealSecret, _Mapping]] = ..., count_columns: _Optional[_Union[CountColumns, _Mapping]] = ..., count_levels: _Optional[_Union[CountLevels, _Mapping]] = ..., name_levels: _Optional[_Union[NameLevels, _Mapping]] = ..., sum_columns: _Optional[_Union[SumColumns, _Mapping]] = ..., count_cases: _Optional[_Union[CountCases, _Mapping]] = ..., count_cohort: _Optional[_Union[CountCohort, _Mapping]] = ..., sum_event_times: _Optional[_Union[SumEventTimes, _Mapping]] = ..., count_exits: _Optional[_Union[CountExits, _Mapping]] = ..., log_rank: _Optional[_Union[LogRank, _Mapping]] = ...) -> None: ...
 
 class Extension(_message.Message):
     __slots__ = ("operation", "vectors", "reals", "integers")
@@ -504,19 +524,175 @@ class Assess(_message.Message):
     all_rows: bool
     def __init__(self, model: _Optional[_Iterable[_Union[NamedArray, _Mapping]]] = ..., all_rows: _Optional[bool] = ...) -> None: ...
 
-class Tabulate(_message.Message):
-    __slots__ = ("cohort_cells", "survival_cells")
-    COHORT_CELLS_FIELD_NUMBER: _ClassVar[int]
-    SURVIVAL_CELLS_FIELD_NUMBER: _ClassVar[int]
-    cohort_cells: int
-    survival_cells: int
-    def __init__(self, cohort_cells: _Optional[int] = ..., survival_cells: _Optional[int] = ...) -> None: ...
+class Seating(_message.Message):
+    __slots__ = ("run", "parties", "alone")
+    RUN_FIELD_NUMBER: _ClassVar[int]
+    PARTIES_FIELD_NUMBER: _ClassVar[int]
+    ALONE_FIELD_NUMBER: _ClassVar[int]
+    run: str
+    parties: _containers.RepeatedCompositeFieldContainer[Party]
+    alone: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, run: _Optional[str] = ..., parties: _Optional[_Iterable[_Union[Party, _Mapping]]] = ..., alone: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Party(_message.Message):
+    __slots__ = ("offers", "sealed")
+    OFFERS_FIELD_NUMBER: _ClassVar[int]
+    SEALED_FIELD_NUMBER: _ClassVar[int]
+    offers: _containers.RepeatedCompositeFieldContainer[KeyOffer]
+    sealed: bytes
+    def __init__(self, offers: _Optional[_Iterable[_Union[KeyOffer, _Mapping]]] = ..., sealed: _Optional[bytes] = ...) -> None: ...
+
+class DealSecret(_message.Message):
+    __slots__ = ("seating",)
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ...) -> None: ...
+
+class RangeTest(_message.Message):
+    __slots__ = ("cells", "low", "high", "without")
+    CELLS_FIELD_NUMBER: _ClassVar[int]
+    LOW_FIELD_NUMBER: _ClassVar[int]
+    HIGH_FIELD_NUMBER: _ClassVar[int]
+    WITHOUT_FIELD_NUMBER: _ClassVar[int]
+    cells: _containers.RepeatedScalarFieldContainer[int]
+    low: int
+    high: int
+    without: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, cells: _Optional[_Iterable[int]] = ..., low: _Optional[int] = ..., high: _Optional[int] = ..., without: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Unnamed(_message.Message):
+    __slots__ = ("column", "known", "slots")
+    COLUMN_FIELD_NUMBER: _ClassVar[int]
+    KNOWN_FIELD_NUMBER: _ClassVar[int]
+    SLOTS_FIELD_NUMBER: _ClassVar[int]
+    column: str
+    known: _containers.RepeatedScalarFieldContainer[str]
+    slots: int
+    def __init__(self, column: _Optional[str] = ..., known: _Optional[_Iterable[str]] = ..., slots: _Optional[int] = ...) -> None: ...
+
+class CountColumns(_message.Message):
+    __slots__ = ("seating", "tests", "unnamed", "measured", "usual")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    TESTS_FIELD_NUMBER: _ClassVar[int]
+    UNNAMED_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_FIELD_NUMBER: _ClassVar[int]
+    USUAL_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    tests: _containers.RepeatedCompositeFieldContainer[RangeTest]
+    unnamed: _containers.RepeatedCompositeFieldContainer[Unnamed]
+    measured: _containers.RepeatedScalarFieldContainer[str]
+    usual: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[RangeTest, _Mapping]]] = ..., unnamed: _Optional[_Iterable[_Union[Unnamed, _Mapping]]] = ..., measured: _Optional[_Iterable[str]] = ..., usual: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class CountLevels(_message.Message):
+    __slots__ = ("seating", "tests", "unnamed")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    TESTS_FIELD_NUMBER: _ClassVar[int]
+    UNNAMED_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    tests: _containers.RepeatedCompositeFieldContainer[RangeTest]
+    unnamed: Unnamed
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[RangeTest, _Mapping]]] = ..., unnamed: _Optional[_Union[Unnamed, _Mapping]] = ...) -> None: ...
+
+class NameLevels(_message.Message):
+    __slots__ = ("seating", "unnamed", "opened")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    UNNAMED_FIELD_NUMBER: _ClassVar[int]
+    OPENED_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    unnamed: Unnamed
+    opened: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., unnamed: _Optional[_Union[Unnamed, _Mapping]] = ..., opened: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class SumColumns(_message.Message):
+    __slots__ = ("seating", "measured", "lows", "highs")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_FIELD_NUMBER: _ClassVar[int]
+    LOWS_FIELD_NUMBER: _ClassVar[int]
+    HIGHS_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    measured: _containers.RepeatedScalarFieldContainer[str]
+    lows: _containers.RepeatedScalarFieldContainer[float]
+    highs: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., measured: _Optional[_Iterable[str]] = ..., lows: _Optional[_Iterable[float]] = ..., highs: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class CountCases(_message.Message):
+    __slots__ = ("seating", "tests")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    TESTS_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    tests: _containers.RepeatedCompositeFieldContainer[RangeTest]
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[RangeTest, _Mapping]]] = ...) -> None: ...
 
 class LikelihoodSums(_message.Message):
-    __slots__ = ("model",)
+    __slots__ = ("model", "seating")
     MODEL_FIELD_NUMBER: _ClassVar[int]
+    SEATING_FIELD_NUMBER: _ClassVar[int]
     model: Span
-    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+    seating: Seating
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., seating: _Optional[_Union[Seating, _Mapping]] = ...) -> None: ...
+
+class CountCohort(_message.Message):
+    __slots__ = ("seating", "tests", "complete")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    TESTS_FIELD_NUMBER: _ClassVar[int]
+    COMPLETE_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    tests: _containers.RepeatedCompositeFieldContainer[RangeTest]
+    complete: bool
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[RangeTest, _Mapping]]] = ..., complete: _Optional[bool] = ...) -> None: ...
+
+class Opening(_message.Message):
+    __slots__ = ("cells", "without")
+    CELLS_FIELD_NUMBER: _ClassVar[int]
+    WITHOUT_FIELD_NUMBER: _ClassVar[int]
+    cells: _containers.RepeatedScalarFieldContainer[int]
+    without: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, cells: _Optional[_Iterable[int]] = ..., without: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Tabulate(_message.Message):
+    __slots__ = ("seating", "openings", "complete")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    OPENINGS_FIELD_NUMBER: _ClassVar[int]
+    COMPLETE_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    openings: _containers.RepeatedCompositeFieldContainer[Opening]
+    complete: bool
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., openings: _Optional[_Iterable[_Union[Opening, _Mapping]]] = ..., complete: _Optional[bool] = ...) -> None: ...
+
+class Intervals(_message.Message):
+    __slots__ = ("group", "starts", "ends")
+    GROUP_FIELD_NUMBER: _ClassVar[int]
+    STARTS_FIELD_NUMBER: _ClassVar[int]
+    ENDS_FIELD_NUMBER: _ClassVar[int]
+    group: int
+    starts: _containers.RepeatedScalarFieldContainer[float]
+    ends: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, group: _Optional[int] = ..., starts: _Optional[_Iterable[float]] = ..., ends: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class SumEventTimes(_message.Message):
+    __slots__ = ("seating", "intervals")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    INTERVALS_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    intervals: _containers.RepeatedCompositeFieldContainer[Intervals]
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., intervals: _Optional[_Iterable[_Union[Intervals, _Mapping]]] = ...) -> None: ...
+
+class CountExits(_message.Message):
+    __slots__ = ("seating", "intervals")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    INTERVALS_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    intervals: _containers.RepeatedCompositeFieldContainer[Intervals]
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., intervals: _Optional[_Iterable[_Union[Intervals, _Mapping]]] = ...) -> None: ...
+
+class LogRank(_message.Message):
+    __slots__ = ("seating", "groups")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    GROUPS_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    groups: int
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., groups: _Optional[int] = ...) -> None: ...
 
 class Finish(_message.Message):
     __slots__ = ("model",)
@@ -535,7 +711,7 @@ class Overflow(_message.Message):
     def __init__(self) -> None: ...
 
 class Profile(_message.Message):
-    __slots__ = ("rows", "validation_rows", "classes", "class_counts", "width", "columns", "unmatched_labels", "target")
+    __slots__ = ("rows", "validation_rows", "classes", "class_counts", "width", "columns", "unmatched_labels", "target", "min_count")
     ROWS_FIELD_NUMBER: _ClassVar[int]
     VALIDATION_ROWS_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
@@ -544,6 +720,7 @@ class Profile(_message.Message):
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     UNMATCHED_LABELS_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
+    MIN_COUNT_FIELD_NUMBER: _ClassVar[int]
     rows: int
     validation_rows: int
     classes: _containers.RepeatedScalarFieldContainer[str]
@@ -552,7 +729,8 @@ class Profile(_message.Message):
     columns: _containers.RepeatedCompositeFieldContainer[ColumnProfile]
     unmatched_labels: _containers.RepeatedScalarFieldContainer[str]
     target: _containers.RepeatedCompositeFieldContainer[ColumnProfile]
-    def __init__(self, rows: _Optional[int] = ..., validation_rows: _Optional[int] = ..., classes: _Optional[_Iterable[str]] = ..., class_counts: _Optional[_Iterable[int]] = ..., width: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[ColumnProfile, _Mapping]]] = ..., unmatched_labels: _Optional[_Iterable[str]] = ..., target: _Optional[_Iterable[_Union[ColumnProfile, _Mapping]]] = ...) -> None: ...
+    min_count: int
+    def __init__(self, rows: _Optional[int] = ..., validation_rows: _Optional[int] = ..., classes: _Optional[_Iterable[str]] = ..., class_counts: _Optional[_Iterable[int]] = ..., width: _Optional[int] = ..., columns: _Optional[_Iterable[_Union[ColumnProfile, _Mapping]]] = ..., unmatched_labels: _Optional[_Iterable[str]] = ..., target: _Optional[_Iterable[_Union[ColumnProfile, _Mapping]]] = ..., min_count: _Optional[int] = ...) -> None: ...
 
 class ColumnProfile(_message.Message):
     __slots__ = ("name", "is_number", "present", "mean", "deviation", "categories", "traits", "codes", "missing_codes", "magnitude", "histogram")

@@ -1,0 +1,88 @@
+"""A site's profile in a study: enough to compare sites, and too coarse to subtract from a total."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from robfed_client.privacy.disclosure import identifies
+from robfed_common.arrays import Indices, Vector
+from robfed_common.data.facts import Trait
+from robfed_common.data.profile import ColumnProfile, Profile
+from robfed_common.data.records import Categorical, Column
+from robfed_common.data.shard import Shard
+from robfed_common.studies.census import count_persons, persons_of
+
+ROUNDING = 10  # of counts
+# A mean and a deviation are given, to two digits, only of so many persons.
+FEWEST_MEASURED = 20
+
+
+def coarse_profile(shard: Shard, min_count: int) -> Profile:
+    """Returns the profile with its figures rounded, and without what few persons hold."""
+    train, profile = shard.train, shard.describe()
+    persons, table = persons_of(train), train.features if isinstance(train.features, dict) else {}
+    assert train.labels is not None
+    common = _common_levels(train.labels, persons, min_count)
+    counts = {
+        name: count // ROUNDING * ROUNDING
+        for name, count in zip(profile.classes, profile.class_counts, strict=True)
+        if name in common
+    }
+
+    def coarse(column: ColumnProfile, cells: Column) -> ColumnProfile:
+        column = replace(column, present=_rounded_up(column.present))
+        if not isinstance(cells, Categorical):
+            return _coarse_numbers(column, cells, persons, min_count)
+        named = set() if identifies(cells, 1) else _common_levels(cells, persons, min_count)
+        return replace(column, categories=tuple(c for c in column.categories if c in named))
+
+    return replace(
+        profile,
+        rows=_rounded_up(profile.rows),
+        validation_rows=_rounded_up(profile.validation_rows),
+        classes=tuple(counts),
+        class_counts=tuple(counts.values()),
+        columns=tuple(coarse(column, table[column.name]) for column in profile.columns),
+        target=tuple(coarse(column, train.labels) for column in profile.target),
+        min_count=min_count,
+    )
+
+
+def _common_levels(cells: Column, persons: Indices | None, min_count: int) -> set[str]:
+    if not isinstance(cells, Categorical):
+        return set()
+    counts = count_persons(cells.codes, max(len(cells.values), 1), persons)
+    return {cells.values[at] for at in np.flatnonzero(counts >= min_count)}
+
+
+def _coarse_numbers(
+    column: ColumnProfile, cells: Vector, persons: Indices | None, min_count: int
+) -> ColumnProfile:
+    def holders(rows: np.ndarray) -> int:
+        return int(count_persons(rows - 1, 1, persons)[0])
+
+    def common(values: tuple[float, ...]) -> tuple[float, ...]:
+        return tuple(value for value in values if holders(cells == value) >= min_count)
+
+    if not column.present:
+        return column
+    is_present = ~np.isnan(cells)
+    codes = tuple(map(int, common(column.codes)))
+    column = replace(column, codes=codes, missing_codes=common(column.missing_codes))
+    if holders(is_present) < max(FEWEST_MEASURED, 2 * min_count):
+        traits = column.traits | Trait.UNTOLD.value
+        return replace(column, mean=0.0, deviation=1.0, magnitude=0.0, traits=traits)
+    middle = float(np.quantile(cells[is_present], 0.5, method="lower"))
+    if holders(is_present & (cells != middle)) < min_count:  # the moments would give those few away
+        return replace(column, mean=middle, deviation=0.0, magnitude=0.0)
+    if holders(is_present & (cells != 0)) < max(FEWEST_MEASURED, min_count):
+        column = replace(column, magnitude=0.0)
+    digits = 1 - math.floor(math.log10(column.deviation))
+    return replace(
+        column, mean=round(column.mean, digits), deviation=round(column.deviation, digits)
+    )
+
+
+def _rounded_up(count: int) -> int:
+    return -(-count // ROUNDING) * ROUNDING

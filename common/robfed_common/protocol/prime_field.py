@@ -1,0 +1,69 @@
+"""Numbers modulo the prime 2^521 − 1, in which a study's sums are masked.
+
+It holds any sum of floats between 1e-54 and 1e96 exactly, so no data need to fit a range. As it is
+a field, a random multiple of a number shows only whether that is 0.
+"""
+
+import math
+from collections.abc import Iterable
+from fractions import Fraction
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from robfed_common.arrays import Vector
+
+PRIME = 2**521 - 1
+FRACTION_BITS = 180
+LARGEST_TERM = 1e96
+
+# On the wire, a number is this many little-endian 64-bit words.
+WORDS = 9
+WORD = np.dtype("<u8")
+Words: TypeAlias = NDArray[np.uint64]
+
+_BYTES = WORDS * WORD.itemsize
+
+
+def to_words(numbers: Iterable[int]) -> Words:
+    pieces = ((number % PRIME).to_bytes(_BYTES, "little") for number in numbers)
+    return np.frombuffer(b"".join(pieces), WORD)
+
+
+def add_up(terms: Iterable[Words], count: int) -> list[int]:
+    """Returns the sum of some vectors of `count` numbers."""
+    # Half-words add up in NumPy with no carrying, which is then done once for each number.
+    halves = np.zeros(2 * WORDS * count, WORD)
+    for term in terms:
+        halves += term.view("<u4")
+    low, high = (_integers(part.astype("<u4").tobytes()) for part in (halves, halves >> 32))
+    return [(one + (other << 32)) % PRIME for one, other in zip(low, high, strict=True)]
+
+
+def divide(number: int, by: int) -> int:
+    return number * pow(by, -1, PRIME) % PRIME
+
+
+def from_floats(vector: Vector) -> list[int]:
+    return [int(math.ldexp(value, FRACTION_BITS)) for value in vector.tolist()]
+
+
+def to_floats(numbers: Iterable[int]) -> Vector:
+    return np.array([math.ldexp(_signed(number), -FRACTION_BITS) for number in numbers])
+
+
+def from_fraction(value: Fraction) -> int:
+    return round(value * (1 << FRACTION_BITS))
+
+
+def to_fraction(number: int) -> Fraction:
+    return Fraction(_signed(number), 2**FRACTION_BITS)
+
+
+def _signed(number: int) -> int:
+    return number - PRIME if number > PRIME // 2 else number
+
+
+def _integers(data: bytes) -> list[int]:
+    return [int.from_bytes(data[at : at + _BYTES], "little") for at in range(0, len(data), _BYTES)]

@@ -1,0 +1,97 @@
+"""Asks whether pooled counts lie in a range, and learns nothing else of them.
+
+For each value v in the range, a party sends r · (count − v), with r a random number that only its
+sites know. The total is 0 if the count is v, and is otherwise random. The sites shuffle a test's
+numbers alike, so the place of a 0 does not show v.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from robfed_common.arrays import Indices
+from robfed_common.data.records import MISSING, Records
+from robfed_common.errors import ProtocolError
+from robfed_common.protocol.pooled import Query, Seat
+
+
+@dataclass(frozen=True)
+class RangeTest:
+    """Whether any of these cells has a count from `low` to `high` − 1, `without` some sites."""
+
+    cells: tuple[int, ...]
+    low: int
+    high: int
+    without: tuple[str, ...] = ()
+
+    @property
+    def size(self) -> int:
+        return len(self.cells) * max(self.high - self.low, 0)
+
+    def holds(self, counts: Indices) -> bool:
+        own = counts[list(self.cells)]
+        return bool(((own >= self.low) & (own < self.high)).any())
+
+
+@dataclass(frozen=True, eq=False)
+class Census(Query):
+    """A request to test some of the counts that a subclass defines."""
+
+    reveals = "whether counts are 0, or under the least count"
+
+    tests: tuple[RangeTest, ...]
+
+    def counts(self, held: Any, site: Seat) -> Indices:
+        raise NotImplementedError
+
+    @property
+    def size(self) -> int:
+        return sum(test.size for test in self.tests)
+
+    def numbers(self, held: Any, site: Seat) -> list[int]:
+        counts, numbers = self.counts(held, site).tolist(), []
+        blinds = iter(site.blinds(site.request, 2 * self.size))
+        for test in self.tests:
+            own = [count * (site.name not in test.without) for count in chosen(counts, test.cells)]
+            gaps = (c - v * site.is_first for c in own for v in range(test.low, test.high))
+            shuffled = sorted((next(blinds), next(blinds) * gap) for gap in gaps)
+            numbers += [number for _, number in shuffled]
+        return numbers
+
+    def verdicts(self, total: Sequence[int]) -> Iterator[bool]:
+        """Yields the result of each test, from a party's total."""
+        numbers = iter(total)
+        return (0 in list(islice(numbers, test.size)) for test in self.tests)
+
+
+def chosen(cells: Sequence[Any], places: Sequence[int]) -> list[Any]:
+    if max(places, default=-1) >= len(cells):
+        raise ProtocolError("a request for a cell that the table does not have")
+    return [cells[place] for place in places]
+
+
+def count_persons(codes: Indices, size: int, persons: Indices | None = None) -> Indices:
+    """Returns how many persons have each code from 0 to `size` − 1. Negative codes are skipped.
+
+    With no `persons`, each row is one.
+    """
+    is_coded = codes >= 0
+    if persons is None:
+        return np.bincount(codes[is_coded], minlength=size)
+    pairs = np.unique(persons[is_coded].astype(np.int64) * size + codes[is_coded])
+    return np.bincount(pairs % size, minlength=size)
+
+
+def persons_of(records: Records) -> Indices | None:
+    """Numbers each row's person. A row with no data.group is a person of its own."""
+    if records.groups is None:
+        return None
+    codes = records.groups.codes
+    return np.unique(np.where(codes == MISSING, -1 - np.arange(len(codes)), codes), False, True)[1]
+
+
+def is_small(counts: Any, min_count: int) -> Any:
+    return (counts > 0) & (counts < min_count)

@@ -1,0 +1,36 @@
+"""A mean and a variance from sites' sums, with no loss of digits however large the mean is."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from robfed_common.arrays import Vector
+from robfed_common.protocol.prime_field import from_fraction, to_fraction
+
+
+def power_sums(values: Vector, weights: Vector | None = None) -> list[int]:
+    """Returns the weighted sums of 1, x and x², in the prime field."""
+    if not len(values):
+        return [0, 0, 0]
+    mean = np.average(values, weights=weights)
+    variance = Fraction(float(np.average((values - mean) ** 2, weights=weights)))
+    weight, centre = Fraction(len(values) if weights is None else weights.sum()), Fraction(mean)
+    return [from_fraction(weight * each) for each in (1, centre, variance + centre**2)]
+
+
+class Moments(NamedTuple):
+    """The weight of some values, and their mean and variance, which are NaN if there are none."""
+
+    weight: float
+    mean: float
+    variance: float
+
+    @classmethod
+    def of(cls, sums: Sequence[int]) -> Self:
+        weight, total, squares = map(to_fraction, sums)
+        if weight <= 0:
+            return cls(0.0, np.nan, np.nan)
+        mean = total / weight
+        return cls(float(weight), float(mean), max(float(squares / weight - mean**2), 0))
