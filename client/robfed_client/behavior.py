@@ -7,6 +7,7 @@ from typing import Protocol, runtime_checkable
 
 from robfed_client.privacy.disclosure import withhold
 from robfed_client.privacy.policy import Policy
+from robfed_client.privacy.redaction import redacted
 from robfed_common.arrays import Arrays, is_usable
 from robfed_common.data.profile import Profile
 from robfed_common.data.shard import Shard
@@ -64,7 +65,7 @@ class HonestBehavior:
         return shard, notices
 
     def describe(self) -> Profile:
-        return self._shard.describe()
+        return redacted(self._shard, self._min_count)
 
     def prepare(self, task: Task, context: RunContext) -> Arrays:
         slots = context.slots(self._name, len(self._shard.train))

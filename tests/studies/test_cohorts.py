@@ -1,16 +1,13 @@
-"""The cohort table and survival curves, and what a site withholds of them."""
+"""The cohort table and survival curves are those of the pooled rows."""
 
 import json
-from collections import defaultdict
-from itertools import product
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import robfed
-from robfed_common.studies import cohort
-from robfed_common.studies.census import is_small
+from robfed_server.studies import event_times
 
 DESCRIBE = {"kind": "describe", "covariates": ["age", "ward"]}
 
@@ -49,44 +46,6 @@ def test_curves_and_their_test_are_statsmodels(study, patients):
     assert (test["chi_squared"], test["p_value"], test["df"]) == pytest.approx((*expected, 2))
 
 
-def test_no_small_cell_follows_from_what_is_sent():
-    """By brute force: tables that give the same reply and totals differ in each small cell."""
-    tables = np.array(list(product((0, 1, 2, 3, 4, 5), repeat=4))).reshape(-1, 2, 2)
-    alike = defaultdict(list)
-    for table in tables:
-        block = cohort._block(table.sum(axis=1, keepdims=True), table, 3)
-        assert not is_small(block[..., cohort.COUNT], 3).any()
-        alike[block.tobytes(), *table.sum(axis=0)].append(table)
-    for (_, *totals), same in alike.items():
-        if min(totals) >= 3 and max(totals) <= 5:  # so that every such table is among ours
-            is_fixed = np.ptp(same, axis=0) == 0
-            assert not (is_fixed & is_small(same[0], 3)).any()
-
-
-def test_a_site_hides_small_cells_and_single_times(study, patients, policy):
-    south = patients.index[patients.site == "south"]
-    patients.loc[south, "age"] = patients.age.fillna(60)
-    patients.loc[south[:2], "age"] = np.nan
-    patients.loc[south[patients.ill[south] == 1][3:], "ward"] = "A"
-    policy("south", min_count=5)
-    result = study(patients, "ill", DESCRIBE | {"time": "days"})
-    table = pd.DataFrame(result.tables["cohort"])
-    missing = table.query("variable == 'age' and missing").set_index(["by", "group"])
-    assert pd.isna(missing.loc["site", "south"]["count"])
-    assert missing.loc["all", ""]["withheld"] == 1
-    others = patients.query("site != 'south'")
-    assert missing.loc["all", ""]["count"] == others.age.isna().sum()
-    wards = table.query("variable == 'ward' and by == 'outcome' and group == '1' and level == 'B'")
-    assert wards[["count", "withheld"]].values.tolist() == [
-        [len(others.query("ill and ward == 'B'")), 1]
-    ]
-
-    alone = study(patients.loc[south], "ill", DESCRIBE | {"time": "days"})
-    curve = pd.DataFrame(alone.tables["survival"])[["events", "censored"]]
-    assert not is_small(curve.to_numpy(), 5).any()
-    assert curve.sum().sum() == len(south)
-
-
 @pytest.mark.parametrize(
     ("limits", "key"),
     [
@@ -100,7 +59,10 @@ def test_a_policy_holds_for_the_complete_cases(study, patients, policy, limits, 
     patients.loc[south[patients.ward[south] == "C"][2:], "age"] = np.nan
     assert len(south) >= 100
     policy("south", **limits)
-    result = study(patients, "ill", {"kind": "glm", "covariates": ["age", "ward"]})
+    task = {"kind": "glm", "covariates": ["age", "ward"]}
+    with pytest.raises(robfed.RunError, match=f"south refuses, by `{key}`"):
+        study(patients, "ill", task)
+    result = study(patients, "ill", task, network={"quorum": 2})
     assert f"leave out south, which refuses, by `{key}`" in json.dumps(result.summary["warnings"])
     assert [row["site"] for row in result.tables["sites"]] == ["east", "north"]
 
@@ -111,7 +73,6 @@ def test_a_level_stays_text_in_a_spreadsheet(study, patients):
 
 
 def test_a_few_far_times_give_the_same_curve(study, patients):
-    """Rows that leave early must not count as at risk until the next of the times."""
     fine, coarse = (
         pd.DataFrame(
             study(patients, "ill", DESCRIBE | {"time": "days", "times": times}).tables["survival"]
@@ -121,39 +82,35 @@ def test_a_few_far_times_give_the_same_curve(study, patients):
     figures = ["survival", "lower", "upper"]
     np.testing.assert_allclose(coarse[figures], fine.loc[[20, 40], figures])
     assert coarse.events.tolist() == [fine.events.iloc[:21].sum(), fine.events.iloc[21:].sum()]
-    assert coarse.at_risk.tolist() == fine.at_risk[[0, 21]].tolist()
+    assert coarse.at_risk.tolist() == fine.at_risk[[20, 40]].tolist()
 
 
-@pytest.fixture
-def two_ill(patients):
-    """One site, where two of those on ward A are ill."""
-    rows = patients.query("site == 'east'").dropna()
-    return rows.drop(rows.query("ward == 'A' and ill == 1").index[2:])
+def test_very_many_times_give_a_curve_within_a_thousandth(study, monkeypatch):
+    """The limits are scaled down with the rows, so that here too intervals stay whole."""
+    lifelines, random = pytest.importorskip("lifelines"), np.random.default_rng(0)
+    monkeypatch.setattr(event_times, "EXACT_TIMES", 100)
+    monkeypatch.setattr(event_times, "NEGLIGIBLE_SHARE", 5e-3)
+    death, end = random.lognormal(0, 2, (2, 6000))
+    rows = pd.DataFrame({"site": np.arange(6000) % 2, "time": np.minimum(death, end)})
+    rows["dead"] = 1 * (death < end)
+    times = np.geomspace(0.01, 30, 50).round(3)
+    task = {"kind": "describe", "time": "time", "times": times.tolist()}
+    found = pd.DataFrame(study(rows, "dead", task).tables["survival"])
+    expected = lifelines.KaplanMeierFitter().fit(rows.time, rows.dead).predict(times)
+    assert 0 < np.abs(found.survival.to_numpy() - expected.to_numpy()).max() < 1e-3
+    assert found.at_risk.tolist() == [(rows.time >= time).sum() for time in times]
 
 
-def test_curves_do_not_give_back_a_hidden_cell(study, two_ill, policy):
-    policy("east", min_count=5)
-    tables = study(two_ill, "ill", DESCRIBE | {"time": "days", "by": "ward"}).tables
-    table = pd.DataFrame(tables["cohort"]).query("variable == 'ward' and by == 'outcome'")
-    hidden = set(table.query("withheld > 0 and not missing").level)
-    assert {row["group"] for row in tables["log_rank"] if not row["rows"]} == hidden
-    assert len(hidden) == 2
-
-
-def test_the_mean_of_zeros_and_ones_is_a_count_too(study, two_ill, policy):
-    policy("east", min_count=5)
-    rows = two_ill.assign(flag=1 * (two_ill.ward == "A"))
-    table = study(rows, "ill", {"kind": "describe", "covariates": ["flag"]}).tables["cohort"]
-    means = pd.DataFrame(table).query("variable == 'flag' and not missing").groupby("by")["mean"]
-    assert means.count().to_dict() == {"all": 1, "outcome": 0, "site": 1}
-
-
-@pytest.mark.parametrize("family", ["binomial", "gaussian"])
-def test_a_model_does_not_give_back_a_reference_level(study, two_ill, policy, family):
-    """Its two events in a logistic model, or else its two complete cases."""
-    policy("east", min_count=5)
-    if family == "gaussian":
-        two_ill.loc[(two_ill.ward == "A") & (two_ill.ill == 0), "age"] = np.nan
-    task = {"kind": "glm", "family": family, "covariates": ["age", "ward"]}
-    with pytest.raises(robfed.RunError, match="east refuses, by `min_count`"):
-        study(two_ill, "ill" if family == "binomial" else "weight", task)
+def test_levels_that_are_rare_at_each_site_count_in_full(study):
+    """So many that some share a slot, with long names, and two that are rare overall."""
+    names = [f"{'é' * 200} {at}" for at in range(60)]
+    rows = pd.DataFrame({"site": np.arange(720) % 12, "place": np.repeat(names, 12)})
+    rows.loc[:1, "place"] = ["secret one", "secret two"]
+    rows["ill"] = np.arange(720) // 2 % 2
+    result = study(rows, "ill", {"kind": "describe"})
+    table = pd.DataFrame(result.tables["cohort"]).query("by == 'all' and variable == 'place'")
+    counts = table.set_index("level")["count"].dropna().drop("")
+    assert len(counts) >= 58
+    assert counts.to_dict() == rows.place.value_counts()[counts.index].to_dict()
+    assert "(other levels)" in set(table.level)
+    assert not any(b"secret" in each.read_bytes() for each in result.folder.glob("*.*"))

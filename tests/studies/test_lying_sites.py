@@ -1,10 +1,15 @@
 """Intervals under `max_byzantine`. benchmarks/studies.py measures them through whole runs."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
 
+import robfed
+from robfed_client.privacy.gate import Gate
 from robfed_common.data.schema import NumberColumn, Schema
+from robfed_common.protocol.messages import Answer
 from robfed_common.studies.settings import GlmSettings
 from robfed_server.studies.estimates import Fit
 from robfed_server.studies.robust import SiteEstimates
@@ -73,7 +78,7 @@ def test_liars_leave_the_truth_inside(study, alike, label, task, attack):
     task, liars = task | {"covariates": ["dose", "arm"]}, {"byzantine": [{"count": 2, **attack}]}
     honest = study(alike, label, task).tables["estimates"]
     robust = study(alike, label, task, clients=liars, **ROBUST)
-    assert robust.summary["exchanges"] <= 12
+    assert robust.summary["rounds"] <= 10
     for term, truth in ("dose", 0.3), ("arm=placebo", 0.5):
         (row,), (plain,) = (
             [r for r in t if r["term"] == term] for t in (robust.tables["estimates"], honest)
@@ -173,3 +178,39 @@ def test_separation_is_named_in_a_robust_fit(study, alike):
     alike["sign"] = alike.ill * (alike.dose > 5)
     result = study(alike, "ill", {"kind": "glm", "covariates": ["dose", "sign"]}, **ROBUST)
     assert any("separation: the estimate of 'sign'" in each for each in result.summary["warnings"])
+
+
+def test_small_sites_count_as_one_and_lose_no_row(study, alike):
+    alike.loc[:11, "site"] = 10 + np.arange(12) // 2
+    result = study(alike, "ill", {"kind": "glm", "covariates": ["dose", "arm"]}, **ROBUST)
+    withheld = {row["site"] for row in result.tables["sites"] if row["rows"] is None}
+    assert withheld >= {str(site) for site in range(10, 16)}
+    assert result.summary["study"]["rows"] == len(alike)
+
+
+def test_a_level_that_honest_sites_cannot_show_is_asked_for(study, alike):
+    alike.loc[:9, "arm"] = "other"
+    with pytest.raises(robfed.InputError, match=r"'arm' has a level .* data\.categories"):
+        study(alike, "ill", {"kind": "glm", "covariates": ["arm"]}, **ROBUST)
+
+
+@pytest.mark.parametrize("lie", ["key", "masks", "seal"])
+def test_a_liar_who_spoils_the_masks_does_not_stop_the_fit(study, alike, monkeypatch, lie):
+    honest = Gate.reply
+
+    def reply(gate, call):
+        answer, request = honest(gate, call), type(call.request).__name__
+        if gate.keyring.name != "0":
+            return answer
+        if lie == "key" and request == "OfferKey":
+            return replace(answer, public_key=bytes(32))
+        if (lie, request) in (("masks", "CountCohort"), ("seal", "DealSecret")):
+            return Answer(tuple(each + np.uint64(1) for each in answer.vectors))
+        return answer
+
+    task = {"kind": "glm", "covariates": ["dose"]}
+    expected = study(alike, "ill", task, **ROBUST).tables["estimates"]
+    monkeypatch.setattr(Gate, "reply", reply)
+    result = study(alike, "ill", task, **ROBUST)
+    assert result.tables["estimates"] == expected
+    assert any("no cohort table" in warning for warning in result.summary["warnings"])

@@ -32,7 +32,7 @@ def assert_same(result, names, tolerance=1e-7, **columns):
     for column, expected in columns.items():
         found = table.loc[list(map(ours, names)), column]
         np.testing.assert_allclose(found, expected, rtol=tolerance, atol=1e-9, err_msg=column)
-    assert result.summary["exchanges"] <= 12
+    assert result.summary["rounds"] <= 10
 
 
 def pooled_glm(frame, family, formula, **fitting):
@@ -181,10 +181,12 @@ def test_a_site_with_no_events_leaves_the_other_terms_alone(study, patients):
     [
         ("extra = 12 * age", {}, "Collinearity.*'age', 'extra'"),
         ("extra = site == 'east'", {"site_effects": True}, "Collinearity.*'extra.*the site"),
-        ("extra = (ill == 1) & (age > 75)", {}, "Separation.*from 'extra"),
+        ("extra = (ill == 1) & (age > 75)", {}, "Separation.*'extra=True'"),
         ("extra = ill + years / 10", {}, "Separation.*'extra"),
         ("extra = (ill == 0) & (age > 70)", {"kind": "cox", "time": "days"}, "Separation.*'extra"),
         ("extra = -days", {"kind": "cox", "time": "extra"}, r"row \d+: the time is negative"),
+        ("intercept = age", {"covariates": ["intercept"]}, "Two terms would be named 'intercept'"),
+        ("extra = 2 * weight", {"family": "gaussian"}, "follows exactly from the terms"),
         ("ill = ward", {"covariates": ["age"]}, "must have two values"),
         ("extra = age", {"covariates": ["age", "age:ward"]}, "needs each of its parts"),
         ("extra = age", {"covariates": ["__import__('os')"]}, "has no column"),
@@ -195,7 +197,7 @@ def test_a_site_with_no_events_leaves_the_other_terms_alone(study, patients):
 def test_a_model_that_cannot_be_fitted_is_named(study, patients, change, task, message):
     task = {"kind": "glm", "covariates": ["age", "extra"]} | task
     with pytest.raises(robfed.InputError, match=message):
-        study(patients.eval(change), "ill", task)
+        study(patients.eval(change), "weight" if "family" in task else "ill", task)
 
 
 def test_a_missing_site_stops_the_study_or_is_named(study, patients):
@@ -274,3 +276,72 @@ def test_cox_converges_with_a_rare_and_strong_risk(study):
     model = smf.phreg("days ~ marker", frame, status=frame.ill, strata=frame.site, ties="efron")
     fit = model.fit(start_params=[4.0], method="newton", tol=1e-12)
     assert_same(result, model.exog_names, estimate=fit.params, std_error=fit.bse)
+
+
+@pytest.mark.parametrize("extreme", [6e3, 1e6, 1e9])
+@pytest.mark.parametrize("task", [{"kind": "cox", "time": "days"}, {"kind": "glm"}])
+def test_a_true_extreme_value_changes_nothing(study, patients, task, extreme):
+    """The first to die has a risk so high that its term of the likelihood is 1."""
+    task, first = task | {"covariates": ["age", "ward"]}, patients.dropna().iloc[:1]
+    more = pd.concat([patients, first.assign(age=extreme, days=0.5, ill=1)], ignore_index=True)
+    plain, found = (
+        pd.DataFrame(study(f, "ill", task).tables["estimates"]) for f in (patients, more)
+    )
+    pd.testing.assert_frame_equal(found, plain, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("label", "values", "event"),
+    [
+        ("CNSR", (1, 0), 0),
+        ("alive", ("yes", "no"), "no"),
+        ("vital", ("LIVING", "DECEASED"), "DECEASED"),
+        ("status", ("ongoing", "failed"), "failed"),
+    ],
+)
+def test_an_event_that_is_not_plain_is_asked_for(study, patients, label, values, event):
+    task = {"kind": "cox", "time": "days", "covariates": ["age"]}
+    rows = patients.assign(**{label: np.array(values)[patients.ill]})
+    with pytest.raises(robfed.InputError, match=r"Name it in task\.event"):
+        study(rows, label, task)
+    found = study(rows, label, task | {"event": event}).tables["estimates"]
+    assert found[0] == pytest.approx(study(patients, "ill", task).tables["estimates"][0])
+
+
+def test_cox_needs_no_censored_row(study, patients):
+    rows = patients.dropna().assign(ill=1)
+    result = study(rows, "ill", {"kind": "cox", "time": "days", "covariates": ["age"]})
+    model, fit = pooled_cox(rows, "days ~ age", "ill")
+    assert_same(result, model.exog_names, estimate=fit.params, std_error=fit.bse)
+    assert "(censored)" not in (result.folder / "cohort.csv").read_text("utf-8")
+
+
+def test_validation_is_of_the_studys_event(study, patients):
+    task, output = (
+        {"kind": "glm", "covariates": ["age"], "event": 0},
+        {"validation": "leave-one-site-out"},
+    )
+    scores = pd.DataFrame(study(patients, "ill", task, output=output).tables["validation"])
+    expected = 1 - patients.dropna().groupby("site").ill.mean()
+    np.testing.assert_allclose(scores.observed, expected)
+
+
+def test_one_sites_own_level_fails_only_its_row_of_validation(study, patients):
+    patients.loc[(patients.site == "south") & (patients.ward == "A"), "ward"] = "D"
+    task, output = {"kind": "glm", "covariates": ["ward"]}, {"validation": "leave-one-site-out"}
+    east, north, south = study(patients, "ill", task, output=output).tables["validation"]
+    assert None not in (east["auc"], north["auc"])
+    assert "'ward=D'" in south["note"]
+
+
+def test_errors_are_not_clustered_on_a_few_groups(study, patients):
+    rows, task = (
+        patients.assign(unit=patients.site + patients.ward),
+        {"kind": "glm", "covariates": ["age"]},
+    )
+    with pytest.raises(robfed.InputError, match="fewer than 30 clusters"):
+        study(rows, "ill", task, data={"group": "unit"})
+    (_, row) = study(rows, "ill", task | {"errors": "model"}, data={"group": "unit"}).tables[
+        "estimates"
+    ]
+    assert (row["std_error"] > 0, row["sandwich_std_error"]) == (True, None)

@@ -9,8 +9,10 @@ from importlib.metadata import version
 import pandas as pd
 import pytest
 
+from robfed.report.wording import ratio_text
 from robfed.report.writing import write_report
-from robfed.studies.forest import ratio_text
+from robfed.studies.terminal import interval_texts
+from robfed_server.studies.summary import TermEstimate
 from support.pages import HOSTILE, Page
 
 TERMS = {"covariates": ["age", "ward"], "reference": {"ward": "B"}}
@@ -76,6 +78,12 @@ def test_a_ratio_near_one_keeps_its_side():
     assert list(texts) == ["0.99960", "1.000025", "1.010", "2.72"]
 
 
+def test_the_terminal_tells_a_ratio_from_its_limits_and_from_one():
+    figures = dict.fromkeys(("estimate", "std_error", "lower", "upper", "p_value"), 0.5)
+    row = TermEstimate(term="x", **figures, ratio=1.00021, ratio_lower=1.00004, ratio_upper=1.0004)
+    assert interval_texts(row, is_ratio=True) == ["1.00021", "1.00004", "1.00040"]
+
+
 def test_curves_have_their_counts_medians_and_test(study, patients):
     task = {"kind": "describe", "time": "days", "by": "ward", "times": list(range(400))}
     result = study(patients, "ill", task | {"covariates": ["age"]})
@@ -115,15 +123,18 @@ def test_a_withheld_cell_stays_withheld(study, patients, policy):
     policy("south", min_count=3)
     result = study(patients, "ill", {"kind": "describe", "covariates": ["ward"]})
     overall, by_site = ({row[0]: row[1:] for row in each} for each in rows_of(result, "cohort"))
-    assert [by_site[level][2] for level in ("C", "missing")] == ["withheld"] * 2
-    others = patients.query("site != 'south' and ward == 'C'")
-    assert [overall[level][0] for level in ("C", "missing")] == [f"≥ {len(others)}", "withheld"]
+    assert by_site["C"] == ["withheld"] * 3
+    rows = (patients.ward == "C").sum()
+    assert [overall[level][0] for level in ("C", "missing")] == [
+        f"{rows} ({rows / 600:.1%})",
+        "withheld",
+    ]
     assert overall["B"][0].startswith(f"{(patients.ward == 'B').sum()} (")
 
 
 def test_the_methods_name_a_site_that_refused(study, patients, policy):
     policy("south", min_rows_per_term=100)
-    text = text_of(study(patients, "ill", {"kind": "glm", **TERMS}))
+    text = text_of(study(patients, "ill", {"kind": "glm", **TERMS}, network={"quorum": 2}))
     assert "The results are from 2 sites. They leave out south." in text
 
 

@@ -107,6 +107,8 @@ class Pooled:
         family = getattr(sm.families, FAMILIES[kind])()
         model = sm.GLM(y, pd.concat([design - centres, intercepts], axis=1), family, **offsets)
         plain = model.fit(tol=1e-11, tol_criterion="params", maxiter=300, use_t=kind == "gaussian")
+        # Its own scores are 0 / 0 where a fitted chance rounds to 1. These are the same elsewhere.
+        model.score_obs = lambda *_, **__: model.exog * np.c_[plain.resid_response] / plain.scale
         clusters = {"groups": pd.factorize(rows.person)[0], "use_correction": False}
         sandwich = model.fit(plain.params, tol=1e-11, cov_type="cluster", cov_kwds=clusters)
         is_sandwich = self.task.get("errors") == "sandwich" or "group" in self.study.data

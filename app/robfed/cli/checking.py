@@ -51,9 +51,6 @@ def _show(findings: list[str]) -> None:
 
 def _across_sites(source: str, overrides: list[str]) -> list[str]:
     from robfed.config.loading import load_config
-    from robfed.simulation.dataset import build_dataset
-    from robfed.simulation.roles import Roles
+    from robfed.simulation.checking import findings
 
-    config = load_config(source, overrides)
-    dataset = build_dataset(config, Roles.of(config.clients, config.seed))
-    return [*dataset.align(config).warnings, *dataset.unshared_findings()]
+    return findings(load_config(source, overrides))

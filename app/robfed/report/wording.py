@@ -1,5 +1,6 @@
 """Numbers as a paper prints them. None grows long, however large it is."""
 
+import math
 from decimal import Decimal
 
 
@@ -33,3 +34,16 @@ def share(count: int, total: int | None) -> str:
     return (
         f"{whole(count)} ({count / total:.1%})" if total and 0 <= count <= total else whole(count)
     )
+
+
+def ratio_text(logarithm: float | None) -> str:
+    """Formats the ratio that has this logarithm."""
+    if logarithm is None:
+        return significant(None)
+    if abs(logarithm) > math.log(1e9):
+        return "> 1e9" if logarithm > 0 else "< 1e−9"
+    if (size := abs(logarithm)) >= 0.095:
+        return significant(math.exp(logarithm))
+    # A ratio for one unit of a number is often close to 1, and must not read as 1.000.
+    decimals = 3 if size >= 1e-3 else 1 - math.floor(math.log10(max(size, 1e-14)))
+    return f"{math.exp(logarithm):.{decimals}f}"

@@ -24,6 +24,8 @@ from robfed.simulation.ground_truth import GroundTruthObserver
 from robfed.simulation.launcher import Launcher
 from robfed.simulation.roles import Roles
 from robfed_client.kit import ClientKit
+from robfed_client.privacy.gate import Gate
+from robfed_client.privacy.policy import RefusedError
 from robfed_client.runtime import ClientRuntime, state_folder
 from robfed_client.site.folders import forget_secrets
 from robfed_client.state_store import newest_state
@@ -120,8 +122,13 @@ def _in_memory(
 ) -> None:
     kits = client_kits(config, roles, dataset, "memory")
     runtimes: dict[str, ClientRuntime] = {}
+    refusing: dict[str, Gate] = {}
     for names in [[name] for name in roles.honest] + [names for _, names in roles.groups]:
-        runtime = kits[names[0]].runtime(folder.path / "clients" / names[0], write_ahead=False)
+        try:
+            runtime = kits[names[0]].runtime(folder.path / "clients" / names[0], write_ahead=False)
+        except RefusedError as refusal:
+            refusing[names[0]] = Gate(None, refusal)
+            continue
         runtimes |= dict.fromkeys(names, runtime)
     identities = {}
     if config.privacy.secure_sums:
@@ -132,10 +139,13 @@ def _in_memory(
         for name, each in runtimes.items()
     }
     ground_truth = GroundTruthObserver(
-        config, roles, dataset, lambda name: runtimes[name].private_state()
+        config,
+        roles,
+        dataset,
+        lambda name: runtimes[name].private_state() if name in runtimes else None,
     )
     kit = coordinator_kit(config, roles, dataset, LOOPBACK)
-    host(kit, MemoryTransport(gates), folder, [ground_truth, *observers])
+    host(kit, MemoryTransport(gates | refusing), folder, [ground_truth, *observers])
 
 
 def _over_grpc(

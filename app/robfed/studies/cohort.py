@@ -57,6 +57,7 @@ def cohort(cells: Sequence[CohortCell]) -> CohortTables:
         [own for (by, _), own in columns.items() if by == wanted]
         for wanted in ("all", "outcome", "site")
     )
+    sites = [own for own in sites if any(cell.count is not None for cell in own)]
     return CohortTables(
         _blocks(everyone + outcomes),
         _blocks(sites[:MAX_COLUMNS]),

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 from robfed.report.axis import Axis, even_ticks
 from robfed.report.record import Run
-from robfed.report.wording import significant
+from robfed.report.wording import ratio_text, significant
 from robfed.studies.methods import family
 from robfed_server.studies.summary import StudySummary, TermEstimate
 
@@ -20,19 +20,6 @@ FURTHEST_LOG_RATIO = math.log(100)
 FURTHEST_COEFFICIENT = 1e100
 
 RATIOS = {"binomial": "Odds ratio", "poisson": "Rate ratio", "cox": "Hazard ratio"}
-
-
-def ratio_text(logarithm: float | None) -> str:
-    """Formats the ratio that has this logarithm."""
-    if logarithm is None:
-        return significant(None)
-    if abs(logarithm) > math.log(1e9):
-        return "> 1e9" if logarithm > 0 else "< 1e−9"
-    if (size := abs(logarithm)) >= 0.095:
-        return significant(math.exp(logarithm))
-    # A ratio for one unit of a number is often close to 1, and must not read as 1.000.
-    decimals = 3 if size >= 1e-3 else 1 - math.floor(math.log10(max(size, 1e-8)))
-    return f"{math.exp(logarithm):.{decimals}f}"
 
 
 def forest_axis(values: Sequence[float], *, is_log: bool) -> Axis:

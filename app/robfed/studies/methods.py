@@ -29,6 +29,11 @@ def methods(run: Run, study: StudySummary) -> Iterator[str]:
     yield f"The data were analysed with robfed{version}."
     yield "Rows stayed at their sites, which sent sums."
     yield from _sites(run, study)
+    if study.is_exact and not run.summary.privacy.groups and study.sites != 1:
+        yield (
+            "The sums were masked, so that only totals were read, except at sites whose own "
+            "figures held no small count."
+        )
     if groups := run.summary.privacy.groups:
         yield (
             "The sums were masked (secure aggregation), and read only as totals of at least "
@@ -41,25 +46,29 @@ def methods(run: Run, study: StudySummary) -> Iterator[str]:
         yield from _robust(run, study) if study.max_byzantine else _exact(run, study)
     if study.tables.survival:
         yield from _curves(run, study)
-    if any(row.withheld for rows in (study.tables.cohort, study.tables.log_rank) for row in rows):
+    if any(
+        row.withheld for rows in (study.tables.described, study.tables.log_rank) for row in rows
+    ):
         yield (
-            "Sites withheld small counts, and other cells so that their totals do not give them "
-            "back. A category that is rare at a site counted as missing there."
+            f"The descriptive table omits counts under {study.min_count} and related cells; no "
+            "value was altered or left out of the analysis for that reason."
+            if study.is_exact
+            else "Sites withheld small counts. A category that is rare at a site counted as missing."
         )
     if run.max_byzantine:
         what = "counts, means and survival curves" if study.tables.survival else "counts and means"
         yield f"The {what} are as the sites reported them, and unprotected against false reports."
     if run.summary.validation:
-        rows = "rows that it held out"
+        rows = "rows that they held out"
         if run.settings.get("output.validation") == "leave-one-site-out":
-            rows = "its own rows, after a fit without that site"
-        yield f"Each site assessed discrimination or error, and calibration, on {rows}."
+            rows = "their own rows, each after a fit without that site"
+        yield f"Sites that had enough rows assessed discrimination or error, and calibration, on {rows}."
 
 
 def _sites(run: Run, study: StudySummary) -> Iterator[str]:
     tables, everyone = study.tables, [client.name for client in run.summary.clients]
     present = {row.site for row in tables.sites} or {
-        cell.group for cell in tables.cohort if cell.by == "site"
+        cell.group for cell in tables.described if cell.by == "site"
     }
     yield f"The results are from {counted(len(present), run.unit)}."
     if run.unit == "site" and (absent := [name for name in everyone if name not in present]):
@@ -71,7 +80,7 @@ def _model(run: Run, study: StudySummary, rows: int) -> Iterator[str]:
     outcome = label if study.event is None else f"{label} = {study.event}"
     if family(run) == "cox":
         outcome = f"the hazard of {outcome}"
-    variables = list(dict.fromkeys(cell.variable for cell in study.tables.cohort))[1:]
+    variables = list(dict.fromkeys(cell.variable for cell in study.tables.described))[1:]
     covariates = [_covariate(each) for each in settings.get("task.covariates", variables)]
     yield (
         f"{MODELS.get(family(run), 'Regression')} was used to model {outcome}"
@@ -90,12 +99,16 @@ def _model(run: Run, study: StudySummary, rows: int) -> Iterator[str]:
         )
     elif settings.get("task.site_effects"):
         yield "Each site had its own fixed intercept."
-    else:
+    elif study.sites != 1:
         yield "The sites shared one intercept."
     events = "" if study.events is None else f", with {counted(study.events, 'event')}"
     yield f"The analysis was of {counted(rows, 'complete case')}{events}."
-    if study.dropped:
-        yield f"Rows with a missing or withheld value were left out (n = {whole(study.dropped)})."
+    if study.dropped != 0:
+        number = (
+            "withheld, as a small count" if study.dropped is None else f"= {whole(study.dropped)}"
+        )
+        why = "missing" if study.is_exact and not study.max_byzantine else "missing or withheld"
+        yield f"Rows with a {why} value were left out (n {number})."
 
 
 def _exact(run: Run, study: StudySummary) -> Iterator[str]:
@@ -111,7 +124,9 @@ def _exact(run: Run, study: StudySummary) -> Iterator[str]:
     )
     if study.tables.without_site:
         how = "found exactly" if family(run) == "gaussian" else "approximated by one Newton step"
-        yield f"The estimates without each {run.unit} were {how}."
+        count = len({row.site for row in study.tables.without_site})
+        which = "" if count == len(study.tables.sites) else f" that gave its own sums (n = {count})"
+        yield f"The estimates without each {run.unit}{which} were {how}."
 
 
 def _robust(run: Run, study: StudySummary) -> Iterator[str]:
@@ -120,6 +135,8 @@ def _robust(run: Run, study: StudySummary) -> Iterator[str]:
         f"To withstand false reports from up to {liars}, each coefficient is Huber's M-estimate of "
         f"the {unit}s' own one-step estimates, which had {_errors(run, study)}."
     )
+    if merged := [row.site for row in study.tables.sites if row.rows is None]:
+        yield f"The sums of {_listed(merged)} were read as one total, which counted as one {unit}."
     yield (
         "The 95% confidence intervals and two-sided p-values come from inverting tests that "
         f"reject a value only if it is rejected whichever {liars} may be set aside."
@@ -146,13 +163,13 @@ def _errors(run: Run, study: StudySummary) -> str:
 def _curves(run: Run, study: StudySummary) -> Iterator[str]:
     by = run.settings.get("task.by")
     yield (
-        f"Survival{f' by {by}' if by else ''} was estimated by the Kaplan–Meier method, with times "
-        "rounded up to a common grid, and pointwise 95% intervals from Greenwood's variance on the "
-        "log–log scale."
+        f"Survival{f' by {by}' if by else ''} was estimated by the Kaplan–Meier method, with "
+        "pointwise 95% intervals from Greenwood's variance on the log–log scale."
     )
-    yield "Any site that suppresses small counts first averaged runs of neighbouring times."
+    if not study.is_exact:
+        yield "Times were rounded up to a grid, and sites may have averaged neighbouring ones."
     if any(row.df for row in study.tables.log_rank):
-        yield "Groups were compared by the log-rank test on the exact times, stratified by site."
+        yield "Groups were compared by the log-rank test, stratified by site."
 
 
 def _covariate(text: str) -> str:

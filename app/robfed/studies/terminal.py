@@ -1,9 +1,12 @@
 """A study's main figures, for the terminal."""
 
+import math
 from collections.abc import Iterator
+from itertools import pairwise
 
 from robfed_common.text import printable
 from robfed_server.run.summary import Summary
+from robfed_server.studies.summary import TermEstimate
 
 LISTED_TERMS = 20
 
@@ -14,18 +17,29 @@ def study_lines(summary: Summary) -> Iterator[str]:
         return
     if study.rows is not None:
         events = f", {study.events:,} with the event {study.event!r}" if study.event else ""
-        yield f"Fitted on:  {study.rows:,} complete cases{events}; {study.dropped:,} dropped"
+        dropped = "a few" if study.dropped is None else f"{study.dropped:,}"
+        yield f"Fitted on:  {study.rows:,} complete cases{events}; {dropped} dropped"
     estimates = study.tables.estimates[:LISTED_TERMS]
     width = max((len(printable(row.term, 40)) for row in estimates), default=0)
     for row in estimates:
-        heading, figures = "Estimate:", (row.estimate, row.lower, row.upper)
-        if "ratio" in row.model_fields_set:
-            heading, figures = "Ratio:", (row.ratio, row.ratio_lower, row.ratio_upper)
-        value, lower, upper, p_value = map(_figure, (*figures, row.p_value))
+        is_ratio = "ratio" in row.model_fields_set
+        heading, p_value = "Ratio:" if is_ratio else "Estimate:", _figure(row.p_value)
+        value, lower, upper = interval_texts(row, is_ratio=is_ratio)
         term = f"{printable(row.term, 40):{width}}"
         yield f"{heading:12}{term}  {value} ({lower} to {upper}), p = {p_value}"
     yield f"Tables:     {', '.join(f'{name}.csv' for name, table in study.tables if table)}"
 
 
-def _figure(value: float | None) -> str:
-    return "–" if value is None else f"{value:.3g}"
+def interval_texts(row: TermEstimate, *, is_ratio: bool) -> list[str]:
+    """Formats an estimate and its limits, with enough digits to tell them apart, and from 1."""
+    figures = [row.estimate, row.lower, row.upper]
+    if is_ratio:
+        figures = [row.ratio, row.ratio_lower, row.ratio_upper]
+    known = sorted({each for each in (*figures, 1.0 * is_ratio) if each is not None})
+    gaps = [(high - low) / max(abs(low), abs(high)) for low, high in pairwise(known)]
+    digits = max(3, min(1 - math.floor(math.log10(min(gaps, default=1))), 15))
+    return [_figure(each, digits) for each in figures]
+
+
+def _figure(value: float | None, digits: int = 3) -> str:
+    return "–" if value is None else f"{value:#.{digits}g}".rstrip(".")

@@ -70,7 +70,7 @@ class ModelOperation(Operation):
 class Evaluate(ModelOperation):
     """Counts the model's predictions on the held-out rows. The test scores follow from that."""
 
-    reveals = "counts of the predictions on the held-out rows, by label and by score"
+    reveals = "counts of the predictions on the held-out rows, by label and by score, none small"
     parts = (TALLY,)
 
     def compute(self, local: LocalTask, state: Arrays) -> Computed:
@@ -79,7 +79,8 @@ class Evaluate(ModelOperation):
         predictions = None if rows is None else context.predictor.predict(model, rows.features)
         if rows is None or predictions is None:
             return [np.zeros(context.dimensions.tally)], state
-        return [context.schema.outcome.tally(rows.labels, predictions)], state
+        outcome = context.schema.outcome
+        return [outcome.guarded_tally(rows.labels, predictions, local.min_count)], state
 
 
 @operation

@@ -49,6 +49,7 @@ def survival_tables(
             rows=round(curve.at_risk[0]),
             excess_events=more,
             withheld=0,
+            events=round(curve.events.sum()),
             **test,
             **dict(zip(("median", "median_lower", "median_upper"), curve.medians(), strict=True)),
         )

@@ -55,11 +55,18 @@ def _first_schema(sites: Sites, profiles: Mapping[str, Profile], tables: TableSe
     """Returns the columns and their kinds, with the levels that the profiles name."""
     named = {name for profile in profiles.values() for name in profile.classes}
     classes = tables.classes or (*named, OTHER_LEVELS, CENSORED)
-    aligned = agree(profiles, tables.model_copy(update={"classes": classes}), sites.max_byzantine)
+    padded = {name: _padded(profile) for name, profile in profiles.items()}
+    aligned = agree(padded, tables.model_copy(update={"classes": classes}), sites.max_byzantine)
     sites.keep([s for s in sites.names if aligned.mismatches.keys().isdisjoint(sites.clients([s]))])
     if not aligned.schema.columns:
         raise InputError("A study needs a table with named columns, not a matrix.")
     return aligned.schema.model_copy(update={"classes": tables.classes or in_order(named)})
+
+
+def _padded(profile: Profile) -> Profile:
+    """Adds a level to each column of words, since a schema with no level at all is refused."""
+    columns = (replace(c, categories=(*c.categories, OTHER_LEVELS)) for c in profile.columns)
+    return replace(profile, columns=tuple(columns))
 
 
 def _reports(profiles: Mapping[str, Profile], name: str) -> list[ColumnProfile]:
@@ -114,7 +121,8 @@ class _Survey:
         fixed = set(map(column_key, self.tables.categories))
         for column in self.schema.columns:
             if column.kind == "category" and column_key(column.name) not in fixed:
-                yield Unnamed(column.name, column.categories, 1)
+                known = tuple(level for level in column.categories if level != OTHER_LEVELS)
+                yield Unnamed(column.name, known, 1)
 
     def _measured(self) -> Iterator[str]:
         fixed = set(map(column_key, self.tables.scales))

@@ -75,6 +75,7 @@ class LogRankGroup(Entry):
     chi_squared: Figure
     df: int
     p_value: Figure
+    events: int | None = None
     median: Figure = None
     median_lower: Figure = None
     median_upper: Figure = None
@@ -123,6 +124,11 @@ class StudySummary(Entry):
     event: str | None = None
     sites: int | None = None
     min_count: int | None = None
+
+    @property
+    def is_exact(self) -> bool:
+        """Whether counts and curves are the pooled rows'. Before masking, sites altered theirs."""
+        return self.min_count is not None
 
     @property
     def references(self) -> dict[str, str]:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
 from robfed_common.arrays import Matrix, Vector
@@ -34,6 +35,11 @@ class Outcome(ABC):
     @abstractmethod
     def tally(self, labels: Labels, predictions: Matrix) -> Vector:
         """Returns counts that add up across sites, from which `score_tallies` gives the scores."""
+
+    def guarded_tally(self, labels: Labels, predictions: Matrix, min_count: int) -> Vector:
+        """Returns a tally in which no count is small, and no single row shows."""
+        is_enough = len(labels) >= min_count
+        return self.tally(labels, predictions) if is_enough else np.zeros(self.tally_size)
 
     @abstractmethod
     def score_tallies(self, tallies: Sequence[Vector], max_byzantine: int) -> Metrics:

@@ -7,6 +7,7 @@ import numpy as np
 from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Indices, Matrix, Vector
 from robfed_common.data.outcomes.base import Labels, Metrics, Outcome
+from robfed_common.data.outcomes.blurring import microaggregated, without_small_cells
 from robfed_common.data.profile import Profile
 from robfed_common.data.records import MISSING, Categorical, Records
 from robfed_common.data.spelling import listing, quote
@@ -54,12 +55,19 @@ class Classes(Outcome):
 
     def tally(self, labels: Labels, predictions: Matrix) -> Vector:
         """Returns the confusion matrix, then histograms of the scores."""
-        parts = [_confusion(labels, predictions).ravel()]
+        return self.guarded_tally(labels, predictions, 1)
+
+    def guarded_tally(self, labels: Labels, predictions: Matrix, min_count: int) -> Vector:
+        """Leaves out a label that few rows have, and blurs what few others share."""
+        kept = np.bincount(labels)[labels] >= min_count if len(labels) else np.zeros(0, bool)
+        labels, predictions = labels[kept], predictions[kept]
+        parts = [without_small_cells(_confusion(labels, predictions), min_count, labels).ravel()]
         for c in _ranked(self.size):
             chance = predictions[:, c].astype(np.float64).clip(1e-15, 1 - 1e-15)
-            position = (np.log(chance / (1 - chance)) / SCORE_RANGE + 1) / 2
-            bins = (position * SCORE_BINS).astype(int).clip(0, SCORE_BINS - 1)
-            parts.append(np.bincount(bins + SCORE_BINS * (labels == c), minlength=2 * SCORE_BINS))
+            position = ((np.log(chance / (1 - chance)) / SCORE_RANGE + 1) / 2).clip(0, 1)
+            for side in labels != c, labels == c:
+                bins = (microaggregated(position[side], min_count) * SCORE_BINS).astype(int)
+                parts.append(np.bincount(bins.clip(max=SCORE_BINS - 1), minlength=SCORE_BINS))
         return np.concatenate(parts, dtype=np.float64)
 
     def score_tallies(self, tallies: Sequence[Vector], max_byzantine: int) -> Metrics:
