@@ -4,8 +4,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
-from robfed.deployment.joining import join
 
+from robfed_client.site.joining import join, open_kit
+from robfed_common.wire.identity import Identity
 from support.awkward_studies import Study
 from support.pooled_answers import Pooled
 
@@ -21,7 +22,8 @@ def deployed(provision, rows, kind, task):
     with ThreadPoolExecutor(len(names)) as threads:
         for name, own in rows.groupby("site"):
             own.drop(columns="site").to_csv(file := federation.folder / f"{name}.csv", index=False)
-            threads.submit(join, federation.kit(name), data=file)
+            home = federation.kit(name)
+            threads.submit(join, open_kit(home, data=file), Identity.load(home), home)
     assert server.wait(120) == 0
     found = federation.summary()["study"]
     Pooled(Study(rows, kind, task)).compare(found)

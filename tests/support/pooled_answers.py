@@ -300,7 +300,7 @@ class Pooled:
 
 
 def _log_rank(rows):
-    """Adds up statsmodels' sums over the sites, since its own test fails where one lacks a group."""
+    """Adds up statsmodels' sums by site, since its own test fails where one lacks a group."""
     from scipy.stats import chi2
     from statsmodels.duration.survfunc import _survdiff
 

@@ -53,7 +53,7 @@ def methods(run: Run, study: StudySummary) -> Iterator[str]:
             f"The descriptive table omits counts under {study.min_count} and related cells; no "
             "value was altered or left out of the analysis for that reason."
             if study.is_exact
-            else "Sites withheld small counts. A category that is rare at a site counted as missing."
+            else "Sites withheld small counts, and took their rare categories as missing."
         )
     if run.max_byzantine:
         what = "counts, means and survival curves" if study.tables.survival else "counts and means"
