@@ -9,6 +9,7 @@ from robfed_client.privacy.disclosure import withhold
 from robfed_client.privacy.policy import Policy
 from robfed_client.privacy.redaction import redacted
 from robfed_common.arrays import Arrays, is_usable
+from robfed_common.data.digest import digest
 from robfed_common.data.profile import Profile
 from robfed_common.data.shard import Shard
 from robfed_common.protocol.messages import Answer, Call, Overflow, Reply
@@ -70,7 +71,9 @@ class HonestBehavior:
     def prepare(self, task: Task, context: RunContext) -> Arrays:
         slots = context.slots(self._name, len(self._shard.train))
         local = task.local.of(self._shard, context, slots)
-        self._local = replace(local, min_count=self._min_count, client=self._name)
+        held_out = self._shard.held_out
+        secret = int(digest(Shard(held_out)), 16) if held_out else 0
+        self._local = replace(local, min_count=self._min_count, client=self._name, secret=secret)
         return self._local.initial_state()
 
     def answer(self, call: Call, state: Arrays) -> tuple[Sequence[Reply], Arrays]:

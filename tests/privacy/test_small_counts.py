@@ -25,12 +25,12 @@ def test_a_profile_gives_no_small_count_or_single_value(tmp_path):
 @pytest.mark.parametrize("classes", [2, 4])
 def test_tallies_have_no_small_count_and_keep_their_scores(classes):
     outcome, random, plain, guarded = Classes("abcd"[:classes]), np.random.default_rng(0), [], []
-    for _ in range(300):
+    for seed in range(300):
         labels = random.integers(classes, size=15 * classes)
         scores = np.exp(random.normal(size=(len(labels), classes)) + 1.5 * np.eye(classes)[labels])
         predictions = scores / scores.sum(axis=1, keepdims=True)
         plain.append(outcome.tally(labels, predictions))
-        guarded.append(outcome.guarded_tally(labels, predictions, 3))
+        guarded.append(outcome.guarded_tally(labels, predictions, 3, seed))
     assert np.isin(plain, (1, 2)).any()
     assert not np.isin(guarded, (1, 2)).any()
     expected = outcome.score_tallies(plain, 0)
@@ -38,4 +38,4 @@ def test_tallies_have_no_small_count_and_keep_their_scores(classes):
 
 
 def test_two_rows_of_numbers_give_no_tally():
-    assert not Numbers(0, 1).guarded_tally(np.ones(2), np.zeros((2, 1)), 3).any()
+    assert not Numbers(0, 1).guarded_tally(np.ones(2), np.zeros((2, 1)), 3, 0).any()

@@ -75,8 +75,10 @@ def test_a_census_shows_only_zeros(study, flagged, wire):
     assert len(calls) >= 5
     for call in calls.values():
         replies = [reply for _, asked, reply in wire if asked is call]
-        for team in [replies] if call.request.seating.parties else [[each] for each in replies]:
-            assert all(number == 0 or is_random(number) for number in numbers(*team))
+        if call.request.seating.parties:
+            assert all(number == 0 or is_random(number) for number in numbers(*replies))
+        else:
+            assert all({0, 1}.issuperset(numbers(each)) for each in replies)
 
 
 def test_a_site_refuses_to_give_such_sums_alone(study, flagged, wire):
@@ -91,7 +93,7 @@ def test_a_site_refuses_to_give_such_sums_alone(study, flagged, wire):
 @pytest.mark.parametrize(
     ("usual", "rare", "name"),
     [
-        (0, 1, "flag=1|other than 0"),
+        (0, 1, "other than 0"),
         (1, 2, "other than 1"),
         (0, 37.5, "other than 0"),
         ("no", "yes", "flag=yes"),
@@ -121,11 +123,45 @@ def test_identifiers_are_refused_and_never_sent(study, patients, wire, column):
     assert not any(c.categories for _, _, reply in wire for c in getattr(reply, "columns", ()))
 
 
+def test_one_dropped_row_among_many_cannot_be_subtracted(study, patients):
+    """Of the dropped rows, only one has an age."""
+    patients.loc[patients.age.notna().idxmax(), "weight"] = np.nan
+    result = study(patients, "ill", {"kind": "glm", "covariates": ["age", "weight"]})
+    assert {cell["mean"] for cell in result.tables["cohort"]} == {None}
+
+
+@pytest.mark.parametrize("task", [{"kind": "glm", "family": "poisson"}, {"kind": "cox", "time": "days"}])
+def test_the_only_event_of_a_level_stops_the_model(study, patients, task):
+    patients.loc[patients.query("ward == 'C' and ill == 1").index[1:], "ill"] = 0
+    with pytest.raises(robfed.InputError, match="only person of one outcome who has 'ward=C'"):
+        study(patients, "ill", task | {"covariates": ["weight", "ward"]})
+
+
+def test_a_nearly_constant_column_is_found_among_tiny_sites(study, patients):
+    rows = patients[:120].assign(site=np.arange(120) % 10, flag=[5.0] + [2.5] * 119)
+    with pytest.raises(robfed.InputError, match=r"flag other than 2\.5"):
+        study(rows, "ill", MODEL)
+
+
+def test_events_that_are_rare_at_each_site_count_in_full(study, patients):
+    rows = patients.assign(site=np.arange(600) % 10, ill=1 * (np.arange(600) < 20))
+    result = study(rows, "ill", {"kind": "glm", "family": "poisson", "covariates": ["weight"]})
+    assert result.summary["study"]["rows"] == 600
+
+
+def test_no_request_splits_a_secure_sum_group(study, patients, wire):
+    study(patients, "ill", {"kind": "describe", "covariates": ["age"]}, privacy={"secure_sums": True})
+    gate, call, _ = next(each for each in wire if isinstance(each[1].request, Tabulate))
+    prying = replace(call.request, openings=(Opening((0,), ("north", "south")),))
+    with pytest.raises(ProtocolError, match="a part of its secure-sum group"):
+        gate.reply(replace(call, request=prying))
+
+
 def test_one_dropped_row_cannot_be_subtracted(study, patients):
     rows = patients.dropna().reset_index(drop=True)
     rows.loc[0, "age"] = np.nan
     result = study(rows, "ill", {"kind": "glm", "covariates": ["age", "weight"]})
-    assert "cohort" not in result.tables
+    assert {(c["count"], c["mean"]) for c in result.tables["cohort"]} == {(None, None)}
     weight = next(c for c in result.tables["complete_cases"] if c["variable"] == "weight")
     assert weight["mean"] == pytest.approx(rows.weight[1:].mean())
     assert result.summary["study"]["dropped"] is None

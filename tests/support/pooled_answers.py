@@ -75,10 +75,13 @@ class Pooled:
             self._compare_model(tables["estimates"].set_index("term"), found)
         if "time" in self.task:
             self._compare_curves(tables["survival"], tables["log_rank"].set_index("group"))
-        if "cohort" in tables:
+        if "complete_cases" not in tables:
             self._compare_cohort(tables["cohort"], self.rows)
         else:
-            assert 0 < self.rows.drop(self.complete.index).person.nunique() < LEAST
+            dropped = self.rows.drop(self.complete.index)
+            parts = [dropped, *(own for _, own in dropped.groupby("y"))]
+            holders = (own.person[own[n].notna()] for own in parts for n in ("y", *self.columns))
+            assert any(0 < each.nunique() < LEAST for each in holders)
             self._compare_cohort(tables["complete_cases"], self.complete)
 
     def _compare_model(self, table, found):
@@ -167,6 +170,9 @@ class Pooled:
                 is_in = values.astype(str) == cell.level
             else:
                 is_in = values.isna() == cell.missing
+            if not (cell.level or cell.missing or pd.isna(cell.mean)):
+                spread = np.nan_to_num(values.std())
+                close([cell.mean, cell.deviation], [values.mean(), values.std()], spread, cell)
             if pd.isna(cell.count):
                 is_level = cell.by != "site" and cell.level
                 assert cell.withheld
@@ -174,9 +180,6 @@ class Pooled:
                 continue
             assert cell.count == is_in.sum(), cell
             assert own.person[is_in].nunique() not in range(1, LEAST), cell
-            if not (cell.level or cell.missing):
-                spread = np.nan_to_num(values.std())
-                close([cell.mean, cell.deviation], [values.mean(), values.std()], spread, cell)
 
     def _teams(self):
         names, size = sorted(self.rows.site.unique()), self.study.secure_sums

@@ -79,6 +79,7 @@ def _fitted(
     table["clients"] |= sample
     network = kit.network.model_dump(exclude_none=True)
     if isinstance(own := table.get("network"), dict):
+        network |= {key: own[key] for key in own.keys() & {"quorum"}}  # no site need know it
         keys = [key for key in own if key != "port" and own[key] != network.get(key)]
         if keys:
             log.warning("[network] comes from the kit, so %s has no effect.", listing(keys))

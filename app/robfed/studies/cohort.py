@@ -122,4 +122,4 @@ def _mean(cell: CohortCell) -> str:
     # Enough digits that the mean is as fine as the deviation, such as for a year of birth.
     spread = abs(cell.mean) / cell.deviation if cell.deviation else 1
     mean = significant(cell.mean, 2 + int(math.log10(min(max(spread, 10), 1e4))))
-    return f"{mean} ({significant(cell.deviation)}){' †' * bool(cell.withheld)}"
+    return f"{mean} ({significant(cell.deviation)}){' †' * bool(cell.withheld and cell.count)}"

@@ -62,7 +62,7 @@ def methods(run: Run, study: StudySummary) -> Iterator[str]:
         rows = "rows that they held out"
         if run.settings.get("output.validation") == "leave-one-site-out":
             rows = "their own rows, each after a fit without that site"
-        yield f"Sites that had enough rows assessed discrimination or error, and calibration, on {rows}."
+        yield f"Sites with enough rows assessed the model and its calibration on {rows}."
 
 
 def _sites(run: Run, study: StudySummary) -> Iterator[str]:
@@ -105,7 +105,7 @@ def _model(run: Run, study: StudySummary, rows: int) -> Iterator[str]:
     yield f"The analysis was of {counted(rows, 'complete case')}{events}."
     if study.dropped != 0:
         number = (
-            "withheld, as a small count" if study.dropped is None else f"= {whole(study.dropped)}"
+            "withheld" if study.dropped is None else f"= {whole(study.dropped)}"
         )
         why = "missing" if study.is_exact and not study.max_byzantine else "missing or withheld"
         yield f"Rows with a {why} value were left out (n {number})."

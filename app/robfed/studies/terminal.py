@@ -17,7 +17,7 @@ def study_lines(summary: Summary) -> Iterator[str]:
         return
     if study.rows is not None:
         events = f", {study.events:,} with the event {study.event!r}" if study.event else ""
-        dropped = "a few" if study.dropped is None else f"{study.dropped:,}"
+        dropped = "some" if study.dropped is None else f"{study.dropped:,}"
         yield f"Fitted on:  {study.rows:,} complete cases{events}; {dropped} dropped"
     estimates = study.tables.estimates[:LISTED_TERMS]
     width = max((len(printable(row.term, 40)) for row in estimates), default=0)

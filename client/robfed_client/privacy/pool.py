@@ -29,7 +29,7 @@ from robfed_common.protocol.pooled import (
 from robfed_common.protocol.prime_field import WORD, WORDS, Words, add_up, to_words
 from robfed_common.text import printable
 
-# A site masks with so many on each side of it, in a ring (Bell et al., 2020), so that its work does
+# A site masks with so many on each side of it, in a ring (Bell et al., 2020), so that its masks do
 # not grow with the federation. All of them must collude with the coordinator to unmask it.
 NEIGHBOURS = 8
 
@@ -44,7 +44,7 @@ class Pool:
 
     def __init__(self, keyring: Keyring, group: Sequence[str] = ()) -> None:
         self._keyring, self._name = keyring, keyring.name
-        self._group = {*group} - {self._name}
+        self._group = frozenset(group) - {self._name}
         self._secrets: dict[tuple[str, bytes], bytes] = {}
 
     def party(self, seating: Seating) -> Party | None:
@@ -70,13 +70,14 @@ class Pool:
     def seat(self, call: Call, request: PooledOperation, party: Party) -> Seat:
         blinds = partial(_random_numbers, self._secret(request.seating, party))
         is_first = party.names[:1] in ([], [self._name])
-        return Seat(self._name, is_first, _digest(call).hex(), blinds)
+        return Seat(self._name, is_first, not party.offers, self._group, _digest(call).hex(), blinds)
 
     def masked(self, call: Call, party: Party, numbers: list[int], terms: bytes) -> Words:
         """Returns the numbers under this site's masks.
 
         A 0 follows them, by which the coordinator sees that the masks have cancelled. They do so
-        only among sites that were asked the same, under the same `terms`.
+        only among sites that were asked the same, under the same `terms`. A mask that is used again
+        on other rows shows their change, as the two totals would anyway.
         """
         numbers, count = [*numbers, 0], len(numbers) + 1
         keys, asked = self._shared(party), b"pool mask" + _digest(call) + terms

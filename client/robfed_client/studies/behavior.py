@@ -69,5 +69,6 @@ class StudyBehavior(HonestBehavior):
         if len(rows) < policy.min_rows_per_term * problem.size:
             raise RefusedError("min_rows_per_term", "the model has too many terms for its rows")
         tests = problem.cases.exposures(policy.min_count, is_total=False)
-        if any(test.holds(counts) for test in tests if test.cells != (ROWS,)):
+        is_crossed = problem.cases.is_logistic and tests.crossed.holds(counts)
+        if is_crossed or tests.levels.holds(counts) or tests.outcomes.holds(counts):
             raise RefusedError("min_count", "too few of its complete cases have some term")

@@ -70,12 +70,13 @@ def _coarse_numbers(
     is_present = ~np.isnan(cells)
     codes = tuple(map(int, common(column.codes)))
     column = replace(column, codes=codes, missing_codes=common(column.missing_codes))
-    if holders(is_present) < max(FEWEST_MEASURED, 2 * min_count):
-        traits = column.traits | Trait.UNTOLD.value
-        return replace(column, mean=0.0, deviation=1.0, magnitude=0.0, traits=traits)
     middle = float(np.quantile(cells[is_present], 0.5, method="lower"))
-    if holders(is_present & (cells != middle)) < min_count:  # the moments would give those few away
-        return replace(column, mean=middle, deviation=0.0, magnitude=0.0)
+    if is_untold := holders(is_present) < max(FEWEST_MEASURED, 2 * min_count):
+        column = replace(column, traits=column.traits | Trait.UNTOLD.value)
+    if holders(is_present & (cells != middle)) < min_count <= holders(cells == middle):
+        return replace(column, mean=middle, deviation=0.0, magnitude=0.0)  # or those few would show
+    if is_untold:
+        return replace(column, mean=0.0, deviation=1.0, magnitude=0.0)
     if holders(is_present & (cells != 0)) < max(FEWEST_MEASURED, min_count):
         column = replace(column, magnitude=0.0)
     digits = 1 - math.floor(math.log10(column.deviation))

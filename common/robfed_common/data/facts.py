@@ -39,7 +39,7 @@ class Trait(IntFlag):
     PEOPLE = 1 << 14
     QUANTITIES = 1 << 15
 
-    # Too few rows hide a value in the mean and deviation, which are then given as 0 and 1.
+    # Too few rows hide a value in the mean and deviation, which then say only if it is constant.
     UNTOLD = 1 << 16
 
 

@@ -91,8 +91,16 @@ class Seat:
 
     name: str
     is_first: bool
+    is_alone: bool
+    partners: frozenset[str]
     request: str
     blinds: Blinds
+
+    def is_beside(self, left_out: Collection[str]) -> bool:
+        """Returns whether the site counts. It is left out only together with its `partners`."""
+        if len({name in left_out for name in (self.name, *self.partners)}) > 1:
+            raise ProtocolError("a request about a part of its secure-sum group")
+        return self.name not in left_out
 
 
 @operation

@@ -1,6 +1,6 @@
 """Numbers modulo the prime 2^521 − 1, in which a study's sums are masked.
 
-It holds any sum of floats between 1e-54 and 1e96 exactly, so no data need to fit a range. As it is
+It holds any sum of floats between 1e-38 and 1e96 exactly, so no data need to fit a range. As it is
 a field, a random multiple of a number shows only whether that is 0.
 """
 

@@ -76,9 +76,12 @@ class Analysis(Predictor):
                 f"rows; the limits are {MAX_GROUPS} and {MAX_LEVELS:,}. See data.label, "
                 "data.label_type and task.covariates."
             )
-        # Past the table's own cells come those of the rows dropped, and of each curve's rows.
-        self.dropped_cells = self.cohort.size, self.cohort.size + 1
-        self.first_curve_cell = self.cohort.size + 2
+        # Past the table's own cells come the rows that the model drops, and those with no label.
+        # Then come the dropped rows that have each variable, by outcome, and each curve's rows.
+        start, held = self.cohort.size + 2, len(self.cohort.blocks) * (1 + len(schema.classes))
+        self.dropped_cells, self.residue_cells = (start - 2, start - 1), range(start, start + held)
+        groups = len(self.curves.groups) if self.curves else 0
+        self.curve_cells = range(start + held, start + held + groups)
 
     @property
     def size(self) -> int:
@@ -120,24 +123,24 @@ class Analysis(Predictor):
         return np.zeros((len(records), 0))
 
     def cohort_counts(self, rows: StudyRows, *, complete: bool) -> Indices:
-        """Returns the persons in each cell, then the rows dropped, then each curve's rows."""
+        """Returns the number of persons in each cell, of the table and past it."""
         is_dropped = np.ones(len(rows.outcomes), bool)
         is_dropped[rows.complete] = False
-        counts = [self.cohort.counts(self._members(rows, complete=complete))]
+        counts = [self.cohort.counts(self._members(rows, rows.complete if complete else slice(None)))]
         counts += [count_persons(is_dropped - 1, 1, rows.persons), np.array([rows.unlabelled])]
+        counts.append(self.cohort.holders(self._members(rows, is_dropped)))
         if self.curves and (timed := rows.follow_up):
             counts.append(count_persons(timed.groups, len(self.curves.groups), timed.persons))
         return np.concatenate(counts)
 
     def cohort_figures(self, rows: StudyRows, cells: Sequence[int], *, complete: bool) -> list[int]:
         """Returns the sums of 1, x and x² in each of these cells."""
-        figures = self.cohort.figures(self._members(rows, complete=complete))
+        figures = self.cohort.figures(self._members(rows, rows.complete if complete else slice(None)))
         dropped = len(rows.outcomes) - len(rows), rows.unlabelled
         figures += [[count << FRACTION_BITS, 0, 0] for count in dropped]
         return [number for each in chosen(figures, cells) for number in each]
 
-    def _members(self, rows: StudyRows, *, complete: bool) -> Members:
-        kept = rows.complete if complete else slice(None)
+    def _members(self, rows: StudyRows, kept: Any) -> Members:
         columns = [rows.outcomes, *(rows.cells[each.name] for each in self.cohort.variables[1:])]
         persons = None if rows.persons is None else rows.persons[kept]
         return Members([each[kept] for each in columns], rows.outcomes[kept], persons)

@@ -35,6 +35,15 @@ class Level(NamedTuple):
     is_category: bool
 
 
+class Exposures(NamedTuple):
+    """Tests for a rare level, a rare outcome, an outcome that is rare in a level, and few rows."""
+
+    levels: RangeTest
+    outcomes: RangeTest
+    crossed: RangeTest
+    rows: RangeTest
+
+
 @dataclass(frozen=True)
 class Cases:
     """The layout of the counts.
@@ -73,19 +82,19 @@ class Cases:
             counts.append(np.column_stack([totals, by_outcome.reshape(size, 2)]).ravel())
         return np.concatenate(counts)
 
-    def exposures(self, min_count: int, *, is_total: bool) -> list[RangeTest]:
+    def exposures(self, min_count: int, *, is_total: bool) -> Exposures:
         """Returns tests of which none may hold, for the sums to be read.
 
         A study's total may have a level with two events, as any table of a rare outcome does. One
         site's own sums may not.
         """
         least = min(min_count, 2) if is_total else min_count
-        return [
+        return Exposures(
             RangeTest(tuple(level.cell for level in self.levels), 1, min_count),
             RangeTest(tuple(self.outcome_cells(self.levels[:1])), 1, min_count),
-            RangeTest(tuple(self.outcome_cells(self.levels[1:] * self.is_logistic)), 1, least),
+            RangeTest(tuple(self.outcome_cells(self.levels[1:])), 1, least),
             RangeTest((ROWS,), 1, ROWS_PER_TERM * self.terms * (min_count > 1)),
-        ]
+        )
 
     def outcome_cells(self, levels: Sequence[Level]) -> Iterator[int]:
         """Yields the cells of those with the event, and in a logistic model of those without."""
@@ -102,9 +111,7 @@ def _sides(column: SchemaColumn) -> list[str]:
     if column.kind == "category":
         return [f"{column.name}={level}" for level in column.categories]
     usual, *other = column.common or (0,)
-    if other:
-        return [f"{column.name}={value:.15g}" for value in (usual, *other)]
-    return ["", f"{column.name} other than {usual:.15g}"]
+    return [f"{column.name}={usual:.15g}" * len(other), f"{column.name} other than {usual:.15g}"]
 
 
 def _codes(column: SchemaColumn, cells: Any) -> Indices:

@@ -20,12 +20,16 @@ from robfed_common.protocol.pooled import Query, Seat
 
 @dataclass(frozen=True)
 class RangeTest:
-    """Whether any of these cells has a count from `low` to `high` − 1, `without` some sites."""
+    """Whether any of these cells has a count from `low` to `high` − 1, `without` some sites.
+
+    A site that answers alone says only whether any test of one `topic` holds, unless that is 0.
+    """
 
     cells: tuple[int, ...]
     low: int
     high: int
     without: tuple[str, ...] = ()
+    topic: int = 0
 
     @property
     def size(self) -> int:
@@ -40,7 +44,7 @@ class RangeTest:
 class Census(Query):
     """A request to test some of the counts that a subclass defines."""
 
-    reveals = "whether counts are 0, or under the least count"
+    reveals = "whether counts lie in a range, such as under the least count"
 
     tests: tuple[RangeTest, ...]
 
@@ -53,13 +57,26 @@ class Census(Query):
 
     def numbers(self, held: Any, site: Seat) -> list[int]:
         counts, numbers = self.counts(held, site).tolist(), []
+        if site.is_alone and any(test.topic for test in self.tests):
+            return self._topics(counts, held.min_count)
         blinds = iter(site.blinds(site.request, 2 * self.size))
         for test in self.tests:
-            own = [count * (site.name not in test.without) for count in chosen(counts, test.cells)]
+            is_in = site.is_beside(test.without)
+            own = [count * is_in for count in chosen(counts, test.cells)]
             gaps = (c - v * site.is_first for c in own for v in range(test.low, test.high))
             shuffled = sorted((next(blinds), next(blinds) * gap) for gap in gaps)
             numbers += [number for _, number in shuffled]
         return numbers
+
+    def _topics(self, counts: list[int], min_count: int) -> list[int]:
+        """Gives every test its topic's result. Small counts are those under the site's own least."""
+        holding = {
+            test.topic
+            for test in self.tests
+            for count in chosen(counts, test.cells)
+            if test.low <= count < (max(test.high, min_count) if test.low == 1 else test.high)
+        }
+        return [test.topic not in holding for test in self.tests for _ in range(test.size)]
 
     def verdicts(self, total: Sequence[int]) -> Iterator[bool]:
         """Yields the result of each test, from a party's total."""

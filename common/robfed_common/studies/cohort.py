@@ -67,6 +67,15 @@ class CohortLayout:
             counts.append(np.column_stack(list(tables)).ravel())
         return np.concatenate(counts)
 
+    def holders(self, members: Members) -> Indices:
+        """Returns how many persons have a value of each variable, in all and for each outcome."""
+        counts = []
+        for column, cells in zip(self.variables, members.columns, strict=True):
+            has_value = cells != MISSING if column.kind == "category" else ~np.isnan(cells)
+            for rows in self._groups(members):
+                counts.append(count_persons((has_value & rows) - 1, 1, members.persons))
+        return np.concatenate(counts)
+
     def figures(self, members: Members) -> list[list[int]]:
         """Returns each cell's number of rows, and any sums of x and x², in the prime field."""
         counts = self.counts(members._replace(persons=None)).tolist()

@@ -30,7 +30,7 @@ class Moments(NamedTuple):
     @classmethod
     def of(cls, sums: Sequence[int]) -> Self:
         weight, total, squares = map(to_fraction, sums)
-        if weight <= 0:
+        if weight < 0.25:  # no row weighs so little
             return cls(0.0, np.nan, np.nan)
         mean = total / weight
         return cls(float(weight), float(mean), max(float(squares / weight - mean**2), 0))

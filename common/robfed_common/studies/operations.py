@@ -42,6 +42,11 @@ class LocalStudy(LocalTask):
             raise ProtocolError("a request about survival, in a study that has no time")
         return self.rows.follow_up
 
+    def follow_up_in(self, intervals: Sequence["Intervals"]) -> FollowUp:
+        if len(intervals) > len(self.analysis.curves.groups if self.analysis.curves else ()):
+            raise ProtocolError("a request about more groups than the study has")
+        return self.follow_up
+
 
 def _triangle(_: Any, dimensions: Dimensions) -> int:
     return dimensions.model * (dimensions.model + 1) // 2
@@ -140,7 +145,7 @@ class Tabulate(Query):
 
     def numbers(self, local: LocalStudy, site: Seat) -> list[int]:
         cells = [cell for each in self.openings for cell in each.cells]
-        sent = [site.name not in each.without for each in self.openings for _ in each.cells]
+        sent = [site.is_beside(each.without) for each in self.openings for _ in each.cells]
         figures = local.analysis.cohort_figures(local.rows, cells, complete=self.complete)
         return [figure * sent[at // 3] for at, figure in enumerate(figures)]
 
@@ -177,7 +182,7 @@ class SumEventTimes(Query):
         return 3 * sum(len(each.starts) for each in self.intervals)
 
     def numbers(self, local: LocalStudy, site: Seat) -> list[int]:
-        sums = local.follow_up.event_sums
+        sums = local.follow_up_in(self.intervals).event_sums
         return [n for each in self.intervals for n in sums(each.group, each.starts, each.ends)]
 
 
@@ -195,7 +200,7 @@ class CountExits(Query):
         return 2 * sum(len(each.starts) for each in self.intervals)
 
     def numbers(self, local: LocalStudy, site: Seat) -> list[int]:
-        exits = local.follow_up.exits
+        exits = local.follow_up_in(self.intervals).exits
         return [n for each in self.intervals for n in exits(each.group, each.starts, each.ends)]
 
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robfed_common.arrays import Indices, Vector
+from robfed_common.data.digest import digest
 from robfed_common.data.limits import MAX_NAME_LENGTH
 from robfed_common.data.records import Categorical, Column, is_present
 from robfed_common.data.shard import Shard
@@ -149,13 +150,12 @@ class SumColumns(Query):
         return 3 * len(self.measured)
 
     def numbers(self, shard: Shard, site: Seat) -> list[int]:
-        sums = []
+        # All of the site's cells seed the weights, so the same file gives the same bits every time.
+        sums, random = [], np.random.default_rng(int(digest(shard), 16))
         for name, low, high in zip(self.measured, self.lows, self.highs, strict=False):
             values = _numbers(shard, name)
-            values = np.sort(values[(values >= low) & (values <= high)])
-            # The rows seed the weights, so that the same rows give the same bits in every run.
-            seed = int.from_bytes(hashlib.sha256(values.tobytes()).digest())
-            sums += power_sums(values, np.random.default_rng(seed).uniform(0.5, 1.5, len(values)))
+            values = values[(values >= low) & (values <= high)]
+            sums += power_sums(values, random.uniform(0.5, 1.5, len(values)))
         return sums
 
 

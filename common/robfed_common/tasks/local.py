@@ -28,6 +28,8 @@ class LocalTask:
     client: str = ""
     # No count from 1 to `min_count` − 1 may leave the site, or follow from what does.
     min_count: int = 1
+    # A hash of the held-out rows, which seeds what must stay unknown and yet never change.
+    secret: int = 0
 
     @classmethod
     def of(cls, shard: Shard, context: RunContext, slots: Indices | None = None) -> Self:

@@ -264,7 +264,9 @@ class _Alignment:
 
     def agree_target(self) -> NumberColumn:
         reports = [profile.target[0] for profile in self.sites.values()]
-        if len({each.mean for each in reports}) == 1 and not any(r.deviation for r in reports):
+        is_fixed = column_key(self.settings.label or "") in map(column_key, self.settings.scales)
+        is_alike = len({r.mean for r in reports}) == 1 and not any(r.deviation for r in reports)
+        if is_alike and not is_fixed:
             raise InputError(f"Every row has the label {reports[0].mean:g}. Check data.label.")
         trusted = self.reference.target[0] if self.reference and self.reference.target else None
         name = self.settings.label or _commonest(report.name for report in reports)

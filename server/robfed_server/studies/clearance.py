@@ -22,7 +22,7 @@ MAX_COVERS = 3
 
 def passing(sites: Sites, ask: Ask, topics: Sequence[Topic]) -> list[list[str]]:
     """Returns, for each topic, the sites whose own counts pass, with the smallest first."""
-    census = ask(tuple(test for topic in topics for test in topic))
+    census = ask(tuple(replace(t, topic=at) for at, topic in enumerate(topics, 1) for t in topic))
     names = sorted(sites.names, key=sites.size)
     if not census.size:
         return [list(names) for _ in topics]
@@ -41,7 +41,13 @@ def covered(
         if not waiting:
             break
         without = {at: sites.clients(cleared[at]) for at in waiting}
-        tests = (replace(test, without=without[at]) for at in waiting for test in topics[at])
+        # Two sites with at most 2 each must not add up to 4, which would give both counts away.
+        failed = {at: min(len(sites.names) - len(passed[at]), MAX_COVERS) for at in waiting}
+        tests = (
+            replace(test, without=without[at], high=_widened(test, failed[at], sites.min_count))
+            for at in waiting
+            for test in topics[at]
+        )
         # Against liars, the cleared sites stay out, so that they cannot spoil the others' test.
         is_idle = (all(name in cleared[at] for at in waiting) for name in sites.names)
         team = tuple(n for n, idle in zip(sites.names, is_idle, strict=True) if not idle)
@@ -55,6 +61,10 @@ def covered(
             del cleared[at][0]
         waiting = [at for at in waiting if cleared[at]]
     return [[] if at in waiting else sorted(names) for at, names in enumerate(cleared)]
+
+
+def _widened(test: RangeTest, sites: int, min_count: int) -> int:
+    return (min_count - 1) * sites + 1 if test.high == min_count else test.high
 
 
 def _passed(verdicts: Iterator[bool], topics: Sequence[Topic]) -> list[bool]:

@@ -41,25 +41,20 @@ class Cohort(NamedTuple):
 
 def cohort_table(sites: Sites, problem: Analysis, label: str) -> Cohort:
     """Returns the cohort table: a row for each level overall, by outcome and by site."""
-    curves = problem.curves.groups if problem.curves else ()
-    extras = [
-        *problem.dropped_cells,
-        *range(problem.first_curve_cell, problem.first_curve_cell + len(curves)),
-    ]
+    extras = [*problem.dropped_cells, *problem.residue_cells, *problem.curve_cells]
     few = _within(sites, extras, 1, sites.min_count, complete=False)
-    if rare := [name for at, name in enumerate(curves) if problem.first_curve_cell + at in few]:
+    curves = zip(problem.curves.groups if problem.curves else (), problem.curve_cells, strict=True)
+    if rare := [name for name, cell in curves if cell in few]:
         raise InputError(
             f"Too rare: fewer than {sites.min_count} persons with a time are in the group "
             f"{listing(rare)}. Merge the levels of task.by with data.recode."
         )
-    # A GLM's sums hold each covariate's total. Those of all rows would give the few dropped back.
-    is_complete = isinstance(problem, Glm) and problem.dropped_cells[0] in few
+    # A GLM's sums hold each covariate's total. Those of all rows would give a few dropped ones back.
+    is_complete = isinstance(problem, Glm) and not few.isdisjoint(problem.residue_cells)
     table = _Table(sites, problem, label, is_complete)
     hidden = table.hidden()
-    shown = [
-        cell for block in table.blocks for cell in block.ravel().tolist() if cell not in hidden
-    ]
-    pooled = table.read([*shown, *(() if few else problem.dropped_cells)])
+    shown = [cell for block in table.blocks for cell in block.ravel().tolist() if cell not in hidden]
+    pooled = table.read([*shown, *problem.dropped_cells * few.isdisjoint(problem.dropped_cells)])
     cells = list(table.rows("all", "", 0, pooled))
     for at, name in enumerate(problem.schema.classes, 1):
         cells += table.rows("outcome", name, at, pooled) if name != CENSORED else ()
@@ -127,7 +122,9 @@ class _Table:
     def by_site(self, pooled: Figures) -> dict[str, Figures]:
         """Returns each site's own figures, for the variables of which it may give them."""
         sites, dropped = self.sites, self.problem.dropped_cells
-        guards = dropped[:1] if isinstance(self.problem, Glm) and not self.complete else ()
+        # A site's own sums are of its complete cases, so its table must not show the few others.
+        residues = self.problem.residue_cells[:: 1 + len(self.problem.schema.classes)]
+        guards = () if self.complete else residues if isinstance(self.problem, Glm) else dropped[:1]
         pairs = zip(self.blocks, self.problem.cohort.blocks, strict=True)
         wanted = [
             (shown[:, 0].tolist(), [*every[:, 0].tolist(), *guards]) for shown, every in pairs
@@ -162,6 +159,9 @@ class _Table:
             for at, (level, cell) in enumerate(zip(levels, block[:, place].tolist(), strict=True)):
                 count, mean, variance = figures.get(cell, (np.nan,) * 3)
                 is_measured = column.kind == "number" and at == PRESENT and count > 1
+                # Beside the column's size, a number's count gives that of its missing cells.
+                is_cover = count < LARGEST_COVER and level == "" and block[ABSENT, place] not in figures
+                is_shown = cell in figures and not is_cover
                 if column is not variables[0] or level != CENSORED:
                     yield CohortCell(
                         by=by,
@@ -169,10 +169,10 @@ class _Table:
                         variable=self.label if column is variables[0] else column.name,
                         level=level or "",
                         missing=level is None,
-                        count=round(count) if cell in figures else None,
+                        count=round(count) if is_shown else None,
                         mean=mean if column.kind == "number" and at == PRESENT else None,
                         deviation=(variance * count / (count - 1)) ** 0.5 if is_measured else None,
-                        withheld=int(cell not in figures),
+                        withheld=int(not is_shown),
                     )
 
 

@@ -59,6 +59,8 @@ class StudyDriver(Driver[StudyState]):
         self.method, self._tabulates = run.plan.task.kind, tabulates
         self.defense = "robust intervals" if run.registry.max_byzantine else "no trimming"
         self._fitting: Fitting | None = None
+        # It stays so when every liar has been caught, and the fit is then exact.
+        self._is_wary = bool(run.registry.max_byzantine)
 
     @cached_property
     def sites(self) -> Sites:
@@ -79,7 +81,7 @@ class StudyDriver(Driver[StudyState]):
         return {"parameters": state.coefficients}
 
     def step(self, state: StudyState) -> StudyState:
-        if state.sites and not self.run.registry.max_byzantine and self._fitting is None:
+        if state.sites and not self._is_wary and self._fitting is None:
             self._check_loss(set(state.sites) - set(self.sites.names))
             self.sites.keep(state.sites)
         while True:
@@ -87,7 +89,7 @@ class StudyDriver(Driver[StudyState]):
                 with np.errstate(all="ignore"):  # a figure that is undefined is NaN, and then blank
                     return self._step(state)
             except SitesLostError as error:
-                if not self.sites.max_byzantine:
+                if not self._is_wary:
                     self._check_loss(error.names if state.rounds else ())
                     self._fitting = None
 
@@ -119,7 +121,7 @@ class StudyDriver(Driver[StudyState]):
         fitting, at = self._checked_fitting(), state.coefficients
         model = at if state.rounds else np.zeros(0)
         try:
-            fit = (fitting.by_site if self.sites.max_byzantine else fitting.pooled)(at, model)
+            fit = (fitting.by_site if self._is_wary else fitting.pooled)(at, model)
         except DivergedError:
             if not state.rounds:
                 raise InputError(_TOO_LARGE) from None
@@ -131,7 +133,8 @@ class StudyDriver(Driver[StudyState]):
             return replace(state, converged=is_done)
         if not self.sites.max_byzantine:
             diagnosis.check_residuals(fit)
-            fit = fitting.by_site(at, model) if fitting.cleared else fit
+        if fitting.cleared and not self._is_wary:
+            fit = fitting.by_site(at, model)
         names = fitting.names(fit)
         results = regression_results(fit, self.sites, names, is_clustered=fitting.is_clustered)
         results.warnings = fitting.warnings + results.warnings
@@ -201,8 +204,9 @@ class StudyDriver(Driver[StudyState]):
                 sites.keep(names)
             add_descriptions(results, sites, problem, self.plan)
         except (SitesLostError, SpoiledError) as error:
-            if not (sites.max_byzantine and results.rows is not None):
-                raise
+            if not (self._is_wary and results.rows is not None):
+                # To ask again would give the lost sites' figures, by subtraction.
+                raise QuorumLostError(str(error)) from error
             warnings.append(f"There is no cohort table, and there are no curves. {error}")
         results.event = None if problem.event is None else problem.schema.classes[problem.event]
         results.tables, results.warnings = results.tables.filled(), warnings + results.warnings

@@ -21,7 +21,7 @@ MOST_PIECES, MAX_SPLITS, INTERVALS_AT_ONCE = 16, 60, 40_000
 # Past so many different times, an interval stays whole if it has under that share of the events
 # still to come. That moves no curve by as much as 0.001.
 EXACT_TIMES, NEGLIGIBLE_SHARE = 20_000, 1e-4
-MOST_INTERVALS = 2_000_000
+MOST_INTERVALS = 1_000_000
 MOST_EVENTS = 10**12
 
 
@@ -51,14 +51,14 @@ def event_edges(sites: Sites, groups: int) -> list[Vector]:
         )
         wide = set(_to_split(found))
         found = [each for each in found if each not in wide]
+        if len(found) + len(wide) > MOST_INTERVALS:
+            break
         spans = [piece for each in sorted(wide) for piece in _pieces(each)]
         if not spans:
             edges: list[list[float]] = [[] for _ in range(groups)]
             for span, _, mean, deviation in found:
                 edges[span.group] += [span.start, span.end] if deviation else [mean]
             return list(map(np.unique, edges))
-        if len(spans) + len(found) > MOST_INTERVALS:
-            break
     raise SpoiledError("The sites' sums of their event times cannot all be true.")
 
 

@@ -24,7 +24,6 @@ def check_totals(sites: Sites, problem: Regression, *, is_clustered: bool) -> No
     cases, least = problem.cases, sites.min_count
     everyone, *levels = cases.levels
     categories = [level for level in levels if level.is_category]
-    logistic = levels if cases.is_logistic else []
 
     def outcomes(level: Level, low: int, high: int) -> RangeTest:
         return RangeTest(tuple(cases.outcome_cells([level])), low, high)
@@ -37,7 +36,7 @@ def check_totals(sites: Sites, problem: Regression, *, is_clustered: bool) -> No
         [RangeTest((level.cell,), 1, least) for level in levels],
         [RangeTest((level.cell,), 0, 1) for level in categories],
         [outcomes(level, 0, 1) for level in categories],
-        [outcomes(level, 1, min(least, 2)) for level in logistic],
+        [outcomes(level, 1, min(least, 2)) for level in levels],
     ]
     verdicts = iter(sites.holds(CountCases(tuple(test for each in questions for test in each))))
     few_rows, few_clusters, few_events, no_events, rare, empty, separated, lone = (
@@ -64,7 +63,7 @@ def check_totals(sites: Sites, problem: Regression, *, is_clustered: bool) -> No
         (rare, levels, f"Too rare: fewer than {least} persons among the complete cases have"),
         (empty, categories, "Collinearity: none of the complete cases has"),
         (separated, categories, "Separation: one outcome never happens with"),
-        (lone, logistic, "Too rare: the sums would show the only person of one outcome who has"),
+        (lone, levels, "Too rare: the sums would show the only person of one outcome who has"),
     ):
         if names := [level.name for level in compress(among, found)]:
             raise InputError(f"{fault} {listing(names, 12)}. {_MERGE}")

@@ -34,9 +34,10 @@ def negotiate_study(run: Resources) -> Agreement:
         found = sites.persistently(survey.settings)
     classes, warnings = settle_event(task, str(tables.label), in_order(found.classes or ()))
     if tables.label_type == "class" and len(classes) < 2:
+        where = f" at over {sites.max_byzantine} sites; see data.classes" * bool(sites.max_byzantine)
         raise InputError(
             f"The label {quote(str(tables.label))} has only {listing(classes) or 'rare values'} in "
-            f"{sites.min_count} rows or more. Check data.label and task.event."
+            f"{sites.min_count} rows or more{where}. Check data.label and task.event."
         )
     agreement = negotiate(run, profiles, found.model_copy(update={"classes": classes or None}))
     schema = Schema.model_validate_json(agreement.briefing.schema)
@@ -56,7 +57,9 @@ def _first_schema(sites: Sites, profiles: Mapping[str, Profile], tables: TableSe
     named = {name for profile in profiles.values() for name in profile.classes}
     classes = tables.classes or (*named, OTHER_LEVELS, CENSORED)
     padded = {name: _padded(profile) for name, profile in profiles.items()}
-    aligned = agree(padded, tables.model_copy(update={"classes": classes}), sites.max_byzantine)
+    scales = {str(tables.label): (0, 1)} if tables.label_type == "number" else {}
+    unfixed = tables.model_copy(update={"classes": classes, "scales": scales})
+    aligned = agree(padded, unfixed, sites.max_byzantine)
     sites.keep([s for s in sites.names if aligned.mismatches.keys().isdisjoint(sites.clients([s]))])
     if not aligned.schema.columns:
         raise InputError("A study needs a table with named columns, not a matrix.")

@@ -56,9 +56,11 @@ def add_descriptions(results: StudySummary, sites: Sites, problem: Analysis, pla
         tables.survival, tables.log_rank = found
     if cohort.is_complete:
         tables.complete_cases = cohort.cells
+        blank = {"count": None, "mean": None, "deviation": None, "withheld": 1}
+        tables.cohort = [cell.model_copy(update=blank) for cell in cohort.cells]
         results.warnings.append(
-            "There is no cohort.csv: beside the model's sums, it would give away the few rows that "
-            "the model drops. complete_cases.csv describes the others."
+            "cohort.csv is blank: beside the model's sums, it would give away a few of the rows "
+            "that the model drops. complete_cases.csv describes the others."
         )
     else:
         tables.cohort = cohort.cells
@@ -68,7 +70,7 @@ def add_descriptions(results: StudySummary, sites: Sites, problem: Analysis, pla
     for row in tables.sites:
         row.dropped = cohort.dropped.get(row.site)
     if results.dropped != 0:
-        number = "a few" if results.dropped is None else f"{results.dropped:,}"
+        number = "some" if results.dropped is None else f"{results.dropped:,}"
         results.warnings.append(f"The model drops {number} rows for a cell that is missing.")
 
 

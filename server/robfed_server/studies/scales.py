@@ -20,7 +20,7 @@ REACH, SHRINKAGE, MAX_PASSES = 4, 10, 5
 def common_values(reports: Sequence[ColumnProfile]) -> tuple[float, ...]:
     """Returns a flag's two values, or else the one value that nearly all rows might hold."""
     told = [each for each in reports if each.present and not each.traits & Trait.UNTOLD]
-    constants = Counter(each.mean for each in told if not each.deviation)
+    constants = Counter(each.mean for each in reports if each.present and not each.deviation)
     values = sorted({*constants, *(float(code) for each in reports for code in each.codes)})
     if len(values) == 2 and all(each.codes for each in told if each.deviation):
         return tuple(values)

@@ -38,6 +38,8 @@ Team: TypeAlias = tuple[str, ...]
 # A policy's least count is honoured up to this, since a test of it has that many numbers.
 LARGEST_MIN_COUNT = 100
 
+_NOTHING = np.zeros(0, WORD)
+
 
 class SitesLostError(RunError):
     """An error raised when some sites drop out, and the quorum lets the others go on."""
@@ -120,7 +122,7 @@ class Sites:
         replies = self._ask_all(request, dict.fromkeys(asked, WORDS * count))
         totals = {}
         for team in teams:
-            terms = [replies[name] for name in self.clients(team)]
+            terms = [replies.get(name, _NOTHING) for name in self.clients(team)]
             if all(map(len, terms)) and not (total := add_up(terms, count)).pop():
                 totals[team] = total
         return totals
@@ -147,7 +149,7 @@ class Sites:
             seating = Seating(self._run.folder.run, tuple(parties))
             sealed = self._ask_all(DealSecret(seating=seating), lengths)
             for team, party in zip(new, parties, strict=True):
-                self._parties[team] = replace(party, sealed=sealed[party.names[0]].tobytes())
+                self._parties[team] = replace(party, sealed=sealed.get(party.names[0], _NOTHING).tobytes())
         alone = tuple(names[0] for names in members.values() if len(names) == 1)
         return Seating(self._run.folder.run, tuple(self._parties[team] for team in shared), alone)
 
@@ -198,11 +200,11 @@ def _offer(name: str, reply: object) -> Any:
 def _words(lengths: Mapping[str, int], name: str, reply: object, *, is_wary: bool) -> Any:
     """Returns a reply's words. Where a liar may have caused a refusal to mask, there are none."""
     if isinstance(reply, Refusal) and reply.key == PARTNERS and is_wary:
-        return np.zeros(0, WORD)
+        return _NOTHING
     if isinstance(reply, Refusal | Rejected | Overflow):
         return reply
     vectors = [each for each in reply.vectors if len(each)] if isinstance(reply, Answer) else None
     due: list[Any] = [(WORD, length)] if (length := lengths.get(name, 0)) else []
     if vectors is None or [(each.dtype, len(each)) for each in vectors] != due:
         return Rejected("sent an answer of the wrong form")
-    return vectors[0] if vectors else np.zeros(0, WORD)
+    return vectors[0] if vectors else _NOTHING

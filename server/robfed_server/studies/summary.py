@@ -84,7 +84,7 @@ class LogRankGroup(Entry):
 class StudyTables(Entry):
     """The tables of a study. A row of `covariance` has its term's name under the key "".
 
-    `complete_cases` stands in for `cohort` where that would give a few dropped rows away.
+    `complete_cases` stands in for `cohort`, which is blank where it would give a few dropped rows away.
     """
 
     estimates: list[TermEstimate] = []
@@ -98,7 +98,7 @@ class StudyTables(Entry):
 
     @property
     def described(self) -> list[CohortCell]:
-        return self.cohort or self.complete_cases
+        return self.complete_cases or self.cohort
 
     def filled(self) -> "StudyTables":
         """Returns a copy in which the tables that have no rows are not set."""

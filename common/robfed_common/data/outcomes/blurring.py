@@ -15,13 +15,12 @@ def microaggregated(values: Vector, min_count: int) -> Vector:
     return np.asarray((np.bincount(runs, np.sort(values)) / np.bincount(runs))[runs])
 
 
-def without_small_cells(confusion: Indices, min_count: int, labels: Indices) -> Indices:
+def without_small_cells(confusion: Indices, min_count: int, seed: int) -> Indices:
     """Rounds each small cell to 0 or to `min_count`, with odds that keep its expected value.
 
-    The largest cell of the row makes up the difference, so the row's total gives nothing back. The
-    labels seed the draws, so asking again tells nothing new.
+    The largest cell of the row makes up the difference, so the row's total gives nothing back. With
+    one `seed` for the same rows, asking again tells nothing new.
     """
-    seed = int.from_bytes(hashlib.sha256(labels.tobytes()).digest())
     draws, rounded = np.random.default_rng(seed).random(confusion.shape), confusion.copy()
     for row, cell in np.argwhere((confusion > 0) & (confusion < min_count)):
         if cell != (largest := confusion[row].argmax()):

@@ -55,13 +55,13 @@ class Classes(Outcome):
 
     def tally(self, labels: Labels, predictions: Matrix) -> Vector:
         """Returns the confusion matrix, then histograms of the scores."""
-        return self.guarded_tally(labels, predictions, 1)
+        return self.guarded_tally(labels, predictions, 1, 0)
 
-    def guarded_tally(self, labels: Labels, predictions: Matrix, min_count: int) -> Vector:
+    def guarded_tally(self, labels: Labels, predictions: Matrix, min_count: int, seed: int) -> Vector:
         """Leaves out a label that few rows have, and blurs what few others share."""
         kept = np.bincount(labels)[labels] >= min_count if len(labels) else np.zeros(0, bool)
         labels, predictions = labels[kept], predictions[kept]
-        parts = [without_small_cells(_confusion(labels, predictions), min_count, labels).ravel()]
+        parts = [without_small_cells(_confusion(labels, predictions), min_count, seed).ravel()]
         for c in _ranked(self.size):
             chance = predictions[:, c].astype(np.float64).clip(1e-15, 1 - 1e-15)
             position = ((np.log(chance / (1 - chance)) / SCORE_RANGE + 1) / 2).clip(0, 1)
