@@ -164,7 +164,7 @@ class ClientRuntime:
         replies, moved = self._behavior.answer(call, state)
         # Momentum has no first state, so its loss shows only when a later round makes one anew.
         is_first = moved is not state and self._states.is_empty and not self._saw_start
-        if is_lost or (is_first and call.round > 1):
+        if not self.has_lost_state and (is_lost or (is_first and call.round > 1)):
             log.warning("%s has no private state of this run, so that starts afresh.", self._folder)
             self.has_lost_state = True
         if moved is not state:

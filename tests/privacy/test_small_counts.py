@@ -22,11 +22,16 @@ def test_a_profile_gives_no_small_count_or_single_value(tmp_path):
     assert (dose.mean, dose.deviation, dose.magnitude) == (0, 0, 0)
 
 
-@pytest.mark.parametrize("classes", [2, 4])
-def test_tallies_have_no_small_count_and_keep_their_scores(classes):
-    outcome, random, plain, guarded = Classes("abcd"[:classes]), np.random.default_rng(0), [], []
-    for seed in range(300):
-        labels = random.integers(classes, size=15 * classes)
+@pytest.mark.parametrize(("classes", "rows"), [(2, 30), (4, 60), (10, 30)])
+def test_tallies_have_no_small_count_and_keep_their_scores(classes, rows):
+    outcome, random, plain, guarded = (
+        Classes("abcdefghij"[:classes]),
+        np.random.default_rng(0),
+        [],
+        [],
+    )
+    for seed in range(400):
+        labels = random.integers(classes, size=rows)
         scores = np.exp(random.normal(size=(len(labels), classes)) + 1.5 * np.eye(classes)[labels])
         predictions = scores / scores.sum(axis=1, keepdims=True)
         plain.append(outcome.tally(labels, predictions))
@@ -34,7 +39,7 @@ def test_tallies_have_no_small_count_and_keep_their_scores(classes):
     assert np.isin(plain, (1, 2)).any()
     assert not np.isin(guarded, (1, 2)).any()
     expected = outcome.score_tallies(plain, 0)
-    assert outcome.score_tallies(guarded, 0) == pytest.approx(expected, abs=0.01)
+    assert outcome.score_tallies(guarded, 0) == pytest.approx(expected, abs=0.015)
 
 
 def test_two_rows_of_numbers_give_no_tally():

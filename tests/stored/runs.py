@@ -86,9 +86,12 @@ def assert_same_model(run, expected):
         assert {key: line[key] for key in old} == pytest.approx(old, rel=1e-6, abs=1e-9)
 
 
-def assert_same_tables(run, expected):
+def assert_same_tables(run, expected, but=()):
     """Compares a study's tables with the files that the release wrote. Columns may be added."""
-    tables, files = robfed.Result(run).tables, list(expected.glob("*.csv"))
+    tables, files = (
+        robfed.Result(run).tables,
+        [f for f in expected.glob("*.csv") if f.stem not in but],
+    )
     assert "estimates.csv" in {file.name for file in files}
     for file in files:
         with file.open(newline="") as text:

@@ -58,7 +58,8 @@ def test_finished_glm_predicts_as_it_did(unpack):
 @pytest.mark.parametrize("name", ["glm", "cox"])
 def test_resumed_study_ends_with_the_uninterrupted_tables(unpack, name):
     case = unpack("2bde1d8", name)
-    assert_same_tables(resume(case), case / "uninterrupted")
+    # That release's curves were approximate, with the numbers at risk of the row before.
+    assert_same_tables(resume(case), case / "uninterrupted", but=["survival"])
 
 
 def test_finished_module_predicts_as_it_did(torch_case):

@@ -9,11 +9,12 @@ import pytest
 
 import robfed
 from robfed_client.privacy.gate import Gate
+from robfed_common.errors import ProtocolError
 from robfed_common.protocol.messages import Answer, Refusal
 from robfed_common.protocol.pooled import Seating
 from robfed_common.protocol.prime_field import PRIME, WORDS, add_up
 from robfed_common.studies.census import Census
-from robfed_common.studies.operations import LikelihoodSums
+from robfed_common.studies.operations import LikelihoodSums, Opening, Tabulate
 from robfed_server.studies.cohort import with_covers
 
 MODEL = {"kind": "glm", "covariates": ["weight", "flag"]}
@@ -130,7 +131,9 @@ def test_one_dropped_row_among_many_cannot_be_subtracted(study, patients):
     assert {cell["mean"] for cell in result.tables["cohort"]} == {None}
 
 
-@pytest.mark.parametrize("task", [{"kind": "glm", "family": "poisson"}, {"kind": "cox", "time": "days"}])
+@pytest.mark.parametrize(
+    "task", [{"kind": "glm", "family": "poisson"}, {"kind": "cox", "time": "days"}]
+)
 def test_the_only_event_of_a_level_stops_the_model(study, patients, task):
     patients.loc[patients.query("ward == 'C' and ill == 1").index[1:], "ill"] = 0
     with pytest.raises(robfed.InputError, match="only person of one outcome who has 'ward=C'"):
@@ -150,7 +153,9 @@ def test_events_that_are_rare_at_each_site_count_in_full(study, patients):
 
 
 def test_no_request_splits_a_secure_sum_group(study, patients, wire):
-    study(patients, "ill", {"kind": "describe", "covariates": ["age"]}, privacy={"secure_sums": True})
+    study(
+        patients, "ill", {"kind": "describe", "covariates": ["age"]}, privacy={"secure_sums": True}
+    )
     gate, call, _ = next(each for each in wire if isinstance(each[1].request, Tabulate))
     prying = replace(call.request, openings=(Opening((0,), ("north", "south")),))
     with pytest.raises(ProtocolError, match="a part of its secure-sum group"):

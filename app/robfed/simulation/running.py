@@ -120,7 +120,7 @@ def _simulate(
 def _in_memory(
     config: Config, roles: Roles, dataset: Dataset, folder: RunFolder, observers: Sequence[Observer]
 ) -> None:
-    kits = client_kits(config, roles, dataset, "memory")
+    kits = _kits(config, roles, dataset, folder, "memory")
     runtimes: dict[str, ClientRuntime] = {}
     refusing: dict[str, Gate] = {}
     for names in [[name] for name in roles.honest] + [names for _, names in roles.groups]:
@@ -178,13 +178,24 @@ def _over_grpc(
             for name, shard in dataset.shards.items():
                 shard.save(scratch / "rows" / name)
             _write_bundles(
-                scratch, processes, client_kits(config, roles, dataset, where), identities
+                scratch, processes, _kits(config, roles, dataset, folder, where), identities
             )
             observers = [GroundTruthObserver(config, roles, dataset, peek), *observers]
             with Launcher(starter, scratch / "clients", processes, clients, transport):
                 host(kit, transport, folder, observers)
     finally:
         shutil.rmtree(scratch)
+
+
+def _kits(
+    config: Config, roles: Roles, dataset: Dataset, folder: RunFolder, where: str
+) -> dict[str, ClientKit]:
+    """Returns a deployment's kits. A stored run that began with no least count goes on so."""
+    changes = {} if folder.has_kit_rules() else {"min_count": 1}
+    return {
+        name: replace(kit, settings=kit.settings.model_copy(update=changes))
+        for name, kit in client_kits(config, roles, dataset, where).items()
+    }
 
 
 def _processes(config: Config, roles: Roles) -> list[list[str]]:

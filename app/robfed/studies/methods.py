@@ -104,9 +104,7 @@ def _model(run: Run, study: StudySummary, rows: int) -> Iterator[str]:
     events = "" if study.events is None else f", with {counted(study.events, 'event')}"
     yield f"The analysis was of {counted(rows, 'complete case')}{events}."
     if study.dropped != 0:
-        number = (
-            "withheld" if study.dropped is None else f"= {whole(study.dropped)}"
-        )
+        number = "withheld" if study.dropped is None else f"= {whole(study.dropped)}"
         why = "missing" if study.is_exact and not study.max_byzantine else "missing or withheld"
         yield f"Rows with a {why} value were left out (n {number})."
 

@@ -43,6 +43,9 @@ class Gate:
     `runtime` holds the rows, less what is withheld, and adds any noise. It is None if the site has
     refused the whole run, and `refusal` then says why.
 
+    Masks cancel only among sites with the same `plan`. Otherwise a coordinator could give all but
+    one of them a plan whose answers it knows.
+
     `place` and `is_honest` are for experiments, in which attackers that collude share a runtime.
     """
 
@@ -54,6 +57,7 @@ class Gate:
     quota: Quota | None = None
     weighs_by_rows: bool = True
     sent_log: Path | None = None
+    plan: str = ""
     place: int = 0
     is_honest: bool = True
 
@@ -61,7 +65,7 @@ class Gate:
         """Prepares for a run. A refusal is kept, and is the reply to the next call."""
         try:
             if self.masks is not None:
-                self.masks.agree(briefing)
+                self.masks.agree(briefing, self.plan)
             if self.runtime is not None:
                 self.runtime.brief(dataclasses.replace(briefing, offers=()))
         except RefusedError as error:
@@ -179,7 +183,7 @@ class Gate:
             if self.is_honest and np.abs(vector).max() >= LARGEST_TERM:
                 return Overflow()
             numbers = from_floats(vector)
-        terms = self.masks.plan.encode() if self.masks else b""
+        terms = self.plan.encode()
         terms += b"" if request.works_on is Shard else self.runtime.schema.encode()
         return Answer((cast(Vector, self.pool.masked(call, party, numbers, terms)),))
 

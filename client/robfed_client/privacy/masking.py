@@ -27,12 +27,7 @@ class Masks:
     """One member's keys and masks for secure sums.
 
     `group` comes from the site's kit, so the coordinator cannot regroup the site.
-
-    Masks cancel only among members with the same `plan`. Otherwise a coordinator could give all but
-    one of them a plan whose answers it knows.
     """
-
-    plan = ""
 
     def __init__(self, keyring: Keyring, group: Sequence[str]) -> None:
         self._keyring, self._name, folder = keyring, keyring.name, keyring.folder
@@ -45,10 +40,10 @@ class Masks:
         self._used = {line["mask"]: line.get("on") for line in lines if "mask" in line}
         self.overflows = sum("overflow" in line for line in lines)
 
-    def agree(self, briefing: Briefing) -> None:
+    def agree(self, briefing: Briefing, plan: str) -> None:
         """Derives a shared key with each member whose offer is genuine, and ignores the others."""
         # With the group, so that the masks of members whose kits disagree about it do not cancel.
-        terms = repr((replace(briefing, offers=()), self.group)).encode() + self.plan.encode()
+        terms = repr((replace(briefing, offers=()), self.group)).encode() + plan.encode()
         offers = (offer for offer in briefing.offers if offer.name in self.group)
         secrets = self._keyring.shared_secrets(offers)
         self._pair_keys = {peer: derive(secrets[peer], terms) for peer in sorted(secrets)}

@@ -70,7 +70,9 @@ class Pool:
     def seat(self, call: Call, request: PooledOperation, party: Party) -> Seat:
         blinds = partial(_random_numbers, self._secret(request.seating, party))
         is_first = party.names[:1] in ([], [self._name])
-        return Seat(self._name, is_first, not party.offers, self._group, _digest(call).hex(), blinds)
+        return Seat(
+            self._name, is_first, not party.offers, self._group, _digest(call).hex(), blinds
+        )
 
     def masked(self, call: Call, party: Party, numbers: list[int], terms: bytes) -> Words:
         """Returns the numbers under this site's masks.

@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from robfed_client.kit import read_settings
+from robfed_client.kit import ClientKit, read_settings
 from robfed_client.privacy.admission import check_run, check_settings, unlisted_columns
-from robfed_client.privacy.disclosure import withhold
 from robfed_client.privacy.own_reading import own_reading
 from robfed_client.privacy.policy import Policy, read_policy
 from robfed_client.reading.by_row.comparison import differences
@@ -49,11 +48,9 @@ def check_file(
     if policy.columns is not None:
         unlisted = unlisted_columns(policy, settings, shard)
         findings += [f"The policy's `columns` does not list {quote(name)}." for name in unlisted]
-    kept = shard
-    if (min_count := max(settings.min_count, policy.min_count)) > 1:
-        kept, notices = withhold(shard, min_count, by_name_only=is_private)
-        findings += notices
     try:
+        kept, notices = ClientKit(settings, {}, policy).withhold(shard)
+        findings += notices
         check_run(policy, settings, shard)
         if not is_private:
             kept.describe()

@@ -200,8 +200,7 @@ async def take_part(
         log.warning("%s It will tell the coordinator so.", refusal)
         gate = Gate(None, refusal)
     gate.sent_log = sent
-    if gate.masks is not None:
-        gate.masks.plan = plan
+    gate.plan = plan
     # With the run and the plan, or equal hashes would show that two plans pick the same rows.
     rows = (
         "" if gate.refusal else kit.rows_digest(owner(digest) + (run and run + analysis), identity)

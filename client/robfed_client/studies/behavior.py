@@ -12,7 +12,6 @@ from robfed_common.data.profile import Profile
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import listing
 from robfed_common.studies.analysis import Regression, StudyRows
-from robfed_common.studies.cases import ROWS
 from robfed_common.tasks.base import Task
 from robfed_common.tasks.context import RunContext
 

@@ -4,11 +4,12 @@ A request carries all the keys that it needs, so a site that restarts can answer
 """
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from robfed_common.errors import ProtocolError
 from robfed_common.protocol.briefing import Dimensions, KeyOffer
 from robfed_common.protocol.operation import Operation, operation
 

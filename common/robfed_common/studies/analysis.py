@@ -126,7 +126,9 @@ class Analysis(Predictor):
         """Returns the number of persons in each cell, of the table and past it."""
         is_dropped = np.ones(len(rows.outcomes), bool)
         is_dropped[rows.complete] = False
-        counts = [self.cohort.counts(self._members(rows, rows.complete if complete else slice(None)))]
+        counts = [
+            self.cohort.counts(self._members(rows, rows.complete if complete else slice(None)))
+        ]
         counts += [count_persons(is_dropped - 1, 1, rows.persons), np.array([rows.unlabelled])]
         counts.append(self.cohort.holders(self._members(rows, is_dropped)))
         if self.curves and (timed := rows.follow_up):
@@ -135,7 +137,9 @@ class Analysis(Predictor):
 
     def cohort_figures(self, rows: StudyRows, cells: Sequence[int], *, complete: bool) -> list[int]:
         """Returns the sums of 1, x and x² in each of these cells."""
-        figures = self.cohort.figures(self._members(rows, rows.complete if complete else slice(None)))
+        figures = self.cohort.figures(
+            self._members(rows, rows.complete if complete else slice(None))
+        )
         dropped = len(rows.outcomes) - len(rows), rows.unlabelled
         figures += [[count << FRACTION_BITS, 0, 0] for count in dropped]
         return [number for each in chosen(figures, cells) for number in each]

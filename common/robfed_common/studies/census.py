@@ -69,7 +69,7 @@ class Census(Query):
         return numbers
 
     def _topics(self, counts: list[int], min_count: int) -> list[int]:
-        """Gives every test its topic's result. Small counts are those under the site's own least."""
+        """Gives every test its topic's result. The site's own least count applies too."""
         holding = {
             test.topic
             for test in self.tests

@@ -1,5 +1,6 @@
 """What a study asks once the schema is agreed. Every reply is a site's part of a total."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, cast
 

@@ -3,7 +3,6 @@
 A column is named as the sites name it, and the label by "".
 """
 
-import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

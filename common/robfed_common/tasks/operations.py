@@ -80,7 +80,9 @@ class Evaluate(ModelOperation):
         if rows is None or predictions is None:
             return [np.zeros(context.dimensions.tally)], state
         outcome = context.schema.outcome
-        return [outcome.guarded_tally(rows.labels, predictions, local.min_count, local.secret)], state
+        return [
+            outcome.guarded_tally(rows.labels, predictions, local.min_count, local.secret)
+        ], state
 
 
 @operation

@@ -72,6 +72,10 @@ class RunFolder:
         level = logging.WARNING if kind in _WARNINGS else logging.INFO
         log.log(level, "%s%s: %s", f"{client} " if client else "", kind, reason)
 
+    def has_kit_rules(self) -> bool:
+        """Returns whether the run began under a release whose simulations apply `min_count`."""
+        return bool(read_json(self.path / "run.json").get("kit_rules"))
+
     def reset_warnings(self) -> list[str]:
         """Returns a warning for each client that has said that it lost its private state."""
         names = {}
@@ -201,9 +205,15 @@ def claim(
         is_fresh = _is_empty(path, resume=resume)
         if is_fresh:
             run = run or secrets.token_hex(8)
-            record = {"format": FORMAT, "version": VERSION, "run": run, "rows": present}
+            record: dict[str, Any] = {
+                "format": FORMAT,
+                "version": VERSION,
+                "run": run,
+                "rows": present,
+            }
             settings = config.model_dump(mode="json", exclude_none=True)
-            write_text(path / "run.json", json.dumps(record | {"settings": settings}))
+            record |= {"kit_rules": True, "settings": settings}
+            write_text(path / "run.json", json.dumps(record))
         record = _same_run(path, config)
         if record["rows"] != present and not is_earlier_digest(str(record["rows"]), rows):
             raise InputError(f"Cannot resume {path}: the data have changed since the run began.")

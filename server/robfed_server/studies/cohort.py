@@ -49,11 +49,13 @@ def cohort_table(sites: Sites, problem: Analysis, label: str) -> Cohort:
             f"Too rare: fewer than {sites.min_count} persons with a time are in the group "
             f"{listing(rare)}. Merge the levels of task.by with data.recode."
         )
-    # A GLM's sums hold each covariate's total. Those of all rows would give a few dropped ones back.
+    # A GLM's sums hold each covariate's total. Those of all rows would give a few dropped back.
     is_complete = isinstance(problem, Glm) and not few.isdisjoint(problem.residue_cells)
     table = _Table(sites, problem, label, is_complete)
     hidden = table.hidden()
-    shown = [cell for block in table.blocks for cell in block.ravel().tolist() if cell not in hidden]
+    shown = [
+        cell for block in table.blocks for cell in block.ravel().tolist() if cell not in hidden
+    ]
     pooled = table.read([*shown, *problem.dropped_cells * few.isdisjoint(problem.dropped_cells)])
     cells = list(table.rows("all", "", 0, pooled))
     for at, name in enumerate(problem.schema.classes, 1):
@@ -160,7 +162,9 @@ class _Table:
                 count, mean, variance = figures.get(cell, (np.nan,) * 3)
                 is_measured = column.kind == "number" and at == PRESENT and count > 1
                 # Beside the column's size, a number's count gives that of its missing cells.
-                is_cover = count < LARGEST_COVER and level == "" and block[ABSENT, place] not in figures
+                is_cover = (
+                    count < LARGEST_COVER and level == "" and block[ABSENT, place] not in figures
+                )
                 is_shown = cell in figures and not is_cover
                 if column is not variables[0] or level != CENSORED:
                     yield CohortCell(

@@ -34,7 +34,9 @@ def negotiate_study(run: Resources) -> Agreement:
         found = sites.persistently(survey.settings)
     classes, warnings = settle_event(task, str(tables.label), in_order(found.classes or ()))
     if tables.label_type == "class" and len(classes) < 2:
-        where = f" at over {sites.max_byzantine} sites; see data.classes" * bool(sites.max_byzantine)
+        where = f" at over {sites.max_byzantine} sites; see data.classes" * bool(
+            sites.max_byzantine
+        )
         raise InputError(
             f"The label {quote(str(tables.label))} has only {listing(classes) or 'rare values'} in "
             f"{sites.min_count} rows or more{where}. Check data.label and task.event."

@@ -1,5 +1,6 @@
 """The sites of a study, and the totals that their masked replies add up to."""
 
+import re
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -37,6 +38,12 @@ Team: TypeAlias = tuple[str, ...]
 
 # A policy's least count is honoured up to this, since a test of it has that many numbers.
 LARGEST_MIN_COUNT = 100
+
+# A site may decline a plan as such. To go on without one because of its rows would bias the result.
+_DECLINES = re.compile(
+    "^refuses, by `(columns|epsilon|factory|format|group|plans|policy|secure_group|tasks)`"
+    "|^is no longer a member"
+)
 
 _NOTHING = np.zeros(0, WORD)
 
@@ -87,7 +94,8 @@ class Sites:
         """Goes on with these sites alone, or raises `RunError` if the plan needs them all."""
         self.names = tuple(name for name in self.names if name in names)
         may_lack = self._registry.max_byzantine or self._run.plan.network.quorum
-        if not (may_lack and self.names) and (absences := self.absences()):
+        absences = {n: why for n, why in self.absences().items() if not _DECLINES.search(why)}
+        if absences and not (may_lack and self.names):
             name, why = next(iter(absences.items()))
             raise RunError(
                 f"The study needs every site, and {name} {why}. Mend that or, to go on without "
@@ -149,7 +157,9 @@ class Sites:
             seating = Seating(self._run.folder.run, tuple(parties))
             sealed = self._ask_all(DealSecret(seating=seating), lengths)
             for team, party in zip(new, parties, strict=True):
-                self._parties[team] = replace(party, sealed=sealed.get(party.names[0], _NOTHING).tobytes())
+                self._parties[team] = replace(
+                    party, sealed=sealed.get(party.names[0], _NOTHING).tobytes()
+                )
         alone = tuple(names[0] for names in members.values() if len(names) == 1)
         return Seating(self._run.folder.run, tuple(self._parties[team] for team in shared), alone)
 

@@ -84,7 +84,7 @@ class LogRankGroup(Entry):
 class StudyTables(Entry):
     """The tables of a study. A row of `covariance` has its term's name under the key "".
 
-    `complete_cases` stands in for `cohort`, which is blank where it would give a few dropped rows away.
+    Where `cohort` would give a few dropped rows away, it is blank, and `complete_cases` is given.
     """
 
     estimates: list[TermEstimate] = []

@@ -36,7 +36,9 @@ class Outcome(ABC):
     def tally(self, labels: Labels, predictions: Matrix) -> Vector:
         """Returns counts that add up across sites, from which `score_tallies` gives the scores."""
 
-    def guarded_tally(self, labels: Labels, predictions: Matrix, min_count: int, seed: int) -> Vector:
+    def guarded_tally(
+        self, labels: Labels, predictions: Matrix, min_count: int, seed: int
+    ) -> Vector:
         """Returns a tally in which no count is small, and no single row shows."""
         is_enough = len(labels) >= min_count
         return self.tally(labels, predictions) if is_enough else np.zeros(self.tally_size)

@@ -7,7 +7,7 @@ import numpy as np
 from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Indices, Matrix, Vector
 from robfed_common.data.outcomes.base import Labels, Metrics, Outcome
-from robfed_common.data.outcomes.blurring import microaggregated, without_small_cells
+from robfed_common.data.outcomes.blurring import in_runs, without_small_cells, without_small_labels
 from robfed_common.data.profile import Profile
 from robfed_common.data.records import MISSING, Categorical, Records
 from robfed_common.data.spelling import listing, quote
@@ -57,16 +57,19 @@ class Classes(Outcome):
         """Returns the confusion matrix, then histograms of the scores."""
         return self.guarded_tally(labels, predictions, 1, 0)
 
-    def guarded_tally(self, labels: Labels, predictions: Matrix, min_count: int, seed: int) -> Vector:
-        """Leaves out a label that few rows have, and blurs what few others share."""
-        kept = np.bincount(labels)[labels] >= min_count if len(labels) else np.zeros(0, bool)
+    def guarded_tally(
+        self, labels: Labels, predictions: Matrix, min_count: int, seed: int
+    ) -> Vector:
+        """Rounds small counts at random, and gives neighbouring rows one score."""
+        random = np.random.default_rng(seed)
+        kept = without_small_labels(labels, min_count, random)
         labels, predictions = labels[kept], predictions[kept]
-        parts = [without_small_cells(_confusion(labels, predictions), min_count, seed).ravel()]
+        parts = [without_small_cells(_confusion(labels, predictions), min_count, random).ravel()]
         for c in _ranked(self.size):
             chance = predictions[:, c].astype(np.float64).clip(1e-15, 1 - 1e-15)
             position = ((np.log(chance / (1 - chance)) / SCORE_RANGE + 1) / 2).clip(0, 1)
             for side in labels != c, labels == c:
-                bins = (microaggregated(position[side], min_count) * SCORE_BINS).astype(int)
+                bins = (in_runs(position[side], min_count, random) * SCORE_BINS).astype(int)
                 parts.append(np.bincount(bins.clip(max=SCORE_BINS - 1), minlength=SCORE_BINS))
         return np.concatenate(parts, dtype=np.float64)
 

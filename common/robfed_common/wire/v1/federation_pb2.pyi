@@ -549,16 +549,18 @@ class DealSecret(_message.Message):
     def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ...) -> None: ...
 
 class RangeTest(_message.Message):
-    __slots__ = ("cells", "low", "high", "without")
+    __slots__ = ("cells", "low", "high", "without", "topic")
     CELLS_FIELD_NUMBER: _ClassVar[int]
     LOW_FIELD_NUMBER: _ClassVar[int]
     HIGH_FIELD_NUMBER: _ClassVar[int]
     WITHOUT_FIELD_NUMBER: _ClassVar[int]
+    TOPIC_FIELD_NUMBER: _ClassVar[int]
     cells: _containers.RepeatedScalarFieldContainer[int]
     low: int
     high: int
     without: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, cells: _Optional[_Iterable[int]] = ..., low: _Optional[int] = ..., high: _Optional[int] = ..., without: _Optional[_Iterable[str]] = ...) -> None: ...
+    topic: int
+    def __init__(self, cells: _Optional[_Iterable[int]] = ..., low: _Optional[int] = ..., high: _Optional[int] = ..., without: _Optional[_Iterable[str]] = ..., topic: _Optional[int] = ...) -> None: ...
 
 class Unnamed(_message.Message):
     __slots__ = ("column", "known", "slots")
