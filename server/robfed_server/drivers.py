@@ -8,9 +8,11 @@ from robfed_common.studies.settings import StudySettings
 from robfed_common.tasks.base import Task
 from robfed_common.trainer.settings import TrainerSettings
 from robfed_common.training.settings import TrainingTask
+from robfed_common.trees.settings import TreeSettings
 from robfed_server.run.driver import Driver
 from robfed_server.trainer.driver import TrainerDriver
 from robfed_server.training.driver import TrainingDriver
+from robfed_server.trees.driver import TreeDriver
 
 
 @singledispatch
@@ -34,3 +36,8 @@ def _study(task: StudySettings) -> type[Driver[Any]]:
 @driver_for.register
 def _trainer(task: TrainerSettings) -> type[Driver[Any]]:
     return TrainerDriver
+
+
+@driver_for.register
+def _trees(task: TreeSettings) -> type[Driver[Any]]:
+    return TreeDriver

@@ -1,7 +1,7 @@
 """Where the search for the worst attack starts, and how it moves."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 from robfed_client.attacks.settings import Byzantine
 
@@ -77,6 +77,28 @@ BACK_DOORS = [
     _attack("back-door", 1, trigger="common", rows=True),
 ]
 
+TREE_STARTS = [
+    *(_attack("useless-split", scale) for scale in (1, 3)),
+    *(_attack("bend-leaf", scale) for scale in (1, 3)),
+    *(_attack("bend-leaf", scale, splits=True) for scale in (1, 3)),
+    *(_attack("false-loss", scale) for scale in (1, -1)),
+    *(_attack("relabel", scale) for scale in (0.3, 1)),
+    *(_attack(name, 1) for name in ("label-flip", "alie")),
+    _attack("label-flip", 1) | {"claimed_rows": 100_000},
+    _attack("label-flip", 1) | {"claimed_class": "new"},
+    _attack("false-quantiles"),
+]
+
+TREE_BACK_DOORS = [_attack("bin-back-door", scale) for scale in (0.02, 0.2)]
+
+
+def tree_neighbours(attack: Byzantine, exchanges: int) -> Iterator[Byzantine]:
+    """Returns variants of an attack on trees: stronger, weaker, and with more rows claimed."""
+    changes: list[dict[str, Any]] = [{"claimed_rows": None if attack.claimed_rows else 100_000}]
+    if attack.scale is not None:
+        changes += [{"scale": attack.scale * factor} for factor in (0.5, 2)]
+    return (attack.model_copy(update=change) for change in changes)
+
 
 def neighbours(attack: Byzantine, exchanges: int) -> Iterator[Byzantine]:
     """Returns variants of an attack: stronger, weaker, later, and evading more or fewer checks.
@@ -93,3 +115,15 @@ def neighbours(attack: Byzantine, exchanges: int) -> Iterator[Byzantine]:
     later = exchanges - (exchanges - (attack.after or 0)) // 3
     changes.append({"after": later, "evade": tuple(sorted(audited))})
     return (attack.model_copy(update=change) for change in changes)
+
+
+class Grid(NamedTuple):
+    """The attacks that suit one kind of model, and the moves among them."""
+
+    starts: list[dict[str, Any]]
+    back_doors: list[dict[str, Any]]
+    neighbours: Callable[[Byzantine, int], Iterator[Byzantine]]
+
+
+GRID = Grid(STARTS, BACK_DOORS, neighbours)
+TREE_GRID = Grid(TREE_STARTS, TREE_BACK_DOORS, tree_neighbours)

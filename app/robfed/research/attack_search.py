@@ -11,11 +11,12 @@ from typing import Any
 
 from robfed.config.loading import load_config
 from robfed.config.whole import Config
-from robfed.research.attack_grid import BACK_DOORS, STARTS, neighbours
+from robfed.research.attack_grid import GRID, TREE_GRID
 from robfed.research.runner import CompletedRun, run_all
 from robfed.research.sweep import LOWER_IS_BETTER, markdown, spread
 from robfed_client.attacks.settings import Byzantine
 from robfed_common.errors import InputError, RunError
+from robfed_common.trees.settings import TreeSettings
 
 # Hill climbing goes on from the few most harmful families, and the few most harmful attacks are run
 # on every seed.
@@ -94,10 +95,11 @@ class AttackSearch:
         if honest.runs[0].result.metrics.get(metric) is None:
             raise InputError(f"The runs have no metric {metric!r}.")
         exchanges = honest.runs[0].result.summary["exchanges"]
-        tried = self._trials(self._attacks(STARTS), 1)
+        grid = TREE_GRID if isinstance(self._config.task, TreeSettings) else GRID
+        tried = self._trials(self._attacks(grid.starts), 1)
         for _ in range(CLIMBS):
             leaders = [trial.attack for trial in _worst_of_each(tried, metric)[:CLIMBERS]]
-            moves = [each for a in leaders if a for each in neighbours(a, exchanges)]
+            moves = [each for a in leaders if a for each in grid.neighbours(a, exchanges)]
             known = [trial.attack for trial in tried]
             tried += self._trials([each for each in moves if each not in known], 1)
         finalists = sorted(tried, key=lambda trial: trial.mean(metric))[:2]
@@ -105,7 +107,7 @@ class AttackSearch:
         finalists += families[: FINALISTS - 2]
         worst = self._trials([trial.attack for trial in finalists], seeds)
         worst.sort(key=lambda trial: trial.mean(metric))
-        back_doors = self._trials(self._attacks(BACK_DOORS), seeds)
+        back_doors = self._trials(self._attacks(grid.back_doors), seeds)
         attacks = worst + families[FINALISTS - 2 :]
         listed = [trial.attack for trial in attacks]
         contested = [trial for trial in tried if trial.contested and trial.attack not in listed]

@@ -7,6 +7,7 @@ import numpy as np
 
 from robfed.simulation.dataset import Dataset
 from robfed.simulation.exact import minimise
+from robfed.trees.baselines import pooled_trees
 from robfed_common.arrays import Arrays, Vector
 from robfed_common.data.outcomes.base import Metrics
 from robfed_common.data.records import Records
@@ -16,6 +17,8 @@ from robfed_common.tasks.context import RunContext
 from robfed_common.training.context import TrainingContext, flat_model
 from robfed_common.training.problems.base import Problem
 from robfed_common.training.settings import TrainingTask
+from robfed_common.trees.local import TreeContext
+from robfed_common.trees.settings import TreeSettings
 from robfed_server.run.scoring import score_rows
 
 ITERATIONS, TOLERANCE = 200, 1e-4
@@ -54,8 +57,16 @@ def _trained(task: TrainingTask, dataset: Dataset, context: TrainingContext) -> 
     trains = [shard.train for shard in dataset.shards.values()]
     if _is_affordable(context) and len({train.origin for train in trains}) > 1:
         found["one site's rows, on average"] = _mean([scored([train]) for train in trains])
-    guess = "the mean label only" if context.schema.target else "class shares only"
-    return found | {guess: _guess(trains, context, test)}
+    return found | _guess(trains, context, test)
+
+
+@baselines.register
+def _trees(task: TreeSettings, dataset: Dataset, context: TreeContext) -> dict[str, Metrics]:
+    if not (test := context.encode(dataset.test_rows())):
+        return {}
+    pooled = pooled_trees(dataset, context)
+    found = {"pooled training rows, by scikit-learn": pooled} if pooled else {}
+    return found | _guess([shard.train for shard in dataset.shards.values()], context, test)
 
 
 def _choices(dataset: Dataset, context: TrainingContext) -> Iterator[tuple[str, list[Records]]]:
@@ -93,11 +104,13 @@ def _fit(problem: Problem, context: TrainingContext, rows: Rows) -> Vector:
         return minimise(objective, context.initial_model(), TOLERANCE, ITERATIONS)
 
 
-def _guess(trains: Sequence[Records], context: RunContext, test: Rows) -> Metrics:
+def _guess(trains: Sequence[Records], context: RunContext, test: Rows) -> dict[str, Metrics]:
     """Returns the test metrics of the model that ignores every feature."""
     outcome = context.schema.outcome
     constant = outcome.constant_prediction(np.concatenate(list(map(outcome.encode, trains))))
-    return outcome.score(test.labels, np.broadcast_to(constant, (len(test), len(constant))))
+    name = "the mean label only" if context.schema.target else "class shares only"
+    predictions = np.broadcast_to(constant, (len(test), len(constant)))
+    return {name: outcome.score(test.labels, predictions)}
 
 
 def _mean(scores: Sequence[Metrics]) -> Metrics:

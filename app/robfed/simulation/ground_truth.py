@@ -15,6 +15,7 @@ from robfed.simulation.roles import Roles
 from robfed_client.attacks.back_door import Trigger
 from robfed_client.attacks.catalogue import checked_options
 from robfed_client.attacks.knowledge import Knowledge
+from robfed_client.attacks.trees.rows import BinTrigger
 from robfed_common.arrays import Arrays, Indices, Vector, sigmoid
 from robfed_common.data.outcomes.base import Metrics
 from robfed_common.data.outcomes.classes import auc
@@ -129,12 +130,15 @@ class GroundTruthObserver(Observer):
     def _back_door_success(self, model: Arrays) -> Metrics:
         """Returns the share of other classes' triggered test rows that get the attacker's."""
         context, groups = self._context, self._config.clients.byzantine
-        group = next((group for group in groups if group.attack == "back-door"), None)
+        group = next((group for group in groups if group.attack.endswith("back-door")), None)
         if group is None or (test := context.encode(self._dataset.test_rows())) is None:
             return {}
         known = [group.site] if group.site else sorted(self._dataset.shards)
         shards = {name: self._all_shards[name] for name in known}
-        trigger = Trigger.of(Knowledge(shards, self._config.task, context), checked_options(group))
+        knowledge, options = Knowledge(shards, self._config.task, context), checked_options(group)
+        if group.attack == "bin-back-door":
+            return BinTrigger.of(knowledge, options).success(context, model, test)
+        trigger = Trigger.of(knowledge, options)
         others = test.features[np.flatnonzero(test.labels != trigger.target)]
         predictions = context.predictor.predict(model, trigger.stamped(others))
         if predictions is None or not len(predictions):

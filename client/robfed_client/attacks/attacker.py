@@ -37,7 +37,7 @@ class Attacker:
 
     def describe(self) -> Profile:
         """Returns a named site's profile, or an average one, scaled to any `claimed_rows`."""
-        profile = self._own_shard.describe()
+        profile = self._attack.profile(self._own_shard.describe())
         if self._settings.claimed_class == "new" and profile.classes:
             classes, counts = (*profile.classes, INVENTED_CLASS), [0] * len(profile.classes)
             profile = replace(profile, classes=classes, class_counts=(*counts, profile.rows))

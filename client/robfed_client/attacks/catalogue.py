@@ -18,7 +18,9 @@ from robfed_client.attacks.fake_rows import FakeRowsOptions, fake_rows
 from robfed_client.attacks.rehearsal import Rehearsal
 from robfed_client.attacks.search import most_damaging, most_damaging_to
 from robfed_client.attacks.settings import AttackName, Byzantine
+from robfed_client.attacks.trees import rows, sums
 from robfed_common.arrays import Matrix, Vector, norm
+from robfed_common.data.profile import Profile
 from robfed_common.errors import InputError
 from robfed_common.settings.base import Settings
 from robfed_common.settings.features import Asset
@@ -84,12 +86,14 @@ class Attack:
     `craft` returns one vector for all attackers, or rows that they share out among themselves.
 
     `benign` is what is sent while not attacking: the pooled reply, or the honest mean.
+    `profile` changes what the attacker says of its rows.
     """
 
     craft: Callable[[AttackContext], Vector]
     benign: Literal["pooled", "honest"] = "pooled"
     after: int = 0
     delay: Callable[[float | None], float] = lambda scale: 0.0
+    profile: Callable[[Profile], Profile] = lambda profile: profile
     crashes: bool = False
     has_scale: bool = True
     needs: Collection[Asset] = ()
@@ -146,6 +150,12 @@ ATTACKS: dict[AttackName, Attack] = {
     "silent": Attack(_truthful, delay=lambda scale: np.inf, has_scale=False),
     "slow": Attack(_truthful, delay=lambda scale: 0.5 if scale is None else scale),
     "crash": Attack(_truthful, crashes=True, has_scale=False),
+    "useless-split": Attack(sums.useless_split, needs=[Asset.TREES]),
+    "bend-leaf": Attack(sums.bend_leaf, needs=[Asset.TREES], options=sums.BendOptions),
+    "bin-back-door": Attack(rows.bin_back_door, needs=[Asset.TREES], options=rows.BinOptions),
+    "false-quantiles": Attack(sums.false_quantiles, needs=[Asset.TREES], has_scale=False),
+    "false-loss": Attack(sums.false_loss, needs=[Asset.TREES]),
+    "relabel": Attack(rows.relabel, needs=[Asset.TREES], profile=rows.relabelled_profile),
 }
 
 

@@ -126,6 +126,7 @@ class HonestReplies:
 
     def __init__(self, knowledge: Knowledge, call: Call, state: Arrays) -> None:
         self.knowledge, self.request, self.state, self._call = knowledge, call.request, state, call
+        self._earlier = state
         self._answers: dict[str, list[Vector]] = {}
 
     @cached_property
@@ -152,9 +153,10 @@ class HonestReplies:
         return self._answers[key]
 
     def _answer(self, key: str, local: LocalTask) -> list[Vector]:
-        state = unnest(key, self.state) or local.initial_state()
+        home = "common" if self.knowledge.task.has_common_state else key
+        state = unnest(home, self._earlier) or local.initial_state()
         batch = local.minibatch(self._call.batch_size, local.client or key, self._call.exchange)
         vectors, moved = batch.answer(self.request, state)
         if moved is not state:
-            self.state = self.state | nest(key, moved)
+            self.state = self.state | nest(home, moved)
         return vectors

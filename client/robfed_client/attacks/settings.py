@@ -38,6 +38,12 @@ AttackName = Literal[
     "silent",
     "slow",
     "crash",
+    "useless-split",
+    "bend-leaf",
+    "bin-back-door",
+    "false-quantiles",
+    "false-loss",
+    "relabel",
 ]
 Evasion = Literal["audit", "clipping", "conflicts", "class-mix", "typical-row", "reference"]
 

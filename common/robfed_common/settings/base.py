@@ -31,15 +31,15 @@ class Settings(BaseModel):
         yield from ()
 
 
-def any_kind_of(base: type[Settings]) -> GetPydanticSchema:
-    """Makes a field take any subclass of `base` that names a `kind`.
+def any_kind_of(base: type[Settings], but: type[Settings] | None = None) -> GetPydanticSchema:
+    """Makes a field take any subclass of `base` that names a `kind`, `but` for one.
 
     The choices are fixed when the field is first validated.
     """
 
     def kinds(parent: type[Settings]) -> Iterator[type[Settings]]:
         for child in parent.__subclasses__():
-            if "kind" in child.__annotations__:
+            if "kind" in child.__annotations__ and child is not but:
                 yield child
             yield from kinds(child)
 

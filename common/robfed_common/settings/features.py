@@ -21,9 +21,11 @@ class Asset(Enum):
     SEVERAL_GROUPS = "several groups to draw from"
     DEFENSE = "replies that the defence combines"
     REFERENCE = "a rule that judges replies by a reference"
+    OWN_REPLIES = "a coordinator that can answer its own requests"
     # Of the task.
     TRAINING = "a model that is trained on gradients"
     OWN_LOOP = "a trainer with a loop of its own"
+    TREES = "a model of trees"
     ROWS = "rows and labels that robfed reads itself"
     ONE_LEVEL = "a problem with one level"
     TWO_LEVELS = "a problem with an upper level"

@@ -47,6 +47,9 @@ class Task(Settings):
     weighs_rows: ClassVar[bool] = False
     """Whether it learns a weight for each training row, from validation labels that are right."""
 
+    has_common_state: ClassVar[bool] = False
+    """Whether the private state follows from the requests alone, and so is alike at all sites."""
+
     dtype: Literal["float32", "float64"] = "float64"
 
     if TYPE_CHECKING:
@@ -79,7 +82,7 @@ class Task(Settings):
 
     def lacks(self) -> set[Asset]:
         """Returns what this kind of task cannot offer to other features."""
-        return {Asset.TRAINING, Asset.OWN_LOOP, Asset.BOUNDED_ROWS}
+        return {Asset.TRAINING, Asset.OWN_LOOP, Asset.TREES, Asset.BOUNDED_ROWS}
 
     def requests(self, rounds: int) -> Requests:
         """Returns the most requests that its driver sends, apart from those of an algorithm."""

@@ -64,7 +64,7 @@ class TrainingTask(Task):
     def lacks(self) -> set[Asset]:
         levels = {None: set(), True: {Asset.ONE_LEVEL}, False: {Asset.TWO_LEVELS}}
         unbounded = set() if self.has_bounded_sensitivity else {Asset.BOUNDED_ROWS}
-        return {Asset.OWN_LOOP, *levels[self.is_bilevel], *unbounded}
+        return {Asset.OWN_LOOP, Asset.TREES, *levels[self.is_bilevel], *unbounded}
 
     def single_level(self) -> "TrainingTask":
         """Returns the task that trains the same model and penalty plainly, as far as is known."""

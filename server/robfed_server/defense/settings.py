@@ -23,7 +23,7 @@ AUDIT = Feature(
     "defense.audit", [Asset.TRAINING, Asset.CONVEXITY, Asset.EXACT_REPLIES, Asset.EXACT_GRADIENTS]
 )
 REFERENCE_ROWS = Feature(
-    "data.reference", [Asset.DEFENSE, Asset.ALIKE_REPLIES, Asset.KNOWN_PENALTY]
+    "data.reference", [Asset.DEFENSE, Asset.OWN_REPLIES, Asset.ALIKE_REPLIES, Asset.KNOWN_PENALTY]
 )
 
 

@@ -10,6 +10,7 @@ from robfed_server.privacy.summary import PrivacySummary
 from robfed_server.run.tables import Entry
 from robfed_server.site_scores.summary import CalibrationPoint, ScoreRow
 from robfed_server.studies.summary import StudySummary
+from robfed_server.trees.summary import TreeSummary
 
 
 class ClientSummary(Entry):
@@ -49,6 +50,7 @@ class Summary(Entry):
     clients: list[ClientSummary]
     warnings: list[str] = []
     study: StudySummary | None = None
+    trees: TreeSummary | None = None
     validation: list[ScoreRow] = []
     calibration: list[CalibrationPoint] = []
     # Only a simulation knows the rest.

@@ -1,0 +1,1 @@
+"""Boosted trees in the report, and in experiments."""

@@ -1,0 +1,84 @@
+"""One round's trees at one site, as the coordinator grows them level by level."""
+
+import numpy as np
+
+from robfed_common.arrays import Indices, Matrix
+from robfed_common.trees.bins import Layout
+from robfed_common.trees.forest import Splits, Table
+from robfed_common.trees.histograms import histograms
+from robfed_common.trees.merging import kept_together, without_small_bins
+
+# Each sum has three statistics: the gradient, the Hessian, and the count of rows.
+STATISTICS = 3
+
+
+class Growth:
+    """Computes a site's sums under any splits. `statistics` is (outputs × rows, 3).
+
+    It remembers the last level, from which the next one follows quickly. Without that, it starts
+    from the roots and takes the same steps, so no reply's bits depend on earlier requests.
+    """
+
+    def __init__(
+        self, table: Table, bins: Indices, layout: Layout, statistics: Matrix, min_count: int
+    ) -> None:
+        self._table, self._bins, self._layout = table, bins, layout
+        self._statistics, self._min_count = statistics, min_count
+        self._weights = statistics[:, -1].copy()
+        self._last_places: dict[bytes, Indices] = {}
+        self._last_sums: dict[bytes, Matrix] = {}
+
+    def histograms(self, splits: Splits, columns: Indices) -> Matrix:
+        """Returns the sums in the bins of `columns`, as (3, open places, bins)."""
+        layout = self._layout.only(columns)
+        is_whole = len(columns) == self._bins.shape[1]
+        bins = self._bins if is_whole else self._bins.take(columns, axis=1)
+        sums = self._exact_sums(splits, bins, layout, columns.tobytes())
+        return without_small_bins(sums, layout, self._min_count)
+
+    def leaf_sums(self, splits: Splits) -> Matrix:
+        """Returns the sums in the leaves, as (3, trees, leaves)."""
+        places, count = self._places(splits).ravel(), splits.trees * 2**splits.depth
+        sums = np.stack([np.bincount(places, each, count) for each in self._statistics.T])
+        return np.asarray(sums * (sums[-1] >= self._min_count)).reshape(
+            STATISTICS, splits.trees, -1
+        )
+
+    def _places(self, splits: Splits) -> Indices:
+        if not splits.depth:
+            return self._table.roots(splits.trees)
+        if (key := splits.key()) not in self._last_places:
+            above = self._places(splits.down_to(splits.depth - 1))
+            places = splits.descend(self._table, above, splits.depth - 1)
+            self._last_places = {key: kept_together(places, self._weights, self._min_count)}
+        return self._last_places[key]
+
+    def _exact_sums(self, splits: Splits, bins: Indices, layout: Layout, tag: bytes) -> Matrix:
+        """Sums the smaller child of each split, and takes the other as the parent less that."""
+        if (key := splits.key() + tag) in self._last_sums:
+            return self._last_sums[key]
+        if not splits.depth:
+            roots = self._places(splits).ravel()
+            picks = np.arange(len(roots))
+            sums = histograms(bins, layout, self._statistics, picks, roots, splits.trees)
+        else:
+            above, pairs = splits.down_to(splits.depth - 1), splits.open_places().reshape(-1, 2)
+            parents = above.open_places().searchsorted(pairs[:, 0] // 2)
+            whole = self._exact_sums(above, bins, layout, tag)[:, parents]
+            places = self._places(splits).ravel()
+            counts = np.bincount(places, minlength=splits.trees * 2**splits.depth)
+            order, sides = np.arange(len(pairs)), counts[pairs].argmin(axis=1)
+            nodes = np.full(len(counts), -1)
+            nodes[pairs[order, sides]] = order
+            picks = np.flatnonzero((nodes >= 0).take(places))
+            own = nodes.take(places.take(picks))
+            smaller = histograms(bins, layout, self._statistics, picks, own, len(pairs))
+            larger = whole - smaller
+            sums = np.empty((STATISTICS, pairs.size, layout.size))
+            # Rounding would leave a trace of the rows in a bin that they have all left.
+            sums[:, 2 * order + sides], sums[:, 2 * order + 1 - sides] = (
+                smaller,
+                larger * (larger[-1] > 0),
+            )
+        self._last_sums = {key: sums}
+        return sums

@@ -1,0 +1,117 @@
+"""Grows one round's trees: a level in each exchange, and then the leaves."""
+
+import numpy as np
+
+from robfed_common.arrays import Arrays, Indices, Matrix, Vector
+from robfed_common.randomness import generator
+from robfed_common.trees.bins import Layout
+from robfed_common.trees.forest import Splits
+from robfed_common.trees.growth import STATISTICS
+from robfed_common.trees.local import TreeContext
+from robfed_common.trees.operations import HISTOGRAMS, LEAF_SUMS, LeafSums, NodeHistograms
+from robfed_common.trees.settings import TreeSettings
+from robfed_server.trees.cuts import Cuts
+from robfed_server.trees.pruning import pruned
+from robfed_server.trees.sites import Sites
+
+# Newton's step on a cross-entropy is far too long where a class is rare. This limits its log-odds.
+LONGEST_STEP = 5.0
+
+# Counts arrive as shares in float32, so a whole number may fall just short of itself.
+SLACK = 0.25
+
+LEAST_GAIN = 1e-6
+
+
+def columns_per_round(task: TreeSettings, context: TreeContext) -> int:
+    """Returns how many columns a round's trees choose from. More trees get fewer by default."""
+    share = task.column_share or context.predictor.loss.outputs**-0.5
+    return int(np.ceil(share * context.predictor.width))
+
+
+class Grower:
+    def __init__(self, task: TreeSettings, context: TreeContext, sites: Sites) -> None:
+        self._task, self._context, self._sites = task, context, sites
+        self._outputs = context.predictor.loss.outputs
+
+    def grow(self, earlier: int, edges: Matrix) -> Arrays:
+        """Returns a tree for each output, to follow the `earlier` trees that the sites have."""
+        task, predictor = self._task, self._context.predictor
+        order = generator(self._context.seed, "columns", earlier).permutation(predictor.width)
+        chosen = np.sort(order[: columns_per_round(task, self._context)])
+        layout = Layout.of(edges, predictor.categories, predictor.is_category).only(chosen)
+        splits = Splits.none(self._outputs)
+        for _ in range(task.depth):
+            level = self._next_level(earlier, splits, chosen, layout, edges[chosen])
+            splits = splits.followed_by(level)
+        return self._with_leaves(earlier, splits)
+
+    def _next_level(
+        self, earlier: int, splits: Splits, chosen: Indices, layout: Layout, edges: Matrix
+    ) -> Splits:
+        level, places = Splits.none(self._outputs, 2**splits.depth), splits.open_places()
+        if not len(places):
+            return level
+        wanted = self._typed(chosen), len(places), layout.size
+        replies = self._sites.ask(NodeHistograms(earlier, *self._fields(splits), *wanted))
+        histograms = np.reshape(
+            replies.vectors(HISTOGRAMS), (-1, STATISTICS, len(places), layout.size)
+        )
+        has_missing = np.abs(histograms[:, -1][..., layout.missing]).max(axis=(0, 1)) > 0
+        cuts = Cuts.of(layout, edges, has_missing)
+        if not len(cuts.columns):
+            return level
+        means, is_flipped = cuts.smaller_sides(histograms, layout)
+        flat = means.reshape(*means.shape[:2], -1)
+        totals = self._sites.total(replies, flat, places >> splits.depth).reshape(means.shape[1:])
+        gains = self._gains(totals.swapaxes(0, 1))
+        nodes = np.flatnonzero(gains.max(axis=1) > LEAST_GAIN)
+        best, places = gains.argmax(axis=1)[nodes], places[nodes]
+        # A missing cell that training never saw goes the way of most rows.
+        is_right_larger = ~is_flipped[nodes, best]
+        missing_right = np.where(cuts.is_open[best], is_right_larger, cuts.missing_right[best])
+        level.columns.put(places, chosen[cuts.columns[best]])
+        level.thresholds.put(places, cuts.thresholds[best])
+        level.missing_right.put(places, missing_right)
+        return level
+
+    def _gains(self, totals: Matrix) -> Matrix:
+        """Returns each cut's fall in the loss, as (nodes, cuts), or 0 where a side is too small."""
+        side, whole = totals[..., :-1], totals[..., -1:]
+        rest = whole - side
+
+        def fall(sums: Matrix) -> Matrix:
+            return np.asarray(sums[0] ** 2 / (sums[1].clip(0) + self._task.l2) / 2)
+
+        is_allowed = np.minimum(side[-1], rest[-1]) >= self._task.min_leaf_rows - SLACK
+        return np.where(is_allowed, fall(side) + fall(rest) - fall(whole), 0)
+
+    def _with_leaves(self, earlier: int, splits: Splits) -> Arrays:
+        task, outputs = self._task, self._outputs
+        fields = self._fields(splits)
+        replies = self._sites.ask(LeafSums(earlier, *fields, outputs * 2**task.depth))
+        means = np.reshape(
+            replies.vectors(LEAF_SUMS), (len(replies.names), STATISTICS, outputs, -1)
+        )
+        flat = means.swapaxes(1, 2).reshape(len(means), outputs, -1).astype(float)
+        totals = self._sites.total(replies, flat, np.arange(outputs))
+        sums = totals.reshape(outputs, STATISTICS, -1)
+        splits, sums = pruned(splits, sums, task.min_leaf_rows - SLACK)
+        gradients, hessians, rows = sums.swapaxes(0, 1)
+        is_leaf = rows >= task.min_leaf_rows - SLACK
+        steps = -gradients / (hessians.clip(0) + task.l2) * is_leaf
+        if self._context.schema.classes:
+            steps = steps.clip(-LONGEST_STEP, LONGEST_STEP)
+        # Exact counts would help to rebuild rows, so each share is rounded to a power of 2.
+        rows = rows.clip(1) * is_leaf
+        with np.errstate(divide="ignore"):
+            shares = 2 ** np.log2(rows / rows.sum(axis=1, keepdims=True).clip(1)).round()
+        leaves = {"leaves": task.learning_rate * steps, "shares": shares}
+        return vars(splits) | {name: each.astype(np.float32) for name, each in leaves.items()}
+
+    def _fields(self, splits: Splits) -> tuple[Vector, Vector, Vector]:
+        columns, thresholds, missing_right = map(self._typed, vars(splits).values())
+        return columns, thresholds, missing_right
+
+    def _typed(self, array: np.ndarray) -> Vector:
+        return array.astype(self._context.dimensions.dtype).ravel()

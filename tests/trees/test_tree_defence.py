@@ -1,0 +1,124 @@
+"""Trees under attack, with the plain sum beside them to show that each attack bites."""
+
+import numpy as np
+import pytest
+
+from robfed_common.errors import InputError
+from robfed_common.trees.bins import BEYOND
+from robfed_server.trees.clipping import Jury
+from robfed_server.trees.edges import agree_on_edges
+from support.harness import in_memory, tiny
+from support.trees import config
+
+PLAIN = "defense.max_byzantine=0"
+
+
+def edges_of(*sites, liars=0):
+    def ask(grids):
+        counts = [np.bincount(grids[0].searchsorted(v, "right"), minlength=513) for v in sites]
+        counts += [sum(counts) == 0] * liars
+        return np.ones(len(counts)), np.array([[each / each.sum()] for each in counts])
+
+    edges = agree_on_edges(ask, 1, 32)[0]
+    return edges[edges < BEYOND]
+
+
+@pytest.mark.parametrize(("centre", "scale"), [(0, 1), (1.7e9, 1e5), (-3e-9, 1e-9)])
+def test_liars_waste_only_their_share_of_the_bins(centre, scale):
+    sites = centre + scale * np.random.default_rng(0).normal(size=(13, 500))
+    for liars, least in (0, 31), (3, 24):
+        edges = edges_of(*sites, liars=liars)
+        assert np.count_nonzero(abs(edges - centre) < 4 * scale) >= least
+        assert np.bincount(edges.searchsorted(sites.ravel())).max() < 0.08 * sites.size
+
+
+def test_a_common_value_leaves_bins_for_the_rest_and_few_values_get_one_each():
+    random = np.random.default_rng(0)
+    assert len(edges_of(np.append(np.zeros(9200), random.uniform(100, 9000, 800)))) > 20
+    edges = edges_of(random.integers(-2, 5, 500))
+    assert edges.searchsorted(np.arange(-2, 5)).tolist() == list(range(7))
+
+
+@pytest.mark.parametrize("lie", [0, 3, 1e30])
+def test_a_total_is_right_whatever_the_mixes_and_the_size_of_the_lie(lie):
+    random = np.random.default_rng(0)
+    mixes, by_class = random.dirichlet([1, 1], 16), 30 * random.normal(size=(2, 200))
+    means = mixes @ by_class + random.normal(size=(16, 200))
+    jury = Jury.of([*"abcdefghijklmnop"], np.full(16, 100.0), mixes, 3, 1)
+    truth = jury.rows @ (mixes @ by_class)
+    means[:3] += lie
+    totals, shares = jury.combine(means[:, None], np.zeros(1, int))
+    noise = np.linalg.norm(jury.rows)  # of the plain sum, with no liar
+    assert np.sqrt(np.mean((totals[0] - truth) ** 2)) < (3 if lie else 1.2) * noise
+    assert shares[:3].sum() < 3 / 16 or not lie
+
+
+def attacked(folder, attack, *overrides, classes=2):
+    liars = f"clients.byzantine=[{{count=2, attack={attack}}}]"
+    settings = config(folder, "clients.count=9", liars, *overrides, classes=classes, rows=2500)
+    return in_memory(settings, folder / f"run-{len(overrides)}")
+
+
+@pytest.mark.parametrize(
+    ("attack", "classes"),
+    [
+        ("'bend-leaf', scale=30", 2),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [
+                ("'useless-split', scale=1000", 2),
+                ("'label-flip', claimed_rows=100000", 3),
+                ("'bend-leaf', scale=30, options={splits=true}", 0),
+                ("'relabel', claimed_rows=100000", 0),
+                ("'bit-flip', scale=10", 2),
+            ]
+        ),
+    ],
+)
+def test_what_ruins_the_plain_sum_does_little_to_the_default(tmp_path, attack, classes):
+    metric = "accuracy" if classes else "r2"
+    assert attacked(tmp_path, attack, PLAIN, classes=classes).metrics[metric] < 0.7
+    assert attacked(tmp_path, attack, classes=classes).metrics[metric] > 0.78
+
+
+@pytest.mark.slow
+def test_a_back_door_on_one_bin_stays_shut(tmp_path):
+    attack = "'bin-back-door', scale=0.5, options={column=3}"
+    assert attacked(tmp_path, attack, PLAIN).metrics["back_door_success"] > 0.7
+    assert attacked(tmp_path, attack).metrics["back_door_success"] < 0.2
+
+
+@pytest.mark.slow
+def test_a_false_loss_does_not_stop_the_run(tmp_path):
+    attack, soon = "'false-loss', scale=100", ("task.patience=2", "rounds=4")
+    assert attacked(tmp_path, attack, *soon, PLAIN).summary["rounds"] == 2
+    assert attacked(tmp_path, attack, *soon).summary["rounds"] == 4
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "attack",
+    [
+        *("ipm", "alie", "mimic", "min-max", "min-sum", "gaussian", "optimized", "cancel"),
+        *("nan", "wrong-shape", "false-quantiles"),
+    ],
+)
+def test_the_general_attacks_work_on_trees(tmp_path, attack):
+    assert attacked(tmp_path, repr(attack), "rounds=3").metrics["auc"] > 0.9
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "defence",
+    ["defense.rule=trimmed-mean", "defense.rule=centered-clipping", "privacy.secure_sums=2"],
+)
+def test_named_rules_and_groups_withstand_a_liar(tmp_path, defence):
+    liar = "clients.byzantine=[{attack='bend-leaf', scale=30}]"
+    sizes = "clients.count=10", "defense.max_byzantine=1", "rounds=4"
+    result = in_memory(config(tmp_path, liar, defence, *sizes, rows=2500), tmp_path / "run")
+    assert result.metrics["auc"] > 0.9
+
+
+def test_an_attack_on_trees_needs_trees(tmp_path):
+    with pytest.raises(InputError, match='attack = "bend-leaf" needs a model of trees'):
+        tiny(tmp_path, "clients.byzantine=[{attack='bend-leaf'}]")

@@ -1,0 +1,119 @@
+"""No sum that leaves a site is over a few rows, whatever the coordinator asks."""
+
+import random
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from robfed_common.data.rows import Rows
+from robfed_common.errors import ProtocolError
+from robfed_common.trees.bins import GRID_POINTS, Layout
+from robfed_common.trees.forest import Splits
+from robfed_common.trees.merging import without_small_bins
+from robfed_common.trees.operations import LeafSums, NodeHistograms, ValueShares
+from robfed_server.trees.pruning import pruned
+from support.trees import site
+
+ROWS = 40
+VALUES = np.arange(ROWS, dtype=float)[:, None]
+EDGES = [np.arange(1, ROWS) - 0.5]  # a bin for each row
+
+
+def asked(kind, thresholds, *rest, min_count=3):
+    """A site's sums, in rows, under splits on its one column."""
+    local, state = site(VALUES, np.arange(ROWS) % 2, EDGES, min_count)
+    zeros = np.zeros(len(thresholds))
+    request = kind(0, zeros, np.array(thresholds, float), zeros, *rest)
+    return (ROWS * local.answer(request, state)[0][0]).reshape(3, -1).round(9)
+
+
+@pytest.mark.parametrize("min_count", [2, 3, 10])
+def test_merged_bins_are_never_small_and_lose_no_row(min_count):
+    generator = np.random.default_rng(min_count)
+    layout = Layout(np.array([9, 4, 12]), np.array([False, False, True]))
+    sums = np.zeros((2, 300, layout.size))
+    for node in range(300):
+        rows = generator.integers(min_count, 60)
+        for start, size in zip(layout.starts, layout.sizes, strict=True):
+            bins = start + generator.choice(size, rows, p=generator.dirichlet(np.full(size, 0.5)))
+            np.add.at(sums[:, node].T, bins, np.c_[generator.normal(size=rows), np.ones(rows)])
+    merged = without_small_bins(sums, layout, min_count)
+    assert merged[1][merged[1] > 0].min() >= min_count
+    assert not merged[0][merged[1] == 0].any()
+    totals = (np.add.reduceat(each, layout.starts, axis=-1) for each in (merged, sums))
+    np.testing.assert_allclose(*totals, atol=1e-12)
+
+
+def test_bins_that_are_large_enough_stay_as_they_are():
+    layout = Layout(np.array([7]), np.array([False]))
+    merged = without_small_bins(np.array([[[3.0, 4, 0, 50, 0, 1, 0]]]), layout, 3)
+    assert merged.ravel().tolist() == [3, 4, 0, 51, 0, 0, 0]
+
+
+def test_a_bin_for_each_row_shows_none_of_them():
+    assert asked(NodeHistograms, [], np.zeros(1), 1, ROWS + 1, min_count=1)[2].max() == 1
+    counts = asked(NodeHistograms, [], np.zeros(1), 1, ROWS + 1)[2]
+    assert (counts[counts > 0].min(), counts.sum()) == (3, ROWS)
+
+
+@pytest.mark.parametrize(("threshold", "counts"), [(1, [0, 40]), (38, [40, 0]), (3, [3, 37])])
+def test_a_split_parts_no_few_rows_even_by_subtraction(threshold, counts):
+    assert asked(LeafSums, [threshold], 2)[2].tolist() == counts
+    histograms = asked(NodeHistograms, [threshold], np.zeros(1), 2, ROWS + 1)
+    assert histograms[2].reshape(2, -1).sum(axis=1).tolist() == counts
+
+
+def test_a_fine_grid_counts_no_few_rows():
+    local, _ = site(VALUES, np.arange(ROWS) % 2, EDGES, 3)
+    (shares,), _ = local.answer(ValueShares(np.linspace(-1, ROWS, GRID_POINTS)), {})
+    assert ROWS * shares[shares > 0].min() == pytest.approx(3)
+
+
+def test_a_person_s_rows_stop_together_and_too_few_persons_do_not_stop():
+    local, _ = site(VALUES, np.arange(ROWS) % 2, EDGES, 3)
+    local = replace(local, context=replace(local.context, stopping_period=10))
+    assert np.bincount(local.train.labels[local.is_stopping]).tolist() == [2, 2]
+    assert not replace(local, groups=np.arange(ROWS) // 2).is_stopping.any()
+    many = Rows(np.zeros((400, 1)), np.arange(400) % 2)
+    pairs = replace(local, train=many, groups=np.arange(400) // 2).is_stopping.reshape(-1, 2)
+    assert np.bincount(pairs.sum(axis=1)).tolist() == [180, 0, 20]
+
+
+def test_a_sliver_at_the_top_is_pruned_and_the_rest_moves_up():
+    splits = Splits(np.int16([[5, -1, 6]]), np.float32([[1, 0, 2]]), np.bool_([[0, 0, 1]]))
+    kept, sums = pruned(splits, np.tile([4.0, 0, 20, 30], (1, 3, 1)), 10)
+    assert [array.tolist() for array in vars(kept).values()] == [
+        [[6, -1, -1]],
+        [[2, 0, 0]],
+        [[True, False, False]],
+    ]
+    assert sums[0, 2].tolist() == [20, 0, 30, 0]
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_request_gets_a_reply_or_a_refusal():
+    local, state = site(VALUES, np.arange(ROWS) % 2, EDGES, 3)
+    chance, fates = random.Random(0), Counter()
+
+    def vector(size):
+        size = size if chance.random() < 0.9 else chance.randrange(9)
+        return np.array(chance.choices([0] * 20 + [-1, -1, 1, 7.5, 1e300, np.nan], k=size), float)
+
+    for _ in range(600):
+        depth = chance.randrange(5)
+        splits = [chance.choice([0, 0, 0, 5]), *(vector(2**depth - 1) for _ in range(3))]
+        nodes = chance.choice([2**depth] * 4 + [0, 1, 2**60])
+        request = chance.choice(
+            [LeafSums(*splits, nodes), NodeHistograms(*splits, vector(1), nodes, ROWS + 1)]
+        )
+        try:
+            request.check(local.context.dimensions)
+            counts = ROWS * local.answer(request, state)[0][0].reshape(3, -1)[2]
+        except ProtocolError:
+            fates["refused"] += 1
+        else:
+            fates["answered"] += 1
+            assert (counts[counts > 0] > 2.999).all()
+    assert min(fates["refused"], fates["answered"]) > 100
