@@ -2,6 +2,7 @@
 
 import logging
 import threading
+import traceback
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -60,7 +61,7 @@ class QueueDesk:
                 raise
             except Exception as error:
                 if not (failure := explain(error)):
-                    log.exception("Run %d met an unexpected error.", job.number)
+                    log.error("Run %d met a bug.\n%s", job.number, traceback.format_exc())
                 reason = str(failure or f"{type(error).__name__}: {error}")
                 remedy = f"`robfed queue resume KIT {job.number}`"
                 self._end(job, state="failed", error=reason.replace("--resume", remedy))
@@ -117,7 +118,9 @@ class QueueDesk:
         missed = [job for job in jobs if member in job.missed_by][:MAX_MISSED]
         return [PlanOffer(job.run, job.proposal, job.run, has_ended=True) for job in missed]
 
-    def closing(self, run: str, member: str) -> Session:
+    def closing(self, run: str, member: str) -> Session | None:
+        if any(job.run == run and job.state == "running" for job in self._jobs):
+            return None
         job, folder = self._finished(run, member)
         try:
             settings = read_json(folder.path / "run.json")["settings"]

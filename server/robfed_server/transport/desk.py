@@ -34,8 +34,11 @@ class Desk(Protocol):
     def missed_by(self, member: str) -> list[PlanOffer]:
         """Returns the offers of the finished runs whose results this member lacks. It is quick."""
 
-    def closing(self, run: str, member: str) -> Session:
-        """Returns a session in which a member gets a finished run's model."""
+    def closing(self, run: str, member: str) -> Session | None:
+        """Returns a session in which a member gets a finished run's model.
+
+        Returns None for a run that is just being resumed or closed.
+        """
 
     def note_fetched(self, run: str, member: str) -> None: ...
 

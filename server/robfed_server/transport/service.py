@@ -162,6 +162,9 @@ class Service:
         self._late.add(name)
         try:
             session = await asyncio.to_thread(desk.closing, hello.run, name)
+            if session is None:
+                await context.abort(StatusCode.UNAVAILABLE, "the run is not open at present")
+                return
             await session.converse(hello, credential, context, authenticator)
         except RobfedError as error:
             await authenticator.refuse(context, StatusCode.FAILED_PRECONDITION, name, str(error))
