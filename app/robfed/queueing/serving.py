@@ -8,6 +8,7 @@ from typing import NoReturn
 from robfed.deployment.monitoring import exporting
 from robfed.queueing import jobs
 from robfed.queueing.desk import QueueDesk
+from robfed.report.page import environment
 from robfed_common.wire.addresses import address, default_bind
 from robfed_common.wire.identity import load_identity
 from robfed_server.kit import read_settings
@@ -28,6 +29,7 @@ def serve_queue(
     settings = read_settings(home)
     bind = bind or default_bind(settings.host)
     listener = Listener(home, settings.plan.network, load_identity(home), bind)
+    environment().get_template("report/page.html")  # now, so that the first plan need not wait
     with ExitStack() as stack:
         desk = QueueDesk(home, stack.enter_context(jobs.opened(out)), listener)
         listener.service.desk = desk

@@ -4,6 +4,7 @@ It answers each offer by taking part or by refusing. No plan, and no failed run,
 """
 
 import asyncio
+import importlib
 import logging
 import os
 from collections.abc import Coroutine, Iterator
@@ -112,6 +113,7 @@ class StayingSite:
         """
         if self._kit.group and identity is None:
             raise InputError("Secure sums need the kit's certificate. Leave out --insecure.")
+        importlib.import_module("robfed_client.reading.dataset")  # so that no plan waits for it
         with (
             OfferLine(self._kit, identity, self._steward) as self._line,
             asyncio.Runner(loop_factory=new_event_loop) as runner,
