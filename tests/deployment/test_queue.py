@@ -13,7 +13,10 @@ import robfed
 from robfed.deployment.console import Console
 from robfed.queueing import jobs, submissions
 from robfed.queueing.desk import MAX_STARTS, QueueDesk
+from robfed_client.privacy.preview import preview
 from robfed_client.site.proposal import plan_code
+from robfed_client.site.staying import StayingSite
+from robfed_common.protocol.messages import PlanOffer
 from robfed_common.wire.identity import Identity
 from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server.kit import read_settings
@@ -155,6 +158,14 @@ def test_a_study_comes_back_to_another_machine_and_its_sites_get_the_estimates(p
     assert estimates["dose"] == pytest.approx(pooled.params["dose"], rel=1e-5)
     assert "Fever and dose" in (result.folder / "report.html").read_text()
     assert [run.state for run in queue.runs()] == ["cancelled", "finished"]
+    plan = PlanOffer("0123abcd", submissions.analysis_for(federation.home, STUDY).proposal, "")
+    files = {"data": federation.folder / "a.csv", "policy": federation.folder / "a.toml"}
+    kit = StayingSite(federation.kit("a"), tmp_path / "out", **files).admit(plan)
+    promised = " ".join(preview(kit, tmp_path / "out")).lower()
+    sent = lines(federation.kit("a") / "sent.jsonl")
+    revealed = {line["reveals"].lower() for line in sent if line.get("numbers")}
+    assert len(revealed) > 2
+    assert [each for each in revealed if each not in promised] == []
     report = site_folder(federation, "a", result.folder) / "report.json"
     until(report.exists, "the site has its report")
     told = json.loads(report.read_text())["estimates"]

@@ -17,6 +17,7 @@ from robfed_common.data.settings import TableSettings
 from robfed_common.privacy.accounting import THRESHOLD_SHARE, cost_of
 from robfed_common.privacy.settings import Privacy
 from robfed_common.protocol.allowance import ANY, Allowance
+from robfed_common.protocol.pooled import PooledOperation, Query
 from robfed_common.text import printable
 
 
@@ -42,7 +43,8 @@ def preview(kit: ClientKit, out: Path) -> Iterator[str]:
     yield "  Its name, and hashes of its settings."
     if not settings.is_private:
         yield "  A hash of its rows, under a key."
-    if others:
+    is_pooled = Query.__name__ in settings.allowance.requests
+    if others or is_pooled:
         yield "  Its certificate, and a public key."
 
     noisy = ", with noise" if settings.is_private else ""
@@ -53,6 +55,8 @@ def preview(kit: ClientKit, out: Path) -> Iterator[str]:
     yield from (f"  {line}." for line in _requests(settings.allowance))
     if others:
         yield f"These are masked. Only their sum with those of {', '.join(others)} can be read."
+    elif is_pooled:
+        yield "These are masked within a sum with other sites, unless it is asked to answer alone."
     if noisy:
         yield from _spending(settings.privacy, kit.policy, kit.vault or out)
         if refusal := profile_refusal(profile, kit.policy):
@@ -110,7 +114,8 @@ def _requests(allowance: Allowance) -> Iterator[str]:
     counts: Counter[str] = Counter()
     for name, count in allowance.requests.items():
         kinds = (kind for kind in OPERATIONS.values() if name in allowance.entries(kind))
-        told = dict.fromkeys(kind.reveals for kind in kinds if kind.parts and kind.reveals)
+        sending = (kind for kind in kinds if kind.parts or issubclass(kind, PooledOperation))
+        told = dict.fromkeys(kind.reveals for kind in sending if kind.reveals)
         counts["anything that this robfed can answer" if name == ANY else "; ".join(told)] += count
     for what, count in counts.items():
         if what:
