@@ -7,6 +7,8 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.optimize import linprog
+from scipy.stats import chi2, norm, t
 
 import robfed
 
@@ -110,24 +112,27 @@ class Pooled:
         family = getattr(sm.families, FAMILIES[kind])()
         model = sm.GLM(y, pd.concat([design - centres, intercepts], axis=1), family, **offsets)
         plain = model.fit(tol=1e-11, tol_criterion="params", maxiter=300, use_t=kind == "gaussian")
-        # Its own scores are 0 / 0 where a fitted chance rounds to 1. These are the same elsewhere.
-        model.score_obs = lambda *_, **__: model.exog * np.c_[plain.resid_response] / plain.scale
-        clusters = {"groups": pd.factorize(rows.person)[0], "use_correction": False}
-        sandwich = model.fit(plain.params, tol=1e-11, cov_type="cluster", cov_kwds=clusters)
-        is_sandwich = self.task.get("errors") == "sandwich" or "group" in self.study.data
-        fit = sandwich if is_sandwich else plain
-        ours = table.loc[names]
-        close(ours.estimate, fit.params[names], fit.bse[names], "estimates")
-        close(ours.std_error, fit.bse[names], what="errors")
-        close(ours.sandwich_std_error, sandwich.bse[names], what="sandwich")
-        close(ours[["lower", "upper"]], fit.conf_int().loc[names], fit.bse[names].max(), "limits")
-        close(ours.p_value, fit.pvalues[names], 1, "p-values")
+        # Its own sandwich is 0 / 0 where a fitted chance rounds to 1, so this is from its parts.
+        scores = (pd.DataFrame(model.exog, rows.index).T * plain.resid_response).T
+        influence = scores.groupby(rows.person).sum() @ np.array(plain.normalized_cov_params)
+        sandwich, covariance = np.array(influence.T @ influence), np.array(plain.cov_params())
+        tails = t(plain.df_resid) if kind == "gaussian" else norm
+        if self.task.get("errors") == "sandwich" or "group" in self.study.data:
+            covariance, tails = sandwich, norm
+        ours, estimates = table.loc[names], plain.params[names].to_numpy()
+        errors, robust = (np.sqrt(each.diagonal()[: len(names)]) for each in (covariance, sandwich))
+        close(ours.estimate, estimates, errors, "estimates")
+        close(ours.std_error, errors, what="errors")
+        close(ours.sandwich_std_error, robust, what="sandwich")
+        close(ours.lower, estimates - tails.isf(0.025) * errors, errors, "lower")
+        close(ours.upper, estimates + tails.isf(0.025) * errors, errors, "upper")
+        close(ours.p_value, 2 * tails.sf(np.abs(estimates / errors)), 1, "p-values")
         for stratum in intercepts:
             name = f"site={stratum}" if stratum else "intercept"
             if name in table.index and pd.notna(table.estimate[name]):
                 weights = np.append(-centres, intercepts.columns == stratum)
-                error = np.sqrt(weights @ fit.cov_params() @ weights)
-                close(table.estimate[name], weights @ fit.params, error, name)
+                error = np.sqrt(weights @ covariance @ weights)
+                close(table.estimate[name], weights @ plain.params, error, name)
                 close(table.std_error[name], error, what=name)
 
     def _compare_curves(self, table, groups):
@@ -142,7 +147,9 @@ class Pooled:
                 lifelines.KaplanMeierFitter().fit(own.time, own.y),
             )
             assert ours.at_risk.tolist() == [(own.time >= time).sum() for time in ours.time]
-            assert ours.events.cumsum().tolist() == [own.y[own.time <= t].sum() for t in ours.time]
+            assert ours.events.cumsum().tolist() == [
+                own.y[own.time <= at].sum() for at in ours.time
+            ]
             bands = pd.concat([curve.survival_function_, curve.confidence_interval_], axis=1)
             expected = bands.reindex(ours.time, method="ffill").to_numpy()
             expected[ours.at_risk == 0] = np.nan
@@ -293,8 +300,6 @@ class Pooled:
         return not len(contrasts) or np.linalg.matrix_rank(contrasts, 1e-7) < contrasts.shape[1]
 
     def _is_separated(self, message):
-        from scipy.optimize import linprog
-
         if "never happens" in message:
             return self._all_named(self.complete, message, lambda own: 0 in self._outcomes(own))
         contrasts = np.unique(self._contrasts(), axis=0)
@@ -304,7 +309,6 @@ class Pooled:
 
 def _log_rank(rows):
     """Adds up statsmodels' sums by site, since its own test fails where one lacks a group."""
-    from scipy.stats import chi2
     from statsmodels.duration.survfunc import _survdiff
 
     groups, excess, variance = np.unique(rows.group), 0, 0
