@@ -10,7 +10,7 @@ from typing import Self
 
 from robfed_client.behavior import Behavior
 from robfed_client.behaviors import behavior_for
-from robfed_client.privacy.admission import check_run, check_settings
+from robfed_client.privacy.admission import check_group, check_run, check_settings
 from robfed_client.privacy.disclosure import withhold
 from robfed_client.privacy.gate import Gate
 from robfed_client.privacy.keyring import Keyring
@@ -81,6 +81,7 @@ class ClientKit:
         try:
             check_settings(policy, settings)
             settings = settings.model_copy(update={"data": own_reading(policy, settings.data)})
+            check_group(policy, settings.data)
         except RefusedError as refusal:
             return cls(settings, {}, policy, refusal=refusal)
         shard = read_shard(

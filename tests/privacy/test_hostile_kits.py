@@ -3,9 +3,12 @@
 import os
 
 import pytest
+import tomli_w
 
 from robfed_client.privacy.own_reading import FILE_KEYS
 from robfed_client.privacy.policy import RefusedError
+from robfed_client.site.folders import SITES_FILE, own_policy
+from robfed_client.site.joining import open_kit
 from robfed_common.errors import InputError
 from robfed_common.tasks.operations import Describe
 from support.federation import command
@@ -91,3 +94,42 @@ def test_a_kit_that_attacks_does_not_pass_for_a_private_one(provision, file, cap
     shown = capsys.readouterr().out
     assert "keeps to no limit" in shown
     assert "ε" not in shown
+
+
+@pytest.mark.parametrize(
+    ("privacy", "limits"), [({}, {"columns": ALLOWED}), ({"epsilon": 1}, {"epsilon": 1})]
+)
+def test_a_kit_cannot_call_any_column_the_person(provision, tmp_path, file, privacy, limits):
+    """Whole groups are held out, so the training rows would be those of one value of `hiv`."""
+    federation = provision(study("a", data={"group": "hiv", "test_fraction": 0.4}, **privacy))
+    with pytest.raises(RefusedError, match="`group`"):
+        open_kit(federation.kit("a"), data=file, policy=policy(tmp_path, **limits)).runtime(
+            tmp_path
+        )
+    agreed = policy(tmp_path, **limits, group="hiv")
+    assert open_kit(federation.kit("a"), data=file, policy=agreed).refusal is None
+
+
+def test_a_kit_cannot_make_names_the_label(provision, tmp_path):
+    file = patients(tmp_path / "a.csv", first=("name", lambda at: f"Person {at % 20}"))
+    federation = provision(study("a", data={"label": "name"}))
+    with pytest.raises(RefusedError, match="label is a personal column"):
+        gate(federation, "a", file, policy=policy(tmp_path, min_count=5), briefing=None)
+
+
+def test_a_list_of_sites_cannot_lead_outside_its_folder(tmp_path, file):
+    """The page of `join --web` starts a policy whose account is in the kit, by default."""
+    (kit := tmp_path / "kit").mkdir()
+    (kit / "site-2-x").mkdir()
+    sites = [{"names": ["other"]}, {"names": ["x/../../outside", "a"]}]
+    (kit / SITES_FILE).write_text(tomli_w.dumps({"format": 1, "sites": sites}))
+    with pytest.raises(InputError, match="names"):
+        own_policy(policy(tmp_path, account=str(kit / "account.jsonl")), "a", file)
+
+
+@pytest.mark.parametrize("name", [SITES_FILE, "account.jsonl", "masks.jsonl"])
+def test_an_invitation_brings_none_of_the_site_s_own_records(provision, name):
+    kit = provision(study("a"), "--invite").kit("a")
+    (kit / name).touch()
+    with pytest.raises(InputError, match="no new invitation"):
+        command("member", "request", kit)

@@ -146,7 +146,7 @@ def test_a_noisy_preview_shows_the_figures_that_will_be_sent(provision, tmp_path
     pytest.importorskip("dp_accounting")
     federation = provision(study("a", "b", data={"group": "who"}, epsilon=3.0, secure_sums=True))
     file = patients(tmp_path / "a.csv", 999, first=("who", lambda at: f"p{at // 2}"))
-    limits = policy(tmp_path, epsilon=3.1)
+    limits = policy(tmp_path, group="who", epsilon=3.1)
     shown = previewed(capsys, federation.kit("a"), file, "--policy", limits)
     assert all(text in shown for text in ("site.secret", "not masked", "ε = 0 of a total of 3.1"))
     assert not any(text in shown for text in ("hash of its rows", "cells", "no room"))

@@ -307,3 +307,20 @@ def test_a_schema_cannot_ask_whether_a_column_is_empty(provision, tmp_path, cell
     schema = SCHEMA.model_copy(update={"columns": columns}).model_dump_json()
     federation = provision(study("a", "b", epsilon=4))
     assert gate(federation, "a", file, briefing=replace(BRIEFING, schema=schema)).refusal is None
+
+
+def test_an_account_that_came_with_the_kit_pays_for_no_run(provision, tmp_path):
+    """The name of a payment for steps holds no secret, so a provisioner can work it out."""
+    federation, file = provision(study("a", epsilon=4)), patients(tmp_path / "a.csv")
+    runs = [replace(BRIEFING, run=run) for run in ("0123abcd", "feedbeef")]
+    request, planted = replace(REQUEST, batch_size=1000), []
+    for briefing in runs:
+        (own := tmp_path / briefing.run).mkdir()
+        ask(gate(federation, "a", file, out=own, briefing=briefing), request)
+        payment = json.loads((own / "account.jsonl").read_text().splitlines()[1])
+        planted.append(json.dumps(payment | {"cost": 1e-30, "delta": 0}) + "\n")
+    (federation.kit("a") / "account.jsonl").write_text("".join(planted))
+    first, second = (ask(gate(federation, "a", file, briefing=each), request) for each in runs)
+    assert isinstance(first, Answer)
+    assert not isinstance(second, Answer)
+    assert second.key == "epsilon"

@@ -49,7 +49,7 @@ class Account:
 
     def __init__(self, path: Path, policy: Policy) -> None:
         self._path, self._policy = path, policy
-        self._paid: set[str] = set()
+        self._paid: dict[str, set[tuple[float, float]]] = {}  # each release's cost and δ
         # Totals are kept by run, so that a new charge takes no longer after thousands of others.
         self._costs: dict[str, float] = defaultdict(float)
         self._deltas: dict[str, float] = defaultdict(float)
@@ -90,8 +90,12 @@ class Account:
             return True
 
     def has_paid(self, charge: Charge) -> bool:
+        """Returns whether this release has been charged at this very price.
+
+        An account may have come with the kit, whose writer can foresee some releases' names.
+        """
         self._read()
-        return charge.release in self._paid
+        return (charge.cost, charge.delta) in self._paid.get(charge.release, ())
 
     def check_room(self, cost: float, delta: float) -> None:
         """Raises `RefusedError` if this cost and δ would exceed the policy's ε."""
@@ -122,8 +126,9 @@ class Account:
                     self._steps_taken[entry.paid_by] += 1
 
     def _count(self, charge: Charge) -> None:
-        if charge.release not in self._paid:
-            self._paid.add(charge.release)
+        prices = self._paid.setdefault(charge.release, set())
+        if (charge.cost, charge.delta) not in prices:
+            prices.add((charge.cost, charge.delta))
             self._costs[charge.run] += charge.cost
             self._deltas[charge.run] += charge.delta
 

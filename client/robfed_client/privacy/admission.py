@@ -36,6 +36,19 @@ def check_settings(policy: Policy, settings: ClientSettings) -> None:
         raise RefusedError("epsilon", f"the task {settings.task.kind} has no bounded sensitivity")
 
 
+def check_group(policy: Policy, data: TableSettings) -> None:
+    """Raises `RefusedError` unless the site has reason to believe that `data.group` names persons.
+
+    Whole groups are held out, so a split by a column such as a diagnosis would show that column.
+    Noise hides a whole group, and hides one row of it less well.
+    """
+    group = data.group
+    if not group or is_personal(group) or column_key(group) == column_key(policy.group or ""):
+        return
+    if policy.epsilon or (policy.columns is not None and unlisted(policy, data, [group])):
+        raise RefusedError("group", "its policy's `group` does not name the column in data.group")
+
+
 def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
     """Raises `RefusedError` if the policy rules out this run on these rows.
 
@@ -45,6 +58,8 @@ def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
     check_settings(policy, settings)
     if policy.columns is not None:
         check_columns(unlisted_columns(policy, settings, shard))
+    elif policy.min_count > 1 and is_personal(train.label_column or ""):
+        raise RefusedError("min_count", "the label is a personal column")  # no label is withheld
     if settings.is_private:
         return  # `PrivateBehavior` goes by the noisy counts, once it has paid for them
     if not (settings.group or settings.task.needs_every_site):  # a study's totals are what counts

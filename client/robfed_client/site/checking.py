@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from robfed_client.kit import ClientKit, read_settings
-from robfed_client.privacy.admission import check_run, check_settings, unlisted_columns
+from robfed_client.privacy.admission import check_group, check_run, check_settings, unlisted_columns
 from robfed_client.privacy.own_reading import own_reading
 from robfed_client.privacy.policy import Policy, read_policy
 from robfed_client.reading.by_row.comparison import differences
@@ -31,6 +31,7 @@ def check_file(
     policy = Policy() if policy_file is None else read_policy(policy_file)
     check_settings(policy, settings)
     settings = settings.model_copy(update={"data": own_reading(policy, settings.data)})
+    check_group(policy, settings.data)
     is_private = settings.privacy.epsilon is not None
     shard = read_shard(
         file,

@@ -19,7 +19,7 @@ from robfed_client.privacy.policy import Policy, read_policy
 from robfed_common.errors import InputError
 from robfed_common.files.storage import replacing, write_text
 from robfed_common.settings import files
-from robfed_common.settings.base import Natural, Settings
+from robfed_common.settings.base import ClientName, Natural, Settings
 from robfed_common.text import printable
 from robfed_common.wire.identity import Identity
 
@@ -78,7 +78,7 @@ def _entries(folder: Path) -> Iterator[Path]:
 
 
 class _Site(Settings):
-    names: tuple[str, ...]
+    names: tuple[ClientName, ...]  # the first becomes part of a folder's name
     files: tuple[str, ...] = ()
 
 

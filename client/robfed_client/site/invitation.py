@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from robfed_client.kit import read_settings
-from robfed_client.site.folders import refuse_links
+from robfed_client.site.folders import ACCOUNT_FILE, SITES_FILE, refuse_links
 from robfed_common.errors import InputError
 from robfed_common.files.storage import write_secret, write_text
 from robfed_common.fingerprints import fingerprint_of
@@ -19,8 +19,12 @@ from robfed_common.text import printable
 REQUEST_FILE = "request.pem"
 
 _PEM = serialization.Encoding.PEM
-# With one of these, whoever wrote the kit would know a secret of the site's, or choose its pins.
-_OWN = ("key.pem", "cert.pem", "site.secret", "partners", "state", "runs")
+# With one of these, whoever wrote the kit would know a secret of the site's, or choose its pins
+# or its records. A list of sites says in which folder the secret lies.
+_OWN = (
+    *("key.pem", "cert.pem", "site.secret", "partners", "state", "runs"),
+    *(ACCOUNT_FILE, SITES_FILE, "masks.jsonl"),
+)
 
 
 @dataclass(frozen=True)
