@@ -26,7 +26,7 @@ class Combination:
     def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Vector:
         """Returns the aggregate of one part, block by block if the cohort is large."""
         combiner = self.combiner
-        if not (is_large(replies) and combiner.suits_blocks(part)):
+        if not (is_large(replies) and combiner.suits_blocks(replies, part)):
             vector = self._combine(replies, part, preconditioner)
         else:
             weights = dict(zip(replies.names, combiner.weights(replies).tolist(), strict=True))

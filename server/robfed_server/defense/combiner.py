@@ -39,7 +39,7 @@ class RuleCombiner:
         """Returns what the clients are asked, when an algorithm wants `request` answered."""
         return request
 
-    def suits_blocks(self, part: Part) -> bool:
+    def suits_blocks(self, replies: Replies, part: Part) -> bool:
         """Returns whether a large cohort's replies may be combined block by block.
 
         They may if the rule compares replies in pairs, and the user did not name it.

@@ -85,9 +85,10 @@ class DefaultCombiner(RuleCombiner):
             return ClassGradients(request.model, len(context.schema.classes))
         return request
 
-    def suits_blocks(self, part: Part) -> bool:
-        """Trust compares no pairs of replies, and needs no blocks."""
-        return not (self._reference and part.is_step) and super().suits_blocks(part)
+    def suits_blocks(self, replies: Replies, part: Part) -> bool:
+        """Trust alone compares no pairs of replies, and needs no blocks."""
+        is_trust_alone = self._reference and part.is_step and not replies.by_class
+        return not is_trust_alone and super().suits_blocks(replies, part)
 
     def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
         anchor = self._anchor(replies, part, scales)
