@@ -64,3 +64,9 @@ def test_the_search_finds_that_the_mean_can_be_ruined(tmp_path):
     honest, worst = ([cell.strip() for cell in row.split("|")] for row in table.splitlines()[2:4])
     assert float(worst[3]) < 0.2 < 0.7 < float(honest[3])
     assert "back-door" in table
+
+
+@pytest.mark.parametrize("claim", ["rarest", "new"])
+def test_a_lie_under_a_false_class_can_pass_the_audit_too(tmp_path, claim):
+    liars = attackers(2, "label-flip", f"claimed_class='{claim}'", "evade=['audit']")
+    assert "excluded" not in statuses(run(tmp_path, *UNEQUAL, "rounds=15", liars), hostile=True)

@@ -111,6 +111,8 @@ class Attacker:
         part, evade = context.part, self._settings.evade
         strikes = self._strikes(context.call, part.name)
         rows = np.atleast_2d(self._attack.craft(context) if strikes else self._benign(context))
+        if np.shape(context.shift) == rows.shape[1:]:
+            rows = rows + context.shift
         if evade and part.gradient_at:
             rows = np.resize(rows, (self._settings.count, rows.shape[1]))
             for name, evasion in EVASIONS.items():

@@ -52,7 +52,8 @@ def _optimized(context: AttackContext) -> Vector:
     if target.is_default and is_more:
         rehearsal, scales, truth = Rehearsal(context), context.preconditioner, context.pooled
         return most_damaging_to(
-            context.honest, lambda lie: norm((rehearsal.result(lie) - truth) * scales)
+            context.honest,
+            lambda lie: norm((rehearsal.result(lie + context.shift) - truth) * scales),
         )
     return context.in_rule_units(
         lambda honest: most_damaging(honest, count, target.pipeline, target.max_byzantine)

@@ -55,6 +55,14 @@ class AttackContext:
         return self.replies.pooled[self.place]
 
     @cached_property
+    def shift(self) -> Vector | float:
+        """Returns how far the true gradient of `claimed_class` lies from the pooled one."""
+        if self.disguise is None or self.disguise.settings.claimed_class is None:
+            return 0.0
+        own = self.disguise.claimed_mix @ self.disguise.centres
+        return np.asarray((own if own.any() else own + self.ridge_gradient) - self.pooled)
+
+    @cached_property
     def random(self) -> np.random.Generator:
         return generator(self.seed, self.call.exchange, self.place)
 

@@ -64,7 +64,7 @@ def _input(context: AttackContext) -> AttackInput:
         known, lies = np.split(vectors, [len(context.honest)])
         is_whole = len(lies) == context.settings.count
         if target.is_default and is_whole and np.array_equal(known, context.honest):
-            return Rehearsal(context).result(lies)
+            return Rehearsal(context).result(lies + context.shift)
         guess = context.honest.mean(axis=0)  # a guess at the reference rows' reply
         combine = target.pipeline.combine
         return combine(vectors, target.max_byzantine, context.random, reference=guess).vector

@@ -29,21 +29,21 @@ class Disguise:
 
         Each class gets its true gradient, plus all of the lie that the mix does not explain.
         """
-        mix = self.replies.pooled[1]
-        mixes = np.tile(mix, (len(lies), 1))
-        if "class-mix" in self.settings.evade and np.isfinite(lies).all():
+        mixes = np.tile(self.claimed_mix, (len(lies), 1))
+        is_free = "class-mix" in self.settings.evade and self.settings.claimed_class is None
+        if is_free and np.isfinite(lies).all():
             mixes = np.array([self._best_mix(lie) for lie in lies], lies.dtype)
         rests = lies - mixes @ self.centres
-        if self.settings.claimed_class is not None:
-            mixes = np.tile(self._claimed_mix, (len(lies), 1))
         return mixes[..., None] * (self.centres + rests[:, None]), mixes
 
     @cached_property
-    def _claimed_mix(self) -> Vector:
+    def claimed_mix(self) -> Vector:
         mix = self.replies.pooled[1]
+        if self.settings.claimed_class is None:
+            return mix
         rarest = np.where(mix > 0, mix, np.inf).argmin()
         places = {"rarest": rarest, "commonest": mix.argmax(), "new": mix.argmin()}
-        place = places[self.settings.claimed_class or "rarest"]
+        place = places[self.settings.claimed_class]
         return np.asarray(np.arange(len(mix)) == place, mix.dtype)
 
     def _best_mix(self, lie: Vector) -> Vector:

@@ -33,9 +33,10 @@ def pass_conflicts(context: AttackContext, lies: Matrix) -> Matrix:
     """Tones the lies down to the strength at which the default defence lets most through."""
     if not context.target.is_default:
         return lies
-    rehearsal, offsets = Rehearsal(context), lies - context.pooled
+    truth = context.pooled + context.shift
+    rehearsal, offsets = Rehearsal(context), lies - truth
     aim = offsets.mean(axis=0) * context.preconditioner**2
-    candidates = (context.pooled + float(strength) * offsets for strength in STRENGTHS)
+    candidates = (truth + float(strength) * offsets for strength in STRENGTHS)
     return np.asarray(max(candidates, key=lambda each: float(rehearsal.result(each) @ aim)))
 
 
