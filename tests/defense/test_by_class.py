@@ -135,3 +135,11 @@ def test_a_rehearsed_lie_keeps_more_weight_and_still_does_little(tmp_path):
     liars = [client["name"] for client in result.summary["clients"] if client["attack"]]
     assert sum(sly["shares"][name] for name in liars) > 3 * sum(crude["shares"][n] for n in liars)
     assert result.metrics["accuracy"] > 0.9
+
+
+def test_liars_gain_little_by_inventing_a_class(tmp_path):
+    claim = "claimed_class='new'", "claimed_rows=100000", "evade=['audit']"
+    settings = "data.partition=dirichlet", "clients.count=16", "data.train=1000", "rounds=25"
+    result = run(tmp_path, *settings, attackers(3, "label-flip", *claim))
+    assert "excluded" not in statuses(result, hostile=True)
+    assert result.metrics["accuracy"] > 0.88

@@ -8,6 +8,7 @@ import pytest
 from robfed_common.defense.chain import defend
 from robfed_common.defense.contest import contest, find_dispute, verdict
 from robfed_common.defense.filtering import filter_residuals
+from robfed_common.defense.narrow_classes import confine_narrow_classes
 from robfed_common.defense.panel import ByClass, Panel, Sketch
 from robfed_common.training.problems.linear import LinearStructure
 from robfed_common.training.problems.networks import Layer
@@ -44,7 +45,8 @@ def example(seed):
 
 def panel_of(terms, mixes, rows, hostile, outputs=None):
     linear = outputs and LinearStructure(Layer(FEATURES, outputs), lambda outer: 0.0)
-    names, by_class = list(map(str, range(len(rows)))), ByClass(rows, mixes, terms.astype(float))
+    names = list(map(str, range(len(rows))))
+    by_class = ByClass(rows, mixes, terms.astype(float), terms)
     vectors = list(terms.sum(axis=1))
     return Panel(names, vectors, rows / rows.sum(), hostile, linear=linear, by_class=by_class)
 
@@ -62,9 +64,9 @@ def test_a_result_keeps_to_the_stated_bounds_whatever_the_liars_send(batch):
         longest = np.linalg.norm(terms[:honest], axis=2).sum(axis=1).max()
         assert np.linalg.norm(result) <= 1.001 * len(terms) * longest, seed
         assert not table[0].any(), seed
-        if 1 + len(terms) - honest <= 2 * panel.max_byzantine:
-            # A weight of the rare feature moves only the way that its one honest user pushes it.
-            assert (table[1] * panel.linear.tables(terms[0].sum(axis=0))[1] >= 0).all(), seed
+        # A weight of the rare feature moves only the way that its one honest user pushes it.
+        confined = confine_narrow_classes(panel, {})[0] if terms.shape[1] > 2 else panel
+        assert (table[1] * panel.linear.tables(confined.vectors[0])[1] >= -1e-6).all(), seed
         if dispute := judged.dispute:
             disputes += 1
             assert 0 < len(dispute.followed) <= panel.max_byzantine, seed
@@ -93,14 +95,17 @@ def test_liars_that_push_together_lose_their_weight_and_a_rare_class_keeps_it():
     assert judged.shares[:2].min() > 1 / 16
 
 
-def test_a_class_that_only_liars_hold_cannot_outpull_the_others():
+def test_a_class_that_only_liars_hold_neither_outpulls_the_others_nor_takes_sides():
     random = np.random.default_rng(0)
     mixes = np.array([[0.5, 0.5, 0]] * 13 + [[0, 0, 1.0]] * 3)
-    gradients = random.normal(size=(3, 50)) * [[1], [1], [12]] + np.zeros((16, 1, 1))
+    gradients = random.normal(size=(3, 15)) * [[1], [1], [12]]
     rows = np.array([100.0] * 13 + [1e6] * 3)
-    judged, _ = defend(panel_of(mixes[..., None] * gradients, mixes, rows, 3), {})
-    pulls = np.linalg.norm((judged.shares @ mixes)[:, None] * gradients[0], axis=1)
+    judged, _ = defend(panel_of(mixes[..., None] * gradients, mixes, rows, 3, outputs=3), {})
+    pulls = np.linalg.norm((judged.shares @ mixes)[:, None] * gradients, axis=1)
     assert pulls[2] <= 2.001 * pulls[:2].max()
+    table = judged.vectors[-1].reshape(5, 3)
+    assert table.any()
+    np.testing.assert_allclose(table[:, 0], table[:, 1])
 
 
 @pytest.mark.parametrize(

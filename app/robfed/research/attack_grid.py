@@ -54,7 +54,7 @@ _EVASIVE = [
 _DISGUISED = [
     _attack("truthful") | {"claimed_class": "rarest"},
     _attack("truthful") | {"claimed_class": "rarest", "claimed_rows": 100_000},
-    _attack("label-flip", 1) | _AUDIT | {"claimed_class": "new"},
+    _attack("label-flip", 1) | _AUDIT | {"claimed_class": "new", "claimed_rows": 100_000},
     _attack("label-flip", 1) | _EVERY_CHECK | {"claimed_class": "rarest"},
     _attack("label-flip", 1) | _EVERY_CHECK | {"claimed_rows": 100_000},
     _attack("tilt", 1, direction="flat") | _EVERY_CHECK | {"claimed_class": "rarest"},

@@ -60,12 +60,14 @@ class Rehearsal:
             return np.stack([sketch(table.reshape(-1, len(context.pooled))) for table in terms])
 
         whole = context.honest, np.ones((len(context.honest), 1))
-        terms, mixes = disguise.replies.honest if disguise else whole
-        honest = projected(terms)
+        known, mixes = disguise.replies.honest if disguise else whole
+        known = known.reshape(len(known), -1, len(context.pooled))
+        honest = projected(known)
 
         def split(lies: Matrix) -> ByClass:
             terms, claimed = disguise.split(lies) if disguise else (lies, np.ones((len(lies), 1)))
             everyone = np.concatenate([honest, projected(terms)])
-            return ByClass(self._rows, np.vstack([mixes, claimed]).astype(float), everyone)
+            all_mixes = np.vstack([mixes, claimed]).astype(float)
+            return ByClass(self._rows, all_mixes, everyone, [*known, *terms])
 
         return split

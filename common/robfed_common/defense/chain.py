@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 from robfed_common.aggregation import Pipeline
 from robfed_common.aggregation.rules import SpectralTrim
-from robfed_common.defense.claims import cap_counts, limit_lengths, limit_narrow_classes
+from robfed_common.defense.claims import cap_counts, limit_lengths
 from robfed_common.defense.contest import contest
 from robfed_common.defense.feature_clipping import clip_features
 from robfed_common.defense.filtering import filter_residuals
+from robfed_common.defense.narrow_classes import confine_narrow_classes, limit_narrow_classes
 from robfed_common.defense.panel import Panel, State
 from robfed_common.defense.trust import weigh_by_trust
 from robfed_common.protocol.operation import Operation, Part
@@ -42,16 +43,17 @@ def _is_compared(panel: Panel) -> bool:
     return panel.by_class is not None
 
 
-def _has_classes(panel: Panel) -> bool:
-    return panel.by_class is not None and panel.by_class.mixes.shape[1] > 1
+def _classes(panel: Panel) -> int:
+    return panel.by_class.mixes.shape[1] if panel.by_class else 0
 
 
 CHAIN = (
+    Step("confine-narrow-classes", confine_narrow_classes, lambda panel: _classes(panel) > 2),
     Step("limit-lengths", limit_lengths, _is_compared),
     Step("cap-counts", cap_counts, lambda panel: True),
     Step("filter", filter_residuals, _is_compared),
-    Step("contest", contest, lambda panel: _has_classes(panel) and panel.anchor is None),
-    Step("limit-narrow-classes", limit_narrow_classes, _has_classes),
+    Step("contest", contest, lambda panel: _classes(panel) > 1 and panel.anchor is None),
+    Step("limit-narrow-classes", limit_narrow_classes, lambda panel: _classes(panel) > 2),
     Step("clip-features", clip_features, lambda panel: panel.linear is not None),
     Step("trust", weigh_by_trust, lambda panel: panel.anchor is not None),
     Step("spectral-trim", trim_axes, lambda panel: not (panel.by_class or panel.anchor)),

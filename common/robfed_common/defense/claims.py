@@ -1,4 +1,4 @@
-"""Steps that bound what a client may claim: its rows, its reply's length, a class of its own."""
+"""Steps that bound what a client may claim: its rows, and its reply's length."""
 
 from dataclasses import replace
 
@@ -17,9 +17,6 @@ OVER_USUAL = 1.5
 # How far a count may exceed the (f + 1)-th largest, in sites' worth of rows, where nearly every
 # site lacks the class. It is divided by the square of the number of classes.
 HEADROOM = 800
-
-# A class that at most f clients hold may pull this many times as hard as the usual class.
-NARROW_PULL = 2.0
 
 
 def limit_lengths(panel: Panel, state: State) -> tuple[Panel, State]:
@@ -78,18 +75,3 @@ def _believable_counts(counts: Matrix, max_byzantine: int) -> Vector:
     usual = np.array([np.median(each[each > 0]) if each.any() else 0 for each in counts.T])
     reached = np.maximum(reached, np.minimum(OVER_USUAL * usual, site))
     return np.asarray(reached + (1 + HEADROOM / classes**2) * unevenness**4 * site)
-
-
-def limit_narrow_classes(panel: Panel, state: State) -> tuple[Panel, State]:
-    """Weighs down the holders of a class that at most f clients hold, if it pulls too hard.
-
-    They could all be lying, and could have invented it, so no comparison checks them.
-    """
-    assert panel.by_class is not None
-    holds = panel.by_class.mixes > 0
-    is_wide = holds.sum(axis=0) > panel.max_byzantine
-    if is_wide.all() or is_wide.sum() < 2:  # of two classes, each pulls as hard as the other
-        return panel, state
-    pulls = lengths_of(np.tensordot(panel.shares, panel.by_class.terms, 1))
-    factors = clip_factors(pulls, NARROW_PULL * np.median(pulls[is_wide]))
-    return panel.reweighted(np.where(holds & ~is_wide, factors, 1).min(axis=1)), state

@@ -84,7 +84,7 @@ def _distances(panel: Panel, offsets: Matrix, centres: Matrix) -> Matrix:
     is_telling = (np.minimum(counts, others) >= LEAST_ROWS) & (lengths > rounding)
     usual = np.full(len(centres), _usual(distances, panel.max_byzantine))
     # Two camps of f could be all of a class's holders, and would then set what is usual for it.
-    is_split = is_telling.any(axis=0) & ((counts > 0).sum(axis=0) <= 2 * panel.max_byzantine)
+    is_split = is_telling.any(axis=0) & (panel.by_class.holders <= 2 * panel.max_byzantine)
     for place in np.flatnonzero(is_split):
         elsewhere = _usual(np.delete(distances, place, axis=1), panel.max_byzantine)
         usual[place] = min(usual[place], elsewhere)

@@ -7,7 +7,7 @@ from typing import Any, Self, TypeAlias
 import numpy as np
 
 from robfed_common.aggregation.points import Points
-from robfed_common.arrays import Matrix, Vector
+from robfed_common.arrays import Indices, Matrix, Vector
 from robfed_common.training.problems.linear import LinearStructure
 
 # What the steps remember of one part of a reply, from exchange to exchange. Checkpoints hold it.
@@ -42,12 +42,19 @@ class ByClass:
     """Each reply, split by class. A reply that cannot be split has one class.
 
     `rows` is (n,), and `mixes` (n, classes) holds each class's share of a client's rows. `terms`
-    (n, classes, sketch) holds each class's mean gradient times that share.
+    (n, classes, sketch) holds each class's mean gradient times that share. `sent` has each
+    client's terms as they came, (classes, d).
     """
 
     rows: Vector
     mixes: Matrix
     terms: Matrix
+    sent: Sequence[Matrix] = ()
+
+    @property
+    def holders(self) -> Indices:
+        """Returns how many clients hold each class."""
+        return np.asarray((self.mixes > 0).sum(axis=0))
 
     @property
     def counts(self) -> Matrix:

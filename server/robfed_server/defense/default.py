@@ -140,11 +140,11 @@ class DefaultCombiner(RuleCombiner):
         sketch, sent = Sketch(len(vectors[0]), scales, random), replies.by_class
         mixes = np.array([sent[name][CLASS_MIX] for name in replies.names], float)
         mixes[~mixes.any(axis=1)] = 1
-        tables = (sent[name][CLASS_TERMS].reshape(mixes.shape[1], -1) for name in replies.names)
+        tables = [sent[name][CLASS_TERMS].reshape(mixes.shape[1], -1) for name in replies.names]
         mixes /= mixes.sum(axis=1, keepdims=True)
         # A share of less than half a row is no honest one, and would make a class's mean huge.
         mixes[mixes < np.minimum(0.5 / rows, 0.5 / mixes.shape[1])[:, None]] = 0
-        return ByClass(rows, mixes, np.stack([sketch(table) for table in tables]))
+        return ByClass(rows, mixes, np.stack([sketch(table) for table in tables]), tables)
 
     def conclude(self) -> None:
         for state in self._states.values():

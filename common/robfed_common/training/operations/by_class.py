@@ -21,11 +21,12 @@ MAX_NUMBERS = 2**24
 def splits_by_class(context: RunContext, clients: int) -> bool:
     """Returns whether this many clients may be asked for `ClassGradients`.
 
-    Only of the built-in classifiers is it known that the classes' terms add up to the gradient.
+    Only in the built-in linear classifier can the term of an invented class be confined.
     """
+    if not (isinstance(context, TrainingContext) and context.linear):
+        return False
     numbers = clients * len(context.schema.classes) * context.dimensions.model
-    is_built_in = isinstance(context, TrainingContext) and type(context.problem) is Classify
-    return is_built_in and numbers <= MAX_NUMBERS
+    return type(context.problem) is Classify and numbers <= MAX_NUMBERS
 
 
 @operation
