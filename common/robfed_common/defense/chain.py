@@ -47,8 +47,12 @@ def _classes(panel: Panel) -> int:
     return panel.by_class.mixes.shape[1] if panel.by_class else 0
 
 
+def _can_confine(panel: Panel) -> bool:
+    return _classes(panel) > 2 and panel.linear is not None
+
+
 CHAIN = (
-    Step("confine-narrow-classes", confine_narrow_classes, lambda panel: _classes(panel) > 2),
+    Step("confine-narrow-classes", confine_narrow_classes, _can_confine),
     Step("limit-lengths", limit_lengths, _is_compared),
     Step("cap-counts", cap_counts, lambda panel: True),
     Step("filter", filter_residuals, _is_compared),
