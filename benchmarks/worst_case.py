@@ -32,7 +32,7 @@ SOURCES = {
     "fashion": ["data.source=fashion-mnist"],
     "adult": [f"data.source={_ADULT}", f"data.columns={_ADULT_COLUMNS.split()}"],
 }
-CASES = {"0.1-6": (0.1, 6), "0.1-3": (0.1, 3), "1-6": (1, 6)}
+CASES = {"0.1-6": (0.1, 6), "0.1-3": (0.1, 3), "1-6": (1, 6), "1-3": (1, 3)}
 RIVALS = {
     "spectral-trim": ["defense.rule=spectral-trim", "defense.audit=true"],
     "nnm": ["defense.rule=geometric-median", "defense.before=['arc', 'nnm']", "defense.audit=true"],
