@@ -212,7 +212,7 @@ class Pooled:
             (r"^Collinearity|fewer than two categories", "collinearity", self._is_collinear),
             (r"task.reference for|task.by must", "an absent level", self._lacks_level),
             (r"^Separation", "separation", self._is_separated),
-            (r"'(\w+)' must hold numbers|no site has both", "collinearity", self._is_collinear),
+            (r"'(\w+)' must hold numbers", "collinearity", self._is_collinear),
         ]:
             if re.search(pattern, message):
                 assert is_true(message), message

@@ -1,6 +1,7 @@
 """Messages of every kind, and seeded ways to garble them."""
 
 import dataclasses
+from typing import get_args, get_origin
 
 import numpy as np
 
@@ -28,14 +29,21 @@ PROFILE = Profile(
 def request_of(kind, vector, number):
     """`vector` and `number` each make a field's value from its name."""
 
-    def value(field):
-        if field.type == PackedModel:
+    def value(name, form):
+        if form == PackedModel:
             return pack({"parameters": vector("model"), "outer": vector("outer")})
-        if field.type in (bool, int, float):
-            return field.type(number(field.name))
-        return vector(field.name)
+        if form in (bool, int, float):
+            return form(number(name))
+        if form in (str, bytes):
+            return name if form is str else name.encode()
+        if get_origin(form) is tuple:
+            return (value(name, get_args(form)[0]),)
+        return built(form) if dataclasses.is_dataclass(form) else vector(name)
 
-    return kind(*map(value, dataclasses.fields(kind)))
+    def built(form):
+        return form(**{f.name: value(f.name, f.type) for f in dataclasses.fields(form)})
+
+    return built(kind)
 
 
 def from_coordinator(dtype=np.float64):

@@ -7,6 +7,7 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from robfed_client.attacks.settings import Byzantine
+from robfed_client.privacy.disclosure import MIN_COUNT
 from robfed_common.data.settings import Amendments
 from robfed_common.data.spelling import listing
 from robfed_common.settings.base import ClientName, Count, FilePath, NonNegative
@@ -36,6 +37,7 @@ class Clients(Participation):
     count: Annotated[int, Field(ge=1, le=MAX_CLIENTS)] | None = None
     sites: tuple[SiteSettings, ...] = ()
     byzantine: tuple[Byzantine, ...] = ()
+    min_count: Count = MIN_COUNT
     per_process: Count = 1
     jitter: NonNegative = 0.0
 

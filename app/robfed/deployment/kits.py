@@ -74,6 +74,7 @@ def client_settings(config: Config, name: str, coordinator: str) -> ClientSettin
         seed=config.seed,
         held_out_share=_held_out(config),
         jitter=config.clients.jitter,
+        min_count=config.clients.min_count,
         data=config.data.tables().amended(site),
         task=config.task,
         algorithm=config.algorithm.site_code,
@@ -140,7 +141,7 @@ def save_client_kit(kit: ClientKit, home: Path) -> None:
 
 
 def portable(settings: ClientSettings, home: Path) -> ClientSettings:
-    """Returns the settings for a real site, with `min_count` set.
+    """Returns the settings for a real site.
 
     Any code that they name is copied into `home`.
     """

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from robfed.report.record import Run
 from robfed.report.wording import counted, whole
+from robfed_server.site_scores.summary import HELD_OUT, LEFT_OUT
 from robfed_server.studies.summary import StudySummary
 
 MODELS = {
@@ -11,6 +12,10 @@ MODELS = {
     "gaussian": "Linear regression",
     "poisson": "Poisson regression",
     "cox": "Cox proportional hazards regression",
+}
+SCORED_ON = {
+    HELD_OUT: "held-out rows",
+    LEFT_OUT: "all of a site's rows, after a fit without that site",
 }
 
 
@@ -58,11 +63,10 @@ def methods(run: Run, study: StudySummary) -> Iterator[str]:
     if run.max_byzantine:
         what = "counts, means and survival curves" if study.tables.survival else "counts and means"
         yield f"The {what} are as the sites reported them, and unprotected against false reports."
-    if run.summary.validation:
-        rows = "rows that they held out"
-        if run.settings.get("output.validation") == "leave-one-site-out":
-            rows = "their own rows, each after a fit without that site"
-        yield f"Sites with enough rows assessed the model and its calibration on {rows}."
+    for scheme, rows in SCORED_ON.items():
+        scores = (row for row in run.summary.validation if row.scheme == scheme)
+        if names := [row.site for row in scores if row.rows]:
+            yield f"The model and its calibration were assessed at {_listed(names)}, on {rows}."
 
 
 def _sites(run: Run, study: StudySummary) -> Iterator[str]:
@@ -97,6 +101,7 @@ def _model(run: Run, study: StudySummary, rows: int) -> Iterator[str]:
             f"Follow-up was given by the column {settings.get('task.time')}. The model was "
             "stratified by site, with Efron's method for ties."
         )
+        yield "Proportional hazards were not tested."
     elif settings.get("task.site_effects"):
         yield "Each site had its own fixed intercept."
     elif study.sites != 1:
@@ -122,9 +127,9 @@ def _exact(run: Run, study: StudySummary) -> Iterator[str]:
     )
     if study.tables.without_site:
         how = "found exactly" if family(run) == "gaussian" else "approximated by one Newton step"
-        count = len({row.site for row in study.tables.without_site})
-        which = "" if count == len(study.tables.sites) else f" that gave its own sums (n = {count})"
-        yield f"The estimates without each {run.unit}{which} were {how}."
+        names = list(dict.fromkeys(row.site for row in study.tables.without_site))
+        which = f"each {run.unit}" if len(names) == len(study.tables.sites) else _listed(names)
+        yield f"The estimates without {which} in turn were {how}."
 
 
 def _robust(run: Run, study: StudySummary) -> Iterator[str]:
@@ -133,7 +138,8 @@ def _robust(run: Run, study: StudySummary) -> Iterator[str]:
         f"To withstand false reports from up to {liars}, each coefficient is Huber's M-estimate of "
         f"the {unit}s' own one-step estimates, which had {_errors(run, study)}."
     )
-    if merged := [row.site for row in study.tables.sites if row.rows is None]:
+    alone = {row.site for row in study.tables.without_site}
+    if merged := [row.site for row in study.tables.sites if alone and row.site not in alone]:
         yield f"The sums of {_listed(merged)} were read as one total, which counted as one {unit}."
     yield (
         "The 95% confidence intervals and two-sided p-values come from inverting tests that "

@@ -12,6 +12,7 @@ from robfed_client.privacy.policy import Policy
 from robfed_client.privacy.private_profile import profile_refusal
 from robfed_client.settings import ClientSettings
 from robfed_common.catalogue import OPERATIONS
+from robfed_common.data.facts import Trait
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.data.settings import TableSettings
 from robfed_common.privacy.accounting import THRESHOLD_SHARE, cost_of
@@ -48,7 +49,8 @@ def preview(kit: ClientKit, out: Path) -> Iterator[str]:
         yield "  Its certificate, and a public key."
 
     noisy = ", with noise" if settings.is_private else ""
-    yield f"\nOnce{noisy}{', not masked' if others else ''}:"
+    rounded = ", with counts rounded to tens and rare values left out" * is_pooled
+    yield f"\nOnce{noisy}{rounded}{', not masked' if others else ''}:"
     yield from (f"  {line}." for line in _profile(settings, profile))
 
     yield "\nOn request, at models that the coordinator chooses:"
@@ -76,7 +78,8 @@ def expression_lines(data: TableSettings) -> Iterator[str]:
 
 def _profile(settings: ClientSettings, profile: Profile) -> Iterator[str]:
     is_noisy, group = settings.is_private, settings.data.group
-    about, unit = "about " * is_noisy, "persons" if is_noisy and group else "rows"
+    about = "about " * (is_noisy or settings.task.pools_sums)
+    unit = "persons" if is_noisy and group else "rows"
     if unit == "persons":
         yield f"Its number of persons, by {group!r}: {about}{profile.rows:,}"
     else:
@@ -139,6 +142,8 @@ def _column(column: ColumnProfile) -> str:
     if not column.is_number:
         return f"{column.present:,} cells, and the categories {list(column.categories)}"
     told = f"{column.present:,} cells, mean {column.mean:.6g}, deviation {column.deviation:.6g}"
+    if column.traits & Trait.UNTOLD and column.deviation:
+        told = f"up to {column.present:,} cells, too few to give their mean"
     if column.traits or column.magnitude:
         told += ", how its numbers are written and their order of magnitude"
     codes = [*column.codes, *column.missing_codes]

@@ -15,15 +15,13 @@ LARGE_COEFFICIENT = 3.0  # of a scaled term
 
 
 def check_rank(fit: Fit) -> None:
-    """Raises `InputError` if there are too few rows, no events, or collinear terms."""
+    """Raises `InputError` if there are too few rows, or collinear terms."""
     pooled = fit.pooled
     if pooled.rows <= fit.parameters - fit.is_gaussian:
         raise InputError(
             f"The sites have {pooled.rows:,} complete cases for {fit.parameters:,} parameters. "
             "Choose fewer or fuller columns in task.covariates."
         )
-    if not fit.is_gaussian and not (pooled.events > 0.5 and pooled.information.any()):
-        raise InputError("The complete cases have no events, or no site has both outcomes.")
     if fit.inverse.null.size:
         is_open = np.abs(fit.inverse.null).max(axis=1) > 1e-5
         names = list(compress(fit.names, is_open))

@@ -1,6 +1,5 @@
 """Drives a study: Newton's method if it has a model, and then its tables."""
 
-from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -24,7 +23,7 @@ from robfed_server.studies import diagnosis, newton
 from robfed_server.studies.estimates import Fit
 from robfed_server.studies.fitting import Fitting
 from robfed_server.studies.negotiation import negotiate_study
-from robfed_server.studies.results import add_descriptions, regression_results
+from robfed_server.studies.results import add_descriptions, regression_results, site_sizes
 from robfed_server.studies.sites import Sites, SitesLostError, SpoiledError
 from robfed_server.studies.summary import StudySummary, StudyTables
 from robfed_server.transport.base import QuorumLostError
@@ -95,7 +94,10 @@ class StudyDriver(Driver[StudyState]):
 
     def without(self, others: Resources, site: str) -> Self:
         if not self._may_subtract([site]):
-            raise RunError("the two models' sums would give away its own, which show a few rows")
+            raise RunError(
+                "its own sums are withheld, as they or another site's hold a small count, and the "
+                "totals with and without it would give them back"
+            )
         return type(self)(others, self.context, tabulates=False)
 
     def closing_warnings(self, state: StudyState) -> list[str]:
@@ -103,15 +105,13 @@ class StudyDriver(Driver[StudyState]):
 
     def report(self, state: StudyState, summary: Summary) -> None:
         """Adds the study's results, and puts exact counts of rows in place of the rounded ones."""
-        rows: Counter[str] = Counter()
+        rows = {}
         if state.results:
             summary.study = study = StudySummary.model_validate(state.results)
             write_tables(self.run.folder.path, study.tables.written())
-            for cell in study.tables.cohort:
-                if cell.by == "site" and cell.variable == study.tables.cohort[0].variable:
-                    rows[cell.group] += cell.count or 0
+            rows = site_sizes(study.tables.cohort)
         for client in summary.clients:
-            client.rows = rows[client.name] or None
+            client.rows = rows.get(client.name)
 
     def _step(self, state: StudyState) -> StudyState:
         if not isinstance(self.analysis, Regression):

@@ -16,7 +16,7 @@ from robfed_server.studies.sites import Sites
 # With fewer clusters, sandwich errors are far too small (Cameron and Miller, 2015).
 MIN_CLUSTERS = 30
 
-_MERGE = "Merge levels with data.recode, or leave it out of task.covariates."
+_MERGE = "Merge levels with data.recode or data.derive, or leave it out of task.covariates."
 
 
 def check_totals(sites: Sites, problem: Regression, *, is_clustered: bool) -> None:

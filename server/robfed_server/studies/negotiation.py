@@ -150,5 +150,5 @@ class _Survey:
             f"Too rare: fewer than {sites.min_count} persons at all sites together have "
             f"{listing(names) or f'some levels of {quote(title)}'}, so the study would give their "
             f"rows away. Merge levels with data.{'recode' if unnamed.column else 'labels'}, or "
-            "list them in data.missing_in."
+            "list them in data.missing_in. In a plan, use data.derive or data.where."
         )

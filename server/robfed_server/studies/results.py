@@ -1,5 +1,6 @@
 """All that a finished regression reports."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from itertools import compress
@@ -19,6 +20,7 @@ from robfed_server.studies.estimates import REST, Fit
 from robfed_server.studies.limits import MIN_CLUSTERS
 from robfed_server.studies.sites import Sites
 from robfed_server.studies.summary import (
+    CohortCell,
     EstimateWithoutSite,
     SiteRows,
     StudySummary,
@@ -69,9 +71,20 @@ def add_descriptions(results: StudySummary, sites: Sites, problem: Analysis, pla
     results.dropped = cohort.dropped.get("")
     for row in tables.sites:
         row.dropped = cohort.dropped.get(row.site)
+        if row.rows is None and cohort.is_complete:
+            row.rows = site_sizes(cohort.cells).get(row.site)
     if results.dropped != 0:
         number = "some" if results.dropped is None else f"{results.dropped:,}"
         results.warnings.append(f"The model drops {number} rows for a cell that is missing.")
+
+
+def site_sizes(cells: Sequence[CohortCell]) -> dict[str, int]:
+    """Returns the number of rows of each site whose column of a cohort table gives it."""
+    sizes: Counter[str] = Counter()
+    for cell in cells:
+        if cell.by == "site" and cell.variable == cells[0].variable and cell.count:
+            sizes[cell.group] += cell.count
+    return dict(sizes)
 
 
 def _exact(fit: Fit, intercepts: Sequence[str], *, has_sandwich: bool) -> StudySummary:
