@@ -52,9 +52,11 @@ class Layout:
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
     def binned(self, table: Table, edges: Matrix) -> Indices:
-        """Returns each cell's bin within its column, as (rows, columns)."""
-        bins = np.empty(table.cells.shape, np.min_scalar_type(self.sizes.max()))
+        """Returns each cell's bin, as (rows, columns)."""
+        bins = np.empty(table.cells.shape, np.uint16 if self.size <= 2**16 else np.int32)
         for column, cells in enumerate(table.cells):
             own = cells if self.is_category[column] else edges[column].searchsorted(cells, "right")
-            bins[column] = np.where(np.isnan(cells), self.sizes[column] - 1, own)
+            bins[column] = np.where(
+                np.isnan(cells), self.missing[column], self.starts[column] + own
+            )
         return np.ascontiguousarray(bins.T)

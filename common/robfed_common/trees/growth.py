@@ -22,7 +22,9 @@ class Growth:
     def __init__(
         self, table: Table, bins: Indices, layout: Layout, statistics: Matrix, min_count: int
     ) -> None:
-        self._table, self._bins, self._layout = table, bins, layout
+        self._table, self._all_bins, self._layout = table, bins, layout
+        self._columns: Indices = np.arange(bins.shape[1])
+        self._bins = bins
         self._statistics, self._min_count = statistics, min_count
         self._weights = statistics[:, -1].copy()
         self._last_places: dict[bytes, Indices] = {}
@@ -31,9 +33,11 @@ class Growth:
     def histograms(self, splits: Splits, columns: Indices) -> Matrix:
         """Returns the sums in the bins of `columns`, as (3, open places, bins)."""
         layout = self._layout.only(columns)
-        is_whole = len(columns) == self._bins.shape[1]
-        bins = self._bins if is_whole else self._bins.take(columns, axis=1)
-        sums = self._exact_sums(splits, bins, layout, columns.tobytes())
+        if not np.array_equal(columns, self._columns):
+            shifts = (self._layout.starts[columns] - layout.starts).astype(self._all_bins.dtype)
+            self._bins = self._all_bins.take(columns, axis=1) - shifts
+            self._columns, self._last_sums = columns, {}
+        sums = self._exact_sums(splits, layout.size)
         return without_small_bins(sums, layout, self._min_count)
 
     def leaf_sums(self, splits: Splits) -> Matrix:
@@ -53,18 +57,18 @@ class Growth:
             self._last_places = {key: kept_together(places, self._weights, self._min_count)}
         return self._last_places[key]
 
-    def _exact_sums(self, splits: Splits, bins: Indices, layout: Layout, tag: bytes) -> Matrix:
+    def _exact_sums(self, splits: Splits, size: int) -> Matrix:
         """Sums the smaller child of each split, and takes the other as the parent less that."""
-        if (key := splits.key() + tag) in self._last_sums:
+        if (key := splits.key()) in self._last_sums:
             return self._last_sums[key]
         if not splits.depth:
             roots = self._places(splits).ravel()
             picks = np.arange(len(roots))
-            sums = histograms(bins, layout, self._statistics, picks, roots, splits.trees)
+            sums = histograms(self._bins, size, self._statistics, picks, roots, splits.trees)
         else:
             above, pairs = splits.down_to(splits.depth - 1), splits.open_places().reshape(-1, 2)
             parents = above.open_places().searchsorted(pairs[:, 0] // 2)
-            whole = self._exact_sums(above, bins, layout, tag)[:, parents]
+            whole = self._exact_sums(above, size)[:, parents]
             places = self._places(splits).ravel()
             counts = np.bincount(places, minlength=splits.trees * 2**splits.depth)
             order, sides = np.arange(len(pairs)), counts[pairs].argmin(axis=1)
@@ -72,13 +76,11 @@ class Growth:
             nodes[pairs[order, sides]] = order
             picks = np.flatnonzero((nodes >= 0).take(places))
             own = nodes.take(places.take(picks))
-            smaller = histograms(bins, layout, self._statistics, picks, own, len(pairs))
+            smaller = histograms(self._bins, size, self._statistics, picks, own, len(pairs))
             larger = whole - smaller
-            sums = np.empty((STATISTICS, pairs.size, layout.size))
+            sums = np.empty((STATISTICS, pairs.size, size))
             # Rounding would leave a trace of the rows in a bin that they have all left.
-            sums[:, 2 * order + sides], sums[:, 2 * order + 1 - sides] = (
-                smaller,
-                larger * (larger[-1] > 0),
-            )
+            sums[:, 2 * order + 1 - sides] = larger * (larger[-1] > 0)
+            sums[:, 2 * order + sides] = smaller
         self._last_sums = {key: sums}
         return sums

@@ -3,17 +3,16 @@
 import numpy as np
 
 from robfed_common.arrays import Indices, Matrix
-from robfed_common.trees.bins import Layout
 
 # The cells of one sparse product. Their indices stay in the processor's cache.
-BLOCK = 2**18
+BLOCK = 2**17
 _ONES = np.ones(BLOCK)
 
 
 def histograms(
-    bins: Indices, layout: Layout, statistics: Matrix, picks: Indices, nodes: Indices, count: int
+    bins: Indices, size: int, statistics: Matrix, picks: Indices, nodes: Indices, count: int
 ) -> Matrix:
-    """Returns the sums as (statistics, `count` nodes, bins).
+    """Returns the sums as (statistics, `count` nodes, `size` bins).
 
     `bins` is (rows, columns), and `statistics` is (outputs × rows, statistics). `picks` are indices
     into the latter, and `nodes` says where each is added. As the product of a sparse matrix of ones
@@ -22,14 +21,14 @@ def histograms(
     from scipy.sparse import csc_array
 
     rows, width = bins.shape
-    starts, step = layout.starts.astype(np.int32), BLOCK // width
-    offsets = (nodes * layout.size).astype(np.int32)
-    sums = np.zeros((count * layout.size, statistics.shape[1]))
+    step, sources = BLOCK // width, picks if len(statistics) == rows else picks % rows
+    offsets = (nodes * size).astype(np.int32)
+    sums = np.zeros((count * size, statistics.shape[1]))
     for first in range(0, len(picks), step):
         block = picks[first : first + step]
-        cells = bins.take(block % rows, axis=0) + starts
-        cells += offsets[first : first + step, None]
+        cells = offsets[first : first + step].repeat(width)
+        cells += bins.take(sources[first : first + step], axis=0).ravel()
         bounds = np.arange(0, cells.size + 1, width, dtype=np.int32)
-        members = csc_array((_ONES[: cells.size], cells.ravel(), bounds), (len(sums), len(block)))
+        members = csc_array((_ONES[: cells.size], cells, bounds), (len(sums), len(block)))
         sums += members @ statistics.take(block, axis=0)
-    return sums.T.reshape(-1, count, layout.size)
+    return sums.T.reshape(-1, count, size)

@@ -81,15 +81,17 @@ class Jury:
         hostile, design = self.max_byzantine, self.design[outputs]
         sizes = design.sum(axis=2).T[..., None]
         # In these units, every honest site's sum has the same noise.
-        roots, basis = np.sqrt(sizes), design / np.sqrt(sizes[..., 0].T[..., None])
+        roots = np.sqrt(sizes)
+        basis = design / roots.swapaxes(0, 1)
         per_size = means * (self.rows[:, None, None] / sizes)
         limits = WIDE_RADIUS * honest_bound(np.abs(per_size), hostile)
         limits[self.is_narrow[outputs]] = 2 * self.rows.sum() * len(self.rows)
         values = (per_size.clip(-limits, limits) * roots).astype(np.float32)
 
-        fitted = _fit(basis, _solver(basis), values)
+        solver = _solver(basis)
+        fitted = _fit(basis, solver, values)
         distances = np.abs(values - fitted)
-        is_far, solver = distances > honest_bound(distances, hostile), _solver(basis)
+        is_far = distances > honest_bound(distances, hostile)
         for _ in range(REFITS):
             fitted = _fit(basis, solver, np.where(is_far, fitted, values))
         residuals = values - fitted

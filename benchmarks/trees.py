@@ -1,0 +1,152 @@
+"""The figures of docs/trees.md.
+
+    python benchmarks/trees.py accuracy NAME... [--attacks starts|PLACE,...] [--set KEY=VALUE]
+    python benchmarks/trees.py speed [--rows N] [--rounds N]
+
+`accuracy` runs 16 sites, of which 3 make each attack. A PLACE counts the attacks with which
+`robfed worst-case` starts, and then its back doors. Tables are read from $ROBFED_DATA.
+"""
+
+import argparse
+import os
+import tempfile
+import threading
+import time
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import psutil
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.metrics import roc_auc_score
+from threadpoolctl import threadpool_limits
+
+import robfed
+from robfed.config.loading import load_config
+from robfed.research.attack_grid import TREE_GRID
+from robfed_common.trees.settings import TreeSettings
+from robfed_common.wire import codec
+from robfed_server.transport.memory import MemoryTransport
+
+TABULAR = Path(os.environ.get("ROBFED_DATA", ""), "tabular").absolute()
+ATTACKS = [*TREE_GRID.starts, *TREE_GRID.back_doors]
+METRICS = {"wine": "r2", "digits": "accuracy"}
+QUIET = {"report": False, "baselines": False, "evaluate_every": 1000}
+
+
+def data_of(name: str, folder: Path) -> dict[str, str]:
+    if name != "wine":
+        files = {"adult": "adult/adult.data", "bank": "bank-marketing/bank.csv"}
+        source = str(TABULAR / files[name]) if name in files else name
+        return {"source": source, "partition": "dirichlet"}
+    red, white = (path.read_text() for path in sorted(TABULAR.glob("wine-quality/*.csv")))
+    (folder / "wine.csv").write_text(red + white.partition("\n")[2])
+    return {"source": str(folder / "wine.csv"), "partition": "sorted"}
+
+
+def accuracy(name: str, attack: dict | None, overrides: list[str], folder: Path) -> str:
+    table = {
+        "data": data_of(name, folder),
+        "task": {"kind": "regress" if name == "wine" else "classify", "model": "trees"},
+        "clients": {"count": 16, "byzantine": [attack | {"count": 3}] if attack else []},
+        "output": QUIET | {"baselines": not attack},
+    }
+    traffic, exchange = Counter(), MemoryTransport.exchange
+
+    def counted(self, call, *rest):
+        replies = exchange(self, call, *rest)
+        traffic["down"] += len(codec.encode_for_client(call))
+        traffic["up"] += len(codec.encode_for_coordinator(next(iter(replies.values()))))
+        return replies
+
+    with patch.object(MemoryTransport, "exchange", counted):
+        result = robfed.run(load_config(table, overrides), out=folder / "run", transport="memory")
+    summary, metric = result.summary, METRICS.get(name, "auc")
+    cells = [f"{metric} {result.metrics[metric]:.4f}", f"{summary['rounds']} rounds"]
+    if "back_door_success" in result.metrics:
+        cells.append(f"back door {result.metrics['back_door_success']:.3f}")
+    if not attack:
+        pooled = next(iter(summary["baselines"].values()))
+        cells += [f"scikit-learn {pooled[metric]:.4f}", f"{summary['exchanges']} exchanges"]
+        cells += [f"{size / 1e6:.1f} MB {way} for each site" for way, size in traffic.items()]
+    return f"{name}, {attack or 'honest'}: {', '.join(cells)}"
+
+
+def speed(rows: int, rounds: int, folder: Path) -> None:
+    """Prints processor time, which on one core is the time that either fit takes."""
+    random = np.random.default_rng(0)
+    features = random.normal(size=(rows + 20_000, 28)).astype(np.float32)
+    scores = features[:, 0] * features[:, 1] + np.sin(2 * features[:, 2]) + features[:, 3:9].sum(1)
+    labels = (scores + random.normal(size=len(scores)) > 0).astype(int)
+    for name, part in [*enumerate(np.array_split(np.arange(rows), 4)), ("test", slice(rows, None))]:
+        np.savez(folder / f"{name}.npz", X=features[part], y=labels[part])
+
+    task = TreeSettings(patience=0)
+    pooled = HistGradientBoostingClassifier(
+        learning_rate=task.learning_rate,
+        max_iter=rounds,
+        max_leaf_nodes=None,
+        max_depth=task.depth,
+        min_samples_leaf=task.min_leaf_rows,
+        l2_regularization=task.l2,
+        max_bins=task.bins,
+        early_stopping=False,
+    )
+    with threadpool_limits(1):
+        start = time.process_time()
+        pooled.fit(features[:rows], labels[:rows])
+        seconds = time.process_time() - start
+    auc = roc_auc_score(labels[rows:], pooled.predict_proba(features[rows:])[:, 1])
+    print(f"scikit-learn: {seconds:.1f} s, AUC {auc:.4f}", flush=True)
+
+    sites = [{"name": f"site-{at}", "file": str(folder / f"{at}.npz")} for at in range(4)]
+    table = {"rounds": rounds, "task": task.model_dump(), "clients": {"sites": sites}}
+    table |= {"data": {"test": str(folder / "test.npz")}, "output": QUIET}
+    spent, peak, done = {}, Counter(), threading.Event()
+
+    def watch() -> None:
+        while not done.wait(0.2):
+            for child in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    spent[child.pid] = sum(child.cpu_times()[:2])
+                    peak[child.pid] = max(peak[child.pid], child.memory_info().rss)
+
+    threading.Thread(target=watch, daemon=True).start()
+    start = time.process_time()
+    result = robfed.run(table, out=folder / "run")
+    done.set()
+    own = time.process_time() - start
+    whole = own + sum(spent.values())
+    print(
+        f"robfed: {whole:.1f} s ({whole / seconds:.1f} times), of which the coordinator {own:.1f}, "
+        f"AUC {result.metrics['auc']:.4f}, {result.summary['exchanges']} exchanges, "
+        f"{max(peak.values()) / 2**20:.0f} MiB at a site"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["accuracy", "speed"])
+    parser.add_argument("names", nargs="*")
+    parser.add_argument("--attacks")
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--rounds", type=int, default=100)
+    given = parser.parse_args()
+    if given.what == "speed":
+        with tempfile.TemporaryDirectory() as folder:
+            speed(given.rows, given.rounds, Path(folder))
+        return
+    attacks = ATTACKS if given.attacks else [None]
+    if given.attacks not in (None, "starts"):
+        attacks = [ATTACKS[int(place)] for place in given.attacks.split(",")]
+    for name in given.names:
+        for attack in attacks:
+            with tempfile.TemporaryDirectory() as folder:
+                print(accuracy(name, attack, given.set, Path(folder)), flush=True)
+
+
+if __name__ == "__main__":
+    main()
