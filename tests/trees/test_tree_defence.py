@@ -7,6 +7,7 @@ from robfed_common.errors import InputError
 from robfed_common.trees.bins import BEYOND
 from robfed_server.trees.clipping import Jury
 from robfed_server.trees.edges import agree_on_edges
+from robfed_server.trees.reputation import Reputation
 from support.harness import in_memory, tiny
 from support.trees import config
 
@@ -47,10 +48,19 @@ def test_a_total_is_right_whatever_the_mixes_and_the_size_of_the_lie(lie):
     jury = Jury.of([*"abcdefghijklmnop"], np.full(16, 100.0), mixes, 3, 1)
     truth = jury.rows @ (mixes @ by_class)
     means[:3] += lie
-    totals, shares = jury.combine(means[:, None], np.zeros(1, int))
+    totals, shares = jury.combine(means[:, None], np.zeros(1, int), Reputation())
     noise = np.linalg.norm(jury.rows)  # of the plain sum, with no liar
     assert np.sqrt(np.mean((totals[0] - truth) ** 2)) < (3 if lie else 1.2) * noise
     assert shares[:3].sum() < 3 / 16 or not lie
+
+
+def test_cuts_add_up_for_at_most_f_sites_and_fade():
+    reputation, names = Reputation(), list("abcde")
+    for _ in range(10):
+        reputation.weigh(names, np.array([0.2, 0.5, 0.9, 1, 1]), 1)
+    weights = [reputation.weigh(names, np.ones(5), 1) for _ in range(300)]
+    assert weights[0].tolist() == pytest.approx([0, 1, 1, 1, 1], abs=1e-3)
+    assert weights[-1].min() > 0.99
 
 
 def attacked(folder, attack, *overrides, classes=2):

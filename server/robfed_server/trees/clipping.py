@@ -19,6 +19,7 @@ from robfed_common.defense.chain import defend
 from robfed_common.defense.claims import cap_counts
 from robfed_common.defense.filtering import RADIUS
 from robfed_common.defense.panel import ByClass, Panel, clip_factors, lengths_of, ratio
+from robfed_server.trees.reputation import Reputation
 
 # Ahead of the regression, no sum may be over this many times the (f + 1)-th largest.
 WIDE_RADIUS = 3.0
@@ -73,7 +74,9 @@ class Jury:
             wide[:] = sizes * _drawn_in(wide / sizes, max_byzantine)
         return cls(names, rows, design, is_narrow, max_byzantine)
 
-    def combine(self, means: Matrix, outputs: Indices) -> tuple[Matrix, Vector]:
+    def combine(
+        self, means: Matrix, outputs: Indices, reputation: Reputation
+    ) -> tuple[Matrix, Vector]:
         """Returns the totals and each site's share in them.
 
         `means` is (sites, nodes, entries), per row of each site, and `outputs` has each node's.
@@ -100,6 +103,7 @@ class Jury:
 
         scales = radii + ROUNDING * np.abs(fitted).max(axis=0) + 1e-20
         trust = self._trust((residuals / scales).reshape(len(values), -1))
+        trust = reputation.weigh(self.names, trust, hostile)
         # The expected sums are fitted again by trust, and each residual counts by its site's.
         gaps = np.einsum("sn,nsc->nc", (1 - trust)[:, None] * roots[..., 0], basis)
         factors = trust[:, None] * roots[..., 0]

@@ -55,7 +55,8 @@ class TreeDriver(Driver[Boosting]):
         self._check_sizes()
         self._sites = Sites(run, context)
         self._grower = Grower(self._task, context, self._sites)
-        self.defense, self.memory = str(self._sites), {"mixes": self._sites.mixes}
+        self.defense = str(self._sites)
+        self.memory = {"mixes": self._sites.mixes, "reputation": self._sites.reputation}
 
     def start(self) -> Boosting:
         predictor = self.context.predictor

@@ -16,6 +16,7 @@ from robfed_server.federation.replies import Replies
 from robfed_server.run.resources import Resources
 from robfed_server.trees.clipping import Jury
 from robfed_server.trees.mixes import LabelMixes
+from robfed_server.trees.reputation import Reputation
 
 
 class Sites:
@@ -23,7 +24,7 @@ class Sites:
 
     def __init__(self, run: Resources, context: TreeContext) -> None:
         self._run, self._context, self._defense = run, context, run.plan.defense
-        self.mixes = LabelMixes(context.schema)
+        self.mixes, self.reputation = LabelMixes(context.schema), Reputation()
         self._weights = ClientWeights(run.registry, self._defense)
         self._jury = cache(self._seat)
         self._influence: Counter[str] = Counter()
@@ -58,7 +59,8 @@ class Sites:
         """Adds up (sites, nodes, entries) sums per row. `outputs` has each node's tree."""
         names = replies.names
         if self._defense.rule is None and (hostile := _hostile(replies)):
-            totals, shares = self._jury(tuple(names), hostile).combine(means, outputs)
+            jury = self._jury(tuple(names), hostile)
+            totals, shares = jury.combine(means, outputs, self.reputation)
         elif self._defense.rule is None:
             rows = self._rows(names, 0)
             totals, shares = np.tensordot(rows, means, 1), rows / rows.sum()
