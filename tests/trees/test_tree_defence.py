@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
+from robfed.research.attack_search import AttackSearch, table
 from robfed_common.errors import InputError
 from robfed_common.trees.bins import BEYOND
 from robfed_server.trees.clipping import Jury
 from robfed_server.trees.edges import agree_on_edges
 from robfed_server.trees.reputation import Reputation
-from support.harness import in_memory, tiny
+from support.harness import in_memory, saved, tiny
 from support.trees import config
 
 PLAIN = "defense.max_byzantine=0"
@@ -127,6 +128,19 @@ def test_named_rules_and_groups_withstand_a_liar(tmp_path, defence):
     sizes = "clients.count=10", "defense.max_byzantine=1", "rounds=4"
     result = in_memory(config(tmp_path, liar, defence, *sizes, rows=2500), tmp_path / "run")
     assert result.metrics["auc"] > 0.9
+
+
+@pytest.mark.slow
+def test_the_search_tries_the_attacks_on_trees(tmp_path, monkeypatch):
+    monkeypatch.setattr("robfed.research.attack_search.CLIMBERS", 1)
+    monkeypatch.setattr("robfed.research.attack_search.CLIMBS", 1)
+    plain = "clients.count=4", "defense={rule='mean', max_byzantine=1}", "rounds=2", "task.depth=2"
+    file = saved(config(tmp_path, *plain, rows=400), tmp_path)
+    found = AttackSearch(str(file), [], tmp_path / "search", 1).run("auc", 1)
+    assert {"bend-leaf", "useless-split"} < {trial.attack.attack for trial in found.attacks}
+    assert not any(run.error for trial in found.attacks + found.back_doors for run in trial.runs)
+    assert found.attacks[0].mean("auc") < found.honest.mean("auc") - 0.2
+    assert "bin-back-door" in table(found, "auc")
 
 
 def test_an_attack_on_trees_needs_trees(tmp_path):
