@@ -41,6 +41,7 @@ def test_the_audit_catches_a_lie_unless_it_is_made_to_just_pass(tmp_path, task, 
     assert statuses(caught, hostile=True) == {"excluded"}
 
 
+@pytest.mark.slow
 def test_a_lie_can_keep_the_trust_of_reference_rows(tmp_path):
     def reasons(*evade):
         attack = attackers(1, "fake-rows", *evade)
@@ -56,6 +57,7 @@ def test_an_attacks_options_are_checked(tmp_path):
         run(tmp_path, attackers(1, "decoy", "options={widht=1}"))
 
 
+@pytest.mark.slow
 def test_the_search_finds_that_the_mean_can_be_ruined(tmp_path):
     mean = "defense={rule='mean', max_byzantine=1}", "clients.count=3", "rounds=2"
     config = saved(tiny(tmp_path, *FEDSGD, *mean), tmp_path)

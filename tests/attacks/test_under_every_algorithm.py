@@ -12,7 +12,8 @@ ATTACKS = NAMES[: NAMES.index("custom")]
 TASKS = {
     settings: f"task.kind={'clean-labels' if settings.is_bilevel else 'classify'}"
     for settings in ALGORITHMS
-    if not settings().kind.startswith("private-")  # their noise would pass for an attack
+    # The private ones' noise would pass for an attack, and a plug-in needs its code.
+    if not settings.model_fields["kind"].default.startswith(("private-", "custom"))
 }
 TINY = ("data.train=60", "data.validation=30", "data.partition=dirichlet", "rounds=2")
 SHORT = {"rob-fedbob": ["inner_steps"], "implicit": ["inner_steps", "solver_steps"]}

@@ -51,6 +51,7 @@ def panel_of(terms, mixes, rows, hostile, outputs=None):
     return Panel(names, vectors, rows / rows.sum(), hostile, linear=linear, by_class=by_class)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch", range(4))
 def test_a_result_keeps_to_the_stated_bounds_whatever_the_liars_send(batch):
     disputes = 0

@@ -25,6 +25,7 @@ def test_certificates_pass_strict_verification_for_their_own_purpose(provision):
     assert [passes(kit, "sslserver") for kit in kits] == [True, False, False]
 
 
+@pytest.mark.slow
 def test_an_authority_of_the_first_release_admits_a_new_member(provision, monkeypatch, tmp_path):
     """Its certificate has no key usage and no key identifier."""
     new = Authority.create()

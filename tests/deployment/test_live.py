@@ -43,6 +43,7 @@ def make(setup):
 """
 
 
+@pytest.mark.slow
 def test_three_commands_give_the_model_of_a_simulation(provision):
     config = CLEANING | {"clients": {"count": 3, "byzantine": [{"attack": "alie"}]}}
     federation = provision(config, host="localhost")
@@ -76,6 +77,7 @@ def test_three_commands_give_the_model_of_a_simulation(provision):
         command("serve", federation.home, "--out", federation.out, "--resume")
 
 
+@pytest.mark.slow
 def test_only_members_get_in_and_each_only_once(provision, tmp_path):
     federation, other = (provision(sites("north", "south", "west")) for _ in range(2))
     data, address = write_table(tmp_path / "rows.csv", 0), f"127.0.0.1:{federation.port}"
@@ -110,6 +112,7 @@ def test_only_members_get_in_and_each_only_once(provision, tmp_path):
     assert {("refused", "north"), ("refused", "west")} <= set(events)
 
 
+@pytest.mark.slow
 def test_an_operator_watches_a_run_and_changes_its_members(provision, tmp_path, capsys):
     config = sites("north", "south", "west", "absent") | {
         "rounds": 10**6,

@@ -29,6 +29,7 @@ OPEN = {"tasks": ["classify", "custom"], "columns": COLUMNS}
 RUN = "0123abcd"
 
 
+@pytest.mark.slow
 def test_the_same_kits_serve_one_plan_after_another(provision, tmp_path):
     federation = provision(study("a", "b"))
     policy = toml(tmp_path / "b.toml", {})
@@ -62,6 +63,7 @@ def test_the_same_kits_serve_one_plan_after_another(provision, tmp_path):
     assert (a.poll(), b.poll()) == (None, None)
 
 
+@pytest.mark.slow
 def test_a_site_that_does_not_stay_is_told_to(provision, tmp_path):
     federation = provision(study("a", "b"))
     federation.serve("--plan", toml(tmp_path / "plan.toml", {"data": FEVER}))

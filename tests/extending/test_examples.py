@@ -64,6 +64,7 @@ def test_the_rule_withstands_the_attack_that_stops_the_mean(run_example):
     assert np.abs(run_example("duel", *short, "defense.rule=mean").model.parameters).max() < 1e-5
 
 
+@pytest.mark.slow
 def test_one_model_in_memory_over_grpc_and_deployed(examples, table, tmp_path):
     code = shutil.copytree(examples, tmp_path / "code")
     config = {

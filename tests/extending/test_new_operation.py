@@ -8,6 +8,7 @@ import sys
 from typing import Literal
 
 import numpy as np
+import pytest
 
 import robfed
 from robfed.cli import main
@@ -50,6 +51,7 @@ def extend():
     ALGORITHMS[LocalGdSettings] = LocalGd
 
 
+@pytest.mark.slow
 def test_it_runs_over_grpc_and_a_client_without_it_refuses_by_name(tmp_path):
     from support.harness import LOOPBACK, PATIENCE, free_port, statuses
 

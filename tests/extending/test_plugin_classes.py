@@ -66,6 +66,7 @@ def attack(function, options=""):
     return f'clients.byzantine=[{{count=2, attack="custom", {function}, options={{{options}}}}}]'
 
 
+@pytest.mark.slow
 def test_their_state_survives_a_resume_and_is_the_same_over_grpc(tmp_path, named):
     plugins = rule(named("Momentum"), "decay=0.5"), attack(named("Drift"))
     config = tiny(tmp_path, *FEDSGD, *plugins, "defense.max_byzantine=2")

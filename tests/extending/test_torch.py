@@ -38,6 +38,7 @@ def logistic(torch):
     return Logistic
 
 
+@pytest.mark.slow
 def test_every_derivative_follows_from_the_losses(network):
     errors = robfed.check_gradients(network)
     assert (len(errors), max(errors.values()) < 1e-6) == (7, True)
@@ -73,6 +74,7 @@ def test_the_seed_fixes_the_start_and_leaves_the_callers_draws_alone(torch, netw
     assert torch.equal(before, torch.random.get_rng_state())
 
 
+@pytest.mark.slow
 def test_rows_go_to_the_device_of_the_module(logistic, monkeypatch):
     """The meta device needs no hardware. It holds no numbers, so none can be read back."""
     for module in ("problem", "weights"):

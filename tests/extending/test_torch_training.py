@@ -38,6 +38,7 @@ def batches(rows, count):
     return [rows.minibatch(6, random) for _ in range(count)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_it_trains_as_a_plain_loop_does(torch, zoo, rows, kind):
     problem = zoo(SETUP, kind)
@@ -62,6 +63,7 @@ def test_it_trains_as_a_plain_loop_does(torch, zoo, rows, kind):
     np.testing.assert_allclose(problem.predict(model, rows.features), expected, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS[:-1])
 def test_second_derivatives(zoo, kind):
     errors = robfed.check_gradients(lambda setup: zoo(setup, kind), features=8)
@@ -108,6 +110,7 @@ def test_minibatches_are_not_kept(torch, zoo, rows):
     assert [each() is None for each in seen] == [True, True, False]
 
 
+@pytest.mark.slow
 def test_threads_change_neither_each_others_bits_nor_the_callers_draws(torch, zoo, rows):
     def work(job):
         problem, (batch,) = zoo(SETUP, "attention"), batches(rows, 1)

@@ -120,9 +120,9 @@ def test_small_shares_of_influence_keep_their_digits(tmp_path):
 
 
 def test_status_counts_a_crowd_and_lists_those_that_need_attention():
-    clients = [pb.MemberStatus(name=n, status="ok", connected=True) for n in names_of(10_000)]
+    clients = [pb.MemberStatus(name=n, status="ok", presence="connected") for n in names_of(10_000)]
     for client in clients[:300]:
-        client.connected = False
+        client.presence = "offline"
     clients[-1].status, clients[-1].reason = "excluded", "lied"
     _, counts, first, *rest = as_lines(pb.Status(clients=clients))
     assert counts == "10,000 clients: 9,999 ok, 300 offline, 1 excluded. --json lists them all."

@@ -39,6 +39,7 @@ def attacker(config):
     return name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fault", VERDICTS)
 def test_a_fault_costs_only_its_client_and_both_transports_agree(tmp_path, fault):
     # With a quorum of four, an honest client that a busy machine delays is still waited for.
@@ -82,6 +83,7 @@ def test_a_local_run_does_not_wait_for_a_client_that_has_crashed_for_good(tmp_pa
     assert learned(result.folder) == learned(in_memory(config, tmp_path / "memory").folder)
 
 
+@pytest.mark.slow
 def test_the_cutoff_leaves_a_slow_client_behind_and_it_still_gets_the_model(tmp_path):
     waits = ("network.straggler_cutoff.floor=0.2", "network.deadline=100000")
     config = tiny(tmp_path, *FEDSGD, hostile("slow, scale = 3"), *waits)
@@ -91,6 +93,7 @@ def test_the_cutoff_leaves_a_slow_client_behind_and_it_still_gets_the_model(tmp_
     assert (federation.kit(attacker(config)) / "model.npz").exists()
 
 
+@pytest.mark.slow
 def test_the_run_starts_with_a_quorum_and_a_latecomer_takes_part(tmp_path):
     waits = ("network.join_wait=0.1", "network.quorum=4", "clients.jitter=0.1", "rounds=50")
     federation = Federation(tiny(tmp_path, *FEDSGD, *waits), tmp_path)

@@ -55,6 +55,7 @@ def forge(honest, count):
 """
 
 
+@pytest.mark.slow
 def test_a_killed_and_a_frozen_client_cost_one_deadline_and_rejoin(tmp_path, robfed):
     deadline, waits = 3, "network={deadline = 3, quorum = 1, reconnect_wait = 120}"
     endless = ("rounds=100000", "clients.count=3", "clients.jitter=0.02")
@@ -83,6 +84,7 @@ def test_a_killed_and_a_frozen_client_cost_one_deadline_and_rejoin(tmp_path, rob
     assert clients[steady].poll() is None  # it waits for a resume
 
 
+@pytest.mark.slow
 def test_without_clients_it_checkpoints_exits_1_and_frees_the_port(tmp_path, robfed):
     waits = ("network.deadline=4", "network.quorum_wait=1", "defense.seed=1")
     config = tiny(tmp_path, *FEDBOB, "rounds=25", "clients.count=1", "clients.jitter=0.1", *waits)
@@ -127,6 +129,7 @@ def pondered(tmp_path_factory):
         yield out, seen, proxy
 
 
+@pytest.mark.slow
 def test_idle_clients_stay_connected_through_many_keepalive_periods(pondered):
     out, *_ = pondered
     story = [event["event"] for event in lines(out / "events.jsonl")]
@@ -156,6 +159,7 @@ def test_a_proxy_variable_does_not_capture_local_traffic(pondered):
         proxy.accept()
 
 
+@pytest.mark.slow
 def test_a_large_model_works_and_an_oversize_reply_costs_only_its_sender(tmp_path):
     large = (*FEDSGD, "task={model = 'mlp', hidden = 600}", "rounds=2", "defense.rule=mean")
     config = tiny(tmp_path, *large, hostile("oversize"), "network.max_message_mib=8", features=900)
@@ -174,6 +178,7 @@ def test_a_model_too_large_for_the_message_limit_names_the_setting(tmp_path):
     assert "ended the run" in str(client.exception(PATIENCE))
 
 
+@pytest.mark.slow
 def test_the_coordinators_memory_does_not_grow(tmp_path):
     config = tiny(tmp_path, *FEDSGD, "rounds=300", "clients.count=2", "output.evaluate_every=50")
     held = []
@@ -213,6 +218,7 @@ def test_a_diverging_run_stops_and_keeps_its_last_finite_model(tmp_path, transpo
     assert not client_processes()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "method",
     [

@@ -100,6 +100,7 @@ def test_an_error_in_a_clients_code_ends_the_run_and_is_shown(tmp_path):
     assert not client_processes()
 
 
+@pytest.mark.slow
 def test_a_killed_fork_server_is_named_and_the_run_can_be_resumed(tmp_path, robfed):
     config = saved(tiny(tmp_path, *FEDSGD, "rounds=100", "clients.jitter=0.02"), tmp_path)
     run = robfed("run", config, "--out", out := tmp_path / "run")

@@ -82,6 +82,7 @@ def test_ctrl_c_after_any_exchange_loses_nothing(tmp_path, monkeypatch, method):
     assert outcome(tmp_path / "cut") == outcome(whole.folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("write_ahead", [True, False], ids=["as over gRPC", "as in memory"])
 def test_a_kill_at_any_step_of_any_save_is_recovered(tmp_path, monkeypatch, write_ahead):
     """Copies the folder, as a kill would leave it, before each rename, removal and append."""
@@ -123,6 +124,7 @@ def test_clients_of_a_local_run_are_restarted_and_nothing_changes(tmp_path):
     assert outcome(tmp_path / "cut") == outcome(in_memory(config, tmp_path / "whole").folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", WITH_PROCESSES)
 def test_robfed_run_resumes_after_kill_9(tmp_path, robfed, method):
     config = tiny(tmp_path, *WITH_PROCESSES[method], "rounds=40", "clients.count=3")
@@ -149,6 +151,7 @@ def test_robfed_run_resumes_after_kill_9(tmp_path, robfed, method):
     assert not [*out.glob(".kits"), *out.glob("clients/*/state")]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", WITH_PROCESSES)
 def test_serve_and_join_go_on_after_kill_9_of_any_or_all(tmp_path, robfed, method):
     settings = ("rounds=25", "clients.count=2", "defense.seed=1", "output.checkpoint_seconds=0.2")

@@ -179,6 +179,7 @@ def test_the_check_does_not_refuse_a_column_that_is_withheld(provision, tmp_path
     assert "'name' could identify people" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_a_refusal_is_named_at_both_ends_and_is_no_offence(provision, tmp_path):
     names = "abcd"
     federation = provision(study(*names) | {"rounds": 2, "defense": {"max_byzantine": 1}})

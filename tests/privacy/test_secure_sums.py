@@ -199,6 +199,7 @@ def test_a_rule_is_given_the_means_of_the_groups(tmp_path):
     assert masked == pytest.approx(clear, abs=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("attack", ["bit-flip", "nan", "wrong-shape"])
 def test_garbage_costs_one_group(tmp_path, attack):
     hostile = attackers(1, attack, *["scale=100"] * (attack == "bit-flip"))
@@ -209,6 +210,7 @@ def test_garbage_costs_one_group(tmp_path, attack):
     assert result.summary["metrics"]["accuracy"] > 0.85
 
 
+@pytest.mark.slow
 def test_a_missing_member_voids_its_group_for_that_exchange(tmp_path, monkeypatch):
     exchange = MemoryTransport.exchange
 
@@ -231,6 +233,7 @@ def test_too_few_groups_are_refused_with_numbers_that_work(tmp_path):
     run(tmp_path / "fewer", *settings, "privacy.secure_sums=4", "defense.max_byzantine=1")
 
 
+@pytest.mark.slow
 def test_processes_give_the_model_of_a_simulation(provision):
     config = CLEANING | {"privacy": {"secure_sums": True}, "defense": {}, "rounds": 2}
     federation = provision(config)

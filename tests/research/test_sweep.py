@@ -38,6 +38,7 @@ def read_results(out):
         return list(csv.DictReader(file))
 
 
+@pytest.mark.slow
 def test_a_sweep_goes_on_past_a_failed_cell_and_agrees_with_single_runs(config, tmp_path):
     out, sizes = tmp_path / "out", "data.train=9999,90"
     arguments = command(config, "--vary", sizes, "--seeds", 2, "--jobs", 1, "--out", out)
@@ -62,6 +63,7 @@ def test_a_sweep_goes_on_past_a_failed_cell_and_agrees_with_single_runs(config, 
     assert (out / "curves.pdf").read_bytes().startswith(b"%PDF")
 
 
+@pytest.mark.slow
 def test_a_second_sweep_does_only_what_is_new(config, tmp_path):
     out = tmp_path / "out"
     first = sweep(config, {"rounds": ["3", ""], "seed": ["+4", "5"]}, out, jobs=1)

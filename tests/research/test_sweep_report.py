@@ -122,6 +122,7 @@ def test_cells_get_readable_names(trial, key, values, names):
     assert list(grouped([trial({key: value}) for value in values], [key])) == names
 
 
+@pytest.mark.slow
 def test_the_page_keeps_text_as_text_and_each_figure_is_a_pdf_too(trial, tmp_path):
     odd = r"_<b>$\nonsense$"
     runs = [trial({"data.label": odd, ATTACK: "ipm"}, 0.5)]

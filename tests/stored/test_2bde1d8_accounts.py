@@ -32,6 +32,7 @@ def spent(account):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "how"),
     [
@@ -58,6 +59,7 @@ def test_resumed_site_spends_what_an_uninterrupted_one_does(unpack, name, how):
     assert summary(run)["metrics"]["accuracy"] > 0.7
 
 
+@pytest.mark.slow
 def test_spent_budget_lets_nothing_more_leave(unpack):
     case = unpack("2bde1d8", "deployed-private")
     shutil.rmtree(case / "at")

@@ -185,6 +185,7 @@ def test_a_bad_reply_in_mid_run_costs_only_its_sender(tmp_path, complaint):
     assert complaint in rogue["reason"]
 
 
+@pytest.mark.slow
 def test_a_reply_over_the_message_limit_breaks_only_its_own_stream(tmp_path):
     limits = ("network.max_message_mib=1", "network.deadline=3", "network.quorum=1")
     config = tiny(tmp_path, *FEDSGD, "clients.count=2", "rounds=3", *limits)

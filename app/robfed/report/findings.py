@@ -112,6 +112,8 @@ def _scores(run: Run) -> Iterator[Remark]:
         yield Remark("note", "There are no baselines to compare with.", detail)
     if summary.tested_by_clients:
         detail = "Each site tested the model on rows that it held out."
+        if not run.target and run.settings.get("clients.min_count") != 1:
+            detail += " Small counts are rounded, which can move a small test's scores by 0.01."
         if (trimmed := summary.trimmed) and not summary.untrimmed_metrics:
             detail += f" The {trimmed} best and {trimmed} worst are left out, in case they lied."
         yield Remark("note", "The scores are the sites' own reports.", detail)
