@@ -12,8 +12,6 @@ from typing import Any, Protocol, Self
 class Stateful(Protocol):
     """Anything that a checkpoint saves and restores."""
 
-    """An object whose memory a checkpoint holds."""
-
     def save(self) -> Any:
         """Returns nested dicts of arrays and JSON. Arrays are shared: never change one in place."""
 

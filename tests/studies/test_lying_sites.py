@@ -11,7 +11,7 @@ from robfed_client.privacy.gate import Gate
 from robfed_common.data.schema import NumberColumn, Schema
 from robfed_common.protocol.messages import Answer
 from robfed_common.studies.settings import GlmSettings
-from robfed_server.studies.estimates import Fit
+from robfed_server.studies.estimates import RegressionFit
 from robfed_server.studies.robust import SiteEstimates
 from robfed_server.studies.sums import Sums
 
@@ -163,7 +163,7 @@ def test_a_small_site_s_error_allows_for_its_estimated_variance():
         sites[site] = Sums(
             1, 7, 0, 0, -y @ y / 2, y @ design, information, information, np.zeros(2)
         )
-    own = Fit(problem, np.zeros(2), sites, False).site_estimates(np.eye(2), 0)
+    own = RegressionFit(problem, np.zeros(2), sites, False).site_estimates(np.eye(2), 0)
     estimates, errors = (each.reshape(10, -1) for each in (own.estimates, own.errors))
     liars = np.ones_like(errors[:2])
     covers = True

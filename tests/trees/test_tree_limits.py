@@ -9,7 +9,7 @@ import pytest
 
 from robfed_common.data.rows import Rows
 from robfed_common.errors import ProtocolError
-from robfed_common.trees.bins import GRID_POINTS, Layout
+from robfed_common.trees.bins import GRID_POINTS, BinLayout
 from robfed_common.trees.forest import Splits
 from robfed_common.trees.merging import without_small_bins
 from robfed_common.trees.operations import LeafSums, NodeHistograms, ValueShares
@@ -32,7 +32,7 @@ def asked(kind, thresholds, *rest, min_count=3):
 @pytest.mark.parametrize("min_count", [2, 3, 10])
 def test_merged_bins_are_never_small_and_lose_no_row(min_count):
     generator = np.random.default_rng(min_count)
-    layout = Layout(np.array([9, 4, 12]), np.array([False, False, True]))
+    layout = BinLayout(np.array([9, 4, 12]), np.array([False, False, True]))
     sums = np.zeros((2, 300, layout.size))
     for node in range(300):
         rows = generator.integers(min_count, 60)
@@ -47,7 +47,7 @@ def test_merged_bins_are_never_small_and_lose_no_row(min_count):
 
 
 def test_bins_that_are_large_enough_stay_as_they_are():
-    layout = Layout(np.array([7]), np.array([False]))
+    layout = BinLayout(np.array([7]), np.array([False]))
     merged = without_small_bins(np.array([[[3.0, 4, 0, 50, 0, 1, 0]]]), layout, 3)
     assert merged.ravel().tolist() == [3, 4, 0, 51, 0, 0, 0]
 

@@ -10,7 +10,7 @@ from robfed.config.clients import Clients
 from robfed.config.whole import Config
 from robfed.deployment.kits import client_settings
 from robfed.deployment.provisioning import check_label_noise
-from robfed.deployment.serving import Analysis
+from robfed.deployment.serving import ServedPlan
 from robfed.simulation.dataset import Dataset, with_coordinator_files
 from robfed_client.privacy.own_reading import FILE_KEYS
 from robfed_client.site.proposal import analysis_of, is_looser, propose
@@ -29,12 +29,12 @@ from robfed_server.transport.roster import Roster
 log = logging.getLogger("robfed")
 
 
-def load_analysis(home: Path, file: Path) -> Analysis:
+def load_analysis(home: Path, file: Path) -> ServedPlan:
     """Reads a plan from `file`, and checks that the federation's kits can run it."""
     return fit_analysis(home, files.read_toml(file), str(file), file.parent)
 
 
-def fit_analysis(home: Path, table: Mapping[str, Any], origin: str, folder: Path) -> Analysis:
+def fit_analysis(home: Path, table: Mapping[str, Any], origin: str, folder: Path) -> ServedPlan:
     """Fits a plan to the federation's kits, and checks that they can run it.
 
     `origin` names the plan in messages, and its relative paths start from `folder`.
@@ -48,7 +48,7 @@ def fit_analysis(home: Path, table: Mapping[str, Any], origin: str, folder: Path
     changes = {"plan": config.plan(), "ask_clients": sites.held_out_share > 0}
     rows = _own_rows(origin, config, kit)
     parts = [analysis_of(proposal), *(digest(Shard(each)) if each else "" for each in rows)]
-    return Analysis(
+    return ServedPlan(
         CoordinatorKit(kit.settings.model_copy(update=changes), *rows),
         proposal,
         hashlib.sha256(" ".join(parts).encode()).hexdigest(),

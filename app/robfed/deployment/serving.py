@@ -23,7 +23,7 @@ from robfed_server.transport.roster import Roster
 log = logging.getLogger("robfed")
 
 
-class Analysis(NamedTuple):
+class ServedPlan(NamedTuple):
     """An analysis that the coordinator can serve.
 
     `proposal` is what the sites are offered. A run resumes only with the same `digest`.
@@ -34,16 +34,16 @@ class Analysis(NamedTuple):
     digest: str
 
 
-def own_analysis(home: Path) -> Analysis:
+def own_analysis(home: Path) -> ServedPlan:
     """Returns the analysis that the kits were provisioned for."""
-    return Analysis(CoordinatorKit.load(home), "", _digest(home / ROWS_FOLDER))
+    return ServedPlan(CoordinatorKit.load(home), "", _digest(home / ROWS_FOLDER))
 
 
 def serve(
     home: Path,
     out: Path,
     *,
-    analysis: Analysis | None = None,
+    analysis: ServedPlan | None = None,
     resume: bool = False,
     bind: str | None = None,
     insecure: bool = False,

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from robfed.deployment.plans import fit_analysis
-from robfed.deployment.serving import Analysis, own_analysis
+from robfed.deployment.serving import ServedPlan, own_analysis
 from robfed_common.errors import InputError
 from robfed_server.kit import read_settings
 
@@ -23,7 +23,7 @@ def parse(text: str) -> dict[str, Any] | None:
         raise InputError(f"{ORIGIN} is not a table of settings") from error
 
 
-def analysis_for(home: Path, plan: Mapping[str, Any] | None) -> Analysis:
+def analysis_for(home: Path, plan: Mapping[str, Any] | None) -> ServedPlan:
     """Checks a plan against the kit in `home`, and returns its analysis."""
     if plan is None:
         return own_analysis(home)

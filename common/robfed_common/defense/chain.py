@@ -17,7 +17,7 @@ from robfed_common.protocol.operation import Operation, Part
 from robfed_common.training.problems.linear import LinearStructure
 
 
-class Step(NamedTuple):
+class ChainStep(NamedTuple):
     name: str
     apply: Callable[[Panel, State], tuple[Panel, State]]
     suits: Callable[[Panel], bool]
@@ -52,15 +52,15 @@ def _can_confine(panel: Panel) -> bool:
 
 
 CHAIN = (
-    Step("confine-narrow-classes", confine_narrow_classes, _can_confine),
-    Step("limit-lengths", limit_lengths, _is_compared),
-    Step("cap-counts", cap_counts, lambda panel: True),
-    Step("filter", filter_residuals, _is_compared),
-    Step("contest", contest, lambda panel: _classes(panel) > 1 and panel.anchor is None),
-    Step("limit-narrow-classes", limit_narrow_classes, lambda panel: _classes(panel) > 2),
-    Step("clip-features", clip_features, lambda panel: panel.linear is not None),
-    Step("trust", weigh_by_trust, lambda panel: panel.anchor is not None),
-    Step("spectral-trim", trim_axes, lambda panel: not (panel.by_class or panel.anchor)),
+    ChainStep("confine-narrow-classes", confine_narrow_classes, _can_confine),
+    ChainStep("limit-lengths", limit_lengths, _is_compared),
+    ChainStep("cap-counts", cap_counts, lambda panel: True),
+    ChainStep("filter", filter_residuals, _is_compared),
+    ChainStep("contest", contest, lambda panel: _classes(panel) > 1 and panel.anchor is None),
+    ChainStep("limit-narrow-classes", limit_narrow_classes, lambda panel: _classes(panel) > 2),
+    ChainStep("clip-features", clip_features, lambda panel: panel.linear is not None),
+    ChainStep("trust", weigh_by_trust, lambda panel: panel.anchor is not None),
+    ChainStep("spectral-trim", trim_axes, lambda panel: not (panel.by_class or panel.anchor)),
 )
 
 

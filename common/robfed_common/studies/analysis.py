@@ -279,7 +279,7 @@ class Glm(Regression):
 
 
 class Cox(Regression):
-    """Each site is a stratum."""
+    """A Cox model, in which each site is a stratum."""
 
     def __init__(self, task: CoxSettings, schema: Schema) -> None:
         super().__init__(task, schema, intercept=False)

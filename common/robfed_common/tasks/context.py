@@ -17,8 +17,6 @@ from robfed_common.tasks.predictor import Predictor
 
 @dataclass(frozen=True)
 class RunContext:
-    """A run's briefing and task, with the schema, problem and sizes that follow from them."""
-
     """The agreed schema of a run, with the task's predictor and sizes. `Task.context` makes it."""
 
     briefing: Briefing

@@ -69,6 +69,5 @@ class LocalTask:
         return vectors, state
 
     def typed(self, vector: ArrayLike) -> Vector:
-        """Converts a vector to the run's floating-point type."""
         """Converts to the float type in which the run's vectors travel."""
         return np.asarray(vector, self.context.dimensions.dtype)

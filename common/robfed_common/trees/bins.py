@@ -8,7 +8,7 @@ import numpy as np
 
 from robfed_common.arrays import Indices, Matrix
 from robfed_common.data.limits import MAX_MAGNITUDE
-from robfed_common.trees.forest import Flags, Table
+from robfed_common.trees.forest import Flags, TreeColumns
 
 # No cell reaches this. It pads a column's edges, and as a threshold it sends every number left.
 BEYOND = np.float32(2 * MAX_MAGNITUDE)
@@ -18,7 +18,7 @@ GRID_POINTS, GRID_PASSES = 511, 4
 
 
 @dataclass(frozen=True)
-class Layout:
+class BinLayout:
     """The bins of some columns, end to end. Each column's last bin is for its missing cells."""
 
     sizes: Indices
@@ -51,7 +51,7 @@ class Layout:
         """The column of each bin."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
-    def binned(self, table: Table, edges: Matrix) -> Indices:
+    def binned(self, table: TreeColumns, edges: Matrix) -> Indices:
         """Returns each cell's bin, as (rows, columns)."""
         bins = np.empty(table.cells.shape, np.uint16 if self.size <= 2**16 else np.int32)
         for column, cells in enumerate(table.cells):

@@ -27,7 +27,7 @@ TREE_ARRAYS: dict[str, Any] = {
 
 
 @dataclass(frozen=True)
-class Table:
+class TreeColumns:
     """Rows as trees read them. `cells` is (columns, rows), with NaN for a missing cell.
 
     A column that `is_category` holds indices into the agreed categories.
@@ -93,7 +93,7 @@ class Splits:
         parents = np.flatnonzero(self.columns[:, level_of(self.depth - 1)] != NO_SPLIT)
         return (2 * parents[:, None] + np.arange(2)).ravel()
 
-    def descend(self, table: Table, places: Indices, level: int) -> Indices:
+    def descend(self, table: TreeColumns, places: Indices, level: int) -> Indices:
         """Returns the rows' places one level further down. Both are (trees, rows)."""
         columns, thresholds, missing_right = (
             array[:, level_of(level)].ravel() for array in vars(self).values()
@@ -144,12 +144,12 @@ class Scores:
     Each round adds a tree for each output. Only the rounds that are new have to be walked.
     """
 
-    table: Table
+    table: TreeColumns
     model: Arrays
     values: Matrix
 
     @classmethod
-    def at_start(cls, table: Table, model: Arrays) -> Self:
+    def at_start(cls, table: TreeColumns, model: Arrays) -> Self:
         values = np.repeat(model["base"].astype(float)[:, None], len(table), axis=1)
         return cls(table, from_tree(model, tree_count(model)), values)
 

@@ -3,8 +3,8 @@
 import numpy as np
 
 from robfed_common.arrays import Indices, Matrix
-from robfed_common.trees.bins import Layout
-from robfed_common.trees.forest import Splits, Table
+from robfed_common.trees.bins import BinLayout
+from robfed_common.trees.forest import Splits, TreeColumns
 from robfed_common.trees.histograms import histograms
 from robfed_common.trees.merging import kept_together, without_small_bins
 
@@ -20,7 +20,12 @@ class Growth:
     """
 
     def __init__(
-        self, table: Table, bins: Indices, layout: Layout, statistics: Matrix, min_count: int
+        self,
+        table: TreeColumns,
+        bins: Indices,
+        layout: BinLayout,
+        statistics: Matrix,
+        min_count: int,
     ) -> None:
         self._table, self._all_bins, self._layout = table, bins, layout
         self._columns: Indices = np.arange(bins.shape[1])

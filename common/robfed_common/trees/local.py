@@ -11,7 +11,7 @@ from robfed_common.data.shard import Shard
 from robfed_common.randomness import generator
 from robfed_common.tasks.context import RunContext
 from robfed_common.tasks.local import LocalTask
-from robfed_common.trees.bins import Layout
+from robfed_common.trees.bins import BinLayout
 from robfed_common.trees.forest import Flags, Scores, tree_count
 from robfed_common.trees.growth import Growth
 from robfed_common.trees.predictor import TreePredictor
@@ -66,7 +66,7 @@ class Workspace:
     `losses` has the mean loss of the stopping rows at the start, and after each round.
     """
 
-    layout: Layout
+    layout: BinLayout
     losses: list[float]
 
     def __init__(self, local: LocalTrees) -> None:
@@ -83,7 +83,7 @@ class Workspace:
             return self
         if not (known and np.array_equal(known["edges"], state["edges"])):
             edges = state["edges"]
-            self.layout = Layout.of(edges, predictor.categories, predictor.is_category)
+            self.layout = BinLayout.of(edges, predictor.categories, predictor.is_category)
             self._bins = self.layout.binned(self.table, edges)
         if not (known and self._scores.leads_to(state)):
             self.losses = []

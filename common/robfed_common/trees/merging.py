@@ -3,7 +3,7 @@
 import numpy as np
 
 from robfed_common.arrays import Indices, Matrix, Vector
-from robfed_common.trees.bins import Layout
+from robfed_common.trees.bins import BinLayout
 
 
 def kept_together(children: Indices, weights: Vector, min_count: int) -> Indices:
@@ -25,7 +25,7 @@ def kept_together(children: Indices, weights: Vector, min_count: int) -> Indices
     return targets.take(children)
 
 
-def without_small_bins(sums: Matrix, layout: Layout, min_count: int) -> Matrix:
+def without_small_bins(sums: Matrix, layout: BinLayout, min_count: int) -> Matrix:
     """Merges bins until each holds no rows, or at least `min_count`.
 
     `sums` is (statistics, nodes, bins), and the last statistic counts the rows. A rare category

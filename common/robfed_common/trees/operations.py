@@ -13,7 +13,7 @@ from robfed_common.errors import ProtocolError
 from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.operation import Computed, Operation, Part, operation
 from robfed_common.tasks.operations import ModelOperation
-from robfed_common.trees.bins import GRID_POINTS, Layout
+from robfed_common.trees.bins import GRID_POINTS, BinLayout
 from robfed_common.trees.forest import NO_SPLIT, TREE_ARRAYS, Splits, joined, tree_count
 from robfed_common.trees.growth import STATISTICS
 from robfed_common.trees.local import LocalTrees
@@ -54,7 +54,7 @@ class ValueShares(Operation):
         bounds = np.pad(grids, ((0, 0), (0, 1)), constant_values=np.nan)  # NaN sorts last
         below = [np.sort(table.cells[at]).searchsorted(bounds[n]) for n, at in enumerate(columns)]
         counts = np.diff(below, prepend=0, append=len(table))
-        layout = Layout(np.array([GRID_POINTS + 2]), np.array([False]))
+        layout = BinLayout(np.array([GRID_POINTS + 2]), np.array([False]))
         merged = without_small_bins(np.array([counts], float), layout, local.min_count)
         return [merged.ravel() / len(table)], state
 

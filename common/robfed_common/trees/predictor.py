@@ -11,7 +11,7 @@ from robfed_common.errors import InputError
 from robfed_common.protocol.limits import MAX_MODEL_SIZE
 from robfed_common.tasks.predictor import Predictor
 from robfed_common.trees.bins import GRID_POINTS
-from robfed_common.trees.forest import NO_SPLIT, TREE_ARRAYS, Scores, Table, tree_count
+from robfed_common.trees.forest import NO_SPLIT, TREE_ARRAYS, Scores, TreeColumns, tree_count
 from robfed_common.trees.losses import loss_of
 
 MAX_COLUMNS = 2000
@@ -62,8 +62,8 @@ class TreePredictor(Predictor):
             cells[place] = column.clip(-MAX_MAGNITUDE, MAX_MAGNITUDE)
         return cells.T
 
-    def table(self, features: Features) -> Table:
-        return Table(np.ascontiguousarray(features.T, np.float32), self.is_category)
+    def table(self, features: Features) -> TreeColumns:
+        return TreeColumns(np.ascontiguousarray(features.T, np.float32), self.is_category)
 
     def predict(self, model: Arrays, features: Features) -> Matrix:
         last = self._last

@@ -28,7 +28,7 @@ CELLS_AT_ONCE = 4000
 Figures = Mapping[int, Moments]
 
 
-class Cohort(NamedTuple):
+class CohortTable(NamedTuple):
     """The table, and the numbers of rows dropped: in all under "", and at each site that may say.
 
     `is_complete` says that it describes the model's complete cases, in place of all rows.
@@ -39,7 +39,7 @@ class Cohort(NamedTuple):
     dropped: dict[str, int]
 
 
-def cohort_table(sites: Sites, problem: Analysis, label: str) -> Cohort:
+def cohort_table(sites: Sites, problem: Analysis, label: str) -> CohortTable:
     """Returns the cohort table: a row for each level overall, by outcome and by site."""
     extras = [*problem.dropped_cells, *problem.residue_cells, *problem.curve_cells]
     few = _within(sites, extras, 1, sites.min_count, complete=False)
@@ -68,7 +68,7 @@ def cohort_table(sites: Sites, problem: Analysis, label: str) -> Cohort:
         for name, figures in {"": pooled, **own}.items()
         if problem.dropped_cells[0] in figures
     }
-    return Cohort(cells, is_complete, dropped)
+    return CohortTable(cells, is_complete, dropped)
 
 
 def _within(sites: Sites, cells: Sequence[int], low: int, high: int, *, complete: bool) -> set[int]:

@@ -7,14 +7,14 @@ import numpy as np
 from robfed_common.arrays import Vector
 from robfed_common.data.spelling import listing
 from robfed_common.errors import InputError
-from robfed_server.studies.estimates import Fit
+from robfed_server.studies.estimates import RegressionFit
 
 # At a true optimum, the gain of a Newton step does not fall this low while the step stays long.
 LEAST_GAIN, LONG_STEP = 1e-9, 0.05
 LARGE_COEFFICIENT = 3.0  # of a scaled term
 
 
-def check_rank(fit: Fit) -> None:
+def check_rank(fit: RegressionFit) -> None:
     """Raises `InputError` if there are too few rows, or collinear terms."""
     pooled = fit.pooled
     if pooled.rows <= fit.parameters - fit.is_gaussian:
@@ -34,7 +34,7 @@ def check_rank(fit: Fit) -> None:
         )
 
 
-def check_separation(fit: Fit, step: Vector) -> None:
+def check_separation(fit: RegressionFit, step: Vector) -> None:
     """Raises `InputError` if some terms separate the outcome.
 
     Under separation the likelihood flattens out, while some coefficients keep growing.
@@ -51,7 +51,7 @@ def check_separation(fit: Fit, step: Vector) -> None:
         )
 
 
-def check_residuals(fit: Fit) -> None:
+def check_residuals(fit: RegressionFit) -> None:
     """Raises `InputError` if a gaussian outcome's residuals are only round-off."""
     size = max(1, np.abs(fit.coefficients).max())
     if fit.is_gaussian and -2 * fit.pooled.log_likelihood <= fit.pooled.rows * (1e-12 * size) ** 2:
@@ -61,7 +61,7 @@ def check_residuals(fit: Fit) -> None:
         )
 
 
-def running_off(fit: Fit, max_byzantine: int) -> list[str]:
+def running_off(fit: RegressionFit, max_byzantine: int) -> list[str]:
     """Returns the large terms that were still growing when a robust fit ended.
 
     Liars could cause that, so it is not an error.

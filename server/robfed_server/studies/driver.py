@@ -20,7 +20,7 @@ from robfed_server.run.tables import write_tables
 from robfed_server.setup.negotiation import Agreement
 from robfed_server.stateful import Progress
 from robfed_server.studies import diagnosis, newton
-from robfed_server.studies.estimates import Fit
+from robfed_server.studies.estimates import RegressionFit
 from robfed_server.studies.fitting import Fitting
 from robfed_server.studies.negotiation import negotiate_study
 from robfed_server.studies.results import add_descriptions, regression_results, site_sizes
@@ -157,7 +157,9 @@ class StudyDriver(Driver[StudyState]):
                 "after would give those sums away."
             )
 
-    def _advance(self, state: StudyState, fit: Fit, names: list[str]) -> tuple[StudyState, bool]:
+    def _advance(
+        self, state: StudyState, fit: RegressionFit, names: list[str]
+    ) -> tuple[StudyState, bool]:
         is_first = not state.rounds
         # Likelihoods of different sites' rows cannot be compared.
         floor = state.best_likelihood if names == state.sites else -np.inf
@@ -176,7 +178,7 @@ class StudyDriver(Driver[StudyState]):
             _moved(state, fit, step), best_likelihood=likelihood
         ), is_done and not is_first
 
-    def _advance_robustly(self, state: StudyState, fit: Fit) -> tuple[StudyState, bool]:
+    def _advance_robustly(self, state: StudyState, fit: RegressionFit) -> tuple[StudyState, bool]:
         step, is_small, distance = newton.robust_step(fit, self.sites.max_byzantine)
         if distance > max(state.best_distance, newton.NEAR):
             # The distance to beat is relaxed by 20% at each refusal. Otherwise liars could stall
@@ -213,7 +215,7 @@ class StudyDriver(Driver[StudyState]):
         return replace(state, results=results.written(), converged=True)
 
 
-def _has_point(state: StudyState, fit: Fit) -> bool:
+def _has_point(state: StudyState, fit: RegressionFit) -> bool:
     """Returns whether this round's sums were taken at actual coefficients.
 
     A GLM's first sums belong to no coefficients. A Cox model's are taken at 0.
@@ -221,7 +223,7 @@ def _has_point(state: StudyState, fit: Fit) -> bool:
     return state.rounds > 1 or isinstance(fit.problem, Cox)
 
 
-def _moved(state: StudyState, fit: Fit, step: Vector) -> StudyState:
+def _moved(state: StudyState, fit: RegressionFit, step: Vector) -> StudyState:
     if isinstance(fit.problem, Cox):
         step = newton.damped(step, state.coefficients - state.best)
     return replace(state, coefficients=state.coefficients + step, best=state.coefficients)

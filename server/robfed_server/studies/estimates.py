@@ -21,7 +21,7 @@ REST = "the other sites"  # no site's name has a space
 
 
 @dataclass(frozen=True)
-class Fit:
+class RegressionFit:
     """A regression at given coefficients, with each site's sums there.
 
     `coefficients` are those of the centred and scaled terms. In `sites`, `REST` stands for all

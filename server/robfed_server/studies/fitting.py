@@ -13,7 +13,7 @@ from robfed_common.studies.operations import CountCases, LikelihoodSums
 from robfed_common.studies.settings import RegressionSettings
 from robfed_server.plan import Plan
 from robfed_server.studies.clearance import covered, passing
-from robfed_server.studies.estimates import REST, Fit
+from robfed_server.studies.estimates import REST, RegressionFit
 from robfed_server.studies.limits import check_levels, check_totals
 from robfed_server.studies.sites import Sites, Team
 from robfed_server.studies.sums import Sums
@@ -53,13 +53,13 @@ class Fitting:
             self._check_majority()
             sites.keep(self.cleared)
 
-    def pooled(self, coefficients: Vector, model: Vector) -> Fit:
+    def pooled(self, coefficients: Vector, model: Vector) -> RegressionFit:
         """Returns the fit at `model`, from one total."""
         request = LikelihoodSums(model)
         total = self._sites.total(request, sum(request.reply_sizes(self._dimensions).values()))
         return self._fit(coefficients, {REST: total})
 
-    def by_site(self, coefficients: Vector, model: Vector) -> Fit:
+    def by_site(self, coefficients: Vector, model: Vector) -> RegressionFit:
         """Returns the fit at `model`, from the cleared sites' sums and the others' total."""
         request, present = LikelihoodSums(model), self._sites.names
         teams: dict[Team, str] = {(name,): name for name in self.cleared if name in present}
@@ -68,20 +68,20 @@ class Fitting:
         totals = self._sites.totals(request, list(teams), size)
         return self._fit(coefficients, {teams[team]: total for team, total in totals.items()})
 
-    def names(self, fit: Fit) -> list[str]:
+    def names(self, fit: RegressionFit) -> list[str]:
         """Returns the sites whose rows are in a fit."""
         if list(fit.sites) == [REST]:
             return list(self._sites.names)
         return sorted({*fit.sites, *(self.rest if REST in fit.sites else ())} - {REST})
 
-    def _fit(self, coefficients: Vector, totals: Mapping[str, list[int]]) -> Fit:
+    def _fit(self, coefficients: Vector, totals: Mapping[str, list[int]]) -> RegressionFit:
         vectors = {name: to_floats(total) for name, total in totals.items()}
         sums = {
             n: Sums.of(each, self._problem.size) for n, each in vectors.items() if is_usable(each)
         }
         if len(sums) <= 2 * self._sites.max_byzantine:
             raise QuorumLostError(f"Too few sites give usable sums: {listing(sums) or 'none'}.")
-        return Fit(self._problem, coefficients, sums, self._uses_sandwich)
+        return RegressionFit(self._problem, coefficients, sums, self._uses_sandwich)
 
     def _check_majority(self) -> None:
         if len(self.cleared) <= 2 * (liars := self._sites.max_byzantine):

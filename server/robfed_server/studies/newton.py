@@ -9,7 +9,7 @@ import numpy as np
 from robfed_common.aggregation.sorting import trimmed_column_means
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.studies.analysis import Cox
-from robfed_server.studies.estimates import Fit
+from robfed_server.studies.estimates import RegressionFit
 
 # The tolerance is in scaled terms. The last step is still taken, so the estimates' error is about
 # its square.
@@ -31,7 +31,7 @@ class RobustStep(NamedTuple):
     distance: float
 
 
-def exact_step(fit: Fit) -> tuple[Vector, bool]:
+def exact_step(fit: RegressionFit) -> tuple[Vector, bool]:
     """Returns the pooled Newton step, and whether it is small enough to be the last.
 
     While one extreme value holds a coefficient back, its steps are tiny, but still gain.
@@ -41,7 +41,7 @@ def exact_step(fit: Fit) -> tuple[Vector, bool]:
     return step, bool(is_short and step @ fit.pooled.score < LAST_GAIN)
 
 
-def has_overshot(fit: Fit, earlier_likelihood: float) -> bool:
+def has_overshot(fit: RegressionFit, earlier_likelihood: float) -> bool:
     """Returns whether the likelihood has fallen by more than rounding."""
     return bool(
         fit.pooled.log_likelihood < earlier_likelihood - 1e-8 * abs(earlier_likelihood) - 1e-6
@@ -57,7 +57,7 @@ def damped(step: Vector, last: Vector) -> Vector:
     return step * float(last @ last) / back if back > last @ last else step
 
 
-def robust_step(fit: Fit, max_byzantine: int) -> RobustStep:
+def robust_step(fit: RegressionFit, max_byzantine: int) -> RobustStep:
     """Returns a robust Newton step: Huber's location of the sites' own steps."""
     axes = _axes(fit, max_byzantine)
     own = fit.site_estimates(axes, max_byzantine)
@@ -71,7 +71,7 @@ def robust_step(fit: Fit, max_byzantine: int) -> RobustStep:
     return RobustStep(np.linalg.pinv(axes) @ step, is_small, float(own.distance.max(initial=0)))
 
 
-def _axes(fit: Fit, max_byzantine: int) -> Matrix:
+def _axes(fit: RegressionFit, max_byzantine: int) -> Matrix:
     """Returns the axes along which the sites' steps are compared, one to a row.
 
     Along them the terms that most sites can estimate are uncorrelated. Each other term is an axis

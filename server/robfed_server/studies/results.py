@@ -16,7 +16,7 @@ from robfed_server.plan import Plan
 from robfed_server.studies.cohort import cohort_table
 from robfed_server.studies.curves import survival_tables
 from robfed_server.studies.diagnosis import running_off
-from robfed_server.studies.estimates import REST, Fit
+from robfed_server.studies.estimates import REST, RegressionFit
 from robfed_server.studies.limits import MIN_CLUSTERS
 from robfed_server.studies.sites import Sites
 from robfed_server.studies.summary import (
@@ -30,7 +30,7 @@ from robfed_server.studies.summary import (
 
 
 def regression_results(
-    fit: Fit, sites: Sites, names: Sequence[str], *, is_clustered: bool
+    fit: RegressionFit, sites: Sites, names: Sequence[str], *, is_clustered: bool
 ) -> StudySummary:
     """Returns a finished regression's tables, figures and warnings. `names` are its sites."""
     if sites.max_byzantine:
@@ -87,7 +87,7 @@ def site_sizes(cells: Sequence[CohortCell]) -> dict[str, int]:
     return dict(sizes)
 
 
-def _exact(fit: Fit, intercepts: Sequence[str], *, has_sandwich: bool) -> StudySummary:
+def _exact(fit: RegressionFit, intercepts: Sequence[str], *, has_sandwich: bool) -> StudySummary:
     estimates = fit.estimates(intercepts, has_sandwich=has_sandwich)
     tables = StudyTables(estimates=estimates, covariance=fit.covariance())
     if len(fit.sites) > 1:
@@ -97,7 +97,7 @@ def _exact(fit: Fit, intercepts: Sequence[str], *, has_sandwich: bool) -> StudyS
     return StudySummary(tables=tables, log_likelihood=likelihood, aic=aic)
 
 
-def _robust(fit: Fit, max_byzantine: int) -> StudySummary:
+def _robust(fit: RegressionFit, max_byzantine: int) -> StudySummary:
     """Returns the tables and warnings of a robust fit.
 
     A liar could give the likelihood and the covariance any value, so neither is reported.
@@ -139,7 +139,7 @@ def _robust(fit: Fit, max_byzantine: int) -> StudySummary:
 
 
 def _moves(
-    fit: Fit, estimates: list[TermEstimate], without: Iterable[Vector]
+    fit: RegressionFit, estimates: list[TermEstimate], without: Iterable[Vector]
 ) -> list[EstimateWithoutSite]:
     first = int(fit.has_site_effects)
     return [

@@ -1,6 +1,6 @@
 """The default defence on sums of gradients, Hessians and counts.
 
-Sites' sums differ mostly by their mixes of classes. Sums by class would show that directly, but
+TreeSites' sums differ mostly by their mixes of classes. Sums by class would show that directly, but
 most would be over one or two rows. So each sum is regressed on the sites' mixes instead, and what
 is judged is the residual: each is clipped, and then the default chain weighs down the sites whose
 residuals stand out together. A site that is weighed down still counts for its expected sums, which

@@ -7,7 +7,7 @@ import numpy as np
 
 from robfed_common.arrays import Indices, Matrix, Vector
 from robfed_common.defense.panel import ratio
-from robfed_common.trees.bins import BEYOND, Layout
+from robfed_common.trees.bins import BEYOND, BinLayout
 from robfed_common.trees.forest import Flags
 
 
@@ -26,7 +26,7 @@ class Cuts:
     is_open: Flags
 
     @classmethod
-    def of(cls, layout: Layout, edges: Matrix, has_missing: Flags) -> Self:
+    def of(cls, layout: BinLayout, edges: Matrix, has_missing: Flags) -> Self:
         """Lists the cuts: at each edge with missing cells on either side, and each category."""
         columns, bins = layout.owners, np.arange(layout.size)
         first, missing = layout.starts[columns], layout.missing[columns]
@@ -47,7 +47,7 @@ class Cuts:
             (is_number & ~has_missing)[places],
         )
 
-    def smaller_sides(self, histograms: Matrix, layout: Layout) -> tuple[Matrix, Flags]:
+    def smaller_sides(self, histograms: Matrix, layout: BinLayout) -> tuple[Matrix, Flags]:
         """Returns the sums on each cut's smaller side and then the node's, and which sides changed.
 
         `histograms` is (sites, 3, nodes, bins), and the sums are (sites, nodes, 3, cuts + 1). The

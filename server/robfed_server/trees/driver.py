@@ -33,7 +33,7 @@ from robfed_server.stateful import Progress
 from robfed_server.trees.edges import agree_on_edges
 from robfed_server.trees.effects import summarise
 from robfed_server.trees.growing import Grower, columns_per_round
-from robfed_server.trees.sites import Sites
+from robfed_server.trees.sites import TreeSites
 from robfed_server.trees.xgboost_file import write_xgboost
 
 
@@ -53,7 +53,7 @@ class TreeDriver(Driver[Boosting]):
         super().__init__(run, context)
         self._task = cast(TreeSettings, run.plan.task)
         self._check_sizes()
-        self._sites = Sites(run, context)
+        self._sites = TreeSites(run, context)
         self._grower = Grower(self._task, context, self._sites)
         self.defense = str(self._sites)
         self.memory = {"mixes": self._sites.mixes, "reputation": self._sites.reputation}

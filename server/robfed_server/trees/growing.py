@@ -4,7 +4,7 @@ import numpy as np
 
 from robfed_common.arrays import Arrays, Indices, Matrix, Vector
 from robfed_common.randomness import generator
-from robfed_common.trees.bins import Layout
+from robfed_common.trees.bins import BinLayout
 from robfed_common.trees.forest import Splits
 from robfed_common.trees.growth import STATISTICS
 from robfed_common.trees.local import TreeContext
@@ -12,7 +12,7 @@ from robfed_common.trees.operations import HISTOGRAMS, LEAF_SUMS, LeafSums, Node
 from robfed_common.trees.settings import TreeSettings
 from robfed_server.trees.cuts import Cuts
 from robfed_server.trees.pruning import pruned
-from robfed_server.trees.sites import Sites
+from robfed_server.trees.sites import TreeSites
 
 # Newton's step on a cross-entropy is far too long where a class is rare. This limits its log-odds.
 LONGEST_STEP = 5.0
@@ -30,7 +30,7 @@ def columns_per_round(task: TreeSettings, context: TreeContext) -> int:
 
 
 class Grower:
-    def __init__(self, task: TreeSettings, context: TreeContext, sites: Sites) -> None:
+    def __init__(self, task: TreeSettings, context: TreeContext, sites: TreeSites) -> None:
         self._task, self._context, self._sites = task, context, sites
         self._outputs = context.predictor.loss.outputs
 
@@ -39,7 +39,7 @@ class Grower:
         task, predictor = self._task, self._context.predictor
         order = generator(self._context.seed, "columns", earlier).permutation(predictor.width)
         chosen = np.sort(order[: columns_per_round(task, self._context)])
-        layout = Layout.of(edges, predictor.categories, predictor.is_category).only(chosen)
+        layout = BinLayout.of(edges, predictor.categories, predictor.is_category).only(chosen)
         splits = Splits.none(self._outputs)
         for _ in range(task.depth):
             level = self._next_level(earlier, splits, chosen, layout, edges[chosen])
@@ -47,7 +47,7 @@ class Grower:
         return self._with_leaves(earlier, splits)
 
     def _next_level(
-        self, earlier: int, splits: Splits, chosen: Indices, layout: Layout, edges: Matrix
+        self, earlier: int, splits: Splits, chosen: Indices, layout: BinLayout, edges: Matrix
     ) -> Splits:
         level, places = Splits.none(self._outputs, 2**splits.depth), splits.open_places()
         if not len(places):

@@ -19,7 +19,7 @@ from robfed_server.trees.mixes import LabelMixes
 from robfed_server.trees.reputation import Reputation
 
 
-class Sites:
+class TreeSites:
     """Asks the sites, and adds up their sums: plainly, by a named rule, or by the default."""
 
     def __init__(self, run: Resources, context: TreeContext) -> None:

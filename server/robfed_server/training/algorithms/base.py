@@ -30,8 +30,6 @@ StateT = TypeVar("StateT", bound=State)
 
 @dataclass(frozen=True)
 class Algorithm(ABC, Generic[SettingsT, StateT]):
-    """An optimisation method, which turns one state into the next by querying the federation."""
-
     """One method of training. It sees only aggregates, through `federation`."""
 
     settings: SettingsT
