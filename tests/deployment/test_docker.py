@@ -254,6 +254,7 @@ def test_attackers_beside_real_sites(provision, stack, image, tmp_path):
     attackers = {"site": "east", "attack": "nan"}, {"attack": "wrong-shape", "after": 4}
     config = hostile_sites(tmp_path, *attackers) | {"defense": {"rule": "mean"}}
     config["defense"] |= {"max_byzantine": 2}
+    config["clients"]["min_count"] = 1  # rounding would blur the score of so few test rows
     federation = provision(config, "--image", image)
     running = stack(federation.kits)
     running.compose("up", "--detach")

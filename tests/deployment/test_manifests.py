@@ -33,13 +33,15 @@ def test_each_secret_unpacks_to_one_whole_kit(provision):
         path = federation.kits / "kubernetes" / f"{name}.yaml"
         data, items = objects(path)["Secret"]["data"], pod(path)["volumes"][0]["secret"]["items"]
         unpacked = {kit / item["path"]: base64.b64decode(data[item["key"]]) for item in items}
+        assert b"certificates = []" in unpacked.pop(kit / "revoked.toml")
         assert unpacked == {file: file.read_bytes() for file in kit.rglob("*") if file.is_file()}
 
 
 def test_rows_too_large_for_a_secret_are_awaited_on_the_claim(provision, monkeypatch):
     monkeypatch.setattr(kubernetes, "MAX_ROW_BYTES", 1000)
     path = provision(CLEANING).kits / "kubernetes/client-01.yaml"
-    assert set(objects(path)["Secret"]["data"]) == {"ca.pem", "cert.pem", "key.pem", "client.toml"}
+    papers = {"ca.pem", "cert.pem", "key.pem", "client.toml", "revoked.toml"}
+    assert set(objects(path)["Secret"]["data"]) == papers
     assert [container["name"] for container in pod(path)["initContainers"]] == ["receive"]
     assert "/kit/rows" in [m["mountPath"] for m in pod(path)["containers"][0]["volumeMounts"]]
 

@@ -170,7 +170,7 @@ class StudyDriver(Driver[StudyState]):
             diagnosis.check_rank(fit)
         elif newton.has_overshot(fit, floor):
             return replace(state, coefficients=(state.coefficients + state.best) / 2), False
-        step, is_done = newton.exact_step(fit)
+        step, is_done = newton.exact_step(fit, state.coefficients - state.best)
         if not is_first:
             diagnosis.check_separation(fit, step)
         likelihood = fit.pooled.log_likelihood if _has_point(state, fit) else -np.inf

@@ -13,7 +13,7 @@ from robfed_server.studies.estimates import RegressionFit
 
 # The tolerance is in scaled terms. The last step is still taken, so the estimates' error is about
 # its square.
-TOLERANCE, LAST_GAIN = 1e-7, 1e-13
+TOLERANCE, ROUND_OFF, NO_GAIN = 1e-7, 1e-13, 1e-18
 # Liars can keep a robust fit moving for ever, though only within the honest sites' range. So after
 # MAX_ROBUST_ROUNDS it ends once it is within NEAR of a site's standard errors.
 MAX_ROBUST_ROUNDS, NEAR = 8, 2.0
@@ -31,14 +31,17 @@ class RobustStep(NamedTuple):
     distance: float
 
 
-def exact_step(fit: RegressionFit) -> tuple[Vector, bool]:
-    """Returns the pooled Newton step, and whether it is small enough to be the last.
+def exact_step(fit: RegressionFit, last: Vector) -> tuple[Vector, bool]:
+    """Returns the pooled Newton step, and whether it is small enough to end on.
 
-    While one extreme value holds a coefficient back, its steps are tiny, but still gain.
+    While one extreme value holds a coefficient back, its steps are tiny, but still gain. The errors
+    are taken before the step, so the fit goes on until that gains nothing, or is only round-off.
     """
     step = fit.inverse.matrix @ fit.pooled.score
-    is_short = (np.abs(step) < TOLERANCE * np.abs(fit.coefficients).clip(1)).all()
-    return step, bool(is_short and step @ fit.pooled.score < LAST_GAIN)
+    is_short, was_short = (
+        (np.abs(each) < TOLERANCE * np.abs(fit.coefficients).clip(1)).all() for each in (step, last)
+    )
+    return step, bool(is_short and step @ fit.pooled.score < (ROUND_OFF if was_short else NO_GAIN))
 
 
 def has_overshot(fit: RegressionFit, earlier_likelihood: float) -> bool:

@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from robfed.deployment.containers.workloads import DATA, IMAGE_USER, KIT, RESULTS, Workload
+from robfed_client.privacy.partners import REVOKED_FILE, Revoked
 from robfed_common.errors import InputError
+from robfed_common.settings.files import to_toml
 
 # A Secret holds 1 MiB at most.
 MAX_ROW_BYTES = 900_000
@@ -19,7 +21,9 @@ def manifests(workload: Workload, image: str) -> list[dict[str, Any]]:
     name, kit = workload.name, workload.kit
     rows = sorted(kit.glob(f"{_ROWS}/**/*.npz"))
     rows_fit = sum(path.stat().st_size for path in rows) <= MAX_ROW_BYTES
-    papers = sorted(path for path in kit.iterdir() if path.suffix in (".pem", ".toml", ".py"))
+    # A Job's list of files cannot change, so it has the list of revoked keys from the start.
+    named = (path for path in kit.iterdir() if path.suffix in (".pem", ".toml", ".py"))
+    papers = sorted({*named, *kit.glob("start.*"), kit / REVOKED_FILE})
     packed = {
         re.sub(r"[^\w.-]", "_", path.relative_to(kit).as_posix(), flags=re.ASCII): path
         for path in papers + (rows if rows_fit else [])
@@ -133,4 +137,5 @@ def _labels(name: str) -> dict[str, str]:
 
 
 def _encoded(path: Path) -> str:
-    return base64.b64encode(path.read_bytes()).decode()
+    content = path.read_bytes() if path.exists() else to_toml(Revoked()).encode()
+    return base64.b64encode(content).decode()
