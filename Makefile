@@ -55,9 +55,11 @@ test-oldest: $(VENV)/.developer  ## Test on the oldest dependencies that pyproje
 	$(UV) pip install --python .venv-oldest --compile-bytecode -c .venv-oldest/floors.txt -e '.[dev,privacy]'
 	.venv-oldest/bin/pytest $(MOST_TESTS)
 
+# dm-tree has no wheel for the newest Python, and only dp-accounting's own tests use it.
 test-newest: $(VENV)/.developer  ## Test on NEWEST_PYTHON, with the newest dependencies
 	$(UV) venv --clear --python $(NEWEST_PYTHON) .venv-newest
-	$(UV) pip install --python .venv-newest --compile-bytecode -e '.[dev,privacy]'
+	echo "dm-tree; sys_platform == 'none'" >.venv-newest/unused.txt
+	$(UV) pip install --python .venv-newest --compile-bytecode --override .venv-newest/unused.txt -e '.[dev,privacy]'
 	.venv-newest/bin/pytest $(MOST_TESTS)
 
 beside-flower: $(VENV)/.developer  ## Check that one environment can hold both robfed and Flower
