@@ -5,7 +5,6 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
 from pydantic import ValidationError
 
 import robfed
@@ -277,6 +276,7 @@ def test_a_study_fits_and_predicts_with_derived_columns(stroke, tmp_path):
     task = {"kind": "glm", "covariates": COVARIATES, "reference": {"band": "high", "RXASP": "N"}}
     config = {"data": STROKE, "task": task, "clients": {"sites": sites}}
     result = robfed.run(config, out=tmp_path / "run", transport="memory")
+    smf = pytest.importorskip("statsmodels.formula.api")
     fit = smf.logit("poor ~ RXASP + log_delay + band + old", selected).fit(disp=False)
     estimates = sorted(row["estimate"] for row in result.tables["estimates"])
     np.testing.assert_allclose(estimates, sorted(fit.params), atol=1e-6)

@@ -7,7 +7,6 @@ from contextlib import contextmanager
 
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
 
 import robfed
 from robfed.deployment.console import Console
@@ -153,6 +152,7 @@ def test_a_study_comes_back_to_another_machine_and_its_sites_get_the_estimates(p
     result = queue.run(toml(tmp_path / "plan.toml", STUDY), out=tmp_path / "fetched")
 
     rows = pd.concat(pd.read_csv(federation.folder / f"{name}.csv") for name in "ab")
+    smf = pytest.importorskip("statsmodels.formula.api")
     pooled = smf.logit("ill ~ dose + age", rows.assign(ill=1 * (rows.fever == "yes"))).fit(disp=0)
     estimates = {row["term"]: row["estimate"] for row in result.tables["estimates"]}
     assert estimates["dose"] == pytest.approx(pooled.params["dose"], rel=1e-5)

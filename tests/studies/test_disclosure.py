@@ -202,5 +202,5 @@ def test_a_site_whose_sums_are_withheld_is_not_left_out(study, flagged):
     scores = {
         r["site"]: r for r in study(flagged, "ill", MODEL, output=output).tables["validation"]
     }
-    assert "would give away its own" in scores["north"]["note"]
+    assert "its own sums are withheld" in scores["north"]["note"]
     assert sum(row["auc"] is not None for row in scores.values()) == 2

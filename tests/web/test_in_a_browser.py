@@ -4,7 +4,6 @@ import tomllib
 
 import pandas as pd
 import pytest
-import statsmodels.formula.api as smf
 
 from support.browsing import address_of, chromium, look, press
 from support.federation import command
@@ -139,6 +138,7 @@ def test_from_an_invitation_to_a_report_with_a_restart_of_each_side(provision, o
 
     press(steward, "Results")
     rows = pd.concat([truth, pd.read_csv(federation.folder / "south.csv")])
+    smf = pytest.importorskip("statsmodels.formula.api")
     pooled = smf.logit("ill ~ dose + age", rows.assign(ill=1 * (rows.fever == "yes"))).fit(disp=0)
     expect(steward.get_by_role("row", name="dose")).to_contain_text(f"{pooled.params['dose']:#.3g}")
     look(steward, "site-results")
