@@ -34,7 +34,7 @@ def test_lung_cancer_by_institution(provision, data_folder):
     lung = pd.read_csv(data_folder / "tabular/lung/lung.csv").dropna(subset="inst")
     rows = lung[["time", "age"]].assign(
         site=lung.inst.map("inst-{:.0f}".format),
-        y=lung.status - 1,
+        y=lung.status.astype(int) - 1,
         sex=lung.sex.map({1: "male", 2: "female"}),
         ecog=lung["ph.ecog"],
     )
