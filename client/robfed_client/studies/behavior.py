@@ -1,6 +1,7 @@
 """An honest site in a statistical study. It never alters its rows: it answers, or it refuses."""
 
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import cast
 
 from robfed_client.behavior import HonestBehavior
@@ -12,6 +13,7 @@ from robfed_common.data.profile import Profile
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import listing
 from robfed_common.studies.analysis import Regression, StudyRows
+from robfed_common.studies.operations import LocalStudy
 from robfed_common.tasks.base import Task
 from robfed_common.tasks.context import RunContext
 
@@ -47,6 +49,10 @@ class StudyBehavior(HonestBehavior):
             yield self._local
 
     def describe(self) -> Profile:
+        return self.profile
+
+    @cached_property
+    def profile(self) -> Profile:
         return coarse_profile(self._shard, self._min_count)
 
     def prepare(self, task: Task, context: RunContext) -> Arrays:
@@ -62,7 +68,7 @@ class StudyBehavior(HonestBehavior):
         return state
 
     def _check(self, problem: Regression, rows: StudyRows) -> None:
-        policy, counts = self._policy, problem.case_counts(rows)
+        policy, counts = self._policy, cast(LocalStudy, self._local).case_counts
         if len(rows) < policy.min_rows:
             raise RefusedError("min_rows", "it has fewer complete cases than its policy asks for")
         if len(rows) < policy.min_rows_per_term * problem.size:

@@ -1,7 +1,8 @@
 """What a study asks once the schema is agreed. Every reply is a site's part of a total."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -37,6 +38,15 @@ class LocalStudy(LocalTask):
     def rows(self) -> "StudyRows":
         return cast("StudyRows", self.train)
 
+    @cached_property
+    def case_counts(self) -> Indices:
+        return self.regression.case_counts(self.rows)
+
+    @cached_property
+    def cohort_counts(self) -> Callable[..., Indices]:
+        """Gives the analysis's counts of these rows. Several requests need the same ones."""
+        return cache(partial(self.analysis.cohort_counts, self.rows))
+
     @property
     def follow_up(self) -> FollowUp:
         if self.rows.follow_up is None:
@@ -67,7 +77,7 @@ class CountCases(Census):
     works_on = LocalStudy
 
     def counts(self, local: LocalStudy, site: Seat) -> Indices:
-        return local.regression.case_counts(local.rows)
+        return local.case_counts
 
 
 @operation
@@ -100,7 +110,7 @@ class LikelihoodSums(PooledOperation):
         return [vector / len(rows.outcomes) for vector in vectors], state
 
     def exposes(self, local: LocalStudy) -> bool:
-        counts = local.regression.case_counts(local.rows)
+        counts = local.case_counts
         tests = local.regression.cases.exposures(local.min_count, is_total=True)
         return any(test.holds(counts) for test in tests)
 
@@ -119,7 +129,7 @@ class CountCohort(Census):
     complete: bool
 
     def counts(self, local: LocalStudy, site: Seat) -> Indices:
-        return local.analysis.cohort_counts(local.rows, complete=self.complete)
+        return local.cohort_counts(complete=self.complete)
 
 
 @dataclass(frozen=True)
@@ -151,7 +161,7 @@ class Tabulate(Query):
         return [figure * sent[at // 3] for at, figure in enumerate(figures)]
 
     def exposes(self, local: LocalStudy) -> bool:
-        counts = local.analysis.cohort_counts(local.rows, complete=self.complete).tolist()
+        counts = local.cohort_counts(complete=self.complete).tolist()
         sent = (each.cells for each in self.openings if local.client not in each.without)
         return any(is_small(n, local.min_count) for cells in sent for n in chosen(counts, cells))
 
