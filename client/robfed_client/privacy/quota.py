@@ -24,6 +24,7 @@ class Quota:
     def __init__(self, allowance: Allowance, min_batch: int = 1) -> None:
         self._allowance, self._min_batch = allowance, min_batch
         self._asked: defaultdict[str, set[bytes]] = defaultdict(set)
+        self._limits: dict[type, dict[str, int]] = {}
 
     def admit(self, call: Call) -> None:
         """Counts the call, or raises `RefusedError`. The site's rows play no part in this."""
@@ -34,12 +35,15 @@ class Quota:
             raise RefusedError("allowance", f"its plan calls for no minibatch of {size:,} rows")
         if kind in _ALWAYS:
             return
-        limits = {name: self._allowance.requests[name] for name in self._allowance.entries(kind)}
-        if any(_tag(call) in self._asked[name] for name in limits):
+        if kind not in self._limits:
+            names = self._allowance.entries(kind)
+            self._limits[kind] = {name: self._allowance.requests[name] for name in names}
+        limits, tag = self._limits[kind], _tag(call)
+        if any(tag in self._asked[name] for name in limits):
             return
         for name, limit in limits.items():
             if len(self._asked[name]) < limit:
-                self._asked[name].add(_tag(call))
+                self._asked[name].add(tag)
                 return
         most = f"at most {sum(limits.values()):,}" if limits else "no"
         raise RefusedError("allowance", f"its plan calls for {most} {kind.__name__} requests")
