@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from robfed.simulation.running import simulate
 from robfed_client.site.joining import open_kit
 from robfed_client.site.proposal import propose, under_plan
 from robfed_common.protocol.named_numbers import from_vector, to_vector
+from robfed_common.trainer.layout import Layout
 from robfed_server.run.measuring import combined
 from robfed_server.run.observer import Observer
 from support import trainers
@@ -203,3 +205,12 @@ def test_the_examples_learn_beside_a_hostile_site(tmp_path, name, metric):
     runpy.run_path(examples / "prepare.py")["main"](examples / "data")
     quick = "rounds=10", "output.evaluate_every=10", "output.report=false"
     assert run(examples / f"{name}.toml", tmp_path, *quick).metrics[metric] > 0.9
+
+
+def test_a_tensor_is_neither_sent_nor_rounded_by_surprise():
+    tensors = {"w": np.zeros(2), "b": np.array(0)}
+    plain, private = (SimpleNamespace(kept=kept, statistics=()) for kept in ((), ("w",)))
+    layout = Layout.of(plain, tensors)
+    assert layout.surprise(plain, tensors) is None
+    assert "'w', which `kept` must also name" in layout.surprise(private, tensors)
+    assert "fractions in 'b'" in layout.surprise(plain, tensors | {"b": np.array(0.5)})

@@ -105,6 +105,15 @@ class Layout:
             )
         return layout
 
+    def surprise(self, trainer: Trainer, tensors: Arrays) -> str | None:
+        """Says which of a site's tensors this layout would send against its will, or round."""
+        if sent := _matching(self.shared, _patterns(trainer.kept)):
+            return f"has {quote(min(sent))}, which `kept` must also name where data is None"
+        for name, first in (self.statistics.initial | self.kept.initial).items():
+            if first.dtype.kind != "f" and (tensors[name] % 1).any():
+                return f"has fractions in {quote(name)}, which `initial` gives as whole numbers"
+        return None
+
     @property
     def shared(self) -> Arrays:
         return self.learned.initial | self.statistics.initial

@@ -43,11 +43,11 @@ class LocalTrainer(LocalTask):
             what = f"{type(trainer).__name__}.fit at {holder}, in round {round_number},"
             with calling(what, call_seed(self.context.seed, holder, round_number)):
                 after = as_arrays(trainer.fit(_copied(before), round_number), what)
-            if fault := misfit(after, before):
+            if fault := misfit(after, before) or layout.surprise(trainer, after):
                 raise InputError(f"{what} returned weights, and their dict {fault}.")
             for at, group in enumerate((layout.learned, layout.statistics)):
                 changes[at] += share * (group.flat(before) - group.flat(after))
-        kept = nest(KEPT, layout.kept.named(layout.kept.flat(after)))
+        kept = nest(KEPT, {n: after[n].astype(a.dtype) for n, a in layout.kept.initial.items()})
         return [change for change in changes if len(change)], kept or state
 
     def measure(self, model: Arrays, state: Arrays) -> Mapping[str, Any]:
