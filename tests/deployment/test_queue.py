@@ -12,6 +12,7 @@ import robfed
 from robfed.deployment.console import Console
 from robfed.queueing import jobs, submissions
 from robfed.queueing.desk import MAX_STARTS, QueueDesk
+from robfed.queueing.submissions import analysis_for
 from robfed_client.privacy.preview import preview
 from robfed_client.site.proposal import plan_code
 from robfed_client.site.staying import StayingSite
@@ -20,7 +21,7 @@ from robfed_common.wire.identity import Identity
 from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server.kit import read_settings
 from robfed_server.transport.listener import Listener
-from support.federation import command, until, weights
+from support.federation import command, sites, until, weights
 from support.harness import LOOPBACK, in_thread, lines
 from support.lasting import STUDY, TRAINING, Lasting
 from support.staying_sites import cohort, site_folder, study, toml
@@ -202,3 +203,10 @@ def test_a_killed_coordinator_resumes_and_a_site_that_missed_the_end_gets_the_mo
     lasting.join("b")
     until(lambda: not queue.runs()[2].detail, "b has fetched")
     assert weights(site_folder(federation, "b", folders[2])) == weights(folders[2])
+
+
+def test_a_plan_cannot_call_what_a_kit_s_file_only_imports(provision):
+    home = provision(sites("north", "south")).home
+    (home / "model.py").write_text("from subprocess import run\n")
+    with pytest.raises(robfed.InputError, match="no file of the kit defines"):
+        analysis_for(home, {"task": {"kind": "custom", "factory": "model.py:run"}})

@@ -1,5 +1,6 @@
 """Turns a submitted plan into an analysis. It may name only files and code that the kit holds."""
 
+import ast
 import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -42,7 +43,24 @@ def analysis_for(home: Path, plan: Mapping[str, Any] | None) -> ServedPlan:
                 f"{ORIGIN} names {name!r:.80}, and a submitted plan can use only files in the "
                 "coordinator's kit. Copy the file there, and give its name with no folder"
             )
+    for name in set(_code(plan)) - provisioned:
+        _check_defined(home, name)
     return fit_analysis(home, plan, ORIGIN, home)
+
+
+def _check_defined(home: Path, name: str) -> None:
+    """Refuses code that a kit's file only imports, such as `subprocess.run`."""
+    module, _, function = name.rpartition(":")
+    if not module.endswith(".py") or function not in _defined(home / module):
+        raise InputError(f"{ORIGIN} names {name!r:.80}, which no file of the kit defines")
+
+
+def _defined(file: Path) -> set[str]:
+    try:
+        body = ast.parse(file.read_bytes()).body
+    except SyntaxError as error:
+        raise InputError(f"{file.name} in the kit is not Python: {error.msg}") from error
+    return {each.name for each in body if isinstance(each, ast.FunctionDef | ast.ClassDef)}
 
 
 def _code(settings: object) -> Iterator[str]:
