@@ -9,6 +9,7 @@ from pathlib import Path
 
 from robfed.simulation.bundle import read_bundle
 from robfed_client.connection import Connection, FrameCache
+from robfed_client.privacy.gate import Gate
 from robfed_client.privacy.policy import RefusedError
 from robfed_common.errors import CLIENT_FAILED, InputError, SimulatedCrashError, explain
 from robfed_common.settings.plugins import load_function
@@ -34,9 +35,12 @@ async def run(out: Path, bundle: Path) -> None:
     for kit, identity in read_bundle(bundle):
         if kit.settings.algorithm:  # the launcher's own operator has named it
             load_function(kit.settings.algorithm)
-        if kit.shards:
-            runtime = kit.runtime(out / kit.settings.name)
-        gate = kit.gate(out / kit.settings.name, identity, runtime)
+        try:
+            if kit.shards:
+                runtime = kit.runtime(out / kit.settings.name)
+            gate = kit.gate(out / kit.settings.name, identity, runtime)
+        except RefusedError as refusal:
+            gate = Gate(None, refusal)
         connections.append(Connection(kit.settings, identity, gate, frames, turns=turns))
     gc.freeze()
     await asyncio.gather(*map(attend, connections))

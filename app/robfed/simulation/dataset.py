@@ -18,7 +18,7 @@ from robfed.simulation.sources import Source, load_source
 from robfed_client.reading.dataset import read_rows
 from robfed_client.reading.shards import read_shard, set_aside
 from robfed_common.data.digest import Digest
-from robfed_common.data.profile import describe
+from robfed_common.data.profile import Profile, describe
 from robfed_common.data.records import Categorical, Records
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import quote
@@ -56,9 +56,12 @@ class Dataset:
         names = {shard.train.label_column for shard in self.shards.values()}
         return names.pop() if len(names) == 1 else None
 
+    def profiles(self) -> dict[str, Profile]:
+        return {name: shard.describe() for name, shard in self.shards.items() if len(shard.train)}
+
     def align(self, config: Config) -> Alignment:
         """Returns the alignment that a coordinator would reach with the honest sites."""
-        profiles = {name: shard.describe() for name, shard in self.shards.items()}
+        profiles = self.profiles()
         liars = min(config.max_byzantine(config.clients.total), (len(profiles) - 1) // 2)
         reference = describe(self.reference) if self.reference else None
         return agree(profiles, config.data.tables(), liars, reference)
@@ -101,8 +104,7 @@ def with_coordinator_files(dataset: Dataset, config: Config) -> Dataset:
     data, schema = config.data, None
     has_schema = dataset.shards and Asset.ROWS not in config.task.lacks()
     if has_schema and (data.test or isinstance(data.reference, str)):
-        profiles = {name: shard.describe() for name, shard in dataset.shards.items()}
-        schema = agree(profiles, data.tables(), 0).schema
+        schema = agree(dataset.profiles(), data.tables(), 0).schema
 
     def read(file: Path) -> Records:
         records = read_rows(file, data.tables(), config.task, schema=schema)
@@ -129,6 +131,8 @@ def _from_sites(config: Config) -> Dataset:
         )
         for site in config.clients.sites
     }
+    if not any(len(shard.train) for shard in shards.values()):
+        raise InputError("data.where selects no row that has a label, at any site.")
     return Dataset(shards, None, None)
 
 

@@ -41,7 +41,8 @@ class GroundTruthObserver(Observer):
         self, config: Config, roles: Roles, dataset: Dataset, peek: Callable[[str], Arrays | None]
     ) -> None:
         self._config, self._roles, self._peek = config, roles, peek
-        self._all_shards, self._dataset = dataset.shards, dataset.without(roles.attacks)
+        empty = [name for name, shard in dataset.shards.items() if not len(shard.train)]
+        self._all_shards, self._dataset = dataset.shards, dataset.without([*roles.attacks, *empty])
         self._kept: Arrays = {}
 
     def began(self, context: RunContext, description: str) -> None:

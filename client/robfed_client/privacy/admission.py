@@ -62,9 +62,11 @@ def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
         raise RefusedError("min_count", "the label is a personal column")  # no label is withheld
     if settings.is_private:
         return  # `PrivateBehavior` goes by the noisy counts, once it has paid for them
+    if not (len(train) or settings.task.pools_sums):  # a study takes its zeros like any sums
+        raise RefusedError("where", "data.where selects none of its rows that have a label")
     if not (settings.group or settings.task.needs_every_site):  # a study's totals are what counts
         check_selection_size(shard, settings.data, max(settings.min_count, policy.min_count))
-    if len(train) < policy.min_rows:
+    if max(len(train), 1) < policy.min_rows:  # the default of 1 lets an empty site in
         raise RefusedError("min_rows", "it has fewer rows than its policy asks for")
     # Each part of the shard is checked on its own, because a few validation rows are as exposed as
     # a tiny site.

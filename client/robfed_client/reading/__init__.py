@@ -17,15 +17,19 @@ from robfed_client.reading.workbook import workbook_rows
 from robfed_common.data.records import Records
 from robfed_common.data.schema import Schema
 from robfed_common.data.settings import TableSettings
+from robfed_common.errors import ToldError
 
 __all__ = ["read_table", "records_from"]
 
 
-def read_table(path: Path, settings: TableSettings, *, schema: Schema | None = None) -> Records:
+def read_table(
+    path: Path, settings: TableSettings, *, schema: Schema | None = None, may_be_empty: bool = False
+) -> Records:
     """Reads CSV, TSV, Parquet, xlsx or npz, and raises `InputError` rather than guess.
 
     With `schema`, reads rows for a known model: the label is optional, other columns are ignored,
-    and a file with no header is matched by position.
+    and a file with no header is matched by position. With `may_be_empty`, `data.where` need not
+    select any row.
     """
     path = Path(path)
     with opening(path) as form:
@@ -38,4 +42,8 @@ def read_table(path: Path, settings: TableSettings, *, schema: Schema | None = N
         else:
             with delimited_rows(path, settings) as (rows, delimiter, line_counts):
                 table = gather(str(path), rows, settings, schema, delimiter, line_counts)
-    return interpret(table, settings, schema)
+    records = interpret(table, settings, schema)
+    if not (len(records) or may_be_empty):
+        cause = "data.where selects no row that has a label"
+        raise ToldError(f"{path}: {cause}.", cause)
+    return records

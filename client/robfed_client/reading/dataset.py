@@ -27,11 +27,16 @@ from robfed_common.tasks.base import Task
 
 
 def read_rows(
-    path: Path, settings: TableSettings, task: Task, *, schema: Schema | None = None
+    path: Path,
+    settings: TableSettings,
+    task: Task,
+    *,
+    schema: Schema | None = None,
+    may_be_empty: bool = False,
 ) -> Records:
     """Reads a table or, if the task says so, a data set."""
     if not task.reads_datasets:
-        return read_table(path, settings, schema=schema)
+        return read_table(path, settings, schema=schema, may_be_empty=may_be_empty)
     refuse_expressions(path, settings)
     if settings.group or settings.rename or settings.factors or settings.offsets:
         raise InputError(

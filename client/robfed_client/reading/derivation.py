@@ -32,6 +32,10 @@ class KeptRows:
     def left_out(self) -> int:
         return 0 if self.flags is None else int(np.count_nonzero(~self.flags))
 
+    @property
+    def is_empty(self) -> bool:
+        return self.flags is not None and not self.flags.any()
+
     def of(self, column: ColumnT) -> ColumnT:
         """Returns a column's kept rows, without the categories that only other rows hold."""
         if self.flags is None:

@@ -76,6 +76,10 @@ class Inspector:
         if np.count_nonzero(is_present(column)) >= MIN_ROWS:
             self._columns[name] = facts
 
+    def unselected(self, name: str) -> None:
+        """Notes that a column has values in a file of which `data.where` selects no row."""
+        self._columns[name] = ColumnFacts(int(Trait.UNTOLD))
+
     def target(self, name: str, column: Vector, notation: Trait) -> None:
         """Inspects a label that is a number, and keeps its facts if enough rows have a value."""
         values, counts = np.unique(column[~np.isnan(column)], return_counts=True)

@@ -18,11 +18,11 @@ from robfed_client.reading.table import UNCALCULATED, Cells, Table, Text
 from robfed_common.data.facts import Inspection, Trait
 from robfed_common.data.limits import MAX_SITE_CATEGORIES
 from robfed_common.data.profile import is_identifier
-from robfed_common.data.records import Categorical, Column, Records
+from robfed_common.data.records import Categorical, Column, Records, is_present
 from robfed_common.data.schema import NumberColumn, Schema, SchemaColumn
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, listing
-from robfed_common.errors import InputError, ToldError
+from robfed_common.errors import InputError
 
 log = logging.getLogger("robfed")
 
@@ -33,7 +33,8 @@ _USUAL_CLASSES = 10
 def interpret(table: Table, settings: TableSettings, schema: Schema | None) -> Records:
     """Reads a table's cells as features and labels, following `schema` if there is one.
 
-    It empties `table.columns`, so that each column's text is freed once it has been read.
+    It empties `table.columns`, so that each column's text is freed once it has been read. There
+    are no records if `data.where` selects no row that has a label.
     """
     if not len(table.numbers):
         raise InputError(f"{table.origin} has a header and no rows.")
@@ -53,25 +54,17 @@ def interpret(table: Table, settings: TableSettings, schema: Schema | None) -> R
     deriver = Deriver(table, settings, partial(_source, reader, schema), _refuse)
     if schema is None:
         kept = for_training(deriver, columns, left_out)
-        _check_selection(table, len(table.numbers) - kept.left_out)
         records = _training_records(reader, columns, left_out, groups and kept.of(groups), kept)
         records = drop_unlabelled(records)
     else:
         kept = deriver(columns, left_out, _derived_for(schema, settings, columns | left_out))
         records = replace(_known_records(reader, columns, schema), groups=groups)
         records = records if kept.flags is None else records.take(np.flatnonzero(kept.flags))
-    _check_selection(table, len(records))
     return replace(records, rows_read=len(table.numbers), filtered=kept.left_out)
 
 
 def _refuse(message: str) -> None:
     raise InputError(message)
-
-
-def _check_selection(table: Table, rows: int) -> None:
-    if not rows:
-        cause = "data.where selects no row that has a label"
-        raise ToldError(f"{table.origin}: {cause}.", cause)
 
 
 def _source(reader: FeatureReader, schema: Schema | None, name: str, cells: Cells) -> Column:
@@ -132,6 +125,8 @@ def _training_records(
             )
         features[name] = converted(table.place(name), name, kept.of(column), settings)
         inspector.feature(name, kept.cells(cells), features[name], notation)
+        if kept.is_empty and is_present(column).any():
+            inspector.unselected(name)
     sizes = {n: len(c.values) for n, c in features.items() if isinstance(c, Categorical)}
     if sum(sizes.values()) > MAX_SITE_CATEGORIES:
         largest = sorted(sizes, key=sizes.__getitem__, reverse=True)

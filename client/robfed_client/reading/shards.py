@@ -26,19 +26,23 @@ def read_shard(
 
     With `by_row`, as differential privacy needs, no row affects how another is read. Nothing is
     then held out, since in a stratified split one row could decide which part another goes to.
+
+    The shard is empty if `data.where` selects no row.
     """
     # These modules' libraries are slow to import.
     from robfed_client.reading.by_row import read_by_row
     from robfed_client.reading.dataset import read_rows
 
-    def read(path: Path) -> Records:
+    def read(path: Path, *, may_be_empty: bool = False) -> Records:
         if by_row and not task.reads_datasets:
             return read_by_row(path, tables)
-        return read_rows(path, tables, task)
+        return read_rows(path, tables, task, may_be_empty=may_be_empty)
 
     random = generator(seed, "held out")
     held_out_share = 0 if by_row else held_out_share
-    train = read(file)
+    train = read(file, may_be_empty=True)
+    if not len(train):
+        return Shard(train)
     validation = None if validation_file is None else read(validation_file)
     held_out = None
     if task.weighs_rows:

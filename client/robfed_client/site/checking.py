@@ -53,7 +53,7 @@ def check_file(
         kept, notices = ClientKit(settings, {}, policy).withhold(shard)
         findings += notices
         check_run(policy, settings, shard)
-        if not is_private:
+        if not is_private and len(kept.train):
             kept.describe()
     except RobfedError as error:
         return FileCheck(findings, error)

@@ -9,7 +9,7 @@ from robfed_client.privacy.disclosure import identifies
 from robfed_common.arrays import Indices, Vector
 from robfed_common.data.facts import Trait
 from robfed_common.data.profile import ColumnProfile, Profile
-from robfed_common.data.records import Categorical, Column
+from robfed_common.data.records import Categorical, Column, Records
 from robfed_common.data.shard import Shard
 from robfed_common.studies.census import count_persons, persons_of
 
@@ -20,6 +20,8 @@ FEWEST_MEASURED = 20
 
 def coarse_profile(shard: Shard, min_count: int) -> Profile:
     """Returns the profile with its figures rounded, and without what few persons hold."""
+    if not len(shard.train):
+        return _without_rows(shard.train, min_count)
     train, profile = shard.train, shard.describe()
     persons, table = persons_of(train), train.features if isinstance(train.features, dict) else {}
     assert train.labels is not None
@@ -45,6 +47,33 @@ def coarse_profile(shard: Shard, min_count: int) -> Profile:
         class_counts=tuple(counts.values()),
         columns=tuple(coarse(column, table[column.name]) for column in profile.columns),
         target=tuple(coarse(column, train.labels) for column in profile.target),
+        min_count=min_count,
+    )
+
+
+def _without_rows(train: Records, min_count: int) -> Profile:
+    """Returns the profile of a site with no selected row, which is that of a site with one."""
+
+    def untold(name: str, cells: Column, *, has_values: bool) -> ColumnProfile:
+        if isinstance(cells, Categorical):
+            return ColumnProfile(name, False, ROUNDING, 0.0, 0.0, ())
+        if has_values:
+            return ColumnProfile(name, True, ROUNDING, 0.0, 1.0, (), Trait.UNTOLD.value)
+        return ColumnProfile(name, True, 0, 0.0, 0.0, ())  # it may hold words at other sites
+
+    assert isinstance(train.features, dict)
+    assert train.labels is not None
+    filled, label = train.inspection.columns, train.label_column or "label"
+    target = untold(label, train.labels, has_values=True)
+    return Profile(
+        rows=ROUNDING,
+        validation_rows=0,
+        classes=(),
+        class_counts=(),
+        width=0,
+        columns=tuple(untold(n, c, has_values=n in filled) for n, c in train.features.items()),
+        unmatched_labels=train.inspection.unmatched_labels,
+        target=(target,) if target.is_number else (),
         min_count=min_count,
     )
 

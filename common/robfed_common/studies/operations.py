@@ -107,7 +107,7 @@ class LikelihoodSums(PooledOperation):
         # A total of sites' own means would weigh a site of one row like any other.
         own = found.own * (local.client in self.seating.alone)
         vectors = totals, found.score, found.information[upper], found.meat[upper], own
-        return [vector / len(rows.outcomes) for vector in vectors], state
+        return [vector / max(len(rows.outcomes), 1) for vector in vectors], state
 
     def exposes(self, local: LocalStudy) -> bool:
         counts = local.case_counts
