@@ -12,8 +12,9 @@ from robfed_common.arrays import Arrays
 from robfed_common.data.profile import Profile
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import listing
-from robfed_common.studies.analysis import Regression, StudyRows
+from robfed_common.studies.analysis import StudyRows
 from robfed_common.studies.operations import LocalStudy
+from robfed_common.studies.regression import Regression
 from robfed_common.tasks.base import Task
 from robfed_common.tasks.context import RunContext
 

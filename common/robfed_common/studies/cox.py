@@ -1,5 +1,6 @@
 """Cox's partial likelihood in one stratum, with Efron's ties, in time linear in the rows."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,51 +16,72 @@ MAX_TIERS = 100
 def cox_likelihood(
     design: Matrix, times: Vector, is_event: Any, clusters: Indices | None, coefficients: Vector
 ) -> Likelihood:
-    """Sums one stratum, whose `times` must rise.
-
-    One extreme value can make a row's risk e^300 times the others'. So the events are taken in
-    tiers, each relative to the row of highest risk that is still at risk.
-    """
+    """Sums one stratum, whose `times` must rise."""
     zero = np.zeros(design.shape[1])
+    total, information, scores = 0.0, np.diag(zero), np.zeros_like(design)
+    for count, tier in enumerate(tiers(design, times, is_event, coefficients)):
+        if count == MAX_TIERS:  # so many come only from a step that has overshot
+            total = np.nan
+            break
+        total, information = total + tier.log_likelihood(), information + tier.information()
+        scores[tier.first :] += tier.score_residuals()
+    return Likelihood(total, scores.sum(axis=0), information, meat(scores, clusters), zero)
+
+
+def tiers(design: Matrix, times: Vector, is_event: Any, coefficients: Vector) -> Iterator["Tier"]:
+    """Yields the events in tiers, each relative to the row of highest risk that is still at risk.
+
+    One extreme value can make a row's risk e^300 times the others'.
+    """
     log_risks = design @ coefficients if len(coefficients) else np.zeros(len(times))
     events = np.flatnonzero(is_event)
     firsts = times.searchsorted(times[events])
     peaks = np.maximum.accumulate(log_risks[::-1])[::-1][firsts]
-    tiers = (peaks[:1] - peaks) // TIER
-    # More tiers than that come only from a step that has overshot.
-    total = 0.0 if len(distinct := np.unique(tiers)) <= MAX_TIERS else np.nan
-    information, scores = np.diag(zero), np.zeros_like(design)
-    for tier in distinct[: MAX_TIERS * (total == 0)]:
-        first = firsts[(tiers == tier).argmax()]
+    places = (peaks[:1] - peaks) // TIER
+    for place in np.unique(places):
+        first = firsts[(places == place).argmax()]
         is_own = np.zeros(len(times), bool)
-        is_own[events[tiers == tier]] = True
+        is_own[events[places == place]] = True
         centred = design[first:] - design[first + log_risks[first:].argmax()]
         own_risks = centred @ coefficients if len(coefficients) else log_risks[first:]
-        found = _tier(centred, own_risks, times[first:], is_own[first:])
-        total, information = total + found[0], information + found[1]
-        scores[first:] += found[2]
-    return Likelihood(total, scores.sum(axis=0), information, meat(scores, clusters), zero)
+        yield Tier(first, centred, own_risks, times[first:], is_own[first:])
 
 
-def _tier(
-    design: Matrix, log_risks: Vector, times: Vector, is_event: Any
-) -> tuple[float, Matrix, Matrix]:
-    """Returns some events' log-likelihood, their information, and each row's score residuals.
+class Tier:
+    """Some of a stratum's events, with the rows from `first` on, which are at risk of them.
 
-    The residuals follow Therneau and Grambsch (2000).
+    For each event, `sizes` is the total risk of its risk set and `means` is that set's mean row.
+    `expected` is each row's expected number of these events.
     """
-    risks, sets = np.exp(log_risks), _RiskSets(times, is_event)
-    sizes = sets.totals(risks)
-    means = np.column_stack([sets.totals(risks * column) / sizes for column in design.T])
-    expected = risks * sets.hazards(1 / sizes)
 
-    scaled = np.sqrt(expected)[:, None] * design
-    information = scaled.T @ scaled - means.T @ means
-    scores = np.multiply((is_event - expected)[:, None], design, out=scaled)
-    for column, mean in zip(scores.T, means.T, strict=True):
-        column += risks * sets.hazards(mean / sizes)
-        column[sets.events] -= sets.over_ties(mean) / sets.ties
-    return float(log_risks[sets.events].sum() - np.log(sizes).sum()), information, scores
+    def __init__(
+        self, first: int, design: Matrix, log_risks: Vector, times: Vector, is_event: Any
+    ) -> None:
+        self.first, self.design, self.times, self._log_risks = first, design, times, log_risks
+        self.risks, self.sets = np.exp(log_risks), _RiskSets(times, is_event)
+        self.sizes = self.sets.totals(self.risks)
+        self.means = np.column_stack([self.mean(column) for column in design.T])
+        self.expected = self.risks * self.sets.hazards(1 / self.sizes)
+        self._residuals = is_event - self.expected
+
+    def mean(self, values: Vector) -> Vector:
+        """(rows,) -> (events,). The mean over each risk set, weighted by risk."""
+        return np.asarray(self.sets.totals(self.risks * values) / self.sizes)
+
+    def log_likelihood(self) -> float:
+        return float(self._log_risks[self.sets.events].sum() - np.log(self.sizes).sum())
+
+    def information(self) -> Matrix:
+        scaled = np.sqrt(self.expected)[:, None] * self.design
+        return np.asarray(scaled.T @ scaled - self.means.T @ self.means)
+
+    def score_residuals(self) -> Matrix:
+        """Returns each row's share of the score, as in Therneau and Grambsch (2000)."""
+        sets, scores = self.sets, self._residuals[:, None] * self.design
+        for column, mean in zip(scores.T, self.means.T, strict=True):
+            column += self.risks * sets.hazards(mean / self.sizes)
+            column[sets.events] -= sets.over_ties(mean) / sets.ties
+        return np.asarray(scores)
 
 
 class _RiskSets:

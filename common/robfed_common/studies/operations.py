@@ -18,7 +18,8 @@ from robfed_common.studies.survival import FollowUp
 from robfed_common.tasks.local import LocalTask
 
 if TYPE_CHECKING:  # the analysis imports the settings, which name `LocalStudy`
-    from robfed_common.studies.analysis import Analysis, Regression, StudyRows
+    from robfed_common.studies.analysis import Analysis, StudyRows
+    from robfed_common.studies.regression import Regression
 
 
 class LocalStudy(LocalTask):

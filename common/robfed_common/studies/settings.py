@@ -69,7 +69,7 @@ class StudySettings(Task):
         return settings
 
     def predictor(self, schema: Schema, seed: int) -> Predictor:
-        from robfed_common.studies.analysis import analysis_of
+        from robfed_common.studies.regression import analysis_of
 
         return analysis_of(self, schema)
 

@@ -11,11 +11,12 @@ import numpy as np
 from robfed_common.arrays import Indices
 from robfed_common.data.spelling import listing
 from robfed_common.errors import InputError
-from robfed_common.studies.analysis import Analysis, Glm
+from robfed_common.studies.analysis import Analysis
 from robfed_common.studies.census import RangeTest
 from robfed_common.studies.cohort import ABSENT, CENSORED, PRESENT, UNUSUAL
 from robfed_common.studies.moments import Moments
 from robfed_common.studies.operations import CountCohort, Opening, Tabulate
+from robfed_common.studies.regression import Glm
 from robfed_server.studies.clearance import covered, passing
 from robfed_server.studies.sites import Sites
 from robfed_server.studies.summary import CohortCell

@@ -10,7 +10,8 @@ import numpy as np
 from robfed_common.arrays import Arrays, Vector
 from robfed_common.data.spelling import listing
 from robfed_common.errors import DivergedError, InputError, RunError
-from robfed_common.studies.analysis import Analysis, Cox, Regression
+from robfed_common.studies.analysis import Analysis
+from robfed_common.studies.regression import Cox, Regression
 from robfed_common.studies.settings import MAX_ITERATIONS
 from robfed_common.tasks.context import RunContext
 from robfed_server.run.driver import Driver

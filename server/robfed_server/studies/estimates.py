@@ -9,10 +9,11 @@ import numpy as np
 from scipy.special import stdtr, stdtrit
 
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.studies.analysis import Glm, Regression
+from robfed_common.studies.inverse import Inverse
+from robfed_common.studies.regression import Glm, Regression
 from robfed_server.studies.robust import ALPHA, SiteEstimates
 from robfed_server.studies.summary import TermEstimate
-from robfed_server.studies.sums import Inverse, Sums
+from robfed_server.studies.sums import Sums
 
 NORMAL = 1e18  # so many degrees of freedom make Student's t a normal
 TAIL = 0.005  # where a site's normal is matched to Student's t

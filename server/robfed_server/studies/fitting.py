@@ -8,8 +8,8 @@ from robfed_common.data.spelling import listing
 from robfed_common.errors import InputError
 from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.prime_field import to_floats
-from robfed_common.studies.analysis import Regression
 from robfed_common.studies.operations import CountCases, LikelihoodSums
+from robfed_common.studies.regression import Regression
 from robfed_common.studies.settings import RegressionSettings
 from robfed_server.plan import Plan
 from robfed_server.studies.clearance import covered, passing

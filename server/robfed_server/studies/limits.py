@@ -6,10 +6,10 @@ from itertools import compress, islice
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, listing, quote
 from robfed_common.errors import InputError
-from robfed_common.studies.analysis import Regression
 from robfed_common.studies.cases import ROWS, ROWS_PER_TERM, Level
 from robfed_common.studies.census import RangeTest
 from robfed_common.studies.operations import CountCases
+from robfed_common.studies.regression import Regression
 from robfed_server.studies.clearance import passing
 from robfed_server.studies.sites import Sites
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from robfed_common.aggregation.sorting import trimmed_column_means
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.studies.analysis import Cox
+from robfed_common.studies.regression import Cox
 from robfed_server.studies.estimates import RegressionFit
 
 # The tolerance is in scaled terms. The last step is still taken, so the estimates' error is about
