@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import robfed
+from robfed.cli.columns import AsJson, show
 from robfed.cli.options import Dial
 from robfed_common.errors import RunError
 from robfed_common.text import printable
@@ -20,6 +21,15 @@ commands = typer.Typer(help="Send plans to a coordinator that stays.", no_args_i
 
 Kit = Annotated[Path, typer.Argument(help="The coordinator's kit, or a copy of it.")]
 Number = Annotated[int, typer.Argument(help="The run's number in the queue.")]
+
+
+@commands.command()
+def columns(kit: Kit, as_json: AsJson = False, coordinator: Dial = None) -> None:
+    """List the columns that the sites offer to plans, with their kinds."""
+    from robfed.cli.logs import show_logs
+
+    show_logs()
+    show(robfed.connect(kit, coordinator=coordinator).columns(), as_json)
 
 
 @commands.command()
@@ -43,11 +53,7 @@ def follow(kit: Kit, number: Number, coordinator: Dial = None) -> None:
 
 
 @commands.command("list")
-def list_runs(
-    kit: Kit,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
-    coordinator: Dial = None,
-) -> None:
+def list_runs(kit: Kit, as_json: AsJson = False, coordinator: Dial = None) -> None:
     """List the runs that wait, the one in progress, and those that have ended."""
     runs = robfed.connect(kit, coordinator=coordinator).runs()
     if as_json:

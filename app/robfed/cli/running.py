@@ -7,6 +7,7 @@ import typer
 
 from robfed import examples as built_in
 from robfed.cli.checking import check
+from robfed.cli.columns import columns
 from robfed.cli.options import Overrides, Resume, RunOut, Web
 from robfed_common.errors import InputError
 
@@ -56,6 +57,7 @@ def run(
 
 
 commands.command()(check)
+commands.command()(columns)
 
 
 @commands.command()

@@ -18,6 +18,7 @@ from robfed_common.errors import InputError, RunError
 from robfed_common.settings.files import read_toml
 from robfed_common.text import printable
 from robfed_common.wire.v1 import federation_pb2 as pb
+from robfed_server.transport.column_lists import WAIT_SECONDS
 
 log = logging.getLogger("robfed")
 
@@ -89,6 +90,20 @@ class RemoteQueue:
     def runs(self) -> list[QueuedRun]:
         """Returns every run that was ever submitted, the oldest first."""
         return self._list(0)
+
+    def columns(self) -> dict[str, dict[str, str]]:
+        """Returns the columns that each site offers, with their kinds.
+
+        A site that gives no list is left out, with a warning that says why.
+        """
+        offered = {}
+        answers = self._console.stream("ListColumns", pb.StatusRequest(), 2 * WAIT_SECONDS)
+        for each in map(pb.ColumnList.FromString, answers):
+            if each.problem:
+                log.warning("%s lists no columns: %s.", each.site, each.problem)
+            elif each.site:
+                offered[each.site] = {column.name: column.kind for column in each.columns}
+        return offered
 
     def follow(self, number: int) -> Iterator[QueuedRun]:
         """Yields a run whenever it has changed, until it has ended.

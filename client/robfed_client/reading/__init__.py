@@ -6,20 +6,21 @@ format follows the same rules.
 
 from pathlib import Path
 
-from robfed_client.reading.archive import read_archive
+from robfed_client.reading.archive import LabelledMatrix, open_archive, read_matrix
 from robfed_client.reading.delimited import delimited_rows
 from robfed_client.reading.formats import opening
 from robfed_client.reading.grid import gather
 from robfed_client.reading.interpret import interpret
 from robfed_client.reading.memory import records_from
 from robfed_client.reading.parquet import read_parquet
+from robfed_client.reading.table import Table
 from robfed_client.reading.workbook import workbook_rows
 from robfed_common.data.records import Records
 from robfed_common.data.schema import Schema
 from robfed_common.data.settings import TableSettings
 from robfed_common.errors import ToldError
 
-__all__ = ["read_table", "records_from"]
+__all__ = ["open_content", "read_table", "records_from"]
 
 
 def read_table(
@@ -31,19 +32,28 @@ def read_table(
     and a file with no header is matched by position. With `may_be_empty`, `data.where` need not
     select any row.
     """
-    path = Path(path)
-    with opening(path) as form:
-        if form == "archive":
-            return read_archive(path, settings, schema)
-        if form == "parquet":
-            table = read_parquet(path)
-        elif form == "workbook":
-            table = gather(str(path), workbook_rows(path, settings), settings, schema)
-        else:
-            with delimited_rows(path, settings) as (rows, delimiter, line_counts):
-                table = gather(str(path), rows, settings, schema, delimiter, line_counts)
-    records = interpret(table, settings, schema)
+    content = open_content(Path(path), settings, schema)
+    if isinstance(content, Records):
+        return content
+    if isinstance(content, LabelledMatrix):
+        return read_matrix(Path(path), content, settings, schema)
+    records = interpret(content, settings, schema)
     if not (len(records) or may_be_empty):
         cause = "data.where selects no row that has a label"
         raise ToldError(f"{path}: {cause}.", cause)
     return records
+
+
+def open_content(
+    path: Path, settings: TableSettings, schema: Schema | None = None
+) -> Table | Records | LabelledMatrix:
+    """Returns what a file holds, with no cell interpreted yet."""
+    with opening(path) as form:
+        if form == "archive":
+            return open_archive(path, settings, needs_labels=schema is None)
+        if form == "parquet":
+            return read_parquet(path)
+        if form == "workbook":
+            return gather(str(path), workbook_rows(path, settings), settings, schema)
+        with delimited_rows(path, settings) as (rows, delimiter, line_counts):
+            return gather(str(path), rows, settings, schema, delimiter, line_counts)

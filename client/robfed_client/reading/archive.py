@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from robfed_client.reading.amendments import recoded
 from robfed_client.reading.derivation import KeptRows, refuse_expressions
 from robfed_client.reading.features import FeatureReader
-from robfed_client.reading.interpret import inspected_labels, interpret, with_known_labels
+from robfed_client.reading.interpret import inspected_labels, with_known_labels
 from robfed_client.reading.labels import drop_unlabelled, unmatched_labels
 from robfed_client.reading.marks import Marks
 from robfed_client.reading.matrix import matrix_records
@@ -35,13 +35,10 @@ class LabelledMatrix(NamedTuple):
     label: tuple[str, Cells] | None
 
 
-def read_archive(path: Path, settings: TableSettings, schema: Schema | None) -> Records:
-    """Reads an npz archive, in any of its three layouts."""
-    content = open_archive(path, settings, needs_labels=schema is None)
-    if isinstance(content, Records):
-        return content
-    if isinstance(content, Table):
-        return interpret(content, settings, schema)
+def read_matrix(
+    path: Path, content: LabelledMatrix, settings: TableSettings, schema: Schema | None
+) -> Records:
+    """Reads the matrix and the labels of an npz archive."""
     if schema is None:
         records = matrix_records(str(path), content.matrix)
     else:

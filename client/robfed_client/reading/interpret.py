@@ -13,7 +13,7 @@ from robfed_client.reading.derivation import Deriver, KeptRows, for_training
 from robfed_client.reading.features import FeatureReader
 from robfed_client.reading.inspection import Inspector
 from robfed_client.reading.labels import drop_unlabelled, read_labels, unmatched_labels
-from robfed_client.reading.marks import MarkCounts, Marks
+from robfed_client.reading.marks import Marks
 from robfed_client.reading.table import UNCALCULATED, Cells, Table, Text
 from robfed_common.data.facts import Inspection, Trait
 from robfed_common.data.limits import MAX_SITE_CATEGORIES
@@ -44,12 +44,8 @@ def interpret(table: Table, settings: TableSettings, schema: Schema | None) -> R
         for column in (schema.columns if schema else ())
         if column.kind == "category"
     )
-    counts = {
-        key: MarkCounts.of(cells)
-        for key, (_, cells) in columns.items()
-        if key not in categorical and isinstance(cells, Text)
-    }
-    reader = FeatureReader(table, settings, Marks(counts, table.delimiter))
+    marks = Marks.among(dict(columns.values()), categorical, table.delimiter)
+    reader = FeatureReader(table, settings, marks)
     groups = read_groups(left_out, settings)
     deriver = Deriver(table, settings, partial(_source, reader, schema), _refuse)
     if schema is None:

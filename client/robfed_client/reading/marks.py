@@ -6,12 +6,13 @@ such a cell is read only where many cells, or the delimiter, say how. A stray ce
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Self
 
 from robfed_client.reading.numbers import OTHER_MARK
-from robfed_client.reading.table import TYPED, Text
+from robfed_client.reading.table import TYPED, Cells, Text
+from robfed_common.data.spelling import column_key
 
 _FEW = 3  # fewer cells than this may be slips
 _PLENTY = 100  # this many are no slips, however long the column is
@@ -106,6 +107,15 @@ class Marks:
 
     columns: Mapping[str, MarkCounts]
     delimiter: str | None
+
+    @classmethod
+    def among(
+        cls, columns: Mapping[str, Cells], categorical: Collection[str], delimiter: str | None
+    ) -> Self:
+        """Counts the marks in the named columns, but for those whose keys are `categorical`."""
+        keyed = ((column_key(name), cells) for name, cells in columns.items())
+        texts = {k: cells for k, cells in keyed if k not in categorical and isinstance(cells, Text)}
+        return cls({key: MarkCounts.of(text) for key, text in texts.items()}, delimiter)
 
     def is_proven(self, mark: str) -> bool:
         return any(counts.proofs[mark] for counts in self.columns.values())

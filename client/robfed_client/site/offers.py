@@ -4,7 +4,7 @@ import logging
 import re
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
@@ -16,6 +16,7 @@ from robfed_client.connection import EXPLAIN_AFTER_SECONDS, REFUSALS
 from robfed_client.settings import ClientSettings
 from robfed_client.site.steward import Steward
 from robfed_common.errors import ProtocolError, RunError
+from robfed_common.protocol.column_kinds import MAX_LISTING_BYTES
 from robfed_common.protocol.messages import MAX_OFFER_MIB, PlanOffer
 from robfed_common.protocol.site_report import SiteReport
 from robfed_common.text import printable
@@ -36,12 +37,14 @@ class OfferLine:
     """A context manager through which a site asks the coordinator for plans.
 
     `problem` says why the coordinator cannot be reached, if the last call failed.
+    `owes_columns` is set from when the coordinator asks for the site's columns until they are sent.
     """
 
     def __init__(
         self, settings: ClientSettings, identity: Identity | None, steward: Steward
     ) -> None:
         self.problem: str | None = None
+        self.owes_columns = False
         self._has_contact = False  # until it has, the site asks for an answer at once
         self._identity, self._steward = identity, steward
         self._settings, self._asked_at = settings, -float("inf")
@@ -75,7 +78,8 @@ class OfferLine:
                     answer = call.result(timeout=0.2)
                     self.problem, self._has_contact = None, True
                     self._explain_at = time.monotonic() + EXPLAIN_AFTER_SECONDS
-                    return _decode(answer)
+                    offer, self.owes_columns = _decode(answer)
+                    return offer
         except ProtocolError as error:
             log.warning("The coordinator offers %s, which is ignored.", error)
         except grpc.RpcError as error:
@@ -113,6 +117,16 @@ class OfferLine:
             return SiteReport.model_validate_json(pb.Report.FromString(answer).json)
         return None
 
+    def send_columns(self, kinds: Mapping[str, str], problem: str) -> None:
+        """Sends the site's columns, or the reason that it lists none."""
+        columns = (pb.Column(name=name, kind=kind) for name, kind in kinds.items())
+        listing, self.owes_columns = pb.ColumnList(columns=columns, problem=problem), False
+        if listing.ByteSize() > MAX_LISTING_BYTES:
+            listing = pb.ColumnList(problem="it has too many columns to list")
+        method: Any = self._channel.unary_unary(f"/{SERVICE}/OfferColumns")
+        with suppress(grpc.RpcError):  # the coordinator reports a list that does not come
+            method(listing.SerializeToString(), timeout=CALL_SECONDS)
+
     def _note_failure(self, code: grpc.StatusCode, details: str) -> None:
         settings, where = self._settings, self._settings.coordinator
         if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
@@ -131,11 +145,12 @@ class OfferLine:
             self._explain_at = float("inf")
 
 
-def _decode(answer: bytes | None) -> PlanOffer:
+def _decode(answer: bytes | None) -> tuple[PlanOffer, bool]:
+    """Returns the offer, and whether the coordinator asks for the site's columns."""
     try:
         offer = pb.PlanOffer.FromString(answer or b"")
     except DecodeError as error:
         raise ProtocolError("bytes that are not a plan") from error
     if not re.fullmatch(r"([0-9a-f]{8,64})?", offer.run):  # the id becomes a folder's name
         raise ProtocolError("a run id that is not hexadecimal")
-    return PlanOffer(offer.run, offer.plan, offer.session, offer.has_ended)
+    return PlanOffer(offer.run, offer.plan, offer.session, offer.has_ended), offer.wants_columns

@@ -26,7 +26,11 @@ class SentInRun:
     contents: list[Any] = field(default_factory=list)
 
 
-_KEPT_WHOLE = {"Profile": "a summary of its columns", "Refusal": "a refusal"}
+_KEPT_WHOLE = {
+    "Profile": "a summary of its columns",
+    "Refusal": "a refusal",
+    "ColumnList": "the names and kinds of the columns that it offers",
+}
 
 
 def sent_by_run(log: Path) -> list[SentInRun]:
@@ -36,7 +40,8 @@ def sent_by_run(log: Path) -> list[SentInRun]:
     for line in whole_lines(log):
         if is_hello := line.get("reply") == "Hello":
             name = str(line.get("run"))
-        run = runs.setdefault(name, SentInRun(name, str(line.get("time"))))
+        own = "(no run)" if line.get("reply") == "ColumnList" else name
+        run = runs.setdefault(own, SentInRun(own, str(line.get("time"))))
         if not is_hello:
             told = _KEPT_WHOLE.get(str(line.get("reply"))) or str(line.get("reveals"))
             run.replies[kind := ReplyKind(told, bool(line.get("masked")))] += 1

@@ -7,7 +7,7 @@ import asyncio
 import importlib
 import logging
 import os
-from collections.abc import Coroutine, Iterator
+from collections.abc import Coroutine, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
@@ -29,6 +29,7 @@ from robfed_client.site.folders import (
     prepare_folder,
     refuse_links,
 )
+from robfed_client.site.listing import offered_columns
 from robfed_client.site.offers import POLL_SECONDS, OfferLine
 from robfed_client.site.proposal import analysis_of, cover_of, plan_code, propose, under_plan
 from robfed_client.site.review import Review
@@ -195,11 +196,25 @@ class StayingSite:
                 has_reports = True
             known = filter(self._is_settled, self._answered)
             offer = line.ask(pb.SITE_STATE_READY, known, self._steward.wants_stop)
+            if line.owes_columns:
+                self._list_columns(line)
             if line.problem:
                 self._answered, has_reports = {}, False
             elif offer and offer.run and not self._is_settled(offer):
                 return offer
         return None
+
+    def _list_columns(self, line: OfferLine) -> None:
+        """Tells the coordinator which columns this site offers, and logs that it has."""
+        try:
+            with _refusing("data", "it cannot read its file or its policy; its own log says why"):
+                rows = self._data or self._kit_rows[self._kit.name].train
+                kinds, problem = offered_columns(self._kit, self._policy()[0], rows), ""
+        except RefusedError as refusal:
+            kinds, problem = {}, refusal.reason
+        entry = {"request": "ListColumns", "reply": "ColumnList", "content": problem or kinds}
+        _note_sent(self._out / joining.SENT_FILE, entry)
+        line.send_columns(kinds, problem)
 
     def _fetch_reports(self, line: OfferLine) -> None:
         """Asks for the pooled results of the latest runs that left a model and no report."""
@@ -365,6 +380,9 @@ def _log_failure(error: Exception) -> str:
 
 def _note_hello(sent: Path, run: str, code: str) -> None:
     """Appends a line to `sent.jsonl` that marks the start of this run's lines."""
+    _note_sent(sent, {"request": "PlanOffer", "reply": "Hello", "run": run, "plan": code or None})
+
+
+def _note_sent(sent: Path, entry: Mapping[str, object]) -> None:
     time = datetime.now(UTC).isoformat(timespec="milliseconds")
-    entry = {"format": 1, "time": time, "exchange": 0, "request": "PlanOffer", "reply": "Hello"}
-    append_line(sent, entry | {"run": run, "plan": code or None})
+    append_line(sent, {"format": 1, "time": time, "exchange": 0, **entry})

@@ -13,11 +13,13 @@ from grpc import StatusCode
 from grpc_health.v1 import health, health_pb2
 
 from robfed_common.errors import RobfedError
+from robfed_common.protocol.column_kinds import MAX_LISTING_BYTES
 from robfed_common.protocol.messages import MAX_OFFER_MIB, Hello, PlanOffer
 from robfed_common.text import printable
 from robfed_common.wire.channel import SERVICE
 from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server.transport.authentication import FIRST_MESSAGE_BYTES, Authenticator, Context
+from robfed_server.transport.column_lists import ColumnLists
 from robfed_server.transport.desk import QUEUE_CALLS, Desk, attempt
 from robfed_server.transport.limits import Throttle
 from robfed_server.transport.presence import CONNECTED, OFFLINE, Presence
@@ -48,13 +50,13 @@ class Service:
         self._authenticator = Authenticator(roster, operator, throttle, self._log_event)
         self._roster, self._presence, self._changed = roster, Presence(), asyncio.Event()
         self._late: set[str] = set()
+        self._column_lists = ColumnLists(self._why_not_idle)
 
     async def host(self, session: Session | None) -> None:
         """Sends the members that join from now on to `session`, and tells those that wait."""
         assert session is None or self.session is None, "a listener hosts one run at a time"
         self.session = session
-        self._changed.set()
-        self._changed = asyncio.Event()
+        self._wake()
 
     def presence(self, name: str) -> str:
         """Returns "connected", "awaiting approval", "paused" or "offline"."""
@@ -86,6 +88,10 @@ class Service:
             "Join": grpc.stream_stream_rpc_method_handler(self._join),
             "GetPlan": self._authenticated(self._plan, pb.PlanRequest),
             "GetReport": self._authenticated(self._report, pb.ReportRequest),
+            "OfferColumns": self._authenticated(self._offered, pb.ColumnList, MAX_LISTING_BYTES),
+            "ListColumns": self._authenticated(
+                partial(self._at_desk, self._list_columns), pb.StatusRequest
+            ),
             "GetStatus": self._authenticated(self._status, pb.StatusRequest),
             "Readmit": self._authenticated(self._readmit, pb.ReadmitRequest),
         }
@@ -100,7 +106,17 @@ class Service:
             grpc.method_handlers_generic_handler(health.SERVICE_NAME, standard),
         ]
 
-    def _authenticated(self, method: Callable[[Any, Context], Awaitable[Any]], kind: Any) -> Any:
+    def _wake(self) -> None:
+        """Ends the wait of every call for a plan."""
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+    def _authenticated(
+        self,
+        method: Callable[[Any, Context], Awaitable[Any]],
+        kind: Any,
+        most_bytes: int = FIRST_MESSAGE_BYTES,
+    ) -> Any:
         """Wraps a one-request method in a handler that authenticates the caller first.
 
         It is served as a stream, since gRPC would otherwise read the request before any check.
@@ -110,7 +126,7 @@ class Service:
             authenticator = self._authenticator
             is_operator = authenticator.is_operator(context)
             member = None if is_operator else await authenticator.member_in_turn(context)
-            limit = _OPERATOR_BYTES if is_operator and self.desk else FIRST_MESSAGE_BYTES
+            limit = _OPERATOR_BYTES if is_operator and self.desk else most_bytes
             try:
                 request = kind.FromString(await authenticator.read_first(context, member, limit))
             except DecodeError:
@@ -178,19 +194,21 @@ class Service:
         await self._check_serving(context)
         member, stays_for = await self._member(context), ASKING_SECONDS
         try:
-            if not (offer := self._news(member, request)) and request.known:
+            offer = self._news(member, request)
+            if request.known and not (offer or self._column_lists.has_news(member)):
                 hold = BUSY_HOLD_SECONDS if self.session else IDLE_HOLD_SECONDS
                 self._presence.note(member or "", request.state, hold + ASKING_SECONDS)
                 with suppress(TimeoutError):
                     await asyncio.wait_for(self._changed.wait(), hold)
                 await self._check_serving(context)
                 offer = self._news(await self._member(context), request)  # it may be revoked by now
-            if offer and request.state == pb.SITE_STATE_READY:
+            wants_columns = self._column_lists.tell(member)
+            if (offer or wants_columns) and request.state == pb.SITE_STATE_READY:
                 stays_for = READING_SECONDS
         finally:
             self._presence.note(member or "", request.state, stays_for)
         offer = offer or (self.session.offer if self.session else None)
-        return pb.PlanOffer(**vars(offer)) if offer else pb.PlanOffer()
+        return pb.PlanOffer(**(vars(offer) if offer else {}), wants_columns=wants_columns)
 
     def _news(self, member: str | None, request: pb.PlanRequest) -> PlanOffer | None:
         offers = [self.session.offer] if self.session else []
@@ -204,6 +222,21 @@ class Service:
         assert self.desk is not None
         member = await self._member(context) or ""
         return pb.Report(json=await attempt(context, self.desk.report, request.run, member))
+
+    async def _offered(self, request: pb.ColumnList, context: Context) -> pb.ColumnList:
+        self._column_lists.receive(await self._member(context) or "", request)
+        return pb.ColumnList()
+
+    async def _list_columns(self, _: Desk, __: object, context: Context) -> pb.ColumnList:
+        lists = await self._column_lists.gather(self._roster.current(), self._wake)
+        for each in lists[:-1]:
+            await context.write(each)
+        return lists[-1] if lists else pb.ColumnList()
+
+    def _why_not_idle(self, name: str) -> str:
+        if self.session and name in self.session.connections.streams:
+            return "it is busy with a run"
+        return "" if (presence := self.presence(name)) == CONNECTED else f"it is {presence}"
 
     async def _status(self, _: pb.StatusRequest, context: Context) -> pb.Status:
         await self._check_serving(context)

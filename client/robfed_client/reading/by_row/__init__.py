@@ -33,16 +33,7 @@ from robfed_common.data.settings import TableSettings
 def read_by_row(path: Path, settings: TableSettings) -> Records:
     """Reads a file of training rows. The result may have no rows."""
     findings: list[str] = []
-    content: Records | Table | LabelledMatrix
-    with opening(path) as form:
-        if form == "archive":
-            content = open_archive(path, settings, needs_labels=True)
-        elif form == "parquet":
-            content = read_parquet(path)
-        elif form == "workbook":
-            content = sheet_table(path, settings, findings)
-        else:
-            content = text_table(path, settings, findings)
+    content = open_by_row(path, settings, findings)
     if isinstance(content, Records):
         return content
     if isinstance(content, Table):
@@ -53,6 +44,18 @@ def read_by_row(path: Path, settings: TableSettings) -> Records:
     return replace(
         drop_unlabelled(records), inspection=Inspection(findings=tuple(dict.fromkeys(findings)))
     )
+
+
+def open_by_row(
+    path: Path, settings: TableSettings, findings: list[str]
+) -> Table | Records | LabelledMatrix:
+    """Returns what a file holds, with no cell interpreted yet."""
+    with opening(path) as form:
+        if form == "archive":
+            return open_archive(path, settings, needs_labels=True)
+        if form == "parquet":
+            return read_parquet(path)
+        return (sheet_table if form == "workbook" else text_table)(path, settings, findings)
 
 
 def _table_records(reader: CellReader) -> Records:

@@ -120,16 +120,36 @@ class PlanRequest(_message.Message):
     def __init__(self, state: _Optional[_Union[SiteState, str]] = ..., known: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class PlanOffer(_message.Message):
-    __slots__ = ("run", "plan", "session", "has_ended")
+    __slots__ = ("run", "plan", "session", "has_ended", "wants_columns")
     RUN_FIELD_NUMBER: _ClassVar[int]
     PLAN_FIELD_NUMBER: _ClassVar[int]
     SESSION_FIELD_NUMBER: _ClassVar[int]
     HAS_ENDED_FIELD_NUMBER: _ClassVar[int]
+    WANTS_COLUMNS_FIELD_NUMBER: _ClassVar[int]
     run: str
     plan: str
     session: str
     has_ended: bool
-    def __init__(self, run: _Optional[str] = ..., plan: _Optional[str] = ..., session: _Optional[str] = ..., has_ended: _Optional[bool] = ...) -> None: ...
+    wants_columns: bool
+    def __init__(self, run: _Optional[str] = ..., plan: _Optional[str] = ..., session: _Optional[str] = ..., has_ended: _Optional[bool] = ..., wants_columns: _Optional[bool] = ...) -> None: ...
+
+class ColumnList(_message.Message):
+    __slots__ = ("columns", "problem", "site")
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    PROBLEM_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    columns: _containers.RepeatedCompositeFieldContainer[Column]
+    problem: str
+    site: str
+    def __init__(self, columns: _Optional[_Iterable[_Union[Column, _Mapping]]] = ..., problem: _Optional[str] = ..., site: _Optional[str] = ...) -> None: ...
+
+class Column(_message.Message):
+    __slots__ = ("name", "kind")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    kind: str
+    def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ...) -> None: ...
 
 class ReportRequest(_message.Message):
     __slots__ = ("run",)
