@@ -51,6 +51,10 @@ class CoordinatorKit:
             )
 
     @property
+    def is_tested_by_clients(self) -> bool:
+        return self.test is None and self.settings.ask_clients
+
+    @property
     def uses_reference(self) -> bool:
         """Returns whether the defence uses the reference rows.
 

@@ -17,7 +17,7 @@ from robfed_common.protocol.limits import MAX_PRIVATE_STEPS
 from robfed_common.settings.base import Count, FilePath, Natural, Settings
 from robfed_common.settings.features import Asset, Feature, first_conflict
 from robfed_common.site_scores.operations import Assess
-from robfed_common.tasks.operations import Evaluate, Measure, Restart
+from robfed_common.tasks.operations import Evaluate, MaskedEvaluate, Measure, Restart
 from robfed_common.training.settings import ClassifySettings
 from robfed_common.wire.settings import NetworkSettings
 from robfed_server.defense.settings import Defense
@@ -97,9 +97,12 @@ class Plan(Cover):
         fit = total(self.task.requests(self.rounds), steps, self.defense.requests(steps))
         fits = 1 + clients * self.output.leaves_sites_out
         scored = self.rounds // self.output.evaluate_every + 1
+        tallies = sites_score * (scored + bool(self.stopping))
         others: Requests = {
             Restart: fits * bool(self.clients.sample or fits > 1),
-            Evaluate: sites_score * (scored + bool(self.stopping)),
+            Evaluate: tallies,
+            # The default number of liars follows the members, who may get fewer.
+            MaskedEvaluate: 0 if self.defense.max_byzantine else tallies,
             Measure: self.measures_at_sites * scored,
             Assess: 2 * bool(self.output.validation),
         }

@@ -7,7 +7,7 @@ import pytest
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from robfed_client.privacy.masking import _apply_keystreams
+from robfed_client.privacy.masking import apply_keystreams
 from robfed_client.privacy.secret import keystream
 from robfed_client.site.joining import open_kit
 from robfed_common.errors import InputError
@@ -112,7 +112,7 @@ def test_blocks_give_the_bits_of_whole_vectors(length):
     assert np.array_equal(from_ring(terms, 903, np.float32), mean)
     one, other = bytes(32), bytes(range(32))
     masked = terms[0] + keystream(one, length) - keystream(other, length)
-    _apply_keystreams({one: np.add, other: np.subtract}, terms[0])
+    apply_keystreams({one: np.add, other: np.subtract}, terms[0])
     assert np.array_equal(terms[0], masked)
 
 

@@ -40,11 +40,11 @@ def world_of(config):
 
 
 def check(result, expected):
-    """Holds the model's exact score to scikit-learn's, and the sites' rounded tallies near it."""
+    """Holds the model's exact score to scikit-learn's, and the reported one to it, but for bins."""
     exact = (result.summary.get("untrimmed_metrics") or result.metrics)["auc"]
     print(f"robfed {exact:.4f}, reported {result.metrics['auc']:.4f}, scikit-learn {expected:.4f}")
     assert exact == pytest.approx(expected, abs=0.005)
-    assert result.metrics["auc"] == pytest.approx(exact, abs=0.015)
+    assert result.metrics["auc"] == pytest.approx(exact, abs=0.001)
 
 
 def test_four_hospitals(data_folder, tmp_path):

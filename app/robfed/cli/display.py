@@ -90,6 +90,8 @@ def closing_lines(summary: Summary, folder: Path) -> Iterator[str]:
     if (trimmed := summary.trimmed) and learned:
         scores = "these scores are" if (own := _figures(summary.metrics)) == learned else own
         yield f"Trimmed:    {scores} without the {trimmed} best and {trimmed} worst sites"
+    if summary.rounding and learned and not summary.untrimmed_metrics:
+        yield f"Rounded:    each site hid its small counts, since {summary.rounding}"
     for rows, metrics in summary.baselines.items():
         main = {name: score for name, score in metrics.items() if name in ("accuracy", "rmse")}
         yield f"Baseline:   {_figures(main)} on {rows}"

@@ -111,12 +111,7 @@ def _scores(run: Run) -> Iterator[Remark]:
             detail += " This task also trains on the validation rows, which alone may do as well."
         yield Remark("note", "There are no baselines to compare with.", detail)
     if summary.tested_by_clients:
-        detail = "Each site tested the model on rows that it held out."
-        if not run.target and run.settings.get("clients.min_count") != 1:
-            detail += " Small counts are rounded, which can move a small test's scores by 0.01."
-        if (trimmed := summary.trimmed) and not summary.untrimmed_metrics:
-            detail += f" The {trimmed} best and {trimmed} worst are left out, in case they lied."
-        yield Remark("note", "The scores are the sites' own reports.", detail)
+        yield Remark("note", "The scores are the sites' own reports.", " ".join(_tallying(run)))
     if not summary.test_rows:
         return
     few = f"The test has only {counted(summary.test_rows, 'row')}."
@@ -127,6 +122,19 @@ def _scores(run: Run) -> Iterator[Remark]:
     elif (doubt := _doubt(own, summary.test_rows)) > 2 * MARGIN:
         detail = f"Chance alone can move the accuracy by {doubt:.2f} either way (95%)."
         yield Remark("note", few, detail)
+
+
+def _tallying(run: Run) -> Iterator[str]:
+    """Yields the sentences that say how the sites' tallies became scores."""
+    summary = run.summary
+    yield "Each site tested the model on rows that it held out."
+    if summary.trimmed and not summary.untrimmed_metrics:
+        ends = f"The {summary.trimmed} best and {summary.trimmed} worst"
+        yield f"{ends} are left out, in case they lied, so these are not the scores of all rows."
+    if summary.rounding:
+        scores = "The curves" if summary.untrimmed_metrics else "The scores"
+        yield f"{scores} are approximate: each site hid any count under its min_count."
+        yield f"No exact total was read, since {summary.rounding}."
 
 
 def _doubt(accuracy: float, rows: int) -> float:

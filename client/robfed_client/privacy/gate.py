@@ -15,6 +15,7 @@ from robfed_client.privacy.masking import Masks
 from robfed_client.privacy.policy import RefusedError
 from robfed_client.privacy.pool import Pool
 from robfed_client.privacy.quota import Quota
+from robfed_client.privacy.tally_masks import TallyMasks
 from robfed_client.runtime import ClientRuntime
 from robfed_common.arrays import Vector, is_usable
 from robfed_common.data.profile import Profile
@@ -28,6 +29,7 @@ from robfed_common.protocol.messages import Answer, Call, Overflow, Refusal, Rep
 from robfed_common.protocol.operation import UnknownOperation
 from robfed_common.protocol.pooled import MAX_NUMBERS, PARTNERS, DealSecret, PooledOperation, Query
 from robfed_common.protocol.prime_field import LARGEST_TERM, from_floats
+from robfed_common.tasks.operations import MaskedEvaluate
 from robfed_common.text import printable
 
 log = logging.getLogger("robfed")
@@ -60,12 +62,15 @@ class Gate:
     plan: str = ""
     place: int = 0
     is_honest: bool = True
+    _tally_masks: TallyMasks | None = dataclasses.field(default=None, init=False)
 
     def brief(self, briefing: Briefing) -> None:
         """Prepares for a run. A refusal is kept, and is the reply to the next call."""
         try:
             if self.masks is not None:
                 self.masks.agree(briefing, self.plan)
+            elif self.keyring is not None:
+                self._tally_masks = TallyMasks(self.keyring, briefing, self.plan)
             if self.runtime is not None:
                 self.runtime.brief(dataclasses.replace(briefing, offers=()))
         except RefusedError as error:
@@ -80,8 +85,9 @@ class Gate:
             reply = self._permitted_reply(call)
         except RefusedError as error:
             reply = Refusal(error.key, error.reason)
-            # A liar's bad key must not put an honest site out of a study.
-            if not (isinstance(call.request, PooledOperation) and error.key == PARTNERS):
+            # Another site's bad key must not put this one out of a run that can do without it.
+            is_optional = isinstance(call.request, PooledOperation | MaskedEvaluate)
+            if not (is_optional and error.key == PARTNERS):
                 self.refusal = error
         if self.sent_log is not None:
             append_line(self.sent_log, _entry(call, reply, self._is_alone(call)))
@@ -120,13 +126,20 @@ class Gate:
         if isinstance(call.request, PooledOperation):
             reply = self._pooled(call, call.request)
         else:
-            reply = self.runtime.reply(call, self.place)
-            if self.masks is not None and isinstance(reply, Answer) and reply.vectors:
-                reply = self._masked(call, reply, self.masks)
+            masks, reply = self._masks_for(call), self.runtime.reply(call, self.place)
+            if masks is not None and isinstance(reply, Answer) and reply.vectors:
+                reply = self._masked(call, reply, masks)
         if self.masks is not None and isinstance(reply, Overflow):
             self.masks.count_overflow(call)
             self._check_overflows()
         return reply
+
+    def _masks_for(self, call: Call) -> Masks | TallyMasks | None:
+        if self.masks is not None or not isinstance(call.request, MaskedEvaluate):
+            return self.masks
+        if self._tally_masks is None:
+            raise ProtocolError("a request ahead of the briefing")
+        return self._tally_masks
 
     def _is_alone(self, call: Call) -> bool:
         alone = call.request.seating.alone if isinstance(call.request, PooledOperation) else ()
@@ -141,7 +154,7 @@ class Gate:
             log.error("To allow more overflows, delete their lines from %s.", self.masks.log)
             raise RefusedError("secure_group", "it has overflowed too often")
 
-    def _masked(self, call: Call, answer: Answer, masks: Masks) -> Reply:
+    def _masked(self, call: Call, answer: Answer, masks: Masks | TallyMasks) -> Reply:
         """Weights an answer, converts it to fixed point and masks it.
 
         The site sets its own weight, because a coordinator could give every member but one a weight

@@ -49,26 +49,14 @@ class Masks:
         self._pair_keys = {peer: derive(secrets[peer], terms) for peer in sorted(secrets)}
 
     def add(self, call: Call, numbers: Ring) -> None:
-        """Adds this member's masks to `numbers`, in place.
-
-        The masks depend on the request, so they do not cancel among members that were asked
-        different questions.
-        """
+        """Adds this member's masks to `numbers`, in place."""
         if lacking := set(self.group) - {self._name, *self._pair_keys}:
             raise RefusedError("secure_group", f"it has no genuine key of {min(lacking)}")
         if len(set(self._pair_keys.values())) < len(self._pair_keys):  # their masks could cancel
             raise RefusedError("secure_group", "one member has offered another's key as its own")
-        question = hashlib.sha256(f"{call.exchange} {type(call.request).__name__}".encode())
-        question.update(f" in batches of {call.batch_size}".encode() * bool(call.batch_size))
-        for piece in call.request.serialized():
-            question.update(piece)
-        asked = question.digest()
-        masks = {
-            hmac.digest(key, asked, "sha256"): np.add if self._name < peer else np.subtract
-            for peer, key in self._pair_keys.items()
-        }
+        masks = signed_masks(self._name, self._pair_keys, call)
         self._claim(b"".join(masks), numbers)
-        _apply_keystreams(masks, numbers)
+        apply_keystreams(masks, numbers)
 
     def count_overflow(self, call: Call) -> None:
         """Counts an overflow, and writes it to the log so that a restart does not forget it."""
@@ -91,7 +79,24 @@ class Masks:
             raise RefusedError("secure_group", "it has masked another answer to this request")
 
 
-def _apply_keystreams(masks: Mapping[bytes, np.ufunc], numbers: Ring) -> None:
+def signed_masks(name: str, pair_keys: Mapping[str, bytes], call: Call) -> dict[bytes, np.ufunc]:
+    """Returns the key of each of a site's masks, and whether to add or to subtract its stream.
+
+    The masks depend on the request, so they do not cancel among sites that were asked different
+    questions.
+    """
+    question = hashlib.sha256(f"{call.exchange} {type(call.request).__name__}".encode())
+    question.update(f" in batches of {call.batch_size}".encode() * bool(call.batch_size))
+    for piece in call.request.serialized():
+        question.update(piece)
+    asked = question.digest()
+    return {
+        hmac.digest(key, asked, "sha256"): np.add if name < peer else np.subtract
+        for peer, key in pair_keys.items()
+    }
+
+
+def apply_keystreams(masks: Mapping[bytes, np.ufunc], numbers: Ring) -> None:
     """Adds or subtracts each key's AES-256-CTR stream, a cache-sized block at a time."""
     streams = {key: Cipher(algorithms.AES(key), _FROM_ZERO).encryptor() for key in masks}
     for block in (numbers[each] for each in blocks(len(numbers))):

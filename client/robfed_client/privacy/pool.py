@@ -25,13 +25,10 @@ from robfed_common.protocol.pooled import (
     PooledOperation,
     Seat,
     Seating,
+    neighbours,
 )
 from robfed_common.protocol.prime_field import WORD, WORDS, Words, add_up, to_words
 from robfed_common.text import printable
-
-# A site masks with so many on each side of it, in a ring (Bell et al., 2020), so that its masks do
-# not grow with the federation. All of them must collude with the coordinator to unmask it.
-NEIGHBOURS = 8
 
 _SEAL = b"pool seal"
 
@@ -94,10 +91,7 @@ class Pool:
         return to_words(numbers)
 
     def _partners(self, names: list[str]) -> set[str]:
-        if not names:
-            return set()
-        at, steps = names.index(self._name), range(-NEIGHBOURS, NEIGHBOURS + 1)
-        return {*(names[(at + step) % len(names)] for step in steps), *self._group} - {self._name}
+        return neighbours(names, names.index(self._name)) | self._group if names else set()
 
     def _secret(self, seating: Seating, party: Party) -> bytes:
         if party.names[:1] in ([], [self._name]):

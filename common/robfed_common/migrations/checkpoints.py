@@ -56,6 +56,7 @@ def from_format_2(checkpoint: Table, path: Path) -> Table:
         "state": state,
         "registry": {name: _renamed(record, _RECORD_KEYS) for name, record in records},
         "combiner": combiner,
+        "tallies": {"exposure": None, "rounding": None},
         "audit": {"peaks": {}, "lower": {}, "upper": {}} | checkpoint.get("audit", {}),
     }
 

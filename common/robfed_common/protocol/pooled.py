@@ -4,7 +4,7 @@ A request carries all the keys that it needs, so a site that restarts can answer
 """
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -21,6 +21,16 @@ SEALED_BYTES = 40
 
 # The key of a refusal to mask with some party. The site still answers alone, or in another.
 PARTNERS = "partners"
+
+# A site masks with so many on each side of it, in a ring (Bell et al., 2020), so that its masks do
+# not grow with the federation. All of them must collude with the coordinator to unmask it.
+NEIGHBOURS = 8
+
+
+def neighbours(ring: Sequence[str], at: int) -> set[str]:
+    """Returns the sites with which the one at this place in the ring masks."""
+    steps = range(-NEIGHBOURS, NEIGHBOURS + 1)
+    return {ring[(at + step) % len(ring)] for step in steps} - {ring[at]}
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from robfed_common.arrays import Arrays, Vector
+from robfed_common.arrays import Arrays, Matrix, Vector
+from robfed_common.data.outcomes.base import Labels
 from robfed_common.errors import ProtocolError
 from robfed_common.protocol import named_numbers
 from robfed_common.protocol.briefing import Dimensions
@@ -79,10 +80,21 @@ class Evaluate(ModelOperation):
         predictions = None if rows is None else context.predictor.predict(model, rows.features)
         if rows is None or predictions is None:
             return [np.zeros(context.dimensions.tally)], state
-        outcome = context.schema.outcome
-        return [
-            outcome.guarded_tally(rows.labels, predictions, local.min_count, local.secret)
-        ], state
+        return [self.tally(local, rows.labels, predictions)], state
+
+    def tally(self, local: LocalTask, labels: Labels, predictions: Matrix) -> Vector:
+        outcome = local.context.schema.outcome
+        return outcome.guarded_tally(labels, predictions, local.min_count, local.secret)
+
+
+@operation
+class MaskedEvaluate(Evaluate):
+    """Asks for the exact tally, which the gate lets out only under masks."""
+
+    reveals = "exact counts of the predictions on the held-out rows, masked within a sum of sites"
+
+    def tally(self, local: LocalTask, labels: Labels, predictions: Matrix) -> Vector:
+        return local.context.schema.outcome.tally(labels, predictions)
 
 
 @operation

@@ -31,6 +31,7 @@ class Coordinator:
         run = self.resources
         if checkpoint := run.folder.load():
             run.registry.restore(checkpoint["registry"])
+            run.tallies.restore(checkpoint["tallies"])
         try:
             shortfall = self._gather(is_resumed=checkpoint is not None)
             self.rounds = rounds = self._begin(checkpoint)
@@ -84,7 +85,8 @@ class Coordinator:
             agreement = Agreement(saved_briefing(checkpoint), checkpoint["warnings"])
             started -= checkpoint["seconds"]
         context = run.plan.task.context(agreement.briefing, run.plan.seed)
-        run.transport.brief(agreement.briefing)
+        offers = run.tallies.gather_keys() if run.kit.is_tested_by_clients else None
+        run.transport.brief(agreement.briefing, offers)
         rounds = Rounds(driver(run, context), agreement, self._observers, started)
         rounds.begin(checkpoint)
         run.folder.event("resumed" if checkpoint else "started", None, f"at round {rounds.round}")

@@ -10,13 +10,14 @@ from robfed_server.federation.sampling import byzantine_in_sample
 from robfed_server.kit import CoordinatorKit
 from robfed_server.plan import Plan
 from robfed_server.privacy.secure_sums import SecureSums
+from robfed_server.privacy.tallies import Tallies
 from robfed_server.registry import ClientRegistry
 from robfed_server.run.folder import RunFolder
 from robfed_server.transport.base import Transport
 
 
 class Resources:
-    """A run's kit, folder, transport, registry and collector."""
+    """A run's kit, folder, transport, registry, collector and tallies."""
 
     def __init__(self, kit: CoordinatorKit, transport: Transport, folder: RunFolder) -> None:
         self.kit, self.plan, self.folder = kit, kit.settings.plan, folder
@@ -38,6 +39,7 @@ class Resources:
         if self.plan.defense.rule is not None:
             _check_memory(self.plan, self.plan.sample_size(len(transport.members())))
         self.transport, self.collector = transport, Collector(transport, self.registry, kit)
+        self.tallies = Tallies(transport, self.registry, self.collector)
 
     def _weight(self, group: str) -> int | None:
         is_uniform = self.plan.defense.weighting == "uniform"

@@ -47,6 +47,7 @@ class Rounds:
         }
         self._stateful: dict[str, Stateful] = {
             "registry": run.registry,
+            "tallies": run.tallies,
             "exchanges": run.collector.exchanges,
             "short_exchanges": run.collector.screening,
             **driver.stateful,

@@ -10,7 +10,6 @@ from robfed_common.data.outcomes.base import Metrics
 from robfed_common.data.rows import Rows
 from robfed_common.protocol.named_arrays import pack
 from robfed_common.tasks.context import RunContext
-from robfed_common.tasks.operations import TALLY, Evaluate
 from robfed_server.run.resources import Resources
 
 # The slow part of a measurement, left to the background writer.
@@ -27,10 +26,10 @@ class Scorer:
         run, context = self._run, self._context
         if self._test is not None:
             return partial(score_rows, context, model, self._test)
-        if not run.kit.settings.ask_clients:
+        if not run.kit.is_tested_by_clients:
             return None
         max_byzantine = run.registry.remaining_byzantine
-        tallies = run.collector.collect(Evaluate(pack(model)), context.dimensions).vectors(TALLY)
+        tallies = run.tallies.collect(pack(model), context.dimensions)
         return partial(context.schema.outcome.score_tallies, tallies, max_byzantine)
 
 

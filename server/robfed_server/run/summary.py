@@ -46,6 +46,7 @@ class Summary(Entry):
     metrics: Metrics
     test_rows: int | None = None
     tested_by_clients: bool = False
+    rounding: str | None = None
     privacy: PrivacySummary = PrivacySummary()
     clients: list[ClientSummary]
     warnings: list[str] = []

@@ -57,6 +57,7 @@ def negotiate(run: Resources, profiles: dict[str, Profile], tables: TableSetting
         )
     for name, profile in profiles.items():
         registry.record_profile(name, profile, aligned.schema.outcome.balance(profile))
+    run.tallies.note_profiles(profiles)
 
     # A custom problem may size its shared x by the total, so an inflated claim adds nothing to it.
     doubted = {} if plan.task.has_row_slots else _inflated_claims(profiles, max_byzantine)

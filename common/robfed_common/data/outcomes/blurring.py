@@ -1,4 +1,4 @@
-"""Keeps small counts and single scores out of a site's tally, and moves its scores little.
+"""Keeps small counts and single scores out of an unmasked tally, and moves its scores little.
 
 The same rows always get the same draws, so asking again tells nothing new.
 """

@@ -212,7 +212,7 @@ class Farewell(_message.Message):
     def __init__(self, failure: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("exchange", "durable", "round", "batch_size", "checkpoint", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key", "local_steps", "sampled_gradient", "restart", "outer_sensitivity", "fit", "measure", "assess", "tabulate", "likelihood_sums", "class_gradients", "deal_secret", "count_columns", "count_levels", "name_levels", "sum_columns", "count_cases", "count_cohort", "sum_event_times", "count_exits", "log_rank", "value_shares", "add_trees", "node_histograms", "leaf_sums")
+    __slots__ = ("exchange", "durable", "round", "batch_size", "checkpoint", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key", "local_steps", "sampled_gradient", "restart", "outer_sensitivity", "fit", "measure", "masked_evaluate", "assess", "tabulate", "likelihood_sums", "class_gradients", "deal_secret", "count_columns", "count_levels", "name_levels", "sum_columns", "count_cases", "count_cohort", "sum_event_times", "count_exits", "log_rank", "value_shares", "add_trees", "node_histograms", "leaf_sums")
     EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
@@ -241,6 +241,7 @@ class Call(_message.Message):
     OUTER_SENSITIVITY_FIELD_NUMBER: _ClassVar[int]
     FIT_FIELD_NUMBER: _ClassVar[int]
     MEASURE_FIELD_NUMBER: _ClassVar[int]
+    MASKED_EVALUATE_FIELD_NUMBER: _ClassVar[int]
     ASSESS_FIELD_NUMBER: _ClassVar[int]
     TABULATE_FIELD_NUMBER: _ClassVar[int]
     LIKELIHOOD_SUMS_FIELD_NUMBER: _ClassVar[int]
@@ -287,6 +288,7 @@ class Call(_message.Message):
     outer_sensitivity: OuterSensitivity
     fit: Fit
     measure: Measure
+    masked_evaluate: MaskedEvaluate
     assess: Assess
     tabulate: Tabulate
     likelihood_sums: LikelihoodSums
@@ -305,7 +307,7 @@ class Call(_message.Message):
     add_trees: AddTrees
     node_histograms: NodeHistograms
     leaf_sums: LeafSums
-    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., batch_size: _Optional[int] = ..., checkpoint: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ..., local_steps: _Optional[_Union[LocalSteps, _Mapping]] = ..., sampled_gradient: _Optional[_Union[SampledGradient, _Mapping]] = ..., restart: _Optional[_Union[Restart, _Mapping]] = ..., outer_sensitivity: _Optional[_Union[OuterSensitivity, _Mapping]] = ..., fit: _Optional[_Union[Fit, _Mapping]] = ..., measure: _Optional[_Union[Measure, _Mapping]] = ..., assess: _Optional[_Union[Assess, _Mapping]] = ..., tabulate: _Optional[_Union[Tabulate, _Mapping]] = ..., likelihood_sums: _Optional[_Union[LikelihoodSums, _Mapping]] = ..., class_gradients: _Optional[_Union[ClassGradients, _Mapping]] = ..., deal_secret: _Optional[_Union[DealSecret, _Mapping]] = ..., count_columns: _Optional[_Union[CountColumns, _Mapping]] = ..., count_levels: _Optional[_Union[CountLevels, _Mapping]] = ..., name_levels: _Optional[_Union[NameLevels, _Mapping]] = ..., sum_columns: _Optional[_Union[SumColumns, _Mapping]] = ..., count_cases: _Optional[_Union[CountCases, _Mapping]] = ..., count_cohort: _Optional[_Union[CountCohort, _Mapping]] = ..., sum_event_times: _Optional[_Union[SumEventTimes, _Mapping]] = ..., count_exits: _Optional[_Union[CountExits, _Mapping]] = ..., log_rank: _Optional[_Union[LogRank, _Mapping]] = ..., value_shares: _Optional[_Union[ValueShares, _Mapping]] = ..., add_trees: _Optional[_Union[AddTrees, _Mapping]] = ..., node_histograms: _Optional[_Union[NodeHistograms, _Mapping]] = ..., leaf_sums: _Optional[_Union[LeafSums, _Mapping]] = ...) -> None: ...
+    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., batch_size: _Optional[int] = ..., checkpoint: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ..., local_steps: _Optional[_Union[LocalSteps, _Mapping]] = ..., sampled_gradient: _Optional[_Union[SampledGradient, _Mapping]] = ..., restart: _Optional[_Union[Restart, _Mapping]] = ..., outer_sensitivity: _Optional[_Union[OuterSensitivity, _Mapping]] = ..., fit: _Optional[_Union[Fit, _Mapping]] = ..., measure: _Optional[_Union[Measure, _Mapping]] = ..., masked_evaluate: _Optional[_Union[MaskedEvaluate, _Mapping]] = ..., assess: _Optional[_Union[Assess, _Mapping]] = ..., tabulate: _Optional[_Union[Tabulate, _Mapping]] = ..., likelihood_sums: _Optional[_Union[LikelihoodSums, _Mapping]] = ..., class_gradients: _Optional[_Union[ClassGradients, _Mapping]] = ..., deal_secret: _Optional[_Union[DealSecret, _Mapping]] = ..., count_columns: _Optional[_Union[CountColumns, _Mapping]] = ..., count_levels: _Optional[_Union[CountLevels, _Mapping]] = ..., name_levels: _Optional[_Union[NameLevels, _Mapping]] = ..., sum_columns: _Optional[_Union[SumColumns, _Mapping]] = ..., count_cases: _Optional[_Union[CountCases, _Mapping]] = ..., count_cohort: _Optional[_Union[CountCohort, _Mapping]] = ..., sum_event_times: _Optional[_Union[SumEventTimes, _Mapping]] = ..., count_exits: _Optional[_Union[CountExits, _Mapping]] = ..., log_rank: _Optional[_Union[LogRank, _Mapping]] = ..., value_shares: _Optional[_Union[ValueShares, _Mapping]] = ..., add_trees: _Optional[_Union[AddTrees, _Mapping]] = ..., node_histograms: _Optional[_Union[NodeHistograms, _Mapping]] = ..., leaf_sums: _Optional[_Union[LeafSums, _Mapping]] = ...) -> None: ...
 
 class Extension(_message.Message):
     __slots__ = ("operation", "vectors", "reals", "integers")
@@ -479,6 +481,12 @@ class OuterSensitivity(_message.Message):
     def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., outer: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
 
 class Evaluate(_message.Message):
+    __slots__ = ("model",)
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    model: _containers.RepeatedCompositeFieldContainer[NamedArray]
+    def __init__(self, model: _Optional[_Iterable[_Union[NamedArray, _Mapping]]] = ...) -> None: ...
+
+class MaskedEvaluate(_message.Message):
     __slots__ = ("model",)
     MODEL_FIELD_NUMBER: _ClassVar[int]
     model: _containers.RepeatedCompositeFieldContainer[NamedArray]
