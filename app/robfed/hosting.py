@@ -9,6 +9,7 @@ from robfed_server.kit import CoordinatorKit
 from robfed_server.run.admin import AdminApi
 from robfed_server.run.coordinator import Coordinator
 from robfed_server.run.folder import RunFolder
+from robfed_server.run.handover import final_statuses
 from robfed_server.run.observer import Observer
 from robfed_server.run.resources import Resources
 from robfed_server.transport.base import Transport
@@ -33,6 +34,17 @@ def host(
     finally:
         if kit.settings.plan.output.report and (folder.path / "summary.json").exists():
             _report(folder)
+
+
+def share_report(transport: GrpcTransport, folder: RunFolder) -> None:
+    """Has a finished run's pooled results sent to each member that is not excluded."""
+    from robfed.site_report.contents import report_for_sites
+
+    readers = {name for name, status in final_statuses(folder).items() if status != "excluded"}
+    try:
+        transport.share(report_for_sites(folder.path), readers)
+    except InputError as error:
+        folder.event("warning", None, f"The sites get no report. {error}")
 
 
 def _report(folder: RunFolder) -> None:

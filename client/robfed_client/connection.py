@@ -17,7 +17,7 @@ from robfed_client.settings import ClientSettings
 from robfed_common.data.reading_hashes import reading_hashes
 from robfed_common.errors import ProtocolError, RunError, ToldError
 from robfed_common.protocol.briefing import Briefing
-from robfed_common.protocol.messages import Call, Farewell, FromCoordinator, Hello
+from robfed_common.protocol.messages import Call, Farewell, FromCoordinator, Hello, Report
 from robfed_common.tasks.operations import Finish
 from robfed_common.text import printable
 from robfed_common.wire import codec, pieces
@@ -65,7 +65,8 @@ class Connection:
     `rows` is the digest by which the coordinator knows this client's rows. If `run` is given, the
     client joins no other run.
 
-    `turns` bounds how many of a process's connections dial at once.
+    `turns` bounds how many of a process's connections dial at once. `report` has the run's pooled
+    results, once they have come.
     """
 
     def __init__(
@@ -86,7 +87,7 @@ class Connection:
         self._last_contact, self._explained = time.monotonic(), False
         self._name_free_at = self._last_contact
         self._saw_finish = self._in_last_round = False
-        self._obstacle = ""
+        self._obstacle = self.report = ""
 
     async def run(self) -> bool:
         """Answers requests until the run ends, and returns whether the final model came.
@@ -140,6 +141,8 @@ class Connection:
                 match self._frames.open(frame):
                     case Farewell() as farewell:
                         return farewell
+                    case Report() as report:
+                        self.report = report.json
                     case Briefing() as briefing:
                         if self._hello.run not in ("", briefing.run):
                             raise ProtocolError("the briefing of another run than it offered")

@@ -169,7 +169,7 @@ def test_a_study_comes_back_to_another_machine_and_its_sites_get_the_estimates(p
     assert [each for each in revealed if each not in promised] == []
     report = site_folder(federation, "a", result.folder) / "report.json"
     until(report.exists, "the site has its report")
-    told = json.loads(report.read_text())["estimates"]
+    told = json.loads(report.read_text())["study"]["tables"]["estimates"]
     assert {row["term"]: row["estimate"] for row in told} == estimates
 
 

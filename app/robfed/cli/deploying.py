@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from robfed.cli.options import Dial, Insecure, Overrides, Resume, RunOut, Web
+from robfed.cli.stewarding import join_with_page, write_results
 from robfed.config.assignments import parse_override
 from robfed_common.errors import InputError
 
@@ -185,10 +186,9 @@ def join(
         if algorithm is not None:
             joining.load_algorithm(algorithm)
         if web:
-            from robfed.cli.stewarding import join_with_page
             from robfed_client.site.station import Launch
 
-            launch = Launch(out or kit, factory, coordinator, threads, insecure)
+            launch = Launch(out or kit, factory, coordinator, threads, insecure, write_results)
             join_with_page(launch, web, kit=kit, data=data, validation=validation, policy=policy)
         site = staying.StayingSite(
             kit,
@@ -199,6 +199,7 @@ def join(
             factory=factory,
             coordinator=coordinator,
             threads=threads,
+            on_report=write_results,
         )
         recycle_memory()
         site.stay(None if insecure else load_identity(kit))
@@ -221,4 +222,5 @@ def join(
         joining.show_preview(own, out or kit)
         return
     recycle_memory()
-    joining.join(own, None if insecure else load_identity(kit), out or kit, threads)
+    if joining.join(own, None if insecure else load_identity(kit), out or kit, threads):
+        write_results(out or kit, (data, validation))

@@ -2,6 +2,7 @@
 
 import hashlib
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, NoReturn
 
@@ -35,8 +36,15 @@ def site(
 
     show_logs()
     folder = out or _profile() / "site"
-    with opened_station(folder, Launch(folder, factory)) as station:
+    with opened_station(folder, Launch(folder, factory, on_report=write_results)) as station:
         attend(station, web)
+
+
+def write_results(folder: Path, inputs: Sequence[Path | None]) -> None:
+    """Writes the tables and the page of the report that a site has been sent."""
+    from robfed.site_report import showing  # only now, so that a site starts without the templates
+
+    showing.write_results(folder, inputs)
 
 
 def join_with_page(launch: "Launch", web: str, *, kit: Path, **files: Path | None) -> NoReturn:

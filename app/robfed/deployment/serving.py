@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from robfed.deployment.monitoring import exporting
-from robfed.hosting import host
+from robfed.hosting import host, share_report
 from robfed_common.errors import InputError
 from robfed_common.wire.addresses import address, default_bind
 from robfed_common.wire.identity import load_identity
@@ -83,6 +83,7 @@ def serve(
             )
             if not (was_finished := folder.is_finished()):
                 host(kit, transport, folder, observers)
+            share_report(transport, folder)
             hand_over(folder, transport, plan.network, to_all=was_finished)
 
 

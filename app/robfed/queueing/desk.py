@@ -8,19 +8,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, NoReturn
 
-from robfed.hosting import host
+from robfed.hosting import host, share_report
 from robfed.queueing import submissions
 from robfed.queueing.jobs import Job, Jobs
+from robfed.site_report.contents import report_for_sites
 from robfed_common.errors import InputError, RunError, explain
 from robfed_common.protocol.messages import PlanOffer
-from robfed_common.protocol.site_report import PooledEstimate, SiteReport
 from robfed_common.settings.files import validate
 from robfed_common.settings.plugins import reload_files
 from robfed_common.text import printable, some_names
 from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server.plan import Plan
 from robfed_server.run.defense_seed import claim_served
-from robfed_server.run.folder import RunFolder, read_json, read_summary
+from robfed_server.run.folder import RunFolder, read_json
 from robfed_server.run.handover import final_call, final_statuses
 from robfed_server.run.observer import Observer
 from robfed_server.transport.grpc_transport import GrpcTransport
@@ -140,16 +140,7 @@ class QueueDesk:
                     del self._missed[run]
 
     def report(self, run: str, member: str) -> str:
-        summary = read_summary(self._finished(run, member)[1].path)
-        names = {client.name for client in summary.clients}
-        estimates = summary.study.tables.estimates if summary.study else []
-        pooled = (row for row in estimates if row.term.rpartition("=")[2] not in names)
-        return SiteReport(
-            sites=sum(client.status not in ("excluded", "lost") for client in summary.clients),
-            rounds=summary.rounds,
-            metrics=summary.metrics,
-            estimates=[PooledEstimate(**row.model_dump()) for row in pooled],
-        ).model_dump_json()
+        return report_for_sites(self._finished(run, member)[1].path)
 
     def _finished(self, run: str, member: str) -> tuple[Job, RunFolder]:
         """Returns a finished run whose results this member may have, or says why it may not."""
@@ -188,6 +179,7 @@ class QueueDesk:
                 ) as transport:
                     self._adopt(job, transport)
                     host(kit, transport, folder, observers)
+                    share_report(transport, folder)
             statuses = final_statuses(folder)
             lost = (name for name in self._listener.members() if statuses.get(name) == "lost")
             excluded = frozenset(name for name in statuses if statuses[name] == "excluded")

@@ -9,20 +9,18 @@ import flask
 from filelock import FileLock, Timeout
 from werkzeug.wrappers import Response
 
-from robfed.report.page import TITLES
+from robfed.site_report.showing import read_report, sections
 from robfed.web.server import done, kept_secret, new_app, render, serving, uploaded
 from robfed.web.site_settings import SettingsPages
 from robfed_client.kit import read_settings
 from robfed_client.site import history, invitation, joining
+from robfed_client.site.results import REPORT_FILE
 from robfed_client.site.sent import sent_by_run
 from robfed_client.site.station import Launch, Station
-from robfed_client.site.staying import REPORT_FILE, RUNS_FOLDER
+from robfed_client.site.staying import RUNS_FOLDER
 from robfed_client.site.wording import in_plain_words
 from robfed_common.errors import InputError, RobfedError
-from robfed_common.protocol.site_report import SiteReport
-from robfed_common.settings.files import validate
 from robfed_common.wire.allocator import recycle_memory
-from robfed_server.run.folder import read_json
 
 LISTED_RUNS = 20
 
@@ -56,6 +54,7 @@ def site_app(station: Station) -> flask.Flask:
         "/sent": pages.sent,
         "/sent.jsonl": pages.sent_log,
         "/runs/<run>": pages.results,
+        "/runs/<run>/<name>": pages.result_file,
         "/request.pem": pages.signing_request,
         "/leave": pages.confirm_leaving,
     }
@@ -123,22 +122,18 @@ class SitePages:
         return flask.send_file((self._out / joining.SENT_FILE).absolute(), as_attachment=True)
 
     def results(self, run: str) -> str:
-        past = next((each for each in history.past_runs(self._out) if each.run == run), None)
-        folders = (each for each in self._out.glob(f"{RUNS_FOLDER}/*") if each.name.endswith(run))
-        if past is None or (folder := next(folders, None)) is None:
-            raise InputError("This site has no results of that run.")
-        file, report = folder / REPORT_FILE, None
-        if file.exists():
-            report = validate(SiteReport, read_json(file), origin=str(file), folder=None)
+        past, folder = self._past_run(run)
         return render(
             "web/site_results.html",
             station=self._station,
             run=past,
-            report=report,
-            titles=TITLES,
-            folder=folder.absolute(),
+            report=sections(read_report(folder)) if (folder / REPORT_FILE).exists() else None,
+            folder=folder,
             files=sorted(each.name for each in folder.iterdir() if each.is_file()),
         )
+
+    def result_file(self, run: str, name: str) -> Response:
+        return flask.send_from_directory(self._past_run(run)[1], name, as_attachment=True)
 
     def signing_request(self) -> Response:
         return flask.send_file(self._kit() / invitation.REQUEST_FILE, as_attachment=True)
@@ -169,6 +164,13 @@ class SitePages:
     def leave(self) -> Response:
         self._station.leave()
         return done("You have left. Tell the coordinator's operator, who should revoke this site.")
+
+    def _past_run(self, run: str) -> tuple[history.PastRun, Path]:
+        past = next((each for each in history.past_runs(self._out) if each.run == run), None)
+        folders = (each for each in self._out.glob(f"{RUNS_FOLDER}/*") if each.name.endswith(run))
+        if past is None or (folder := next(folders, None)) is None:
+            raise InputError("This site has no results of that run.")
+        return past, folder.absolute()
 
     def _kit(self) -> Path:
         if self._station.choices.kit is None:

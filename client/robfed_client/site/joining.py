@@ -5,11 +5,8 @@ outside the kit, are those that this site's operator names.
 """
 
 import logging
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
-from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -33,6 +30,7 @@ from robfed_client.site.folders import (
     prepare_folder,
     refuse_links,
 )
+from robfed_client.site.results import REPORT_FILE, keeping
 from robfed_client.trainer.behavior import PERSONAL_FILE
 from robfed_client.training.behavior import LABELS_FILE, OUTER_FILE
 from robfed_common.aggregation.custom import CustomRule
@@ -40,6 +38,7 @@ from robfed_common.arrays import Arrays
 from robfed_common.data.digest import Digest, digest
 from robfed_common.data.items import Items
 from robfed_common.errors import InputError, RunError
+from robfed_common.files.storage import write_text
 from robfed_common.saved_model.model_file import MODEL_FILE, ModelSpec, SavedModel, write_model
 from robfed_common.saved_model.safetensors_file import SAFETENSORS_FILE, write_safetensors
 from robfed_common.settings import files
@@ -141,15 +140,15 @@ def show_preview(kit: ClientKit, out: Path) -> None:
     print(*preview(kit, out), sep="\n")
 
 
-def join(kit: ClientKit, identity: Identity | None, out: Path, threads: int = 1) -> None:
-    """Takes part in a run until it has finished.
+def join(kit: ClientKit, identity: Identity | None, out: Path, threads: int = 1) -> bool:
+    """Takes part in a run until it has finished, and returns whether its report came.
 
     `out` gets the private state and this site's results.
     """
     prepare_folder(out)
     if kit.settings.is_private and kit.home and kit.policy.account is None:
         keep_to_account(kit.home, out / ACCOUNT_FILE)
-    loop.run(take_part(kit, identity, out, out / SENT_FILE, threads=threads))
+    return loop.run(take_part(kit, identity, out, out / SENT_FILE, threads=threads))
 
 
 async def take_part(
@@ -161,8 +160,8 @@ async def take_part(
     plan: str = "",
     analysis: str = "kit",
     threads: int = 1,
-) -> None:
-    """Connects to the coordinator, answers it until the run ends, and writes the results.
+) -> bool:
+    """Answers the coordinator until the run ends, and returns whether its report came.
 
     A staying site names the `run` that it was offered, and the codes of its `plan` and `analysis`.
     """
@@ -206,8 +205,10 @@ async def take_part(
         "" if gate.refusal else kit.rows_digest(owner(digest) + (run and run + analysis), identity)
     )
     results = [out / name for name in (MODEL_FILE, SAFETENSORS_FILE, *_OWN_RESULTS)]
-    with _keeping(results), thread_limit(threads, settings.task):
-        has_model = await Connection(settings, identity, gate, FrameCache(), rows, run).run()
+    connection = Connection(settings, identity, gate, FrameCache(), rows, run)
+    with keeping([*results, out / REPORT_FILE]), thread_limit(threads, settings.task):
+        if (has_model := await connection.run()) and connection.report:
+            write_text(out / REPORT_FILE, connection.report)
     if gate.refusal is not None:
         raise gate.refusal
     if not has_model and settings.attack is None:
@@ -223,6 +224,7 @@ async def take_part(
         )
     written = " and ".join(str(file) for file in results if has_model and file.exists())
     log.info("The run has finished.%s", written and f" See {written}.")
+    return has_model and bool(connection.report)
 
 
 def _note_selection(kit: ClientKit, out: Path) -> None:
@@ -242,22 +244,6 @@ def explain_columns(kit: ClientKit) -> None:
     if kit.policy.columns is not None and (own := kit.shards.get(kit.settings.name)):
         for name in unlisted_columns(kit.policy, kit.settings, own):
             log.warning("The policy's `columns` does not list %s.", printable(name))
-
-
-@contextmanager
-def _keeping(results: Sequence[Path]) -> Iterator[None]:
-    """Keeps a copy of each earlier result that the run replaces, with its date in its name."""
-    copies = {}
-    for file in filter(Path.exists, results):
-        written = datetime.fromtimestamp(file.stat().st_mtime)
-        copies[file] = file.with_stem(f"{file.stem}-{written:%Y%m%d-%H%M%S-%f}")
-        shutil.copy2(file, copies[file])
-    try:
-        yield
-    finally:
-        for file, copy in copies.items():
-            if file.exists() and file.read_bytes() == copy.read_bytes():
-                copy.unlink()
 
 
 def consented_task(task: Task, factory: str | None) -> Task:

@@ -10,7 +10,6 @@ from typing import Any, Self
 
 import grpc
 from google.protobuf.message import DecodeError
-from pydantic import ValidationError
 
 from robfed_client.connection import EXPLAIN_AFTER_SECONDS, REFUSALS
 from robfed_client.settings import ClientSettings
@@ -18,7 +17,6 @@ from robfed_client.site.steward import Steward
 from robfed_common.errors import ProtocolError, RunError
 from robfed_common.protocol.column_kinds import MAX_LISTING_BYTES
 from robfed_common.protocol.messages import MAX_OFFER_MIB, PlanOffer
-from robfed_common.protocol.site_report import SiteReport
 from robfed_common.text import printable
 from robfed_common.wire.channel import SERVICE, open_blocking_channel
 from robfed_common.wire.diagnosis import certificate_fault, likely_cause
@@ -109,13 +107,13 @@ class OfferLine:
             is_over.set()
             thread.join()
 
-    def report(self, run: str) -> SiteReport | None:
-        """Returns the pooled results of a finished run, or None if the coordinator has none."""
+    def report(self, run: str) -> str:
+        """Returns the pooled results of a finished run as JSON, or "" if none came."""
         method: Any = self._channel.unary_unary(f"/{SERVICE}/GetReport")
-        with suppress(grpc.RpcError, DecodeError, ValidationError):
+        with suppress(grpc.RpcError, DecodeError):
             answer = method(pb.ReportRequest(run=run).SerializeToString(), timeout=CALL_SECONDS)
-            return SiteReport.model_validate_json(pb.Report.FromString(answer).json)
-        return None
+            return pb.Report.FromString(answer).json
+        return ""
 
     def send_columns(self, kinds: Mapping[str, str], problem: str) -> None:
         """Sends the site's columns, or the reason that it lists none."""

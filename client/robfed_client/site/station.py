@@ -14,6 +14,7 @@ from robfed_client.privacy.policy import Policy, read_policy
 from robfed_client.privacy.policy_file import amend_policy
 from robfed_client.site.folders import ACCOUNT_FILE, refuse_links
 from robfed_client.site.invitation import is_invitation, make_request
+from robfed_client.site.results import OnReport
 from robfed_client.site.review import Review
 from robfed_client.site.staying import StayingSite
 from robfed_client.site.steward import Steward
@@ -40,6 +41,7 @@ class Launch:
     coordinator: str | None = None
     threads: int = 1
     insecure: bool = False
+    on_report: OnReport | None = None
 
 
 class Choices(Settings):
@@ -216,6 +218,7 @@ class Station(Steward):
             coordinator=self.launch.coordinator,
             threads=self.launch.threads,
             steward=self,
+            on_report=self.launch.on_report,
         )
         (site.stay if choices.mode == "active" else site.pause)(self.identity())
 

@@ -32,6 +32,7 @@ from robfed_client.site.folders import (
 from robfed_client.site.listing import offered_columns
 from robfed_client.site.offers import POLL_SECONDS, OfferLine
 from robfed_client.site.proposal import analysis_of, cover_of, plan_code, propose, under_plan
+from robfed_client.site.results import REPORT_FILE, OnReport
 from robfed_client.site.review import Review
 from robfed_client.site.steward import Steward
 from robfed_common.errors import InputError, ToldError, explain
@@ -48,7 +49,7 @@ from robfed_common.wire.v1 import federation_pb2 as pb
 
 log = logging.getLogger("robfed")
 
-RUNS_FOLDER, PLAN_FILE, REPORT_FILE = "runs", "plan.json", "report.json"
+RUNS_FOLDER, PLAN_FILE = "runs", "plan.json"
 
 KNOWN_OFFERS = 32  # more than a coordinator holds out to one site at a time
 LATEST_REPORTS = 4
@@ -78,6 +79,7 @@ class StayingSite:
         coordinator: str | None = None,
         threads: int = 1,
         steward: Steward | None = None,
+        on_report: OnReport | None = None,
     ) -> None:
         """Checks the operator's options, so that a slip fails now and not when a plan comes."""
         refuse_links(home, out, (data, validation, policy))
@@ -96,7 +98,7 @@ class StayingSite:
         self._kit_rows = {} if data else joining.with_kit_rows(home, kit).shards
         self._home, self._out, self._data, self._validation = home, out, data, validation
         self._policy_file, self._factory, self._threads = policy, factory, threads
-        self._steward = steward or Steward()
+        self._steward, self._on_report = steward or Steward(), on_report
         self._line: OfferLine | None = None
         self.offer: PlanOffer | None = None  # the one that it is answering
         # The latest offers. One that was refused or failed has the stamps that the files had then.
@@ -222,7 +224,12 @@ class StayingSite:
         for folder in (model.parent for model in models[-LATEST_REPORTS:]):
             run, file = folder.name.rpartition("-")[2], folder / REPORT_FILE
             if not file.exists() and (report := line.report(run)):
-                write_text(file, report.model_dump_json(indent=2))
+                write_text(file, report)
+                self._note_report(folder)
+
+    def _note_report(self, folder: Path) -> None:
+        if self._on_report:
+            self._on_report(folder, (self._data, self._validation))
 
     async def _unless_stopped(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
@@ -253,9 +260,11 @@ class StayingSite:
         reload_files()  # so that a factory's globals do not carry over from the last run
         _note_hello(sent, offer.run, code)
         history.note(self._out, offer, "joined", folder=folder.name)
-        await joining.take_part(
+        has_report = await joining.take_part(
             kit, identity, folder, sent, offer.run, code, analysis, self._threads
         )
+        if has_report:
+            self._note_report(folder)
         self._answered[offer] = None
         history.note(self._out, offer, "finished")
 

@@ -35,6 +35,13 @@ class Farewell:
 
 
 @dataclass(frozen=True)
+class Report:
+    """A finished run's pooled results, which come just ahead of the `Farewell`."""
+
+    json: str
+
+
+@dataclass(frozen=True)
 class Hello:
     """Opens a client's stream.
 
@@ -95,5 +102,5 @@ class Rejected:
 
 
 Reply: TypeAlias = Answer | Profile | Overflow | Refusal | KeyOffer
-FromCoordinator: TypeAlias = Call | Briefing | Farewell
+FromCoordinator: TypeAlias = Call | Briefing | Report | Farewell
 FromClient: TypeAlias = Hello | Reply

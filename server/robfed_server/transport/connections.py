@@ -61,6 +61,7 @@ class ConnectionManager:
         self.exchange: Exchange | None = None
         self.briefing: Callable[[str], bytes] | None = None  # a client's own, by its name
         self.farewell: bytes | None = None
+        self.reports: dict[str, bytes] = {}  # each goes to its client ahead of the farewell
         self.network, self._log_event = network, log_event
         self.is_worth_waiting_for: Callable[[str], bool] = lambda name: False  # beyond join_wait
         self.obstacles: dict[str, str] = {}  # why those who came cannot take part for now

@@ -43,7 +43,7 @@ class Desk(Protocol):
     def note_fetched(self, run: str, member: str) -> None: ...
 
     def report(self, run: str, member: str) -> str:
-        """Returns the `SiteReport` of a finished run, as JSON."""
+        """Returns the pooled results of a finished run, as JSON."""
 
 
 async def attempt(context: Context, work: Callable[..., T], *arguments: object) -> T:

@@ -9,7 +9,7 @@ from typing import Self
 
 from robfed_common.errors import InputError, RobfedError
 from robfed_common.protocol.briefing import Briefing
-from robfed_common.protocol.messages import Call, Farewell, PlanOffer
+from robfed_common.protocol.messages import Call, Farewell, PlanOffer, Report
 from robfed_common.tasks.operations import Describe
 from robfed_common.text import some_names
 from robfed_common.wire import codec, pieces
@@ -105,6 +105,10 @@ class GrpcTransport:
         frame, farewell = codec.encode_for_client(final), codec.encode_for_client(Farewell(""))
         exchange = Exchange(frame, FRAME_OVERHEAD, frozenset(names), set(awaited), done)
         return self._listener.wait(self._connections.hand_over(exchange, farewell, seconds))
+
+    def share(self, report: str, readers: Collection[str]) -> None:
+        """Has the report sent to each of `readers`, ahead of its farewell."""
+        self._connections.reports = dict.fromkeys(readers, codec.encode_for_client(Report(report)))
 
     def keep_open(self, final: Call, name: str) -> None:
         """Sets the session up to send one member the final call and the farewell, when it joins."""

@@ -101,6 +101,8 @@ class Session:
             exchange = connections.exchange
             if exchange is None or not exchange.is_due_from(stream.name):
                 if connections.farewell is not None:
+                    if report := connections.reports.get(stream.name):
+                        await context.write(report)
                     await context.write(connections.farewell)
                     return
                 exchange = None  # an idle stream must not keep a round's request alive

@@ -50,13 +50,14 @@ class NamedArray(_message.Message):
     def __init__(self, name: _Optional[str] = ..., dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., values: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
 
 class CoordinatorFrame(_message.Message):
-    __slots__ = ("protocol", "numbers", "precision", "call", "briefing", "farewell", "bytes_to_follow")
+    __slots__ = ("protocol", "numbers", "precision", "call", "briefing", "farewell", "report", "bytes_to_follow")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     NUMBERS_FIELD_NUMBER: _ClassVar[int]
     PRECISION_FIELD_NUMBER: _ClassVar[int]
     CALL_FIELD_NUMBER: _ClassVar[int]
     BRIEFING_FIELD_NUMBER: _ClassVar[int]
     FAREWELL_FIELD_NUMBER: _ClassVar[int]
+    REPORT_FIELD_NUMBER: _ClassVar[int]
     BYTES_TO_FOLLOW_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     numbers: bytes
@@ -64,8 +65,9 @@ class CoordinatorFrame(_message.Message):
     call: Call
     briefing: Briefing
     farewell: Farewell
+    report: Report
     bytes_to_follow: int
-    def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., briefing: _Optional[_Union[Briefing, _Mapping]] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ..., bytes_to_follow: _Optional[int] = ...) -> None: ...
+    def __init__(self, protocol: _Optional[int] = ..., numbers: _Optional[bytes] = ..., precision: _Optional[_Union[Precision, str]] = ..., call: _Optional[_Union[Call, _Mapping]] = ..., briefing: _Optional[_Union[Briefing, _Mapping]] = ..., farewell: _Optional[_Union[Farewell, _Mapping]] = ..., report: _Optional[_Union[Report, _Mapping]] = ..., bytes_to_follow: _Optional[int] = ...) -> None: ...
 
 class ClientFrame(_message.Message):
     __slots__ = ("protocol", "numbers", "precision", "hello", "answer", "profile", "overflow", "refusal", "key_offer", "bytes_to_follow")
