@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
 
@@ -22,11 +23,30 @@ _SAMPLE_LINES = 200
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
+@dataclass(frozen=True)
+class Delimited:
+    """A text file that is open. Its `rows` include the blank ones."""
+
+    path: Path
+    encoding: str
+    delimiter: str
+    rows: Iterator[Row]
+
+    def line_counts(self) -> Iterator[int]:
+        """Yields a running count of the file's lines.
+
+        Counting is far quicker than splitting, so a file that is too long is refused in seconds.
+        """
+        lines = 0
+        with self.path.open(encoding=self.encoding) as file:
+            while stretch := file.read(_SAMPLE_BYTES):
+                lines += stretch.count("\n")
+                yield lines
+
+
 @contextmanager
-def delimited_rows(
-    path: Path, settings: TableSettings
-) -> Iterator[tuple[Iterator[Row], str, Iterator[int]]]:
-    """Provides the rows, blank ones included, the delimiter, and a running count of the lines."""
+def open_delimited(path: Path, settings: TableSettings) -> Iterator[Delimited]:
+    """Opens a text file, with the encoding and the delimiter that the settings or it give."""
     encoding = settings.encoding or _encoding(path)
     try:
         with path.open(encoding=encoding) as file:
@@ -38,29 +58,18 @@ def delimited_rows(
             padding = re.compile(rf'(?<=") +(?={re.escape(delimiter)}|$)')
             if any(map(padding.search, head)):
                 lines = (padding.sub("", line) for line in lines)
-            yield _split(path, lines, delimiter), delimiter, _line_counts(path, encoding)
+            yield Delimited(path, encoding, delimiter, _split(path, lines, delimiter))
     except UnicodeError as error:
         raise InputError(
             f"{path} is not {encoding} text throughout. Set data.encoding, or save it as UTF-8."
         ) from error
 
 
-def _line_counts(path: Path, encoding: str) -> Iterator[int]:
-    """Yields a running count of the file's lines.
-
-    Counting is far quicker than splitting, so a file that is too long is refused in seconds.
-    """
-    lines = 0
-    with path.open(encoding=encoding) as file:
-        while stretch := file.read(_SAMPLE_BYTES):
-            lines += stretch.count("\n")
-            yield lines
-
-
 def _encoding(path: Path) -> str:
-    import chardet
+    if not (sample := _telling_bytes(path)):
+        return "utf-8"
+    import chardet  # it takes a while to load
 
-    sample = _telling_bytes(path)
     name = chardet.detect(sample, max_bytes=2 * _SAMPLE_BYTES, include_encodings=_ENCODINGS)[
         "encoding"
     ]

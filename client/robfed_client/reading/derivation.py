@@ -1,6 +1,6 @@
 """Applies `data.derive` and `data.where` to a table's columns."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import compress
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from robfed_client.reading.amendments import recoded
 from robfed_client.reading.columns import Columns, require
 from robfed_client.reading.evaluation import Evaluator, Flags, Values
-from robfed_client.reading.table import Cells, Table, Text, as_cells
+from robfed_client.reading.table import Blocks, Cells, Table, Text, as_cells
 from robfed_common.data.expressions import names_in, parse
 from robfed_common.data.records import Categorical, Column
 from robfed_common.data.settings import TableSettings
@@ -46,9 +46,18 @@ class KeptRows:
     def cells(self, cells: Cells) -> Cells:
         if self.flags is None:
             return cells
-        return (
-            as_cells(compress(cells, self.flags)) if isinstance(cells, Text) else cells[self.flags]
-        )
+        if isinstance(cells, Text):
+            return Text(Blocks(partial(_kept_blocks, cells, self.flags)))
+        return cells[self.flags]
+
+
+def _kept_blocks(text: Text, flags: Flags) -> Iterator[str]:
+    start = 0
+    for block in text.blocks:
+        cells = block.split("\n")
+        if kept := list(compress(cells, flags[start : start + len(cells)].tolist())):
+            yield "\n".join(kept)
+        start += len(cells)
 
 
 @dataclass(frozen=True)

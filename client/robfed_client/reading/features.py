@@ -19,7 +19,7 @@ from robfed_client.reading.numbers import (
     parse_number,
     parse_numbers,
 )
-from robfed_client.reading.table import TYPED, Cells, Table, Text, as_cells
+from robfed_client.reading.table import TYPED, Cells, Numerals, Table, Text, as_cells
 from robfed_common.data.facts import Trait
 from robfed_common.data.limits import MAX_CATEGORIES, MAX_MAGNITUDE, MAX_ROWS
 from robfed_common.data.records import Column
@@ -30,6 +30,7 @@ from robfed_common.errors import InputError
 
 _DIGITS_ONLY = re.compile("(%[YymdHMS]){2,}")
 _MARKS = {".": Trait.DECIMAL_POINT, ",": Trait.DECIMAL_COMMA}
+_FEW_WORDS = 1000
 _IGNORE = "List the column in data.ignore."
 _WORD_IN_FEATURE = "list the column in data.categorical or data.ignore"
 _WORD_IN_LABEL = "name a column of numbers in data.label"
@@ -54,8 +55,7 @@ class FeatureReader:
         if key not in self.settings.categorical_keys:
             if (dates := self._dates(name, cells)) is not None:
                 return dates
-            numbers = self._parse(name, cells)
-            if _is_numeric(numbers):
+            if not self._is_words(cells) and _is_numeric(numbers := self._parse(name, cells)):
                 return self._checked(name, cells, numbers), self._notation(name, cells, numbers)
         column = read_categories(cells, self._gaps(fixed.get(key, ())), MAX_CATEGORIES)
         if column is None:
@@ -110,9 +110,21 @@ class FeatureReader:
             return None
         return read_dates(self.table, name, cells, gaps, given, self.learned)
 
+    def _is_words(self, cells: Cells) -> bool:
+        """Returns whether a column has a few different words and no number. It is a quick test."""
+        if not isinstance(cells, Text) or isinstance(cells, Numerals):
+            return False
+        gaps, seen = number_gaps(self.settings), set[str]()
+        for block in cells.blocks:
+            new = set(block.split("\n")) - seen
+            seen |= new
+            if len(seen) > _FEW_WORDS or any(looks_numeric(tidy(cell)) for cell in new):
+                return False
+        return any(tidy(cell) not in gaps and "nan" not in cell.lower() for cell in seen)
+
     def _notation(self, name: str, cells: Cells, numbers: ParsedNumbers) -> Trait:
         notation = Trait.PERCENT if "%" in numbers.units else Trait(0)
-        if isinstance(cells, Text) and any("." in part or "," in part for part in cells.blocks):
+        if isinstance(cells, Text) and any(map(cells.holds, OTHER_MARK)):
             notation |= _MARKS.get(self._mark(name, cells) or "", 0)
         return notation
 
@@ -168,7 +180,7 @@ class FeatureReader:
     def _check_mark(self, name: str, text: Text) -> None:
         if self._mark(name, text):
             return
-        for mark in OTHER_MARK:
+        for mark in filter(text.holds, OTHER_MARK):
             if any(mark in block and AMBIGUOUS[mark].search(block) for block in text.blocks):
                 at, cell = next(pair for pair in enumerate(text) if AMBIGUOUS[mark].match(pair[1]))
                 raise InputError(

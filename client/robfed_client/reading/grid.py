@@ -3,14 +3,17 @@
 import logging
 import re
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import chain, islice
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robfed_client.reading.header import extra_header_rows, find_start, usual_width
 from robfed_client.reading.names import numbered
-from robfed_client.reading.table import Cells, Row, Table, Text, check_size
+from robfed_client.reading.table import Cells, Row, Table, Text, as_block, check_size
 from robfed_common.data.schema import Schema
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import listing, quote, tidy
@@ -27,15 +30,40 @@ _TOTAL = re.compile(
 )
 
 
-def gather(
+class Block(NamedTuple):
+    """Some rows' numbers, and their cells in each column, with a line for each cell."""
+
+    numbers: Sequence[int]
+    columns: list[str]
+
+
+@dataclass(frozen=True)
+class Grid:
+    """The rows of data that lie below the row numbered `above`, and are yet to be read."""
+
+    origin: str
+    names: list[str]
+    header: list[str] | None
+    above: int
+    delimiter: str | None
+    blocks: Iterator[Block]
+
+    @property
+    def block_rows(self) -> int:
+        return _block_rows(len(self.names))
+
+    def table(self, texts: list[Text], numbers: NDArray[np.int64]) -> Table:
+        return Table(self.origin, _named(self.origin, self.names, texts), numbers, self.delimiter)
+
+
+def find_grid(
     origin: str,
     rows: Iterable[Row],
     settings: TableSettings,
     schema: Schema | None,
     delimiter: str | None = None,
-    line_counts: Iterable[int] = (),
-) -> Table:
-    """Finds the header, skips what is not data, and collects the other rows into columns."""
+) -> Grid:
+    """Finds the header among the first rows, and skips what is not data."""
     skip = settings.skip_rows or 0
     if skip and schema:  # the setting was meant for the training files
         log.warning("%s: rows 1 to %d are skipped, as data.skip_rows says.", origin, skip)
@@ -73,24 +101,38 @@ def gather(
         )
 
     above = head[start - 1][0] if start else skip
-    for lines in line_counts:
-        check_size(origin, lines - above, len(names))
-
-    texts = [Text() for _ in names]
-    numbers = array("q")
     body = _without_total(origin, chain(head[start:], filled))
-    while block := list(islice(body, max(32, _BLOCK_CELLS // len(names)))):
-        numbers.extend(number for number, _ in block)
-        check_size(origin, len(numbers), len(names))
-        if again := [number for number, cells in block if cells == header]:
+    return Grid(origin, names, header, above, delimiter, _blocks(origin, body, header, len(names)))
+
+
+def gather(grid: Grid) -> Table:
+    """Collects a grid's rows into columns."""
+    texts: list[list[str]] = [[] for _ in grid.names]
+    numbers = array("q")
+    for block in grid.blocks:
+        numbers.extend(block.numbers)
+        check_size(grid.origin, len(numbers), len(grid.names))
+        for text, cells in zip(texts, block.columns, strict=True):
+            text.append(cells)
+    return grid.table(list(map(Text, texts)), np.array(numbers, dtype=np.int64))
+
+
+def _blocks(
+    origin: str, body: Iterator[Row], header: list[str] | None, width: int
+) -> Iterator[Block]:
+    while rows := list(islice(body, _block_rows(width))):
+        if again := [number for number, cells in rows if cells == header]:
             raise InputError(f"{origin}, row {again[0]} repeats the header. Remove the row.")
         even = [
-            cells if len(cells) == len(names) else _fitted(origin, number, cells, len(names))
-            for number, cells in block
+            cells if len(cells) == width else _fitted(origin, number, cells, width)
+            for number, cells in rows
         ]
-        for text, cells in zip(texts, zip(*even, strict=True), strict=True):
-            text.extend(cells)
-    return Table(origin, _named(origin, names, texts), np.array(numbers, dtype=np.int64), delimiter)
+        numbers = array("q", [number for number, _ in rows])
+        yield Block(numbers, list(map(as_block, zip(*even, strict=True))))
+
+
+def _block_rows(width: int) -> int:
+    return max(32, _BLOCK_CELLS // width)
 
 
 def _check_delimiter(origin: str, head: list[Row], delimiter: str) -> None:
@@ -115,17 +157,17 @@ def _without_total(origin: str, rows: Iterator[Row]) -> Iterator[Row]:
         return
     is_category = False  # "total" may be a value like any other in the first column
     for row in rows:
-        is_category = is_category or _is_total(last)
+        is_category = is_category or is_total(last[1][0])
         yield last
         last = row
-    if is_category or not _is_total(last):
+    if is_category or not is_total(last[1][0]):
         yield last
     else:
         log.warning("%s, row %d is skipped as a total: %s.", origin, last[0], quote(last[1][0]))
 
 
-def _is_total(row: Row) -> bool:
-    return _TOTAL.fullmatch(row[1][0].strip()) is not None
+def is_total(first_cell: str) -> bool:
+    return _TOTAL.fullmatch(first_cell.strip()) is not None
 
 
 def _fitted(origin: str, number: int, cells: list[str], width: int) -> list[str]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -60,7 +61,7 @@ class Inspector:
 
         Leaving such a column out does not keep a person's rows together.
         """
-        if self.settings.group is None and _names_people(name):
+        if self.settings.group is None and names_people(name):
             counts = Counter(filter(str.strip, map(str, cells)))
             if _repeats(np.array(list(counts.values()))):
                 self._note(Trait.PEOPLE, name, rows=0)
@@ -110,10 +111,10 @@ class Inspector:
 
     def _numbers(self, name: str, cells: Cells, column: Vector, traits: Trait) -> ColumnFacts:
         present = ~np.isnan(column)
-        values, counts = np.unique(column[present], return_counts=True)
+        values, counts = np.unique(column if present.all() else column[present], return_counts=True)
         if not len(values):
             return ColumnFacts()
-        rows, is_whole = int(counts.sum()), not (values % 1).any()
+        rows, is_whole = int(counts.sum()), np.array_equal(values, np.floor(values))
         if is_whole and _are_dates(values, counts):
             return ColumnFacts(int(traits | self._note(Trait.COMPACT_DATES, name, rows)))
         if is_whole and self._groups_people(name, column, present, counts):
@@ -160,13 +161,27 @@ class Inspector:
         return Trait(0)
 
     def _direction(self, column: Vector, present: np.ndarray) -> Trait:
-        known = present & is_present(self.labels)
-        numbers = column[known]
-        correlation = _correlation(numbers, self.labels[np.flatnonzero(known)])
+        numbers, outcomes = column, self._outcomes
+        if not (known := present & ~np.isnan(outcomes)).all():
+            numbers, outcomes = numbers[known], outcomes[known]
+        rarer = min(ones := np.count_nonzero(outcomes), len(outcomes) - ones)
+        if isinstance(self.labels, Categorical) and rarer < _ENOUGH:
+            return Trait(0)
+        correlation = _correlation(numbers, outcomes)
         independent = min(len(numbers), len(self.groups.values if self.groups else numbers))
         if abs(correlation) < max(0.15, 4 / np.sqrt(max(independent, 1))):
             return Trait(0)
         return Trait.RISES if correlation > 0 else Trait.FALLS
+
+    @cached_property
+    def _outcomes(self) -> Vector:
+        """The label if it is a number, or else whether a row is of the second of two classes."""
+        if not isinstance(labels := self.labels, Categorical):
+            return labels
+        if len(labels.values) != 2:
+            return np.full(len(labels), np.nan)
+        second = labels.values.index(in_order(labels.values)[1])
+        return np.where(is_present(labels), labels.codes == second, np.nan)
 
     def _groups_people(
         self, name: str, keys: np.ndarray, present: np.ndarray, counts: Indices
@@ -177,7 +192,7 @@ class Inspector:
         """
         if self.settings.group is not None or not _repeats(counts):
             return False
-        if _names_people(name):
+        if names_people(name):
             return True
         order = np.flatnonzero(present)[np.argsort(keys[present], kind="stable")]
         is_within, agrees = np.diff(keys[order]) == 0, np.diff(sort_keys(self.labels)[order]) == 0
@@ -188,22 +203,18 @@ class Inspector:
         return bool(is_typical and within.mean() > 0.98 and between.mean() < 0.8)
 
 
-def _correlation(numbers: Vector, labels: Column) -> float:
-    """Returns Pearson's correlation with the label, or 0 if too few rows show it.
-
-    The label is a number, or whether a row is of the second of two classes.
-    """
-    if isinstance(labels, Categorical):
-        if len(labels.values) != 2 or labels.counts().min() < _ENOUGH:
-            return 0.0
-        second = labels.values.index(in_order(labels.values)[1])
-        labels = (labels.codes == second).astype(np.float64)
-    if len(numbers) < 2 * _ENOUGH or not (scale := numbers.std() * labels.std()):
+def _correlation(one: Vector, other: Vector) -> float:
+    """Returns Pearson's correlation, or 0 if too few rows show it."""
+    if len(one) < 2 * _ENOUGH:
         return 0.0
-    return float(((numbers - numbers.mean()) * (labels - labels.mean())).mean() / scale)
+    one, other = one - one.mean(), other - other.mean()
+    # BLAS's own threads would cost more than they save.
+    dot = partial(np.einsum, "i,i")
+    scale = np.sqrt(dot(one, one) * dot(other, other))
+    return float(dot(one, other) / scale) if scale else 0.0
 
 
-def _names_people(name: str) -> bool:
+def names_people(name: str) -> bool:
     return bool(_IDENTIFIER_NAME.search(name) or _PERSON_NAME.fullmatch(name))
 
 

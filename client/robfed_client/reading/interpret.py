@@ -147,7 +147,7 @@ def _for_column(reader: FeatureReader, name: str, cells: Cells) -> FeatureReader
 
     The check is here because only a column that is used must have been calculated.
     """
-    if isinstance(cells, Text) and any(UNCALCULATED in block for block in cells.blocks):
+    if isinstance(cells, Text) and cells.holds(UNCALCULATED):
         at = next(at for at, cell in enumerate(cells) if UNCALCULATED in cell)
         raise InputError(
             f"{reader.table.place(name, at)} holds a formula that was never calculated. Open the "

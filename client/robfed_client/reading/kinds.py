@@ -28,9 +28,18 @@ def column_kinds(
 
     With `by_row`, as differential privacy needs, the kinds follow from the settings alone.
     """
-    content: object = source
-    if isinstance(source, Path):
-        content = open_by_row(source, settings, []) if by_row else open_content(source, settings)
+    if isinstance(source, Records):
+        return _kinds(source, settings, is_wanted, by_row=by_row)
+    if by_row:
+        return _kinds(open_by_row(source, settings, []), settings, is_wanted, by_row=True)
+    # Whatever the kit's plan leaves out, another may use.
+    with open_content(source, settings.model_copy(update={"use": None, "ignore": ()})) as content:
+        return _kinds(content, settings, is_wanted, by_row=False)
+
+
+def _kinds(
+    content: object, settings: TableSettings, is_wanted: Callable[[str], bool], *, by_row: bool
+) -> dict[str, Kind]:
     if isinstance(content, Table):
         table = {tidy(renamed(name, settings)): cells for name, cells in content.columns}
         names = list(filter(is_wanted, table))

@@ -71,7 +71,7 @@ class MarkCounts:
     @classmethod
     def of(cls, text: Text) -> Self:
         counts, with_commas = cls(), set[str]()
-        held = [mark for mark in OTHER_MARK if any(mark in block for block in text.blocks)]
+        held = list(filter(text.holds, OTHER_MARK))
         for block in text.blocks if held else ():
             counts.cells += block.count("\n") + 1
             for mark, other in OTHER_MARK.items():

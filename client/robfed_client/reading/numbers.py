@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, TypeAdapter
 
-from robfed_client.reading.table import TYPED, Text
+from robfed_client.reading.table import TYPED, Numerals, Text
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import tidy
 
@@ -90,11 +90,13 @@ def parse_numbers(
 
     It stops early, with the rest NaN, after `most_words` different words.
     """
+    if isinstance(text, Numerals) and text.mark in (None, mark):
+        return ParsedNumbers(text.values.copy())
     numbers = ParsedNumbers(np.full(rows, nan))
     as_nan = dict.fromkeys(gaps, "nan")
     start = 0
     for block in text.blocks:
-        values = _plain(block, mark, as_nan)
+        values = parse_plain(block, mark, as_nan)
         if values is None:
             values = _dressed(block.split("\n"), start, mark, gaps, numbers)
         elif "" not in numbers.units and not np.isnan(values).all():
@@ -106,7 +108,7 @@ def parse_numbers(
     return numbers
 
 
-def _plain(block: str, mark: str, as_nan: dict[str, str]) -> NDArray[np.float64] | None:
+def parse_plain(block: str, mark: str, as_nan: dict[str, str]) -> NDArray[np.float64] | None:
     """Parses a block of bare numbers and gaps quickly, or returns None if it holds anything else.
 
     A block with an underscore is turned away, since the parser would take 1_2 for 12.

@@ -1,7 +1,7 @@
 """Named columns of raw cells: what every format is read into."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import datetime, time
 from typing import Any, TypeAlias
 
@@ -25,24 +25,58 @@ UNCALCULATED = "#UNCALCULATED!"
 TYPED = "\x1a"
 
 
-@dataclass
+@dataclass(frozen=True)
 class Text:
     """A column of text, kept as blocks with a line for each cell.
 
     That takes about the file's own size, where a string for each cell would take eight times more.
     """
 
-    blocks: list[str] = field(default_factory=list)
+    blocks: Iterable[str]
 
-    def extend(self, cells: Sequence[str]) -> None:
-        block = "\n".join(cells)
-        if block.count("\n") >= len(cells):
-            block = "\n".join(cell.replace("\n", " ") for cell in cells)
-        self.blocks.append(block)
+    @staticmethod
+    def of(cells: Sequence[str], block_rows: int = _BLOCK) -> "Text":
+        starts = range(0, len(cells), block_rows)
+        return Text([as_block(cells[start : start + block_rows]) for start in starts])
 
     def __iter__(self) -> Iterator[str]:
         for block in self.blocks:
             yield from block.split("\n")
+
+    def holds(self, sign: str) -> bool:
+        """Returns whether any cell holds a point, a comma or `UNCALCULATED`, whichever is given."""
+        return any(sign in block for block in self.blocks)
+
+
+@dataclass(frozen=True, eq=False)
+class Numerals(Text):
+    """Text whose cells are known to be gaps or bare numbers, which are `values`.
+
+    Some have the decimal `mark`, unless that is None. None has another.
+    """
+
+    values: NDArray[np.float64]
+    mark: str | None
+
+    def holds(self, sign: str) -> bool:
+        return sign == self.mark
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Blocks of text that `make` yields afresh for each reader, so that none is made in vain."""
+
+    make: Callable[[], Iterator[str]]
+
+    def __iter__(self) -> Iterator[str]:
+        return self.make()
+
+
+def as_block(cells: Sequence[str]) -> str:
+    block = "\n".join(cells)
+    if block.count("\n") >= len(cells):
+        block = "\n".join(cell.replace("\n", " ") for cell in cells)
+    return block
 
 
 Cells: TypeAlias = Text | NDArray[np.number[Any]]
@@ -106,8 +140,4 @@ def as_cells(values: NDArray[Any] | Iterable[object], decimal: str | None = None
     """Returns a numeric array as it is, and any other values as `Text`."""
     if isinstance(values, np.ndarray) and values.dtype.kind in "iuf":
         return values
-    cells = [value if type(value) is str else as_text(value, decimal) for value in values]
-    text = Text()
-    for first in range(0, len(cells), _BLOCK):
-        text.extend(cells[first : first + _BLOCK])
-    return text
+    return Text.of([value if type(value) is str else as_text(value, decimal) for value in values])

@@ -13,7 +13,7 @@ from robfed_client.reading.amendments import renamed
 from robfed_client.reading.delimited import likeliest_delimiter
 from robfed_client.reading.header import find_start
 from robfed_client.reading.numbers import looks_numeric
-from robfed_client.reading.table import Cells, Row, Table, Text, check_size
+from robfed_client.reading.table import Cells, Row, Table, Text, as_block, check_size
 from robfed_client.reading.workbook import workbook_rows
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, listing, tidy
@@ -136,7 +136,7 @@ def _table(
     # An empty name at the end comes of a closing delimiter.
     width = max((place + 1 for place, name in enumerate(names) if name), default=0)
     check_size(origin, 0, width)
-    texts = [Text() for _ in range(width)]
+    texts: list[list[str]] = [[] for _ in range(width)]
     numbers: list[int] = []
     misfits: list[int] = []
     body = _fitting(islice(chain(head, filled), above, None), width, misfits)
@@ -144,14 +144,14 @@ def _table(
         numbers += (number for number, _ in block)
         check_size(origin, len(numbers), width)
         for text, cells in zip(texts, zip(*(row for _, row in block), strict=True), strict=True):
-            text.extend(cells)
+            text.append(as_block(cells))
     if misfits:
         findings.append(
             f"{origin}: rows that do not have {width} cells on one line are left out: "
             f"{len(misfits):,}, the first being row {misfits[0]}."
         )
     named = zip(names, texts, strict=False)
-    columns: list[tuple[str, Cells]] = [(name, text) for name, text in named if name]
+    columns: list[tuple[str, Cells]] = [(name, Text(text)) for name, text in named if name]
     return Table(origin, columns, np.array(numbers, dtype=np.int64), delimiter)
 
 
