@@ -22,7 +22,7 @@ from flwr.server.client_proxy import ClientProxy
 import robfed
 from robfed.config.loading import load_config
 from robfed_common.trainer.calling import call_seed, calling
-from robfed_common.trainer.layout import as_arrays
+from robfed_common.trainer.tensors import first_arrays as as_arrays
 
 EXAMPLES = Path(__file__).parents[1] / "examples/trainers"
 CASES = {

@@ -79,10 +79,12 @@ class HonestBehavior:
     def answer(self, call: Call, state: Arrays) -> tuple[Sequence[Reply], Arrays]:
         local = self._local.minibatch(call.batch_size, self._name, call.exchange)
         vectors, moved = local.answer(call.request, state)
-        kept = () if moved is state else moved.values()
-        if not all(map(is_usable, (*vectors, *kept))):
+        if not (all(map(is_usable, vectors)) and (moved is state or self.is_usable_state(moved))):
             return [Overflow()], state
         return [Answer(tuple(vectors))], moved
+
+    def is_usable_state(self, state: Arrays) -> bool:
+        return all(map(is_usable, state.values()))
 
     def delay(self, call: Call) -> float:
         return 0.0

@@ -15,7 +15,7 @@ import numpy as np
 from robfed_client.privacy.gate import Gate
 from robfed_client.settings import ClientSettings
 from robfed_common.data.reading_hashes import reading_hashes
-from robfed_common.errors import ProtocolError, RunError, ToldError
+from robfed_common.errors import DivergedError, ProtocolError, RunError, ToldError
 from robfed_common.protocol.briefing import Briefing
 from robfed_common.protocol.messages import Call, Farewell, FromCoordinator, Hello, Report
 from robfed_common.tasks.operations import Finish
@@ -248,6 +248,8 @@ async def report_obstacle(
 def _told(error: Exception) -> str:
     if isinstance(error, ToldError):
         return error.cause
+    if isinstance(error, DivergedError):
+        return str(error)
     if isinstance(error, ProtocolError):
         return f"the coordinator sent {error}"
     if isinstance(error, OSError):

@@ -88,6 +88,7 @@ class ClientRuntime:
         Colluding identities share one runtime, which computes only once for the same `call`.
         """
         if self._last is None or self._last[0] is not call:
+            self._last = None  # a large request and reply must not outlast their use
             self._last = call, self._compute(call)
         return self._last[1][place % len(self._last[1])]
 
@@ -121,11 +122,14 @@ class ClientRuntime:
 
     @property
     def request_bytes(self) -> int:
-        """Returns the most bytes of numbers that a request can need: two models and an x."""
+        """Returns the most bytes of numbers that a request can need.
+
+        That is two models and an x, and room for statistics that travel as words.
+        """
         if self._context is None:
             return 0
         sizes = self._context.dimensions
-        return (2 * sizes.model + sizes.outer) * sizes.dtype.itemsize
+        return (2 * sizes.model + sizes.outer + 6 * sizes.statistics) * sizes.dtype.itemsize
 
     def delay(self, call: Call) -> float:
         return self._behavior.delay(call)

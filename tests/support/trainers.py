@@ -1,6 +1,7 @@
 """Trainers whose results can be worked out by hand. A site's file holds its rows, a number each."""
 
 import os
+import sys
 
 import numpy as np
 
@@ -55,7 +56,37 @@ FAULTS = {
     "nan": lambda weights: {"coef": weights["coef"] * np.nan},
     "text": lambda weights: {"coef": "words"},
     "raises": lambda weights: weights["absent"],
+    "exits": lambda weights: sys.exit("absent"),
+    "ragged": lambda weights: {"coef": [[1.0], [1.0, 2.0]]},
+    "fraction": lambda weights: {"batches": 0.5},
+    "leap": lambda weights: {"batches": 2**60},
 }
+
+
+class Buffered(Halfway):
+    """Has the buffers that float32 would spoil, and masks of every role."""
+
+    kept = "own_mask"
+
+    def initial(self):
+        mask = np.array([0, -np.inf], np.float32)
+        return {
+            **{name: mask.copy() for name in ("coef", "mask", "own_mask", "mask.running_mean")},
+            "least": np.array([np.finfo(float).min]),
+            "running_var": np.linspace(0.7, 3, 50, dtype=np.float32),
+            "hashes": np.array([2**64 - 1, 2**63 + 1], np.uint64),
+            "tokens": np.array(-(2**62) - 1),
+        }
+
+    def fit(self, weights, round):
+        assert {weights[name][1] for name in weights if "mask" in name} == {-np.inf}
+        weights["coef"][0] += 1
+        weights["running_var"] *= 1e-9
+        weights["tokens"] += 2**26 + 1
+        return weights
+
+    def evaluate(self, weights):
+        return {"masked": weights["mask"][1] == -np.inf}
 
 
 class Personal(Halfway):

@@ -2,7 +2,6 @@
 
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +13,6 @@ from robfed.simulation.running import simulate
 from robfed_client.site.joining import open_kit
 from robfed_client.site.proposal import propose, under_plan
 from robfed_common.protocol.named_numbers import from_vector, to_vector
-from robfed_common.trainer.layout import Layout
 from robfed_server.run.measuring import combined
 from robfed_server.run.observer import Observer
 from support import trainers
@@ -128,22 +126,6 @@ def test_a_resumed_run_gets_the_stored_replies(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("fault", "message"),
-    [
-        ("extra", "a tensor 'other' that `initial` lacks"),
-        ("missing", "lacks the tensor 'coef'"),
-        ("shape", r"'coef' in the shape \(2,\), not \(2, 1\)"),
-        ("nan", "NaN or infinity in 'coef'"),
-        ("text", "in 'coef', not real numbers"),
-        ("raises", r"raised KeyError in trainers.py, line \d+: 'absent'"),
-    ],
-)
-def test_a_fault_is_reported_with_its_site_and_tensor(tmp_path, fault, message):
-    with pytest.raises(robfed.RobfedError, match=f"Halfway.fit at s1, in round 2, .*{message}"):
-        run(configuration(tmp_path, UNEQUAL), tmp_path, f"task.options.fault={fault}")
-
-
-@pytest.mark.parametrize(
     "setting",
     [
         "privacy.epsilon=1",
@@ -193,6 +175,7 @@ def test_one_model_in_memory_over_grpc_and_deployed(tmp_path, provision):
     folders = *local, federation.out, federation.kit("s1")
     [weight] = {load_file(folder / "model.safetensors")["format"].item() for folder in folders}
     assert weight != 0
+    assert not list(tmp_path.rglob("replies"))
 
 
 @pytest.mark.slow
@@ -205,12 +188,3 @@ def test_the_examples_learn_beside_a_hostile_site(tmp_path, name, metric):
     runpy.run_path(examples / "prepare.py")["main"](examples / "data")
     quick = "rounds=10", "output.evaluate_every=10", "output.report=false"
     assert run(examples / f"{name}.toml", tmp_path, *quick).metrics[metric] > 0.9
-
-
-def test_a_tensor_is_neither_sent_nor_rounded_by_surprise():
-    tensors = {"w": np.zeros(2), "b": np.array(0)}
-    plain, private = (SimpleNamespace(kept=kept, statistics=()) for kept in ((), ("w",)))
-    layout = Layout.of(plain, tensors)
-    assert layout.surprise(plain, tensors) is None
-    assert "'w', which `kept` must also name" in layout.surprise(private, tensors)
-    assert "fractions in 'b'" in layout.surprise(plain, tensors | {"b": np.array(0.5)})

@@ -107,7 +107,7 @@ def with_coordinator_files(dataset: Dataset, config: Config) -> Dataset:
         schema = agree(dataset.profiles(), data.tables(), 0).schema
 
     def read(file: Path) -> Records:
-        records = read_rows(file, data.tables(), config.task, schema=schema)
+        records = read_rows(file, data.tables(), config.task, seed=config.seed, schema=schema)
         for finding in records.inspection.findings:
             log.warning("%s", finding)
         return records

@@ -31,6 +31,7 @@ def read_rows(
     settings: TableSettings,
     task: Task,
     *,
+    seed: int = 0,
     schema: Schema | None = None,
     may_be_empty: bool = False,
 ) -> Records:
@@ -42,7 +43,7 @@ def read_rows(
         raise InputError(
             "With task.dataset there are no columns for `group`, `rename`, `factors` or `offsets`."
         )
-    if (placeholders := task.own_records(path)) is not None:
+    if (placeholders := task.own_records(path, seed)) is not None:
         return placeholders
     place, dataset = _open(path, task)
     if hasattr(dataset, "targets"):  # torchvision's convention, which spares loading every input

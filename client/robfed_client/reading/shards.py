@@ -36,7 +36,7 @@ def read_shard(
     def read(path: Path, *, may_be_empty: bool = False) -> Records:
         if by_row and not task.reads_datasets:
             return read_by_row(path, tables)
-        return read_rows(path, tables, task, may_be_empty=may_be_empty)
+        return read_rows(path, tables, task, seed=seed, may_be_empty=may_be_empty)
 
     random = generator(seed, "held out")
     held_out_share = 0 if by_row else held_out_share

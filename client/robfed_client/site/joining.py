@@ -32,6 +32,7 @@ from robfed_client.site.folders import (
 )
 from robfed_client.site.results import REPORT_FILE, keeping
 from robfed_client.trainer.behavior import PERSONAL_FILE
+from robfed_client.trainer.replies import forget_replies
 from robfed_client.training.behavior import LABELS_FILE, OUTER_FILE
 from robfed_common.aggregation.custom import CustomRule
 from robfed_common.arrays import Arrays
@@ -209,6 +210,7 @@ async def take_part(
     with keeping([*results, out / REPORT_FILE]), thread_limit(threads, settings.task):
         if (has_model := await connection.run()) and connection.report:
             write_text(out / REPORT_FILE, connection.report)
+    forget_replies(out)  # the run has finished, so no request will come again
     if gate.refusal is not None:
         raise gate.refusal
     if not has_model and settings.attack is None:

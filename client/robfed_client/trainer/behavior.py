@@ -6,7 +6,6 @@ from typing import cast
 from safetensors.numpy import save
 
 from robfed_client.behavior import HonestBehavior
-from robfed_client.runtime import state_folder
 from robfed_client.trainer.replies import StoredReplies
 from robfed_common.arrays import Arrays
 from robfed_common.files.storage import nest, replacing, unnest
@@ -21,7 +20,7 @@ PERSONAL_FILE = "personal.safetensors"
 
 class TrainerBehavior(HonestBehavior):
     def prepare(self, task: Task, context: RunContext) -> Arrays:
-        self._stored = StoredReplies(state_folder(self._folder, context.briefing.run) / "replies")
+        self._stored = StoredReplies(self._folder, context.briefing.run)
         return super().prepare(task, context)
 
     def answer(self, call: Call, state: Arrays) -> tuple[Sequence[Reply], Arrays]:
@@ -38,6 +37,9 @@ class TrainerBehavior(HonestBehavior):
             stored |= nest("state", {} if moved is state else moved)
             self._stored.save(path, stored, call.durable)
         return [reply], moved
+
+    def is_usable_state(self, state: Arrays) -> bool:
+        return True  # the trainer's tensors have been checked, and a kept mask is infinite
 
     def _write_personal_model(self, request: Finish, state: Arrays) -> None:
         local = cast(LocalTrainer, self._local)

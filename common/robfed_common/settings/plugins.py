@@ -46,6 +46,11 @@ def load_function(name: str) -> Callable[..., Any]:
             found = getattr(home, function, None)
         except (ImportError, SyntaxError) as error:
             raise InputError(f"Cannot load {name}: {error}.") from error
+        except SystemExit as error:
+            raise InputError(
+                f"Cannot load {name}: it exits as it is imported. Put the script's own work, such "
+                'as reading its arguments, under `if __name__ == "__main__":`.'
+            ) from error
         if not callable(found):
             raise InputError(f"Cannot load {name}: {module} has no function or class {function}.")
         _loaded[name] = found

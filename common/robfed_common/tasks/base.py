@@ -88,7 +88,7 @@ class Task(Settings):
         """Returns the most requests that its driver sends, apart from those of an algorithm."""
         return {}
 
-    def own_records(self, path: Path) -> Records | None:
+    def own_records(self, path: Path, seed: int) -> Records | None:
         """Returns what stands for the rows at `path`, if only the user's code can read them."""
         return None
 

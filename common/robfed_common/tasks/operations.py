@@ -50,6 +50,8 @@ class ModelOperation(Operation):
         """Returns the model, once the task has found it to be one of its own."""
         if misfit := context.predictor.misfit(model := unpack(self.model)):
             raise ProtocolError(f"a model that {misfit}")
+        if not context.predictor.is_finite(model):
+            raise ProtocolError("a model that is not finite")
         if np.size(model.get("outer", ())) != context.dimensions.outer:
             raise ProtocolError("a model with an x of another size")
         return model

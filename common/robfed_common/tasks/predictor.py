@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 from numpy.typing import DTypeLike
 
-from robfed_common.arrays import Arrays, Features, Indices, Matrix
+from robfed_common.arrays import Arrays, Features, Indices, Matrix, is_usable
 from robfed_common.data.outcomes.base import Metrics
 from robfed_common.data.records import Records
 from robfed_common.data.rows import Rows
@@ -34,6 +34,10 @@ class Predictor(ABC):
     @abstractmethod
     def misfit(self, model: Arrays) -> str | None:
         """Says why these arrays, from a file or a peer, are no model of this task, if so."""
+
+    def is_finite(self, model: Arrays) -> bool:
+        """Returns whether a model that has no `misfit` is finite, wherever it has to be."""
+        return all(map(is_usable, model.values()))
 
     def metrics(self, labels: Indices, predictions: Matrix) -> Metrics:
         """Returns any metrics beyond the outcome's own."""

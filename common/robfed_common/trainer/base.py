@@ -18,10 +18,10 @@ class Trainer(ABC):
     rows: int
     """How much it trains on. It weighs the site's update."""
 
-    kept: Sequence[str] = ()
+    kept: Sequence[str] | None = ()
     """Patterns, such as "head.*", of the tensors that each site keeps to itself."""
 
-    statistics: Sequence[str] = (
+    statistics: Sequence[str] | None = (
         "*running_mean",
         "*running_var",
         "*moving_mean",

@@ -11,12 +11,13 @@ from typing import Literal, cast
 import numpy as np
 from pydantic import Field, JsonValue
 
+from robfed_common.arrays import Arrays
 from robfed_common.data.items import UNLABELLED, Items
 from robfed_common.data.limits import MAX_ROWS
 from robfed_common.data.records import Records
 from robfed_common.data.schema import NumberColumn, Schema
 from robfed_common.data.settings import LabelType
-from robfed_common.errors import InputError
+from robfed_common.errors import InputError, ToldError
 from robfed_common.protocol.allowance import Requests
 from robfed_common.protocol.briefing import Briefing
 from robfed_common.settings.features import Asset, Feature
@@ -26,9 +27,10 @@ from robfed_common.tasks.operations import Measure
 from robfed_common.trainer.base import Trainer
 from robfed_common.trainer.calling import calling
 from robfed_common.trainer.context import SavedWeights, TrainerContext
-from robfed_common.trainer.layout import Layout, as_arrays
+from robfed_common.trainer.layout import Layout
 from robfed_common.trainer.local import LocalTrainer
 from robfed_common.trainer.operations import Fit
+from robfed_common.trainer.tensors import first_arrays
 
 # The schema of the records that stand for a trainer's rows.
 _LABEL = NumberColumn(name="row number", mean=0, deviation=1, fill=0)
@@ -60,11 +62,16 @@ class TrainerSettings(Task):
         with calling(f"{kind.__name__}.__init__ {'at' if data else 'with'} {holder}", seed):
             return kind(data, **self.options)
 
-    def own_records(self, path: Path) -> Records:
+    def own_records(self, path: Path, seed: int) -> Records:
         """Returns a placeholder for each of the trainer's rows, labelled with its number."""
         if not path.exists():
             raise InputError(f"Cannot read {path}: there is no such file or folder.")
-        rows = getattr(self.build(0, path.resolve(), str(path)), "rows", None)
+        try:
+            trainer = self.build(seed, path.resolve(), "the site")
+            with calling(f"{type(trainer).__name__}.rows", seed):
+                rows = getattr(trainer, "rows", None)
+        except ToldError as error:  # the path is not for the coordinator to hear
+            raise ToldError(f"{path}: {error}", error.cause) from error
         if not (isinstance(rows, Integral) and 1 <= int(rows) <= MAX_ROWS):
             raise InputError(
                 f"{self.factory} has rows = {rows!r:.40} for {path}. Set self.rows to how much it "
@@ -75,11 +82,14 @@ class TrainerSettings(Task):
         items = Items((str(path.resolve()),), keys)
         return Records(items, numbers.astype(float), numbers, str(path), _LABEL.name)
 
-    def predictor(self, schema: Schema, seed: int) -> SavedWeights:
+    def first(self, seed: int) -> tuple[Trainer, Arrays]:
+        """Builds a trainer with no data, and returns it with its first tensors."""
         trainer = self.build(seed, None, "data = None")
         with calling(what := f"{type(trainer).__name__}.initial", seed):
-            tensors = as_arrays(trainer.initial(), what)
-        return SavedWeights(Layout.of(trainer, tensors), schema, self.dtype)
+            return trainer, first_arrays(trainer.initial(), what)
+
+    def predictor(self, schema: Schema, seed: int) -> SavedWeights:
+        return SavedWeights(Layout.of(*self.first(seed)), schema, self.dtype)
 
     def context(self, briefing: Briefing, seed: int) -> TrainerContext:
         plain = super().context(briefing, seed)

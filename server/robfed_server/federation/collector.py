@@ -31,7 +31,7 @@ class Collector:
             transport, bfloat16=plan.network.bfloat16, batch_size=plan.algorithm.rows_per_batch
         )
         self._has_groups = bool(kit.settings.groups)
-        self.screening = Screening(registry, self.selection)
+        self.screening = Screening(registry, self.selection, transport.obstacle)
 
     def profiles(self) -> dict[str, Profile]:
         """Asks the clients to describe their data, and returns the valid profiles by name."""

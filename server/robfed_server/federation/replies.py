@@ -69,7 +69,7 @@ class Replies:
     def summed(self, total: Part, factors: Mapping[Part, float]) -> Self:
         """Returns replies whose one part, `total`, is each client's weighted sum of its parts."""
 
-        assert self.request.additive
+        assert self.request.additive or total.is_statistic
 
         def add(parts: Parts) -> Parts:
             vector = reduce(iadd, (factor * parts[part] for part, factor in factors.items()))

@@ -22,12 +22,14 @@ T = TypeVar("T")
 class Screening:
     """The stage that checks replies, and excludes the sender of a bad one.
 
-    `short` counts the exchanges that some client missed.
+    `short` counts the exchanges that some client missed. `obstacle` says why one is away.
     """
 
-    def __init__(self, registry: ClientRegistry, selection: Selection) -> None:
+    def __init__(
+        self, registry: ClientRegistry, selection: Selection, obstacle: Callable[[str], str | None]
+    ) -> None:
         self.short = 0
-        self._registry, self._selection = registry, selection
+        self._registry, self._selection, self._obstacle = registry, selection, obstacle
 
     def screen(
         self,
@@ -42,6 +44,9 @@ class Screening:
             reply, absence = arrived.get(name), None
             if reply is None:
                 absence = f"did not answer exchange {exchange}"
+                if obstacle := self._obstacle(name):
+                    absence += f": {obstacle}"
+                    refusals.append(f" {name} {absence}.")
             elif isinstance(reply, Overflow):
                 absence, overflowed = f"overflowed in exchange {exchange}", overflowed + 1
             elif isinstance(reply, Refusal):

@@ -85,6 +85,10 @@ class SecureSums:
             replies[group] = self._broken.pop(group, None) or self._combine(call, group, own)
         return {group: reply for group, reply in replies.items() if reply is not None}
 
+    def obstacle(self, name: str) -> str | None:
+        said = ((member, self._transport.obstacle(member)) for member in self._groups[name])
+        return next((f"as for {member}, {reason}" for member, reason in said if reason), None)
+
     def flush_client_state(self, exchange: int) -> None:
         self._transport.flush_client_state(exchange)
 

@@ -58,7 +58,7 @@ def _checksum(arrays: Arrays) -> int:
     checksum = 0
     for key, array in sorted(arrays.items()):
         checksum = zlib.crc32(ascii((key, array.dtype.str, array.shape)).encode(), checksum)
-        checksum = zlib.crc32(array.tobytes(), checksum)
+        checksum = zlib.crc32(array.ravel().view(np.uint8).data, checksum)
     return checksum
 
 

@@ -5,7 +5,7 @@ from typing import Generic, Self, TypeVar
 
 import numpy as np
 
-from robfed_common.arrays import Arrays, is_usable
+from robfed_common.arrays import Arrays
 from robfed_common.data.outcomes.base import Metrics
 from robfed_common.errors import DivergedError
 from robfed_common.tasks.context import RunContext
@@ -87,6 +87,6 @@ class Driver(ABC, Generic[ProgressT]):
         """Plays one round, and raises `DivergedError` unless the model is still finite."""
         with np.errstate(over="ignore", invalid="ignore"):
             state = self.step(state)
-        if not all(map(is_usable, self.model(state).values())):
+        if not self.context.predictor.is_finite(self.model(state)):
             raise DivergedError("the model is no longer finite")
         return state

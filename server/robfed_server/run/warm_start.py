@@ -5,7 +5,7 @@ from pathlib import Path
 from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
-from robfed_common.arrays import Arrays, is_usable
+from robfed_common.arrays import Arrays
 from robfed_common.errors import InputError
 from robfed_common.saved_model.model_file import MODEL_FILE, read_model
 from robfed_common.tasks.context import RunContext
@@ -37,6 +37,6 @@ def starting_model(path: Path, context: RunContext) -> Arrays:
         model = context.predictor.from_named_tensors(tensors)
     if misfit := context.predictor.misfit(model):
         raise InputError(f"The model in {file} {misfit}.")
-    if not all(map(is_usable, model.values())):
+    if not context.predictor.is_finite(model):
         raise InputError(f"The model in {file} is not finite.")
     return model

@@ -1,6 +1,6 @@
 """Drives a trainer: each round, the defence combines the changes that the sites' own loops made."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -14,8 +14,9 @@ from robfed_common.protocol.named_arrays import pack
 from robfed_common.tasks.operations import Restart
 from robfed_common.trainer.context import WEIGHTS, TrainerContext
 from robfed_common.trainer.local import LocalTrainer
-from robfed_common.trainer.operations import STATISTICS_UPDATE, UPDATE, Fit
+from robfed_common.trainer.operations import REMAINDERS, STATISTICS, UPDATE, Fit
 from robfed_common.trainer.settings import PLACEHOLDERS, TrainerSettings
+from robfed_common.trainer.statistics import applied
 from robfed_server.run.driver import Driver
 from robfed_server.run.measuring import is_outvoted, measure_here
 from robfed_server.run.resources import Resources
@@ -31,7 +32,7 @@ from robfed_server.training.assembly import assemble
 @dataclass(frozen=True, kw_only=True)
 class TrainerState(Progress):
     learned: Vector
-    statistics: Vector
+    statistics: Arrays
     optimiser: Arrays
     rounds: int = 0
 
@@ -47,7 +48,8 @@ class TrainerDriver(Driver[TrainerState]):
         self.method, self.defense = self._optimiser.kind, self._defense.description
         self.memory = self._defense.memory
         self._test = LocalTrainer.of(Shard(run.kit.test), context) if run.kit.test else None
-        self._evaluates = cast(TrainerSettings, run.plan.task).evaluates
+        self._task = cast(TrainerSettings, run.plan.task)
+        self._evaluates = self._task.evaluates
 
     @classmethod
     def negotiate(cls, run: Resources) -> Agreement:
@@ -59,36 +61,52 @@ class TrainerDriver(Driver[TrainerState]):
         return Agreement(Briefing(run.folder.run, PLACEHOLDERS.model_dump_json(), rows, ()), ())
 
     def start(self) -> TrainerState:
-        learned, statistics = self.context.layout.learned, self.context.layout.statistics
-        dtype = np.result_type(*{array.dtype for array in learned.initial.values()})
-        first = self.context.layout.shared
-        if path := self.run.plan.start:
-            first = unnest(WEIGHTS, starting_model(path, self.context))
-        return TrainerState(
-            learned=learned.flat(first, dtype), statistics=statistics.flat(first), optimiser={}
-        )
+        layout, plan = self.context.layout, self.run.plan
+        if plan.start:
+            first = unnest(WEIGHTS, starting_model(plan.start, self.context))
+        else:
+            _, first = self._task.first(plan.seed)
+        learned = layout.learned.flat(first, layout.learned.dtype)
+        statistics = _numbered(layout.statistics.typed(first))
+        return TrainerState(learned=learned, statistics=statistics, optimiser={})
 
     def prepare_clients(self) -> None:
         run = self.run
-        if run.plan.clients.sample and self.context.layout.kept.initial:
+        if run.plan.clients.sample and self.context.layout.kept:
             # Otherwise a client that no sample has drawn would seem to have lost its state.
             run.collector.collect(Restart(), self.context.dimensions)
             run.transport.flush_client_state(run.collector.exchanges.count)
 
     def step(self, state: TrainerState) -> TrainerState:
-        aggregates = self._defense.federation.ask(Fit(pack(self.model(state)), state.rounds + 1))
-        step, optimiser = self._optimiser.step(aggregates.of(UPDATE), state.optimiser)
+        update, statistics = self._fit(state)
+        step, optimiser = self._optimiser.step(update, state.optimiser)
         learned = np.subtract(state.learned, step, dtype=state.learned.dtype)
-        if len(state.statistics):
-            layout = self.context.layout.statistics
-            statistics = layout.named(state.statistics - aggregates.of(STATISTICS_UPDATE))
-            state = replace(state, statistics=layout.flat(statistics))
-        return replace(state, learned=learned, optimiser=optimiser, rounds=state.rounds + 1)
+        self.context.layout.restore_constants(self.context.layout.learned.views(learned))
+        return TrainerState(
+            learned=learned, statistics=statistics, optimiser=optimiser, rounds=state.rounds + 1
+        )
+
+    def _fit(self, state: TrainerState) -> tuple[Vector, Arrays]:
+        """Returns the aggregate update and the next statistics. The replies end with this call."""
+        aggregates = self._defense.federation.ask(Fit(pack(self.model(state)), state.rounds + 1))
+        update, layout = aggregates.of(UPDATE), self.context.layout
+        if not layout.statistics.size:
+            return update, state.statistics
+        in_float64 = dict.fromkeys((STATISTICS, REMAINDERS), np.float64(1))
+        aggregate = aggregates.summed(STATISTICS, in_float64).of()
+        statistics = applied(layout.statistics, self._statistics(state), aggregate)
+        layout.restore_constants(statistics)
+        return update, _numbered(statistics)
 
     def model(self, state: TrainerState) -> Arrays:
-        layout = self.context.layout
-        tensors = layout.learned.named(state.learned) | layout.statistics.named(state.statistics)
-        return nest(WEIGHTS, tensors)
+        learned = self.context.layout.learned
+        return nest(WEIGHTS, learned.typed(learned.views(state.learned)) | self._statistics(state))
+
+    def _statistics(self, state: TrainerState) -> Arrays:
+        blanks = enumerate(self.context.layout.statistics.blanks.items())
+        return {
+            name: state.statistics[str(at)].reshape(blank.shape) for at, (name, blank) in blanks
+        }
 
     def score(self, model: Arrays) -> Pending | None:
         """Evaluates on data.test, and at once, since the user's code need not suit threads."""
@@ -106,3 +124,8 @@ class TrainerDriver(Driver[TrainerState]):
 
     def report(self, state: TrainerState, summary: Summary) -> None:
         summary.tested_by_clients = self._evaluates and not (self._test or is_outvoted(self.run))
+
+
+def _numbered(tensors: Arrays) -> Arrays:
+    """Returns flat copies by number, since a checkpoint would split their names at slashes."""
+    return {str(at): array.flatten() for at, array in enumerate(tensors.values())}

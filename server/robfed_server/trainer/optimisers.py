@@ -30,7 +30,7 @@ class FedAvg(ServerOptimiser):
     step_size: Positive = 1.0
 
     def step(self, update: Vector, state: Arrays) -> tuple[Vector, Arrays]:
-        return self.step_size * update, state
+        return update if self.step_size == 1 else self.step_size * update, state
 
 
 class FedAdam(ServerOptimiser):

@@ -42,6 +42,9 @@ class Transport(Protocol):
     def exchange(self, call: Call, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
         """Sends a call, and returns the replies that arrived in time, unchecked, by sender."""
 
+    def obstacle(self, name: str) -> str | None:
+        """Returns what a member that is away has said keeps it so, if anything."""
+
     def flush_client_state(self, exchange: int) -> None:
         """Returns once the clients' private state after `exchange` would survive their ending."""
 

@@ -116,6 +116,9 @@ class GrpcTransport:
         self._connections.exchange = Exchange(frame, FRAME_OVERHEAD, frozenset([name]), {name})
         self._connections.farewell = codec.encode_for_client(Farewell(""))
 
+    def obstacle(self, name: str) -> str | None:
+        return self._connections.obstacles.get(name)
+
     def flush_client_state(self, exchange: int) -> None:
         """Does nothing, since a client process writes its state down before it replies."""
 

@@ -58,6 +58,9 @@ class MemoryTransport:
                 continue
         return replies
 
+    def obstacle(self, name: str) -> str | None:
+        return None  # a client's error is raised where it happens
+
     def flush_client_state(self, exchange: int) -> None:
         for name in self._clients.keys() - self._unbriefed:
             self._clients[name].flush(exchange)
