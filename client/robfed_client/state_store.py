@@ -153,5 +153,13 @@ def newest_state(folder: Path) -> Arrays | None:
     return load_arrays(folder / f"{stored[-1]}.npz", version=FORMAT) if stored else None
 
 
+def keep_newest_state(folder: Path) -> bool:
+    """Deletes all the states of a closed store but the last, and returns whether it has one."""
+    stored = _stored(folder)
+    for exchange in stored[:-1]:
+        (folder / f"{exchange}.npz").unlink()
+    return bool(stored)
+
+
 def _stored(folder: Path) -> list[int]:
     return sorted(int(path.stem) for path in folder.glob("*.npz") if path.stem.isdigit())

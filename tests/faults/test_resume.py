@@ -148,7 +148,8 @@ def test_robfed_run_resumes_after_kill_9(tmp_path, robfed, method):
     assert clients
     assert events(out, "resumed")[0]["reason"] != "at round 0"
     assert outcome(out) == outcome(in_memory(config, tmp_path / "whole").folder)
-    assert not [*out.glob(".kits"), *out.glob("clients/*/state")]
+    assert not (out / ".kits").exists()
+    assert all(len(list(each.glob("*/*.npz"))) == 1 for each in out.glob("clients/*/state"))
 
 
 @pytest.mark.slow

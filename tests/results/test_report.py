@@ -148,6 +148,11 @@ def test_values_stand_at_the_marks_of_the_axis():
 
     logarithmic = charts.chart("violation", {0: [(1, 1.0), (2, 1e-2), (3, 1e-4), (4, -1e-9)]}, {})
     assert heights(logarithmic.lines[0]) == [0, 85, 170, 170]
+    assert heights(charts.chart("own", {0: [(1, -4), (2, -3), (3, -2)]}, {}).lines[0]) == [
+        170,
+        85,
+        0,
+    ]
     for value in 0.0, 1.0:
         for metric in "f1", "violation":
             assert 0 <= charts.chart(metric, {0: [(1, value)]}, {}).lines[0].end[1] <= 170

@@ -165,7 +165,7 @@ def test_slips(tmp_path, settings, message):
         run(tmp_path, *settings)
 
 
-def test_a_finished_run_takes_more_rounds_also_from_kits(tmp_path, provision):
+def test_a_warm_start_travels_in_the_kits(tmp_path, provision):
     config = hostile_sites(tmp_path)
     whole = in_memory(config, tmp_path / "whole")
     first = in_memory(config, tmp_path / "first", "rounds=4")

@@ -72,6 +72,9 @@ def serve(
     ] = False,
     out: RunOut = None,
     resume: Resume = False,
+    rounds: Annotated[
+        int | None, typer.Option(min=1, help="With --resume: give the run this many rounds in all.")
+    ] = None,
     bind: Annotated[
         str | None,
         typer.Option(metavar="IP", help="Where to listen. Default: wherever clients can dial."),
@@ -89,6 +92,8 @@ def serve(
     from robfed_common.wire.allocator import recycle_memory
     from robfed_server.kit import read_settings
 
+    if rounds and (plan or not resume):
+        raise InputError("--rounds goes with --resume. With --plan, raise `rounds` in that file.")
     if stay:
         if plan or resume or insecure or out is None:
             raise InputError(
@@ -109,7 +114,9 @@ def serve(
         from robfed.deployment.plans import load_analysis
 
         analysis = load_analysis(kit, plan)
-        settings = analysis.kit.settings
+    elif rounds:
+        analysis = serving.own_analysis(kit, rounds)
+    settings = analysis.kit.settings if analysis else settings
     recycle_memory()
     with watching(settings.plan.rounds, folder, membership=True) as display:
         serving.serve(

@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,9 +35,13 @@ class ServedPlan(NamedTuple):
     digest: str
 
 
-def own_analysis(home: Path) -> ServedPlan:
-    """Returns the analysis that the kits were provisioned for."""
-    return ServedPlan(CoordinatorKit.load(home), "", _digest(home / ROWS_FOLDER))
+def own_analysis(home: Path, rounds: int | None = None) -> ServedPlan:
+    """Returns the analysis that the kits were provisioned for, with other `rounds` if given."""
+    kit = CoordinatorKit.load(home)
+    if rounds:
+        plan = kit.settings.plan.model_copy(update={"rounds": rounds})
+        kit = replace(kit, settings=kit.settings.model_copy(update={"plan": plan}))
+    return ServedPlan(kit, "", _digest(home / ROWS_FOLDER))
 
 
 def serve(

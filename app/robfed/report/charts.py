@@ -42,14 +42,17 @@ class Chart:
 def chart(metric: str, curves: Mapping[int, Curve], levels: Mapping[int, float]) -> Chart:
     """Lays out the chart of one metric.
 
-    `levels` are horizontal lines. All metrics but test scores go on a log scale.
+    `levels` are horizontal lines. Measures of convergence go on a log scale, as does any
+    other metric but a test score if it spans over two powers of ten.
     """
     series = {key: np.array(curve, float).T for key, curve in curves.items()}
     values = np.concatenate([*(each[1] for each in series.values()), list(levels.values())])
     has_units = metric in ("rmse", "mae")
     is_score = has_units or metric in ("accuracy", "f1", "auc", "r2")
-    unit = (values.max() or 1) if has_units else max(-values.min(), 1)
-    if is_score:
+    is_wide = metric in ("grad_norm_sq", "violation") or 0 < 100 * values.min() < values.max()
+    is_linear = is_score or not is_wide
+    unit = max(-values.min(), 1) if is_score and not has_units else np.abs(values).max() or 1
+    if is_linear:
         labels = short_labels(even_ticks(values.min(), values.max(), unit))
     else:
         labels = {exponent: f"1e{exponent:.0f}" for exponent in _powers(values)}
@@ -59,7 +62,7 @@ def chart(metric: str, curves: Mapping[int, Curve], levels: Mapping[int, float])
     across = Axis(0, last, WIDTH, stops)
 
     def height(value: float) -> float:
-        if is_score:
+        if is_linear:
             return up(value)
         return up(math.log10(value) if value > 0 else -math.inf)
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from robfed.config.whole import Config
 from robfed.simulation.running import simulate
+from robfed_client.site.folders import forget_secrets
 from robfed_common.arrays import Arrays
 from robfed_common.errors import RobfedError
 from robfed_common.settings.files import validate
@@ -26,6 +27,8 @@ def run_one(folder: str, settings: dict[str, Any], files: str = "") -> str | Non
     try:
         config = validate(Config, settings, origin="configuration", folder=Path(files))
         simulate(config, Path(folder), transport="memory", resume=True, observers=[_CpuClock()])
+        for home in Path(folder).glob("clients/*/"):  # other rounds make another run of a batch
+            forget_secrets(home)
     except RobfedError as error:
         return str(error)
     except Exception as error:  # the user's own task or attack may raise anything

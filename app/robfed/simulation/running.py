@@ -112,8 +112,9 @@ def _simulate(
         shutil.rmtree(folder.path / KITS_FOLDER, ignore_errors=True)  # left by a killed run
         if not folder.is_finished():
             runner(config, roles, dataset, folder, observers)
+        could_go_on = folder.could_go_on(config)
         for home in folder.path.glob("clients/*/"):
-            forget_secrets(home)
+            forget_secrets(home, keeps_state=could_go_on)
     return Result(out)
 
 

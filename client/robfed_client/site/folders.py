@@ -16,6 +16,8 @@ from pydantic import Field
 from robfed_client.kit import ROWS_FOLDER, SETTINGS_FILE
 from robfed_client.privacy.partners import PARTNERS_FOLDER
 from robfed_client.privacy.policy import Policy, read_policy
+from robfed_client.state_store import keep_newest_state
+from robfed_client.trainer.replies import forget_replies
 from robfed_common.errors import InputError
 from robfed_common.files.storage import replacing, write_text
 from robfed_common.settings import files
@@ -35,9 +37,14 @@ def prepare_folder(out: Path) -> None:
         raise InputError(f"{out} is read-only, or is a coordinator's. Name another with --out.")
 
 
-def forget_secrets(out: Path) -> None:
-    """Deletes what a simulated site needed only until its run had finished."""
-    for name in "state", PARTNERS_FOLDER:
+def forget_secrets(out: Path, *, keeps_state: bool = False) -> None:
+    """Deletes what a simulated site needed only until its run had finished.
+
+    With `keeps_state` its last private state stays, from which more rounds can go on.
+    """
+    forget_replies(out)
+    has_state = keeps_state and any(map(keep_newest_state, out.glob("state/*/")))
+    for name in [PARTNERS_FOLDER] if has_state else ["state", PARTNERS_FOLDER]:
         shutil.rmtree(out / name, ignore_errors=True)
     for name in "site.secret", "masks.jsonl":
         (out / name).unlink(missing_ok=True)

@@ -113,13 +113,22 @@ class RunFolder:
 
         A missing or damaged summary counts as unfinished, and resuming then writes it again.
         """
+        return self._summary().get("status") == "finished"
+
+    def could_go_on(self, plan: Plan) -> bool:
+        """Returns whether the run has ended only for lack of rounds, and may be given more."""
+        summary = self._summary()
+        has_stopped = summary.get("converged") or summary.get("not_converged")
+        return summary.get("rounds") == plan.rounds and not (has_stopped or plan.privacy.epsilon)
+
+    def _summary(self) -> dict[str, Any]:
         path = self.path / "summary.json"
         try:
             summary = dict(json.loads(path.read_bytes()))
         except (FileNotFoundError, RecursionError, TypeError, ValueError):
-            return False
+            return {}
         check_format(path, summary.get("format", FORMAT), FORMAT)
-        return summary.get("status") == "finished"
+        return summary
 
     def save(self, checkpoint: Checkpoint) -> None:
         # The logs must reach as far as the checkpoint.
@@ -214,13 +223,18 @@ def claim(
             settings = config.model_dump(mode="json", exclude_none=True)
             record |= {"kit_rules": True, "settings": settings}
             write_text(path / "run.json", json.dumps(record))
-        record = _same_run(path, config)
+        record, began = _same_run(path, config)
         if record["rows"] != present and not is_earlier_digest(str(record["rows"]), rows):
             raise InputError(f"Cannot resume {path}: the data have changed since the run began.")
         folder = RunFolder(path, str(record["run"]))
         folder.load()  # a damaged checkpoint is refused before anything is written
-        if record["rows"] != present:
-            write_text(path / "run.json", json.dumps(record | {"rows": present}))
+        if config.rounds > began.rounds and folder.could_go_on(began):
+            (path / "summary.json").unlink()
+        if record["rows"] != present or config.rounds > began.rounds:
+            settings = record["settings"] | {"rounds": config.rounds}
+            write_text(
+                path / "run.json", json.dumps(record | {"rows": present, "settings": settings})
+            )
         write_text(path / "config.toml", to_toml(config))
         if not is_fresh:
             keep_lines(path / _EVENTS, lambda line: True)
@@ -242,7 +256,8 @@ def _is_empty(path: Path, *, resume: bool) -> bool:
     return False
 
 
-def _same_run(path: Path, config: Plan) -> dict[str, Any]:
+def _same_run(path: Path, config: Plan) -> tuple[dict[str, Any], Plan]:
+    """Returns the run's record and its plan so far, if `config` only goes on with that."""
     record = read_json(path / "run.json")
     kinds = {"run": str, "rows": str, "settings": dict}
     if not all(isinstance(record.get(key), kind) for key, kind in kinds.items()):
@@ -250,12 +265,19 @@ def _same_run(path: Path, config: Plan) -> dict[str, Any]:
     # Validating fills in the defaults of any keys that later releases have added.
     began = validate(type(config), record["settings"], origin=str(path / "run.json"), folder=path)
     old, new = (each.model_dump(mode="json", exclude=_OPERATIONAL) for each in (began, config))
+    if config.rounds > began.rounds:
+        if began.privacy.epsilon:
+            raise InputError(
+                f"Cannot give {path} more rounds: its privacy.epsilon is shared out among "
+                f"{began.rounds}. Begin a new run from its model, with `start`."
+            )
+        old["rounds"] = config.rounds
     if changed := list(_differences(old, new)):
         raise InputError(
             f"Cannot resume {path} with other settings: {'; '.join(changed)}. "
             "Change them back, or choose another --out."
         )
-    return record
+    return record, began
 
 
 def _differences(old: Any, new: Any, key: str = "") -> Iterator[str]:

@@ -46,7 +46,7 @@ class TrainerDriver(Driver[TrainerState]):
         self._optimiser = given if isinstance(given, ServerOptimiser) else FedAvg()
         self._defense = assemble(run, context)
         self.method, self.defense = self._optimiser.kind, self._defense.description
-        self.memory = self._defense.memory
+        self.stateful, self.memory = self._defense.stateful, self._defense.memory
         self._test = LocalTrainer.of(Shard(run.kit.test), context) if run.kit.test else None
         self._task = cast(TrainerSettings, run.plan.task)
         self._evaluates = self._task.evaluates

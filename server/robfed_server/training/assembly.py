@@ -24,10 +24,11 @@ from robfed_server.training.auditing import Auditing
 
 @dataclass(frozen=True)
 class Assembly:
-    """The defended path of a reply. `memory` has what a checkpoint holds of it, by key."""
+    """The defended path of a reply. `stateful` and `memory` are as a `Driver` has them."""
 
     federation: Federation
     combination: Combination
+    stateful: dict[str, Stateful]
     memory: dict[str, Stateful]
     has_reference: bool
     description: str
@@ -52,11 +53,11 @@ def assemble(run: Resources, context: RunContext) -> Assembly:
     combiner = RuleCombiner(plan, registry)
     if is_default:
         combiner = DefaultCombiner(plan, registry, context, reference)
-    memory["combiner"] = combiner
     combination = Combination(registry, combiner)
     federation = Federation(run.collector, stages, combination, context.dimensions, registry)
     description = f"audit + {combiner}" if is_audited else str(combiner)
-    return Assembly(federation, combination, memory, reference is not None, description)
+    stateful: dict[str, Stateful] = {"combiner": combiner}
+    return Assembly(federation, combination, stateful, memory, reference is not None, description)
 
 
 def _reference(run: Resources, context: RunContext) -> Reference | None:

@@ -43,7 +43,7 @@ class TrainingDriver(Driver[State]):
             settings, context, defense.federation, plan.rounds
         )
         self.method, self.defense = settings.kind, defense.description
-        self.stateful["heterogeneity"] = defense.combination.heterogeneity
+        self.stateful = defense.stateful | {"heterogeneity": defense.combination.heterogeneity}
         self.memory = defense.memory
 
     @classmethod

@@ -56,7 +56,7 @@ class TreeDriver(Driver[Boosting]):
         self._sites = TreeSites(run, context)
         self._grower = Grower(self._task, context, self._sites)
         self.defense = str(self._sites)
-        self.memory = {"mixes": self._sites.mixes, "reputation": self._sites.reputation}
+        self.stateful = {"mixes": self._sites.mixes, "reputation": self._sites.reputation}
 
     def start(self) -> Boosting:
         predictor = self.context.predictor
