@@ -1,6 +1,7 @@
 """What would spoil a run, or someone's files, is refused, and nothing is written."""
 
 import json
+import shutil
 from importlib.metadata import version
 
 import numpy as np
@@ -192,6 +193,8 @@ def test_a_finished_runs_summary_is_written_again_without_what_is_no_longer_know
     in_memory(config, out, resume=True)
     before = outcome(out)
     (out / "summary.json").write_bytes(b"")
+    for state in out.glob("clients/*/state"):  # as a run that has converged leaves none
+        shutil.rmtree(state)
     in_memory(config, out, resume=True)
     del before["summary"]["metrics"]["noise_auc"], before["summary"]["metrics"]["noise_f1"]
     assert outcome(out) == before

@@ -10,7 +10,7 @@ from robfed_common.files.storage import nest, unnest
 from robfed_common.tasks.context import RunContext
 from robfed_common.tasks.predictor import Predictor
 from robfed_common.trainer.base import Trainer
-from robfed_common.trainer.layout import Layout
+from robfed_common.trainer.layout import Layout, misfit
 
 # A model's arrays are nested under this, so that no tensor's name is one of `model.npz`'s own.
 WEIGHTS = "weights"
@@ -31,7 +31,7 @@ class SavedWeights(Predictor):
         return None
 
     def misfit(self, model: Arrays) -> str | None:
-        return self.layout.misfit(unnest(WEIGHTS, model))
+        return misfit(unnest(WEIGHTS, model), self.layout.shared)
 
     def is_finite(self, model: Arrays) -> bool:
         layout, tensors = self.layout, unnest(WEIGHTS, model).items()

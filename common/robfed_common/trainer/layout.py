@@ -111,18 +111,6 @@ class Layout:
         """Returns the tensors that a site's trainer would keep, and that this layout sends."""
         return _matching(self.shared, _patterns(trainer, "kept"))
 
-    def misfit(self, found: Arrays) -> str | None:
-        """Says which shared tensor is missing, extra or of another shape, if any is."""
-        expected = self.shared
-        for name in sorted(found.keys() | expected.keys()):
-            if name not in found:
-                return f"lacks the tensor {quote(name)}"
-            if name not in expected:
-                return f"has a tensor {quote(name)} that `initial` lacks"
-            if (shape := found[name].shape) != expected[name].shape:
-                return f"has {quote(name)} in the shape {shape}, not {expected[name].shape}"
-        return None
-
     def is_finite(self, name: str, array: NDArray[Any]) -> bool:
         """Returns whether a tensor is finite, apart from its constant entries."""
         constants = self.constants.get(name)
@@ -141,6 +129,18 @@ class Layout:
     def restore_constants(self, arrays: Arrays) -> None:
         for name in arrays.keys() & self.constants.keys():
             arrays[name][self.constants[name].places] = self.constants[name].values
+
+
+def misfit(found: Arrays, expected: Arrays) -> str | None:
+    """Says which tensor is missing, extra or of another shape, if any is."""
+    for name in sorted(found.keys() | expected.keys()):
+        if name not in found:
+            return f"lacks the tensor {quote(name)}"
+        if name not in expected:
+            return f"has a tensor {quote(name)} that `initial` lacks"
+        if (shape := found[name].shape) != expected[name].shape:
+            return f"has {quote(name)} in the shape {shape}, not {expected[name].shape}"
+    return None
 
 
 def _patterns(trainer: Trainer, role: str) -> Sequence[str]:
