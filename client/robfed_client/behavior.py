@@ -12,6 +12,7 @@ from robfed_common.arrays import Arrays, is_usable
 from robfed_common.data.digest import digest
 from robfed_common.data.profile import Profile
 from robfed_common.data.shard import Shard
+from robfed_common.protocol import losses
 from robfed_common.protocol.messages import Answer, Call, Overflow, Reply
 from robfed_common.tasks.base import Task
 from robfed_common.tasks.context import RunContext
@@ -73,15 +74,20 @@ class HonestBehavior:
         local = task.local.of(self._shard, context, slots)
         held_out = self._shard.held_out
         secret = int(digest(Shard(held_out)), 16) if held_out else 0
-        self._local = replace(local, min_count=self._min_count, client=self._name, secret=secret)
+        self._losses: dict[str, float] = {}
+        self._local = replace(
+            local, min_count=self._min_count, client=self._name, secret=secret, losses=self._losses
+        )
         return self._local.initial_state()
 
     def answer(self, call: Call, state: Arrays) -> tuple[Sequence[Reply], Arrays]:
         local = self._local.minibatch(call.batch_size, self._name, call.exchange)
+        self._losses.clear()
         vectors, moved = local.answer(call.request, state)
         if not (all(map(is_usable, vectors)) and (moved is state or self.is_usable_state(moved))):
             return [Overflow()], state
-        return [Answer(tuple(vectors))], moved
+        noted = losses.to_vector(self._losses if vectors else {}, local.context.dimensions.dtype)
+        return [Answer(tuple(vectors), noted)], moved
 
     def is_usable_state(self, state: Arrays) -> bool:
         return all(map(is_usable, state.values()))

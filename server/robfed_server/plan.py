@@ -89,7 +89,14 @@ class Plan(Cover):
 
     @property
     def measures_at_sites(self) -> bool:
-        return self.output.losses or self.stopping is not None
+        return self.output.losses == "exact" or self.stopping is not None
+
+    @property
+    def logs_losses(self) -> bool:
+        """Whether answers come with losses. No noise would cover them, and a study has its own."""
+        has_losses = not {Asset.TRAINING, Asset.TREES} <= self.task.lacks()
+        is_free = self.output.losses and not self.measures_at_sites
+        return bool(is_free and has_losses and not self.privacy.epsilon)
 
     def allowance(self, clients: int, *, sites_score: bool) -> Allowance:
         """Returns what each site must answer in a run of this plan."""
@@ -107,7 +114,8 @@ class Plan(Cover):
             Assess: 2 * bool(self.output.validation),
         }
         training = {kind: fits * count for kind, count in fit.items()}
-        return Allowance.of(total(training, others), self.algorithm.rows_per_batch)
+        batch_size = self.algorithm.rows_per_batch
+        return Allowance.of(total(training, others), batch_size, losses=self.logs_losses)
 
     def max_byzantine(self, clients: int) -> int:
         given = self.defense.max_byzantine

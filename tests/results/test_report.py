@@ -31,7 +31,7 @@ def test_a_run_leaves_a_page_with_its_figures(clinic):
         assert text in page.text
     assert "Label columnoutcome" in page.text
     assert "<img src=x onerror=alert(1)>=</td><script>" in page.text
-    assert (len(page.all("polyline")), len(page.all("polygon"))) == (3, 5)
+    assert (len(page.all("polyline")), len(page.all("polygon"))) == (4, 5)
     assert "918273645" not in page.text  # the seed of the defence
 
 
@@ -62,7 +62,7 @@ def test_runs_overlay(clinic, edited, command, tmp_path):
     printed, _ = command("report", clinic.folder, other, cwd=tmp_path)
     page = Page(tmp_path / printed.strip())
     page.check_inert()
-    assert len(page.all("polyline")) == 6
+    assert len(page.all("polyline")) == 8
     differences = page.text.partition("Settings that differ")[2].split()
     assert differences[:3] == ["Key<b>runcopy", "task.l2", "0.0010.25"]
 

@@ -67,7 +67,7 @@ def test_losses_and_own_metrics_of_a_notebooks_class_on_its_frames(tmp_path):
         "task": {"kind": "custom", "factory": Logistic},
         "defense": {"rule": {"kind": "custom", "function": lambda rows, f: rows.mean(axis=0)}},
         "clients": {"sites": sites},
-        "output": {"losses": True, "baselines": False},
+        "output": {"losses": "exact", "baselines": False},
     }
     result = robfed.run(config, out=tmp_path / "run")
 
@@ -109,7 +109,7 @@ def test_a_breakpoint_in_a_trainer_stops_in_the_callers_thread(tmp_path, monkeyp
 
 
 def test_liars_leave_the_loss_in_the_honest_range(tmp_path):
-    settings = "output.losses=true", "algorithm=fedsgd", "rounds=1", "algorithm.step_size=1e-6"
+    settings = "output.losses=exact", "algorithm=fedsgd", "rounds=1", "algorithm.step_size=1e-6"
     result = run(tmp_path, *settings, attackers(1, "gaussian", "scale=1e6"))
     assert result.metrics["train_loss"] == pytest.approx(np.log(10), abs=1e-4)
 
@@ -122,7 +122,7 @@ def test_the_best_round_is_saved_and_scored_also_after_a_resume(tmp_path):
         result.summary["best_round"],
     )
     assert 1 < best == np.argmin(losses) + 1 == len(losses) - 3
-    short = run(tmp_path / "short", *OVERFITS, *FAST, "output.losses=true", f"rounds={best}")
+    short = run(tmp_path / "short", *OVERFITS, *FAST, "output.losses=exact", f"rounds={best}")
     assert np.array_equal(result.model.parameters, short.model.parameters)
     assert result.metrics == short.metrics
 
@@ -155,7 +155,7 @@ def test_a_trainer_stops_by_its_sites_metric_and_not_by_the_test_data(tmp_path):
         (["stopping.maximize=accuracy"], "by its training or test rows"),
         (["stopping.minimize=validation_loss"], "the sites report 'train_loss'"),
         (["stopping.patience=3"], "give `minimize` or `maximize`"),
-        (["output.losses=true", "privacy.epsilon=1"], "needs replies with no noise"),
+        (["output.losses=exact", "privacy.epsilon=1"], "needs replies with no noise"),
         (["start=absent.npz"], "is no run's folder"),
         (["start=a.npz", "output.validation=leave-one-site-out"], "and start rules that out"),
     ],

@@ -59,7 +59,7 @@ def test_every_message_survives_with_or_without_protobuf_between(
 @pytest.mark.parametrize("size", [1, 15, 16, 2047, 2048, 2**18 - 1, 2**18])
 def test_the_length_of_the_numbers_is_right_on_each_side_of_a_varints_digits(size):
     vector = np.arange(size, dtype="<f8")
-    answer = pb.Answer(vectors=[pb.Span(length=size)])
+    answer = pb.Answer(vectors=[pb.Span(length=size)], losses=pb.Span(start=size))
     head = pb.ClientFrame(protocol=2, numbers=vector.tobytes())
     tail = pb.ClientFrame(precision=pb.PRECISION_FLOAT64, answer=answer)
     head, tail = head.SerializeToString(), tail.SerializeToString()

@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from datetime import UTC, datetime
 from functools import cached_property
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from pathlib import Path
 from typing import cast
 
@@ -127,6 +127,8 @@ class Gate:
             reply = self._pooled(call, call.request)
         else:
             masks, reply = self._masks_for(call), self.runtime.reply(call, self.place)
+            if isinstance(reply, Answer) and self.quota and not self.quota.allowance.losses:
+                reply = Answer(reply.vectors)
             if masks is not None and isinstance(reply, Answer) and reply.vectors:
                 reply = self._masked(call, reply, masks)
         if self.masks is not None and isinstance(reply, Overflow):
@@ -169,9 +171,12 @@ class Gate:
         if self.is_honest and max(vector.max(), -vector.min()) >= limit:
             log.error("A reply is over %.3g, the most that a secure sum can hold.", limit)
             return Overflow()
+        if len(answer.losses):  # a loss that the sum cannot hold counts as unknown
+            vector = np.append(vector, answer.losses * (np.abs(answer.losses).max() < limit))
         masks.add(call, numbers := to_ring(vector, weight))
-        bounds = pairwise(accumulate(map(len, answer.vectors), initial=0))
-        return Answer(cast(tuple[Vector, ...], tuple(numbers[start:end] for start, end in bounds)))
+        ends = list(accumulate(map(len, answer.vectors)))
+        *parts, losses = cast(list[Vector], np.split(numbers, ends))
+        return Answer(tuple(parts), losses)
 
     def _pooled(self, call: Call, request: PooledOperation) -> Reply:
         """Returns this site's masked part of a total, or its own figures if they may leave."""
@@ -215,4 +220,5 @@ def _entry(call: Call, reply: Reply, is_alone: bool) -> dict[str, object]:
     if isinstance(reply, Answer):
         masked = not is_alone and any(vector.dtype == RING for vector in reply.vectors)
         entry |= {"numbers": sum(map(len, reply.vectors)), "masked": masked}
+        entry |= {"with_losses": True} if len(reply.losses) else {}
     return entry | {"reveals": call.request.reveals}

@@ -123,6 +123,8 @@ def _requests(allowance: Allowance) -> Iterator[str]:
     for what, count in counts.items():
         if what:
             yield f"{what[0].upper()}{what[1:]}, at most {count:,} times"
+    if allowance.losses:
+        yield "An answer comes with any mean loss that was computed on the way to it"
     if allowance.batch_sizes:
         least, most = allowance.batch_sizes
         yield f"Each may be on a minibatch of {least:,} rows{' or more' * (most > least)}"

@@ -22,7 +22,7 @@ class Quota:
     """Counts requests against an allowance. One that is repeated, as on resuming, counts once."""
 
     def __init__(self, allowance: Allowance, min_batch: int = 1) -> None:
-        self._allowance, self._min_batch = allowance, min_batch
+        self.allowance, self._min_batch = allowance, min_batch
         self._asked: defaultdict[str, set[bytes]] = defaultdict(set)
         self._limits: dict[type, dict[str, int]] = {}
 
@@ -31,13 +31,13 @@ class Quota:
         kind, size = type(call.request), call.batch_size
         if 0 < size < self._min_batch:
             raise RefusedError("min_batch", f"it takes no minibatch under {self._min_batch:,} rows")
-        if size and not self._allowance.takes_batch(size):
+        if size and not self.allowance.takes_batch(size):
             raise RefusedError("allowance", f"its plan calls for no minibatch of {size:,} rows")
         if kind in _ALWAYS:
             return
         if kind not in self._limits:
-            names = self._allowance.entries(kind)
-            self._limits[kind] = {name: self._allowance.requests[name] for name in names}
+            names = self.allowance.entries(kind)
+            self._limits[kind] = {name: self.allowance.requests[name] for name in names}
         limits, tag = self._limits[kind], _tag(call)
         if any(tag in self._asked[name] for name in limits):
             return

@@ -31,17 +31,19 @@ class Allowance(Settings):
     """The requests that a site answers in one run.
 
     `requests` has the most different requests of each operation, by its name. `batch_sizes` are the
-    least and the most rows of a minibatch. Without them, every answer is about all the rows.
+    least and the most rows of a minibatch. Without them, every answer is about all the rows. With
+    `losses`, an answer comes with the losses that the site has computed on the way to it.
     """
 
     requests: dict[str, Count] = Field(default_factory=dict)
     batch_sizes: tuple[Count, Count] | None = None
+    losses: bool = False
 
     @classmethod
-    def of(cls, requests: Requests, batch_size: int = 0) -> Self:
+    def of(cls, requests: Requests, batch_size: int = 0, *, losses: bool = False) -> Self:
         limits = {kind.__name__: RESUME_FACTOR * count for kind, count in total(requests).items()}
         sizes = (batch_size, batch_size) if batch_size else None
-        return cls(requests=dict(sorted(limits.items())), batch_sizes=sizes)
+        return cls(requests=dict(sorted(limits.items())), batch_sizes=sizes, losses=losses)
 
     def entries(self, kind: type[Operation]) -> list[str]:
         """Returns the keys of `requests` that cover an operation, the narrowest first."""

@@ -42,7 +42,7 @@ def _convert(message: object, change: Callable[[Any], Any]) -> object:
     if isinstance(message, Operation) and message.allows_bfloat16:
         return type(message)(*map(change, vars(message).values()))
     if isinstance(message, Answer):
-        return Answer(tuple(map(change, message.vectors)))
+        return Answer(tuple(map(change, message.vectors)), change(message.losses))
     return message
 
 

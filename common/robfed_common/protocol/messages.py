@@ -3,12 +3,13 @@
 Each class mirrors the protobuf message of the same name. Requests are `Operation`s.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from robfed_common.arrays import Vector
 from robfed_common.data.profile import Profile
 from robfed_common.protocol.briefing import Briefing, KeyOffer
+from robfed_common.protocol.losses import NO_LOSSES
 from robfed_common.protocol.operation import Operation
 
 PROTOCOL_VERSION = 2
@@ -76,9 +77,10 @@ class PlanOffer:
 
 @dataclass(frozen=True, eq=False)
 class Answer:
-    """A client's reply to an operation, with one vector for each part."""
+    """A client's reply to an operation, with one vector for each part, and any `losses`."""
 
     vectors: tuple[Vector, ...]
+    losses: Vector = field(default_factory=lambda: NO_LOSSES)
 
 
 @dataclass(frozen=True)

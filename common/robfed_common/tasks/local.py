@@ -1,6 +1,6 @@
 """What a site computes on: a task, with one holder's rows."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -30,6 +30,8 @@ class LocalTask:
     min_count: int = 1
     # A hash of the held-out rows, which seeds what must stay unknown and yet never change.
     secret: int = 0
+    # If this is a dict, it gets the first loss of each kind that answering a request computes.
+    losses: dict[str, float] | None = None
 
     @classmethod
     def of(cls, shard: Shard, context: RunContext, slots: Indices | None = None) -> Self:
@@ -45,6 +47,10 @@ class LocalTask:
         if size:
             raise ProtocolError("a request for a minibatch, which this task does not take")
         return self
+
+    def note_loss(self, name: str, loss: Callable[[], float]) -> None:
+        if self.losses is not None and name not in self.losses:
+            self.losses[name] = float(loss())
 
     def measure(self, model: Arrays, state: Arrays) -> Mapping[str, Any]:
         """Returns the model's losses and metrics on the holder's rows, by name."""

@@ -12,6 +12,7 @@ from robfed_common.data.rows import Rows
 from robfed_common.data.shard import Shard
 from robfed_common.errors import InputError, ProtocolError
 from robfed_common.protocol.briefing import Dimensions
+from robfed_common.protocol.losses import TRAIN, VALIDATION
 from robfed_common.protocol.operation import Computed, Operation
 from robfed_common.randomness import generator
 from robfed_common.tasks.context import RunContext
@@ -84,10 +85,14 @@ class LocalProblem(LocalTask):
         return {} if predictions is None else predictor.metrics(rows.labels, predictions)
 
     def lower(self, outer: Vector, model: Vector) -> Evaluation:
-        return self.problem.lower(outer, model, self.train)
+        evaluation = self.problem.lower(outer, model, self.train)
+        self.note_loss(TRAIN, lambda: evaluation.loss)
+        return evaluation
 
     def upper(self, outer: Vector, model: Vector) -> Evaluation:
-        return self.problem.upper(outer, model, self._validation)
+        evaluation = self.problem.upper(outer, model, self._validation)
+        self.note_loss(VALIDATION, lambda: evaluation.loss)
+        return evaluation
 
     def hessian(self, outer: Vector, model: Vector, penalty: float = 0) -> Product:
         """Returns a function that multiplies by the Hessian in the model.

@@ -11,6 +11,7 @@ import numpy as np
 from robfed_common.arrays import Arrays, Indices, Vector
 from robfed_common.errors import ProtocolError
 from robfed_common.protocol.briefing import Dimensions
+from robfed_common.protocol.losses import VALIDATION
 from robfed_common.protocol.operation import Computed, Operation, Part, operation
 from robfed_common.tasks.operations import ModelOperation
 from robfed_common.trees.bins import GRID_POINTS, BinLayout
@@ -81,6 +82,7 @@ class AddTrees(ModelOperation):
         if (added := self.added_to(state, local)) is state:
             return [np.zeros(1), np.ones(1)], state
         losses = local.workspace.at(added).losses
+        local.note_loss(VALIDATION, lambda: losses[-1] if local.is_stopping.any() else np.nan)
         change = losses[-1] - losses[max(len(losses) - 1 - self.window, 0)]
         return [np.array([change]), np.zeros(1)], added
 

@@ -8,6 +8,7 @@ from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.operation import Operation
 from robfed_common.tasks.operations import Describe
 from robfed_server.federation.exchange import Exchanges
+from robfed_server.federation.losses import RoundLosses
 from robfed_server.federation.replies import Replies
 from robfed_server.federation.screening import (
     Screening,
@@ -32,6 +33,7 @@ class Collector:
         )
         self._has_groups = bool(kit.settings.groups)
         self.screening = Screening(registry, self.selection, transport.obstacle)
+        self.losses = RoundLosses()
 
     def profiles(self) -> dict[str, Profile]:
         """Asks the clients to describe their data, and returns the valid profiles by name."""
@@ -57,4 +59,7 @@ class Collector:
         sizes = request.reply_sizes(dimensions)
         check = partial(screen_answer, sizes=sizes, dtype=dimensions.dtype)
         valid = self.screening.screen(arrived, cohort, number, check)
-        return Replies(request, number, valid, max_byzantine=self.selection.byzantine_left(cohort))
+        liars = self.selection.byzantine_left(cohort)
+        if not only:
+            self.losses.note(self.exchanges.round, arrived, valid, liars)
+        return Replies(request, number, valid, max_byzantine=liars)

@@ -5,10 +5,11 @@ Every later stage sees one vector for each group.
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import replace
+from typing import cast
 
 import numpy as np
 
-from robfed_common.privacy.fixed_point import RING, from_ring
+from robfed_common.privacy.fixed_point import RING, Ring, from_ring
 from robfed_common.privacy.operations import OfferKey
 from robfed_common.protocol.briefing import Briefing, KeyOffer
 from robfed_common.protocol.messages import Answer, Call, Overflow, Refusal, Rejected
@@ -119,7 +120,11 @@ class SecureSums:
         if (weight := 1 if is_count else self._weight(group)) is None:
             return None
         parts = zip(*answers, strict=True)
-        return Answer(tuple(from_ring(terms, weight, self._dtype) for terms in parts))
+        vectors = tuple(from_ring(terms, weight, self._dtype) for terms in parts)
+        losses = [cast(Ring, cast(Answer, reply).losses) for reply in replies.values()]
+        if {(each.dtype, len(each)) for each in losses} != {(RING, len(losses[0]))}:
+            return Answer(vectors)  # the masks on them do not cancel
+        return Answer(vectors, from_ring(losses, weight, self._dtype))
 
 
 def _blame(name: str, reply: object, fault: str) -> Refusal | Rejected:

@@ -64,6 +64,10 @@ class Driver(ABC, Generic[ProgressT]):
         """Returns what the sites report of a round's model, if the plan has them report."""
         return self._measurer(model) if self.run.plan.measures_at_sites else {}
 
+    def losses(self, model: Arrays) -> Metrics:
+        """Returns the losses that the sites met in the round that has led to this model."""
+        return self._measurer.losses(model) if self.run.plan.logs_losses else {}
+
     def without(self, others: Resources, site: str) -> Self:
         """Returns a driver that trains again with the `others`, or raises `RunError`."""
         return type(self)(others, self.context)

@@ -2,12 +2,10 @@
 
 from functools import cached_property
 
-import numpy as np
-
 from robfed_common.arrays import Arrays
 from robfed_common.data.outcomes.base import Metrics
 from robfed_common.data.shard import Shard
-from robfed_common.protocol import named_numbers
+from robfed_common.protocol import losses, named_numbers
 from robfed_common.protocol.named_arrays import pack
 from robfed_common.tasks.context import RunContext
 from robfed_common.tasks.local import LocalTask
@@ -30,6 +28,7 @@ class Measurer:
 
     def __init__(self, run: Resources, context: RunContext) -> None:
         self._run, self._context = run, context
+        self._weights = ClientWeights(run.registry, run.plan.defense)
 
     def __call__(self, model: Arrays) -> Metrics:
         run, defense = self._run, self._run.plan.defense
@@ -40,8 +39,22 @@ class Measurer:
             liars, only = 0, defense.trusted
         replies = run.collector.collect(Measure(pack(model)), self._context.dimensions, only)
         reports = list(map(named_numbers.from_vector, replies.vectors(METRICS)))
-        weights = ClientWeights(run.registry, defense).of(replies.names, liars)
-        return combined(reports, weights.tolist(), liars)
+        return combined(reports, self._weights.of(replies.names, liars).tolist(), liars)
+
+    def losses(self, model: Arrays) -> Metrics:
+        """Returns the last losses that came with this round's answers."""
+        run, found = self._run, Metrics()
+        for numbers, asked, liars in run.collector.losses.of(run.collector.exchanges.round):
+            names, trim = list(numbers), liars
+            if 2 * liars >= asked:
+                names, trim = [name for name in names if name in run.plan.defense.trusted], 0
+            if names:
+                reports = [losses.from_numbers(numbers[name]) for name in names]
+                found |= combined(reports, self._weights.of(names, trim).tolist(), trim)
+        if found or self._reference is None:
+            return found
+        own = measure_here(self._reference, model)
+        return {name: own[name] for name in own.keys() & {losses.TRAIN}}
 
     @cached_property
     def _reference(self) -> LocalTask | None:
@@ -68,5 +81,6 @@ def combined(reports: list[Metrics], weights: list[float], liars: int) -> Metric
         ranked = sorted((value, weight) for value, weight in pairs if value is not None)
         trim = min(liars, (named - 1) // 2)
         kept = ranked[trim : len(ranked) - trim]
-        metrics[name] = float(np.average(kept, 0, [w for _, w in kept])[0]) if kept else None
+        total = sum(weight for _, weight in kept)
+        metrics[name] = sum(value * weight / total for value, weight in kept) if total else None
     return metrics

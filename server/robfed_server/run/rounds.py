@@ -100,13 +100,14 @@ class Rounds:
         is_last = number == self.plan.rounds or state.converged
         is_scored = is_last or not number % output.evaluate_every
         pending = [self.driver.score(model) if is_scored else None]
+        losses = self.driver.losses(model) if is_scored else {}
         if is_scored:
             pending.append((measured := self.driver.measure(model)).copy)
             if self.best:
                 self.best.observe(number, model, measured)
         pending += [each.measure(number, model, is_last=is_last) for each in self.observers]
         exchanges = self.run.collector.exchanges.count
-        line = {"round": number, "exchanges": exchanges, "seconds": self._seconds()}
+        line = {"round": number, "exchanges": exchanges, "seconds": self._seconds(), **losses}
         influence = self.driver.influence()
         self._next = self._snapshot(state, number)
         self.recorder.writer.submit(partial(self.recorder.record_round, line, pending, influence))

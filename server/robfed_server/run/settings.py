@@ -16,7 +16,7 @@ class Output(Settings):
     measure_every: Natural = 0
     measure_tolerance: Positive = 1e-5
     checkpoint_seconds: NonNegative = 5.0
-    losses: bool = False
+    losses: bool | Literal["exact"] = True
     tensorboard: bool = False
     baselines: bool = True
     report: bool = True
@@ -28,8 +28,8 @@ class Output(Settings):
             yield Feature("output.validation", needs)
         if self.leaves_sites_out:  # a warm start or a best round would have seen the site left out
             yield Feature('output.validation = "leave-one-site-out"', [Asset.PLAIN_COURSE])
-        if self.losses:
-            yield Feature("output.losses", [Asset.TRAINING, Asset.EXACT_REPLIES])
+        if self.losses == "exact":
+            yield Feature('output.losses = "exact"', [Asset.TRAINING, Asset.EXACT_REPLIES])
         if self.measure_every:
             yield Feature("output.measure_every", [Asset.TRAINING])
 

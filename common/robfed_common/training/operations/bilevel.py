@@ -6,6 +6,7 @@ import numpy as np
 
 from robfed_common.arrays import Arrays, Vector
 from robfed_common.errors import InputError, ProtocolError
+from robfed_common.protocol.losses import TRAIN
 from robfed_common.protocol.operation import Computed, Part, operation
 from robfed_common.training.adam import adam
 from robfed_common.training.local import LocalProblem, TrainingOperation
@@ -92,6 +93,7 @@ class RefitGradients(TrainingOperation):
         if not (local.context.weighs_rows and local.problem.private_outer):
             raise ProtocolError("a request to refit row weights that this task does not keep")
         lower = cast(CleanLabels, local.problem).lower(outer, self.model, local.train)
+        local.note_loss(TRAIN, lambda: lower.loss)
         moved = refit_weights(outer, lower.fit.probabilities, local.train)
         vectors = [lower.model_gradient, local.upper(outer, self.model).model_gradient]
         return vectors, {"outer": local.typed(moved)}

@@ -4,6 +4,7 @@ import numpy as np
 
 from robfed_common.arrays import Arrays, Indices, Vector
 from robfed_common.errors import ProtocolError
+from robfed_common.protocol.losses import TRAIN
 from robfed_common.protocol.operation import Computed, Part, operation
 from robfed_common.tasks.context import RunContext
 from robfed_common.training.context import TrainingContext
@@ -55,10 +56,14 @@ class ClassGradients(TrainingOperation):
         groups = _groups(local.train.labels, local.min_count)
         mix = np.bincount(groups, minlength=self.classes) / len(groups)
         terms = np.zeros((self.classes, len(self.model)), self.model.dtype)
+        loss = 0.0
         for group in np.flatnonzero(mix):
             rows = local.train.take(np.flatnonzero(groups == group))
-            terms[group] = local.problem.lower(outer, self.model, rows).model_gradient
+            evaluation = local.problem.lower(outer, self.model, rows)
+            terms[group] = evaluation.model_gradient
             terms[group] *= float(mix[group])
+            loss += mix[group] * evaluation.loss
+        local.note_loss(TRAIN, lambda: loss)
         return [terms.ravel(), mix], state
 
 

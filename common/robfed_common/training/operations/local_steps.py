@@ -11,15 +11,17 @@ from robfed_common.arrays import Arrays, Vector
 from robfed_common.errors import ProtocolError
 from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.limits import MAX_LOCAL_STEPS
+from robfed_common.protocol.losses import TRAIN
 from robfed_common.protocol.operation import Computed, Operation, Part, operation
 from robfed_common.training.local import LocalProblem, TrainingOperation
+from robfed_common.training.problems.base import Value
 
 MOMENTUM = Part("momentum", lambda _, sizes: sizes.model - sizes.statistics, is_step=True)
 STATISTICS = Part("statistics", lambda _, sizes: sizes.statistics, is_statistic=True)
 
 # Caches first gradients by request and client. In an in-memory run, an attacker would otherwise
 # repeat every honest client's work.
-_FIRST_GRADIENTS: WeakKeyDictionary[Operation, dict[str, Vector]] = WeakKeyDictionary()
+_FIRST_GRADIENTS: WeakKeyDictionary[Operation, dict[str, Value]] = WeakKeyDictionary()
 
 
 @operation
@@ -66,8 +68,10 @@ class LocalSteps(TrainingOperation):
             return local.lower(outer, model).model_gradient
         known = _FIRST_GRADIENTS.setdefault(self, {})
         if local.client not in known:
-            known[local.client] = local.lower(outer, model).model_gradient
-        return known[local.client]
+            first = local.lower(outer, model)
+            known[local.client] = Value(first.loss, first.model_gradient)
+        local.note_loss(TRAIN, lambda: known[local.client].loss)
+        return known[local.client].model_gradient
 
     def is_local_update(self, part: Part) -> bool:
         return part is MOMENTUM and self.steps > 1

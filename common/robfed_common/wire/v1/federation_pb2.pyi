@@ -789,10 +789,12 @@ class Finish(_message.Message):
     def __init__(self, model: _Optional[_Iterable[_Union[NamedArray, _Mapping]]] = ...) -> None: ...
 
 class Answer(_message.Message):
-    __slots__ = ("vectors",)
+    __slots__ = ("vectors", "losses")
     VECTORS_FIELD_NUMBER: _ClassVar[int]
+    LOSSES_FIELD_NUMBER: _ClassVar[int]
     vectors: _containers.RepeatedCompositeFieldContainer[Span]
-    def __init__(self, vectors: _Optional[_Iterable[_Union[Span, _Mapping]]] = ...) -> None: ...
+    losses: Span
+    def __init__(self, vectors: _Optional[_Iterable[_Union[Span, _Mapping]]] = ..., losses: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
 
 class Overflow(_message.Message):
     __slots__ = ()
