@@ -1,12 +1,13 @@
 """Cox's partial likelihood in one stratum, with Efron's ties, in time linear in the rows."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from robfed_common.arrays import Indices, Matrix, Vector
-from robfed_common.studies.likelihood import Likelihood, meat
+from robfed_common.studies.likelihood import Likelihood, gram, meat
 
 # Events whose largest log-risks at risk lie within this of each other are summed on one scale.
 TIER = 40.0
@@ -60,9 +61,30 @@ class Tier:
         self.first, self.design, self.times, self._log_risks = first, design, times, log_risks
         self.risks, self.sets = np.exp(log_risks), _RiskSets(times, is_event)
         self.sizes = self.sets.totals(self.risks)
-        self.means = np.column_stack([self.mean(column) for column in design.T])
         self.expected = self.risks * self.sets.hazards(1 / self.sizes)
         self._residuals = is_event - self.expected
+        by_time = [self.sets.by_time(self.risks * column) for column in design.T]
+        self._others, self._tied = np.moveaxis(np.array(by_time), 0, -1)
+
+    @cached_property
+    def means(self) -> Matrix:
+        tie, left = self.sets.tie, self.sets.left[:, None]
+        return np.asarray((self._others[tie] + left * self._tied[tie]) / self.sizes[:, None])
+
+    def _means_by_time(self, weights: Vector) -> Matrix:
+        """(events,) -> (event times, terms). The weighted sum of `means` at each time.
+
+        With many ties, this takes far less work than `means` itself.
+        """
+        tie, shares = self.sets.tie, weights / self.sizes
+        others, tied = (np.bincount(tie, each) for each in (shares, shares * self.sets.left))
+        return np.asarray(others[:, None] * self._others + tied[:, None] * self._tied)
+
+    @cached_property
+    def _pulls(self) -> tuple[Matrix, Matrix]:
+        """Each time's sum of mean / size: for a row that is at risk, and for a row that is tied."""
+        hazards = 1 / self.sizes
+        return self._means_by_time(hazards), self._means_by_time(hazards * self.sets.left)
 
     def mean(self, values: Vector) -> Vector:
         """(rows,) -> (events,). The mean over each risk set, weighted by risk."""
@@ -72,15 +94,18 @@ class Tier:
         return float(self._log_risks[self.sets.events].sum() - np.log(self.sizes).sum())
 
     def information(self) -> Matrix:
-        scaled = np.sqrt(self.expected)[:, None] * self.design
-        return np.asarray(scaled.T @ scaled - self.means.T @ self.means)
+        squared_means = self._pulls[0].T @ self._others + self._pulls[1].T @ self._tied
+        return gram(self.design, np.sqrt(self.expected)) - (squared_means + squared_means.T) / 2
 
     def score_residuals(self) -> Matrix:
         """Returns each row's share of the score, as in Therneau and Grambsch (2000)."""
         sets, scores = self.sets, self._residuals[:, None] * self.design
-        for column, mean in zip(scores.T, self.means.T, strict=True):
-            column += self.risks * sets.hazards(mean / self.sizes)
-            column[sets.events] -= sets.over_ties(mean) / sets.ties
+        usual = self._means_by_time(1 / sets.ties)
+        for column, *pulls, mean in zip(
+            scores.T, *(m.T for m in (*self._pulls, usual)), strict=True
+        ):
+            column += self.risks * sets.over_times(*pulls)
+            column[sets.events] -= mean[sets.tie]
         return np.asarray(scores)
 
 
@@ -89,23 +114,31 @@ class _RiskSets:
 
     def __init__(self, times: Vector, is_event: Any) -> None:
         self.events = np.flatnonzero(is_event)
-        _, firsts, self._tie, counts = np.unique(times[self.events], True, True, True)
-        self.ties = counts[self._tie]
-        self._gone = (np.arange(len(self.events)) - firsts[self._tie]) / self.ties
-        self._first_at_risk = times.searchsorted(times[self.events])
-        self._events_seen = times[self.events].searchsorted(times, "right")
+        distinct, firsts, self.tie, counts = np.unique(times[self.events], True, True, True)
+        self.ties = counts[self.tie]
+        self.left = 1 - (np.arange(len(self.events)) - firsts[self.tie]) / self.ties
+        # Rows share a cell if they have seen the same event times, and are alike in being events.
+        self._cells = 2 * distinct.searchsorted(times, "right") + is_event
+        self._size = 2 * (len(distinct) + 1)
+
+    def by_time(self, values: Vector) -> tuple[Vector, Vector]:
+        """(rows,) -> 2 × (event times,). The sum over the others at risk, and over the events."""
+        censored, tied = np.bincount(self._cells, values, self._size)[2:].reshape(-1, 2).T
+        return (censored + np.append(tied[1:], 0))[::-1].cumsum()[::-1], tied
+
+    def over_times(self, at_risk: Vector, tied: Vector) -> Vector:
+        """2 × (event times,) -> (rows,). The sum up to each row's time; `tied` at its event."""
+        sums = np.zeros(self._size)
+        sums[2::2] = at_risk.cumsum()
+        sums[3::2] = sums[:-2:2] + tied
+        return sums[self._cells]
 
     def totals(self, values: Vector) -> Vector:
         """(rows,) -> (events,). The sum over each risk set."""
-        later = values[::-1].cumsum()[::-1][self._first_at_risk]
-        return np.asarray(later - self._gone * self.over_ties(values[self.events]))
+        others, tied = self.by_time(values)
+        return np.asarray(others[self.tie] + self.left * tied[self.tie])
 
     def hazards(self, values: Vector) -> Vector:
         """(events,) -> (rows,). The sum over the risk sets that hold each row."""
-        sums = np.append(0, values.cumsum())[self._events_seen]
-        sums[self.events] -= self.over_ties(self._gone * values)
-        return sums
-
-    def over_ties(self, values: Vector) -> Vector:
-        """(events,) -> (events,). The sum over the events at the same time."""
-        return np.asarray(np.bincount(self._tie, values)[self._tie])
+        at_risk, tied = (np.bincount(self.tie, each) for each in (values, self.left * values))
+        return self.over_times(at_risk, tied)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from robfed_common.arrays import Indices, Matrix, Vector, sigmoid
-from robfed_common.studies.likelihood import Likelihood, meat
+from robfed_common.studies.likelihood import Likelihood, gram, meat
 
 # Keeps an exponential finite after a step that overshoots.
 LARGEST_EXPONENT = 100.0
@@ -27,6 +27,15 @@ def _exp(predictor: Vector) -> Vector:
     return np.asarray(np.exp(predictor.clip(max=LARGEST_EXPONENT)))
 
 
+def _binomial_variance(predictor: Vector) -> Vector:
+    odds = np.exp(-np.abs(predictor))  # of the less likely outcome
+    return np.asarray(odds / (1 + odds) ** 2)
+
+
+def _binomial_log_likelihood(y: Vector, predictor: Vector) -> Vector:
+    return np.asarray(y * predictor - predictor.clip(0) - np.log1p(np.exp(-np.abs(predictor))))
+
+
 def _poisson_log_likelihood(y: Vector, predictor: Vector) -> Vector:
     from scipy.special import gammaln
 
@@ -36,8 +45,8 @@ def _poisson_log_likelihood(y: Vector, predictor: Vector) -> Vector:
 FAMILIES = {
     "binomial": Family(
         sigmoid,
-        lambda predictor: _exp(-np.logaddexp(0, predictor) - np.logaddexp(0, -predictor)),
-        lambda y, predictor: y * predictor - np.logaddexp(0, predictor),
+        _binomial_variance,
+        _binomial_log_likelihood,
         lambda y: np.log(3) * (2 * y - 1),
         (0.0, 1.0),
     ),
@@ -74,11 +83,12 @@ def glm_likelihood(
     if own_intercept:  # profiles it out, by the Frisch–Waugh theorem
         own[1:] = weights @ design[:, 1:] / weights.sum()
         design = design - np.append(0, own[1:])
-    scaled = np.sqrt(weights)[:, None] * design
-    information = scaled.T @ scaled
-    scores = np.multiply(residuals[:, None], design, out=scaled)
+    if clusters is None:
+        spread = gram(design, residuals)
+    else:
+        spread = meat(residuals[:, None] * design, clusters)
     total = float(family.log_likelihood(y, predictor).sum())
-    return Likelihood(total, scores.sum(axis=0), information, meat(scores, clusters), own)
+    return Likelihood(total, residuals @ design, gram(design, np.sqrt(weights)), spread, own)
 
 
 def _best_intercept(family: Family, y: Vector, predictor: Vector) -> float:

@@ -22,6 +22,18 @@ class Likelihood:
     own: Vector
 
 
+CACHED_CELLS = 2**18  # few enough to stay in the cache between two passes
+
+
+def gram(design: Matrix, factors: Vector) -> Matrix:
+    """Returns Σ (f x) (f x)' over the rows x and their factors f, without copying the design."""
+    total, step = np.zeros((design.shape[1],) * 2), max(CACHED_CELLS // design.shape[1], 256)
+    for start in range(0, len(design), step):
+        scaled = factors[start : start + step, None] * design[start : start + step]
+        total += scaled.T @ scaled
+    return total
+
+
 def meat(scores: Matrix, clusters: Indices | None) -> Matrix:
     if clusters is not None:
         scores = np.column_stack([np.bincount(clusters, column) for column in scores.T])
