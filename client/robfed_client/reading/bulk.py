@@ -23,7 +23,7 @@ from robfed_client.reading.inspection import names_people
 from robfed_client.reading.marks import MarkCounts
 from robfed_client.reading.numbers import GAPS, NUMBER_GAPS, OTHER_MARK, parse_plain
 from robfed_client.reading.regular import regular_rows
-from robfed_client.reading.table import Blocks, Numerals, Table, Text, check_size
+from robfed_client.reading.table import Blocks, Numerals, Table, Text, Words, check_size
 from robfed_common.data.schema import Schema
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import as_number, column_key
@@ -87,14 +87,11 @@ class _Bulk:
         if (sample := next(iter(self.replay), None)) is None:
             return None
         forms = list(map(self._form, count(), sample.columns))
-        # The first column's text shows a total, or the header once more.
-        fetched = self._fetch([(0, "text"), *enumerate(forms)])
-        if fetched is None or len(firsts := fetched.pop(0).tolist()) != rows:
-            return None
-        is_repeated = grid.header is not None and grid.header[0] in firsts
-        if is_repeated or is_total(firsts[-1]) or _may_have_blank_row(firsts, fetched):
+        if (fetched := self._fetch(forms)) is None or len(fetched[0]) != rows:
             return None
         texts = list(map(self._text, count(), forms, fetched))
+        if self._may_hold_other_rows(texts[0]) or _may_have_blank_row(texts, rows):
+            return None
         return grid.table(texts, grid.above + np.arange(1, rows + 1, dtype=np.int64))
 
     def _regular_rows(self) -> int | None:
@@ -114,11 +111,13 @@ class _Bulk:
     def _form(self, place: int, sample: str) -> _Form:
         """Guesses how a column is best fetched, from its name and its first cells."""
         settings, name = self.settings, renamed(self.grid.names[place], self.settings)
-        if self._is_read_as_text(name) or (
-            place + 1 == len(self.grid.names) and not settings.label
-        ):
+        is_default_label = place + 1 == len(self.grid.names) and not settings.label
+        if is_default_label or self._is_read_as_text(name):
             return "text"
-        if not (settings.reads(name) or column_key(name) in map(column_key, settings.sources)):
+        if place == 0 and self._has_numeric_heading:
+            return "text"
+        is_used = settings.reads(name) or column_key(name) in map(column_key, settings.sources)
+        if place and not is_used:  # the first column shows which rows are no data
             return "unread"
         marks = [mark for mark in OTHER_MARK if mark in sample]
         mark = marks[0] if marks else "."
@@ -131,6 +130,21 @@ class _Bulk:
         is_proven = 50 * MarkCounts.of(Text([sample])).proofs[mark] >= len(values)
         return "text" if not is_proven else "." if mark == "." else ","
 
+    @property
+    def _has_numeric_heading(self) -> bool:
+        """Whether the header's first cell could pass for a number or a gap."""
+        header, gaps = self.grid.header, dict.fromkeys(self._gaps, "nan")
+        return header is not None and any(
+            parse_plain(header[0], mark, gaps) is not None for mark in OTHER_MARK
+        )
+
+    def _may_hold_other_rows(self, first: Text) -> bool:
+        """Returns whether the first column may show a total, or the header once more."""
+        if not isinstance(first, Words):
+            return not isinstance(first, Numerals)
+        header, values = self.grid.header, first.coded.values
+        return is_total(values[first.coded.codes[-1]]) or bool(header and header[0] in values)
+
     def _is_read_as_text(self, name: str) -> bool:
         settings, agreed = self.settings, self.schema.columns if self.schema else ()
         named = [settings.group, settings.label if settings.label_type == "class" else None]
@@ -140,32 +154,33 @@ class _Bulk:
         is_named = column_key(name) in map(column_key, filter(None, named))
         return is_named or names_people(name) or None in map(as_number, markers)
 
-    def _fetch(self, wanted: Sequence[tuple[int, _Form]]) -> list[NDArray[Any]] | None:
-        """Returns the columns at these places, or None if DuckDB cannot split the file.
+    def _fetch(self, forms: Sequence[_Form]) -> list[NDArray[Any]] | None:
+        """Returns the columns in these forms, or None if DuckDB cannot split the file.
 
         DuckDB is quickest when it is told that a column holds numbers, but then fails on any word.
         """
         import duckdb
 
-        file, pointed = self.file, {place for place, form in wanted if form == "."} - {0}
+        file, pointed = self.file, {place for place, form in enumerate(forms) if form == "."}
         given = {"path": literal(file.path), "above": self.grid.above, "delimiter": file.delimiter}
-        for typed in (pointed, set[int]())[not pointed :]:
+        for typed in [pointed, set()] if pointed else [pointed]:
             places = range(len(self.grid.names))
             types = {f"c{place}": "DOUBLE" if place in typed else "VARCHAR" for place in places}
             selections = (
-                f"{_selection(f'c{place}', form, is_typed=place in typed)} AS s{at}"
-                for at, (place, form) in enumerate(wanted)
+                f"{_selection(f'c{place}', form, is_typed=place in typed)} AS s{place}"
+                for place, form in enumerate(forms)
             )
-            query = f"SELECT {', '.join(selections)} FROM {_SOURCE} WHERE $gaps IS NOT NULL"
+            query = f"SELECT {', '.join(selections)} FROM {_SOURCE}"
+            gaps = {"gaps": self._gaps} if "$gaps" in query else {}
             with suppress(duckdb.Error), connect() as database:
-                result = database.execute(query, given | {"types": types, "gaps": self._gaps})
+                result = database.execute(query, given | gaps | {"types": types})
                 return list(result.fetchnumpy().values())
         return None
 
     def _text(self, place: int, form: _Form, cells: NDArray[Any]) -> Text:
         blocks = Blocks(partial(self.replay.column, place))
         if form == "text":
-            return Text.of(cells.tolist(), self.grid.block_rows)
+            return Words.of_cells(cells.tolist(), self.grid.block_rows)
         if form == "unread" or np.isinf(cells).any():
             return Text(blocks)
         return Numerals(blocks, cells, None if form == "whole" else form)
@@ -189,11 +204,12 @@ def _selection(cell: str, form: _Form, *, is_typed: bool) -> str:
     return f"CASE WHEN contains({cell}, '.') THEN {_ODD} ELSE {number} END"
 
 
-def _may_have_blank_row(firsts: list[str], columns: list[NDArray[Any]]) -> bool:
-    rows = np.flatnonzero(~np.fromiter(map(bool, map(str.strip, firsts)), bool))
-    for cells in columns:
-        if cells.dtype == object:
-            rows = rows[np.fromiter((not cell.strip() for cell in cells[rows]), bool)]
-        elif cells.dtype == float:
-            rows = rows[~np.isfinite(cells[rows])]
+def _may_have_blank_row(texts: list[Text], length: int) -> bool:
+    rows = np.arange(length)
+    for text in texts:
+        if isinstance(text, Numerals):
+            rows = rows[np.isnan(text.values[rows])]
+        elif isinstance(text, Words) and len(rows):
+            is_blank = np.array([not value.strip() for value in text.coded.values])
+            rows = rows[is_blank[text.coded.codes[rows]]]
     return bool(len(rows))

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 import numpy as np
 
-from robfed_client.reading.table import Cells, Table, Text, as_text
+from robfed_client.reading.table import Cells, Table, Text, Words, as_text
 from robfed_common.data.limits import MAX_NAME_LENGTH
 from robfed_common.data.records import Categorical
 from robfed_common.data.spelling import spell
@@ -13,7 +13,10 @@ from robfed_common.errors import InputError
 
 def read_categories(cells: Cells, gaps: Collection[str], most: int) -> Categorical | None:
     """Reads cells as categories. Returns None as soon as there are over `most` different values."""
-    if isinstance(cells, Text):
+    if isinstance(cells, Words):
+        if len((raw := cells.coded).values) > 2 * most:
+            return None
+    elif isinstance(cells, Text):
         places: dict[str, int] = {}
         parts = [np.zeros(0, np.int32)]
         for block in cells.blocks:

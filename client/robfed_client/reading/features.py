@@ -19,7 +19,7 @@ from robfed_client.reading.numbers import (
     parse_number,
     parse_numbers,
 )
-from robfed_client.reading.table import TYPED, Cells, Numerals, Table, Text, as_cells
+from robfed_client.reading.table import TYPED, Cells, Table, Text, Words, as_cells
 from robfed_common.data.facts import Trait
 from robfed_common.data.limits import MAX_CATEGORIES, MAX_MAGNITUDE, MAX_ROWS
 from robfed_common.data.records import Column
@@ -30,7 +30,6 @@ from robfed_common.errors import InputError
 
 _DIGITS_ONLY = re.compile("(%[YymdHMS]){2,}")
 _MARKS = {".": Trait.DECIMAL_POINT, ",": Trait.DECIMAL_COMMA}
-_FEW_WORDS = 1000
 _IGNORE = "List the column in data.ignore."
 _WORD_IN_FEATURE = "list the column in data.categorical or data.ignore"
 _WORD_IN_LABEL = "name a column of numbers in data.label"
@@ -111,16 +110,11 @@ class FeatureReader:
         return read_dates(self.table, name, cells, gaps, given, self.learned)
 
     def _is_words(self, cells: Cells) -> bool:
-        """Returns whether a column has a few different words and no number. It is a quick test."""
-        if not isinstance(cells, Text) or isinstance(cells, Numerals):
+        """Returns whether a column is known to have words and no number, without parsing it."""
+        if not isinstance(cells, Words) or any(map(looks_numeric, map(tidy, cells.coded.values))):
             return False
-        gaps, seen = number_gaps(self.settings), set[str]()
-        for block in cells.blocks:
-            new = set(block.split("\n")) - seen
-            seen |= new
-            if len(seen) > _FEW_WORDS or any(looks_numeric(tidy(cell)) for cell in new):
-                return False
-        return any(tidy(cell) not in gaps and "nan" not in cell.lower() for cell in seen)
+        gaps = number_gaps(self.settings)  # the parser also takes NaN, in any case, for a gap
+        return any(tidy(c) not in gaps and "nan" not in c.lower() for c in cells.coded.values)
 
     def _notation(self, name: str, cells: Cells, numbers: ParsedNumbers) -> Trait:
         notation = Trait.PERCENT if "%" in numbers.units else Trait(0)

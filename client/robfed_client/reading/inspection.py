@@ -31,8 +31,8 @@ _PERSON_NAME = re.compile(
 )
 _CODE_NAME = re.compile(r"(^|[\W_])(zip|postcode|zipcode|icd\d*|code)($|[\W_])", re.I)
 _QUANTITY = re.compile(r"\D{0,4}\d[\d.,: ]*\D{0,8}")
-# A leading zero, more digits than a float keeps, or an exponent with neither point nor sign.
-_CODE = re.compile(r"0\d[\d.]*|\d{16,}|\d+[eE]\d+")
+# A line with a leading zero, more digits than a float keeps, or an exponent with no point or sign.
+_CODE = re.compile(r"\n(0\d[\d.]*+|\d{16,}+|\d++[eE]\d++)(?=\n)")
 
 
 @dataclass
@@ -148,12 +148,9 @@ class Inspector:
             if are_lists(lists) or (self.marks.is_proven(".") and all(map(PAIR.fullmatch, lists))):
                 return self._note(Trait.LISTS, name, sum(sample[c] for c in lists), *lists)
         # 250.1 and 250.10 are two diagnoses and one number.
-        codes = [
-            cell
-            for cell in sample
-            if _CODE.fullmatch(cell) or (cell[-1:] == "0" and "." in cell and cell[:-1] in sample)
-        ]
-        if codes:
+        padded = {c for c in sample if c[-1:] == "0" and "." in c and c[:-1] in sample}
+        if found := padded.union(_CODE.findall("\n".join(["", *sample, ""]))):
+            codes = [cell for cell in sample if cell in found]
             return self._note(Trait.CODES, name, sum(sample[cell] for cell in codes), *codes)
         is_long = not isinstance(cells, Text) and cells.dtype.kind in "iu" and values[-1] > 2**53
         if is_long or (len(values) > 2 and _CODE_NAME.search(name)):

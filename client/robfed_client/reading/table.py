@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time
+from itertools import count
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from robfed_common.data.limits import MAX_CELLS, MAX_COLUMNS, MAX_ROWS
+from robfed_common.data.records import Categorical
 from robfed_common.data.spelling import quote
 from robfed_common.errors import InputError
 
@@ -35,9 +37,8 @@ class Text:
     blocks: Iterable[str]
 
     @staticmethod
-    def of(cells: Sequence[str], block_rows: int = _BLOCK) -> "Text":
-        starts = range(0, len(cells), block_rows)
-        return Text([as_block(cells[start : start + block_rows]) for start in starts])
+    def of(cells: Sequence[str]) -> "Text":
+        return Text([as_block(cells[at : at + _BLOCK]) for at in range(0, len(cells), _BLOCK)])
 
     def __iter__(self) -> Iterator[str]:
         for block in self.blocks:
@@ -60,6 +61,29 @@ class Numerals(Text):
 
     def holds(self, sign: str) -> bool:
         return sign == self.mark
+
+
+@dataclass(frozen=True, eq=False)
+class Words(Text):
+    """Text whose different cells are known. `coded` has them as written, in order of appearance."""
+
+    coded: Categorical
+
+    @staticmethod
+    def of_cells(cells: Sequence[str], block_rows: int) -> "Words":
+        """Takes cells that have no line break."""
+        places = dict(zip(dict.fromkeys(cells), count()))
+        codes = np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
+        values = tuple(places)
+
+        def blocks() -> Iterator[str]:
+            for start in range(0, len(codes), block_rows):
+                yield "\n".join(map(values.__getitem__, codes[start : start + block_rows].tolist()))
+
+        return Words(Blocks(blocks), Categorical(codes, values))
+
+    def holds(self, sign: str) -> bool:
+        return any(sign in value for value in self.coded.values)
 
 
 @dataclass(frozen=True)
