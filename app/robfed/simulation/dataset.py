@@ -10,8 +10,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from robfed.config.clients import SiteSettings
 from robfed.config.data import SOURCE_NAMES, Explicit
 from robfed.config.whole import Config
+from robfed.processes.threads import side_by_side
 from robfed.simulation.partition import split_rows
 from robfed.simulation.roles import Roles
 from robfed.simulation.sources import Source, load_source
@@ -28,6 +30,9 @@ from robfed_common.settings.features import Asset
 from robfed_server.setup.alignment import Alignment, agree
 
 log = logging.getLogger("robfed")
+
+# Smaller files are read one after another, so that their messages keep their order.
+LARGE_FILE = 2**24
 
 
 @dataclass(frozen=True)
@@ -88,7 +93,7 @@ class Dataset:
     def digest(self, of_shard: Digest) -> str:
         """Returns a hash that changes when the rows do, so that no run resumes on other data."""
         own = [Shard(records) for records in (self.test, self.reference) if records]
-        joined = "".join(map(of_shard, (*self.shards.values(), *own)))
+        joined = "".join(side_by_side(of_shard, (*self.shards.values(), *own)))
         return hashlib.sha256(joined.encode()).hexdigest()
 
 
@@ -120,8 +125,8 @@ def with_coordinator_files(dataset: Dataset, config: Config) -> Dataset:
 
 
 def _from_sites(config: Config) -> Dataset:
-    shards = {
-        site.name: read_shard(
+    def read(site: SiteSettings) -> Shard:
+        return read_shard(
             site.file,
             site.validation,
             tables=config.data.tables().amended(site),
@@ -129,8 +134,15 @@ def _from_sites(config: Config) -> Dataset:
             held_out_share=config.data.held_out_share,
             seed=config.seed,
         )
-        for site in config.clients.sites
-    }
+
+    sites = config.clients.sites
+    is_large = any(site.file.is_file() and site.file.stat().st_size > LARGE_FILE for site in sites)
+    found = (
+        side_by_side(read, sites)
+        if is_large and not config.task.reads_datasets
+        else map(read, sites)
+    )
+    shards = {site.name: shard for site, shard in zip(sites, found, strict=True)}
     if not any(len(shard.train) for shard in shards.values()):
         raise InputError("data.where selects no row that has a label, at any site.")
     return Dataset(shards, None, None)

@@ -16,6 +16,7 @@ from robfed.deployment.authority import Authority
 from robfed.deployment.kits import client_kits, coordinator_kit
 from robfed.hosting import host
 from robfed.processes.starter import Starter
+from robfed.processes.threads import side_by_side
 from robfed.results import Result
 from robfed.simulation.bundle import write_bundle
 from robfed.simulation.dataset import Dataset, build_dataset
@@ -176,8 +177,8 @@ def _over_grpc(
         listener = Listener(scratch, plan.network, identity, LOOPBACK)
         with listener, GrpcTransport(listener, plan, folder) as transport:
             where, processes = address(LOOPBACK, listener.port), _processes(config, roles)
-            for name, shard in dataset.shards.items():
-                shard.save(scratch / "rows" / name)
+            shards = dataset.shards
+            side_by_side(lambda name: shards[name].save(scratch / "rows" / name), shards)
             _write_bundles(
                 scratch, processes, _kits(config, roles, dataset, folder, where), identities
             )
