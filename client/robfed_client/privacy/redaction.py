@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from robfed_common.arrays import Vector
+from robfed_common.arrays import Indices, Vector
 from robfed_common.data.profile import ColumnProfile, Profile
-from robfed_common.data.records import Categorical, Column
+from robfed_common.data.records import Categorical, Column, is_present
 from robfed_common.data.shard import Shard
+from robfed_common.studies.census import count_holders
 
 
 def redacted(shard: Shard, min_count: int) -> Profile:
@@ -22,7 +23,8 @@ def redacted(shard: Shard, min_count: int) -> Profile:
             column = replace(column, present=profile.rows)
         if cells is None or isinstance(cells, Categorical):
             return column
-        if (usual := nearly_constant(cells, min_count)) is None:
+        usual = nearly_constant(cells, min_count) if column.deviation else None
+        if usual is None or np.count_nonzero(is_present(cells)) < min_count:
             return column
         return replace(column, mean=usual, deviation=0.0, magnitude=0.0)
 
@@ -34,13 +36,15 @@ def redacted(shard: Shard, min_count: int) -> Profile:
     )
 
 
-def nearly_constant(cells: Vector, min_count: int) -> float | None:
-    """Returns the value of all rows but a few, whose own the moments would give away."""
-    values = cells[~np.isnan(cells)]
-    if len(values) < min_count:
+def nearly_constant(cells: Vector, min_count: int, persons: Indices | None = None) -> float | None:
+    """Returns the value of all but under `min_count` persons, whose own the moments would show."""
+    present = is_present(cells)
+    if not len(values := cells if present.all() else cells[present]):
         return None
-    middle = float(np.quantile(values, 0.5, method="lower"))
-    return middle if 0 < np.count_nonzero(values != middle) < min_count else None
+    # If each row is a person, such a value is also that of most of the first rows.
+    voters = values[: 2 * min_count + 1] if persons is None else values
+    middle = float(np.quantile(voters, 0.5, method="lower"))
+    return middle if count_holders(present & (cells != middle), persons) < min_count else None
 
 
 def _class_counts(counts: tuple[int, ...], min_count: int) -> tuple[int, ...]:

@@ -2,16 +2,18 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from robfed_client.privacy.disclosure import identifies
+from robfed_client.privacy.redaction import nearly_constant
 from robfed_common.arrays import Indices, Vector
 from robfed_common.data.facts import Trait
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.data.records import Categorical, Column, Records
 from robfed_common.data.shard import Shard
-from robfed_common.studies.census import count_persons, persons_of
+from robfed_common.studies.census import count_holders, count_persons, persons_of
 
 ROUNDING = 10  # of counts
 # A mean and a deviation are given, to two digits, only of so many persons.
@@ -88,8 +90,7 @@ def _common_levels(cells: Column, persons: Indices | None, min_count: int) -> se
 def _coarse_numbers(
     column: ColumnProfile, cells: Vector, persons: Indices | None, min_count: int
 ) -> ColumnProfile:
-    def holders(rows: np.ndarray) -> int:
-        return int(count_persons(rows - 1, 1, persons)[0])
+    holders = partial(count_holders, persons=persons)
 
     def common(values: tuple[float, ...]) -> tuple[float, ...]:
         return tuple(value for value in values if holders(cells == value) >= min_count)
@@ -99,11 +100,11 @@ def _coarse_numbers(
     is_present = ~np.isnan(cells)
     codes = tuple(map(int, common(column.codes)))
     column = replace(column, codes=codes, missing_codes=common(column.missing_codes))
-    middle = float(np.quantile(cells[is_present], 0.5, method="lower"))
+    usual = nearly_constant(cells, min_count, persons)
     if is_untold := holders(is_present) < max(FEWEST_MEASURED, 2 * min_count):
         column = replace(column, traits=column.traits | Trait.UNTOLD.value)
-    if holders(is_present & (cells != middle)) < min_count <= holders(cells == middle):
-        return replace(column, mean=middle, deviation=0.0, magnitude=0.0)  # or those few would show
+    if usual is not None and holders(cells == usual) >= min_count:
+        return replace(column, mean=usual, deviation=0.0, magnitude=0.0)  # or those few would show
     if is_untold:
         return replace(column, mean=0.0, deviation=1.0, magnitude=0.0)
     if holders(is_present & (cells != 0)) < max(FEWEST_MEASURED, min_count):

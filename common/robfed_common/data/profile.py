@@ -121,7 +121,7 @@ def _describe_column(name: str, column: Column) -> ColumnProfile:
         # Identifiers teach a model nothing, and listing them would send people's names away.
         categories = () if is_identifier(column) else tuple(column.seen())
         return ColumnProfile(name, False, int(column.counts().sum()), 0.0, 0.0, categories)
-    values = column[~np.isnan(column)]
+    values = column[~gaps] if (gaps := np.isnan(column)).any() else column
     if not len(values):
         return ColumnProfile(name, True, 0, 0.0, 0.0, ())
     return ColumnProfile(name, True, len(values), float(values.mean()), float(values.std()), ())

@@ -102,6 +102,11 @@ def count_persons(codes: Indices, size: int, persons: Indices | None = None) -> 
     return np.bincount(pairs % size, minlength=size)
 
 
+def count_holders(flags: Any, persons: Indices | None = None) -> int:
+    """Returns how many persons have a row that is flagged."""
+    return int(np.count_nonzero(flags if persons is None else np.bincount(persons[flags])))
+
+
 def persons_of(records: Records) -> Indices | None:
     """Numbers each row's person. A row with no data.group is a person of its own."""
     if records.groups is None:
