@@ -11,6 +11,7 @@ from benchmarks.speed import (
     scale,
     slow_links,
     start_up,
+    studies,
     to_accuracy,
     whole_run,
 )
@@ -23,6 +24,7 @@ PARTS = {
     "whole-run": whole_run.measure,
     "start-up": start_up.measure,
     "to-accuracy": to_accuracy.measure,
+    "studies": studies.measure,
     "clients": scale.measure_clients,
     "scale": scale.measure,
     "slow-links": slow_links.measure,
