@@ -79,20 +79,10 @@ class ClientKit:
     ) -> Self:
         """Builds a kit whose rows are read from the site's own files, in the site's own way."""
         try:
-            check_settings(policy, settings)
-            settings = settings.model_copy(update={"data": own_reading(policy, settings.data)})
-            check_group(policy, settings.data)
+            settings = under_policy(settings, policy)
         except RefusedError as refusal:
             return cls(settings, {}, policy, refusal=refusal)
-        shard = read_shard(
-            file,
-            validation,
-            tables=settings.data,
-            task=settings.task,
-            held_out_share=settings.held_out_share,
-            seed=settings.seed,
-            by_row=settings.is_private,
-        )
+        shard = read_files(settings, file, validation)
         for records in filter(None, (shard.train, shard.validation if validation else None)):
             for finding in records.inspection.findings:
                 log.warning("%s", finding)
@@ -187,6 +177,27 @@ class ClientKit:
         from robfed_client.privacy.private_behavior import PrivateBehavior
 
         return PrivateBehavior(shard.train, settings, policy, self.vault or out)
+
+
+def under_policy(settings: ClientSettings, policy: Policy) -> ClientSettings:
+    """Returns the settings with the site's own way of reading, or raises `RefusedError`."""
+    check_settings(policy, settings)
+    settings = settings.model_copy(update={"data": own_reading(policy, settings.data)})
+    check_group(policy, settings.data)
+    return settings
+
+
+def read_files(settings: ClientSettings, file: Path, validation: Path | None) -> Shard:
+    """Reads a site's files, and splits their rows as its kit says."""
+    return read_shard(
+        file,
+        validation,
+        tables=settings.data,
+        task=settings.task,
+        held_out_share=settings.held_out_share,
+        seed=settings.seed,
+        by_row=settings.is_private,
+    )
 
 
 def read_settings(folder: Path) -> ClientSettings:

@@ -3,12 +3,10 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from robfed_client.kit import ClientKit, read_settings
-from robfed_client.privacy.admission import check_group, check_run, check_settings, unlisted_columns
-from robfed_client.privacy.own_reading import own_reading
+from robfed_client.kit import ClientKit, read_files, read_settings, under_policy
+from robfed_client.privacy.admission import check_run, unlisted_columns
 from robfed_client.privacy.policy import Policy, read_policy
 from robfed_client.reading.by_row.comparison import differences
-from robfed_client.reading.shards import read_shard
 from robfed_common.data.spelling import quote
 from robfed_common.errors import InputError, RobfedError
 
@@ -29,22 +27,11 @@ def check_file(
     if settings.task.reads_datasets:
         raise InputError("Only the problem's code can read this. Use `robfed join --preview`.")
     policy = Policy() if policy_file is None else read_policy(policy_file)
-    check_settings(policy, settings)
-    settings = settings.model_copy(update={"data": own_reading(policy, settings.data)})
-    check_group(policy, settings.data)
-    is_private = settings.privacy.epsilon is not None
-    shard = read_shard(
-        file,
-        validation,
-        tables=settings.data,
-        task=settings.task,
-        held_out_share=settings.held_out_share,
-        seed=settings.seed,
-        by_row=is_private,
-    )
+    settings = under_policy(settings, policy)
+    shard = read_files(settings, file, validation)
     files = filter(None, (shard.train, shard.validation if validation else None))
     findings = [finding for records in files for finding in records.inspection.findings]
-    if is_private:
+    if settings.is_private:
         findings += differences(file, settings.data, shard.train)
     if policy.columns is not None:
         unlisted = unlisted_columns(policy, settings, shard)
@@ -53,7 +40,7 @@ def check_file(
         kept, notices = ClientKit(settings, {}, policy).withhold(shard)
         findings += notices
         check_run(policy, settings, shard)
-        if not is_private and len(kept.train):
+        if not settings.is_private and len(kept.train):
             kept.describe()
     except RobfedError as error:
         return FileCheck(findings, error)
