@@ -13,6 +13,7 @@ from robfed.deployment.console import Console
 from robfed.queueing import jobs, submissions
 from robfed.queueing.desk import MAX_STARTS, QueueDesk
 from robfed.queueing.submissions import analysis_for
+from robfed.web.coordinator import CoordinatorPage
 from robfed_client.privacy.preview import preview
 from robfed_client.site.proposal import plan_code
 from robfed_client.site.staying import StayingSite
@@ -70,6 +71,40 @@ def test_the_queue_is_kept_on_disk_and_answers_in_a_notebook_s_event_loop(provis
             with pytest.raises(robfed.InputError, match=message):
                 act(number)
         assert queue.resume(1).state == "queued"
+
+
+@pytest.mark.parametrize("damage", [b"", b"\xff{", b"[]", b'{"format": 1}', b'{"format": 9}'])
+def test_a_damaged_job_is_set_aside_by_name_and_nothing_is_lost(tmp_path, damage):
+    with jobs.opened(tmp_path) as stored:
+        first, second = (stored.add(None, jobs.Cover()) for _ in range(2))
+    file = tmp_path / "queue/0002.json"
+    whole = file.read_bytes()
+    file.write_bytes(damage)
+    (tmp_path / "queue/0002 (copy).json").write_bytes(whole)
+    with jobs.opened(tmp_path) as stored:
+        assert list(stored) == [first]
+        assert stored.add(None, jobs.Cover()).number == 3
+        with pytest.raises(robfed.InputError, match=r"run 2 is set aside.*0002\.json"):
+            stored.update(2, state="cancelled")
+    assert file.read_bytes() == damage
+    file.write_bytes(whole)
+    with jobs.opened(tmp_path) as stored:
+        assert list(stored)[:2] == [first, second]
+
+
+def test_the_list_and_the_page_name_a_damaged_job(provision):
+    federation = provision(study("a", "b"))
+    with idle(federation) as desk:
+        desk.submit("")
+    (federation.out / "queue/0001.json").write_text("{")
+    with idle(federation) as desk:
+        desk.submit("")
+        damaged, queued = robfed.connect(federation.home).runs()
+        app = CoordinatorPage(federation.home, None, desk).app
+        page = app.test_client().get(f"/?secret={app.config['PAGE_SECRET']}")
+    assert (damaged.state, queued.state, page.status_code) == ("failed", "queued", 200)
+    assert "0001.json is damaged" in damaged.detail
+    assert "0001.json is damaged" in page.text
 
 
 def test_only_the_coordinator_s_kit_reaches_the_queue(provision):

@@ -79,7 +79,13 @@ class QueueDesk:
             return self._described(self._jobs.add(table, checked))
 
     def runs(self, number: int = 0) -> list[pb.QueuedRun]:
-        return list(map(self._described, [self._jobs[number]] if number else self._jobs))
+        if number:
+            return [self._described(self._jobs[number])]
+        unreadable = (
+            pb.QueuedRun(number=number, state="failed", detail=reason)
+            for number, reason in self._jobs.unreadable.items()
+        )
+        return sorted([*map(self._described, self._jobs), *unreadable], key=lambda run: run.number)
 
     def cancel(self, number: int) -> pb.QueuedRun:
         with self._changed:

@@ -1,6 +1,7 @@
 """The queue on disk: a file for each plan that was submitted, rewritten whole at each change."""
 
 import json
+import logging
 import re
 import secrets
 import threading
@@ -18,6 +19,8 @@ from robfed_common.files.storage import write_text
 from robfed_common.protocol.cover import Cover
 from robfed_common.settings.files import validate
 from robfed_server.run.folder import read_json
+
+log = logging.getLogger("robfed")
 
 QUEUE_FOLDER = "queue"
 
@@ -51,26 +54,41 @@ class Job(Cover):
 
 
 class Jobs:
-    """The jobs of the coordinator whose runs are in `out`. A change is on disk before it shows."""
+    """The jobs of the coordinator whose runs are in `out`. A change is on disk before it shows.
+
+    A file that cannot be read is set aside, and never changed. `unreadable` says why, by number.
+    """
 
     def __init__(self, out: Path) -> None:
         self.out, self._lock = out, threading.Lock()
-        paths = (out / QUEUE_FOLDER).glob("*.json")
-        jobs = (validate(Job, read_json(path), origin=str(path), folder=None) for path in paths)
-        self._jobs = {job.number: job for job in sorted(jobs, key=lambda job: job.number)}
+        self.unreadable: dict[int, str] = {}
+        self._jobs: dict[int, Job] = {}
+        for path in sorted((out / QUEUE_FOLDER).glob("[!.]*.json"), key=_number):
+            try:
+                self._jobs[_number(path)] = _read(path)
+            except InputError as error:
+                reason = f"{error} Mend it, and start the coordinator again."
+                log.warning("A job is set aside. %s", reason)
+                if path.name == _name(_number(path)):
+                    self.unreadable[_number(path)] = reason
+        # A new job must not take the number, and with it the folder, of one whose file is lost.
+        folders = (file.parent for file in out.glob("[0-9]*/run.json"))
+        self._last = max([0, *self._jobs, *self.unreadable, *map(_number, folders)])
 
     def __iter__(self) -> Iterator[Job]:
         """Iterates over the jobs in the order of their submission."""
         return iter(list(self._jobs.values()))
 
     def __getitem__(self, number: int) -> Job:
+        if number in self.unreadable:
+            raise InputError(f"run {number} is set aside. {self.unreadable[number]}")
         if number not in self._jobs:
             raise InputError(f"there is no run {number}; `robfed queue list` shows them")
         return self._jobs[number]
 
     def add(self, plan: dict[str, Any] | None, cover: Cover) -> Job:
         with self._lock:
-            number = max(self._jobs, default=0) + 1
+            self._last = number = self._last + 1
             words = re.findall(r"[0-9a-z]+", (cover.title or "").lower()[:40])
             job = Job(
                 number=number,
@@ -90,9 +108,26 @@ class Jobs:
 
     def _save(self, job: Job) -> Job:
         text = json.dumps(job.model_dump(mode="json"), indent=2)
-        write_text(self.out / QUEUE_FOLDER / f"{job.number:04}.json", text)
+        write_text(self.out / QUEUE_FOLDER / _name(job.number), text)
         self._jobs[job.number] = job
         return job
+
+
+def _name(number: int) -> str:
+    return f"{number:04}.json"
+
+
+def _number(path: Path) -> int:
+    """Returns the number with which the name of a job's file or folder starts, or 0."""
+    digits = re.match(r"([0-9]{4,9})(\.json$|-[a-z0-9-]*$|$)", path.name)
+    return int(digits[1]) if digits else 0
+
+
+def _read(path: Path) -> Job:
+    job = validate(Job, read_json(path), origin=str(path), folder=None)
+    if path.name != _name(job.number):
+        raise InputError(f"{path} holds run {job.number}, whose file is {_name(job.number)}.")
+    return job
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from robfed.web.server import done, is_refresh, new_app, render, serving, upload
 from robfed.web.watch import Watch
 from robfed_client.site.invitation import SigningRequest
 from robfed_common.errors import InputError
+from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server.transport.listener import Listener
 
 LISTED_RUNS = 20
@@ -95,7 +96,7 @@ class CoordinatorPage:
             has_report=has_report,
             jobs=[job for at, job in enumerate(jobs) if at < listed or job.state in _PENDING],
             job_count=len(jobs),
-            has_report_of=lambda job: (file := self._report_file(job.number)) and file.exists(),
+            has_report_of=self._has_report,
             roll=client_roll(run, members, presence, search, page),
             search=search,
             federation=self._federation,
@@ -108,6 +109,10 @@ class CoordinatorPage:
             titles=TITLES,
             size=charts,
         )
+
+    def _has_report(self, job: pb.QueuedRun) -> bool:
+        file = self._report_file(job.number) if job.folder else None  # an unreadable job has none
+        return file is not None and file.exists()
 
     def _report_file(self, number: int | None) -> Path | None:
         if self._desk and number:
