@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Literal, Self
 
+from pydantic import Field
+
 from robfed_common.data.reading_hashes import differing_keys, reading_hashes
 from robfed_common.data.records import Records
 from robfed_common.errors import InputError
@@ -30,6 +32,7 @@ class CoordinatorSettings(Settings):
     ask_clients: bool = False
     rows: tuple[Literal["test", "reference"], ...] = ()
     read_with: tuple[str, ...] = ()  # hashes of the [data] settings that those rows were read with
+    dealt_with: dict[str, str] = Field(default_factory=dict)  # likewise for a data.source
     groups: tuple[tuple[ClientName, ...], ...] = ()  # for secure sums
     plan: Plan
 

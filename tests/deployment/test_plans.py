@@ -12,6 +12,7 @@ import pytest
 
 import robfed
 from robfed.deployment.plans import load_analysis
+from robfed.queueing.submissions import analysis_for
 from robfed_client.privacy.policy import RefusedError
 from robfed_client.site.proposal import plan_code
 from robfed_client.site.staying import StayingSite
@@ -229,7 +230,7 @@ def test_a_plan_is_at_least_as_private_as_the_kit(site):
         ({"data": FEVER, "privacy": {"secure_sums": True}}, "changes privacy.secure_sums"),
         ({"task": {"l2": 1}}, "must name its data.label"),
         (study("a"), "all the members"),
-        ({"data": {"source": "digits", "label": "fever"}}, "read when the kits were made"),
+        ({"data": {"source": "digits", "label": "outcome"}}, "reads its own file"),
         ({"data": FEVER | {"test": "gone.csv"}}, "gone.csv"),
         ({"data": 3}, "should be a table"),
     ],
@@ -237,6 +238,15 @@ def test_a_plan_is_at_least_as_private_as_the_kit(site):
 def test_a_plan_that_does_not_fit_the_kits_is_not_served(provision, plan, message):
     with pytest.raises(InputError, match=message):
         serve(provision(study("a", "b")), "run", plan)
+
+
+def test_a_plan_cannot_deal_out_other_rows_than_the_kits_hold(provision, tmp_path):
+    data = {"source": str(cohort(tmp_path / "all.csv", 0)), "label": "outcome", "train": 40}
+    home = provision({"data": data, "clients": {"count": 2}}).home
+    assert analysis_for(home, {"data": data | {"source": "all.csv"}}).kit.test
+    for change in {"source": "other.csv"}, {"train": 50}, {"partition": "sorted"}:
+        with pytest.raises(InputError, match=f"changes data.{min(change)}"):
+            analysis_for(home, {"data": data | change})
 
 
 def test_the_coordinator_s_rows_are_read_under_the_plan(provision, tmp_path):

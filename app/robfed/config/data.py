@@ -1,5 +1,6 @@
 """`[data]`: where rows come from and how they are split among simulated clients."""
 
+import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -103,6 +104,16 @@ class Data(TableSettings):
     def tables(self) -> TableSettings:
         """Returns only the settings that say how to read a table."""
         return TableSettings(**{key: getattr(self, key) for key in TableSettings.model_fields})
+
+    def dealing(self) -> dict[str, str]:
+        """Returns a hash of each key that says which rows a data.source gives to whom.
+
+        A file goes by its name alone, since each machine keeps it elsewhere.
+        """
+        keys = Data.model_fields.keys() - TableSettings.model_fields.keys()
+        values = self.model_dump(mode="json", include=keys if self.source else {"source"})
+        texts = {key: Path(v).name if isinstance(v, str) else repr(v) for key, v in values.items()}
+        return {key: hashlib.sha256(text.encode()).hexdigest()[:16] for key, text in texts.items()}
 
     @property
     def held_out_share(self) -> float:

@@ -26,7 +26,11 @@ def coordinator_kit(config: Config, roles: Roles, dataset: Dataset, host: str) -
     """Returns the coordinator's kit for a configuration."""
     groups, ask_clients = config.privacy.groups(roles.names), _held_out(config) > 0
     settings = CoordinatorSettings(
-        host=host, ask_clients=ask_clients, groups=groups, plan=config.plan()
+        host=host,
+        ask_clients=ask_clients,
+        dealt_with=config.data.dealing(),
+        groups=groups,
+        plan=config.plan(),
     )
     return CoordinatorKit(settings, dataset.test, dataset.reference)
 

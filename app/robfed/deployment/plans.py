@@ -2,11 +2,12 @@
 
 import hashlib
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from robfed.config.clients import Clients
+from robfed.config.data import Data
 from robfed.config.whole import Config
 from robfed.deployment.kits import client_settings
 from robfed.deployment.provisioning import check_label_noise
@@ -22,7 +23,7 @@ from robfed_common.data.spelling import listing
 from robfed_common.errors import InputError
 from robfed_common.protocol.messages import MAX_OFFER_MIB
 from robfed_common.settings import files
-from robfed_server.kit import CoordinatorKit
+from robfed_server.kit import CoordinatorKit, CoordinatorSettings
 from robfed_server.plan import Plan
 from robfed_server.transport.roster import Roster
 
@@ -42,6 +43,7 @@ def fit_analysis(home: Path, table: Mapping[str, Any], origin: str, folder: Path
     kit, members = CoordinatorKit.load(home), sorted(Roster(home).current())
     config = _fitted(dict(table), origin, folder, kit.settings.plan, members)
     _check_fit(origin, config, kit.settings.plan, members)
+    _check_source(origin, config, table.get("data", {}), kit.settings)
     sites = client_settings(config, members[0], kit.settings.host)
     if len((proposal := propose(sites, config)).encode()) > MAX_OFFER_MIB * 2**20 - 1024:
         raise InputError(f"{origin}: [data] and [task] take over {MAX_OFFER_MIB} MiB to send.")
@@ -128,6 +130,25 @@ def _check_fit(origin: str, config: Config, kit: Plan, members: list[str]) -> No
             f"{origin}: defense.trusted names {listing(strangers)}, which is no member."
         )
     check_label_noise(config)
+
+
+def _check_source(
+    origin: str, config: Config, given: Collection[str], kit: CoordinatorSettings
+) -> None:
+    """Refuses a data.source, or a way to deal it out, that is not the one in the kits.
+
+    `given` are the keys of the plan's `[data]`. An earlier release's kit has no `dealt_with`.
+    """
+    if config.data.source is None:
+        return
+    if kit.ask_clients or kit.dealt_with == Data().dealing():
+        raise InputError(f"{origin} has a data.source, but each site reads its own file.")
+    own = config.data.dealing()
+    if keys := [key for key in given if kit.dealt_with.get(key, own.get(key)) != own.get(key)]:
+        raise InputError(
+            f"{origin} changes {' and '.join(f'data.{key}' for key in keys)}, and the rows were "
+            "dealt out when the kits were made. Change that back, or provision again."
+        )
 
 
 def _own_rows(
