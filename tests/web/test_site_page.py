@@ -82,6 +82,26 @@ def test_no_tick_allows_nothing(station):
     assert (station.policy().columns, station.policy().tasks) == ((), ())
 
 
+def test_the_page_names_the_column_of_persons_that_a_kit_groups_by(provision, station):
+    kit = provision(study("a", "b", data={"label": "outcome", "group": "ward"})).kit("a")
+    station.open_kit(kit)
+    form = {"lists": "columns", "columns": ["age", "dose", "fever", "outcome"]}
+    form |= {"min_rows": "", "min_count": "", "epsilon": ""}
+
+    def admit():
+        site = StayingSite(kit, kit, data=station.choices.data, policy=station.policy_file)
+        return site.admit(PlanOffer(RUN, "", ""))
+
+    post(station, "/permit", **form, group="")
+    with pytest.raises(RefusedError, match="by `group`"):
+        admit()
+    post(station, "/permit", **form, group="ward")
+    assert admit().settings.data.group == "ward"
+    app = site_app(station)
+    page = app.test_client().get(f"/permissions?secret={app.config['PAGE_SECRET']}").text
+    assert 'autocomplete="off" value="ward"' in page
+
+
 def test_a_mend_keeps_the_kit_s_factors_for_other_columns(station):
     post(station, "/mend", column="dose", missing="-1; 999", factor="10", offset="")
     data = tomllib.loads(station.policy_file.read_text())["data"]

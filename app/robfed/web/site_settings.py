@@ -137,6 +137,7 @@ class SettingsPages:
             columns=columns.ticks(names, policy.columns),
             tasks=columns.ticks(list(TASKS), policy.tasks),
             words=TASKS,
+            kit_group=kit and kit.data.group,
             unaccepted=columns.unaccepted_reading(kit, policy) if kit else {},
             keyring=self._keyring() if station.has_certificate else None,
         )
@@ -146,6 +147,8 @@ class SettingsPages:
         changes: dict[str, Any] = {"ask_first": "ask_first" in form}
         changes |= {key: form.getlist(key) for key in form.getlist("lists")}
         changes |= {key: _parsed(form[key], kind, key) for key, kind in _LIMITS.items()}
+        if "group" in form:
+            changes["group"] = form["group"].strip() or None
         if "accept_reading" in form:
             reading = columns.unaccepted_reading(self._kit(), self._station.policy())
             changes |= {f"data.{key}": value for key, value in reading.items()}
