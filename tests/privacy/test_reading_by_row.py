@@ -7,15 +7,22 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+import robfed
+from robfed.config.loading import load_config
+from robfed.simulation.checking import findings
+from robfed.simulation.dataset import build_dataset
+from robfed.simulation.roles import Roles
 from robfed_client.privacy.private_profile import private_profile
 from robfed_client.reading import read_table
 from robfed_client.reading.by_row import read_by_row
 from robfed_client.reading.by_row.comparison import differences
+from robfed_client.site.joining import open_kit
 from robfed_common.data.digest import digest
 from robfed_common.data.records import as_numbers, as_words
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.shard import Shard
 from robfed_server.privacy.private_scales import with_pooled_scales
+from support.prying import patients, study
 
 NAMES = ["age", "level", "town", "seen", "outcome"]
 ODD = [
@@ -171,3 +178,26 @@ def test_a_site_too_small_to_name_a_category_follows_the_others(tmp_path):
 
     assert kinds(["word"] * 80, ["word"] * 4, ["word"] * 6) == [False, False, False]
     assert kinds(["word"] * 80, ["5"] * 80) == [False, True]
+
+
+@pytest.mark.parametrize("transport", ["memory", pytest.param("grpc", marks=pytest.mark.slow)])
+def test_a_rehearsal_reads_what_the_deployed_site_would(provision, tmp_path, transport):
+    pytest.importorskip("dp_accounting")
+    odd = "pending,0.5,east,ill", "0.1,0.2,east,ill,one cell more", "0.3,0.1,west,unheard-of"
+    table = study("a", "b", epsilon=50) | {"rounds": 2, "output": {"report": False}}
+    for site in table["clients"]["sites"]:
+        site["file"] = str(file := patients(tmp_path / site["file"], more=odd))
+    deployed = open_kit(provision(table).kit("b"), data=file).shards["b"]
+    config = load_config(table)
+    rehearsed = build_dataset(config, Roles.of(config.clients, config.seed)).shards["b"]
+    rehearsed.save(tmp_path / "rows")  # as for a client's process
+    assert digest(deployed) == digest(rehearsed) == digest(Shard.load(tmp_path / "rows"))
+
+    del table["data"]["test_fraction"]
+    table["clients"]["byzantine"] = [{"attack": "ipm", "after": 100}]
+    summary = robfed.run(table, out=tmp_path / "run", transport=transport).summary
+    assert {client["status"] for client in summary["clients"]} == {"ok"}
+    assert summary["metrics"]["auc"] > 0.9
+    assert summary["baselines"]
+    assert any("stands among numbers" in warning for warning in summary["warnings"])
+    assert any("stands among numbers" in each for each in findings(load_config(table)))

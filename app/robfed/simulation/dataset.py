@@ -4,6 +4,7 @@ import hashlib
 import logging
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -17,11 +18,14 @@ from robfed.processes.threads import side_by_side
 from robfed.simulation.partition import split_rows
 from robfed.simulation.roles import Roles
 from robfed.simulation.sources import Source, load_source
+from robfed_client.reading.by_row.comparison import differences
 from robfed_client.reading.dataset import read_rows
 from robfed_client.reading.shards import read_shard, set_aside
+from robfed_common.arrays import Indices
 from robfed_common.data.digest import Digest
 from robfed_common.data.profile import Profile, describe
-from robfed_common.data.records import Categorical, Records
+from robfed_common.data.records import MISSING, Categorical, Records
+from robfed_common.data.schema import Schema
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import quote
 from robfed_common.errors import InputError
@@ -62,7 +66,23 @@ class Dataset:
         return names.pop() if len(names) == 1 else None
 
     def profiles(self) -> dict[str, Profile]:
-        return {name: shard.describe() for name, shard in self.shards.items() if len(shard.train)}
+        shards = self.shards.items()
+        return {name: shard.settled().describe() for name, shard in shards if len(shard.train)}
+
+    def as_agreed(self, schema: Schema) -> Self:
+        """Returns what private sites use: cells of the agreed kinds, in rows of agreed classes."""
+
+        def agreed(records: Records) -> Indices:
+            assert isinstance(records.labels, Categorical)
+            return np.flatnonzero(records.labels.matched(schema.classes, "label") != MISSING)
+
+        def used(shard: Shard) -> Shard:
+            parts = vars(shard.settled(schema.numeric_keys)).values()
+            return Shard(*(part and part.take(agreed(part)) for part in parts))
+
+        shards = {name: used(shard) for name, shard in self.shards.items()}
+        planted = {n: wrong[agreed(self.shards[n].train)] for n, wrong in self.planted.items()}
+        return replace(self, shards=shards, planted=planted)
 
     def align(self, config: Config) -> Alignment:
         """Returns the alignment that a coordinator would reach with the honest sites."""
@@ -125,17 +145,7 @@ def with_coordinator_files(dataset: Dataset, config: Config) -> Dataset:
 
 
 def _from_sites(config: Config) -> Dataset:
-    def read(site: SiteSettings) -> Shard:
-        return read_shard(
-            site.file,
-            site.validation,
-            tables=config.data.tables().amended(site),
-            task=config.task,
-            held_out_share=config.data.held_out_share,
-            seed=config.seed,
-        )
-
-    sites = config.clients.sites
+    sites, read = config.clients.sites, partial(_site_shard, config)
     is_large = any(site.file.is_file() and site.file.stat().st_size > LARGE_FILE for site in sites)
     found = (
         side_by_side(read, sites)
@@ -146,6 +156,29 @@ def _from_sites(config: Config) -> Dataset:
     if not any(len(shard.train) for shard in shards.values()):
         raise InputError("data.where selects no row that has a label, at any site.")
     return Dataset(shards, None, None)
+
+
+def _site_shard(config: Config, site: SiteSettings) -> Shard:
+    """Reads a site's files as the site itself would."""
+    tables, share = config.data.tables().amended(site), config.data.held_out_share
+    is_private = config.privacy.epsilon is not None
+    shard = read_shard(
+        site.file,
+        site.validation,
+        tables=tables,
+        task=config.task,
+        held_out_share=share,
+        seed=config.seed,
+        by_row=is_private,
+    )
+    if not is_private or config.task.reads_datasets:
+        return shard
+    # A private site tells nobody how it read its file, and scores nothing. A rehearsal does both.
+    train = shard.train
+    found = (*train.inspection.findings, *differences(site.file, tables, train))
+    train = replace(train, inspection=replace(train.inspection, unshared=found))
+    train, held_out = set_aside(train, share, generator(config.seed, "held out"))
+    return Shard(train, shard.validation, held_out)
 
 
 def _from_source(config: Config, names: list[str]) -> Dataset:

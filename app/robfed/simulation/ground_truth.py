@@ -49,6 +49,8 @@ class GroundTruthObserver(Observer):
         self._context = context
         for finding in self._dataset.unshared_findings():
             log.warning("%s", finding)
+        if self._config.privacy.epsilon and self._config.clients.sites:
+            self._dataset = self._dataset.as_agreed(context.schema)
 
     def measure(self, round_number: int, model: Arrays, *, is_last: bool) -> Pending | None:
         every = self._config.output.measure_every

@@ -30,11 +30,9 @@ from robfed_common.arrays import Arrays, Vector
 from robfed_common.data.digest import digest
 from robfed_common.data.items import Items
 from robfed_common.data.profile import Profile
-from robfed_common.data.records import MISSING, Categorical, Records, as_numbers, as_words
+from robfed_common.data.records import MISSING, Categorical, Records
 from robfed_common.data.rows import Rows
-from robfed_common.data.schema import Schema
 from robfed_common.data.shard import Shard
-from robfed_common.data.spelling import column_key
 from robfed_common.errors import InputError
 from robfed_common.privacy.accounting import (
     TAIL_SHARE,
@@ -114,7 +112,7 @@ class PrivateBehavior:
         self._pay_for_profile()
         assert isinstance(self._rows.labels, Categorical)
         labels = self._rows.labels.matched(context.schema.classes, f"{self._rows.origin}: label")
-        agreed = self._as_agreed(context.schema)
+        agreed = self._rows.settled(context.schema.numeric_keys)
         # The noisy count chooses between dense and sparse, or a reply's time would tell the true.
         features = context.schema.encode_features(agreed, np.float64, self.profile.rows)
         self._context, self._encoded = context, Rows(features, labels.clip(0))
@@ -146,17 +144,6 @@ class PrivateBehavior:
         self._account.charge(self._profile_charge, (), np.inf)
         if refusal := profile_refusal(self.profile, self._policy):
             raise refusal
-
-    def _as_agreed(self, schema: Schema) -> Records:
-        """Returns the rows with each column as the schema's kind. Other cells count as missing."""
-        if not isinstance(table := self._rows.features, dict):
-            return self._rows
-        numeric = {column_key(each.name) for each in schema.columns if each.kind == "number"}
-        features = {
-            name: as_numbers(column) if column_key(name) in numeric else as_words(column)
-            for name, column in table.items()
-        }
-        return replace(self._rows, features=features)
 
     def _whole_mean(self, request: PrivateGradient) -> Vector:
         context, cost = self._context, request.share * self._budget

@@ -3,7 +3,7 @@
 import json
 import logging
 import zlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from tokenize import TokenError
@@ -187,6 +187,24 @@ class Records:
         numbers = self.numbers[indices]
         return replace(self, features=features, labels=labels, numbers=numbers, groups=groups)
 
+    def settled(self, numeric: Collection[str] | None = None) -> "Records":
+        """Returns the rows with one kind in each column. Cells of the other count as missing.
+
+        `numeric` has the keys of the columns of numbers. Without it, the commoner kind is taken.
+        """
+        if not isinstance(self.features, dict):
+            return self
+
+        def settle(name: str, column: Column) -> Column:
+            numbers, words = as_numbers(column), as_words(column)
+            if numeric is not None:
+                return numbers if column_key(name) in numeric else words
+            if not isinstance(column, Mixed):
+                return column
+            return numbers if is_present(numbers).sum() >= is_present(words).sum() else words
+
+        return replace(self, features={n: settle(n, each) for n, each in self.features.items()})
+
     @staticmethod
     def concatenate(parts: Sequence["Records"]) -> "Records":
         """Joins the parts' rows, one part after the other.
@@ -223,6 +241,8 @@ class Records:
         if isinstance(self.features, dict):
             manifest["columns"] = dict.fromkeys(self.features)
             for place, (name, column) in enumerate(self.features.items()):
+                if isinstance(column, Mixed):
+                    arrays[f"mixed_{place}"] = column.numbers
                 if isinstance(column, Categorical):
                     manifest["columns"][name], column = column.values, column.codes
                 arrays[f"column_{place}"] = column
@@ -273,10 +293,16 @@ def _unpack(manifest: dict[str, Any], archive: Any) -> Records:
             raise ValueError(f"{key} has codes out of range")
         return Categorical(array.astype(np.int32, copy=False), tuple(map(str, values)))
 
+    def feature(place: int, values: list[str] | None) -> Any:
+        cells = column(f"column_{place}", values)
+        if f"mixed_{place}" not in archive:
+            return cells
+        return Mixed(cells.codes, cells.values, column(f"mixed_{place}", None))
+
     features: Any
     if "columns" in manifest:
         named = enumerate(manifest["columns"].items())
-        features = {name: column(f"column_{place}", values) for place, (name, values) in named}
+        features = {name: feature(place, values) for place, (name, values) in named}
     elif "datasets" in manifest:
         keys = archive["items"].astype(np.int64, casting="safe").reshape(len(numbers), 3)
         classes = tuple(map(str, manifest.get("classes", ())))

@@ -125,6 +125,10 @@ class Schema(Settings):
         return self.matrix_width + sum(column.width for column in self.columns)
 
     @property
+    def numeric_keys(self) -> set[str]:
+        return {column_key(column.name) for column in self.columns if column.kind == "number"}
+
+    @property
     def feature_names(self) -> tuple[str, ...]:
         names = [f"x{place}" for place in range(self.matrix_width)]
         for column in self.columns:

@@ -1,6 +1,6 @@
 """The rows that one client holds."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Self
@@ -21,6 +21,10 @@ class Shard:
 
     def describe(self) -> Profile:
         return describe(self.train, self.validation, self.held_out)
+
+    def settled(self, numeric: Collection[str] | None = None) -> Self:
+        """Returns the shard with one kind in each column, as `Records.settled` does."""
+        return type(self)(*(part and part.settled(numeric) for part in vars(self).values()))
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True)
