@@ -156,9 +156,10 @@ class ClientKit:
             return self._honest_behavior(own, out)
         from robfed_client.attacks.attacker import Attacker  # an honest site never loads this
 
-        known = self.shards
+        known = {name: shard.settled() for name, shard in self.shards.items()}
         if own is not None:
-            known = {f"split {at}": part for at, part in enumerate(own.split(OWN_SPLITS))}
+            splits = known[settings.name].split(OWN_SPLITS)
+            known = {f"split {at}": part for at, part in enumerate(splits)}
         return Attacker(settings.attack, known, settings.target, settings.seed)
 
     def _honest_behavior(self, shard: Shard, out: Path) -> Behavior:
@@ -198,6 +199,15 @@ def read_files(settings: ClientSettings, file: Path, validation: Path | None) ->
         seed=settings.seed,
         by_row=settings.is_private,
     )
+
+
+def refuse_attack(settings: ClientSettings) -> None:
+    """Raises `InputError` if the kit attacks. Only the operator may put real rows to that use."""
+    if settings.attack is not None:
+        raise InputError(
+            "This kit is set to attack. An attacker withholds nothing of your rows, and adds no "
+            f"noise. If you mean that, join with --attack {settings.attack.attack}."
+        )
 
 
 def read_settings(folder: Path) -> ClientSettings:

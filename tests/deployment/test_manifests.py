@@ -4,14 +4,17 @@ import base64
 import json
 import subprocess
 from contextlib import ExitStack
+from itertools import pairwise
 
 import pytest
 import yaml
 
 from robfed.deployment.containers import kubernetes
+from robfed_client.kit import read_settings
+from robfed_client.site.joining import open_kit
 from robfed_common.errors import InputError, RunError
 from support.control_plane import COMPONENT, ControlPlane
-from support.federation import CLEANING, PATIENCE, command, sites, until
+from support.federation import CLEANING, PATIENCE, command, hostile_sites, sites, until
 
 AWKWARD = ("coordinator", "St_Mary", "st-mary", "9", "x" * 49 + "-")
 # Strings to PyYAML, but booleans and numbers to kubectl and Compose.
@@ -64,7 +67,22 @@ def test_every_site_gets_a_service_with_its_own_kit_and_file(provision):
 def test_compose_publishes_beyond_loopback_only_when_it_is_dialled_there(provision, host, prefix):
     federation = provision(sites("north"), host=host)
     services = yaml.safe_load((federation.kits / "compose.yaml").read_text())["services"]
-    assert services["coordinator"]["ports"] == [f"{prefix}{federation.port}:{federation.port}"]
+    coordinator, page = services["coordinator"], f"${{WEB_PORT:-{federation.port + 37}}}"
+    published = [f"{prefix}{federation.port}:{federation.port}", f"127.0.0.1:{page}:{page}"]
+    assert coordinator["ports"] == published
+    assert coordinator["command"][-2:] == ["--web", f"0.0.0.0:{page}"]
+
+
+def test_containers_run_the_attackers_that_were_configured(provision, tmp_path):
+    attackers = {"site": "north", "attack": "label-flip", "after": 3}, {"attack": "ipm"}
+    federation = provision(hostile_sites(tmp_path, *attackers))
+    services = yaml.safe_load((federation.kits / "compose.yaml").read_text())["services"]
+    for name, expected in ("north", "label-flip"), ("client-01", "ipm"), ("south", None):
+        words = pod(federation.kits / f"kubernetes/{name}.yaml")["containers"][0]["args"]
+        assert words == services[name]["command"]
+        flag = dict(pairwise(words)).get("--attack")
+        kit = open_kit(federation.kit(name), data=tmp_path / "north.csv", attack=flag)
+        assert (flag, kit.settings.attack) == (expected, read_settings(federation.kit(name)).attack)
 
 
 @pytest.fixture(scope="module")

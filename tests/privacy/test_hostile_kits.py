@@ -83,13 +83,16 @@ def test_the_operator_s_own_links_are_followed(provision, file, capsys):
     assert "301" in capsys.readouterr().out
 
 
-def test_a_kit_that_attacks_does_not_pass_for_a_private_one(provision, file, capsys):
-    settings = provision(study("a", epsilon=1)).kit("a") / "client.toml"
+@pytest.mark.parametrize("privacy", [{}, {"epsilon": 1}])
+def test_a_kit_attacks_with_a_site_s_rows_only_if_told_to(provision, file, capsys, privacy):
+    settings = provision(study("a", **privacy)).kit("a") / "client.toml"
     attack = '[attack]\nattack = "bit-flip"\n\n[end]'
     settings.write_text(settings.read_text().replace("[end]", attack))
     join = "join", settings.parent, "--data", file, "--preview"
     with pytest.raises(InputError, match="adds no noise"):
         command(*join)
+    with pytest.raises(InputError, match="set to attack"):
+        command("check", settings.parent, "--data", file)
     command(*join, "--attack", "bit-flip")
     shown = capsys.readouterr().out
     assert "keeps to no limit" in shown

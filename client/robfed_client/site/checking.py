@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from robfed_client.kit import ClientKit, read_files, read_settings, under_policy
+from robfed_client.kit import ClientKit, read_files, read_settings, refuse_attack, under_policy
 from robfed_client.privacy.admission import check_run, unlisted_columns
 from robfed_client.privacy.policy import Policy, read_policy
 from robfed_client.reading.by_row.comparison import differences
@@ -24,6 +24,7 @@ def check_file(
 ) -> FileCheck:
     """Reads a file as joining would. Raises if it cannot, or if the policy rules out the kit."""
     settings = read_settings(kit)
+    refuse_attack(settings)
     if settings.task.reads_datasets:
         raise InputError("Only the problem's code can read this. Use `robfed join --preview`.")
     policy = Policy() if policy_file is None else read_policy(policy_file)

@@ -13,7 +13,7 @@ from typing import Any
 
 from robfed_client.attacks.settings import Byzantine
 from robfed_client.connection import HOW_TO_FETCH, Connection, FrameCache
-from robfed_client.kit import ClientKit, read_settings
+from robfed_client.kit import ClientKit, read_settings, refuse_attack
 from robfed_client.privacy.admission import unlisted_columns
 from robfed_client.privacy.approval import with_budget
 from robfed_client.privacy.gate import Gate
@@ -102,11 +102,8 @@ def open_kit(
         settings = settings.model_copy(update={"target": settings.target.without_code()})
     if policy is not None and settings.attack is not None:
         raise InputError("This kit is set to attack, and an attacker keeps to no --policy.")
-    if settings.attack and settings.is_private and data and attack is None:
-        raise InputError(
-            "This kit is set to attack, and an attacker adds no noise to what it sends of your "
-            f"rows. If you mean that, give --attack {settings.attack.attack}."
-        )
+    if data is not None and attack is None:
+        refuse_attack(settings)
     limits, vault = own_policy(policy, settings.name, data) if policy else (Policy(), None)
     if data is None:
         kit = with_kit_rows(home, settings)

@@ -7,6 +7,8 @@ from typing import Any
 from robfed.deployment.containers.workloads import DATA, KIT, RESULTS, Workload
 from robfed_common.wire.addresses import EVERY_INTERFACE, address
 
+PAGE_OFFSET = 37
+
 
 def compose_file(
     project: str, everyone: Sequence[Workload], image: str, user: str
@@ -21,9 +23,15 @@ def compose_file(
 
 def _service(workload: Workload, image: str, user: str) -> dict[str, Any]:
     kit = workload.kit.name if workload.port else f"clients/{workload.kit.name}"
+    command, ports = [_literal(argument) for argument in workload.arguments], {}
+    if workload.port:
+        # The page listens on every interface of its container, and is published on loopback alone.
+        page = f"${{WEB_PORT:-{_page_port(workload.port)}}}"
+        command += ["--web", f"{EVERY_INTERFACE}:{page}"]
+        ports["ports"] = [_published(workload.bind, workload.port), f"127.0.0.1:{page}:{page}"]
     return {
         "image": image,
-        "command": [_literal(argument) for argument in workload.arguments],
+        "command": command,
         "user": user,
         "read_only": True,
         "tmpfs": ["/tmp"],
@@ -41,7 +49,12 @@ def _service(workload: Workload, image: str, user: str) -> dict[str, Any]:
             "timeout": "30s",
             "start_period": "2m",
         },
-    } | ({"ports": [_published(workload.bind, workload.port)]} if workload.port else {})
+    } | ports
+
+
+def _page_port(port: int) -> int:
+    """Returns 7480 for the default port. It follows the port, so that federations do not clash."""
+    return port + PAGE_OFFSET if port + PAGE_OFFSET < 2**16 else port - PAGE_OFFSET
 
 
 def _published(bind: str, port: int) -> str:

@@ -70,7 +70,7 @@ def _client(kit: Path, sites: dict[str, SiteSettings], port: int) -> Workload:
         arguments += ["--algorithm", _inside(settings.algorithm)]
     if settings.attack and settings.attack.function:
         arguments += ["--attack", _inside(settings.attack.function)]
-    elif settings.attack and settings.is_private and files:
+    elif settings.attack and files:
         arguments += ["--attack", settings.attack.attack]
     return Workload(_label(kit.name), kit, arguments, _check(target), files)
 
