@@ -11,7 +11,7 @@ from typing import Self
 from robfed_client.behavior import Behavior
 from robfed_client.behaviors import behavior_for
 from robfed_client.privacy.admission import check_group, check_run, check_settings
-from robfed_client.privacy.disclosure import withhold
+from robfed_client.privacy.disclosure import lone_rows, withhold
 from robfed_client.privacy.gate import Gate
 from robfed_client.privacy.keyring import Keyring
 from robfed_client.privacy.masking import Masks
@@ -20,6 +20,7 @@ from robfed_client.privacy.partners import read_revoked
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.privacy.pool import Pool
 from robfed_client.privacy.quota import Quota
+from robfed_client.privacy.row_sets import RowSets
 from robfed_client.privacy.secret import site_secret
 from robfed_client.reading.shards import read_shard
 from robfed_client.runtime import ClientRuntime
@@ -109,7 +110,17 @@ class ClientKit:
             return shard, []
         if self.settings.is_private:
             return withhold(shard, self.min_count, by_name_only=True)
-        return behavior_for(self.settings.task).withhold(shard, self.min_count)
+        shard, notices = behavior_for(self.settings.task).withhold(shard, self.min_count)
+        is_masked = self.settings.group or self.settings.task.pools_sums
+        return shard, notices if is_masked else notices + lone_rows(shard.train, self.min_count)
+
+    def row_sets(self) -> RowSets | None:
+        """Returns the sets of rows that a real site's exact sums would be over."""
+        settings = self.settings
+        if self.home is None or settings.attack or settings.is_private:
+            return None
+        shard, is_study = self.shards[settings.name], settings.task.pools_sums
+        return RowSets.of(shard, settings.data, drops_incomplete=is_study)
 
     def keyring(self, out: Path, identity: Identity | None) -> Keyring:
         revoked = read_revoked(self.home) if self.home else ()

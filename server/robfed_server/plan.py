@@ -108,8 +108,7 @@ class Plan(Cover):
         others: Requests = {
             Restart: fits * bool(self.clients.sample or fits > 1),
             Evaluate: tallies,
-            # The default number of liars follows the members, who may get fewer.
-            MaskedEvaluate: 0 if self.defense.max_byzantine else tallies,
+            MaskedEvaluate: 0 if self.max_byzantine(clients) else tallies,
             Measure: self.measures_at_sites * scored,
             Assess: 2 * bool(self.output.validation),
         }

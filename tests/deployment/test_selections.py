@@ -8,9 +8,12 @@ import pandas as pd
 import pytest
 
 import robfed
+from robfed.queueing.submissions import analysis_for
 from robfed_client.privacy.policy import RefusedError
+from robfed_client.privacy.row_sets import RowSets
 from robfed_client.privacy.selections import note_selection
 from robfed_client.reading import read_table
+from robfed_client.site.joining import _note_selection
 from robfed_client.site.proposal import plan_code
 from robfed_client.site.staying import StayingSite
 from robfed_common.data.settings import TableSettings
@@ -84,7 +87,8 @@ def test_an_approved_expression_still_keeps_to_the_columns(refusal):
 
 def test_a_few_people_are_not_picked_out(refusal):
     assert refusal(proposal(where="age > 77")) == "where"
-    assert refusal(proposal(derive={"x": "dose if age == 79 else None"})) == "where"
+    for text in "dose if age == 79 else None", "age == 33", "dose * (age == 33)":
+        assert refusal(proposal(derive={"x": text})) == "where"
 
 
 def test_a_plan_that_is_not_approved_cannot_count_rows(refusal, caplog):
@@ -119,7 +123,7 @@ def test_a_selection_like_an_earlier_one_is_refused(tmp_path, first, second, is_
     def note(keys):
         tables = TableSettings(**data(**keys))
         shard = Shard(read_table(patients(tmp_path / "a.csv"), tables))
-        note_selection(tmp_path / "record", shard, tables, min_count=3)
+        note_selection(tmp_path / "record", RowSets.of(shard, tables, drops_incomplete=True), 3)
 
     note(first)
     if is_refused:
@@ -131,10 +135,80 @@ def test_a_selection_like_an_earlier_one_is_refused(tmp_path, first, second, is_
     note(first)
 
 
+def glm(*covariates, **keys):
+    task = {"kind": "glm", "covariates": covariates or ["dose"], "event": "ill"}
+    return {"data": {"label": "outcome", **keys}, "task": task}
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "unasked", "approved"),
+    [
+        (glm(), glm("dose", "age"), None, None),
+        (glm(), glm("dose", "weight"), None, None),
+        # One person's missing cell, or a level that only they hold, takes them out of the model.
+        (glm(), glm("dose", "height"), "plans", None),
+        (glm("dose", "height"), glm(), "plans", None),
+        (glm(), glm("dose", "ward", categories={"ward": ["east", "west"]}), "plans", None),
+        # A filter that copies the complete cases, or a column of the cohort table, but for one.
+        (glm("weight"), glm(where="age < 70 and age != 33"), "plans", "where"),
+        (glm("dose", "hiv"), glm(where="hiv == 1 and age != 33"), "plans", "plans"),
+        (glm("x", derive={"x": "age > 40"}), glm("x", derive={"x": "age > 41"}), "plans", "plans"),
+        (glm("x", derive={"x": "cut(age, [50])"}), glm(where="age > 50"), "plans", "plans"),
+        (glm("hiv"), glm("x", derive={"x": "hiv * (age != 33)"}), "plans", "plans"),
+        (glm("x", derive={"x": "age != 33"}), glm(where="age != 33"), "plans", "where"),
+        (glm("x", derive={"x": "age > 40"}), glm("x", derive={"x": "age > 50"}), "plans", None),
+    ],
+)
+def test_a_site_notices_rows_near_those_of_a_run_before_its_restart(
+    provision, tmp_path, caplog, first, second, unasked, approved
+):
+    rows = pd.read_csv(patients(file := tmp_path / "a.csv"))
+    rows["height"], rows["weight"] = rows.dose.where(rows.age != 33), rows.dose.where(rows.age < 70)
+    rows["ward"] = np.where(rows.age == 33, "isolation", np.where(rows.hiv, "east", "west"))
+    rows.to_csv(file, index=False)
+    federation = provision(study("a", "b"))
+
+    def answer(plan, *codes):
+        """Starts the site anew, and returns the key by which it refuses."""
+        text, home = analysis_for(federation.home, plan).proposal, federation.kit("a")
+        plans = [plan_code(text) + each for each in codes]
+        policy = {"tasks": ["glm"], "columns": list(rows), "plans": plans}
+        site = StayingSite(home, home, data=file, policy=toml(tmp_path / "policy.toml", policy))
+        try:
+            _note_selection(site.admit(PlanOffer("0123abcd", text, "")), home)
+        except RefusedError as error:
+            return error.key
+        return None
+
+    assert answer(first, "") is None
+    assert (answer(second), answer(second, "")) == (unasked, approved)
+    if approved == "plans":
+        assert "differ by fewer than 3 people" in caplog.text
+    assert answer(second, "-despite-overlap") == ("where" if approved == "where" else None)
+    assert answer(first, "") is None
+
+
+def test_one_new_patient_does_not_show_in_a_second_run_unasked(provision, tmp_path):
+    home, file = provision(study("a", "b", data=data())).kit("a"), patients(tmp_path / "a.csv")
+
+    def admit(run, **policy):
+        site = StayingSite(home, home, data=file, policy=toml(tmp_path / "policy.toml", policy))
+        return site.admit(PlanOffer(run, "", ""))
+
+    _note_selection(admit("0123abcd"), home)
+    (home / "runs/classify-kit-0123abcd/state/0123abcd").mkdir(parents=True)
+    file.write_text(file.read_text() + "80,0.5,0,0,26,ill\n")
+    for run, key in ("0123abcd", "data"), ("4567cdef", "plans"):
+        with pytest.raises(RefusedError, match=f"by `{key}`"):
+            admit(run)
+    assert len(admit("4567cdef", plans=["kit-despite-overlap"]).shards["a"].train) == 49
+
+
 def test_a_damaged_record_stops_the_site(tmp_path):
     def note(where):
         tables = TableSettings(where=where)
-        note_selection(tmp_path, Shard(read_table(patients(tmp_path / "a.csv"), tables)), tables, 3)
+        shard = Shard(read_table(patients(tmp_path / "a.csv"), tables))
+        note_selection(tmp_path, RowSets.of(shard, tables, drops_incomplete=True), 3)
 
     note("age > 40")
     next(tmp_path.glob("*.npz")).write_bytes(b"")

@@ -27,9 +27,9 @@ def sites(folder, sizes=(60, 40, 10), classes=2, **settings):
     for at, size in enumerate(sizes):
         labels = np.arange(size) % classes if classes else random.normal(size=size).round(3)
         doses = labels + random.normal(size=size)
-        pd.DataFrame({"dose": doses.round(3), "y": labels}).to_csv(
-            file := folder / f"s{at:02}.csv", index=False
-        )
+        wards = np.where(np.arange(size) % 7 == 1, "east", "west")  # rare at the small sites
+        rows = pd.DataFrame({"dose": doses.round(3), "ward": wards, "y": labels})
+        rows.to_csv(file := folder / f"s{at:02}.csv", index=False)
         listed.append({"name": file.stem, "file": file})
     task = {"kind": "classify" if classes else "regress"}
     fixed = {"rounds": 3, "task": task, "algorithm": {"kind": "fedsgd"}}

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from robfed_client.privacy.policy import RefusedError
+from robfed_client.site.checking import check_file
 from robfed_client.site.joining import open_kit
 from robfed_common.errors import InputError
 from robfed_common.protocol.messages import Answer, Call, Refusal
@@ -43,6 +44,24 @@ def test_a_minibatch_may_not_single_out_rows(provision, tmp_path, keys, least):
     site = gate(federation, "a", file, policy=policy(tmp_path, **keys))
     assert isinstance(site.reply(Call(2, 0, gradient_at(ZERO), batch_size=least)), Answer)
     assert site.reply(Call(3, 0, gradient_at(ZERO), batch_size=least - 1)).key == "min_batch"
+
+
+def test_the_rows_with_no_category_do_not_stand_out_in_place_of_the_rare_one(provision, tmp_path):
+    """The intercept's gradient, less those of all categories, is the residual of such rows."""
+    site = gate(provision(study("a", "b")), "a", patients(tmp_path / "a.csv"))
+    *_, east, isolation, west, intercept = ask(site, gradient_at(ZERO)).vectors[0]
+    assert isolation == 0
+    assert intercept - east - west == pytest.approx(0, abs=1e-12)
+
+
+def test_the_operator_is_told_of_lone_rows_unless_the_replies_are_masked(provision, tmp_path):
+    flag = "implant", lambda at: int(at == 7)
+    file = patients(tmp_path / "a.csv", more=["0.1,0.2,,dead"], first=flag)
+    for privacy, expected in ({}, 1), ({"secure_sums": True}, 0):
+        found = check_file(
+            provision(study("a", "b", **privacy)).kit("a"), file, None, None
+        ).findings
+        assert sum("In 'implant', 'ward', 'outcome', fewer than 3" in f for f in found) == expected
 
 
 def test_a_rare_category_gives_its_row_away_only_from_a_kit_with_no_least_count(

@@ -1,17 +1,23 @@
 """Disclosure control: what a site takes out of its rows before anything is computed from them."""
 
 import re
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
+from typing import TypeAlias
 
 import numpy as np
 
+from robfed_client.privacy.redaction import nearly_constant
 from robfed_common.data.facts import Inspection
 from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present
 from robfed_common.data.shard import Shard
-from robfed_common.data.spelling import quote
+from robfed_common.data.spelling import listing, quote
 
 # This is the `min_count` of new kits. The check of the data observes it whatever a kit says.
 MIN_COUNT = 3
+
+_Change: TypeAlias = Callable[[Column], Column]
 
 _PERSONAL = re.compile(
     r"((patient|first|last|full|given|family|sur|fore)[ _.-]?)?name|e?[ _.-]?mail|(tele)?phone"
@@ -21,42 +27,72 @@ _PERSONAL = re.compile(
 
 
 def withhold(shard: Shard, min_count: int, *, by_name_only: bool) -> tuple[Shard, list[str]]:
-    """Blanks the cells that could identify people: whole columns, and rare categories.
+    """Takes out the cells that could identify people: whole columns, and rare categories.
 
-    Returns the new shard, and a notice for each column that lost cells.
+    Returns the new shard, and a notice for each column that lost cells. Held-out rows keep their
+    rare categories, since only counts of their predictions leave.
 
     Under differential privacy one row must not decide another's features, so only the columns'
     names count there.
     """
     if not isinstance(table := shard.train.features, dict):
         return shard, []
-    kept: dict[str, set[str]] = {}
+    blanked: dict[str, _Change] = {}
+    merged: dict[str, _Change] = {}
     notices = []
     for name, column in table.items():
         if is_personal(name) or (not by_name_only and identifies(column, min_count)):
-            kept[name] = set()
+            blanked[name] = _blank
             notices.append(f"Column {quote(name)} could identify people, and stays at this site.")
         elif isinstance(column, Categorical) and not by_name_only:
             counts = column.counts()
             if rare := np.count_nonzero((counts > 0) & (counts < min_count)):
-                kept[name] = {column.values[at] for at in np.flatnonzero(counts >= min_count)}
+                common = {column.values[at] for at in np.flatnonzero(counts >= min_count)}
+                # A gradient would show a few rows with no category as plainly as with their own.
+                is_few = len(column) - counts[counts >= min_count].sum() < min_count
+                stand_in = column.seen()[0] if is_few and common else None
+                merged[name] = partial(_merged, common, stand_in)
                 notices.append(
                     f"Column {quote(name)}: categories that fewer than {min_count} rows hold "
-                    f"({rare:,} of them) stay at this site, and count as missing."
+                    f"({rare:,} of them) stay at this site, and count as "
+                    f"{'missing' if stand_in is None else quote(stand_in)}."
                 )
 
-    def without(records: Records) -> Records:
+    def changed(records: Records, changes: dict[str, _Change]) -> Records:
         own = dict(records.features)
-        own |= {name: _only(own[name], values) for name, values in kept.items() if name in own}
-        facts = {
-            name: each for name, each in records.inspection.columns.items() if name not in kept
-        }
+        own |= {name: change(own[name]) for name, change in changes.items() if name in own}
+        facts = {n: each for n, each in records.inspection.columns.items() if n not in changes}
         inspection = replace(records.inspection, columns=facts)
         inspection = inspection if min_count <= MIN_COUNT else Inspection()
         return replace(records, features=own, inspection=inspection)
 
-    others = (each and without(each) for each in (shard.validation, shard.held_out))
-    return Shard(without(shard.train), *others), notices
+    both, validation, held_out = blanked | merged, shard.validation, shard.held_out
+    others = validation and changed(validation, both), held_out and changed(held_out, blanked)
+    return Shard(changed(shard.train, both), *others), notices
+
+
+def lone_rows(train: Records, min_count: int) -> list[str]:
+    """Returns a notice if a few rows stand out from the rest, so that exact gradients show them.
+
+    To hide them would change the model, so that is left to the operator.
+    """
+    table = train.features if isinstance(train.features, dict) else {}
+
+    def stands_out(column: Column) -> bool:
+        if isinstance(column, Categorical):
+            return 0 < np.count_nonzero(column.codes == MISSING) < min(min_count, len(column))
+        return nearly_constant(column, min_count) is not None
+
+    names = [name for name, column in table.items() if stands_out(column)]
+    counts = train.labels.counts() if isinstance(train.labels, Categorical) else ()
+    if any(0 < count < min_count for count in counts):
+        names.append(train.label_column or "the label")
+    notice = (
+        f"In {listing(names)}, fewer than {min_count} rows stand out from the rest, and exact "
+        "replies can give their values away. privacy.secure_sums hides which site they are from, "
+        "and privacy.epsilon hides the rows."
+    )
+    return [notice] if names else []
 
 
 def is_personal(name: str) -> bool:
@@ -75,8 +111,14 @@ def identifies(column: Column, min_count: int) -> bool:
     return bool(0 < present < min_count or (categories >= 30 and present < 10 * categories))
 
 
-def _only(column: Column, values: set[str]) -> Column:
+def _blank(column: Column) -> Column:
+    return _merged(set(), None, column)
+
+
+def _merged(common: set[str], stand_in: str | None, column: Column) -> Column:
+    """Returns the column with `stand_in`, or else a gap, for each value that is not `common`."""
     if not isinstance(column, Categorical):
         return np.full(len(column), np.nan)
-    places = [at if value in values else MISSING for at, value in enumerate(column.values)]
+    other = column.values.index(stand_in) if stand_in in column.values else MISSING
+    places = [at if value in common else other for at, value in enumerate(column.values)]
     return Categorical(column.recoded(places), column.values)

@@ -228,11 +228,9 @@ async def take_part(
 
 def _note_selection(kit: ClientKit, out: Path) -> None:
     """Records the rows on which a real site answers, or refuses them as too like earlier ones."""
-    settings = kit.settings
-    if kit.home is not None and settings.attack is None:
-        folder = (kit.vault or out) / SELECTIONS_FOLDER
-        min_count = max(settings.min_count, kit.policy.min_count)
-        note_selection(folder, kit.shards[settings.name], settings.data, min_count)
+    folder = (kit.vault or out) / SELECTIONS_FOLDER
+    if (sets := kit.row_sets()) and (found := note_selection(folder, sets, kit.min_count)):
+        log.warning("%s", found.caution(kit.min_count))
 
 
 def explain_columns(kit: ClientKit) -> None:

@@ -20,6 +20,8 @@ from robfed_client.privacy import approval
 from robfed_client.privacy.account import Account
 from robfed_client.privacy.gate import Gate
 from robfed_client.privacy.policy import Policy, RefusedError
+from robfed_client.privacy.selections import SELECTIONS_FOLDER, Nearness, nearness
+from robfed_client.runtime import state_folder
 from robfed_client.settings import ClientSettings
 from robfed_client.site import history, joining
 from robfed_client.site.folders import (
@@ -158,14 +160,18 @@ class StayingSite:
                 settings = self._own_plan()
             with _refusing(*_UNUSABLE, tells=True):
                 kit = self._read(settings, own, vault)
-                if policy.ask_first and not self._steward.has_approved(offer.run, ""):
+                if near := self._nearness(offer, kit):
+                    self._have_heeded(offer, kit, near.caution(kit.min_count))
+                elif policy.ask_first and not self._steward.has_approved(offer.run, ""):
                     self._have_approved(offer, Review(offer.run, "", kit, self._out, None, Cover()))
             return kit
         with _refusing("format", "it cannot read this plan, and may need a newer robfed"):
             settings = under_plan(self._kit, offer.plan, self._factory)
         approval.check_names(policy, self._kit, settings)
         code = plan_code(offer.plan)
-        is_approved = code in policy.plans or self._steward.has_approved(offer.run, code)
+        is_approved = any(
+            self._has_approval(offer, policy, each) for each in (code, _heeded(offer))
+        )
         if plan_code(analysis_of(offer.plan)) in policy.plans:
             is_approved |= approval.allows_batches(policy, self._kit, settings)
         is_allowed = is_approved or approval.is_covered(policy, self._kit, settings)
@@ -179,7 +185,11 @@ class StayingSite:
         with _refusing(*(_UNUSABLE if is_allowed else _UNAPPROVED), tells=is_allowed):
             kit = self._read(settings, own, vault)
             caution = approval.check_rows(self._kit, settings, kit.shards[settings.name])
-            if not is_allowed or (caution and not is_approved):
+            if near := self._nearness(offer, kit):
+                caution = " ".join(filter(None, (caution, near.caution(kit.min_count))))
+            if caution and near is Nearness.BY_LEVELS:
+                self._have_heeded(offer, kit, caution)
+            elif not is_allowed or (caution and not is_approved):
                 cover = cover_of(offer.plan)
                 self._have_approved(offer, Review(offer.run, code, kit, self._out, caution, cover))
         return kit
@@ -246,8 +256,7 @@ class StayingSite:
         )
         try:
             kit = self.admit(offer)
-            analysis = plan_code(analysis_of(offer.plan)) if code else "kit"
-            folder = self._run_folder(offer, kit.settings, analysis)
+            folder = self._run_folder(offer, kit.settings)
         except _LapsedError:
             log.info("The question of run %s has lapsed.", offer.run)
             return
@@ -261,22 +270,25 @@ class StayingSite:
         _note_hello(sent, offer.run, code)
         history.note(self._out, offer, "joined", folder=folder.name)
         has_report = await joining.take_part(
-            kit, identity, folder, sent, offer.run, code, analysis, self._threads
+            kit, identity, folder, sent, offer.run, code, _analysis(offer), self._threads
         )
         if has_report:
             self._note_report(folder)
         self._answered[offer] = None
         history.note(self._out, offer, "finished")
 
-    def _run_folder(self, offer: PlanOffer, settings: ClientSettings, analysis: str) -> Path:
-        folder = self._out / RUNS_FOLDER / f"{settings.task.kind}-{analysis[:8]}-{offer.run}"
+    def _folder_of(self, offer: PlanOffer, settings: ClientSettings) -> Path:
+        return self._out / RUNS_FOLDER / f"{settings.task.kind}-{_analysis(offer)[:8]}-{offer.run}"
+
+    def _run_folder(self, offer: PlanOffer, settings: ClientSettings) -> Path:
+        folder = self._folder_of(offer, settings)
         if folder.is_symlink() or folder.parent.is_symlink():
             raise InputError(f"{folder} is behind a link. Name a folder of your own with --out.")
         # Two codes can be made to start alike. Sharing a folder, their plans would show whether
         # they read the same rows.
         if offer.plan and (folder / PLAN_FILE).exists():
             earlier = (folder / PLAN_FILE).read_bytes().decode()
-            if plan_code(analysis_of(earlier)) != analysis:
+            if plan_code(analysis_of(earlier)) != _analysis(offer):
                 raise RefusedError("plans", "it has run another plan under this run's id")
         prepare_folder(folder)
         write_text(folder / PLAN_FILE, offer.plan or propose(settings))
@@ -345,6 +357,24 @@ class StayingSite:
         kit.runtime(self._out)  # the policy refuses here, ahead of any prompt or folder
         return kit
 
+    def _nearness(self, offer: PlanOffer, kit: ClientKit) -> Nearness:
+        """Returns how near the rows are to an earlier run's, if an operator could allow that."""
+        sets, folder = kit.row_sets(), (kit.vault or self._out) / SELECTIONS_FOLDER
+        found = nearness(folder, sets, kit.min_count) if sets else Nearness.NONE
+        if found and state_folder(self._folder_of(offer, kit.settings), offer.run).exists():
+            cause = "its rows are not those with which it began this run"
+            raise ToldError(f"Put the earlier file back: {cause}.", cause)
+        return Nearness.NONE if found is Nearness.BY_SELECTION else found  # `take_part` refuses it
+
+    def _has_approval(self, offer: PlanOffer, policy: Policy, code: str) -> bool:
+        return code in policy.plans or self._steward.has_approved(offer.run, code)
+
+    def _have_heeded(self, offer: PlanOffer, kit: ClientKit, caution: str) -> None:
+        """Asks the operator about a risk that an earlier approval of the plan could not know of."""
+        if not self._has_approval(offer, kit.policy, code := _heeded(offer)):
+            review = Review(offer.run, code, kit, self._out, caution, cover_of(offer.plan))
+            self._have_approved(offer, review)
+
     def _have_approved(self, offer: PlanOffer, review: Review) -> None:
         """Asks the operator, and raises `RefusedError` unless they approve."""
         if offer.has_ended and not any(self._out.glob(f"{RUNS_FOLDER}/*-{offer.run}")):
@@ -361,6 +391,15 @@ class StayingSite:
 
 class _LapsedError(RefusedError):
     """An error raised when a plan is withdrawn, or the site stopped, before a decision."""
+
+
+def _analysis(offer: PlanOffer) -> str:
+    return plan_code(analysis_of(offer.plan)) if offer.plan else "kit"
+
+
+def _heeded(offer: PlanOffer) -> str:
+    """Returns the code that approves a plan in spite of a caution about an earlier run."""
+    return f"{plan_code(offer.plan) if offer.plan else 'kit'}-despite-overlap"
 
 
 @contextmanager
