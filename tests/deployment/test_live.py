@@ -148,6 +148,7 @@ def test_an_operator_watches_a_run_and_changes_its_members(provision, tmp_path, 
     assert federation.client("west")["reason"] in shown(federation.home)
     own = json.loads(shown(federation.kit("north"), "--json"))
     assert [client["name"] for client in own["clients"]] == ["north"]
+    assert own["metrics"] == {}
     samples = scrape(metrics_port)
     assert samples["robfed_round",] >= status["round"]
     assert samples["robfed_client_status", "west", "excluded"] == 1

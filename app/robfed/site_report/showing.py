@@ -38,7 +38,18 @@ def read_report(folder: Path) -> SiteReport:
 
 def sections(report: SiteReport) -> Markup:
     """Returns the report's sections, as HTML."""
-    blank = Summary.model_construct(clients=[], metrics=report.metrics, study=report.study)
+    # The study's own macros draw its tables. Of a run, they need only the settings.
+    blank = Summary(
+        status="finished",
+        rounds=report.rounds,
+        exchanges=0,
+        seconds=0,
+        algorithm="",
+        defense="",
+        metrics={},
+        clients=[],
+        study=report.study,
+    )
     tables = report.study.tables.written() if report.study else {}
     try:
         page = (

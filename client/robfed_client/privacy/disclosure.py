@@ -80,7 +80,7 @@ def lone_rows(train: Records, min_count: int) -> list[str]:
 
     def stands_out(column: Column) -> bool:
         if isinstance(column, Categorical):
-            return 0 < np.count_nonzero(column.codes == MISSING) < min(min_count, len(column))
+            return 0 < int(np.count_nonzero(column.codes == MISSING)) < min(min_count, len(column))
         return nearly_constant(column, min_count) is not None
 
     names = [name for name, column in table.items() if stands_out(column)]

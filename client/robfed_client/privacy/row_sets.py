@@ -130,7 +130,8 @@ def _is_usable(name: str, column: Column, tables: TableSettings) -> Flags:
     if not isinstance(column, Categorical) or column_key(name) not in listed:
         return is_present(column)
     allowed = set(map(likeness, listed[column_key(name)]))
-    return column.recoded([0 if likeness(v) in allowed else MISSING for v in column.values]) == 0
+    kept = [value if likeness(value) in allowed else None for value in column.values]
+    return is_present(column.renamed(kept))
 
 
 def _levels(column: Column) -> Iterator[Flags]:

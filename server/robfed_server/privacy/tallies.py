@@ -110,7 +110,7 @@ class Tallies:
         terms: list[Any] = []
         for name in names:
             match arrived.get(name):
-                case Answer(vectors=(term,)) if (term.dtype, term.shape) == (RING, (size,)):
+                case Answer(vectors=(term,)) if term.dtype == RING and len(term) == size:
                     terms.append(term)
                 case Refusal(reason=reason):
                     self._failure = f"{name} says that {printable(reason, 200)}"

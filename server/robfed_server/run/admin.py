@@ -20,6 +20,9 @@ class AdminApi:
         """
         status = self.progress()
         status.clients.extend(self._clients(member))
+        if member is not None:  # a liar could tune its attack by the scores, and by who is caught
+            status.metrics.clear()
+            status.max_byzantine = self._coordinator.resources.registry.max_byzantine
         return status
 
     def progress(self) -> pb.Status:
