@@ -24,7 +24,7 @@ def main(first: int = 0, count: int = 2000) -> None:
                 verdicts[verdict(awkward_study(seed), Path(folder))] += 1
             except Exception as error:
                 verdicts["WRONG"] += 1
-                print(f"seed {seed}: {type(error).__name__}: {error}", flush=True)
+                print(f"seed {seed}: {type(error).__name__}: {error!s:.500}", flush=True)
     for name, number in verdicts.most_common():
         print(f"{number:6,}  {name}")
 

@@ -77,7 +77,7 @@ class Model:
 
     def _predictions(self, rows: Any) -> Matrix:
         _check_predictive(self._spec.task)
-        schema, predictor = self._spec.agreed, self._predictor
+        schema, predictor = self._spec.task.inputs(self._spec.agreed), self._predictor
         records = read_raw_rows(self._spec, rows)
         with np.errstate(all="ignore"):
             predictions = predictor.predict(self.arrays, predictor.encode_features(records))
@@ -119,9 +119,10 @@ def read_raw_rows(spec: ModelSpec, rows: Any) -> Records:
             raise InputError("This model reads data sets. Give it a path, as a site would.")
         return read_unlabelled(Path(rows), spec.task)
     tables = spec.tables.model_copy(update={"where": None})  # every row gets its prediction
+    schema = spec.task.inputs(spec.agreed)
     if isinstance(rows, str | PathLike):
-        return read_table(Path(rows), tables, schema=spec.agreed)
-    return records_from(rows, spec.agreed, tables)
+        return read_table(Path(rows), tables, schema=schema)
+    return records_from(rows, schema, tables)
 
 
 def _check_predictive(task: Task) -> None:

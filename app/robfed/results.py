@@ -119,9 +119,8 @@ class Result:
 
         `pandas.DataFrame` takes each as it is.
         """
-        scores = {
-            key: self.summary[key] for key in ("validation", "calibration") if key in self.summary
-        }
+        names = "validation", "calibration", "validation_summary"
+        scores = {key: self.summary[key] for key in names if key in self.summary}
         return {**self.summary.get("study", {}).get("tables", {}), **scores}
 
     @cached_property

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, SerializeAsAny, ValidatorFunctionWrapHandl
 
 import robfed_common.privacy.operations
 import robfed_common.site_scores.operations
+import robfed_common.studies.fit_operations
 import robfed_common.studies.operations
 import robfed_common.studies.settings
 import robfed_common.studies.survey

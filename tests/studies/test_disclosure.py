@@ -12,9 +12,10 @@ from robfed_client.privacy.gate import Gate
 from robfed_common.errors import ProtocolError
 from robfed_common.protocol.messages import Answer, Refusal
 from robfed_common.protocol.pooled import Seating
-from robfed_common.protocol.prime_field import PRIME, WORDS, add_up
+from robfed_common.protocol.prime_field import PRIME, WORDS, add_up, signed
 from robfed_common.studies.census import Census
-from robfed_common.studies.operations import LikelihoodSums, Opening, Tabulate
+from robfed_common.studies.fit_operations import LikelihoodSums, SumHazards
+from robfed_common.studies.operations import CompareQuartiles, Opening, Tabulate
 from robfed_server.studies.cohort import with_covers
 
 MODEL = {"kind": "glm", "covariates": ["weight", "flag"]}
@@ -189,7 +190,7 @@ def test_no_small_cell_follows_from_a_table_of_modest_counts():
         inner = np.vstack([np.reshape(cells, (2, 2)), [0, 0]])
         counts = np.column_stack([inner.sum(axis=1), inner]).ravel()
         small = set(np.flatnonzero((counts > 0) & (counts < 3)))
-        hidden = with_covers(block, small, set(np.flatnonzero(counts >= 3)))
+        hidden = with_covers(block, small, set(np.flatnonzero(counts >= 3)), [range(1, 3)])
         shown = tuple(-1 if cell in hidden else count for cell, count in enumerate(counts))
         alike.setdefault((shown, *inner.sum(axis=0)), []).append(counts)
     for (_, *totals), same in alike.items():
@@ -204,3 +205,44 @@ def test_a_site_whose_sums_are_withheld_is_not_left_out(study, flagged):
     }
     assert "its own sums are withheld" in scores["north"]["note"]
     assert sum(row["auc"] is not None for row in scores.values()) == 2
+
+
+def totals(wire, kind):
+    """Yields each request of a kind, with the total that the coordinator reads."""
+    for call in {call.exchange: call for _, call, _ in wire if type(call.request) is kind}.values():
+        yield call.request, numbers(*(reply for _, asked, reply in wire if asked is call))[:-1]
+
+
+def test_the_search_for_quartiles_shows_no_count(study, patients, wire):
+    study(patients, "ill", {"kind": "describe", "covariates": ["weight"]})
+    gaps, sizes = [], []
+    for request, total in totals(wire, CompareQuartiles):
+        for probes in request.probes:
+            own, total = total[: len(probes.values)], total[len(probes.values) :]
+            if probes.source == request.probes[0].source and probes.share == 5000:
+                gaps += [abs((patients.weight <= value).sum() - 300) for value in probes.values]
+                sizes += [abs(signed(number)).bit_length() for number in own]
+    assert len(gaps) > 50
+    assert abs(np.corrcoef(gaps, sizes)[0, 1]) < 0.3
+    assert np.ptp(sizes) > 300
+
+
+def test_no_quantile_near_an_end_is_given(study, patients, wire):
+    study(patients, "ill", {"kind": "describe", "covariates": ["weight"]})
+    gate, call, _ = next(each for each in wire if isinstance(each[1].request, CompareQuartiles))
+    prying = replace(call.request, probes=(replace(call.request.probes[0], share=9999),))
+    with pytest.raises(ProtocolError, match="a quantile that no study needs"):
+        gate.reply(replace(call, request=prying))
+
+
+def test_the_baseline_hazard_shows_no_single_step(study, patients, wire):
+    patients["days"] += np.linspace(0, 0.9, 600)
+    result = study(patients, "ill", {"kind": "cox", "time": "days", "covariates": ["weight"]})
+    ((request, total),) = totals(wire, SumHazards)
+    ratios = [
+        signed(above) / below / 2**128 for above, below in zip(total[::2], total[1::2], strict=True)
+    ]
+    assert len(ratios) > 200
+    assert min(map(abs, ratios)) > 10  # a true step is at most about 1
+    assert np.diff(request.ends, prepend=0).min() >= 10
+    assert len(result.tables["baseline_hazard"]) == len(request.ends) > 10

@@ -20,6 +20,7 @@ class Study:
     task: dict
     data: dict = field(default_factory=dict)
     secure_sums: bool | int = False
+    output: dict = field(default_factory=dict)
 
     def run(self, folder):
         sites = []
@@ -31,7 +32,7 @@ class Study:
             "task": self.task,
             "clients": {"sites": sites},
             "privacy": {"secure_sums": self.secure_sums},
-            "output": {"baselines": False, "report": False},
+            "output": {"baselines": False, "report": False, **self.output},
         }
         return robfed.run(config, out=folder / "run", transport="memory")
 
@@ -106,4 +107,29 @@ def awkward_study(seed):
         rows.loc[worst, "lab"] = pick(300.0, 3000.0)
     for name in ("age", "lab", "flag", "ward", *["time"] * ("time" in rows)):
         rows[name] = rows[name].mask(random.random(total) < pick(0, 0, 0, 0.004, 0.05))
-    return Study(rows, kind, task, data, pick(False, False, False, True, 2) if count > 1 else False)
+    groups = pick(False, False, False, True, 2) if count > 1 else False
+    study = Study(rows, kind, task, data, groups)
+    _add_what_papers_need(study, pick, chance)
+    return study
+
+
+def _add_what_papers_need(study, pick, chance):
+    task, covariates = study.task, study.task["covariates"]
+    if chance(0.2):
+        study.data["where"] = pick("years > 1", "years > 0.52", "years < 2 or lab > 10")
+    if "flag" in covariates and chance(0.6):
+        task["exposure_of_interest"] = "flag"
+    if study.kind == "describe":
+        return
+    if "exposure_of_interest" in task and chance(0.5):
+        task["subgroups"] = ["ward"]
+    if "age" in covariates and chance(0.3):
+        middle = float(np.nan_to_num(study.rows.age.median()))
+        task["splines"] = {"age": pick(3, 4, 5, [middle - 15, middle, middle + 5, middle + 20])}
+    is_plain = not (task.get("site_effects") or "errors" in task or "group" in study.data)
+    if study.kind != "gaussian" and is_plain and chance(0.25):
+        task["penalty"] = "firth"
+    if study.kind == "cox" and chance(0.5):
+        task["horizon"] = float(np.fmax(study.rows.time.median(), 0.001)) * pick(0.5, 1, 1, 20)
+    if study.kind == "cox" and not study.secure_sums and chance(0.5):
+        study.output["validation"] = "sites"

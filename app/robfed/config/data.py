@@ -95,8 +95,10 @@ class Data(TableSettings):
     hash_features: Annotated[int, Field(ge=16, le=2**22)] = 2**15
 
     def features(self) -> Iterator[Feature]:
-        if self.test or self.test_fraction:
-            yield Feature("data.test" if self.test else "data.test_fraction", [Asset.PREDICTIONS])
+        if self.test:
+            yield Feature("data.test", [Asset.PREDICTIONS, Asset.NO_CENSORING])
+        if self.test_fraction:
+            yield Feature("data.test_fraction", [Asset.PREDICTIONS])
         for key in ("source", "test_fraction", "label_noise"):
             if getattr(self, key):
                 yield Feature(f"data.{key}", [Asset.ROWS])

@@ -47,7 +47,9 @@ class Config(Plan):
                 "data.train, data.validation, data.partition and a number for data.reference "
                 "split a data.source; with clients.sites, give files"
             )
-        if self.output.validation == "sites" and not (self.clients.sites and data.held_out_share):
+        # A study that holds no rows out is scored on those that it was fitted to.
+        has_rows = (self.clients.sites and data.held_out_share) or not self.task.holds_rows_out
+        if self.output.validation == "sites" and not has_rows:
             raise ValueError(
                 'output.validation = "sites" needs held-out rows: clients.sites, no data.test, and '
                 'a data.test_fraction above 0. "leave-one-site-out" needs none'

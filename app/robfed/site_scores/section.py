@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 from robfed.report.axis import Axis, even_ticks, short_labels
-from robfed_server.site_scores.summary import HELD_OUT, LEFT_OUT, CalibrationPoint, ScoreRow
+from robfed_server.site_scores.summary import (
+    APPARENT,
+    EXTERNAL,
+    HELD_OUT,
+    LEFT_OUT,
+    CalibrationPoint,
+    ScoreRow,
+)
 
 # In the units of the template's viewBoxes.
 SIDE = 160
@@ -14,9 +21,12 @@ MAX_SITES = 60
 SCHEMES = {
     HELD_OUT: "The final model, on each site's held-out rows",
     LEFT_OUT: "A model trained without the site, on that site's rows",
+    APPARENT: "The final model, on the rows that it was fitted to",
+    EXTERNAL: "The final model, at sites that had no part in it",
 }
 TITLES = {
     "auc": "AUC",
+    "c_index": "Harrell's C",
     "accuracy": "Accuracy",
     "brier": "Brier score",
     "rmse": "RMSE",
@@ -56,10 +66,12 @@ class ScoresSection:
         sites = everyone[:MAX_SITES]
         rows = [row for row in table if row.site in sites]
         titles = {name: title for name, title in TITLES.items() if name in rows[0].figures}
+        if "c_index" in titles:
+            titles |= {"observed": "Observed risk", "predicted": "Predicted risk"}
         tables = {scheme: [row for row in rows if row.scheme == scheme] for scheme in SCHEMES}
         drawn = next(iter(titles), "")
         ends = [x for row in rows for x in row.score(drawn) if x is not None]
-        panels = list(_panels(sites, points, are_shares="auc" in titles))
+        panels = list(_panels(sites, points, are_shares="rmse" not in titles))
         return cls(titles, tables, _axis(ends), panels, len(sites) < len(everyone))
 
 

@@ -4,9 +4,14 @@ from collections.abc import Iterator
 from operator import itemgetter
 
 from robfed_server.run.summary import Summary
-from robfed_server.site_scores.summary import HELD_OUT, LEFT_OUT
+from robfed_server.site_scores.summary import APPARENT, EXTERNAL, HELD_OUT, LEFT_OUT
 
-_HEADINGS = {HELD_OUT: "By site:", LEFT_OUT: "Left out:"}
+_HEADINGS = {
+    HELD_OUT: "By site:",
+    LEFT_OUT: "Left out:",
+    APPARENT: "Apparent:",
+    EXTERNAL: "External:",
+}
 
 
 def site_score_lines(summary: Summary) -> Iterator[str]:
@@ -14,7 +19,8 @@ def site_score_lines(summary: Summary) -> Iterator[str]:
     for scheme, heading in _HEADINGS.items():
         if not (rows := [row for row in summary.validation if row.scheme == scheme]):
             continue
-        name, form = ("auc", ".3f") if "auc" in rows[0].figures else ("rmse", ".5g")
+        name = next(iter(rows[0].figures))
+        form = ".5g" if name == "rmse" else ".3f"
         values = ((row.figures.get(name), row.site) for row in rows)
         scored = sorted((each for each in values if each[0] is not None), key=itemgetter(0))
         ends = [f"{value:{form}} at {site}" for value, site in scored[:1] + scored[1:][-1:]]

@@ -7,6 +7,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 from robfed.report.wording import share, significant, whole
+from robfed_common.data.spelling import column_key
 from robfed_server.studies.summary import CohortCell
 
 COLUMNS = 8  # as many as fit across a page
@@ -30,6 +31,7 @@ class CohortRow(NamedTuple):
     cells: Sequence[str] = ()
     unit: str = ""
     is_level: bool = False
+    difference: str = ""
 
 
 class CohortBlock(NamedTuple):
@@ -38,54 +40,62 @@ class CohortBlock(NamedTuple):
     columns: list[CohortHeading]
     rows: list[CohortRow]
 
+    @property
+    def has_differences(self) -> bool:
+        return any(row.difference for row in self.rows)
+
 
 class CohortTables(NamedTuple):
-    """The cohort tables by outcome and by site, each cut into blocks of columns."""
+    """The cohort tables by arm, by outcome and by site, each cut into blocks of columns."""
 
+    by_arm: list[CohortBlock]
     by_outcome: list[CohortBlock]
     by_site: list[CohortBlock]
     is_withheld: bool
     is_cut_short: bool
 
 
-def cohort(cells: Sequence[CohortCell]) -> CohortTables:
+def cohort(cells: Sequence[CohortCell], exposure: str) -> CohortTables:
     """Lays out a study's cohort cells as tables."""
     columns: dict[tuple[str, str], list[CohortCell]] = defaultdict(list)
     for cell in cells:
         columns[cell.by, cell.group].append(cell)
-    everyone, outcomes, sites = (
+    everyone, arms, outcomes, sites = (
         [own for (by, _), own in columns.items() if by == wanted]
-        for wanted in ("all", "outcome", "site")
+        for wanted in ("all", "exposure", "outcome", "site")
     )
     sites = [own for own in sites if any(cell.count is not None for cell in own)]
     return CohortTables(
-        _blocks(everyone + outcomes),
+        _blocks(everyone + arms, exposure) if arms else [],
+        _blocks(everyone + outcomes) if outcomes or not arms else [],
         _blocks(sites[:MAX_COLUMNS]),
         any(cell.withheld for cell in cells),
         len(sites) > MAX_COLUMNS or any(len(own) > MAX_CELLS for own in everyone),
     )
 
 
-def _blocks(columns: list[list[CohortCell]]) -> list[CohortBlock]:
+def _blocks(columns: list[list[CohortCell]], exposure: str = "") -> list[CohortBlock]:
     if not columns:
         return []
     width = math.ceil(len(columns) / math.ceil(len(columns) / COLUMNS))
-    return [_block(columns[at : at + width]) for at in range(0, len(columns), width)]
+    return [_block(columns[at : at + width], exposure) for at in range(0, len(columns), width)]
 
 
-def _block(columns: list[list[CohortCell]]) -> CohortBlock:
+def _block(columns: list[list[CohortCell]], exposure: str) -> CohortBlock:
     sizes = list(map(_size, columns))
     headings = [
-        CohortHeading(_title(own[0]), "" if size is None else f"n = {whole(size)}")
+        CohortHeading(_title(own[0], exposure), "" if size is None else f"n = {whole(size)}")
         for own, size in zip(columns, sizes, strict=True)
     ]
     lines = list(zip(*columns, strict=False))[:MAX_CELLS]
+    lines = [line for line in lines if column_key(line[0].variable) != column_key(exposure)]
     return CohortBlock(headings, list(_rows(lines, sizes)))
 
 
-def _title(label: CohortCell) -> str:
-    titles = {"all": "All", "outcome": f"{label.variable} = {label.group}"}
-    return titles.get(label.by, label.group)
+def _title(label: CohortCell, exposure: str) -> str:
+    if name := {"outcome": label.variable, "exposure": exposure}.get(label.by):
+        return f"{name} = {label.group}"
+    return label.group or "All"
 
 
 def _size(column: list[CohortCell]) -> int | None:
@@ -100,14 +110,51 @@ def _rows(lines: list[tuple[CohortCell, ...]], sizes: list[int | None]) -> Itera
         for at, line in enumerate(own):
             first = line[0]
             if not (first.level or first.missing):
-                yield CohortRow(variable, list(map(_mean, line)), "mean (SD)")
+                yield from _number_rows(line)
                 continue
             if at == 0:
                 yield CohortRow(variable, unit="n (%)")
             overall = line[:1] if first.by == "all" else line
             if first.level or any(cell.count or cell.withheld for cell in overall):
                 counts = list(map(_count, line, sizes))
-                yield CohortRow(first.level, counts, "missing" * first.missing, is_level=True)
+                yield CohortRow(
+                    first.level, counts, "missing" * first.missing, True, _difference(line)
+                )
+
+
+def _number_rows(line: Sequence[CohortCell]) -> Iterator[CohortRow]:
+    variable, difference = line[0].variable, _difference(line)
+    counted = [cell.ones for cell in line if cell.deviation and cell.count]
+    if counted and None not in counted:
+        yield CohortRow(variable, list(map(_ones, line)), "n (%)", difference=difference)
+        return
+    yield CohortRow(variable, list(map(_mean, line)), "mean (SD)", difference=difference)
+    if any(cell.median is not None for cell in line):
+        yield CohortRow("", list(map(_median, line)), "median (quartiles)", is_level=True)
+
+
+def _difference(line: Sequence[CohortCell]) -> str:
+    known = [each for cell in line if (each := cell.standardised_difference) is not None]
+    return f"{max(known, key=abs):z.2f}".replace("-", "−") if known else ""
+
+
+def _ones(cell: CohortCell) -> str:
+    return WITHHELD * bool(cell.withheld) or (
+        "–" if cell.ones is None else share(cell.ones, cell.count)
+    )
+
+
+def _median(cell: CohortCell) -> str:
+    if cell.median is None:
+        return WITHHELD if cell.withheld or cell.count else "–"
+    median, q1, q3 = (_figure(each, cell) for each in (cell.median, cell.q1, cell.q3))
+    return f"{median} ({q1} to {q3})"
+
+
+def _figure(value: float | None, cell: CohortCell) -> str:
+    """Formats a value as finely as the cell's deviation, as a year of birth needs."""
+    spread = abs(value or 0) / cell.deviation if cell.deviation else 1
+    return significant(value, 2 + int(math.log10(min(max(spread, 10), 1e4))))
 
 
 def _count(cell: CohortCell, size: int | None) -> str:
@@ -119,7 +166,5 @@ def _count(cell: CohortCell, size: int | None) -> str:
 def _mean(cell: CohortCell) -> str:
     if cell.mean is None:
         return WITHHELD if cell.withheld else "–"
-    # Enough digits that the mean is as fine as the deviation, such as for a year of birth.
-    spread = abs(cell.mean) / cell.deviation if cell.deviation else 1
-    mean = significant(cell.mean, 2 + int(math.log10(min(max(spread, 10), 1e4))))
+    mean = _figure(cell.mean, cell)
     return f"{mean} ({significant(cell.deviation)}){' †' * bool(cell.withheld and cell.count)}"

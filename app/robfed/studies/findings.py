@@ -6,6 +6,8 @@ from robfed.report.findings import MAX_NAMED, Remark, ending
 from robfed.report.record import Run
 from robfed.report.wording import counted
 from robfed.studies.forest import Forest
+from robfed.studies.methods import cases
+from robfed_server.studies.robust import ALPHA
 from robfed_server.studies.summary import StudySummary
 
 
@@ -17,9 +19,12 @@ def study_findings(run: Run) -> Iterator[Remark]:
         return
     if study.rows is not None:
         events = "" if study.events is None else f", with {counted(study.events, 'event')}"
-        cases = f"{counted(study.rows, 'complete case')}{events}"
-        yield Remark("good", f"The model was fitted to {cases}.")
+        yield Remark("good", f"The model was fitted to {cases(study)}{events}.")
         yield from _sensitivity(run, study)
+        tests = study.tables.proportional_hazards
+        if tests and (p := tests[-1].p_value) is not None and p < ALPHA:
+            detail = "A hazard ratio is then an average over time. See the tests below."
+            yield Remark("warning", "The hazards may not be proportional.", detail)
     if study.max_byzantine:
         headline = f"The intervals withstand {counted(study.max_byzantine, f'lying {run.unit}')}."
         yield Remark("good", headline, "They assume that the honest sites are alike; see Methods.")

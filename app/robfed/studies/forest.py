@@ -57,7 +57,10 @@ class ForestLine(NamedTuple):
 
 @dataclass(frozen=True)
 class Forest:
-    """A forest plot. `intercepts` compare nothing, so they are listed apart, and not as ratios."""
+    """A forest plot. `intercepts` compare nothing, so they are listed apart, and not as ratios.
+
+    So are the terms of splines.
+    """
 
     title: str
     axis: Axis
@@ -79,14 +82,15 @@ class Forest:
         lines = [
             _line(row, references, moves[row.term])
             for row in tables.estimates
-            if row.term not in apart
+            if row.term not in apart and not study.is_spline(row.term)
         ]
         values = [value for line in lines for _, value in line.without]
         for row, *_ in lines:
             values += [end for end in (row.estimate, row.lower, row.upper) if end is not None]
         is_log = family(run) in RATIOS
         axis = forest_axis(values, is_log=is_log)
-        intercepts = [row for row in tables.estimates if row.term in apart]
+        drawn = {line.row.term for line in lines}
+        intercepts = [row for row in tables.estimates if row.term not in drawn]
         return cls(RATIOS.get(family(run), "Coefficient"), axis, is_log, lines, intercepts)
 
     def text(self, coefficient: float | None) -> str:

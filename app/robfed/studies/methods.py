@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from robfed.report.record import Run
 from robfed.report.wording import counted, whole
-from robfed_server.site_scores.summary import HELD_OUT, LEFT_OUT
+from robfed_server.site_scores.summary import APPARENT, EXTERNAL, HELD_OUT, LEFT_OUT
 from robfed_server.studies.summary import StudySummary
 
 MODELS = {
@@ -15,6 +15,8 @@ MODELS = {
 }
 SCORED_ON = {
     HELD_OUT: "held-out rows",
+    APPARENT: "the rows that it was fitted to, which flatter it",
+    EXTERNAL: "all of their rows, which had no part in the fit",
     LEFT_OUT: "all of a site's rows, after a fit without that site",
 }
 
@@ -26,6 +28,11 @@ def family(run: Run) -> str:
 
 def title(run: Run) -> str:
     return f"{MODELS.get(family(run), 'Description')} of {run.settings.get('data.label')}"
+
+
+def cases(study: StudySummary) -> str:
+    """Returns how many rows a model was fitted to, in words."""
+    return counted(study.rows or 0, "row" if study.imputed else "complete case")
 
 
 def methods(run: Run, study: StudySummary) -> Iterator[str]:
@@ -44,11 +51,14 @@ def methods(run: Run, study: StudySummary) -> Iterator[str]:
             "The sums were masked (secure aggregation), and read only as totals of at least "
             f"{min(map(len, groups))} sites."
         )
+    yield from _selection(run)
     if held_out := run.settings.get("data.test_fraction"):
         yield f"A share of {held_out:.0%} of the rows was set aside for testing."
     if study.rows is not None:
-        yield from _model(run, study, study.rows)
+        yield from _model(run, study)
         yield from _robust(run, study) if study.max_byzantine else _exact(run, study)
+        yield from _effects(run, study)
+        yield from _hazards(run, study) if family(run) == "cox" else ()
     if study.tables.survival:
         yield from _curves(run, study)
     if any(
@@ -67,6 +77,16 @@ def methods(run: Run, study: StudySummary) -> Iterator[str]:
         scores = (row for row in run.summary.validation if row.scheme == scheme)
         if names := [row.site for row in scores if row.rows]:
             yield f"The model and its calibration were assessed at {_listed(names)}, on {rows}."
+    if run.summary.validation_summary:
+        yield "The sites' scores were combined by DerSimonian and Laird's random-effects method."
+
+
+def _selection(run: Run) -> Iterator[str]:
+    for key, expression in run.settings.items():
+        if key.startswith("data.derive."):
+            yield f"The variable {key.removeprefix('data.derive.')} was defined as {expression}."
+    if where := run.settings.get("data.where"):
+        yield f"Rows were eligible if they met the condition {where}."
 
 
 def _sites(run: Run, study: StudySummary) -> Iterator[str]:
@@ -75,11 +95,12 @@ def _sites(run: Run, study: StudySummary) -> Iterator[str]:
         cell.group for cell in tables.described if cell.by == "site"
     }
     yield f"The results are from {counted(len(present), run.unit)}."
+    present.update(run.settings.get("task.validation_sites", ()))
     if run.unit == "site" and (absent := [name for name in everyone if name not in present]):
         yield f"They leave out {_listed(absent)}."
 
 
-def _model(run: Run, study: StudySummary, rows: int) -> Iterator[str]:
+def _model(run: Run, study: StudySummary) -> Iterator[str]:
     settings, label = run.settings, run.settings.get("data.label")
     outcome = label if study.event is None else f"{label} = {study.event}"
     if family(run) == "cox":
@@ -92,6 +113,9 @@ def _model(run: Run, study: StudySummary, rows: int) -> Iterator[str]:
     )
     if references := [f"{level} for {name}" for name, level in study.references.items()]:
         yield f"The reference level{'s were' if references[1:] else ' was'} {_listed(references)}."
+    for column, knots in study.knots.items():
+        places = _listed([f"{knot:.10g}" for knot in knots])
+        yield f"The effect of {column} was a restricted cubic spline with knots at {places}."
     if offset := settings.get("task.offset"):
         yield f"The offset was {offset}."
     if exposure := settings.get("task.exposure"):
@@ -101,26 +125,34 @@ def _model(run: Run, study: StudySummary, rows: int) -> Iterator[str]:
             f"Follow-up was given by the column {settings.get('task.time')}. The model was "
             "stratified by site, with Efron's method for ties."
         )
-        yield "Proportional hazards were not tested."
     elif settings.get("task.site_effects"):
         yield "Each site had its own fixed intercept."
     elif study.sites != 1:
         yield "The sites shared one intercept."
     events = "" if study.events is None else f", with {counted(study.events, 'event')}"
-    yield f"The analysis was of {counted(rows, 'complete case')}{events}."
+    yield f"The analysis was of {cases(study)}{events}."
+    if study.imputed:
+        yield (
+            f"Missing values of {_listed(study.imputed)} were imputed "
+            f"{settings.get('task.imputations')} times at each site by chained equations, from the "
+            "other covariates and the outcome, assuming that they were missing at random."
+        )
     if study.dropped != 0:
         number = "withheld" if study.dropped is None else f"= {whole(study.dropped)}"
         why = "missing" if study.is_exact and not study.max_byzantine else "missing or withheld"
-        yield f"Rows with a {why} value were left out (n {number})."
+        rows = "Other rows" if study.imputed else "Rows"
+        yield f"{rows} with a {why} value were left out (n {number})."
 
 
 def _exact(run: Run, study: StudySummary) -> Iterator[str]:
     criterion = {"cox": "maximum partial likelihood", "gaussian": "least squares"}
-    yield (
-        f"Coefficients were estimated by {criterion.get(family(run), 'maximum likelihood')}, and "
-        "equal those of the pooled rows."
-    )
-    uses_t = family(run) == "gaussian" and study.errors != "sandwich"
+    how = criterion.get(family(run), "maximum likelihood")
+    how += " with Firth's penalty" * bool(run.settings.get("task.penalty"))
+    if study.imputed:
+        yield f"Coefficients were estimated by {how}, and combined by Rubin's rules."
+    else:
+        yield f"Coefficients were estimated by {how}, and equal those of the pooled rows."
+    uses_t = study.imputed or (family(run) == "gaussian" and study.errors != "sandwich")
     yield (
         f"The 95% confidence intervals and two-sided p-values are Wald's, from the "
         f"{'t' if uses_t else 'normal'} distribution, with {_errors(run, study)}."
@@ -153,6 +185,42 @@ def _robust(run: Run, study: StudySummary) -> Iterator[str]:
         yield (
             f"Where the {unit}s differed, the interval instead spans their own intervals, less "
             f"{study.max_byzantine} on each side, and there is no p-value."
+        )
+
+
+def _effects(run: Run, study: StudySummary) -> Iterator[str]:
+    tables, exposure = study.tables, run.settings.get("task.exposure_of_interest")
+    if subgroups := run.settings.get("task.subgroups"):
+        yield (
+            f"The effect of {exposure} in subgroups by {_listed(subgroups)} was estimated by "
+            "adding each one's interaction with it in turn, and that interaction was tested."
+        )
+    if tables.joint_tests or subgroups:
+        test = "Bonferroni's method" if study.max_byzantine else "Wald's test"
+        yield f"Several terms were tested jointly by {test}{' (D1)' * bool(study.imputed)}."
+    if fitted := len({row.site for row in tables.site_estimates}):
+        yield f"The model was also fitted alone at {counted(fitted, 'site')} with enough rows."
+    if tables.heterogeneity:
+        yield (
+            "Their estimates were compared by Cochran's Q and I², and combined by DerSimonian and "
+            "Laird's random-effects method, with a 95% prediction interval."
+        )
+
+
+def _hazards(run: Run, study: StudySummary) -> Iterator[str]:
+    if study.tables.proportional_hazards:
+        yield "Proportional hazards were tested by scaled Schoenfeld residuals against time."
+    else:
+        yield "Proportional hazards were not tested."
+    if study.horizon:
+        yield (
+            f"The risk by {run.settings.get('task.time')} = {study.horizon:g} was predicted from "
+            "Breslow's baseline hazard for all sites' rows together."
+        )
+    if run.summary.validation:
+        yield (
+            "Discrimination was measured by Harrell's C, and calibration against the Kaplan–Meier "
+            "risk at that time."
         )
 
 

@@ -8,9 +8,12 @@ from robfed.report.findings import Remark, verdict
 from robfed.report.presentation import Presentation
 from robfed.report.record import Run
 from robfed.studies.cohort import cohort
+from robfed.studies.effects import site_plots, subgroup_plots
 from robfed.studies.findings import study_findings
+from robfed.studies.flow import flow_boxes
 from robfed.studies.forest import Forest
 from robfed.studies.methods import family, methods, title
+from robfed.studies.splines import spline_curves
 from robfed.studies.survival import Survival
 
 
@@ -21,8 +24,12 @@ class StudyPresentation(Presentation):
     helpers: ClassVar[Mapping[str, Callable[..., Any]]] = {
         "cohort": cohort,
         "family": family,
+        "flow_boxes": flow_boxes,
         "forest": Forest.of,
         "methods": methods,
+        "site_plots": site_plots,
+        "spline_curves": spline_curves,
+        "subgroup_plots": subgroup_plots,
         "survival": Survival.of,
     }
     member = "site"

@@ -18,8 +18,11 @@ def study_lines(summary: Summary) -> Iterator[str]:
     if study.rows is not None:
         events = f", {study.events:,} with the event {study.event!r}" if study.event else ""
         dropped = "some" if study.dropped is None else f"{study.dropped:,}"
-        yield f"Fitted on:  {study.rows:,} complete cases{events}; {dropped} dropped"
-    estimates = study.tables.estimates[:LISTED_TERMS]
+        cases = "rows, some imputed" if study.imputed else "complete cases"
+        yield f"Fitted on:  {study.rows:,} {cases}{events}; {dropped} dropped"
+    intercepts = {f"site={row.site}" for row in study.tables.sites}
+    estimates = [row for row in study.tables.estimates if row.term not in intercepts]
+    estimates = [row for row in estimates if not study.is_spline(row.term)][:LISTED_TERMS]
     width = max((len(printable(row.term, 40)) for row in estimates), default=0)
     for row in estimates:
         is_ratio = "ratio" in row.model_fields_set

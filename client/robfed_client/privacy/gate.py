@@ -192,7 +192,8 @@ class Gate:
         if isinstance(request, Query):
             if request.size > MAX_NUMBERS:
                 raise ProtocolError(f"a request for {request.size:,} numbers")
-            numbers = request.numbers(held, self.pool.seat(call, request, party))
+            seat = self.pool.seat(call, request, party, self._min_count)
+            numbers = request.numbers(held, seat)
         else:
             reply = self.runtime.reply(call, self.place)
             if not isinstance(reply, Answer) or not all(map(is_usable, reply.vectors)):
@@ -204,6 +205,11 @@ class Gate:
         terms = self.plan.encode()
         terms += b"" if request.works_on is Shard else self.runtime.schema.encode()
         return Answer((cast(Vector, self.pool.masked(call, party, numbers, terms)),))
+
+    @cached_property
+    def _min_count(self) -> int:
+        assert self.runtime is not None
+        return self.runtime.profile.min_count
 
     @cached_property
     def _rows(self) -> int:

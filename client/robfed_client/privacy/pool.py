@@ -64,11 +64,17 @@ class Pool:
         sealed = (aes_key_wrap(derive(keys[name], _SEAL), secret) for name in party.names[1:])
         return np.frombuffer(b"".join(sealed), WORD)
 
-    def seat(self, call: Call, request: PooledOperation, party: Party) -> Seat:
+    def seat(self, call: Call, request: PooledOperation, party: Party, min_count: int) -> Seat:
         blinds = partial(_random_numbers, self._secret(request.seating, party))
         is_first = party.names[:1] in ([], [self._name])
         return Seat(
-            self._name, is_first, not party.offers, self._group, _digest(call).hex(), blinds
+            self._name,
+            is_first,
+            not party.offers,
+            self._group,
+            _digest(call).hex(),
+            blinds,
+            min_count,
         )
 
     def masked(self, call: Call, party: Party, numbers: list[int], terms: bytes) -> Words:

@@ -12,8 +12,7 @@ from robfed_common.arrays import Arrays
 from robfed_common.data.profile import Profile
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import listing
-from robfed_common.studies.analysis import StudyRows
-from robfed_common.studies.operations import LocalStudy
+from robfed_common.studies.local import LocalStudy, Variant
 from robfed_common.studies.regression import Regression
 from robfed_common.tasks.base import Task
 from robfed_common.tasks.context import RunContext
@@ -59,22 +58,28 @@ class StudyBehavior(HonestBehavior):
     def prepare(self, task: Task, context: RunContext) -> Arrays:
         state, problem = super().prepare(task, context), context.predictor
         # Other columns or categories would hide other cells, and leave other complete cases.
-        layout = [(each.name, getattr(each, "categories", None)) for each in context.schema.columns]
+        layout = [
+            (each.name, each.categories if each.kind == "category" else each.knots)
+            for each in context.schema.columns
+        ]
+        layout.append(("", context.schema.imputed))
         self._layout = self._layout or layout
         if self._min_count > 1 and layout != self._layout:
             reason = "it has been asked about other columns or categories since it started"
             raise RefusedError("min_count", reason)
         if isinstance(problem, Regression) and len(self._local.train):
-            self._check(problem, cast(StudyRows, self._local.train))
+            for model in range(len(problem.variants)):
+                self._check(model)
         return state
 
-    def _check(self, problem: Regression, rows: StudyRows) -> None:
-        policy, counts = self._policy, cast(LocalStudy, self._local).case_counts
+    def _check(self, model: int) -> None:
+        policy, local = self._policy, cast(LocalStudy, self._local)
+        (problem, rows), counts = local.fit(Variant(model)), local.case_counts(model)
         if len(rows) < policy.min_rows:
             raise RefusedError("min_rows", "it has fewer complete cases than its policy asks for")
         if len(rows) < policy.min_rows_per_term * problem.size:
             raise RefusedError("min_rows_per_term", "the model has too many terms for its rows")
         tests = problem.cases.exposures(policy.min_count, is_total=False)
         is_crossed = problem.cases.is_logistic and tests.crossed.holds(counts)
-        if is_crossed or tests.levels.holds(counts) or tests.outcomes.holds(counts):
+        if is_crossed or any(t.holds(counts) for t in (tests.levels, tests.outcomes, tests.gaps)):
             raise RefusedError("min_count", "too few of its complete cases have some term")

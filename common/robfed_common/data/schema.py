@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from robfed_common.arrays import Features, Matrix, Vector
 from robfed_common.data import limits
@@ -32,12 +32,21 @@ _DENSE_FEATURES_PER_COLUMN = 8
 _BLOCK = 4096
 
 
+def _rising(knots: tuple[float, ...]) -> tuple[float, ...]:
+    if list(knots) != sorted(set(knots)):
+        raise ValueError("a spline's knots must rise")
+    return knots
+
+
+Knots = Annotated[tuple[Number, ...], Field(min_length=3, max_length=12), AfterValidator(_rising)]
+
+
 class NumberColumn(Settings):
     """A column that becomes one feature: (cell − mean) / deviation, with `fill` for a gap.
 
     `notation` has the `Trait`s that say how training files wrote it. They settle a later file that
     could be read in two ways. In a study, `common` has a flag's two values, or the one value that
-    nearly all rows might hold.
+    nearly all rows might hold, and `knots` are those of its spline.
     """
 
     kind: Literal["number"] = "number"
@@ -47,6 +56,7 @@ class NumberColumn(Settings):
     fill: Number
     notation: Annotated[int, Field(ge=0)] = 0
     common: Annotated[tuple[Number, ...], Field(max_length=2)] = ()
+    knots: Knots | tuple[()] = ()
 
     @property
     def width(self) -> int:
@@ -83,13 +93,14 @@ class Schema(Settings):
     """The agreed columns and label, which say how records become a model's rows.
 
     It has `columns` for a table, or a `matrix_width` for a ready-made matrix. It has `classes`, or
-    a `target` if the label is a number.
+    a `target` if the label is a number. A study draws the missing cells of the `imputed` columns.
     """
 
     classes: Annotated[tuple[Name, ...], Field(max_length=limits.MAX_CLASSES)]
     columns: Annotated[tuple[SchemaColumn, ...], Field(max_length=limits.MAX_COLUMNS)] = ()
     matrix_width: Annotated[int, Field(ge=0)] = 0
     target: NumberColumn | None = None
+    imputed: tuple[Name, ...] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -108,6 +119,8 @@ class Schema(Settings):
         lists += [column.categories for column in self.columns if column.kind == "category"]
         if any(len(set(names)) < len(names) for names in lists):
             raise ValueError("a class, a column or a category is listed twice")
+        if not {column.name for column in self.columns}.issuperset(self.imputed):
+            raise ValueError("a column that is imputed is not among the columns")
         return self
 
     @property

@@ -46,7 +46,7 @@ def from_format_2(checkpoint: Table, path: Path) -> Table:
     if "first_moment" in state:  # of `single-loop`
         state["outer_sensitivity"] = 1.0
     if "results" in state:  # a study's
-        state["coefficients"] = state.pop("model")
+        state |= {"coefficients": state.pop("model"), "baseline": 0.0}
     if notations := checkpoint.pop("notations"):
         add_notations(schema := json.loads(checkpoint["briefing"]["schema"]), notations)
         checkpoint["briefing"]["schema"] = json.dumps(schema)

@@ -43,6 +43,7 @@ class Dimensions:
 
     `model` is the length of a flat model. For a model of named arrays, it is the most numbers that
     those may hold together. `statistics` counts a flat model's last entries that no step moves.
+    `constants` counts the numbers that a saved model holds beside those, such as a baseline hazard.
     """
 
     model: int
@@ -50,3 +51,4 @@ class Dimensions:
     tally: int
     dtype: np.dtype[np.floating]
     statistics: int = 0
+    constants: int = 0

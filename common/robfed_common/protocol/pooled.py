@@ -106,6 +106,7 @@ class Seat:
     partners: frozenset[str]
     request: str
     blinds: Blinds
+    min_count: int
 
     def is_beside(self, left_out: Collection[str]) -> bool:
         """Returns whether the site counts. It is left out only together with its `partners`."""

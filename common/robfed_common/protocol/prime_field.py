@@ -50,7 +50,7 @@ def from_floats(vector: Vector) -> list[int]:
 
 
 def to_floats(numbers: Iterable[int]) -> Vector:
-    return np.array([math.ldexp(_signed(number), -FRACTION_BITS) for number in numbers])
+    return np.array([math.ldexp(signed(number), -FRACTION_BITS) for number in numbers])
 
 
 def from_fraction(value: Fraction) -> int:
@@ -58,10 +58,10 @@ def from_fraction(value: Fraction) -> int:
 
 
 def to_fraction(number: int) -> Fraction:
-    return Fraction(_signed(number), 2**FRACTION_BITS)
+    return Fraction(signed(number), 2**FRACTION_BITS)
 
 
-def _signed(number: int) -> int:
+def signed(number: int) -> int:
     return number - PRIME if number > PRIME // 2 else number
 
 

@@ -22,6 +22,7 @@ class Asset(Enum):
     DEFENSE = "replies that the defence combines"
     REFERENCE = "a rule that judges replies by a reference"
     OWN_REPLIES = "a coordinator that can answer its own requests"
+    HONEST_SITES = "sites that are all taken at their word"
     # Of the task.
     TRAINING = "a model that is trained on gradients"
     OWN_LOOP = "a trainer with a loop of its own"
@@ -33,6 +34,7 @@ class Asset(Enum):
     KNOWN_PENALTY = "a penalty that the coordinator knows"
     NO_STATISTICS = "a model without running statistics"
     CLASS_LABELS = "a label that is a class"
+    NO_CENSORING = "outcomes that are never censored"
     PLAIN_COURSE = "training that runs from the task's first model to its last round"
     PREDICTIONS = "a model that predicts"
 

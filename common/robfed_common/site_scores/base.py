@@ -1,13 +1,14 @@
 """What a site tells of a model's predictions: some scores, and a calibration curve."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import numpy as np
 
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.data.outcomes.base import Labels
+from robfed_common.data.rows import Rows
 from robfed_common.site_scores.scores import Estimate, Score
 
 MAX_SCORES = 5
@@ -49,6 +50,12 @@ class Assessor(ABC):
     """What a calibration curve shows."""
 
     min_count: int
+    event: int | None = field(default=None, kw_only=True)
+    """The class that the scores are about, if that need not be the second of two."""
+
+    def outcomes(self, rows: Rows) -> Labels:
+        """Returns what the predictions of these rows are held to."""
+        return 1 - rows.labels if self.event == 0 else rows.labels
 
     @abstractmethod
     def assess(self, labels: Labels, predictions: Matrix) -> Assessment:
@@ -67,6 +74,10 @@ class Assessor(ABC):
         """Returns whether these rows can be shown as a bin."""
         return len(observed) >= self.min_count
 
+    def _observed(self, observed: Vector) -> Estimate:
+        """Returns what a bin of these rows shows."""
+        return Estimate.of_mean(observed)
+
     def _curve(self, predicted: Vector, observed: Vector, share: float = 1.0) -> list[Bin]:
         """Returns quantile bins, merged with their neighbours until each may be shown.
 
@@ -84,4 +95,4 @@ class Assessor(ABC):
             if self._may_show(observed[starts[-1] : edge]) and self._may_show(observed[edge:]):
                 starts.append(edge)
         bins = zip(np.split(predicted, starts[1:]), np.split(observed, starts[1:]), strict=True)
-        return [Bin(len(x), float(x.mean()), Estimate.of_mean(y)) for x, y in bins]
+        return [Bin(len(x), float(x.mean()), self._observed(y)) for x, y in bins]

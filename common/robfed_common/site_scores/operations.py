@@ -7,7 +7,7 @@ import numpy as np
 from robfed_common.arrays import Arrays, Vector
 from robfed_common.errors import ProtocolError
 from robfed_common.protocol.operation import Computed, Part, operation
-from robfed_common.site_scores import assessor_for
+from robfed_common.site_scores import assessor_of
 from robfed_common.site_scores.base import MAX_BINS, MAX_SCORES, Assessment, Assessor, Bin
 from robfed_common.site_scores.scores import Estimate
 from robfed_common.tasks.local import LocalTask
@@ -36,13 +36,13 @@ class Assess(ModelOperation):
     all_rows: bool
 
     def compute(self, local: LocalTask, state: Arrays) -> Computed:
-        assessor = assessor_for(local.context.schema.outcome, local.min_count)
+        assessor = assessor_of(local.context.predictor, local.min_count)
         parts = (
             [local.train, local.validation, local.held_out] if self.all_rows else [local.held_out]
         )
         # The profile counts the training rows. A part that is too small to be scored alone is never
         # added to them, or subtraction would give its counts back.
-        scored = [rows for rows in parts if rows and assessor.is_enough(rows.labels)]
+        scored = [rows for rows in parts if rows and assessor.is_enough(assessor.outcomes(rows))]
         if not scored:
             return _packed(Assessment(0, [], [])), state
         model = self.arrays(local.context)
@@ -50,10 +50,9 @@ class Assess(ModelOperation):
         if any(part is None or not assessor.accepts(np.asarray(part)) for part in each):
             sizes = self.reply_sizes(local.context.dimensions).values()
             return [np.full(size, np.nan) for size in sizes], state  # sent as an overflow
-        labels = np.concatenate([rows.labels for rows in scored])
+        labels = np.concatenate(list(map(assessor.outcomes, scored)))
         predictions = np.concatenate(list(map(np.asarray, each)))
-        if local.context.predictor.event == 0:
-            labels, predictions = 1 - labels, predictions[:, ::-1]
+        predictions = predictions[:, ::-1] if assessor.event == 0 else predictions
         return _packed(assessor.assess(labels, predictions)), state
 
 

@@ -9,12 +9,12 @@ import numpy as np
 from robfed_common.arrays import Arrays, Features, Indices, Matrix, Vector
 from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present
 from robfed_common.data.rows import Rows
-from robfed_common.data.schema import CategoryColumn, Schema
+from robfed_common.data.schema import CategoryColumn, Schema, SchemaColumn
 from robfed_common.data.spelling import column_key
 from robfed_common.errors import InputError
 from robfed_common.protocol.prime_field import FRACTION_BITS
 from robfed_common.studies.census import chosen, count_persons, persons_of
-from robfed_common.studies.cohort import OTHER_LEVELS, CohortLayout, Members
+from robfed_common.studies.cohort import NO_ARM, OTHER_LEVELS, CohortLayout, Members
 from robfed_common.studies.design import Cells, covariates, event_class, find, find_numbers
 from robfed_common.studies.settings import (
     StudySettings,
@@ -33,20 +33,28 @@ class StudyRows(Rows):
 
     `cells`, `outcomes` and `persons` hold all the rows, and `clusters` the complete cases' persons.
     `offset` is a Cox model's times. `unagreed` counts each column's levels that the schema lacks.
+    `left_out` counts the file's other rows: with no label, not selected, and held out. In a
+    regression, `whole` has all the rows as if each were complete.
     """
 
     cells: Cells
     outcomes: Any
     persons: Indices | None
-    unlabelled: int
+    left_out: tuple[int, int, int]
     unagreed: dict[str, int]
     follow_up: FollowUp | None
     complete: Indices
     offset: Vector
+    whole: "StudyRows | None" = None
 
     @property
     def clusters(self) -> Indices | None:
         return None if self.persons is None else self.persons[self.complete]
+
+    @property
+    def persons_count(self) -> int:
+        """The number of persons among the complete cases."""
+        return len(self) if self.clusters is None else len(np.unique(self.clusters))
 
 
 class Analysis(Predictor):
@@ -54,9 +62,13 @@ class Analysis(Predictor):
 
     def __init__(self, task: StudySettings, schema: Schema) -> None:
         super().__init__(schema)
-        listed = {column.name: column for each in covariates(task, schema) for column in each}
+        columns = [column for each in covariates(task, schema) for column in each]
+        columns += [find(schema, name) for name in getattr(task, "subgroups", ())]
+        listed = {column.name: column for column in columns}
         label = schema.target or CategoryColumn(name="label", categories=schema.classes)
-        self.cohort = CohortLayout([label, *listed.values()], len(schema.classes))
+        self.exposure = find(schema, name) if (name := task.exposure_of_interest) else None
+        arms = _arms(self.exposure)
+        self.cohort = CohortLayout([label, *listed.values()], len(schema.classes), arms)
         self.curves = (
             Curves(task, schema) if isinstance(task, SurvivalSettings) and task.time else None
         )
@@ -68,10 +80,10 @@ class Analysis(Predictor):
                 f"rows; the limits are {MAX_GROUPS} and {MAX_LEVELS:,}. See data.label, "
                 "data.label_type and task.covariates."
             )
-        # Past the table's own cells come the rows that the model drops, and those with no label.
-        # Then come the dropped rows that have each variable, by outcome, and each curve's rows.
-        start, held = self.cohort.size + 2, len(self.cohort.blocks) * (1 + len(schema.classes))
-        self.dropped_cells, self.residue_cells = (start - 2, start - 1), range(start, start + held)
+        # Past the table's own cells come the rows that the model drops, and those `left_out`.
+        # Then come the dropped rows that have each variable, by column, and each curve's rows.
+        start, held = self.cohort.size + 4, len(self.cohort.blocks) * self.cohort.width
+        self.flow_cells, self.residue_cells = range(start - 4, start), range(start, start + held)
         groups = len(self.curves.groups) if self.curves else 0
         self.curve_cells = range(start + held, start + held + groups)
 
@@ -86,7 +98,7 @@ class Analysis(Predictor):
         return vector_misfit(model, "parameters", self.size)
 
     def encode(self, records: Records) -> StudyRows:
-        cells, labels = self._cells(records), self.schema.outcome.encode(records)
+        cells, labels = self._cells(records, self.schema), self.schema.outcome.encode(records)
         outcomes, persons = records.labels if self.schema.target else labels, persons_of(records)
         follow_up = None
         if self.curves:
@@ -104,7 +116,7 @@ class Analysis(Predictor):
             cells=cells,
             outcomes=outcomes,
             persons=persons,
-            unlabelled=records.unlabelled,
+            left_out=(records.unlabelled, records.filtered, 0),
             unagreed=unagreed,
             follow_up=follow_up,
             complete=np.arange(len(records)),
@@ -121,10 +133,11 @@ class Analysis(Predictor):
         counts = [
             self.cohort.counts(self._members(rows, rows.complete if complete else slice(None)))
         ]
-        counts += [count_persons(is_dropped - 1, 1, rows.persons), np.array([rows.unlabelled])]
+        counts += [count_persons(is_dropped - 1, 1, rows.persons), np.array(rows.left_out)]
         counts.append(self.cohort.holders(self._members(rows, is_dropped)))
         if self.curves and (timed := rows.follow_up):
-            counts.append(count_persons(timed.groups, len(self.curves.groups), timed.persons))
+            groups = len(self.curves.groups)
+            counts.append(count_persons(timed.groups, groups + 1, timed.persons)[:groups])
         return np.concatenate(counts)
 
     def cohort_figures(self, rows: StudyRows, cells: Sequence[int], *, complete: bool) -> list[int]:
@@ -132,17 +145,28 @@ class Analysis(Predictor):
         figures = self.cohort.figures(
             self._members(rows, rows.complete if complete else slice(None))
         )
-        dropped = len(rows.outcomes) - len(rows), rows.unlabelled
+        dropped = len(rows.outcomes) - len(rows), *rows.left_out
         figures += [[count << FRACTION_BITS, 0, 0] for count in dropped]
         return [number for each in chosen(figures, cells) for number in each]
+
+    def cohort_numbers(self, rows: StudyRows, cell: int, *, complete: bool) -> Vector:
+        """Returns the numbers of which a cell gives the mean, in rising order."""
+        return self.cohort.ordered(
+            self._members(rows, rows.complete if complete else slice(None)), cell
+        )
 
     def _members(self, rows: StudyRows, kept: Any) -> Members:
         columns = [rows.outcomes, *(rows.cells[each.name] for each in self.cohort.variables[1:])]
         persons = None if rows.persons is None else rows.persons[kept]
-        return Members([each[kept] for each in columns], rows.outcomes[kept], persons)
+        arms = np.zeros(0, int)
+        if self.exposure and self.cohort.arms:
+            cells, none = rows.cells[self.exposure.name][kept], len(self.cohort.arms) - 1
+            values = range(none) if self.exposure.kind == "category" else self.exposure.common
+            arms = np.select([cells == value for value in values], range(none), none)
+        return Members([each[kept] for each in columns], rows.outcomes[kept], arms, persons)
 
-    def _cells(self, records: Records) -> Cells:
-        columns = {column_key(column.name): column for column in self.schema.columns}
+    def _cells(self, records: Records, schema: Schema) -> Cells:
+        columns = {column_key(column.name): column for column in schema.columns}
 
         def merged(name: str, cells: Column) -> Column:
             named = getattr(columns.get(column_key(name)), "categories", ())
@@ -152,8 +176,17 @@ class Analysis(Predictor):
 
         if isinstance(table := records.features, dict):
             records = replace(records, features={n: merged(n, each) for n, each in table.items()})
-        names = (column.name for column in self.schema.columns)
-        return dict(zip(names, self.schema.cells(records), strict=True))
+        names = (column.name for column in schema.columns)
+        return dict(zip(names, schema.cells(records), strict=True))
+
+
+def _arms(exposure: SchemaColumn | None) -> list[str]:
+    """Returns the cohort table's columns for an exposure that is a flag, or has a few levels."""
+    if exposure is None:
+        return []
+    names = exposure.categories if exposure.kind == "category" else exposure.common
+    levels = [each if isinstance(each, str) else f"{each:.15g}" for each in names]
+    return [*levels, NO_ARM] if 2 <= len(levels) <= MAX_GROUPS else []
 
 
 class Curves:
@@ -174,7 +207,8 @@ class Curves:
     def follow_up(self, cells: Cells, labels: Indices, persons: Indices | None) -> FollowUp:
         times = self.times_of(cells)
         groups = cells[self.by.name] if self.by else np.zeros(len(times), int)
-        kept = np.flatnonzero(~np.isnan(times) & (groups != MISSING))
+        groups = np.where(groups == MISSING, len(self.groups), groups)
+        kept = np.flatnonzero(~np.isnan(times))
         kept = kept[times[kept].argsort()]
         persons = None if persons is None else persons[kept]
         return FollowUp(times[kept], labels[kept] == self.event, groups[kept], persons)

@@ -108,6 +108,24 @@ class Tier:
             column[sets.events] -= mean[sets.tie]
         return np.asarray(scores)
 
+    def residual_sums(self) -> Matrix:
+        """Returns the sum of Schoenfeld's residuals, and their sum when each is times its time."""
+        events = self.sets.events
+        residuals = self.design[events] - self.means
+        return np.array([residuals.sum(axis=0), self.times[events] @ residuals])
+
+    def information_slope(self, weights: Matrix) -> Vector:
+        """Returns the gradient of the trace of `weights` times the information.
+
+        For each risk set, that is the mean of (x − m) (x − m)' weights (x − m) about its mean m.
+        """
+        design, means = self.design, self.means
+        weighted, lengths = design @ weights, np.vecdot(design @ weights, design)
+        pulls = np.column_stack([self.sets.hazards(mean / self.sizes) for mean in means.T])
+        by_row = self.expected * lengths - 2 * self.risks * np.vecdot(weighted, pulls)
+        by_event = 2 * np.vecdot(means @ weights, means) - self.mean(lengths)
+        return np.asarray(by_row @ design + by_event @ means)
+
 
 class _RiskSets:
     """One for each event. For the k-th of d tied events, those d rows count 1 − k / d each."""

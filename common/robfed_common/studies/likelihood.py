@@ -6,6 +6,9 @@ import numpy as np
 
 from robfed_common.arrays import Indices, Matrix, Vector
 
+# With fewer clusters, sandwich errors are far too small (Cameron and Miller, 2015).
+MIN_CLUSTERS = 30
+
 
 @dataclass(frozen=True)
 class Likelihood:

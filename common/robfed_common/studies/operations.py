@@ -1,124 +1,17 @@
-"""What a study asks once the schema is agreed. Every reply is a site's part of a total."""
+"""What a study asks for its cohort table and its curves. Every reply is part of a total."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
-from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from robfed_common.arrays import Arrays, Indices, Vector
+from robfed_common.arrays import Indices, Vector
 from robfed_common.errors import ProtocolError
-from robfed_common.protocol.briefing import Dimensions
-from robfed_common.protocol.operation import Computed, Part, operation
-from robfed_common.protocol.pooled import PooledOperation, Query, Seat
+from robfed_common.protocol.operation import operation
+from robfed_common.protocol.pooled import Query, Seat
 from robfed_common.protocol.prime_field import from_floats
 from robfed_common.studies.census import Census, chosen, is_small
-from robfed_common.studies.survival import FollowUp
-from robfed_common.tasks.local import LocalTask
-
-if TYPE_CHECKING:  # the analysis imports the settings, which name `LocalStudy`
-    from robfed_common.studies.analysis import Analysis, StudyRows
-    from robfed_common.studies.regression import Regression
-
-
-class LocalStudy(LocalTask):
-    """A study on one site's rows."""
-
-    @property
-    def analysis(self) -> "Analysis":
-        return cast("Analysis", self.context.predictor)
-
-    @property
-    def regression(self) -> "Regression":
-        if not self.analysis.size:
-            raise ProtocolError("a request about the model, in a study that has none")
-        return cast("Regression", self.analysis)
-
-    @property
-    def rows(self) -> "StudyRows":
-        return cast("StudyRows", self.train)
-
-    @cached_property
-    def case_counts(self) -> Indices:
-        return self.regression.case_counts(self.rows)
-
-    @cached_property
-    def cohort_counts(self) -> Callable[..., Indices]:
-        """Gives the analysis's counts of these rows. Several requests need the same ones."""
-        return cache(partial(self.analysis.cohort_counts, self.rows))
-
-    @property
-    def follow_up(self) -> FollowUp:
-        if self.rows.follow_up is None:
-            raise ProtocolError("a request about survival, in a study that has no time")
-        return self.rows.follow_up
-
-    def follow_up_in(self, intervals: Sequence["Intervals"]) -> FollowUp:
-        if len(intervals) > len(self.analysis.curves.groups if self.analysis.curves else ()):
-            raise ProtocolError("a request about more groups than the study has")
-        return self.follow_up
-
-
-def _triangle(_: Any, dimensions: Dimensions) -> int:
-    return dimensions.model * (dimensions.model + 1) // 2
-
-
-# Holds five numbers: 1 if there are complete cases, their number, their persons, their events, and
-# the log-likelihood.
-TOTALS = Part("totals", lambda *_: 5)
-SCORE, OWN_INTERCEPT = Part("score"), Part("own-intercept")
-INFORMATION, MEAT = Part("information", _triangle), Part("meat", _triangle)
-
-
-@operation
-class CountCases(Census):
-    """Tests the counts of complete cases that `Cases` lays out."""
-
-    works_on = LocalStudy
-
-    def counts(self, local: LocalStudy, site: Seat) -> Indices:
-        return local.case_counts
-
-
-@operation
-class LikelihoodSums(PooledOperation):
-    """Asks for a regression's log-likelihood, score and information at `model`.
-
-    An empty `model` asks for the first step. Matrices travel as their upper triangles. Like a
-    gradient, what is computed is a mean over the rows, and the gate weights it.
-    """
-
-    reveals = (
-        "the numbers of complete cases and events, the log-likelihood, its gradient and its "
-        "curvature; these hold the sum over the rows of each product of two terms"
-    )
-    parts = (TOTALS, SCORE, INFORMATION, MEAT, OWN_INTERCEPT)
-    works_on = LocalStudy
-    additive = deterministic = True
-
-    model: Vector
-
-    def compute(self, local: LocalStudy, state: Arrays) -> Computed:
-        problem, rows = local.regression, local.rows
-        found = problem.likelihood(self.model, rows)
-        persons = len(rows) if rows.clusters is None else len(np.unique(rows.clusters))
-        counts = bool(rows), len(rows), persons, problem.response(rows).sum()
-        totals, upper = np.array([*counts, found.log_likelihood]), np.triu_indices(problem.size)
-        # A total of sites' own means would weigh a site of one row like any other.
-        own = found.own * (local.client in self.seating.alone)
-        vectors = totals, found.score, found.information[upper], found.meat[upper], own
-        return [vector / max(len(rows.outcomes), 1) for vector in vectors], state
-
-    def exposes(self, local: LocalStudy) -> bool:
-        counts = local.case_counts
-        tests = local.regression.cases.exposures(local.min_count, is_total=True)
-        return any(test.holds(counts) for test in tests)
-
-    def check(self, dimensions: Dimensions) -> None:
-        size = len(self.model)
-        if size and (size != dimensions.model or self.model.dtype != dimensions.dtype):
-            raise ProtocolError(f"a model of {size:,} {self.model.dtype} numbers")
+from robfed_common.studies.local import LocalStudy
+from robfed_common.studies.quantiles import Comparison
 
 
 @operation
@@ -167,6 +60,18 @@ class Tabulate(Query):
         return any(is_small(n, local.min_count) for cells in sent for n in chosen(counts, cells))
 
 
+@operation
+class CompareQuartiles(Comparison):
+    """Compares values with quartiles of the cohort table. Each source is a cell of the table."""
+
+    works_on = LocalStudy
+
+    complete: bool
+
+    def ordered(self, local: LocalStudy, source: int) -> Vector:
+        return local.cohort_numbers(source, complete=self.complete)
+
+
 @dataclass(frozen=True)
 class Intervals:
     """Intervals of time in one group. Each holds its start, and not its end."""
@@ -194,7 +99,7 @@ class SumEventTimes(Query):
         return 3 * sum(len(each.starts) for each in self.intervals)
 
     def numbers(self, local: LocalStudy, site: Seat) -> list[int]:
-        sums = local.follow_up_in(self.intervals).event_sums
+        sums = local.follow_up_in(len(self.intervals)).event_sums
         return [n for each in self.intervals for n in sums(each.group, each.starts, each.ends)]
 
 
@@ -212,7 +117,7 @@ class CountExits(Query):
         return 2 * sum(len(each.starts) for each in self.intervals)
 
     def numbers(self, local: LocalStudy, site: Seat) -> list[int]:
-        exits = local.follow_up_in(self.intervals).exits
+        exits = local.follow_up_in(len(self.intervals)).exits
         return [n for each in self.intervals for n in exits(each.group, each.starts, each.ends)]
 
 

@@ -18,8 +18,9 @@ from robfed_common.errors import ProtocolError
 from robfed_common.protocol.operation import operation
 from robfed_common.protocol.pooled import MAX_NUMBERS, Query, Seat
 from robfed_common.protocol.prime_field import divide
-from robfed_common.studies.census import Census, count_persons, persons_of
+from robfed_common.studies.census import Census, chosen, count_persons, persons_of
 from robfed_common.studies.moments import power_sums
+from robfed_common.studies.quantiles import Comparison
 
 LABEL = ""
 
@@ -127,6 +128,35 @@ class CountColumns(Census):
             rows += [~np.isnan(values), ~np.isnan(values) & (values != usual)]
         persons = persons_of(shard.train)
         return np.array([count_persons(each - 1, 1, persons)[0] for each in rows], int)
+
+
+@operation
+class CountMissing(Census):
+    """Tests the number of persons who lack each of the `columns`."""
+
+    works_on = Shard
+
+    columns: tuple[str, ...]
+
+    def counts(self, shard: Shard, site: Seat) -> Indices:
+        persons, gaps = (
+            persons_of(shard.train),
+            (~is_present(_column(shard, n)) for n in self.columns),
+        )
+        return np.array([count_persons(each - 1, 1, persons)[0] for each in gaps], int)
+
+
+@operation
+class CompareKnots(Comparison):
+    """Compares values with the quantiles that place knots. Each source is a place in `columns`."""
+
+    works_on = Shard
+
+    columns: tuple[str, ...]
+
+    def ordered(self, shard: Shard, source: int) -> Vector:
+        values = _numbers(shard, *chosen(self.columns, [source]))
+        return np.sort(values[~np.isnan(values)])
 
 
 @operation

@@ -37,7 +37,7 @@ def default_times(time: NumberColumn) -> Vector:
 
 @dataclass(frozen=True)
 class FollowUp:
-    """A site's rows that have a time and a group, in order of time."""
+    """A site's rows that have a time, in its order. Those in no curve are a last group."""
 
     times: Vector
     is_event: Any
@@ -60,10 +60,11 @@ class FollowUp:
 
     def log_rank(self, count: int) -> tuple[Vector, Matrix]:
         """Returns each group's observed less expected events, and their covariance."""
-        moments, events = np.unique(self.times[self.is_event], return_counts=True)
+        is_event = self.is_event & (self.groups < count)
+        moments, events = np.unique(self.times[is_event], return_counts=True)
         own = (self.times[self.groups == group] for group in range(count))
         at_risk = np.array([len(each) - each.searchsorted(moments) for each in own], float)
         everyone = at_risk.sum(axis=0)
         shares, spread = at_risk / everyone, events * (everyone - events) / (everyone - 1).clip(1)
-        excess = np.bincount(self.groups[self.is_event], minlength=count) - shares @ events
+        excess = np.bincount(self.groups[is_event], minlength=count) - shares @ events
         return excess, np.diag(shares @ spread) - shares * spread @ shares.T

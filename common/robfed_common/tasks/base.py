@@ -96,6 +96,10 @@ class Task(Settings):
         """Returns the `[data]` keys that follow from the task."""
         return {}
 
+    def inputs(self, schema: Schema) -> Schema:
+        """Returns the schema with only the columns from which the model predicts."""
+        return schema
+
     def linear_weights(self, schema: Schema, model: Arrays) -> tuple[Matrix, Vector] | None:
         """Returns a linear model's (outputs, width) standardised weights, and its intercepts."""
         return None
@@ -113,6 +117,11 @@ class Task(Settings):
     def unpredictive_setting(self) -> str | None:
         """The setting, as a user writes it, that leaves the model unable to predict."""
         return None
+
+    @property
+    def external_sites(self) -> tuple[str, ...]:
+        """The sites that only score the model, and take no part in making it."""
+        return ()
 
     @property
     def has_row_slots(self) -> bool:

@@ -57,7 +57,7 @@ class ModelOperation(Operation):
         return model
 
     def check(self, dimensions: Dimensions) -> None:
-        check_packed(self.model, dimensions.model + dimensions.outer)
+        check_packed(self.model, dimensions.model + dimensions.outer + dimensions.constants)
 
     def point(self, part: Part) -> tuple[Vector, Vector]:
         first = self.model[0].values if self.model else np.zeros(0)

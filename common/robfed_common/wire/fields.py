@@ -17,7 +17,9 @@ from robfed_common.protocol.named_arrays import NamedArray
 from robfed_common.protocol.operation import UnknownOperation
 from robfed_common.protocol.pooled import Party, Seating
 from robfed_common.studies.census import RangeTest
+from robfed_common.studies.local import Variant
 from robfed_common.studies.operations import Intervals, Opening
+from robfed_common.studies.quantiles import Probes
 from robfed_common.studies.survey import Unnamed
 from robfed_common.wire.v1 import federation_pb2 as pb
 
@@ -25,7 +27,10 @@ MAX_REPEATS = MAX_COLUMNS
 
 Form = Literal["scalar", "scalars", "message", "messages", "choice"]
 
-_PARTS = Slot, ColumnProfile, NamedArray, Seating, Party, RangeTest, Unnamed, Opening, Intervals
+_PARTS = (
+    *(Slot, ColumnProfile, NamedArray, Seating, Party),
+    *(RangeTest, Unnamed, Opening, Intervals, Probes, Variant),
+)
 
 _CLASSES: dict[type, type] = {
     getattr(pb, kind.__name__): kind

@@ -70,6 +70,8 @@ class Defense(Settings):
         if self.rule is not None:
             removes = [] if self.rule.needs_reference else [Asset.REFERENCE]
             yield Feature(f'defense.rule = "{self.rule.kind}"', [Asset.DEFENSE], removes)
+        if self.max_byzantine:
+            yield Feature("defense.max_byzantine", removes=[Asset.HONEST_SITES])
         if self.weighting not in (None, "size"):
             yield Feature("defense.weighting", [Asset.DEFENSE])
         if self.trusted:

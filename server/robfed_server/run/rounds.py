@@ -58,7 +58,8 @@ class Rounds:
             self._stateful["best_round"] = self.best
         self._blank_memory = {key: each.save() for key, each in driver.memory.items()}
         self._started, self._saved_at = started, time.monotonic()
-        self._site_scorer = SiteScorer(driver) if self.plan.output.validation else None
+        is_validated = self.plan.output.validation or self.plan.task.external_sites
+        self._site_scorer = SiteScorer(driver) if is_validated else None
 
     @property
     def state(self) -> Progress:

@@ -8,7 +8,7 @@ from typing import Any
 from robfed_common.data.outcomes.base import Metrics
 from robfed_server.privacy.summary import PrivacySummary
 from robfed_server.run.tables import Entry
-from robfed_server.site_scores.summary import CalibrationPoint, ScoreRow
+from robfed_server.site_scores.summary import CalibrationPoint, ScoreRow, ScoreSummary
 from robfed_server.studies.summary import StudySummary
 from robfed_server.trees.summary import TreeSummary
 
@@ -54,6 +54,7 @@ class Summary(Entry):
     trees: TreeSummary | None = None
     validation: list[ScoreRow] = []
     calibration: list[CalibrationPoint] = []
+    validation_summary: list[ScoreSummary] = []
     # Only a simulation knows the rest.
     label_column: str | None = None
     untrimmed_metrics: Metrics = {}

@@ -11,13 +11,13 @@ from robfed_common.arrays import Arrays
 from robfed_common.errors import InputError, ProtocolError, RunError
 from robfed_common.protocol.messages import Overflow, Refusal, Rejected
 from robfed_common.protocol.named_arrays import pack
-from robfed_common.site_scores import assessor_for
+from robfed_common.site_scores import assessor_of
 from robfed_common.site_scores.operations import Assess, read_assessment
 from robfed_common.text import printable
 from robfed_server.federation.screening import screen_answer
 from robfed_server.run.driver import Driver
 from robfed_server.site_scores.retraining import retrain
-from robfed_server.site_scores.summary import HELD_OUT, LEFT_OUT
+from robfed_server.site_scores.summary import APPARENT, EXTERNAL, HELD_OUT, LEFT_OUT
 from robfed_server.site_scores.tables import ScoreTables, SiteScores
 from robfed_server.transport.base import Cohort
 
@@ -30,15 +30,22 @@ class SiteScorer:
     def __init__(self, driver: Driver[Any]) -> None:
         """Refuses, ahead of the first round, what only the kit can show."""
         self._driver, self._run, self._context = driver, driver.run, driver.context
-        self._assessor = assessor_for(self._context.schema.outcome)
-        if not (self._run.plan.output.leaves_sites_out or self._run.kit.settings.ask_clients):
+        self._assessor = assessor_of(self._context.predictor)
+        self._are_apparent = self._run.plan.output.validation == "sites"
+        self._are_apparent &= not self._run.kit.settings.ask_clients
+        if self._are_apparent and self._run.plan.task.holds_rows_out:
             raise InputError('These sites hold no rows out, so validate by "leave-one-site-out".')
 
     def __call__(self, model: Arrays) -> ScoreTables:
         run, results = self._run, []
-        sites = run.registry.active(run.transport.members())
-        if run.kit.settings.ask_clients:
+        external = run.plan.task.external_sites
+        sites = [s for s in run.registry.active(run.transport.members()) if s not in external]
+        if self._are_apparent:
+            results += self._ask(sites, model, APPARENT)
+        elif run.plan.output.validation and run.kit.settings.ask_clients:
             results += self._ask(sites, model, HELD_OUT)
+        if external:
+            results += self._ask(external, model, EXTERNAL)
         if run.plan.output.leaves_sites_out:
             for number, site in enumerate(sites, 1):
                 log.info("Training without %s (%d of %d).", site, number, len(sites))
@@ -60,7 +67,7 @@ class SiteScorer:
         return scores._replace(fault=" ".join([scores.fault, *remarks]).strip())
 
     def _ask(self, sites: Sequence[str], model: Arrays, scheme: str) -> list[SiteScores]:
-        request, dimensions = Assess(pack(model), scheme == LEFT_OUT), self._context.dimensions
+        request, dimensions = Assess(pack(model), scheme != HELD_OUT), self._context.dimensions
         arrived = self._run.collector.exchanges.ask(request, Cohort(sites, 1, 0), dimensions)
         return [self._read(site, scheme, request, arrived.get(site)) for site in sites]
 

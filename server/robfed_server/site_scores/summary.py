@@ -4,11 +4,12 @@ from typing import Any
 
 from pydantic import model_serializer, model_validator
 
+from robfed_server.run.random_effects import RandomEffects
 from robfed_server.run.tables import Entry, Figure
 
-# The two schemes: the final model on a site's held-out rows, and a model trained without the site
-# on all of that site's rows.
-HELD_OUT, LEFT_OUT = "held-out", "left-out"
+# The schemes. The final model is scored on a site's held-out rows, on those that it was made from,
+# or on those of a site that took no part. A model trained again without a site is scored there.
+HELD_OUT, APPARENT, EXTERNAL, LEFT_OUT = "held-out", "apparent", "external", "left-out"
 
 
 class ScoreRow(Entry):
@@ -39,6 +40,15 @@ class ScoreRow(Entry):
     def _spread_figures(self) -> dict[str, Any]:
         start = {"site": self.site, "scheme": self.scheme, "rows": self.rows}
         return {**start, **self.figures, "note": self.note}
+
+
+class _Score(Entry):
+    scheme: str
+    score: str
+
+
+class ScoreSummary(RandomEffects, _Score):
+    """A score's mean over the sites. For one from 0 to 1, the error and τ² are of its logit."""
 
 
 class CalibrationPoint(Entry):

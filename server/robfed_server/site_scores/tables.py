@@ -1,15 +1,22 @@
 """The sites' own scores and calibration curves, as tables for pandas and for spreadsheets."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from robfed_common.arrays import Vector, sigmoid
 from robfed_common.site_scores.base import Assessment, Assessor, Bin
-from robfed_common.site_scores.scores import Estimate, Score
+from robfed_common.site_scores.scores import INTERCEPT, SLOPE, Estimate, Score
+from robfed_server.run.random_effects import random_effects
 from robfed_server.run.summary import Summary
 from robfed_server.run.tables import write_tables
-from robfed_server.site_scores.summary import CalibrationPoint, ScoreRow
+from robfed_server.site_scores.summary import CalibrationPoint, ScoreRow, ScoreSummary
+
+_SUMMARISED = {"auc", "c_index", INTERCEPT.name, SLOPE.name}
 
 
 class SiteScores(NamedTuple):
@@ -39,7 +46,22 @@ class ScoreTables:
             for result in self.results
             for each in (result.assessment.curve if result.assessment else ())
         ]
-        write_tables(folder, summary.model_dump(include={"validation", "calibration"}))
+        summary.validation_summary = list(self._summaries())
+        names = {"validation", "calibration", "validation_summary"}
+        write_tables(folder, summary.model_dump(include=names))
+
+    def _summaries(self) -> Iterator[ScoreSummary]:
+        """Yields a meta-analysis of the sites' discrimination and calibration, for each scheme."""
+        figures = defaultdict(list)
+        for result in self.results:
+            estimates = result.assessment.estimates if result.assessment else ()
+            for score, estimate in zip(self.assessor.scores, estimates, strict=False):
+                if score.name in _SUMMARISED and estimate and score.interval(estimate, 1):
+                    figures[result.scheme, score].append(estimate)
+        for (scheme, score), own in figures.items():
+            if len(own) > 1:
+                found = _over_sites(score, *np.array(own).T)
+                yield ScoreSummary(scheme=scheme, score=score.name, **found)
 
     def _scores(self, result: SiteScores) -> ScoreRow:
         scores = self.assessor.scores
@@ -50,7 +72,7 @@ class ScoreTables:
         observed = sum(each.rows / found.rows * each.observed.value for each in found.curve)
         predicted = sum(each.rows / found.rows * each.predicted for each in found.curve)
         means = {"observed": observed, "predicted": predicted}
-        row |= means if found.curve else dict.fromkeys(means)
+        row |= {key: mean if found.curve else None for key, mean in means.items() if key not in row}
         notes = [result.fault]
         if result.assessment and not found.rows:
             notes.append("Too few rows or events.")
@@ -72,6 +94,16 @@ class ScoreTables:
             observed_lower=lower,
             observed_upper=upper,
         )
+
+
+def _over_sites(score: Score, values: Vector, errors: Vector) -> dict[str, Any]:
+    with np.errstate(all="ignore"):  # a liar's figures may overflow, and are then blank
+        if np.isinf(score.high):
+            return random_effects(values, errors).written()
+        logits = np.log(values / (1 - values))
+        found = random_effects(logits, errors / (values * (1 - values))).written()
+    ends = "estimate", "lower", "upper", "prediction_lower", "prediction_upper"
+    return found | {key: sigmoid(np.array(found[key], float)).item() for key in ends}
 
 
 def _with_interval(score: Score, estimate: Estimate | None, rows: int) -> dict[str, float | None]:

@@ -13,11 +13,14 @@ from robfed_common.data.spelling import listing
 from robfed_common.errors import InputError
 from robfed_common.studies.analysis import Analysis
 from robfed_common.studies.census import RangeTest
-from robfed_common.studies.cohort import ABSENT, CENSORED, PRESENT, UNUSUAL
+from robfed_common.studies.cohort import ABSENT, CENSORED, NO_ARM, PRESENT, UNUSUAL
 from robfed_common.studies.moments import Moments
 from robfed_common.studies.operations import CountCohort, Opening, Tabulate
+from robfed_common.studies.quantiles import QUARTILES, fewest_rows
 from robfed_common.studies.regression import Glm
 from robfed_server.studies.clearance import covered, passing
+from robfed_server.studies.differences import add_differences
+from robfed_server.studies.quartiles import pooled_quartiles
 from robfed_server.studies.sites import Sites
 from robfed_server.studies.summary import CohortCell
 
@@ -32,17 +35,19 @@ Figures = Mapping[int, Moments]
 class CohortTable(NamedTuple):
     """The table, and the numbers of rows dropped: in all under "", and at each site that may say.
 
-    `is_complete` says that it describes the model's complete cases, in place of all rows.
+    `is_complete` says that it describes the model's complete cases, in place of all rows. `flow`
+    has the count of each of the analysis's `flow_cells`, or None for a small one.
     """
 
     cells: list[CohortCell]
     is_complete: bool
     dropped: dict[str, int]
+    flow: list[int | None]
 
 
 def cohort_table(sites: Sites, problem: Analysis, label: str) -> CohortTable:
-    """Returns the cohort table: a row for each level overall, by outcome and by site."""
-    extras = [*problem.dropped_cells, *problem.residue_cells, *problem.curve_cells]
+    """Returns the cohort table: a row for each level overall, by outcome, by arm and by site."""
+    extras = [*problem.flow_cells, *problem.residue_cells, *problem.curve_cells]
     few = _within(sites, extras, 1, sites.min_count, complete=False)
     curves = zip(problem.curves.groups if problem.curves else (), problem.curve_cells, strict=True)
     if rare := [name for name, cell in curves if cell in few]:
@@ -57,19 +62,24 @@ def cohort_table(sites: Sites, problem: Analysis, label: str) -> CohortTable:
     shown = [
         cell for block in table.blocks for cell in block.ravel().tolist() if cell not in hidden
     ]
-    pooled = table.read([*shown, *problem.dropped_cells * few.isdisjoint(problem.dropped_cells)])
-    cells = list(table.rows("all", "", 0, pooled))
-    for at, name in enumerate(problem.schema.classes, 1):
-        cells += table.rows("outcome", name, at, pooled) if name != CENSORED else ()
+    pooled = table.read([*shown, *(cell for cell in problem.flow_cells if cell not in few)])
+    quartiles, cells = table.quartiles(pooled), []
+    headings = [("all", ""), *(("outcome", name) for name in problem.schema.classes)]
+    for at, (by, group) in enumerate([*headings, *(("exposure", a) for a in problem.cohort.arms)]):
+        column = list(table.rows(by, group, at, pooled, quartiles))
+        if group != CENSORED and (group != NO_ARM or any(cell.count for cell in column)):
+            cells += column
+    add_differences(cells)
     own = table.by_site(pooled)
     for name, figures in own.items():
-        cells += table.rows("site", name, 0, figures)
+        cells += table.rows("site", name, 0, figures, {})
     dropped = {
-        name: round(sum(figures[cell].weight for cell in problem.dropped_cells))
+        name: round(sum(figures[cell].weight for cell in table.dropped_cells))
         for name, figures in {"": pooled, **own}.items()
-        if problem.dropped_cells[0] in figures
+        if figures.keys() >= set(table.dropped_cells)
     }
-    return CohortTable(cells, is_complete, dropped)
+    flow = [round(pooled[cell].weight) if cell in pooled else None for cell in problem.flow_cells]
+    return CohortTable(cells, is_complete, dropped, flow)
 
 
 def _within(sites: Sites, cells: Sequence[int], low: int, high: int, *, complete: bool) -> set[int]:
@@ -98,6 +108,11 @@ class _Table:
             for column, block in zip(layout.variables, layout.blocks, strict=True)
         ]
 
+    @property
+    def dropped_cells(self) -> range:
+        """The cells of the rows that lack a covariate, and of those that lack the label."""
+        return self.problem.flow_cells[:2]
+
     def hidden(self) -> set[int]:
         """Returns the cells that are small, or whose figures would give a small count away."""
         layout, least = self.problem.cohort, self.sites.min_count
@@ -108,14 +123,32 @@ class _Table:
             if column.kind == "category":
                 crossed += [block] if is_small.any() else []
                 continue
-            if is_small[ABSENT].any():
-                hidden.update(block[ABSENT, 0 if is_small[ABSENT, 0] else 1 :].tolist())
             is_exposed = np.asarray(np.delete(is_small, ABSENT, axis=0).any(axis=0))
-            if is_exposed.any():
-                hidden.update(block[:UNUSUAL, 0 if is_exposed[0] else 1 :].ravel().tolist())
+            for part in range(layout.width), *layout.partitions:
+                tested = list(part[:1] if 0 in part else part)  # the first column covers all
+                if is_small[ABSENT, tested].any():
+                    hidden.update(block[ABSENT, part].tolist())
+                if is_exposed[tested].any():
+                    hidden.update(block[:UNUSUAL, part].ravel().tolist())
         others = [c for block in crossed for c in block.ravel().tolist() if c not in small]
         modest = within(others, least, LARGEST_COVER)
-        return hidden.union(*(with_covers(block, small, modest) for block in crossed))
+        hidden.update(*(with_covers(block, small, modest, layout.partitions) for block in crossed))
+        if exposure := self.problem.exposure:
+            # The outcomes by arm repeat the arms by outcome, and the arms by arm their sizes.
+            own, arms = layout.blocks[layout.variables.index(exposure)], layout.partitions[1]
+            if not hidden.isdisjoint(own.ravel().tolist()):
+                hidden.update(np.vstack([own, layout.blocks[0]])[:, arms].ravel().tolist())
+        return hidden
+
+    def quartiles(self, pooled: Figures) -> dict[int, list[float]]:
+        """Returns the quartiles of each mean that is shown, unless a quarter is a small count."""
+        pairs = zip(self.problem.cohort.variables, self.blocks, strict=True)
+        means = (c for column, block in pairs if column.kind == "number" for c in block[PRESENT])
+        cells = [int(cell) for cell in means if cell in pooled and pooled[cell].weight]
+        fewest = fewest_rows(QUARTILES[0], self.sites.min_count)
+        few = _within(self.sites, cells, 1, fewest, complete=self.complete)
+        wanted = {cell: pooled[cell] for cell in cells if cell not in few}
+        return pooled_quartiles(self.sites, wanted, complete=self.complete)
 
     def read(self, cells: Sequence[int]) -> Figures:
         openings = (cells[at : at + CELLS_AT_ONCE] for at in range(0, len(cells), CELLS_AT_ONCE))
@@ -124,9 +157,9 @@ class _Table:
 
     def by_site(self, pooled: Figures) -> dict[str, Figures]:
         """Returns each site's own figures, for the variables of which it may give them."""
-        sites, dropped = self.sites, self.problem.dropped_cells
+        sites, dropped = self.sites, self.dropped_cells
         # A site's own sums are of its complete cases, so its table must not show the few others.
-        residues = self.problem.residue_cells[:: 1 + len(self.problem.schema.classes)]
+        residues = self.problem.residue_cells[:: self.problem.cohort.width]
         guards = () if self.complete else residues if isinstance(self.problem, Glm) else dropped[:1]
         pairs = zip(self.blocks, self.problem.cohort.blocks, strict=True)
         wanted = [
@@ -154,7 +187,14 @@ class _Table:
             own[name] = {cell: figures[cell] for cell, names in asked if name in names}
         return own
 
-    def rows(self, by: str, group: str, place: int, figures: Figures) -> Iterator[CohortCell]:
+    def rows(
+        self,
+        by: str,
+        group: str,
+        place: int,
+        figures: Figures,
+        quartiles: Mapping[int, list[float]],
+    ) -> Iterator[CohortCell]:
         """Yields one column of the table. `place` is its place in each block."""
         variables = self.problem.cohort.variables
         for column, block in zip(variables, self.blocks, strict=True):
@@ -167,6 +207,8 @@ class _Table:
                     count < LARGEST_COVER and level == "" and block[ABSENT, place] not in figures
                 )
                 is_shown = cell in figures and not is_cover
+                q1, median, q3 = quartiles.get(cell, (None,) * 3)
+                is_flag = is_shown and is_measured and _is_flag(count, mean, variance)
                 if column is not variables[0] or level != CENSORED:
                     yield CohortCell(
                         by=by,
@@ -178,17 +220,32 @@ class _Table:
                         mean=mean if column.kind == "number" and at == PRESENT else None,
                         deviation=(variance * count / (count - 1)) ** 0.5 if is_measured else None,
                         withheld=int(not is_shown),
+                        median=median,
+                        q1=q1,
+                        q3=q3,
+                        ones=round(count * mean) if is_flag else None,
+                        standardised_difference=None,
                     )
 
 
-def with_covers(block: Indices, small: Collection[int], modest: Collection[int]) -> set[int]:
+def _is_flag(count: float, mean: float, variance: float) -> bool:
+    """Returns whether these are the moments of a whole number of ones among zeros."""
+    ones = count * mean
+    return abs(variance - mean * (1 - mean)) < 1e-13 and abs(ones - round(ones)) < 1e-6
+
+
+def with_covers(
+    block: Indices, small: Collection[int], modest: Collection[int], partitions: Sequence[range]
+) -> set[int]:
     """Returns a block's small cells, and the `modest` ones that are hidden to cover them.
 
-    Each row and each column has a known total. So one with a hidden cell needs another, and one of
-    them must not be small: two small counts that add up to 2 are both 1.
+    Each column has a known total, and so has each row within each of the `partitions`. So a line
+    with a hidden cell needs another, and one of them must not be small: two small counts that add
+    up to 2 are both 1.
     """
     hidden = {cell for cell in block.ravel().tolist() if cell in small}
-    lines = [line[::-1].tolist() for line in (*block, *block.T)]
+    rows = (row for part in partitions if part for row in block[:, [0, *part]])
+    lines = [line[::-1].tolist() for line in (*rows, *block.T)]
     while True:
         for line in lines:
             own = hidden.intersection(line)

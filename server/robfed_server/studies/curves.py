@@ -4,14 +4,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
+from typing import cast
 
 import numpy as np
 from scipy.special import chdtrc, ndtri
 
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.protocol.prime_field import to_floats
-from robfed_common.studies.analysis import Curves
+from robfed_common.studies.analysis import Analysis, Curves
 from robfed_common.studies.operations import CountExits, LogRank
+from robfed_common.studies.regression import Cox
 from robfed_common.studies.survival import without_round_off
 from robfed_server.studies.event_times import Span, ask_spans, event_edges
 from robfed_server.studies.robust import ALPHA
@@ -19,22 +21,42 @@ from robfed_server.studies.sites import Sites
 from robfed_server.studies.summary import LogRankGroup, SurvivalStep
 
 
+class PooledCurves:
+    """The pooled rows' counts at each event time, in each group."""
+
+    def __init__(self, sites: Sites, problem: Analysis) -> None:
+        curves, horizons, with_others = cast(Curves, problem.curves), [], False
+        if isinstance(problem, Cox):  # its baseline hazard needs the times of all its rows' events
+            horizons = [problem.horizon]
+            with_others = curves.by is not None and curves.by.name not in problem.design.columns
+        self.groups, self.shown = curves.groups, without_round_off(curves.times)
+        found = event_edges(sites, len(self.groups) + with_others)
+        self.event_times = np.unique(np.concatenate(found))
+        fixed = [0, *horizons, *self.shown, *np.nextafter(self.shown, np.inf), np.inf]
+        edges = [np.union1d(each, fixed) for each in found[: len(self.groups)]]
+        spans = [Span(at, *each) for at, own in enumerate(edges) for each in pairwise(own.tolist())]
+        exits = ask_spans(sites, CountExits, spans, 2)
+        self.each = [
+            _Curve(own[:-1], *np.array(list(islice(exits, len(own) - 1)), float).T) for own in edges
+        ]
+
+    def events_by(self, time: float) -> float:
+        return sum(float(curve.events[curve.starts <= time].sum()) for curve in self.each)
+
+    def at_risk(self, time: float) -> float:
+        """Returns how many were followed to the horizon, or to one of the times that are shown."""
+        return sum(c.at_risk[c.starts.searchsorted(time, "right") - 1] for c in self.each)
+
+
 def survival_tables(
-    sites: Sites, curves: Curves, *, keeps_unreached: bool
+    sites: Sites, curves: PooledCurves, *, keeps_unreached: bool
 ) -> tuple[list[SurvivalStep], list[LogRankGroup]]:
     """Returns the table of curves, and that of the groups, which has the log-rank test."""
-    count, shown = len(curves.groups), without_round_off(curves.times)
-    fixed = [0, *shown, *np.nextafter(shown, np.inf), np.inf]
-    edges = [np.union1d(each, fixed) for each in event_edges(sites, count)]
-    spans = [Span(at, *each) for at, own in enumerate(edges) for each in pairwise(own.tolist())]
-    exits = ask_spans(sites, CountExits, spans, 2)
-    found = [
-        _Curve(own[:-1], *np.array(list(islice(exits, len(own) - 1)), float).T) for own in edges
-    ]
+    count, found = len(curves.groups), curves.each
     steps = [
         step
         for name, curve in zip(curves.groups, found, strict=True)
-        for step in curve.steps(name, shown)
+        for step in curve.steps(name, curves.shown)
         if keeps_unreached or step.at_risk or step.events or step.censored
     ]
     # Stratified by site, since each site ranks only its own times.

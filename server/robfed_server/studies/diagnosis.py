@@ -13,11 +13,15 @@ from robfed_server.studies.estimates import RegressionFit
 LEAST_GAIN, LONG_STEP = 1e-9, 0.05
 LARGE_COEFFICIENT = 3.0  # of a scaled term
 
+SEPARATION_REMEDY = (
+    'Set task.penalty = "firth", merge levels with data.recode, or leave it out of task.covariates.'
+)
+
 
 def check_rank(fit: RegressionFit) -> None:
     """Raises `InputError` if there are too few rows, or collinear terms."""
     pooled = fit.pooled
-    if pooled.rows <= fit.parameters - fit.is_gaussian:
+    if pooled.rows <= fit.parameters - fit.problem.is_gaussian:
         raise InputError(
             f"The sites have {pooled.rows:,} complete cases for {fit.parameters:,} parameters. "
             "Choose fewer or fuller columns in task.covariates."
@@ -25,7 +29,7 @@ def check_rank(fit: RegressionFit) -> None:
     if fit.inverse.null.size:
         is_open = np.abs(fit.inverse.null).max(axis=1) > 1e-5
         names = list(compress(fit.names, is_open))
-        has_strata = fit.has_site_effects or fit.names[0] != "intercept"
+        has_strata = fit.problem.has_site_effects or fit.names[0] != "intercept"
         raise InputError(
             f"Collinearity: the complete cases cannot tell the effect of {listing(names, 12)} "
             f"from {'each other' if len(names) > 1 else 'a constant'}"
@@ -42,19 +46,22 @@ def check_separation(fit: RegressionFit, step: Vector) -> None:
     is_running = np.abs(fit.inverse.null).max(axis=1, initial=0) > LONG_STEP
     if step @ fit.pooled.score < LEAST_GAIN:
         is_running |= np.abs(step) > LONG_STEP * max(1, np.abs(step).max())
-    if is_running.any() and not fit.is_gaussian:
+    if is_running.any() and not fit.problem.is_gaussian:
         names = list(compress(fit.names, is_running))
         raise InputError(
             f"Separation: the outcome follows perfectly, in some rows, from "
             f"{listing([n for n in names if n != 'intercept'] or names, 12)}, so the estimate is "
-            "infinite. Merge rare levels with data.recode, or leave it out of task.covariates."
+            f"infinite. {SEPARATION_REMEDY}"
         )
 
 
 def check_residuals(fit: RegressionFit) -> None:
     """Raises `InputError` if a gaussian outcome's residuals are only round-off."""
     size = max(1, np.abs(fit.coefficients).max())
-    if fit.is_gaussian and -2 * fit.pooled.log_likelihood <= fit.pooled.rows * (1e-12 * size) ** 2:
+    if (
+        fit.problem.is_gaussian
+        and -2 * fit.pooled.log_likelihood <= fit.pooled.rows * (1e-12 * size) ** 2
+    ):
         raise InputError(
             "The outcome follows exactly from the terms, so there are no errors to estimate. "
             "Check data.label and task.covariates."
@@ -66,6 +73,6 @@ def running_off(fit: RegressionFit, max_byzantine: int) -> list[str]:
 
     Liars could cause that, so it is not an error.
     """
-    step = fit.site_estimates(np.eye(len(fit.free)), max_byzantine).location
-    is_large = (np.abs(fit.coefficients) > LARGE_COEFFICIENT) & (not fit.is_gaussian)
+    step = fit.site_estimates(np.eye(len(fit.problem.free)), max_byzantine).location
+    is_large = (np.abs(fit.coefficients) > LARGE_COEFFICIENT) & (not fit.problem.is_gaussian)
     return list(compress(fit.names, is_large & (step / fit.coefficients > LONG_STEP)))

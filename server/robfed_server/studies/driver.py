@@ -1,62 +1,64 @@
-"""Drives a study: Newton's method if it has a model, and then its tables."""
+"""Drives a study: Newton's method if it has a model, and then its other fits and its tables."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self, cast
 
 import numpy as np
 
-from robfed_common.arrays import Arrays, Vector
-from robfed_common.data.spelling import listing
-from robfed_common.errors import DivergedError, InputError, RunError
+from robfed_common.arrays import Arrays
+from robfed_common.data.spelling import listing, quote
+from robfed_common.errors import InputError, RunError
 from robfed_common.studies.analysis import Analysis
+from robfed_common.studies.likelihood import MIN_CLUSTERS
 from robfed_common.studies.regression import Cox, Regression
-from robfed_common.studies.settings import MAX_ITERATIONS
+from robfed_common.studies.settings import SurvivalSettings
 from robfed_common.tasks.context import RunContext
 from robfed_server.run.driver import Driver
 from robfed_server.run.resources import Resources
+from robfed_server.run.scoring import Pending
 from robfed_server.run.summary import Summary
 from robfed_server.run.tables import write_tables
 from robfed_server.setup.negotiation import Agreement
-from robfed_server.stateful import Progress
-from robfed_server.studies import diagnosis, newton
+from robfed_server.studies.curves import PooledCurves, survival_tables
+from robfed_server.studies.descriptions import add_cohort, site_sizes
+from robfed_server.studies.diagnosis import check_residuals
 from robfed_server.studies.estimates import RegressionFit
 from robfed_server.studies.fitting import Fitting
+from robfed_server.studies.hazards import add_baseline, baseline_hazards, hazards_tests
+from robfed_server.studies.heterogeneity import add_heterogeneity
+from robfed_server.studies.inference import Inference, Robust, Rubin, Wald
 from robfed_server.studies.negotiation import negotiate_study
-from robfed_server.studies.results import add_descriptions, regression_results, site_sizes
+from robfed_server.studies.results import regression_results
 from robfed_server.studies.sites import Sites, SitesLostError, SpoiledError
+from robfed_server.studies.solver import FitState, Solver
 from robfed_server.studies.summary import StudySummary, StudyTables
 from robfed_server.transport.base import QuorumLostError
 
-_TOO_LARGE = "The model's first sums are not finite. Look for extreme values, or rescale a column."
-
 
 @dataclass(frozen=True, kw_only=True)
-class StudyState(Progress):
-    """The state of a fit.
+class StudyState(FitState):
+    """The state of the study's own fit.
 
-    `best` are the coefficients to step back to: those of the highest likelihood so far or, against
-    liars, those nearest to the sites' own estimates. `sites` are those in the last round's sums.
-    `results` is the finished study's summary, as plain data.
+    Once it has finished, `results` is its summary as plain data, and `baseline` is a Cox model's.
     """
 
-    coefficients: Vector
-    best: Vector
-    best_likelihood: float = -np.inf
-    best_distance: float = np.inf
-    sites: list[str] = field(default_factory=list)
-    rounds: int = 0
     results: dict[str, Any] = field(default_factory=dict)
+    baseline: float = 0.0
 
 
 class StudyDriver(Driver[StudyState]):
-    """Fits the model, if the study has one, and then collects its tables."""
+    """Fits the model, if the study has one, and then collects its tables.
 
-    def __init__(self, run: Resources, context: RunContext, *, tabulates: bool = True) -> None:
+    One that fits it again for a `parent`, without some site, collects none.
+    """
+
+    def __init__(self, run: Resources, context: RunContext, parent: Self | None = None) -> None:
         super().__init__(run, context)
         self.plan, self.analysis = run.plan, cast(Analysis, context.predictor)
-        self.method, self._tabulates = run.plan.task.kind, tabulates
+        self.method, self._parent = run.plan.task.kind, parent
         self.defense = "robust intervals" if run.registry.max_byzantine else "no trimming"
         self._fitting: Fitting | None = None
         # It stays so when every liar has been caught, and the fit is then exact.
@@ -69,16 +71,25 @@ class StudyDriver(Driver[StudyState]):
         sites.keep([name for name in sites.names if self.run.registry.records[name].rows])
         return sites
 
+    @cached_property
+    def curves(self) -> PooledCurves:
+        # The event times of fewer sites would tie the others to the site that is left out.
+        return self._parent.curves if self._parent else PooledCurves(self.sites, self.analysis)
+
     @classmethod
     def negotiate(cls, run: Resources) -> Agreement:
         return negotiate_study(run)
 
     def start(self) -> StudyState:
-        zero = np.zeros(self.analysis.size)
-        return StudyState(coefficients=zero, best=zero)
+        return StudyState.first(self.analysis.size)
 
     def model(self, state: StudyState) -> Arrays:
-        return {"parameters": state.coefficients}
+        baseline = {"baseline": np.array([state.baseline])} if state.baseline else {}
+        return {"parameters": state.coefficients, **baseline}
+
+    def score(self, model: Arrays) -> Pending | None:
+        """Scores any test rows, unless they are censored. Only validation allows for that."""
+        return None if isinstance(self.analysis, Cox) else super().score(model)
 
     def step(self, state: StudyState) -> StudyState:
         if state.sites and not self._is_wary and self._fitting is None:
@@ -94,12 +105,12 @@ class StudyDriver(Driver[StudyState]):
                     self._fitting = None
 
     def without(self, others: Resources, site: str) -> Self:
-        if not self._may_subtract([site]):
+        if site not in self.sites.persistently(self._checked_fitting).cleared:
             raise RunError(
                 "its own sums are withheld, as they or another site's hold a small count, and the "
                 "totals with and without it would give them back"
             )
-        return type(self)(others, self.context, tabulates=False)
+        return type(self)(others, self.context, self)
 
     def closing_warnings(self, state: StudyState) -> list[str]:
         return list(state.results.get("warnings", ()))
@@ -117,38 +128,60 @@ class StudyDriver(Driver[StudyState]):
     def _step(self, state: StudyState) -> StudyState:
         if not isinstance(self.analysis, Regression):
             return self._conclude(state, StudySummary(tables=StudyTables()), self.sites.names)
-        if state.rounds >= MAX_ITERATIONS:
-            raise RunError(f"The fit has not converged in {state.rounds} rounds.")
-        fitting, at = self._checked_fitting(), state.coefficients
-        model = at if state.rounds else np.zeros(0)
-        try:
-            fit = (fitting.by_site if self._is_wary else fitting.pooled)(at, model)
-        except DivergedError:
-            if not state.rounds:
-                raise InputError(_TOO_LARGE) from None
-            return replace(state, rounds=state.rounds + 1, coefficients=(at + state.best) / 2)
-        state, is_done = self._advance(state, fit, fitting.names(fit))
-        if not is_done and state.rounds >= self.plan.rounds:
-            raise RunError(f"The fit has not converged in {state.rounds} rounds.")
-        if not (is_done and self._tabulates):
-            return replace(state, converged=is_done)
-        if not self.sites.max_byzantine:
-            diagnosis.check_residuals(fit)
-        if fitting.cleared and not self._is_wary:
-            fit = fitting.by_site(at, model)
+        fitting = self._checked_fitting()
+        state, fit = self._solver(fitting).advance(state)
+        if fit is None:
+            return state
+        with self._all_sites():
+            if not self.sites.max_byzantine:
+                check_residuals(fit)
+            is_plain = not (self.analysis.task.penalty or self.analysis.imputations > 1)
+            if is_plain and fitting.cleared and not (self._is_wary or self._parent):
+                fit = fitting.by_site(fit.coefficients, fit.coefficients)
+            if isinstance(main := self._inference(fitting, fit), Rubin):
+                state = replace(state, coefficients=main.coefficients)
+            if self._parent:
+                return replace(state, baseline=self._baseline(state), converged=True)
+            variants = [main, *map(self._variant, range(1, len(self.analysis.variants)))]
         names = fitting.names(fit)
-        results = regression_results(fit, self.sites, names, is_clustered=fitting.is_clustered)
+        results = regression_results(fit, variants, names, are_groups=self.sites.are_groups)
         results.warnings = fitting.warnings + results.warnings
-        return self._conclude(state, results, names)
+        return self._conclude(state, results, names, fit)
+
+    def _solver(self, fitting: Fitting) -> Solver:
+        return Solver(fitting, self.plan.rounds, self._is_wary)
+
+    def _inference(self, fitting: Fitting, fit: RegressionFit) -> Inference:
+        """Returns what a finished fit says, once it has been repeated on any other imputations."""
+        if liars := self.sites.max_byzantine:
+            return Robust(fit, liars)
+        has_clusters = not fitting.is_clustered or fit.pooled.persons >= MIN_CLUSTERS
+        has_sandwich = has_clusters and not fit.problem.task.penalty
+        others = map(fitting.imputed, range(1, fit.problem.imputations))
+        fits = [fit, *(self._solver(each).solve(fit.optimum) for each in others)]
+        return Rubin([Wald(each, False) for each in fits]) if fits[1:] else Wald(fit, has_sandwich)
+
+    def _variant(self, model: int) -> Inference:
+        try:
+            fitting = Fitting(self.sites, self.context, self.plan, model)
+            return self._inference(fitting, self._solver(fitting).solve())
+        except InputError as error:
+            *_, column = cast(Regression, self.analysis).variants[model].cases.covariates[-1]
+            key = "subgroups" if model > 1 else "exposure_of_interest"
+            raise InputError(f"For {quote(column.name)} in task.{key}: {error}") from None
+
+    def _baseline(self, state: StudyState) -> float:
+        if not isinstance(cox := self.analysis, Cox):
+            return 0.0
+        hazards = baseline_hazards(self.sites, cox, self.curves, state.coefficients, [cox.horizon])
+        return float(hazards[0])
 
     def _checked_fitting(self) -> Fitting:
         if self._fitting is None:
-            problem, dimensions = cast(Regression, self.analysis), self.context.dimensions
-            self._fitting = Fitting(self.sites, problem, self.plan, dimensions)
+            self._fitting = fitting = Fitting(self.sites, self.context, self.plan)
+            if fitting.left_out:
+                self.sites.keep(fitting.cleared)
         return self._fitting
-
-    def _may_subtract(self, names: Collection[str]) -> bool:
-        return set(names) <= set(self.sites.persistently(self._checked_fitting).cleared)
 
     def _check_loss(self, names: Collection[str]) -> None:
         """Stops unless the totals with and without these sites may both be read."""
@@ -158,44 +191,22 @@ class StudyDriver(Driver[StudyState]):
                 "after would give those sums away."
             )
 
-    def _advance(
-        self, state: StudyState, fit: RegressionFit, names: list[str]
-    ) -> tuple[StudyState, bool]:
-        is_first = not state.rounds
-        # Likelihoods of different sites' rows cannot be compared.
-        floor = state.best_likelihood if names == state.sites else -np.inf
-        state = replace(state, rounds=state.rounds + 1, sites=names)
-        if self.sites.max_byzantine:
-            return self._advance_robustly(state, fit)
-        if is_first:
-            diagnosis.check_rank(fit)
-        elif newton.has_overshot(fit, floor):
-            return replace(state, coefficients=(state.coefficients + state.best) / 2), False
-        step, is_done = newton.exact_step(fit, state.coefficients - state.best)
-        if not is_first:
-            diagnosis.check_separation(fit, step)
-        likelihood = fit.pooled.log_likelihood if _has_point(state, fit) else -np.inf
-        return replace(
-            _moved(state, fit, step), best_likelihood=likelihood
-        ), is_done and not is_first
-
-    def _advance_robustly(self, state: StudyState, fit: RegressionFit) -> tuple[StudyState, bool]:
-        step, is_small, distance = newton.robust_step(fit, self.sites.max_byzantine)
-        if distance > max(state.best_distance, newton.NEAR):
-            # The distance to beat is relaxed by 20% at each refusal. Otherwise liars could stall
-            # the fit by once making it seem nearer than it was.
-            model, bar = (
-                (state.coefficients + state.best) / 2,
-                1.2 * max(state.best_distance, newton.NEAR),
-            )
-            return replace(state, coefficients=model, best_distance=bar), False
-        is_first, is_late = state.rounds == 1, state.rounds >= newton.MAX_ROBUST_ROUNDS
-        is_done = not is_first and (is_small or (is_late and distance <= newton.NEAR))
-        distance = distance if _has_point(state, fit) else np.inf
-        return replace(_moved(state, fit, step), best_distance=distance), is_done
+    @contextmanager
+    def _all_sites(self) -> Iterator[None]:
+        """Ends the run if an honest site drops out. To ask again would give its figures away."""
+        try:
+            yield
+        except (SitesLostError, SpoiledError) as error:
+            if self._is_wary:
+                raise
+            raise QuorumLostError(str(error)) from error
 
     def _conclude(
-        self, state: StudyState, results: StudySummary, names: Sequence[str]
+        self,
+        state: StudyState,
+        results: StudySummary,
+        names: Sequence[str],
+        fit: RegressionFit | None = None,
     ) -> StudyState:
         sites, problem = self.sites, self.analysis
         unsafe = self._fitting.left_out if self._fitting else ()
@@ -205,26 +216,32 @@ class StudyDriver(Driver[StudyState]):
         try:
             if set(names) != set(sites.names):
                 sites.keep(names)
-            add_descriptions(results, sites, problem, self.plan)
+            state = self._describe(state, results, fit)
         except (SitesLostError, SpoiledError) as error:
-            if not (self._is_wary and results.rows is not None):
-                # To ask again would give the lost sites' figures, by subtraction.
+            if not (self._is_wary and fit):
                 raise QuorumLostError(str(error)) from error
-            warnings.append(f"There is no cohort table, and there are no curves. {error}")
+            warnings.append(
+                f"The cohort table, the curves or the sites' own fits are lacking. {error}"
+            )
         results.event = None if problem.event is None else problem.schema.classes[problem.event]
         results.tables, results.warnings = results.tables.filled(), warnings + results.warnings
         return replace(state, results=results.written(), converged=True)
 
-
-def _has_point(state: StudyState, fit: RegressionFit) -> bool:
-    """Returns whether this round's sums were taken at actual coefficients.
-
-    A GLM's first sums belong to no coefficients. A Cox model's are taken at 0.
-    """
-    return state.rounds > 1 or isinstance(fit.problem, Cox)
-
-
-def _moved(state: StudyState, fit: RegressionFit, step: Vector) -> StudyState:
-    if isinstance(fit.problem, Cox):
-        step = newton.damped(step, state.coefficients - state.best)
-    return replace(state, coefficients=state.coefficients + step, best=state.coefficients)
+    def _describe(
+        self, state: StudyState, results: StudySummary, fit: RegressionFit | None
+    ) -> StudyState:
+        """Adds the tables that no defence covers, and returns the state with any baseline."""
+        sites, problem, tables = self.sites, self.analysis, results.tables
+        add_cohort(results, sites, problem, self.plan)
+        if problem.curves:
+            has_times = bool(cast(SurvivalSettings, self.plan.task).times)
+            found = survival_tables(sites, self.curves, keeps_unreached=has_times)
+            tables.survival, tables.log_rank = found
+        if fit and fit.problem.imputations == 1:
+            add_heterogeneity(results, sites, fit)
+            if isinstance(problem, Cox) and not sites.max_byzantine:
+                tables.proportional_hazards = list(hazards_tests(sites, fit))
+        if not isinstance(problem, Cox):
+            return state
+        baseline = add_baseline(results, sites, problem, self.curves, state.coefficients)
+        return replace(state, baseline=baseline)

@@ -8,18 +8,20 @@ from robfed_common.data.spelling import column_key, listing, quote
 from robfed_common.errors import InputError
 from robfed_common.studies.cases import ROWS, ROWS_PER_TERM, Level
 from robfed_common.studies.census import RangeTest
-from robfed_common.studies.operations import CountCases
+from robfed_common.studies.fit_operations import CountCases
+from robfed_common.studies.likelihood import MIN_CLUSTERS
+from robfed_common.studies.local import Variant
 from robfed_common.studies.regression import Regression
 from robfed_server.studies.clearance import passing
+from robfed_server.studies.diagnosis import SEPARATION_REMEDY
 from robfed_server.studies.sites import Sites
-
-# With fewer clusters, sandwich errors are far too small (Cameron and Miller, 2015).
-MIN_CLUSTERS = 30
 
 _MERGE = "Merge levels with data.recode or data.derive, or leave it out of task.covariates."
 
 
-def check_totals(sites: Sites, problem: Regression, *, is_clustered: bool) -> None:
+def check_totals(
+    sites: Sites, problem: Regression, variant: Variant, *, is_clustered: bool
+) -> None:
     """Raises `InputError`, naming the term, unless all the sites' sums together may be read."""
     cases, least = problem.cases, sites.min_count
     everyone, *levels = cases.levels
@@ -35,11 +37,13 @@ def check_totals(sites: Sites, problem: Regression, *, is_clustered: bool) -> No
         [outcomes(everyone, 0, 1)],
         [RangeTest((level.cell,), 1, least) for level in levels],
         [RangeTest((level.cell,), 0, 1) for level in categories],
-        [outcomes(level, 0, 1) for level in categories],
+        [outcomes(level, 0, int(not problem.task.penalty)) for level in categories],
         [outcomes(level, 1, min(least, 2)) for level in levels],
+        [RangeTest((cell,), 1, least) for cell in cases.gap_cells],
     ]
-    verdicts = iter(sites.holds(CountCases(tuple(test for each in questions for test in each))))
-    few_rows, few_clusters, few_events, no_events, rare, empty, separated, lone = (
+    tests = tuple(test for each in questions for test in each)
+    verdicts = iter(sites.holds(CountCases(tests, variant)))
+    few_rows, few_clusters, few_events, no_events, rare, empty, separated, lone, gaps = (
         list(islice(verdicts, len(each))) for each in questions
     )
     if any(few_rows):
@@ -66,7 +70,14 @@ def check_totals(sites: Sites, problem: Regression, *, is_clustered: bool) -> No
         (lone, levels, "Too rare: the sums would show the only person of one outcome who has"),
     ):
         if names := [level.name for level in compress(among, found)]:
-            raise InputError(f"{fault} {listing(names, 12)}. {_MERGE}")
+            remedy = SEPARATION_REMEDY if found is separated else _MERGE
+            raise InputError(f"{fault} {listing(names, 12)}. {remedy}")
+    for columns in compress(cases.gaps, gaps):
+        lacked = " or ".join(map(quote, columns)) + " but not both" * (len(columns) > 1)
+        raise InputError(
+            f"Too rare: fewer than {least} persons in the model lack {lacked}, so two fits would "
+            "differ by their rows alone. Leave those rows out with data.where."
+        )
 
 
 def check_levels(sites: Sites, problem: Regression, tables: TableSettings) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, cast
 
 from robfed_common.data.profile import ColumnProfile, Profile
@@ -16,6 +17,7 @@ from robfed_common.studies.survey import LABEL, CountColumns, Unnamed
 from robfed_server.run.resources import Resources
 from robfed_server.setup.alignment import agree
 from robfed_server.setup.negotiation import Agreement, negotiate
+from robfed_server.studies.columns import with_model_columns
 from robfed_server.studies.common_levels import with_common_levels
 from robfed_server.studies.events import settle_event
 from robfed_server.studies.levels import find_levels
@@ -26,6 +28,7 @@ from robfed_server.studies.sites import Sites
 def negotiate_study(run: Resources) -> Agreement:
     """Returns the briefing. Against liars, a model's schema comes from the profiles alone."""
     sites, task, tables = Sites(run), cast(StudySettings, run.plan.task), run.plan.data
+    _check_external(run, sites)
     profiles = {name: sites.profiles[name] for name in sites.clients(sites.names)}
     if sites.max_byzantine and isinstance(task, RegressionSettings):
         found = with_common_levels(tables, profiles.values(), sites.max_byzantine)
@@ -48,10 +51,23 @@ def negotiate_study(run: Resources) -> Agreement:
         "columns": tuple(_with_common(each, each.name, profiles) for each in schema.columns),
         "target": schema.target and _with_common(schema.target, LABEL, profiles),
     }
-    briefing = replace(
-        agreement.briefing, schema=schema.model_copy(update=changes).model_dump_json()
-    )
+    schema = schema.model_copy(update=changes)
+    if isinstance(task, RegressionSettings):
+        schema = sites.persistently(partial(with_model_columns, sites, task, schema))
+    briefing = replace(agreement.briefing, schema=schema.model_dump_json())
     return Agreement(briefing, (*agreement.warnings, *warnings))
+
+
+def _check_external(run: Resources, sites: Sites) -> None:
+    if unknown := [
+        name for name in run.plan.task.external_sites if name not in run.registry.records
+    ]:
+        raise InputError(f"task.validation_sites names {listing(unknown)}, which is no site here.")
+    if len(sites.names) <= 2 * sites.max_byzantine and run.plan.task.external_sites:
+        raise InputError(
+            f"task.validation_sites leaves {len(sites.names)} sites to fit the model, and it "
+            f"needs {2 * sites.max_byzantine + 1}."
+        )
 
 
 def _first_schema(sites: Sites, profiles: Mapping[str, Profile], tables: TableSettings) -> Schema:

@@ -83,7 +83,7 @@ def _axes(fit: RegressionFit, max_byzantine: int) -> Matrix:
     In others, a lie that is small in each term could be large in the linear predictor. A rare term
     stays apart, since a site has no say on an axis that holds a term which it lacks.
     """
-    axes, sites = np.diag(fit.free), list(fit.sites.values())
+    axes, sites = np.diag(fit.problem.free), list(fit.sites.values())
     knows = np.isfinite(fit.site_estimates(np.eye(len(axes)), max_byzantine).errors)
     common, voters = [], np.ones(len(sites), bool)
     for term in np.argsort(-knows.sum(axis=0), kind="stable"):
@@ -94,7 +94,7 @@ def _axes(fit: RegressionFit, max_byzantine: int) -> Matrix:
         block = np.ix_(common, common)
         each = (own.information[block] / max(own.rows, 1) for own in compress(sites, voters))
         axes[block] = _typical_root(each, max_byzantine)
-    return axes[np.flatnonzero(fit.free)]
+    return axes[np.flatnonzero(fit.problem.free)]
 
 
 def _typical_root(matrices: Iterable[Matrix], max_byzantine: int) -> Matrix:

@@ -1,26 +1,18 @@
-"""All that a finished regression reports."""
+"""All that a finished regression reports of its fit."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import cast
 
 import numpy as np
 
 from robfed_common.arrays import Vector
 from robfed_common.data.spelling import listing
-from robfed_common.studies.analysis import Analysis
-from robfed_common.studies.settings import SurvivalSettings
-from robfed_server.plan import Plan
-from robfed_server.studies.cohort import cohort_table
-from robfed_server.studies.curves import survival_tables
 from robfed_server.studies.diagnosis import running_off
+from robfed_server.studies.effects import joint_tests, spline_curves, subgroup_effects
 from robfed_server.studies.estimates import REST, RegressionFit
-from robfed_server.studies.limits import MIN_CLUSTERS
-from robfed_server.studies.sites import Sites
+from robfed_server.studies.inference import Inference, Robust, Rubin, Wald
 from robfed_server.studies.summary import (
-    CohortCell,
     EstimateWithoutSite,
     SiteRows,
     StudySummary,
@@ -30,118 +22,87 @@ from robfed_server.studies.summary import (
 
 
 def regression_results(
-    fit: RegressionFit, sites: Sites, names: Sequence[str], *, is_clustered: bool
+    fit: RegressionFit, variants: Sequence[Inference], names: Sequence[str], *, are_groups: bool
 ) -> StudySummary:
     """Returns a finished regression's tables, figures and warnings. `names` are its sites."""
-    if sites.max_byzantine:
-        results = _robust(fit, sites.max_byzantine)
-    else:
-        has_sandwich = not is_clustered or fit.pooled.persons >= MIN_CLUSTERS
-        results = _exact(fit, () if sites.are_groups else names, has_sandwich=has_sandwich)
-    results.tables.sites = [
-        SiteRows(site=name, rows=fit.sites[name].rows if name in fit.sites else None, dropped=None)
-        for name in names
-    ]
-    results.rows, results.dropped = fit.pooled.rows, None
-    results.events = None if fit.problem.event is None else round(fit.pooled.events)
+    problem, main = fit.problem, variants[0]
+    tables = StudyTables(
+        estimates=main.table(() if are_groups else names),
+        joint_tests=list(joint_tests(main)),
+        splines=list(spline_curves(main)),
+        subgroups=list(subgroup_effects(variants)) if variants[1:] else [],
+        sites=[
+            SiteRows(site=n, rows=fit.sites[n].rows if n in fit.sites else None, dropped=None)
+            for n in names
+        ],
+    )
+    results = StudySummary(tables=tables, rows=fit.pooled.rows, dropped=None)
+    results.events = None if problem.event is None else round(fit.pooled.events)
     results.errors = "sandwich" if fit.uses_sandwich else "model"
-    results.max_byzantine = sites.max_byzantine
+    numbers = (column for column in problem.schema.columns if column.kind == "number")
+    if knots := {column.name: list(column.knots) for column in numbers if column.knots}:
+        results.knots = knots
+    if problem.task.imputations:
+        results.imputed = list(problem.schema.imputed)
+    if isinstance(main, Wald | Rubin):
+        tables.covariance = _covariance(main, fit.names)
+    if isinstance(main, Robust):  # a liar could give the likelihood and the covariance any value
+        tables.without_site = _moves(fit, tables.estimates, _robust_without_each_site(main))
+        results.warnings = list(_robust_warnings(main))
+    elif isinstance(main, Wald) and not problem.task.penalty:
+        if len(fit.sites) > 1:
+            tables.without_site = _moves(fit, tables.estimates, fit.without_each_site())
+        results.log_likelihood = fit.log_likelihood
+        results.aic = 2 * (fit.parameters - fit.log_likelihood)
+    results.max_byzantine = main.max_byzantine if isinstance(main, Robust) else 0
     return results
 
 
-def add_descriptions(results: StudySummary, sites: Sites, problem: Analysis, plan: Plan) -> None:
-    """Adds the cohort table, the numbers of rows dropped, and any survival curves."""
-    tables, cohort = results.tables, cohort_table(sites, problem, str(plan.data.label))
-    if problem.curves:
-        has_times = bool(cast(SurvivalSettings, plan.task).times)
-        found = survival_tables(sites, problem.curves, keeps_unreached=has_times)
-        tables.survival, tables.log_rank = found
-    if cohort.is_complete:
-        tables.complete_cases = cohort.cells
-        blank = {"count": None, "mean": None, "deviation": None, "withheld": 1}
-        tables.cohort = [cell.model_copy(update=blank) for cell in cohort.cells]
-        results.warnings.append(
-            "cohort.csv is blank: beside the model's sums, it would give away a few of the rows "
-            "that the model drops. complete_cases.csv describes the others."
-        )
-    else:
-        tables.cohort = cohort.cells
-    if results.rows is None:
-        return
-    results.dropped = cohort.dropped.get("")
-    for row in tables.sites:
-        row.dropped = cohort.dropped.get(row.site)
-        if row.rows is None and cohort.is_complete:
-            row.rows = site_sizes(cohort.cells).get(row.site)
-    if results.dropped != 0:
-        number = "some" if results.dropped is None else f"{results.dropped:,}"
-        results.warnings.append(f"The model drops {number} rows for a cell that is missing.")
+def _covariance(
+    inference: Wald | Rubin, names: Sequence[str]
+) -> list[dict[str, str | float | None]]:
+    shared = slice(inference.problem.has_site_effects, None)
+    units, names = inference.problem.to_units[shared], names[shared]
+    rows = (dict(zip(names, row, strict=True)) for row in units @ inference.covariance @ units.T)
+    return [{"": name, **row} for name, row in zip(names, rows, strict=True)]
 
 
-def site_sizes(cells: Sequence[CohortCell]) -> dict[str, int]:
-    """Returns the number of rows of each site whose column of a cohort table gives it."""
-    sizes: Counter[str] = Counter()
-    for cell in cells:
-        if cell.by == "site" and cell.variable == cells[0].variable and cell.count:
-            sizes[cell.group] += cell.count
-    return dict(sizes)
+def _robust_without_each_site(robust: Robust) -> Iterator[Vector]:
+    own = robust.terms
+    for is_out in np.eye(len(own.errors), dtype=bool):
+        yield replace(own, errors=np.where(is_out[:, None], np.inf, own.errors)).location
 
 
-def _exact(fit: RegressionFit, intercepts: Sequence[str], *, has_sandwich: bool) -> StudySummary:
-    estimates = fit.estimates(intercepts, has_sandwich=has_sandwich)
-    tables = StudyTables(estimates=estimates, covariance=fit.covariance())
-    if len(fit.sites) > 1:
-        tables.without_site = _moves(fit, estimates, fit.without_each_site())
-    likelihood = fit.log_likelihood
-    aic = 2 * (fit.parameters - likelihood)
-    return StudySummary(tables=tables, log_likelihood=likelihood, aic=aic)
-
-
-def _robust(fit: RegressionFit, max_byzantine: int) -> StudySummary:
-    """Returns the tables and warnings of a robust fit.
-
-    A liar could give the likelihood and the covariance any value, so neither is reported.
-    """
-    own = fit.site_estimates(fit.to_units, max_byzantine)
-    own = replace(own, estimates=own.estimates + fit.in_units(fit.coefficients))
-    estimates, warnings = fit.robust_estimates(own), []
-    without = (
-        replace(own, errors=np.where(np.arange(len(fit.sites))[:, None] == at, np.inf, own.errors))
-        for at in range(len(fit.sites))
-    )
-    moves = _moves(fit, estimates, (each.location for each in without))
-    if names := list(compress(fit.names, np.isnan(own.location) * fit.free)):
-        warnings.append(
-            f"No more than {max_byzantine} sites can estimate {listing(names)} from their own "
+def _robust_warnings(robust: Robust) -> Iterator[str]:
+    fit, own, free, liars = robust.fit, robust.terms, robust.problem.free, robust.max_byzantine
+    if names := list(compress(fit.names, np.isnan(own.location) * free)):
+        yield (
+            f"No more than {liars} sites can estimate {listing(names)} from their own "
             "rows, and those might all be lying. So there is no estimate."
         )
-    if names := running_off(fit, max_byzantine):
-        warnings.append(
+    if names := running_off(fit, liars):
+        yield (
             f"Possible separation: the estimate of {listing(names)} was still growing when the fit "
             "ended. If the outcome follows perfectly from it in some rows, its interval is void."
         )
     is_rare = np.isfinite(own.location) & (own.has_majority == 0)
-    if names := list(compress(fit.names, is_rare * fit.free)):
-        warnings.append(
+    if names := list(compress(fit.names, is_rare * free)):
+        yield (
             f"Liars could be most of those who can estimate {listing(names)}, and could have kept "
             "that estimate from converging. Merge rare levels with data.recode."
         )
-    if names := list(compress(fit.names, own.do_differ * fit.free)):
-        warnings.append(
-            f"More than {max_byzantine} sites are at odds with the rest about {listing(names)}. "
-            "So the interval spans the sites' own intervals, and there is no p-value."
-            + " For the intercept, set task.site_effects = true."
-            * ("intercept" in names)
+    if names := list(compress(fit.names, own.do_differ * free)):
+        remedy = " For the intercept, set task.site_effects = true." * ("intercept" in names)
+        yield (
+            f"More than {liars} sites are at odds with the rest about {listing(names)}. "
+            f"So the interval spans the sites' own intervals, and there is no p-value.{remedy}"
         )
-    return StudySummary(
-        tables=StudyTables(estimates=estimates, without_site=moves), warnings=warnings
-    )
 
 
 def _moves(
     fit: RegressionFit, estimates: list[TermEstimate], without: Iterable[Vector]
 ) -> list[EstimateWithoutSite]:
-    first = int(fit.has_site_effects)
+    first = int(fit.problem.has_site_effects)
     return [
         EstimateWithoutSite(
             site=site,

@@ -61,13 +61,19 @@ class SpoiledError(RunError):
 
 
 class Sites:
-    """Asks the sites for totals. `names` are those that take part, and only ever get fewer."""
+    """Asks the sites for totals. `names` are those that take part, and only ever get fewer.
+
+    Those that only validate the model are asked too, as the quorum counts them, but send nothing.
+    """
 
     def __init__(self, run: Resources) -> None:
         self._run, self._registry = run, run.registry
         self._parties: dict[Team, Party] = {}
         self.profiles = run.collector.profiles()
-        self.names: Team = tuple(sorted({*map(run.registry.record_name, self.profiles)}))
+        self._external = {*run.plan.task.external_sites}
+        self.names: Team = tuple(
+            sorted({*map(run.registry.record_name, self.profiles)} - self._external)
+        )
         offers = self._exchange(OfferKey(), _offer, MAX_OFFER_BYTES)
         self._offers = {name: each for own in offers.values() for name, each in own.items()}
         self.keep(offers)
@@ -108,6 +114,7 @@ class Sites:
             name: record.status()[1] or ("missed an exchange" if record.rows else "joined too late")
             for name, record in sorted(self._registry.records.items())
             if name not in (self.names if present is None else present)
+            and name not in self._external
         }
 
     def total(self, request: PooledOperation, size: int = 0, team: Team = ()) -> list[int]:
@@ -177,7 +184,7 @@ class Sites:
     ) -> dict[str, dict[str, T]]:
         """Returns the valid replies, by site and then by client."""
         collector, everyone = self._run.collector, self._run.collector.selection.select()
-        names = [name for name in everyone.names if name in self.names]
+        names = [name for name in everyone.names if name in self.names or name in self._external]
         # A total needs all of its sites, so none is left behind for being slow.
         cohort = Cohort(names, everyone.quorum, 0)
         arrived = collector.exchanges.send(request, cohort, reply_bytes)

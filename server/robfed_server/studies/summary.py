@@ -3,6 +3,7 @@
 A liar can make a count any integer, and a figure undefined.
 """
 
+from robfed_server.run.random_effects import RandomEffects
 from robfed_server.run.tables import Entry, Figure
 
 
@@ -19,6 +20,76 @@ class TermEstimate(Entry):
     ratio_lower: Figure = None
     ratio_upper: Figure = None
     sandwich_std_error: Figure = None
+    missing_information: Figure = None
+
+
+class _Subgroup(Entry):
+    variable: str
+    level: str
+
+
+class SubgroupEffect(TermEstimate, _Subgroup):
+    """The effect of the exposure of interest in a level of a variable or, with none, overall."""
+
+    p_interaction: Figure
+
+
+class SplinePoint(TermEstimate):
+    """The effect of a column's having `value`, against its having `reference`."""
+
+    value: float
+    reference: float
+
+
+class JointTest(Entry):
+    """A test that `all` of a covariate's terms are 0, or the `nonlinear` ones."""
+
+    covariate: str
+    terms: str
+    chi_squared: Figure
+    df: int
+    p_value: Figure
+
+
+class SiteEstimate(Entry):
+    """A term's coefficient in one site's own fit."""
+
+    site: str
+    term: str
+    estimate: float
+    std_error: float
+
+
+class _Term(Entry):
+    term: str
+
+
+class Heterogeneity(RandomEffects, _Term):
+    """How much the sites' own estimates of a term differ."""
+
+
+class HazardsTest(Entry):
+    """A test that a term's hazard ratio is the same at all times."""
+
+    term: str
+    chi_squared: Figure
+    df: int
+    p_value: Figure
+
+
+class BaselinePoint(Entry):
+    """The hazard up to a time, of a row with the study's `centres` and the reference levels."""
+
+    time: float
+    cumulative_hazard: Figure
+    survival: Figure
+
+
+class FlowStep(Entry):
+    """How many rows were read, were left out for one reason, or were analysed."""
+
+    step: str
+    rows: int | None
 
 
 class EstimateWithoutSite(Entry):
@@ -39,7 +110,10 @@ class SiteRows(Entry):
 
 
 class CohortCell(Entry):
-    """A cell of the cohort table. `withheld` is above 0 where it is hidden."""
+    """A cell of the cohort table. `withheld` is above 0 where it is hidden.
+
+    `ones` counts the ones of a column that holds only 0 and 1.
+    """
 
     by: str
     group: str
@@ -50,6 +124,18 @@ class CohortCell(Entry):
     mean: Figure
     deviation: Figure
     withheld: int
+    median: Figure = None
+    q1: Figure = None
+    q3: Figure = None
+    ones: int | None = None
+    standardised_difference: Figure = None
+
+    def blank(self) -> "CohortCell":
+        """Returns the cell with all of its figures withheld."""
+        names = list(type(self).model_fields)
+        return self.model_copy(
+            update=dict.fromkeys(names[names.index("count") :]) | {"withheld": 1}
+        )
 
 
 class SurvivalStep(Entry):
@@ -90,6 +176,14 @@ class StudyTables(Entry):
     estimates: list[TermEstimate] = []
     covariance: list[dict[str, str | Figure]] = []
     without_site: list[EstimateWithoutSite] = []
+    joint_tests: list[JointTest] = []
+    splines: list[SplinePoint] = []
+    subgroups: list[SubgroupEffect] = []
+    site_estimates: list[SiteEstimate] = []
+    heterogeneity: list[Heterogeneity] = []
+    proportional_hazards: list[HazardsTest] = []
+    baseline_hazard: list[BaselinePoint] = []
+    flow: list[FlowStep] = []
     sites: list[SiteRows] = []
     cohort: list[CohortCell] = []
     complete_cases: list[CohortCell] = []
@@ -109,7 +203,8 @@ class StudySummary(Entry):
     """A study's results. `rows` is None unless it fitted a model.
 
     `max_byzantine` is the number of liars still allowed for, after exclusions, when the model was
-    fitted. `sites` counts those whose rows are in the results.
+    fitted. `sites` counts those whose rows are in the results. `imputed` are the columns whose
+    missing cells were drawn. A Cox model predicts the risk by `horizon`.
     """
 
     tables: StudyTables
@@ -124,11 +219,19 @@ class StudySummary(Entry):
     event: str | None = None
     sites: int | None = None
     min_count: int | None = None
+    knots: dict[str, list[float]] = {}
+    imputed: list[str] = []
+    horizon: float | None = None
+    centres: dict[str, float] = {}
 
     @property
     def is_exact(self) -> bool:
         """Whether counts and curves are the pooled rows'. Before masking, sites altered theirs."""
         return self.min_count is not None
+
+    def is_spline(self, term: str) -> bool:
+        """Returns whether a term is part of a spline, and so means little by itself."""
+        return any(part.rstrip("'") in self.knots for part in term.split(":"))
 
     @property
     def references(self) -> dict[str, str]:
@@ -137,8 +240,8 @@ class StudySummary(Entry):
         return {
             cell.variable: cell.level
             for cell in cells
-            if terms
-            and cell.level
+            if cell.level
+            and any(term.startswith(f"{cell.variable}=") for term in terms)
             and cell.variable != cells[0].variable
             and f"{cell.variable}={cell.level}" not in terms
         }

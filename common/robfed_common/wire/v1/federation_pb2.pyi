@@ -214,7 +214,7 @@ class Farewell(_message.Message):
     def __init__(self, failure: _Optional[str] = ...) -> None: ...
 
 class Call(_message.Message):
-    __slots__ = ("exchange", "durable", "round", "batch_size", "checkpoint", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key", "local_steps", "sampled_gradient", "restart", "outer_sensitivity", "fit", "measure", "masked_evaluate", "assess", "tabulate", "likelihood_sums", "class_gradients", "deal_secret", "count_columns", "count_levels", "name_levels", "sum_columns", "count_cases", "count_cohort", "sum_event_times", "count_exits", "log_rank", "value_shares", "add_trees", "node_histograms", "leaf_sums")
+    __slots__ = ("exchange", "durable", "round", "batch_size", "checkpoint", "describe", "lower_gradient", "upper_gradient", "penalty_gradient", "joint_gradients", "hessian_product", "implicit_gradient", "newton_direction", "line_slopes", "smoothness", "evaluate", "finish", "sensitivity", "refit_gradients", "extension", "private_gradient", "offer_key", "local_steps", "sampled_gradient", "restart", "outer_sensitivity", "fit", "measure", "masked_evaluate", "assess", "tabulate", "likelihood_sums", "class_gradients", "deal_secret", "count_columns", "count_levels", "name_levels", "sum_columns", "count_cases", "count_cohort", "sum_event_times", "count_exits", "log_rank", "count_missing", "compare_knots", "compare_quartiles", "sum_leverages", "sum_residuals", "sum_hazards", "fit_alone", "value_shares", "add_trees", "node_histograms", "leaf_sums")
     EXCHANGE_FIELD_NUMBER: _ClassVar[int]
     DURABLE_FIELD_NUMBER: _ClassVar[int]
     ROUND_FIELD_NUMBER: _ClassVar[int]
@@ -258,6 +258,13 @@ class Call(_message.Message):
     SUM_EVENT_TIMES_FIELD_NUMBER: _ClassVar[int]
     COUNT_EXITS_FIELD_NUMBER: _ClassVar[int]
     LOG_RANK_FIELD_NUMBER: _ClassVar[int]
+    COUNT_MISSING_FIELD_NUMBER: _ClassVar[int]
+    COMPARE_KNOTS_FIELD_NUMBER: _ClassVar[int]
+    COMPARE_QUARTILES_FIELD_NUMBER: _ClassVar[int]
+    SUM_LEVERAGES_FIELD_NUMBER: _ClassVar[int]
+    SUM_RESIDUALS_FIELD_NUMBER: _ClassVar[int]
+    SUM_HAZARDS_FIELD_NUMBER: _ClassVar[int]
+    FIT_ALONE_FIELD_NUMBER: _ClassVar[int]
     VALUE_SHARES_FIELD_NUMBER: _ClassVar[int]
     ADD_TREES_FIELD_NUMBER: _ClassVar[int]
     NODE_HISTOGRAMS_FIELD_NUMBER: _ClassVar[int]
@@ -305,11 +312,18 @@ class Call(_message.Message):
     sum_event_times: SumEventTimes
     count_exits: CountExits
     log_rank: LogRank
+    count_missing: CountMissing
+    compare_knots: CompareKnots
+    compare_quartiles: CompareQuartiles
+    sum_leverages: SumLeverages
+    sum_residuals: SumResiduals
+    sum_hazards: SumHazards
+    fit_alone: FitAlone
     value_shares: ValueShares
     add_trees: AddTrees
     node_histograms: NodeHistograms
     leaf_sums: LeafSums
-    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., batch_size: _Optional[int] = ..., checkpoint: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ..., local_steps: _Optional[_Union[LocalSteps, _Mapping]] = ..., sampled_gradient: _Optional[_Union[SampledGradient, _Mapping]] = ..., restart: _Optional[_Union[Restart, _Mapping]] = ..., outer_sensitivity: _Optional[_Union[OuterSensitivity, _Mapping]] = ..., fit: _Optional[_Union[Fit, _Mapping]] = ..., measure: _Optional[_Union[Measure, _Mapping]] = ..., masked_evaluate: _Optional[_Union[MaskedEvaluate, _Mapping]] = ..., assess: _Optional[_Union[Assess, _Mapping]] = ..., tabulate: _Optional[_Union[Tabulate, _Mapping]] = ..., likelihood_sums: _Optional[_Union[LikelihoodSums, _Mapping]] = ..., class_gradients: _Optional[_Union[ClassGradients, _Mapping]] = ..., deal_secret: _Optional[_Union[DealSecret, _Mapping]] = ..., count_columns: _Optional[_Union[CountColumns, _Mapping]] = ..., count_levels: _Optional[_Union[CountLevels, _Mapping]] = ..., name_levels: _Optional[_Union[NameLevels, _Mapping]] = ..., sum_columns: _Optional[_Union[SumColumns, _Mapping]] = ..., count_cases: _Optional[_Union[CountCases, _Mapping]] = ..., count_cohort: _Optional[_Union[CountCohort, _Mapping]] = ..., sum_event_times: _Optional[_Union[SumEventTimes, _Mapping]] = ..., count_exits: _Optional[_Union[CountExits, _Mapping]] = ..., log_rank: _Optional[_Union[LogRank, _Mapping]] = ..., value_shares: _Optional[_Union[ValueShares, _Mapping]] = ..., add_trees: _Optional[_Union[AddTrees, _Mapping]] = ..., node_histograms: _Optional[_Union[NodeHistograms, _Mapping]] = ..., leaf_sums: _Optional[_Union[LeafSums, _Mapping]] = ...) -> None: ...
+    def __init__(self, exchange: _Optional[int] = ..., durable: _Optional[int] = ..., round: _Optional[int] = ..., batch_size: _Optional[int] = ..., checkpoint: _Optional[int] = ..., describe: _Optional[_Union[Describe, _Mapping]] = ..., lower_gradient: _Optional[_Union[LowerGradient, _Mapping]] = ..., upper_gradient: _Optional[_Union[UpperGradient, _Mapping]] = ..., penalty_gradient: _Optional[_Union[PenaltyGradient, _Mapping]] = ..., joint_gradients: _Optional[_Union[JointGradients, _Mapping]] = ..., hessian_product: _Optional[_Union[HessianProduct, _Mapping]] = ..., implicit_gradient: _Optional[_Union[ImplicitGradient, _Mapping]] = ..., newton_direction: _Optional[_Union[NewtonDirection, _Mapping]] = ..., line_slopes: _Optional[_Union[LineSlopes, _Mapping]] = ..., smoothness: _Optional[_Union[Smoothness, _Mapping]] = ..., evaluate: _Optional[_Union[Evaluate, _Mapping]] = ..., finish: _Optional[_Union[Finish, _Mapping]] = ..., sensitivity: _Optional[_Union[Sensitivity, _Mapping]] = ..., refit_gradients: _Optional[_Union[RefitGradients, _Mapping]] = ..., extension: _Optional[_Union[Extension, _Mapping]] = ..., private_gradient: _Optional[_Union[PrivateGradient, _Mapping]] = ..., offer_key: _Optional[_Union[OfferKey, _Mapping]] = ..., local_steps: _Optional[_Union[LocalSteps, _Mapping]] = ..., sampled_gradient: _Optional[_Union[SampledGradient, _Mapping]] = ..., restart: _Optional[_Union[Restart, _Mapping]] = ..., outer_sensitivity: _Optional[_Union[OuterSensitivity, _Mapping]] = ..., fit: _Optional[_Union[Fit, _Mapping]] = ..., measure: _Optional[_Union[Measure, _Mapping]] = ..., masked_evaluate: _Optional[_Union[MaskedEvaluate, _Mapping]] = ..., assess: _Optional[_Union[Assess, _Mapping]] = ..., tabulate: _Optional[_Union[Tabulate, _Mapping]] = ..., likelihood_sums: _Optional[_Union[LikelihoodSums, _Mapping]] = ..., class_gradients: _Optional[_Union[ClassGradients, _Mapping]] = ..., deal_secret: _Optional[_Union[DealSecret, _Mapping]] = ..., count_columns: _Optional[_Union[CountColumns, _Mapping]] = ..., count_levels: _Optional[_Union[CountLevels, _Mapping]] = ..., name_levels: _Optional[_Union[NameLevels, _Mapping]] = ..., sum_columns: _Optional[_Union[SumColumns, _Mapping]] = ..., count_cases: _Optional[_Union[CountCases, _Mapping]] = ..., count_cohort: _Optional[_Union[CountCohort, _Mapping]] = ..., sum_event_times: _Optional[_Union[SumEventTimes, _Mapping]] = ..., count_exits: _Optional[_Union[CountExits, _Mapping]] = ..., log_rank: _Optional[_Union[LogRank, _Mapping]] = ..., count_missing: _Optional[_Union[CountMissing, _Mapping]] = ..., compare_knots: _Optional[_Union[CompareKnots, _Mapping]] = ..., compare_quartiles: _Optional[_Union[CompareQuartiles, _Mapping]] = ..., sum_leverages: _Optional[_Union[SumLeverages, _Mapping]] = ..., sum_residuals: _Optional[_Union[SumResiduals, _Mapping]] = ..., sum_hazards: _Optional[_Union[SumHazards, _Mapping]] = ..., fit_alone: _Optional[_Union[FitAlone, _Mapping]] = ..., value_shares: _Optional[_Union[ValueShares, _Mapping]] = ..., add_trees: _Optional[_Union[AddTrees, _Mapping]] = ..., node_histograms: _Optional[_Union[NodeHistograms, _Mapping]] = ..., leaf_sums: _Optional[_Union[LeafSums, _Mapping]] = ...) -> None: ...
 
 class Extension(_message.Message):
     __slots__ = ("operation", "vectors", "reals", "integers")
@@ -656,21 +670,117 @@ class SumColumns(_message.Message):
     highs: _containers.RepeatedScalarFieldContainer[float]
     def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., measured: _Optional[_Iterable[str]] = ..., lows: _Optional[_Iterable[float]] = ..., highs: _Optional[_Iterable[float]] = ...) -> None: ...
 
-class CountCases(_message.Message):
-    __slots__ = ("seating", "tests")
+class CountMissing(_message.Message):
+    __slots__ = ("seating", "tests", "columns")
     SEATING_FIELD_NUMBER: _ClassVar[int]
     TESTS_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
     seating: Seating
     tests: _containers.RepeatedCompositeFieldContainer[RangeTest]
-    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[RangeTest, _Mapping]]] = ...) -> None: ...
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[RangeTest, _Mapping]]] = ..., columns: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Probes(_message.Message):
+    __slots__ = ("source", "share", "is_upper", "values")
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    IS_UPPER_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    source: int
+    share: int
+    is_upper: bool
+    values: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, source: _Optional[int] = ..., share: _Optional[int] = ..., is_upper: _Optional[bool] = ..., values: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class CompareKnots(_message.Message):
+    __slots__ = ("seating", "probes", "columns")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    PROBES_FIELD_NUMBER: _ClassVar[int]
+    COLUMNS_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    probes: _containers.RepeatedCompositeFieldContainer[Probes]
+    columns: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., probes: _Optional[_Iterable[_Union[Probes, _Mapping]]] = ..., columns: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Variant(_message.Message):
+    __slots__ = ("model", "imputation")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    IMPUTATION_FIELD_NUMBER: _ClassVar[int]
+    model: int
+    imputation: int
+    def __init__(self, model: _Optional[int] = ..., imputation: _Optional[int] = ...) -> None: ...
+
+class CountCases(_message.Message):
+    __slots__ = ("seating", "tests", "variant")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    TESTS_FIELD_NUMBER: _ClassVar[int]
+    VARIANT_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    tests: _containers.RepeatedCompositeFieldContainer[RangeTest]
+    variant: Variant
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[RangeTest, _Mapping]]] = ..., variant: _Optional[_Union[Variant, _Mapping]] = ...) -> None: ...
 
 class LikelihoodSums(_message.Message):
-    __slots__ = ("model", "seating")
+    __slots__ = ("model", "seating", "variant", "terms")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     SEATING_FIELD_NUMBER: _ClassVar[int]
+    VARIANT_FIELD_NUMBER: _ClassVar[int]
+    TERMS_FIELD_NUMBER: _ClassVar[int]
     model: Span
     seating: Seating
-    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., seating: _Optional[_Union[Seating, _Mapping]] = ...) -> None: ...
+    variant: Variant
+    terms: int
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., seating: _Optional[_Union[Seating, _Mapping]] = ..., variant: _Optional[_Union[Variant, _Mapping]] = ..., terms: _Optional[int] = ...) -> None: ...
+
+class SumLeverages(_message.Message):
+    __slots__ = ("seating", "model", "variant", "inverse")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    VARIANT_FIELD_NUMBER: _ClassVar[int]
+    INVERSE_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    model: Span
+    variant: Variant
+    inverse: Span
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., model: _Optional[_Union[Span, _Mapping]] = ..., variant: _Optional[_Union[Variant, _Mapping]] = ..., inverse: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+
+class SumResiduals(_message.Message):
+    __slots__ = ("seating", "model", "variant")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    VARIANT_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    model: Span
+    variant: Variant
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., model: _Optional[_Union[Span, _Mapping]] = ..., variant: _Optional[_Union[Variant, _Mapping]] = ...) -> None: ...
+
+class SumHazards(_message.Message):
+    __slots__ = ("seating", "model", "variant", "edges", "ends")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    VARIANT_FIELD_NUMBER: _ClassVar[int]
+    EDGES_FIELD_NUMBER: _ClassVar[int]
+    ENDS_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    model: Span
+    variant: Variant
+    edges: Span
+    ends: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., model: _Optional[_Union[Span, _Mapping]] = ..., variant: _Optional[_Union[Variant, _Mapping]] = ..., edges: _Optional[_Union[Span, _Mapping]] = ..., ends: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class FitAlone(_message.Message):
+    __slots__ = ("seating", "model", "variant", "openings", "uses_sandwich")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    VARIANT_FIELD_NUMBER: _ClassVar[int]
+    OPENINGS_FIELD_NUMBER: _ClassVar[int]
+    USES_SANDWICH_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    model: Span
+    variant: Variant
+    openings: _containers.RepeatedCompositeFieldContainer[Opening]
+    uses_sandwich: bool
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., model: _Optional[_Union[Span, _Mapping]] = ..., variant: _Optional[_Union[Variant, _Mapping]] = ..., openings: _Optional[_Iterable[_Union[Opening, _Mapping]]] = ..., uses_sandwich: _Optional[bool] = ...) -> None: ...
 
 class CountCohort(_message.Message):
     __slots__ = ("seating", "tests", "complete")
@@ -699,6 +809,16 @@ class Tabulate(_message.Message):
     openings: _containers.RepeatedCompositeFieldContainer[Opening]
     complete: bool
     def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., openings: _Optional[_Iterable[_Union[Opening, _Mapping]]] = ..., complete: _Optional[bool] = ...) -> None: ...
+
+class CompareQuartiles(_message.Message):
+    __slots__ = ("seating", "probes", "complete")
+    SEATING_FIELD_NUMBER: _ClassVar[int]
+    PROBES_FIELD_NUMBER: _ClassVar[int]
+    COMPLETE_FIELD_NUMBER: _ClassVar[int]
+    seating: Seating
+    probes: _containers.RepeatedCompositeFieldContainer[Probes]
+    complete: bool
+    def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., probes: _Optional[_Iterable[_Union[Probes, _Mapping]]] = ..., complete: _Optional[bool] = ...) -> None: ...
 
 class Intervals(_message.Message):
     __slots__ = ("group", "starts", "ends")

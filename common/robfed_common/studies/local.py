@@ -1,0 +1,107 @@
+"""A study on one site's rows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, lru_cache, partial
+from typing import TYPE_CHECKING, cast
+
+from robfed_common.arrays import Indices, Vector, is_usable
+from robfed_common.errors import ProtocolError
+from robfed_common.studies.survival import FollowUp
+from robfed_common.tasks.local import LocalTask
+
+if TYPE_CHECKING:  # they import the settings, which name `LocalStudy`
+    from robfed_common.studies.analysis import Analysis, StudyRows
+    from robfed_common.studies.design import Cells
+    from robfed_common.studies.regression import Regression
+
+
+@dataclass(frozen=True)
+class Variant:
+    """One of a study's fits: a place among the regression's `variants`, and an imputation."""
+
+    model: int = 0
+    imputation: int = 0
+
+
+MAIN = Variant()
+
+
+class LocalStudy(LocalTask):
+    """Gives the rows of each fit and table. Several requests need the same, so they are cached.
+
+    `train` holds the complete cases, which are those that a model is scored on.
+    """
+
+    @property
+    def analysis(self) -> "Analysis":
+        return cast("Analysis", self.context.predictor)
+
+    @cached_property
+    def rows(self) -> "StudyRows":
+        """The rows of the study's own model, imputed ones included."""
+        rows = self.fit(MAIN)[1] if self.analysis.size else cast("StudyRows", self.train)
+        return replace(rows, left_out=(*rows.left_out[:2], self._held_out))
+
+    def fit(self, variant: Variant, *vectors: Vector) -> tuple["Regression", "StudyRows"]:
+        """Returns one fit's model and rows. Each of `vectors` must have a number for each term."""
+        if not self.analysis.size:
+            raise ProtocolError("a request about the model, in a study that has none")
+        main = cast("Regression", self.analysis)
+        if variant.model >= len(main.variants) or variant.imputation >= main.imputations:
+            raise ProtocolError("a request about a fit that the study does not have")
+        problem = main.variants[variant.model]
+        if not all(len(each) == problem.size and is_usable(each) for each in vectors):
+            raise ProtocolError("a request with coefficients that do not fit the model")
+        return problem, self._selected(variant)
+
+    @cached_property
+    def case_counts(self) -> Callable[[int], Indices]:
+        """Gives the counts of one variant's cases, which are the same in every imputation."""
+
+        def counts(model: int) -> Indices:
+            problem, rows = self.fit(Variant(model))
+            return problem.case_counts(rows)
+
+        return cache(counts)
+
+    @cached_property
+    def cohort_counts(self) -> Callable[..., Indices]:
+        return cache(partial(self.analysis.cohort_counts, self.rows))
+
+    @cached_property
+    def cohort_numbers(self) -> Callable[..., Vector]:
+        return cache(partial(self.analysis.cohort_numbers, self.rows))
+
+    @property
+    def follow_up(self) -> FollowUp:
+        if self.rows.follow_up is None:
+            raise ProtocolError("a request about survival, in a study that has no time")
+        return self.rows.follow_up
+
+    def follow_up_in(self, groups: int) -> FollowUp:
+        if groups > 1 + len(self.analysis.curves.groups if self.analysis.curves else ()):
+            raise ProtocolError("a request about more groups than the study has")
+        return self.follow_up
+
+    @property
+    def _held_out(self) -> int:
+        return len(cast("StudyRows", self.held_out).outcomes) if self.held_out is not None else 0
+
+    @cached_property
+    def _selected(self) -> Callable[[Variant], "StudyRows"]:
+        main, train = cast("Regression", self.analysis), cast("StudyRows", self.train)
+        whole = cast("StudyRows", train.whole)
+
+        @lru_cache(1)
+        def imputed(imputation: int) -> tuple["Cells", "StudyRows"]:
+            cells = main.imputed(train, (self.context.seed, imputation))
+            return cells, train if cells is whole.cells else main.select(whole, cells)
+
+        @lru_cache(1)
+        def selected(variant: Variant) -> "StudyRows":
+            cells, rows = imputed(variant.imputation)
+            problem = main.variants[variant.model]
+            return problem.select(whole, cells, rows.complete) if variant.model else rows
+
+        return selected

@@ -1,0 +1,84 @@
+"""A survival model's discrimination, and its calibration at a horizon."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from robfed_common.arrays import Matrix, Vector
+from robfed_common.data.outcomes.base import Labels
+from robfed_common.site_scores.base import Assessment, Assessor
+from robfed_common.site_scores.scores import INTERCEPT, SLOPE, Estimate, Score
+from robfed_common.studies.concordance import concordance
+from robfed_common.studies.cox import cox_likelihood
+from robfed_common.studies.own_fit import maximize
+
+# Rows that are alike must have equal risks, whatever the order of the arithmetic.
+_DECIMALS = 10
+
+
+@dataclass(frozen=True)
+class RiskAssessor(Assessor):
+    """Assesses predicted risks of the event by `horizon`. An outcome is a time, and 1 for an event.
+
+    What is observed is Kaplan and Meier's risk. The calibration intercept is the logarithm of the
+    observed risk over the predicted one, and the slope is that of a Cox model on the risk score.
+    """
+
+    observed = Score("observed", 0, 1)
+    scores = (Score("c_index", 0, 1), INTERCEPT, SLOPE, observed, Score("predicted", 0, 1))
+
+    horizon: float
+
+    def outcomes(self, rows: Any) -> Labels:
+        return np.column_stack([rows.offset, super().outcomes(rows)])
+
+    def is_enough(self, labels: Labels) -> bool:
+        return super().is_enough(labels) and labels[:, 1].sum() >= self.min_count
+
+    def assess(self, labels: Labels, predictions: Matrix) -> Assessment:
+        order = labels[:, 0].argsort(kind="stable")
+        labels, (survival, risks) = labels[order], predictions[order].T
+        times, is_event = labels[:, 0].astype(float), labels[:, 1] == 1
+        # Of the two chances, the smaller has all its digits.
+        hazards = -np.where(risks < 0.5, np.log1p(-risks), np.log(survival.clip(1e-300)))
+        index = np.log(hazards.clip(1e-300)).round(_DECIMALS)
+        predicted = Estimate(float(risks.mean()), 0.0)
+        observed = intercept = None
+        if self._may_show(labels) and predicted.value:
+            risk, error = observed = self._observed(labels)
+            intercept = Estimate(math.log(risk / predicted.value), error / risk)
+        ranking = concordance(times, is_event, index), _slope(times, is_event, index)
+        estimates = [ranking[0], intercept, ranking[1], observed, predicted]
+        return Assessment(len(labels), estimates, self._curve(risks, labels))
+
+    def _may_show(self, observed: Vector) -> bool:
+        times, events = observed.T
+        failed = (events == 1) & (times <= self.horizon)
+        return bool(min(failed.sum(), (~failed & (times >= self.horizon)).sum()) >= self.min_count)
+
+    def _observed(self, observed: Vector) -> Estimate:
+        """Returns the risk by the horizon, with Greenwood's standard error."""
+        times, events = observed.T
+        moments, counts = np.unique(
+            times[(events == 1) & (times <= self.horizon)], False, False, True
+        )
+        at_risk = len(times) - np.sort(times).searchsorted(moments)
+        survival = float(np.prod(1 - counts / at_risk))
+        return Estimate(
+            1 - survival, survival * math.sqrt(counts @ (1 / at_risk / (at_risk - counts)))
+        )
+
+
+def _slope(times: Vector, is_event: Any, index: Vector) -> Estimate | None:
+    if not (deviation := float(index.std())):
+        return None
+    design = ((index - index.mean()) / deviation)[:, None]
+    found = maximize(
+        partial(cox_likelihood, design, times, is_event, None), np.zeros(1), np.ones(1)
+    )
+    if found is None or np.isnan(slope := found.estimates(np.eye(1))[0]):
+        return None
+    return Estimate(float(slope) / deviation, math.sqrt(found.inverse.matrix[0, 0]) / deviation)

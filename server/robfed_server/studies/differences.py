@@ -1,0 +1,35 @@
+"""The cohort table's standardised differences (Austin, 2009). They follow from what it shows."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from robfed_common.studies.cohort import NO_ARM
+from robfed_server.studies.summary import CohortCell
+
+
+def add_differences(cells: Sequence[CohortCell]) -> None:
+    """Sets the difference of each outcome from the first one, and of each arm from the first."""
+    columns = defaultdict(list)
+    for cell in cells:
+        is_defining = cell.by == "outcome" and cell.variable == cells[0].variable
+        if cell.by in ("outcome", "exposure") and not (cell.missing or is_defining):
+            columns[cell.by, cell.variable, cell.group].append(cell)
+    firsts: dict[tuple[str, str], list[tuple[float, float]]] = {}
+    for (by, variable, group), own in columns.items():
+        moments = _moments(own)
+        if (first := firsts.setdefault((by, variable), moments)) is moments or group == NO_ARM:
+            continue
+        for cell, (mean, variance), other in zip(own, moments, first, strict=True):
+            spread = math.sqrt(max(variance + other[1], 0) / 2)
+            cell.standardised_difference = (mean - other[0]) / spread if spread else None
+
+
+def _moments(cells: Sequence[CohortCell]) -> list[tuple[float, float]]:
+    """Returns the mean and variance of a number, or of each level's share among those with one."""
+    if not (cell := cells[0]).level:
+        mean, deviation = (math.nan if x is None else x for x in (cell.mean, cell.deviation))
+        return [(mean, deviation**2 if cell.ones is None else mean * (1 - mean))]
+    counts = [math.nan if cell.count is None else cell.count for cell in cells]
+    shares = (count / (sum(counts) or math.nan) for count in counts)
+    return [(share, share * (1 - share)) for share in shares]
