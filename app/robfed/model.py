@@ -82,7 +82,7 @@ class Model:
         with np.errstate(all="ignore"):
             predictions = predictor.predict(self.arrays, predictor.encode_features(records))
         if predictions is None:
-            raise InputError("This model's problem does not define `predict`.")
+            raise InputError(predictor.no_prediction)
         if not (finite := np.isfinite(predictions).all(axis=1)).all():
             raise InputError(
                 f"{records.origin}, row {records.numbers[finite.argmin()]}: the model gives no "

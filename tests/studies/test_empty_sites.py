@@ -38,7 +38,7 @@ def test_a_study_equals_that_of_the_selected_rows(study, rows, kind, label, task
     summary = study(rows, "y", task, data=RECENT).summary
     assert [client["status"] for client in summary["clients"]] == ["ok"] * 3
     assert not [warning for warning in summary["warnings"] if "south" in warning]
-    Pooled(Study(rows.query(RECENT["where"]), kind, task)).compare(summary["study"])
+    Pooled(Study(rows, kind, task, RECENT)).compare(summary["study"])
 
 
 def test_a_column_that_is_blank_at_an_empty_site_may_hold_words_elsewhere(study, rows):

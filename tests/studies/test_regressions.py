@@ -153,7 +153,6 @@ def test_a_glm_is_scored_on_held_out_rows(study, patients):
     [
         ({"kind": "glm", "site_effects": True}, "and task.site_effects rules that out"),
         ({"kind": "glm", "offset": "years"}, "and task.offset rules that out"),
-        ({"kind": "cox", "time": "days"}, 'task.kind = "cox" rules that out'),
     ],
 )
 def test_scores_are_refused_where_there_are_no_predictions(study, patients, asked, task, reason):
@@ -161,10 +160,13 @@ def test_scores_are_refused_where_there_are_no_predictions(study, patients, aske
         study(patients, "ill", task, **asked)
 
 
-def test_a_cox_model_says_why_it_does_not_predict(study, patients):
-    model = study(patients, "ill", {"kind": "cox", "time": "days", "covariates": ["age"]}).model
-    with pytest.raises(robfed.InputError, match=r'no predictions, since it has task\.kind = "cox"'):
-        model.predict(patients)
+def test_a_cox_model_takes_no_test_rows_at_the_coordinator(study, patients, tmp_path):
+    with pytest.raises(
+        robfed.InputError, match=r"data\.test needs outcomes that are never censored"
+    ):
+        study(
+            patients, "ill", {"kind": "cox", "time": "days"}, data={"test": tmp_path / "east.csv"}
+        )
 
 
 def test_a_site_with_no_events_leaves_the_other_terms_alone(study, patients):

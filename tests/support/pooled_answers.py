@@ -26,13 +26,19 @@ def verdict(study, folder):
 
 
 class Pooled(PooledRows):
+    """`unlabelled` more rows were in the sites' files, with no outcome."""
+
+    def __init__(self, study, knots=None, unlabelled=0):
+        super().__init__(study, knots)
+        self.unlabelled = unlabelled
+
     def compare(self, found, scores=()):
         tables = {name: pd.DataFrame(table) for name, table in found["tables"].items()}
         tables["validation"] = pd.DataFrame(scores)
         self._compare_flow(tables["flow"].set_index("step").rows)
         if self.study.kind != "describe":
             assert found["rows"] == len(self.complete)
-            assert found["dropped"] in (None, len(self.rows) - len(self.complete))
+            assert found["dropped"] in (None, len(self.rows) - len(self.complete) + self.unlabelled)
             assert found["dropped"] not in range(1, LEAST)
             for name, knots in self.knots.items():
                 assert np.abs(np.subtract(found["knots"][name], knots)).max() < 0.02
@@ -55,9 +61,11 @@ class Pooled(PooledRows):
             self.study.rows,
             self.rows if self.study.kind == "describe" else self.complete,
         )
-        left_out = {"not selected": len(read) - len(self.rows)}
+        left_out = {"not selected": len(read) - len(self.rows), "no outcome": self.unlabelled}
         left_out["incomplete"] = len(self.rows) - len(analysed)
-        for step, rows in (left_out | {"read": len(read), "analysed": len(analysed)}).items():
+        for step, rows in (
+            left_out | {"read": len(read) + self.unlabelled, "analysed": len(analysed)}
+        ).items():
             assert ours[step] == rows or pd.isna(ours[step]), step
             assert ours[step] not in range(1, LEAST)
         if "group" not in self.study.data:

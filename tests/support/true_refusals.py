@@ -17,7 +17,7 @@ class Refused(PooledRows):
         for pattern, kind, is_true in [
             (r"persons in the model lack", "a subgroup that few lack", self._has_few_gaps),
             (r"to place \d knots", "too few values for knots", self._lacks_knots),
-            (r"as far as task.horizon", "a horizon that nobody reached", self._is_unreached),
+            (r"task.horizon", "a horizon too early or too late", self._is_unreached),
             (r"at all sites together have (.*), so", "a rare level", self._is_rare),
             (r"among the complete cases have '", "a rare level", self._is_rare_case),
             (r"with a time are in the group (.*)\. M", "a rare level", self._is_rare_group),
@@ -65,9 +65,11 @@ class Refused(PooledRows):
             self.rows.age.count() < (30 if count == 3 else 60) or len({*self.knots["age"]}) < count
         )
 
-    def _is_unreached(self, _):
-        by = self.task.get("by")
-        return self.rows.dropna(subset=by or "time").time.max() < self.task["horizon"]
+    def _is_unreached(self, message):
+        rows, horizon = self.rows.dropna(subset=self.task.get("by", "time")), self.task["horizon"]
+        return not (
+            rows.y[rows.time <= horizon] if "event" in message else rows.time >= horizon
+        ).any()
 
     def _is_rare(self, message):
         if column := re.search(r"some levels of '(\w+)'", message):

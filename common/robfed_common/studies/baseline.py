@@ -24,6 +24,8 @@ _FACTOR_BITS = 20, 130
 _LOG_RISKS = -30, 60
 # Added to every total risk, so that none is 0.
 _FLOOR = 1 << _RISK_BITS - 44
+# The noise in the ratios adds up to less than this.
+_NO_HAZARD = 1e-15
 
 
 def hazard_terms(
@@ -52,4 +54,5 @@ def cumulative_hazards(total: Sequence[int], ends: Sequence[int]) -> Vector:
     """Returns the hazard at each of `ends`, from a party's total."""
     pairs = zip(total[::2], total[1::2], strict=True)
     sums = [0, *accumulate(signed(above) // max(below, 1) for above, below in pairs)]
-    return np.array([max(sums[end] / 2**_RATIO_BITS, 0.0) for end in ends])
+    hazards = np.array([sums[end] / 2**_RATIO_BITS for end in ends])
+    return np.where(hazards > _NO_HAZARD, hazards, 0.0)

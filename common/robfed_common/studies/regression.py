@@ -15,7 +15,6 @@ from robfed_common.arrays import Arrays, Features, Indices, Matrix, Vector
 from robfed_common.data.records import Records
 from robfed_common.data.schema import Schema, SchemaColumn
 from robfed_common.data.spelling import quote
-from robfed_common.errors import InputError
 from robfed_common.studies.analysis import Analysis, Curves, StudyRows, refuse_rows
 from robfed_common.studies.cases import Cases
 from robfed_common.studies.cox import cox_likelihood, tiers
@@ -234,6 +233,7 @@ class Cox(Regression):
     """
 
     task: CoxSettings
+    no_prediction = "This Cox model has no baseline hazard. Run it again, with a task.horizon."
 
     def __init__(self, task: CoxSettings, schema: Schema) -> None:
         super().__init__(task, schema, intercept=False)
@@ -262,7 +262,7 @@ class Cox(Regression):
 
     def predict(self, model: Arrays, features: Features) -> Matrix | None:
         if not model.get("baseline", 0):
-            raise InputError("This Cox model has no baseline hazard by its horizon. Run it again.")
+            return None
         hazards = model["baseline"] * np.exp(self.log_risks(model["parameters"], features))
         chances = [np.exp(-hazards), -np.expm1(-hazards)]
         return np.column_stack(chances if self.event else chances[::-1])

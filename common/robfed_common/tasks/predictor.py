@@ -19,6 +19,9 @@ class Predictor(ABC):
     event: int | None = None
     """The class that the model is about, if that need not be the second of two."""
 
+    no_prediction = "This model's problem does not define `predict`."
+    """Why `predict` may return None."""
+
     def __init__(self, schema: Schema, dtype: DTypeLike = np.float64) -> None:
         self.schema, self.dtype = schema, np.dtype(dtype)
 

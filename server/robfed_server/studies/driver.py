@@ -37,6 +37,8 @@ from robfed_server.studies.solver import FitState, Solver
 from robfed_server.studies.summary import StudySummary, StudyTables
 from robfed_server.transport.base import QuorumLostError
 
+_UNSCORED = 'A Cox model is scored on the held-out rows only with output.validation = "sites".'
+
 
 @dataclass(frozen=True, kw_only=True)
 class StudyState(FitState):
@@ -113,7 +115,9 @@ class StudyDriver(Driver[StudyState]):
         return type(self)(others, self.context, self)
 
     def closing_warnings(self, state: StudyState) -> list[str]:
-        return list(state.results.get("warnings", ()))
+        is_idle = self.run.kit.settings.ask_clients and not self.plan.output.validation
+        idle = [_UNSCORED] * (is_idle and isinstance(self.analysis, Cox))
+        return [*state.results.get("warnings", ()), *idle]
 
     def report(self, state: StudyState, summary: Summary) -> None:
         """Adds the study's results, and puts exact counts of rows in place of the rounded ones."""
@@ -220,9 +224,7 @@ class StudyDriver(Driver[StudyState]):
         except (SitesLostError, SpoiledError) as error:
             if not (self._is_wary and fit):
                 raise QuorumLostError(str(error)) from error
-            warnings.append(
-                f"The cohort table, the curves or the sites' own fits are lacking. {error}"
-            )
+            warnings.append(f"There is no cohort table, or no curves or sites' own fits. {error}")
         results.event = None if problem.event is None else problem.schema.classes[problem.event]
         results.tables, results.warnings = results.tables.filled(), warnings + results.warnings
         return replace(state, results=results.written(), converged=True)

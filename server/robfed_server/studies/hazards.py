@@ -46,9 +46,10 @@ def add_baseline(
     results: StudySummary, sites: Sites, problem: Cox, curves: PooledCurves, coefficients: Vector
 ) -> float:
     """Adds the table of the baseline hazard, and returns its value at the horizon."""
-    if not curves.at_risk(horizon := problem.horizon):
+    if not (curves.at_risk(horizon := problem.horizon) and curves.events_by(horizon)):
         if problem.task.horizon and not sites.max_byzantine:
-            raise InputError(f"Nobody was followed as far as task.horizon = {horizon:g}. Lower it.")
+            fault = "had the event by" if curves.at_risk(horizon) else "was followed as far as"
+            raise InputError(f"Nobody {fault} task.horizon = {horizon:g}. Choose another time.")
         return 0.0
     times = _readable_times(curves, horizon, sites.min_count)
     hazards = baseline_hazards(sites, problem, curves, coefficients, times)
