@@ -50,10 +50,7 @@ def test_the_same_kits_serve_one_plan_after_another(provision, tmp_path):
     for run in own, fever:
         assert weights(site_folder(federation, "a", run)) == weights(run)
 
-    # With the site's own withholding of its one rare ward, one process gives the same bits.
-    for name in "ab":
-        file = federation.folder / f"{name}.csv"
-        file.write_text(file.read_text().replace("isolation", ""))
+    # A rehearsal withholds the one rare ward too, and so gives the same bits.
     pooled = robfed.run(fever.with_suffix(".toml"), out=tmp_path / "one", transport="memory")
     assert weights(pooled.folder) == weights(fever)
 

@@ -19,6 +19,7 @@ from robfed_common.privacy.accounting import THRESHOLD_SHARE, cost_of
 from robfed_common.privacy.settings import Privacy
 from robfed_common.protocol.allowance import ANY, Allowance
 from robfed_common.protocol.pooled import PooledOperation, Query
+from robfed_common.tasks.operations import MaskedEvaluate
 from robfed_common.text import printable
 
 
@@ -45,7 +46,7 @@ def preview(kit: ClientKit, out: Path) -> Iterator[str]:
     if not settings.is_private:
         yield "  A hash of its rows, under a key."
     is_pooled = Query.__name__ in settings.allowance.requests
-    if others or is_pooled:
+    if others or is_pooled or MaskedEvaluate.__name__ in settings.allowance.requests:
         yield "  Its certificate, and a public key."
 
     noisy = ", with noise" if settings.is_private else ""
