@@ -5,6 +5,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,9 +17,10 @@ from benchmarks.speed.race import ENVIRONMENT, ROBFED, Command, program
 
 SITES = ("east", "north", "south", "west")
 STUDIES = {
-    "logistic": ("statsmodels", {"data": {"label": "died", "ignore": ["days"]}, "task": "glm"}),
-    "Cox": ("lifelines", {"data": {"label": "died"}, "task": {"kind": "cox", "time": "days"}}),
+    "logistic": {"data": {"label": "died", "ignore": ["days"]}, "task": "glm"},
+    "Cox": {"data": {"label": "died"}, "task": {"kind": "cox", "time": "days"}},
 }
+PEERS = {"logistic": ["statsmodels", "statsmodels, with no rank check"], "Cox": ["lifelines"]}
 
 
 class Spent(NamedTuple):
@@ -34,7 +36,7 @@ def measure(bench: Bench) -> None:
     table(
         f"A study of four CSV files of {rows:,} rows",
         ["model", "robfed", "pooled", "ratio", "ratio of CPU", "largest gap, in standard errors"],
-        [_race(bench, name, files) for name in STUDIES],
+        [row for model in STUDIES for row in _race(bench, model, files)],
     )
 
 
@@ -54,25 +56,26 @@ def write_site(path: Path, rows: int, seed: int) -> Path:
     return path
 
 
-def _race(bench: Bench, name: str, files: list[Path]) -> list[str]:
-    peer, settings = STUDIES[name]
+def _race(bench: Bench, model: str, files: list[Path]) -> Iterator[list[str]]:
+    """Yields a row for each peer. Its last cell is the largest gap between their estimates."""
     sites = [{"name": file.stem, "file": str(file)} for file in files]
-    config, pooled = bench.scratch / "study.toml", bench.scratch / "pooled.csv"
-    config.write_text(tomli_w.dumps(settings | {"clients": {"sites": sites}}))
-    turns = []
+    config = bench.scratch / "study.toml"
+    config.write_text(tomli_w.dumps(STUDIES[model] | {"clients": {"sites": sites}}))
+    ours, theirs = [], {peer: [] for peer in PEERS[model]}
     for _ in range(bench.size(3, 1)):
         out = Path(tempfile.mkdtemp(dir=bench.scratch))
-        own = _spent([*ROBFED, "run", str(config), f"--out={out}"])
-        turns.append((own, _spent(program("pooled_study", peer, pooled, *files))))
-    ours, theirs = (pd.read_csv(each, index_col=0) for each in (out / "estimates.csv", pooled))
-    gaps = (ours.estimate - theirs.estimate).abs() / ours.std_error
-    return [
-        f"{name}, beside {peer}",
-        *(ms(statistics.median(each.wall for each in side)) for side in zip(*turns, strict=True)),
-        times(statistics.median(own.wall / other.wall for own, other in turns)),
-        times(statistics.median(own.cpu / other.cpu for own, other in turns)),
-        f"{gaps.max(skipna=False):.0e}",
-    ]
+        ours.append(_spent([*ROBFED, "run", str(config), f"--out={out}"]))
+        for peer, turns in theirs.items():
+            turns.append(_spent(program("pooled_study", peer, out / f"{peer}.csv", *files)))
+    for peer, turns in theirs.items():
+        own, other = (pd.read_csv(out / f"{n}.csv", index_col=0) for n in ("estimates", peer))
+        gaps = (own.estimate - other.estimate).abs() / own.std_error
+        yield [
+            f"{model}, beside {peer}",
+            *(ms(statistics.median(each.wall for each in side)) for side in (ours, turns)),
+            *map(times, np.median(np.divide(ours, turns), axis=0)),
+            f"{gaps.max(skipna=False):.0e}",
+        ]
 
 
 def _spent(command: Command) -> Spent:
