@@ -2,12 +2,13 @@
 
 import asyncio
 import logging
+import math
 import random
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import grpc
 import numpy as np
@@ -27,6 +28,9 @@ from robfed_common.wire.identity import Identity, date_fault
 from robfed_common.wire.settings import NetworkSettings
 
 log = logging.getLogger("robfed")
+
+M = TypeVar("M")
+T = TypeVar("T")
 
 REDIAL_SECONDS = 0.25
 EXPLAIN_AFTER_SECONDS = 10
@@ -139,6 +143,12 @@ class Connection:
         with suppress(*_BROKEN):
             while (frame := await self._read(stream)) is not None:
                 match self._frames.open(frame):
+                    case Call() as call:
+                        self._in_last_round = str(call.round) == headers.get(ROUNDS)
+                        await self._reply(stream, call)
+                        if self._gate.refusal is not None:
+                            await _flush(stream)
+                            raise self._gate.refusal
                     case Farewell() as farewell:
                         return farewell
                     case Report() as report:
@@ -146,14 +156,7 @@ class Connection:
                     case Briefing() as briefing:
                         if self._hello.run not in ("", briefing.run):
                             raise ProtocolError("the briefing of another run than it offered")
-                        with self._noting_obstacle():
-                            self._gate.brief(briefing)
-                    case Call() as call:
-                        self._in_last_round = str(call.round) == headers.get(ROUNDS)
-                        await self._reply(stream, call)
-                        if self._gate.refusal is not None:
-                            await _flush(stream)
-                            raise self._gate.refusal
+                        self._noting_obstacle(self._gate.brief, briefing)
         self._last_contact, self._explained = time.monotonic(), False
         return None
 
@@ -168,27 +171,28 @@ class Connection:
         return await pieces.join(size, stream.read)
 
     async def _reply(self, stream: Any, call: Call) -> None:
-        delay = self._gate.delay(call) + random.uniform(0, self._settings.jitter)
-        if delay == float("inf"):
+        delay, jitter = self._gate.delay(call), self._settings.jitter
+        if delay == math.inf:
             return
-        with self._noting_obstacle():
-            frame = codec.encode_for_coordinator(self._gate.reply(call))
+        frame = self._noting_obstacle(self._answer, call)
         if self._gate.has_lost_state and not self._hello.lost_state:
             # It says so in a new `Hello`, and is then asked again.
             self._hello = replace(self._hello, lost_state=True)
             await stream.done_writing()
             return
         self._saw_finish = isinstance(call.request, Finish)
-        if delay:
-            await asyncio.sleep(delay)
-        for message in pieces.split(frame):
+        if delay or jitter:
+            await asyncio.sleep(delay + random.uniform(0, jitter))
+        for message in pieces.split(*frame):
             await stream.write(message)
 
-    @contextmanager
-    def _noting_obstacle(self) -> Iterator[None]:
-        """Keeps as much of a failure's cause as the coordinator may hear."""
+    def _answer(self, call: Call) -> list[codec.Bytes]:
+        return codec.buffers_for_coordinator(self._gate.reply(call))
+
+    def _noting_obstacle(self, handle: Callable[[M], T], message: M) -> T:
+        """Handles a message, and keeps as much of a failure's cause as the coordinator may hear."""
         try:
-            yield
+            return handle(message)
         except Exception as error:
             if self._gate.is_honest:
                 self._obstacle = _told(error)

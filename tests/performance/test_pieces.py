@@ -1,4 +1,5 @@
 import asyncio
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -32,6 +33,12 @@ def test_a_long_frame_survives_in_pieces_with_or_without_protobuf_between():
     (vector,) = codec.decode_from_client(join(*ours)).vectors
     assert np.array_equal(vector, VECTOR)
     assert not vector.flags.writeable
+
+
+@pytest.mark.parametrize("cuts", [(0, 5), (pieces.PIECE, 2 * pieces.PIECE), (7, 8, len(FRAME))])
+def test_the_pieces_do_not_depend_on_the_buffers(cuts):
+    buffers = [FRAME[start:end] for start, end in pairwise((0, *cuts, len(FRAME)))]
+    assert list(pieces.split(*buffers)) == list(pieces.split(FRAME))
 
 
 @pytest.mark.parametrize("frame", [b"", b"\xff", codec.encode_for_coordinator(Answer(()))])

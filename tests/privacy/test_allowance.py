@@ -35,6 +35,13 @@ def test_a_request_that_the_plan_lacks_is_refused(site, call):
     assert site.reply(call).key == "allowance"
 
 
+def test_resuming_again_and_again_spends_no_more_than_one_replay(site):
+    calls = [Call(number, 0, gradient_at(ZERO + number)) for number in (2, 3)]
+    assert all(isinstance(site.reply(call), Answer) for call in 5 * calls)
+    assert isinstance(site.reply(Call(4, 0, gradient_at(ZERO))), Answer)
+    assert site.reply(Call(5, 0, gradient_at(ZERO))).key == "allowance"
+
+
 def test_different_requests_count_even_under_one_number_and_repeats_do_not(site):
     replies = [ask(site, gradient_at(ZERO + at)) for at in (0, 1, 2, 3, 0, 1, 2, 3, 4)]
     assert all(isinstance(reply, Answer) for reply in replies[:-1])

@@ -1,8 +1,7 @@
 """Holds a coordinator to the requests that the accepted plan calls for."""
 
 import secrets
-from collections import defaultdict
-from functools import lru_cache
+from collections import Counter
 
 from cryptography.hazmat.primitives.poly1305 import Poly1305
 
@@ -19,11 +18,16 @@ _TAG_KEY = secrets.token_bytes(32)
 
 
 class Quota:
-    """Counts requests against an allowance. One that is repeated, as on resuming, counts once."""
+    """Counts requests against an allowance. One that is repeated counts at most twice.
+
+    To hash every request would add a tenth to an exchange. So one with a new number is only
+    counted, and hashing starts where the numbers go back, as they do on resuming.
+    """
 
     def __init__(self, allowance: Allowance, min_batch: int = 1) -> None:
         self.allowance, self._min_batch = allowance, min_batch
-        self._asked: defaultdict[str, set[bytes]] = defaultdict(set)
+        self._counts, self._tags = Counter[str](), set[bytes]()
+        self._newest: Call | None = None
         self._limits: dict[type, dict[str, int]] = {}
 
     def admit(self, call: Call) -> None:
@@ -38,18 +42,24 @@ class Quota:
         if kind not in self._limits:
             names = self.allowance.entries(kind)
             self._limits[kind] = {name: self.allowance.requests[name] for name in names}
-        limits, tag = self._limits[kind], _tag(call)
-        if any(tag in self._asked[name] for name in limits):
-            return
+        limits, newest = self._limits[kind], self._newest
+        tag = None
+        if newest is not None and call.exchange <= newest.exchange:
+            self._tags.add(_tag(newest))
+            if (tag := _tag(call)) in self._tags:
+                return
         for name, limit in limits.items():
-            if len(self._asked[name]) < limit:
-                self._asked[name].add(tag)
+            if self._counts[name] < limit:
+                self._counts[name] += 1
+                if tag is None:
+                    self._newest = call
+                else:
+                    self._tags.add(tag)
                 return
         most = f"at most {sum(limits.values()):,}" if limits else "no"
         raise RefusedError("allowance", f"its plan calls for {most} {kind.__name__} requests")
 
 
-@lru_cache(1)  # the clients of one process share each call
 def _tag(call: Call) -> bytes:
     """Returns a keyed hash of the call. No tag leaves the process, so one key serves for all."""
     tag = Poly1305(_TAG_KEY)

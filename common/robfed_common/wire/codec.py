@@ -6,6 +6,7 @@ them twice.
 """
 
 from functools import lru_cache
+from itertools import accumulate, pairwise, starmap
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from robfed_common.arrays import Vector
 from robfed_common.errors import InputError, ProtocolError
 from robfed_common.privacy.fixed_point import RING
 from robfed_common.protocol.bfloat16 import BFLOAT16
-from robfed_common.protocol.messages import PROTOCOL_VERSION, FromClient, FromCoordinator
+from robfed_common.protocol.messages import PROTOCOL_VERSION, Answer, FromClient, FromCoordinator
 from robfed_common.wire.fields import read_choice, write_choice
 from robfed_common.wire.v1 import federation_pb2 as pb
 
@@ -30,6 +31,8 @@ _PREFIX = bytes([1 << 3, PROTOCOL_VERSION, 2 << 3 | 2])
 _HEAD_BYTES = len(_PREFIX) + 5
 # A placeholder for the leading numbers; its length is odd, so it cannot be real numbers.
 _LEADING = b"leading"
+# No usual answer has more bytes beside its numbers.
+_SHORT_STRUCTURE = 128
 
 _DTYPES: dict[int, np.dtype[Any]] = {
     pb.PRECISION_FLOAT32: np.dtype("<f4"),
@@ -41,11 +44,23 @@ _PRECISIONS: dict[np.dtype[Any], Any] = {dtype: precision for precision, dtype i
 
 
 def encode_for_client(message: FromCoordinator) -> bytes:
-    return _encode(message, pb.CoordinatorFrame(), MAX_COORDINATOR_STRUCTURE)
+    return b"".join(buffers_for_client(message))
 
 
 def encode_for_coordinator(message: FromClient) -> bytes:
-    return _encode(message, pb.ClientFrame(), MAX_CLIENT_STRUCTURE)
+    return b"".join(buffers_for_coordinator(message))
+
+
+def buffers_for_client(message: FromCoordinator) -> list[Bytes]:
+    """Returns a frame as the buffers that make it up, so that no vector is copied."""
+    return _buffers(*_encode(message, pb.CoordinatorFrame(), MAX_COORDINATOR_STRUCTURE))
+
+
+def buffers_for_coordinator(message: FromClient) -> list[Bytes]:
+    if isinstance(message, Answer) and message.vectors and len(message.vectors[0]):
+        vectors = [*message.vectors, message.losses]
+        return _buffers(vectors, _answer_structure(vectors[0].dtype, *map(len, vectors)))
+    return _buffers(*_encode(message, pb.ClientFrame(), MAX_CLIENT_STRUCTURE))
 
 
 def decode_from_coordinator(data: Bytes) -> FromCoordinator:
@@ -54,13 +69,47 @@ def decode_from_coordinator(data: Bytes) -> FromCoordinator:
 
 
 def decode_from_client(data: Bytes) -> FromClient:
+    start, end = _extent(bytes(data[:_HEAD_BYTES]))
+    is_short = start == _HEAD_BYTES and 0 < len(data) - end <= _SHORT_STRUCTURE
+    if is_short and (layout := _answer_layout(bytes(data[end:]), end - start)):
+        dtype, count, spans = layout
+        numbers = np.frombuffer(memoryview(data).toreadonly(), dtype, count, start)
+        if numbers.flags.aligned:
+            *vectors, losses = map(numbers.__getitem__, spans)
+            return Answer(tuple(vectors), losses)
     message: FromClient = _decode(data, pb.ClientFrame(), MAX_CLIENT_STRUCTURE)
     return message
 
 
-def wrap(piece: memoryview) -> bytes:
+@lru_cache
+def _answer_structure(dtype: np.dtype[Any], *lengths: int) -> bytes:
+    """Returns what follows an answer's numbers, which is the same in round after round."""
+    *vectors, losses = (np.broadcast_to(np.zeros((), dtype), length) for length in lengths)
+    return _encode(Answer(tuple(vectors), losses), pb.ClientFrame(), MAX_CLIENT_STRUCTURE)[1]
+
+
+@lru_cache
+def _answer_layout(structure: bytes, size: int) -> tuple[np.dtype[Any], int, list[slice]] | None:
+    """Undoes `_answer_structure`, for an answer with `size` bytes of numbers.
+
+    Returns their type, their count and each vector's place, or None for any other structure.
+    """
+    try:
+        frame = pb.ClientFrame.FromString(structure)
+    except DecodeError:
+        return None
+    lengths = [span.length for span in (*frame.answer.vectors, frame.answer.losses)]
+    dtype = _DTYPES.get(frame.precision)
+    if dtype is None or size != dtype.itemsize * sum(lengths):
+        return None
+    if structure != _answer_structure(dtype, *lengths):
+        return None
+    return dtype, sum(lengths), list(starmap(slice, pairwise(accumulate(lengths, initial=0))))
+
+
+def wrap(*buffers: Bytes) -> bytes:
     """Returns a frame with nothing but these bytes as its `numbers`."""
-    return _head(len(piece)) + piece
+    return b"".join([_head(sum(map(len, buffers))), *buffers])
 
 
 def unwrap(data: bytes) -> memoryview:
@@ -71,18 +120,25 @@ def unwrap(data: bytes) -> memoryview:
     return memoryview(data)[start:]
 
 
-def _encode(message: object, frame: pb.CoordinatorFrame | pb.ClientFrame, limit: int) -> bytes:
+def _encode(
+    message: object, frame: pb.CoordinatorFrame | pb.ClientFrame, limit: int
+) -> tuple[list[Vector], bytes]:
+    """Returns a message's vectors, and the bytes of all else."""
     vectors: list[Vector] = []
     write_choice(message, frame, vectors)
-    frame.precision = precision = _PRECISIONS[vectors[0].dtype if vectors else np.dtype(float)]
-    numbers: list[Any] = [np.ascontiguousarray(vector, _DTYPES[precision]) for vector in vectors]
+    frame.precision = _PRECISIONS[vectors[0].dtype if vectors else np.dtype(float)]
     structure = frame.SerializeToString()
     if len(structure) > limit:
         raise InputError(
             f"The names of the columns and categories take {len(structure):,} bytes to send, and "
             f"the limit is {limit:,}. Shorten them, or leave columns out with data.ignore."
         )
-    return b"".join([_head(sum([part.nbytes for part in numbers])), *numbers, structure])
+    return vectors, structure
+
+
+def _buffers(vectors: list[Vector], structure: bytes) -> list[Bytes]:
+    numbers = [np.ascontiguousarray(v, vectors[0].dtype).data.cast("B") for v in vectors if len(v)]
+    return [_head(sum(map(len, numbers))), *numbers, structure]
 
 
 def _decode(data: Bytes, frame: pb.CoordinatorFrame | pb.ClientFrame, limit: int) -> Any:

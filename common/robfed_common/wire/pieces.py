@@ -1,7 +1,7 @@
 """Splits a long frame into pieces for sending, and joins them again.
 
 gRPC copies a message once for each stream that it goes out on, and buffers the whole of one that
-comes in. With pieces, the coordinator holds one request, and each reply once.
+comes in. With pieces, the coordinator holds no copy of a request, and each reply once.
 """
 
 from collections.abc import Awaitable, Callable, Iterator
@@ -21,15 +21,22 @@ _LONGEST_NOTICE = 16
 _LONGEST_SKIPPED = 2**26
 
 
-def split(frame: bytes) -> Iterator[bytes]:
-    """Yields the messages that carry this frame: itself, or a notice and then its pieces."""
-    if len(frame) <= LONGEST_WHOLE:
-        yield frame
+def split(*buffers: codec.Bytes) -> Iterator[bytes]:
+    """Yields the messages that carry the frame in `buffers`: itself, or a notice and its pieces."""
+    if (size := sum(map(len, buffers))) <= LONGEST_WHOLE:
+        yield b"".join(buffers)
         return
     # Both kinds of frame have these fields under the same numbers.
-    yield pb.ClientFrame(protocol=PROTOCOL_VERSION, bytes_to_follow=len(frame)).SerializeToString()
-    for start in range(0, len(frame), PIECE):
-        yield codec.wrap(memoryview(frame)[start : start + PIECE])
+    yield pb.ClientFrame(protocol=PROTOCOL_VERSION, bytes_to_follow=size).SerializeToString()
+    piece, room = list[memoryview](), PIECE
+    for rest in map(memoryview, buffers):
+        while len(rest) >= room:
+            yield codec.wrap(*piece, rest[:room])
+            piece, room, rest = [], PIECE, rest[room:]
+        piece.append(rest)
+        room -= len(rest)
+    if room < PIECE:
+        yield codec.wrap(*piece)
 
 
 def announced(message: bytes) -> int:

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from robfed_common.text import some_names
+from robfed_common.wire.codec import Bytes
 from robfed_common.wire.settings import NetworkSettings
 from robfed_server.registry import EventLog
 from robfed_server.transport.attendance import Attendance
@@ -27,10 +28,11 @@ TICK_SECONDS = 0.25
 class Exchange:
     """An exchange in progress.
 
-    Every client in `asked` is sent the frame. Only those in `awaited` can hold the exchange up.
+    Every client in `asked` is sent the frame, which lies in several buffers. Only those in
+    `awaited` can hold the exchange up.
     """
 
-    frame: bytes
+    frame: Sequence[Bytes]
     reply_limit: int
     asked: frozenset[str]
     awaited: set[str]
@@ -155,7 +157,7 @@ class ConnectionManager:
         return sorted(absent)
 
     async def run_exchange(
-        self, number: int, frame: bytes, reply_limit: int, cohort: Cohort
+        self, number: int, frame: Sequence[Bytes], reply_limit: int, cohort: Cohort
     ) -> dict[str, object]:
         """Sends a frame to the cohort, and returns the replies that arrive before it closes."""
         network, names = self.network, frozenset(cohort.names)

@@ -79,9 +79,10 @@ class GrpcTransport:
         self._connections.briefing = encode
 
     def exchange(self, call: Call, cohort: Cohort, reply_bytes: int) -> Mapping[str, object]:
-        frame = codec.encode_for_client(call)
-        limit = reply_bytes + FRAME_OVERHEAD
-        longest = min(max(len(frame), limit), pieces.LONGEST_WHOLE)
+        frame, limit = codec.buffers_for_client(call), reply_bytes + FRAME_OVERHEAD
+        if (size := sum(map(len, frame))) <= pieces.LONGEST_WHOLE:
+            frame = [b"".join(frame)]  # once for all clients
+        longest = min(max(size, limit), pieces.LONGEST_WHOLE)
         mebibytes = max(longest, self._briefing_bytes) // 2**20 + 1
         if mebibytes > self._listener.network.max_message_mib:
             raise InputError(
@@ -102,7 +103,7 @@ class GrpcTransport:
         Returns those of `awaited` that have not answered it.
         """
         done: dict[str, object] = dict.fromkeys(set(names) - set(awaited))
-        frame, farewell = codec.encode_for_client(final), codec.encode_for_client(Farewell(""))
+        frame, farewell = codec.buffers_for_client(final), codec.encode_for_client(Farewell(""))
         exchange = Exchange(frame, FRAME_OVERHEAD, frozenset(names), set(awaited), done)
         return self._listener.wait(self._connections.hand_over(exchange, farewell, seconds))
 
@@ -112,7 +113,7 @@ class GrpcTransport:
 
     def keep_open(self, final: Call, name: str) -> None:
         """Sets the session up to send one member the final call and the farewell, when it joins."""
-        frame = codec.encode_for_client(final)
+        frame = codec.buffers_for_client(final)
         self._connections.exchange = Exchange(frame, FRAME_OVERHEAD, frozenset([name]), {name})
         self._connections.farewell = codec.encode_for_client(Farewell(""))
 

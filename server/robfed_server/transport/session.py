@@ -122,7 +122,7 @@ class Session:
 
         Returns whether the stream is fit for another.
         """
-        for message in pieces.split(exchange.frame):
+        for message in pieces.split(*exchange.frame):
             await context.write(message)
         frame = await context.read()
         if frame is grpc.aio.EOF:
