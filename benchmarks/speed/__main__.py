@@ -8,6 +8,7 @@ from pathlib import Path
 from benchmarks.speed import (
     aggregation,
     exchange,
+    large_trainer,
     scale,
     slow_links,
     start_up,
@@ -20,6 +21,7 @@ from benchmarks.speed.bench import Bench
 PARTS = {
     "exchange": exchange.measure,
     "secure-sums": exchange.measure_secure_sums,
+    "large-trainer": large_trainer.measure,
     "aggregation": aggregation.measure,
     "whole-run": whole_run.measure,
     "start-up": start_up.measure,

@@ -1,6 +1,8 @@
 """Flower's legacy gRPC path, its fastest: FedAvg on TLS, with clients that return what they get.
 
-Usage, in the peers' environment: flower PEM_FOLDER PORT CLIENTS FLOATS
+Usage, in the peers' environment: flower PEM_FOLDER PORT CLIENTS FLOATS [TENSORS]
+
+With TENSORS, the floats are in that many arrays, and clients add to them as `drift.py` does.
 """
 
 import subprocess
@@ -15,10 +17,12 @@ from benchmarks.speed.contenders.turns import Turns
 
 class Echo(flwr.client.NumPyClient):
     def fit(self, parameters: list[np.ndarray], config: Any) -> Any:
+        for array in parameters if len(parameters) > 1 else ():
+            array += 0.001
         return parameters, 1, {}
 
 
-def serve(pems: Path, port: str, clients: int, floats: int) -> None:
+def serve(pems: Path, port: str, clients: int, floats: int, tensors: int = 1) -> None:
     turns = Turns()
 
     def after_round(number: int, *_: object) -> None:
@@ -36,7 +40,9 @@ def serve(pems: Path, port: str, clients: int, floats: int) -> None:
             min_fit_clients=clients,
             min_available_clients=clients,
             evaluate_fn=after_round,
-            initial_parameters=flwr.common.ndarrays_to_parameters([np.ones(floats, np.float32)]),
+            initial_parameters=flwr.common.ndarrays_to_parameters(
+                [np.ones(floats // tensors, np.float32)] * tensors
+            ),
         ),
         certificates=tuple(
             (pems / name).read_bytes() for name in ("ca.pem", "cert.pem", "key.pem")
@@ -54,7 +60,7 @@ def join(pems: Path, port: str) -> None:
 
 if __name__ == "__main__":
     match sys.argv[1:]:
-        case [pems, port, clients, floats]:
-            serve(Path(pems), port, int(clients), int(floats))
+        case [pems, port, clients, *sizes]:
+            serve(Path(pems), port, int(clients), *map(int, sizes))
         case [pems, port]:
             join(Path(pems), port)
