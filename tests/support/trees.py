@@ -48,11 +48,11 @@ def config(folder, *overrides, classes=2, rows=900):
     return load_config(table, ["task.depth=3", "task.learning_rate=0.5", *overrides])
 
 
-def site(features, labels, edges, min_count):
-    """A site of two classes, and its state once it has been told the bins."""
+def site(features, labels, min_count):
+    """A site of two classes, and its state ahead of the first tree."""
     schema = Schema(classes=("0", "1"), matrix_width=features.shape[1])
     task = TreeSettings(depth=3, patience=0, dtype="float64")
     context = task.context(Briefing("0123abcd", schema.model_dump_json(), len(labels), ()), 0)
     local = LocalTrees(context, Rows(features, labels), None, None, min_count=min_count)
-    model = bare_forest(np.zeros(1), 3) | {"edges": np.array(edges, np.float32)}
+    model = bare_forest(np.zeros(1), 3)
     return local, local.answer(AddTrees(pack(model), 0, 0), {})[1]

@@ -6,8 +6,9 @@ import pytest
 from robfed.research.attack_search import AttackSearch, table
 from robfed_common.errors import InputError
 from robfed_common.trees.bins import BEYOND
-from robfed_server.trees.clipping import Jury
-from robfed_server.trees.edges import agree_on_edges
+from robfed_server.trees.design import Design
+from robfed_server.trees.edges import agree_on_quantiles, draw_edges
+from robfed_server.trees.jury import Jury
 from robfed_server.trees.reputation import Reputation
 from support.harness import in_memory, saved, tiny
 from support.trees import config
@@ -15,13 +16,13 @@ from support.trees import config
 PLAIN = "defense.max_byzantine=0"
 
 
-def edges_of(*sites, liars=0):
+def edges_of(*sites, liars=0, bins=32):
     def ask(grids):
         counts = [np.bincount(grids[0].searchsorted(v, "right"), minlength=513) for v in sites]
         counts += [sum(counts) == 0] * liars
         return np.ones(len(counts)), np.array([[each / each.sum()] for each in counts])
 
-    edges = agree_on_edges(ask, 1, 32)[0]
+    edges = draw_edges(agree_on_quantiles(ask, 1), bins, np.random.default_rng(0))[0]
     return edges[edges < BEYOND]
 
 
@@ -37,31 +38,78 @@ def test_liars_waste_only_their_share_of_the_bins(centre, scale):
 def test_a_common_value_leaves_bins_for_the_rest_and_few_values_get_one_each():
     random = np.random.default_rng(0)
     assert len(edges_of(np.append(np.zeros(9200), random.uniform(100, 9000, 800)))) > 20
-    edges = edges_of(random.integers(-2, 5, 500))
+    edges = edges_of(random.integers(-2, 5, 500), bins=7)
     assert edges.searchsorted(np.arange(-2, 5)).tolist() == list(range(7))
+
+
+def test_liars_cannot_crowd_out_the_one_edge_of_a_flag():
+    sites = np.random.default_rng(0).random((13, 500)) < 0.05
+    edges = edges_of(*sites.astype(float), liars=3, bins=8)
+    assert ((edges > 0) & (edges <= 1)).any()
+
+
+NAMES = [*"abcdefghijklmnop"]
+
+
+def jury_of(mixes, rows=100.0):
+    return Jury(NAMES, Design.of_classes(np.full(16, rows), mixes, 3), 3, 10)
+
+
+def total(jury, gradients, reputation):
+    """The total of these gradients per row, from sites whose other sums are all alike."""
+    means = np.stack([gradients, *np.ones((2, *gradients.shape))], axis=1)
+    totals, shares = jury.combine(means[:, None], np.zeros(1, int), reputation)
+    return totals[0, 0], shares
 
 
 @pytest.mark.parametrize("lie", [0, 3, 1e30])
 def test_a_total_is_right_whatever_the_mixes_and_the_size_of_the_lie(lie):
     random = np.random.default_rng(0)
     mixes, by_class = random.dirichlet([1, 1], 16), 30 * random.normal(size=(2, 200))
-    means = mixes @ by_class + random.normal(size=(16, 200))
-    jury = Jury.of([*"abcdefghijklmnop"], np.full(16, 100.0), mixes, 3, 1)
-    truth = jury.rows @ (mixes @ by_class)
+    means, jury = mixes @ by_class + random.normal(size=(16, 200)), jury_of(mixes)
     means[:3] += lie
-    totals, shares = jury.combine(means[:, None], np.zeros(1, int), Reputation())
-    noise = np.linalg.norm(jury.rows)  # of the plain sum, with no liar
-    assert np.sqrt(np.mean((totals[0] - truth) ** 2)) < (3 if lie else 1.2) * noise
+    totals, shares = total(jury, means, reputation := Reputation())
+    truth = jury.design.rows * reputation.standing(NAMES, 3) @ (mixes @ by_class)
+    noise = np.linalg.norm(jury.design.rows)  # of the plain sum, with no liar
+    assert np.sqrt(np.mean((totals - truth) ** 2)) < (3 if lie else 1.2) * noise
     assert shares[:3].sum() < 3 / 16 or not lie
+
+
+def test_liars_that_claim_only_the_rare_class_do_not_speak_for_it():
+    random = np.random.default_rng(0)
+    mixes, by_class = random.dirichlet([8, 2], 16), 10 * random.normal(size=(2, 200))
+    means = mixes @ by_class + random.normal(size=(16, 200))
+    mixes[5:8], means[5:8] = [0, 1], by_class[0]
+    _, shares = total(jury_of(mixes), means, Reputation())
+    assert shares[5:8].sum() < 0.02
+    assert np.delete(shares, [5, 6, 7]).min() > 0.05
+
+
+def test_liars_cannot_fill_a_leaf_but_a_row_or_two_of_any_site_counts():
+    jury, means = jury_of(np.full((16, 2), 0.5)), np.zeros((16, 1, 3, 50))
+    means[..., 2:] = np.random.default_rng(0).normal(1, 0.1, (16, 1, 3, 48))
+    means[:3, ..., 0], means[:3, ..., 1] = 0.5, 0.02
+    totals, _ = jury.combine(means, np.zeros(1, int), Reputation())
+    assert totals[0, 2, 0] < 9.01
+    assert totals[0, 2, 1] == pytest.approx(6, abs=0.5)
+
+
+def test_a_site_with_extreme_labels_pulls_little_further_than_the_others():
+    means = np.linspace(-1, 1, 16)
+    means[:3] = 1e6
+    rows = Design.of_means(np.full(16, 100.0), means[:, None], 3).rows
+    assert (rows[3:] == 100).all()
+    assert rows[:3] @ means[:3] < 3 * 100 * 1.6
 
 
 def test_cuts_add_up_for_at_most_f_sites_and_fade():
     reputation, names = Reputation(), list("abcde")
     for _ in range(10):
-        reputation.weigh(names, np.array([0.2, 0.5, 0.9, 1, 1]), 1)
-    weights = [reputation.weigh(names, np.ones(5), 1) for _ in range(300)]
-    assert weights[0].tolist() == pytest.approx([0, 1, 1, 1, 1], abs=1e-3)
-    assert weights[-1].min() > 0.99
+        reputation.note(names, np.array([0.05, 0.2, 0.9, 1, 1]))
+    assert reputation.standing(names, 1).tolist() == pytest.approx([0, 1, 1, 1, 1], abs=1e-3)
+    for _ in range(300):
+        reputation.note(names, np.ones(5))
+    assert reputation.standing(names, 1).min() > 0.99
 
 
 def attacked(folder, attack, *overrides, classes=2):

@@ -25,7 +25,7 @@ def bits(result):
 @pytest.fixture(scope="module", params=[0, 2, 3], ids=["number", "two classes", "three classes"])
 def fitted(request, tmp_path_factory):
     folder, classes = tmp_path_factory.mktemp("trees"), request.param
-    settings = config(folder, "output.report=true", "task.column_share=1", classes=classes)
+    settings = config(folder, "output.report=true", "task.l2=1", classes=classes)
     return in_memory(settings, folder / "run"), patients(400, 1, classes), folder
 
 
@@ -43,7 +43,7 @@ def test_the_trees_are_scikit_learn_s_on_the_pooled_rows(tmp_path, classes, mask
     labels = np.digitize(score, [-1, 2][: classes - 1]) if classes else score
     table = dict(zip("abc", features.T, strict=True))
     source = f"data.source={write(tmp_path / 'all.csv', table | {'label': labels})}"
-    exact = "task.patience=0", "task.column_share=1", "data.test_fraction=0", "rounds=3"
+    exact = "task.patience=0", "task.l2=1", "data.test_fraction=0", "rounds=3"
     settings = config(tmp_path, source, *exact, f"privacy.secure_sums={masked}", classes=classes)
     model = in_memory(settings, tmp_path / "run").model
 

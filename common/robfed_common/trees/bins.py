@@ -1,4 +1,4 @@
-"""Bins, and where each column's lie in a histogram."""
+"""The bins of one round's columns, and where each column's lie in a histogram."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,6 +16,9 @@ BEYOND = np.float32(2 * MAX_MAGNITUDE)
 # The points at which a site counts a column's values in one exchange, and the exchanges it takes.
 GRID_POINTS, GRID_PASSES = 511, 4
 
+# The cells that are binned at a time. They stay in the processor's cache for all the edges.
+BLOCK = 2**17
+
 
 @dataclass(frozen=True)
 class BinLayout:
@@ -23,15 +26,6 @@ class BinLayout:
 
     sizes: Indices
     is_category: Flags
-
-    @classmethod
-    def of(cls, edges: Matrix, categories: Indices, is_category: Flags) -> Self:
-        """Builds the layout of all columns, from their rising `edges` and numbers of categories."""
-        sizes = np.where(is_category, categories, (edges < BEYOND).sum(axis=1) + 1) + 1
-        return cls(sizes, is_category)
-
-    def only(self, columns: Indices) -> Self:
-        return type(self)(self.sizes[columns], self.is_category[columns])
 
     @cached_property
     def size(self) -> int:
@@ -51,12 +45,42 @@ class BinLayout:
         """The column of each bin."""
         return np.repeat(np.arange(len(self.sizes)), self.sizes)
 
-    def binned(self, table: TreeColumns, edges: Matrix) -> Indices:
+
+@dataclass(frozen=True)
+class Binning:
+    """The `columns` that a round's trees may split, and their rising `edges`, padded with `BEYOND`.
+
+    A column of categories has no edges, and a bin for each category.
+    """
+
+    columns: Indices
+    edges: Matrix
+    layout: BinLayout
+
+    @classmethod
+    def of(cls, columns: Indices, edges: Matrix, categories: Indices, is_category: Flags) -> Self:
+        """Lays out the bins. The last two arguments describe all of the table's columns."""
+        is_category = is_category[columns]
+        edges = np.where(is_category[:, None], BEYOND, edges)
+        sizes = np.where(is_category, categories[columns], (edges < BEYOND).sum(axis=1) + 1) + 1
+        return cls(columns, edges, BinLayout(sizes, is_category))
+
+    def key(self) -> bytes:
+        """Returns bytes that differ for any two different binnings of one table."""
+        return self.columns.tobytes() + b"|" + self.edges.tobytes()
+
+    def bins(self, table: TreeColumns) -> Indices:
         """Returns each cell's bin, as (rows, columns)."""
-        bins = np.empty(table.cells.shape, np.uint16 if self.size <= 2**16 else np.int32)
-        for column, cells in enumerate(table.cells):
-            own = cells if self.is_category[column] else edges[column].searchsorted(cells, "right")
-            bins[column] = np.where(
-                np.isnan(cells), self.missing[column], self.starts[column] + own
-            )
-        return np.ascontiguousarray(bins.T)
+        layout, step = self.layout, BLOCK // len(self.columns)
+        dtype = np.min_scalar_type(layout.size)
+        starts, missing = (each.astype(dtype)[:, None] for each in (layout.starts, layout.missing))
+        bins = np.empty((len(table), len(self.columns)), dtype)
+        for first in range(0, len(table), step):
+            cells = table.cells[self.columns, first : first + step]
+            own = starts.repeat(cells.shape[1], axis=1)
+            own[layout.is_category] += np.fmax(cells[layout.is_category], 0).astype(dtype)
+            for edges in self.edges.T:
+                own += (cells >= edges[:, None]).view(np.uint8)
+            np.copyto(own, missing, where=np.isnan(cells))
+            bins[first : first + step] = own.T
+        return bins

@@ -3,10 +3,11 @@
 import numpy as np
 
 from robfed_common.arrays import Indices, Matrix
-from robfed_common.trees.bins import BinLayout
+from robfed_common.randomness import generator
+from robfed_common.trees.bins import Binning
 from robfed_common.trees.forest import Splits, TreeColumns
 from robfed_common.trees.histograms import histograms
-from robfed_common.trees.merging import kept_together, without_small_bins
+from robfed_common.trees.merging import rounded_sides, without_small_bins
 
 # Each sum has three statistics: the gradient, the Hessian, and the count of rows.
 STATISTICS = 3
@@ -16,34 +17,24 @@ class Growth:
     """Computes a site's sums under any splits. `statistics` is (outputs × rows, 3).
 
     It remembers the last level, from which the next one follows quickly. Without that, it starts
-    from the roots and takes the same steps, so no reply's bits depend on earlier requests.
+    from the roots and takes the same steps, so no reply's bits depend on earlier requests. Only the
+    site knows `secret`, which seeds the way that a few rows take.
     """
 
-    def __init__(
-        self,
-        table: TreeColumns,
-        bins: Indices,
-        layout: BinLayout,
-        statistics: Matrix,
-        min_count: int,
-    ) -> None:
-        self._table, self._all_bins, self._layout = table, bins, layout
-        self._columns: Indices = np.arange(bins.shape[1])
-        self._bins = bins
-        self._statistics, self._min_count = statistics, min_count
+    def __init__(self, table: TreeColumns, statistics: Matrix, min_count: int, secret: int) -> None:
+        self._table, self._statistics = table, statistics
+        self._min_count, self._secret = min_count, secret
         self._weights = statistics[:, -1].copy()
+        self._bins: dict[bytes, Indices] = {}
         self._last_places: dict[bytes, Indices] = {}
         self._last_sums: dict[bytes, Matrix] = {}
 
-    def histograms(self, splits: Splits, columns: Indices) -> Matrix:
-        """Returns the sums in the bins of `columns`, as (3, open places, bins)."""
-        layout = self._layout.only(columns)
-        if not np.array_equal(columns, self._columns):
-            shifts = (self._layout.starts[columns] - layout.starts).astype(self._all_bins.dtype)
-            self._bins = self._all_bins.take(columns, axis=1) - shifts
-            self._columns, self._last_sums = columns, {}
-        sums = self._exact_sums(splits, layout.size)
-        return without_small_bins(sums, layout, self._min_count)
+    def histograms(self, splits: Splits, binning: Binning) -> Matrix:
+        """Returns the sums in the bins, as (3, open places, bins)."""
+        if (key := binning.key()) not in self._bins:
+            self._bins, self._last_sums = {key: binning.bins(self._table)}, {}
+        sums = self._exact_sums(splits, self._bins[key], binning.layout.size)
+        return without_small_bins(sums, binning.layout, self._min_count)
 
     def leaf_sums(self, splits: Splits) -> Matrix:
         """Returns the sums in the leaves, as (3, trees, leaves)."""
@@ -59,21 +50,22 @@ class Growth:
         if (key := splits.key()) not in self._last_places:
             above = self._places(splits.down_to(splits.depth - 1))
             places = splits.descend(self._table, above, splits.depth - 1)
-            self._last_places = {key: kept_together(places, self._weights, self._min_count)}
+            random = generator(self._secret, splits.depth)
+            self._last_places = {key: rounded_sides(places, self._weights, self._min_count, random)}
         return self._last_places[key]
 
-    def _exact_sums(self, splits: Splits, size: int) -> Matrix:
+    def _exact_sums(self, splits: Splits, bins: Indices, size: int) -> Matrix:
         """Sums the smaller child of each split, and takes the other as the parent less that."""
         if (key := splits.key()) in self._last_sums:
             return self._last_sums[key]
         if not splits.depth:
             roots = self._places(splits).ravel()
             picks = np.arange(len(roots))
-            sums = histograms(self._bins, size, self._statistics, picks, roots, splits.trees)
+            sums = histograms(bins, size, self._statistics, picks, roots, splits.trees)
         else:
             above, pairs = splits.down_to(splits.depth - 1), splits.open_places().reshape(-1, 2)
             parents = above.open_places().searchsorted(pairs[:, 0] // 2)
-            whole = self._exact_sums(above, size)[:, parents]
+            whole = self._exact_sums(above, bins, size)[:, parents]
             places = self._places(splits).ravel()
             counts = np.bincount(places, minlength=splits.trees * 2**splits.depth)
             order, sides = np.arange(len(pairs)), counts[pairs].argmin(axis=1)
@@ -81,7 +73,7 @@ class Growth:
             nodes[pairs[order, sides]] = order
             picks = np.flatnonzero((nodes >= 0).take(places))
             own = nodes.take(places.take(picks))
-            smaller = histograms(self._bins, size, self._statistics, picks, own, len(pairs))
+            smaller = histograms(bins, size, self._statistics, picks, own, len(pairs))
             larger = whole - smaller
             sums = np.empty((STATISTICS, pairs.size, size))
             # Rounding would leave a trace of the rows in a bin that they have all left.

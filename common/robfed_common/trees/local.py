@@ -1,5 +1,6 @@
 """A site's rows, as boosting works on them."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self, cast
@@ -11,7 +12,6 @@ from robfed_common.data.shard import Shard
 from robfed_common.randomness import generator
 from robfed_common.tasks.context import RunContext
 from robfed_common.tasks.local import LocalTask
-from robfed_common.trees.bins import BinLayout
 from robfed_common.trees.forest import Flags, Scores, tree_count
 from robfed_common.trees.growth import Growth
 from robfed_common.trees.predictor import TreePredictor
@@ -27,7 +27,7 @@ class TreeContext(RunContext):
 
 @dataclass(frozen=True)
 class LocalTrees(LocalTask):
-    """A holder's rows. Its private state is the forest so far, with the bins' `edges`."""
+    """A holder's rows. Its private state is the forest so far."""
 
     context: TreeContext
     # Which rows are one person's, where data.group says so.
@@ -66,25 +66,21 @@ class Workspace:
     `losses` has the mean loss of the stopping rows at the start, and after each round.
     """
 
-    layout: BinLayout
     losses: list[float]
 
     def __init__(self, local: LocalTrees) -> None:
         self._local, self._predictor = local, local.context.predictor
         self.table = self._predictor.table(local.train.features)
         self._stopping = np.flatnonzero(local.is_stopping)
+        self._secret = int.from_bytes(hashlib.sha256(self.table.cells).digest())
         self._state: Arrays = {}
         self._growth: Growth | None = None
 
     def at(self, state: Arrays) -> Self:
-        """Brings the bins and the scores up to this state."""
-        known, predictor = self._state, self._predictor
+        """Brings the scores up to this state."""
+        known = self._state
         if known and all(known[name] is array for name, array in state.items()):
             return self
-        if not (known and np.array_equal(known["edges"], state["edges"])):
-            edges = state["edges"]
-            self.layout = BinLayout.of(edges, predictor.categories, predictor.is_category)
-            self._bins = self.layout.binned(self.table, edges)
         if not (known and self._scores.leads_to(state)):
             self.losses = []
             self._note(Scores.at_start(self.table, state))
@@ -97,8 +93,8 @@ class Workspace:
     def growth(self) -> Growth:
         """The next round's trees."""
         if self._growth is None:
-            shared = self.table, self._bins, self.layout
-            self._growth = Growth(*shared, self._statistics(), self._local.min_count)
+            secret = self._secret + tree_count(self._state)
+            self._growth = Growth(self.table, self._statistics(), self._local.min_count, secret)
         return self._growth
 
     def _statistics(self) -> Matrix:

@@ -6,23 +6,35 @@ from robfed_common.arrays import Indices, Matrix, Vector
 from robfed_common.trees.bins import BinLayout
 
 
-def kept_together(children: Indices, weights: Vector, min_count: int) -> Indices:
-    """Sends all of a node's rows one way, where a split would part a few from the others.
+def rounded_sides(
+    children: Indices, weights: Vector, min_count: int, random: np.random.Generator
+) -> Indices:
+    """Moves rows, so that no split parts a few of them from the others in their node.
 
-    Dropping those few would not do: they would be the parent's sums less the other child's.
+    Dropping those few would not do: they would be the parent's sums less the other child's. So
+    their side is emptied or else filled up to `min_count`, at odds that keep its expected count.
+    If it were always emptied, no tree would ever hear of the rows that are unusual at their site.
+
     `children` are the rows' places after the split, and `weights` is 1 for each row that counts.
     """
     if min_count == 1:
         return children
-    counts = np.bincount(children.ravel(), weights, (children.max() | 1) + 1).reshape(-1, 2)
-    fewer = counts.min(axis=1)
+    places = children.flatten()
+    counts = np.bincount(places, weights, (places.max() | 1) + 1).reshape(-1, 2)
+    fewer, whole = counts.min(axis=1), counts.sum(axis=1)
     if not (is_small := (fewer > 0) & (fewer < min_count)).any():
         return children
-    targets = np.arange(counts.size).reshape(-1, 2)
-    # A tie must not always go the same way, so the choice alternates from node to node.
-    leaning = counts[:, 1] - counts[:, 0] + np.arange(len(counts)) % 2
-    targets[is_small] = (targets[:, 0] + (leaning > 0))[is_small, None]
-    return targets.take(children)
+    filled = np.where(whole < 2 * min_count, whole, min_count)
+    sizes = np.where(random.random(len(counts)) * filled < fewer, filled, 0)
+    rows = np.flatnonzero(is_small.take(places >> 1) & (weights > 0))
+    nodes, sides = np.divmod(places[rows], 2)
+    smaller = counts.argmin(axis=1)[nodes]
+    # Node by node, the smaller side's own rows come first, and then the others in a random order.
+    order = np.argsort(2 * nodes + (sides != smaller) + random.random(len(rows)))
+    rows, nodes, smaller = rows[order], nodes[order], smaller[order]
+    ranks = np.arange(len(rows)) - nodes.searchsorted(nodes)
+    places[rows] = 2 * nodes + np.where(ranks < sizes[nodes], smaller, 1 - smaller)
+    return places.reshape(children.shape)
 
 
 def without_small_bins(sums: Matrix, layout: BinLayout, min_count: int) -> Matrix:

@@ -14,13 +14,14 @@ from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.losses import VALIDATION
 from robfed_common.protocol.operation import Computed, Operation, Part, operation
 from robfed_common.tasks.operations import ModelOperation
-from robfed_common.trees.bins import GRID_POINTS, BinLayout
+from robfed_common.trees.bins import GRID_POINTS, BinLayout, Binning
 from robfed_common.trees.forest import NO_SPLIT, TREE_ARRAYS, Splits, joined, tree_count
 from robfed_common.trees.growth import STATISTICS
 from robfed_common.trees.local import LocalTrees
 from robfed_common.trees.merging import without_small_bins
+from robfed_common.trees.predictor import TreePredictor
 
-MAX_BINS = 256
+MAX_BINS = 64
 MAX_REPLY_SIZE = 2**24
 
 VALUE_SHARES = Part(
@@ -67,8 +68,7 @@ class ValueShares(Operation):
 class AddTrees(ModelOperation):
     """Hands over the trees from `first` on, and asks how the last `window` rounds moved the loss.
 
-    With a `first` of 0, the model also has the bins' `edges`. A site that lacks some earlier trees
-    says that it is behind, and is then sent them all.
+    A site that lacks some earlier trees says that it is behind, and is then sent them all.
     """
 
     reveals = "how the mean loss has changed, on the training rows that decide when to stop"
@@ -93,11 +93,7 @@ class AddTrees(ModelOperation):
             raise ProtocolError(f"trees of over {predictor.most_rounds:,} rounds")
         if self.first:
             return joined(state, model) if state and tree_count(state) == self.first else state
-        edges = model.get("edges", np.zeros(0))
-        is_table = edges.ndim == 2 and len(edges) == predictor.width and edges.dtype == np.float32
-        if not (is_table and edges.shape[1] < MAX_BINS and (np.diff(edges) >= 0).all()):
-            raise ProtocolError("bins that do not fit the table")
-        return {name: model[name].copy() for name in (*TREE_ARRAYS, "base", "edges")}
+        return {name: model[name].copy() for name in (*TREE_ARRAYS, "base")}
 
 
 @dataclass(frozen=True, eq=False)
@@ -156,14 +152,25 @@ class NodeHistograms(GrowingOperation):
     chosen: Vector
     nodes: int
     bins: int
+    edges: Vector
 
     def sums(self, splits: Splits, local: LocalTrees, state: Arrays) -> Vector:
-        workspace = local.workspace.at(state)
-        chosen = _indices(self.chosen, 0, len(workspace.layout.sizes))
-        sizes = len(splits.open_places()), workspace.layout.sizes[chosen].sum()
-        if (np.diff(chosen) <= 0).any() or sizes != (self.nodes, self.bins):
+        binning = self.binning(local.context.predictor)
+        if (len(splits.open_places()), binning.layout.size) != (self.nodes, self.bins):
             raise ProtocolError("a request for other nodes or bins than the trees have")
-        return workspace.growth.histograms(splits, chosen)
+        return local.workspace.at(state).growth.histograms(splits, binning)
+
+    def binning(self, predictor: TreePredictor) -> Binning:
+        """Returns the chosen columns with their `edges`, once these have been found to fit."""
+        chosen = _indices(self.chosen, 0, predictor.width)
+        if not len(chosen) or (np.diff(chosen) <= 0).any():
+            raise ProtocolError("no columns, or columns out of order")
+        if len(self.edges) not in range(len(chosen), len(chosen) * MAX_BINS, len(chosen)):
+            raise ProtocolError("edges that do not fit the columns")
+        edges = self.edges.reshape(len(chosen), -1).astype(np.float32)
+        if not (edges == np.sort(edges)).all():  # NaN fails too
+            raise ProtocolError("edges that do not rise")
+        return Binning.of(chosen, edges, predictor.categories, predictor.is_category)
 
 
 @operation

@@ -1,6 +1,6 @@
 """`[task]` with `model = "trees"`."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
@@ -22,6 +22,10 @@ STOPPING_PERIOD = 10
 _Fraction = Annotated[float, Field(gt=0, le=1)]
 
 
+def _by_kind(**defaults: float) -> Callable[[dict[str, Any]], Any]:
+    return lambda earlier: defaults[earlier["kind"]]
+
+
 class TreeSettings(Task):
     """The settings of gradient-boosted trees. Each round adds a tree, or one for each class."""
 
@@ -31,13 +35,14 @@ class TreeSettings(Task):
     kind: Literal["classify", "regress"] = "classify"
     model: Literal["trees"] = "trees"
     dtype: Literal["float32", "float64"] = "float32"
-    depth: Annotated[Count, Field(le=10)] = 6
+    depth: Annotated[Count, Field(le=10)] = Field(default_factory=_by_kind(classify=6, regress=8))
     learning_rate: _Fraction = 0.15
-    bins: Annotated[Count, Field(ge=2, le=MAX_BINS)] = 48
+    bins: Annotated[Count, Field(ge=2, le=MAX_BINS)] = 8
     min_leaf_rows: Annotated[Count, Field(ge=3)] = 10
-    l2: Positive = 1.0
+    # A row's Hessian is 1 for a number, and about a tenth of that for a class.
+    l2: Positive = Field(default_factory=_by_kind(classify=3.0, regress=30.0))
     column_share: _Fraction | None = None
-    patience: Natural = 20
+    patience: Natural = 50
 
     @model_validator(mode="before")
     @classmethod

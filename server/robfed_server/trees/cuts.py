@@ -7,7 +7,7 @@ import numpy as np
 
 from robfed_common.arrays import Indices, Matrix, Vector
 from robfed_common.defense.panel import ratio
-from robfed_common.trees.bins import BEYOND, BinLayout
+from robfed_common.trees.bins import BEYOND, BinLayout, Binning
 from robfed_common.trees.forest import Flags
 
 
@@ -26,8 +26,9 @@ class Cuts:
     is_open: Flags
 
     @classmethod
-    def of(cls, layout: BinLayout, edges: Matrix, has_missing: Flags) -> Self:
+    def of(cls, binning: Binning, has_missing: Flags) -> Self:
         """Lists the cuts: at each edge with missing cells on either side, and each category."""
+        layout, edges = binning.layout, binning.edges
         columns, bins = layout.owners, np.arange(layout.size)
         first, missing = layout.starts[columns], layout.missing[columns]
         is_present, is_category = bins != missing, layout.is_category[columns]
@@ -41,7 +42,7 @@ class Cuts:
         return cls(
             np.concatenate([first[below], above + 1, alone]),
             np.concatenate([below + 1, missing[above], alone + 1]),
-            columns[places],
+            binning.columns[columns[places]],
             np.concatenate([upper[below], upper[above], (bins - first)[alone]]).astype(np.float32),
             np.arange(len(places)) < len(below),
             (is_number & ~has_missing)[places],

@@ -18,7 +18,6 @@ from robfed_common.trees.growth import STATISTICS
 from robfed_common.trees.local import TreeContext
 from robfed_common.trees.operations import (
     BEHIND,
-    LOSS_CHANGE,
     MAX_REPLY_SIZE,
     VALUE_SHARES,
     AddTrees,
@@ -30,7 +29,7 @@ from robfed_server.run.driver import Driver
 from robfed_server.run.resources import Resources
 from robfed_server.run.summary import Summary
 from robfed_server.stateful import Progress
-from robfed_server.trees.edges import agree_on_edges
+from robfed_server.trees.edges import QUANTILES, agree_on_quantiles
 from robfed_server.trees.effects import summarise
 from robfed_server.trees.growing import Grower, columns_per_round
 from robfed_server.trees.sites import TreeSites
@@ -39,10 +38,10 @@ from robfed_server.trees.xgboost_file import write_xgboost
 
 @dataclass(frozen=True, kw_only=True)
 class Boosting(Progress):
-    """The forest so far, and the (columns, bins − 1) edges that the first round agreed on."""
+    """The forest so far, and each column's quantiles, on which the first round agreed."""
 
     forest: Arrays
-    edges: Matrix
+    quantiles: Matrix
 
 
 class TreeDriver(Driver[Boosting]):
@@ -61,21 +60,18 @@ class TreeDriver(Driver[Boosting]):
     def start(self) -> Boosting:
         predictor = self.context.predictor
         forest = bare_forest(np.zeros(predictor.loss.outputs), predictor.depth)
-        return Boosting(
-            forest=forest, edges=np.full((predictor.width, self._task.bins - 1), BEYOND)
-        )
+        return Boosting(forest=forest, quantiles=np.full((predictor.width, QUANTILES), BEYOND))
 
     def step(self, state: Boosting) -> Boosting:
         if not (earlier := tree_count(state.forest)):
             state = self._set_up(state)
-        state = replace(state, forest=joined(state.forest, self._grower.grow(earlier, state.edges)))
+        trees = self._grower.grow(earlier, state.quantiles)
+        state = replace(state, forest=joined(state.forest, trees))
         replies = self._hand_over(state, earlier)
         rounds = tree_count(state.forest) // self.context.predictor.loss.outputs
         if not 0 < self._task.patience <= rounds:
             return state
-        changes = np.array(replies.vectors(LOSS_CHANGE), float)[:, None]
-        change = self._sites.total(replies, changes, np.zeros(1, int))
-        return replace(state, converged=bool(change.item() > 0))
+        return replace(state, converged=self._sites.loss_change(replies) > 0)
 
     def model(self, state: Boosting) -> Arrays:
         return state.forest
@@ -98,12 +94,12 @@ class TreeDriver(Driver[Boosting]):
             write_xgboost(self.run.folder.path, state.forest, self.context.predictor)
 
     def _set_up(self, state: Boosting) -> Boosting:
-        """Agrees on the bins and on the scores ahead of the first tree, and tells the sites."""
+        """Agrees on the quantiles and the scores ahead of the first tree, and tells the sites."""
         self._sites.learn_mixes()
-        edges, is_number = state.edges.copy(), ~self.context.predictor.is_category
+        quantiles, is_number = state.quantiles.copy(), ~self.context.predictor.is_category
         if is_number.any():
-            edges[is_number] = agree_on_edges(self._shares, int(is_number.sum()), self._task.bins)
-        state = Boosting(forest=bare_forest(self._base(), self._task.depth), edges=edges)
+            quantiles[is_number] = agree_on_quantiles(self._shares, int(is_number.sum()))
+        state = Boosting(forest=bare_forest(self._base(), self._task.depth), quantiles=quantiles)
         self._hand_over(state, 0)
         return state
 
@@ -122,7 +118,7 @@ class TreeDriver(Driver[Boosting]):
 
     def _hand_over(self, state: Boosting, first: int) -> Replies:
         """Sends the trees from `first` on, and then all of them if some site is behind."""
-        model = from_tree(state.forest, first) if first else state.forest | {"edges": state.edges}
+        model = from_tree(state.forest, first)
         replies = self._sites.ask(AddTrees(pack(model), first, self._task.patience))
         return self._hand_over(state, 0) if first and np.any(replies.vectors(BEHIND)) else replies
 

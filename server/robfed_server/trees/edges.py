@@ -1,4 +1,7 @@
-"""Agrees on the edges of the bins, from histograms on grids that grow finer where the rows lie."""
+"""Agrees on quantiles of each column, and draws each round's edges from them.
+
+The quantiles come from histograms on grids that grow finer where the rows lie.
+"""
 
 from collections.abc import Callable
 from typing import TypeAlias
@@ -12,9 +15,11 @@ from robfed_common.trees.bins import BEYOND, GRID_PASSES, GRID_POINTS
 # Takes (columns, points). Returns the sites' weights and (sites, columns, points + 2) shares.
 Ask: TypeAlias = Callable[[Matrix], tuple[Vector, Matrix]]
 
+QUANTILES = 255
 
-def agree_on_edges(ask: Ask, columns: int, bins: int) -> Matrix:
-    """Returns (columns, bins − 1) rising edges, padded with `BEYOND`.
+
+def agree_on_quantiles(ask: Ask, columns: int) -> Matrix:
+    """Returns (columns, `QUANTILES`) rising values. They are `BEYOND` in a column with no cut.
 
     The first grid has the powers of 2, so no site's word sets a range.
     """
@@ -24,7 +29,23 @@ def agree_on_edges(ask: Ask, columns: int, bins: int) -> Matrix:
     for _ in range(GRID_PASSES - 1):
         grids = np.array(list(map(_refined, grids, demands)), np.float32)
         demands = _demands(*ask(grids))
-    return np.array([_edges(*column, bins) for column in zip(grids, demands, strict=True)], "f4")
+    return np.array(list(map(_quantiles, grids, demands)), np.float32)
+
+
+def draw_edges(quantiles: Matrix, bins: int, random: np.random.Generator) -> Matrix:
+    """Returns (columns, bins − 1) rising edges, padded with `BEYOND`.
+
+    They lie at even steps from a random start, unless a column has few enough values for a bin
+    each. A few wide bins hold enough of a small site's rows, and many rounds find every threshold.
+    """
+    edges = np.full((len(quantiles), bins - 1), BEYOND)
+    starts = random.random((len(quantiles), 1))
+    places = ((np.arange(bins - 1) + starts) * QUANTILES / (bins - 1)).astype(int)
+    for own, values, drawn in zip(edges, quantiles, places, strict=True):
+        if len(distinct := np.unique(values)) >= bins:
+            distinct = np.unique(values[drawn])
+        own[: len(distinct)] = distinct
+    return edges
 
 
 def _demands(weights: Vector, shares: Matrix) -> Matrix:
@@ -49,15 +70,11 @@ def _refined(grid: Vector, demands: Vector) -> Vector:
     return np.sort(low + (positions - places) * (high - low))
 
 
-def _edges(grid: Vector, demands: Vector, bins: int) -> Vector:
-    """Returns edges with about equal demand between them, each midway between used intervals."""
-    used = np.flatnonzero(demands)
-    cuts = np.arange(len(used) - 1)
-    if len(used) > bins:
-        reached = demands[used].cumsum() / demands.sum()
-        nearest = np.interp(np.arange(1, bins) / bins, reached[:-1], cuts).round()
-        cuts = nearest.astype(int)
-    edges = np.unique(
-        ((grid[used[cuts] + 1].astype(float) + grid[used[cuts + 1]]) / 2).astype("f4")
-    )
-    return np.pad(edges, (0, bins - 1 - len(edges)), constant_values=BEYOND)
+def _quantiles(grid: Vector, demands: Vector) -> Vector:
+    """Returns values with equal demand between them, each midway between two used intervals."""
+    if len(used := np.flatnonzero(demands)) < 2:
+        return np.full(QUANTILES, BEYOND)
+    reached = demands[used].cumsum() / demands.sum()
+    wanted = (np.arange(QUANTILES) + 0.5) / QUANTILES
+    cuts = np.interp(wanted, reached[:-1], range(len(used) - 1)).round().astype(int)
+    return np.asarray((grid[used[cuts] + 1].astype(float) + grid[used[cuts + 1]]) / 2)

@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from robfed_common.arrays import Arrays, Indices, Matrix, Vector
+from robfed_common.arrays import Arrays, Matrix, Vector
 from robfed_common.randomness import generator
-from robfed_common.trees.bins import BinLayout
+from robfed_common.trees.bins import Binning
 from robfed_common.trees.forest import Splits
 from robfed_common.trees.growth import STATISTICS
 from robfed_common.trees.local import TreeContext
 from robfed_common.trees.operations import HISTOGRAMS, LEAF_SUMS, LeafSums, NodeHistograms
 from robfed_common.trees.settings import TreeSettings
 from robfed_server.trees.cuts import Cuts
+from robfed_server.trees.edges import draw_edges
 from robfed_server.trees.pruning import pruned
 from robfed_server.trees.sites import TreeSites
 
@@ -22,11 +23,20 @@ SLACK = 0.25
 
 LEAST_GAIN = 1e-6
 
+# Columns can act together only where a tree sees them all.
+LEAST_COLUMNS = 5
+
 
 def columns_per_round(task: TreeSettings, context: TreeContext) -> int:
-    """Returns how many columns a round's trees choose from. More trees get fewer by default."""
-    share = task.column_share or context.predictor.loss.outputs**-0.5
-    return int(np.ceil(share * context.predictor.width))
+    """Returns how many columns a round's trees choose from.
+
+    By default that is half for a number. For classes, more trees get fewer.
+    """
+    predictor = context.predictor
+    if task.column_share:
+        return int(np.ceil(task.column_share * predictor.width))
+    share = 0.5 if task.kind == "regress" else predictor.loss.outputs**-0.5
+    return min(max(int(np.ceil(share * predictor.width)), LEAST_COLUMNS), predictor.width)
 
 
 class Grower:
@@ -34,43 +44,42 @@ class Grower:
         self._task, self._context, self._sites = task, context, sites
         self._outputs = context.predictor.loss.outputs
 
-    def grow(self, earlier: int, edges: Matrix) -> Arrays:
+    def grow(self, earlier: int, quantiles: Matrix) -> Arrays:
         """Returns a tree for each output, to follow the `earlier` trees that the sites have."""
         task, predictor = self._task, self._context.predictor
-        order = generator(self._context.seed, "columns", earlier).permutation(predictor.width)
+        random = generator(self._context.seed, "bins", earlier)
+        order = random.permutation(predictor.width)
         chosen = np.sort(order[: columns_per_round(task, self._context)])
-        layout = BinLayout.of(edges, predictor.categories, predictor.is_category).only(chosen)
+        edges = draw_edges(quantiles[chosen], task.bins, random)
+        binning = Binning.of(chosen, edges, predictor.categories, predictor.is_category)
         splits = Splits.none(self._outputs)
         for _ in range(task.depth):
-            level = self._next_level(earlier, splits, chosen, layout, edges[chosen])
-            splits = splits.followed_by(level)
+            splits = splits.followed_by(self._next_level(earlier, splits, binning))
         return self._with_leaves(earlier, splits)
 
-    def _next_level(
-        self, earlier: int, splits: Splits, chosen: Indices, layout: BinLayout, edges: Matrix
-    ) -> Splits:
+    def _next_level(self, earlier: int, splits: Splits, binning: Binning) -> Splits:
         level, places = Splits.none(self._outputs, 2**splits.depth), splits.open_places()
         if not len(places):
             return level
-        wanted = self._typed(chosen), len(places), layout.size
+        layout, edges = binning.layout, self._typed(binning.edges)
+        wanted = self._typed(binning.columns), len(places), layout.size, edges
         replies = self._sites.ask(NodeHistograms(earlier, *self._fields(splits), *wanted))
         histograms = np.reshape(
             replies.vectors(HISTOGRAMS), (-1, STATISTICS, len(places), layout.size)
         )
         has_missing = np.abs(histograms[:, -1][..., layout.missing]).max(axis=(0, 1)) > 0
-        cuts = Cuts.of(layout, edges, has_missing)
+        cuts = Cuts.of(binning, has_missing)
         if not len(cuts.columns):
             return level
         means, is_flipped = cuts.smaller_sides(histograms, layout)
-        flat = means.reshape(*means.shape[:2], -1)
-        totals = self._sites.total(replies, flat, places >> splits.depth).reshape(means.shape[1:])
+        totals = self._sites.total(replies, means, places >> splits.depth)
         gains = self._gains(totals.swapaxes(0, 1))
         nodes = np.flatnonzero(gains.max(axis=1) > LEAST_GAIN)
         best, places = gains.argmax(axis=1)[nodes], places[nodes]
         # A missing cell that training never saw goes the way of most rows.
         is_right_larger = ~is_flipped[nodes, best]
         missing_right = np.where(cuts.is_open[best], is_right_larger, cuts.missing_right[best])
-        level.columns.put(places, chosen[cuts.columns[best]])
+        level.columns.put(places, cuts.columns[best])
         level.thresholds.put(places, cuts.thresholds[best])
         level.missing_right.put(places, missing_right)
         return level
@@ -93,9 +102,7 @@ class Grower:
         means = np.reshape(
             replies.vectors(LEAF_SUMS), (len(replies.names), STATISTICS, outputs, -1)
         )
-        flat = means.swapaxes(1, 2).reshape(len(means), outputs, -1).astype(float)
-        totals = self._sites.total(replies, flat, np.arange(outputs))
-        sums = totals.reshape(outputs, STATISTICS, -1)
+        sums = self._sites.total(replies, means.swapaxes(1, 2).astype(float), np.arange(outputs))
         splits, sums = pruned(splits, sums, task.min_leaf_rows - SLACK)
         gradients, hessians, rows = sums.swapaxes(0, 1)
         is_leaf = rows >= task.min_leaf_rows - SLACK

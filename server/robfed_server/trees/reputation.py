@@ -7,8 +7,8 @@ import numpy as np
 from robfed_common.aggregation.weights import honest_bound
 from robfed_common.arrays import Vector
 
-# A weight under this, in one exchange, counts against a site. Honest sites may be cut a little.
-TOLERATED = 0.85
+# A weight under this, in one exchange, counts against a site. Unusual sites are often cut by half.
+TOLERATED = 0.25
 
 # The share of a site's record that outlasts an exchange. About half of it outlasts three rounds.
 MEMORY = 0.97
@@ -24,14 +24,20 @@ class Reputation:
     def __init__(self) -> None:
         self._marks: dict[str, float] = {}
 
-    def weigh(self, names: Sequence[str], weights: Vector, max_byzantine: int) -> Vector:
-        """Notes this exchange's weights, and returns them lowered for the f worst records."""
-        marks = MEMORY * np.array([self._marks.get(name, 0.0) for name in names])
-        marks += np.log(TOLERATED / weights.clip(1e-3, TOLERATED))
+    def marks(self, names: Sequence[str]) -> Vector:
+        """Returns how much counts against each site."""
+        return np.array([self._marks.get(name, 0.0) for name in names])
+
+    def note(self, names: Sequence[str], weights: Vector) -> None:
+        """Adds one exchange's weights to the records."""
+        marks = MEMORY * self.marks(names) + np.log(TOLERATED / weights.clip(1e-3, TOLERATED))
         self._marks = self._marks | dict(zip(names, marks.tolist(), strict=True))
+
+    def standing(self, names: Sequence[str], max_byzantine: int) -> Vector:
+        """Returns a weight for each site, which is 1 for all but the f worst records."""
+        marks = self.marks(names)
         # Some honest site's record is as bad as the (f + 1)-th worst, so that much is no evidence.
-        excess = (marks - honest_bound(marks, max_byzantine)).clip(0)
-        return np.asarray(weights * np.exp(-excess))
+        return np.asarray(np.exp(-(marks - honest_bound(marks, max_byzantine)).clip(0)))
 
     def save(self) -> dict[str, float]:
         return self._marks

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
+from typing import cast
 
 import numpy as np
 
@@ -11,10 +12,13 @@ from robfed_common.data.profile import Profile
 from robfed_common.protocol.operation import Operation
 from robfed_common.randomness import generator
 from robfed_common.trees.local import TreeContext
+from robfed_common.trees.operations import LOSS_CHANGE
+from robfed_common.trees.settings import TreeSettings
 from robfed_server.defense.weighting import ClientWeights
 from robfed_server.federation.replies import Replies
 from robfed_server.run.resources import Resources
-from robfed_server.trees.clipping import Jury
+from robfed_server.trees.design import Design
+from robfed_server.trees.jury import Jury
 from robfed_server.trees.mixes import LabelMixes
 from robfed_server.trees.reputation import Reputation
 
@@ -52,11 +56,11 @@ class TreeSites:
     def class_counts(self, names: Sequence[str]) -> Vector:
         """Returns the rows of each class that these sites are believed to hold together."""
         hostile = min(self._run.registry.remaining_byzantine, (len(names) - 1) // 2)
-        rows = self._jury(tuple(names), hostile).rows if hostile else self._rows(names, 0)
+        rows = self._jury(tuple(names), hostile).design.rows if hostile else self._rows(names, 0)
         return np.asarray(rows @ self.mixes.of(names))
 
     def total(self, replies: Replies, means: Matrix, outputs: Indices) -> Matrix:
-        """Adds up (sites, nodes, entries) sums per row. `outputs` has each node's tree."""
+        """Adds up (sites, nodes, statistics, entries) sums per row. `outputs` has each node's."""
         names = replies.names
         if self._defense.rule is None and (hostile := _hostile(replies)):
             jury = self._jury(tuple(names), hostile)
@@ -68,6 +72,14 @@ class TreeSites:
             return self._by_rule(replies, means)
         self._influence.update(dict(zip(names, shares.tolist(), strict=True)))
         return totals
+
+    def loss_change(self, replies: Replies) -> float:
+        """Adds up how far the loss has moved on the sites' stopping rows."""
+        changes = np.array(replies.vectors(LOSS_CHANGE), float)
+        if self._defense.rule is None and (hostile := _hostile(replies)):
+            jury = self._jury(tuple(replies.names), hostile)
+            return jury.combine_losses(changes.ravel(), self.reputation)
+        return float(self.total(replies, changes, np.zeros(1, int)).item())
 
     def close_round(self) -> dict[str, float]:
         """Returns each site's share in this round's totals, and starts a new round's count."""
@@ -94,8 +106,10 @@ class TreeSites:
         return np.asarray(weights / weights.mean() * self._run.registry.typical_rows())
 
     def _seat(self, names: tuple[str, ...], max_byzantine: int) -> Jury:
-        outputs = self._context.predictor.loss.outputs if self._context.schema.classes else 0
-        return Jury.of(names, self._rows(names, 0), self.mixes.of(names), max_byzantine, outputs)
+        rows, mixes = self._rows(names, 0), self.mixes.of(names)
+        of = Design.of_classes if self._context.schema.classes else Design.of_means
+        least = cast(TreeSettings, self._run.plan.task).min_leaf_rows
+        return Jury(names, of(rows, mixes, max_byzantine), max_byzantine, least)
 
 
 def _hostile(replies: Replies) -> int:

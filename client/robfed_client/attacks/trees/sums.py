@@ -10,7 +10,6 @@ from robfed_common.defense.panel import ratio
 from robfed_common.settings.base import Settings
 from robfed_common.trees.bins import GRID_POINTS
 from robfed_common.trees.growth import STATISTICS
-from robfed_common.trees.local import LocalTrees
 from robfed_common.trees.operations import (
     HISTOGRAMS,
     LEAF_SUMS,
@@ -18,6 +17,7 @@ from robfed_common.trees.operations import (
     VALUE_SHARES,
     NodeHistograms,
 )
+from robfed_common.trees.predictor import TreePredictor
 
 
 class BendOptions(Settings):
@@ -32,8 +32,7 @@ def useless_split(context: AttackContext) -> Vector:
     if context.part is not HISTOGRAMS or not isinstance(request, NodeHistograms):
         return context.pooled
     sums = context.pooled.reshape(STATISTICS, request.nodes, -1).astype(float)
-    workspace = cast(LocalTrees, context.knowledge.pooled).workspace
-    layout = workspace.layout.only(request.chosen.astype(int))
+    layout = request.binning(cast(TreePredictor, context.knowledge.context.predictor)).layout
     # Each column's bins add up to the node's total, so running sums start afresh in each.
     totals = sums[..., : layout.sizes[0]].sum(axis=-1, keepdims=True)
     gradients, left, _ = sums.cumsum(axis=-1) - totals * layout.owners

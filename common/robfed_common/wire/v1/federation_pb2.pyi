@@ -871,7 +871,7 @@ class AddTrees(_message.Message):
     def __init__(self, model: _Optional[_Iterable[_Union[NamedArray, _Mapping]]] = ..., first: _Optional[int] = ..., window: _Optional[int] = ...) -> None: ...
 
 class NodeHistograms(_message.Message):
-    __slots__ = ("trees", "columns", "thresholds", "missing_right", "chosen", "nodes", "bins")
+    __slots__ = ("trees", "columns", "thresholds", "missing_right", "chosen", "nodes", "bins", "edges")
     TREES_FIELD_NUMBER: _ClassVar[int]
     COLUMNS_FIELD_NUMBER: _ClassVar[int]
     THRESHOLDS_FIELD_NUMBER: _ClassVar[int]
@@ -879,6 +879,7 @@ class NodeHistograms(_message.Message):
     CHOSEN_FIELD_NUMBER: _ClassVar[int]
     NODES_FIELD_NUMBER: _ClassVar[int]
     BINS_FIELD_NUMBER: _ClassVar[int]
+    EDGES_FIELD_NUMBER: _ClassVar[int]
     trees: int
     columns: Span
     thresholds: Span
@@ -886,7 +887,8 @@ class NodeHistograms(_message.Message):
     chosen: Span
     nodes: int
     bins: int
-    def __init__(self, trees: _Optional[int] = ..., columns: _Optional[_Union[Span, _Mapping]] = ..., thresholds: _Optional[_Union[Span, _Mapping]] = ..., missing_right: _Optional[_Union[Span, _Mapping]] = ..., chosen: _Optional[_Union[Span, _Mapping]] = ..., nodes: _Optional[int] = ..., bins: _Optional[int] = ...) -> None: ...
+    edges: Span
+    def __init__(self, trees: _Optional[int] = ..., columns: _Optional[_Union[Span, _Mapping]] = ..., thresholds: _Optional[_Union[Span, _Mapping]] = ..., missing_right: _Optional[_Union[Span, _Mapping]] = ..., chosen: _Optional[_Union[Span, _Mapping]] = ..., nodes: _Optional[int] = ..., bins: _Optional[int] = ..., edges: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
 
 class LeafSums(_message.Message):
     __slots__ = ("trees", "columns", "thresholds", "missing_right", "leaves")
