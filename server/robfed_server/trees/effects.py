@@ -56,7 +56,7 @@ def _describe(
 ) -> None:
     schema, outputs = predictor.schema, predictor.loss.outputs
     own = {name: forest[name][output::outputs] for name in TREE_ARRAYS}
-    used = np.unique(own["thresholds"][own["columns"] == place])
+    used = np.unique(own["thresholds"][own["columns"] == place]).astype(float)
     if is_category := bool(predictor.is_category[place]):
         categories = getattr(schema.columns[place], "categories", ())
         column.categories, values = [categories[int(code)] for code in used], used
