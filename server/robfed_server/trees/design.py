@@ -17,7 +17,7 @@ NOISE_POWERS = np.array([-1, -0.5, 0])
 
 # A site may pull the label's mean this many times as far as the (f + 1)-th strongest does, and
 # further by this many deviations for each row of a large site.
-OVER_PULL, SPARE_PULL = 1.25, 0.25
+OVER_PULL, SPARE_PULL = 1.25, 0.1
 
 # The most that a capped site's residuals are scaled back up, ahead of their clipping.
 MOST_BOOST = 2.0
