@@ -17,6 +17,7 @@ import robfed_common.training.operations.by_class
 import robfed_common.training.operations.curvature
 import robfed_common.training.operations.first_order
 import robfed_common.training.operations.local_steps
+import robfed_common.training.operations.moments
 import robfed_common.training.settings  # noqa: F401
 from robfed_common.protocol import operation
 from robfed_common.settings.base import NameOrTable, any_kind_of

@@ -8,6 +8,7 @@ import numpy as np
 
 from robfed_client.attacks.catalogue import ATTACKS, checked_options
 from robfed_client.attacks.context import AttackContext
+from robfed_client.attacks.curvature import foreseen_preconditioner
 from robfed_client.attacks.disguise import Disguise
 from robfed_client.attacks.evasion import EVASIONS
 from robfed_client.attacks.knowledge import HonestReplies, Knowledge
@@ -22,6 +23,8 @@ from robfed_common.tasks.base import Task
 from robfed_common.tasks.context import RunContext
 from robfed_common.tasks.operations import Describe
 from robfed_common.training.operations.by_class import ClassGradients
+from robfed_common.training.operations.moments import SecondMoments
+from robfed_common.training.preconditioner import NO_AXES
 
 INVENTED_CLASS = "invented"
 
@@ -74,7 +77,7 @@ class Attacker:
         if self._attack.crashes and self._is_active(call):
             raise SimulatedCrashError("Crashing, as configured.")
         if (scales := getattr(call.request, "scales", None)) is not None:
-            state = state | {"scales": scales}  # the coordinator's preconditioner
+            state = state | {"scales": scales, "axes": NO_AXES}  # the coordinator's preconditioner
         disguise = None
         if isinstance(call.request, ClassGradients):  # attacks craft whole gradients
             settings = self._settings
@@ -98,6 +101,9 @@ class Attacker:
                 crafted = [terms.reshape(len(terms), -1), mixes]
             elif disguise:
                 crafted.append(disguise.replies.pooled[1][None])
+        if isinstance(call.request, SecondMoments):
+            sizes = self._settings.count, self._target.max_byzantine
+            replies.state = replies.state | foreseen_preconditioner(replies, crafted, *sizes)
         if call.request.moves_outer and unnest("audit/lower", replies.state):
             # The audit restarts when x moves, so its evasion must restart too.
             kept = replies.state.items()

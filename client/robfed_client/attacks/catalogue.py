@@ -4,7 +4,7 @@ A new attack is a function, a line in `ATTACKS` and a name in `AttackName`.
 """
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +13,7 @@ import numpy as np
 from robfed_client.attacks import formulas, offsets
 from robfed_client.attacks.back_door import BackDoorOptions, back_door
 from robfed_client.attacks.context import AttackContext
+from robfed_client.attacks.curvature import CurvatureOptions, false_curvature
 from robfed_client.attacks.custom import custom
 from robfed_client.attacks.fake_rows import FakeRowsOptions, fake_rows
 from robfed_client.attacks.rehearsal import Rehearsal
@@ -25,6 +26,7 @@ from robfed_common.errors import InputError
 from robfed_common.settings.base import Settings
 from robfed_common.settings.features import Asset
 from robfed_common.settings.files import validate
+from robfed_common.training.operations.moments import MOMENT_AXES
 
 OVERSIZE_SURPLUS = 2**21
 
@@ -49,11 +51,14 @@ def _optimized(context: AttackContext) -> Vector:
     # Of a network's single steps, the default defence is that rule, which has a quicker search.
     is_local = context.call.request.is_local_update(context.part)
     is_more = context.knowledge.linear or context.disguise or is_local
+    if context.part is MOMENT_AXES:  # no rule judges these
+        return false_curvature(replace(context, options=CurvatureOptions()))
     if target.is_default and is_more:
         rehearsal, scales, truth = Rehearsal(context), context.preconditioner, context.pooled
+        damped = context.units.damped
         return most_damaging_to(
             context.honest,
-            lambda lie: norm((rehearsal.result(lie + context.shift) - truth) * scales),
+            lambda lie: norm(damped((rehearsal.result(lie + context.shift) - truth) * scales)),
         )
     return context.in_rule_units(
         lambda honest: most_damaging(honest, count, target.pipeline, target.max_byzantine)
@@ -142,6 +147,7 @@ ATTACKS: dict[AttackName, Attack] = {
         back_door, "honest", options=BackDoorOptions, needs=(Asset.CLASS_LABELS, Asset.TRAINING)
     ),
     "cancel": Attack(_cancel, "honest", needs=[Asset.CLASS_LABELS]),
+    "false-curvature": Attack(false_curvature, options=CurvatureOptions, needs=[Asset.TRAINING]),
     "custom": Attack(custom, "honest", options=None, has_scale=False),
     "nan": Attack(lambda context: context.pooled * np.nan, has_scale=False),
     "wrong-shape": Attack(lambda context: context.pooled[:-1], has_scale=False),

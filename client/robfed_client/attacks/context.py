@@ -14,6 +14,7 @@ from robfed_common.arrays import Matrix, Vector
 from robfed_common.protocol.messages import Call
 from robfed_common.protocol.operation import Part
 from robfed_common.randomness import generator
+from robfed_common.training.preconditioner import NO_AXES, Preconditioner
 
 T = TypeVar("T")
 
@@ -70,6 +71,12 @@ class AttackContext:
     def preconditioner(self) -> Any:
         """Returns what the coordinator multiplies this part by before judging it."""
         return self.replies.state.get("scales", 1) if self.part.gradient_at else 1
+
+    @cached_property
+    def units(self) -> Preconditioner:
+        """Returns the whole preconditioner, whose axes the default defence also judges by."""
+        axes = self.replies.state.get("axes", NO_AXES) if self.part.gradient_at else NO_AXES
+        return Preconditioner(self.preconditioner, axes)
 
     @cached_property
     def ridge_gradient(self) -> Vector | float:

@@ -35,7 +35,7 @@ def pass_conflicts(context: AttackContext, lies: Matrix) -> Matrix:
         return lies
     truth = context.pooled + context.shift
     rehearsal, offsets = Rehearsal(context), lies - truth
-    aim = offsets.mean(axis=0) * context.preconditioner**2
+    aim = context.units.step(offsets.mean(axis=0), 1.0)
     candidates = (truth + float(strength) * offsets for strength in STRENGTHS)
     return np.asarray(max(candidates, key=lambda each: float(rehearsal.result(each) @ aim)))
 

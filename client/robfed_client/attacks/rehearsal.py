@@ -57,7 +57,8 @@ class Rehearsal:
         sketch = Sketch(context.honest.shape[1], self._scales, context.random)
 
         def projected(terms: Matrix) -> Matrix:
-            return np.stack([sketch(table.reshape(-1, len(context.pooled))) for table in terms])
+            tables = (table.reshape(-1, len(context.pooled)) for table in terms)
+            return np.stack([sketch(context.units.damped_unscaled(table)) for table in tables])
 
         whole = context.honest, np.ones((len(context.honest), 1))
         known, mixes = disguise.replies.honest if disguise else whole

@@ -38,6 +38,7 @@ AttackName = Literal[
     "silent",
     "slow",
     "crash",
+    "false-curvature",
     "useless-split",
     "bend-leaf",
     "bin-back-door",

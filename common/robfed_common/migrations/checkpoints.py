@@ -12,7 +12,6 @@ Table = dict[str, Any]
 
 _STATE_KEYS = {
     "runner": "nesterov",
-    "scales": "preconditioner",
     "caution": "step_scale",
     "milestone": "last_checked_model",
 }
@@ -43,6 +42,8 @@ def from_format_2(checkpoint: Table, path: Path) -> Table:
     state = _renamed(checkpoint.pop("state"), _STATE_KEYS)
     for key in state.keys() & {"nesterov", "proxy"}:
         state[key] = _renamed(state[key], _NESTEROV_KEYS)
+        state[key] |= {"last_point": np.zeros(0), "last_gradient": np.zeros(0)}
+        state["axes"] = np.zeros((0, 0))  # the preconditioner stays diagonal
     if "first_moment" in state:  # of `single-loop`
         state["outer_sensitivity"] = 1.0
     if "results" in state:  # a study's

@@ -6,6 +6,7 @@ import numpy as np
 
 from robfed_common.arrays import Vector
 from robfed_common.protocol.operation import Part
+from robfed_common.training.preconditioner import Preconditioner
 from robfed_server.defense.anomalies import AnomalyMonitor
 from robfed_server.defense.combiner import RuleCombiner
 from robfed_server.defense.diagnosis import Heterogeneity
@@ -23,7 +24,9 @@ class Combination:
         self._influence: Counter[str] = Counter()
         self._is_monitored = False
 
-    def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Vector:
+    def combine(
+        self, replies: Replies, part: Part, preconditioner: Preconditioner | None
+    ) -> Vector:
         """Returns the aggregate of one part, block by block if the cohort is large."""
         combiner = self.combiner
         if not (is_large(replies) and combiner.suits_blocks(replies, part)):
@@ -42,7 +45,11 @@ class Combination:
         return vector
 
     def _combine(
-        self, replies: Replies, part: Part, preconditioner: Vector | None, share: float = 1.0
+        self,
+        replies: Replies,
+        part: Part,
+        preconditioner: Preconditioner | None,
+        share: float = 1.0,
     ) -> Vector:
         vector, shares, _ = self.combiner.combine(replies, part, preconditioner)
         if shares is not None:  # a trim can move away from a client, which counts as no share

@@ -8,12 +8,22 @@ import numpy as np
 from robfed_common.aggregation import Aggregate, Pipeline
 from robfed_common.aggregation.rules import TrimmedMean
 from robfed_common.arrays import Vector
+from robfed_common.defense.moments import pooled_preconditioner
 from robfed_common.protocol.operation import Operation, Part
 from robfed_common.randomness import generator
+from robfed_common.settings.features import Asset, Feature, first_conflict
+from robfed_common.training.operations.moments import MOMENT_AXES, MOMENT_DIAGONAL
+from robfed_common.training.preconditioner import Preconditioner
 from robfed_server.defense.weighting import ClientWeights
 from robfed_server.federation.replies import Replies
 from robfed_server.plan import Plan
 from robfed_server.registry import ClientRegistry
+
+# Sites' axes cannot be summed, and the long steps that they allow would magnify any noise.
+_MOMENTS = Feature(
+    "second moments",
+    [Asset.SINGLE_REPLIES, Asset.EXACT_REPLIES, Asset.EXACT_GRADIENTS, Asset.EVERY_SITE],
+)
 
 
 class RuleCombiner:
@@ -27,6 +37,9 @@ class RuleCombiner:
         self._seed = plan.seed if plan.defense.seed is None else plan.defense.seed
         self._pipeline = cache(plan.defense.pipeline)
         self._rule_states: dict[str, Any] = {}
+        # A named rule compares gradients without the axes, so a lie could hide between them.
+        is_judged = not self.is_named or self.is_plain_mean
+        self.takes_moments = is_judged and not first_conflict([_MOMENTS, *plan.features()])
 
     def __str__(self) -> str:
         return str(self._pipeline(self._registry.max_byzantine))
@@ -46,12 +59,14 @@ class RuleCombiner:
         """
         return not (self.is_named or self.is_plain_mean)
 
-    def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Aggregate:
+    def combine(
+        self, replies: Replies, part: Part, preconditioner: Preconditioner | None
+    ) -> Aggregate:
         """Returns the aggregate of one part, judging the replies in the preconditioner's units."""
         if preconditioner is None or self.is_plain_mean:
             return self._combine(replies, part, 1.0)
-        scaled = self._combine(replies.scaled(part, preconditioner), part, preconditioner)
-        return scaled._replace(vector=scaled.vector / preconditioner)
+        scaled = self._combine(replies.scaled(part, preconditioner), part, preconditioner.scales)
+        return scaled._replace(vector=scaled.vector / preconditioner.scales)
 
     def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
         """Applies the rule to replies that have already been multiplied by `scales`."""
@@ -78,6 +93,12 @@ class RuleCombiner:
         trim = 0 if self.is_plain_mean else replies.max_byzantine
         pipeline = Pipeline(rule=TrimmedMean())
         return pipeline.combine(replies.vectors(part), trim, None, self.weights(replies)).vector
+
+    def preconditioner(self, replies: Replies, model: Vector) -> Preconditioner:
+        """Pools the replies to `SecondMoments`."""
+        diagonals, axes = (np.stack(replies.vectors(p)) for p in (MOMENT_DIAGONAL, MOMENT_AXES))
+        liars = 0 if self.is_plain_mean else min(replies.max_byzantine, (len(axes) - 1) // 2)
+        return pooled_preconditioner(diagonals, axes, self.weights(replies), liars, model)
 
     def weights(self, replies: Replies) -> Vector:
         """Returns the clients' weights, capped unless the rule is the plain mean."""

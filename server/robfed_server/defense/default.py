@@ -68,6 +68,7 @@ class DefaultCombiner(RuleCombiner):
         self._states: dict[str, State] = {}
         self._linear = linear_structure(context)
         self.averages_iterates = self._linear is not None and reference is None
+        self.takes_moments &= reference is None  # trust has units of its own
 
     def __str__(self) -> str:
         if self._reference is not None:
@@ -132,10 +133,10 @@ class DefaultCombiner(RuleCombiner):
         vectors, records = replies.vectors(part), self._registry.records
         usual = self._registry.typical_rows()
         rows = np.array([records[name].rows or usual for name in replies.names], float)
-        random = self.random(replies, "sketch")
+        random, units = self.random(replies, "sketch"), replies.preconditioner
         if not replies.by_class:
             sketch = Sketch(len(vectors[0]), 1.0, random)
-            terms = np.stack([sketch(np.asarray(vector)[None]) for vector in vectors])
+            terms = np.stack([sketch(units.damped(np.asarray(each)[None])) for each in vectors])
             return ByClass(rows, np.ones((len(rows), 1)), terms)
         sketch, sent = Sketch(len(vectors[0]), scales, random), replies.by_class
         mixes = np.array([sent[name][CLASS_MIX] for name in replies.names], float)
@@ -144,7 +145,8 @@ class DefaultCombiner(RuleCombiner):
         mixes /= mixes.sum(axis=1, keepdims=True)
         # A share of less than half a row is no honest one, and would make a class's mean huge.
         mixes[mixes < np.minimum(0.5 / rows, 0.5 / mixes.shape[1])[:, None]] = 0
-        return ByClass(rows, mixes, np.stack([sketch(table) for table in tables]), tables)
+        terms = np.stack([sketch(units.damped_unscaled(table)) for table in tables])
+        return ByClass(rows, mixes, terms, tables)
 
     def conclude(self) -> None:
         for state in self._states.values():

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from robfed_common.arrays import Vector
 from robfed_common.protocol.operation import Operation, Part
+from robfed_common.training.preconditioner import Preconditioner
 from robfed_server.federation.replies import Replies
 
 
@@ -14,17 +15,21 @@ class Combiner(Protocol):
 
     is_named: bool
     averages_iterates: bool
+    takes_moments: bool
 
     @property
     def is_plain_mean(self) -> bool: ...
     def request_for(self, request: Operation) -> Operation: ...
     def trimmed(self, replies: Replies, part: Part) -> Vector: ...
+    def preconditioner(self, replies: Replies, model: Vector) -> Preconditioner: ...
 
 
 class Combining(Protocol):
     @property
     def combiner(self) -> Combiner: ...
-    def combine(self, replies: Replies, part: Part, preconditioner: Vector | None) -> Vector: ...
+    def combine(
+        self, replies: Replies, part: Part, preconditioner: Preconditioner | None
+    ) -> Vector: ...
 
 
 @dataclass(frozen=True)
@@ -37,10 +42,10 @@ class Aggregates:
     _combination: Combining
     _replies: Replies
 
-    def of(self, part: Part | None = None, preconditioner: Vector | None = None) -> Vector:
+    def of(self, part: Part | None = None, preconditioner: Preconditioner | None = None) -> Vector:
         """Returns the aggregate of a part, by default the first.
 
-        With the diagonal `preconditioner` of the step to come, replies are judged in its units.
+        With the `preconditioner` of the step to come, replies are judged in its units.
         Otherwise a liar could hide a large push in the coordinates that take long steps.
         """
         part = part or self._replies.parts[0]
@@ -57,6 +62,10 @@ class Aggregates:
         """
         combiner = self._combination.combiner
         return self.of(part) if combiner.is_named else combiner.trimmed(self._replies, part)
+
+    def preconditioner(self, model: Vector) -> Preconditioner:
+        """Returns the model's preconditioner that the replies to `SecondMoments` make together."""
+        return self._combination.combiner.preconditioner(self._replies, model)
 
     def summed(self, total: Part, factors: Mapping[Part, float]) -> "Aggregates":
         """Returns aggregates of one part, `total`: each client's weighted sum of its own parts."""

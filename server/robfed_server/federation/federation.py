@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from robfed_common.arrays import Vector
 from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.operation import Operation
+from robfed_common.training.preconditioner import Preconditioner
 from robfed_server.federation.collector import Collector
 from robfed_server.federation.combination import Aggregates, Combining
 from robfed_server.federation.replies import Replies
@@ -27,6 +28,9 @@ class Federation:
     def typical_rows(self) -> float:
         return self._registry.typical_rows()
 
+    def size(self) -> int:
+        return len(self._registry.members)
+
     def rows_per_validation_row(self) -> float:
         return self._registry.rows_per_validation_row()
 
@@ -45,6 +49,11 @@ class Federation:
         """Whether the defence relies on an averaged model, against liars who strike late."""
         return self._combination.combiner.averages_iterates and not self.is_plain_mean
 
+    @property
+    def takes_moments(self) -> bool:
+        """Whether the defence can pool second moments, and judge gradients in their units."""
+        return self._combination.combiner.takes_moments
+
     def ask(self, request: Operation) -> Aggregates:
         """Runs one exchange, and returns the aggregates of what passes the stages."""
         request = self._combination.combiner.request_for(request)
@@ -53,6 +62,6 @@ class Federation:
             replies = stage(replies)
         return Aggregates(self._combination, replies)
 
-    def aggregate(self, request: Operation, preconditioner: Vector | None = None) -> Vector:
+    def aggregate(self, request: Operation, preconditioner: Preconditioner | None = None) -> Vector:
         """Runs one exchange whose reply has one part, and returns that part's aggregate."""
         return self.ask(request).of(preconditioner=preconditioner)

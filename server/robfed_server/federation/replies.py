@@ -10,8 +10,11 @@ import numpy as np
 
 from robfed_common.arrays import Vector, is_usable
 from robfed_common.protocol.operation import Operation, Part
+from robfed_common.training.preconditioner import Preconditioner
 
 Parts = Mapping[Part, Vector]
+
+_UNSCALED = Preconditioner(np.ones(1))
 
 
 class _Scaled:
@@ -43,6 +46,7 @@ class Replies:
     reference: Parts | None = None
     ridge: Mapping[Part, Any] = field(default_factory=dict)  # of a linear model's gradients
     by_class: Mapping[str, Parts] = field(default_factory=dict)  # what gradients were summed from
+    preconditioner: Preconditioner = _UNSCALED  # whose `scales` they have been multiplied by
     is_block: bool = False  # whether these are a random few of a large cohort
     max_byzantine: int = 0  # among these clients
 
@@ -80,9 +84,11 @@ class Replies:
             ridge = sum(factor * self.ridge.get(part, 0.0) for part, factor in factors.items())
             return replace(self._each(add), ridge={total: ridge})
 
-    def scaled(self, part: Part, factors: Vector) -> Self:
-        """Returns replies with one part, multiplied by `factors`."""
-        return self._each(lambda parts: {part: cast(Vector, _Scaled(parts[part], factors))})
+    def scaled(self, part: Part, preconditioner: Preconditioner) -> Self:
+        """Returns replies with one part, multiplied by the preconditioner's `scales`."""
+        scales = preconditioner.scales
+        scaled = self._each(lambda parts: {part: cast(Vector, _Scaled(parts[part], scales))})
+        return replace(scaled, preconditioner=preconditioner)
 
     def _each(self, change: Callable[[Parts], Parts]) -> Self:
         return replace(

@@ -28,6 +28,11 @@ class LinearStructure:
         """
         return float(np.log(max(self.layer.outputs, 2)))
 
+    @property
+    def curvature_at_origin(self) -> float:
+        """Returns the zero model's greatest curvature in one row's scores."""
+        return 1 / self.layer.outputs if self.layer.outputs > 1 else 1 / 4
+
     def ridge_gradient(self, request: Operation, part: Part) -> Vector | float:
         """Returns the term of this part that every honest site shares, whatever its rows."""
         if not (factor := request.lower_factor(part)):

@@ -4,9 +4,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from robfed_common.arrays import Vector, norm
+from robfed_common.arrays import Matrix, Vector, norm
+from robfed_common.randomness import generator
 
 Product = Callable[[Vector], Vector]
+
+# A randomised search for axes looks for this many more than it returns.
+OVERSAMPLING = 8
 
 
 def conjugate_gradients(
@@ -46,3 +50,19 @@ def largest_eigenvalue(product: Product, start: Vector, iterations: int) -> floa
         vector = product(vector / size)
         size = norm(vector)
     return size
+
+
+def principal_axes(product: Callable[[Matrix], Matrix], size: int, count: int) -> Matrix:
+    """Estimates the leading eigenvectors, each times the root of its eigenvalue, as (size, count).
+
+    The matrix must be positive semi-definite, and its rows of zeros stay so. This is the randomised
+    Nyström method (Halko, Martinsson and Tropp, 2011).
+    """
+    probes = generator(0, "axes").standard_normal((size, min(count + OVERSAMPLING, size)))
+    basis, _ = np.linalg.qr(product(probes))
+    images = product(basis)
+    values, vectors = np.linalg.eigh(basis.T @ images)
+    is_real = values > max(1e-7 * values[-1], 0)  # the others are rounding
+    factor = images @ (vectors * is_real / np.sqrt(np.where(is_real, values, 1)))
+    _, rotation = np.linalg.eigh(factor.T @ factor)
+    return np.asarray(factor @ rotation[:, ::-1][:, :count])

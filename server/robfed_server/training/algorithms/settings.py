@@ -41,6 +41,7 @@ from robfed_common.training.operations.curvature import (
 from robfed_common.training.operations.custom import Request, has_requests
 from robfed_common.training.operations.first_order import LowerGradient, UpperGradient
 from robfed_common.training.operations.local_steps import LocalSteps
+from robfed_common.training.operations.moments import SecondMoments
 from robfed_common.training.settings import TrainingTask
 
 # Rounds between measurements of the step size, and between checks on progress.
@@ -156,7 +157,9 @@ class SingleLoopSettings(AlgorithmSettings):
         steps: Requests = {JointGradients: rounds, RefitGradients: rounds * task.weighs_rows}
         periods = ceil(rounds / PERIOD)
         measured = periods * (task.kind in ("custom", "learn-representation"))
-        return {**steps, Sensitivity: 1, Smoothness: 2 * periods, OuterSensitivity: measured}
+        moments = int(task.weighs_rows and not self.batch_size)
+        curvature = {SecondMoments: moments, Sensitivity: 1, Smoothness: 2 * periods}
+        return {**steps, **curvature, OuterSensitivity: measured}
 
 
 class FedNdSettings(AlgorithmSettings):
@@ -220,7 +223,8 @@ class AcceleratedSettings(AlgorithmSettings):
     tolerance: NonNegative = 1e-4
 
     def requests(self, rounds: int, task: Task) -> Requests:
-        return {LowerGradient: rounds, Sensitivity: 1, Smoothness: ceil(rounds / PERIOD)}
+        curvature = {SecondMoments: 1, Sensitivity: 1, Smoothness: ceil(rounds / PERIOD)}
+        return {LowerGradient: rounds, **curvature}
 
 
 class PrivateGdSettings(AlgorithmSettings):

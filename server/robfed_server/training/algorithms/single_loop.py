@@ -25,25 +25,43 @@ from robfed_common.training.operations.bilevel import (
 from robfed_common.training.operations.curvature import OuterSensitivity
 from robfed_common.training.operations.first_order import GRADIENT, UPPER_GRADIENT
 from robfed_server.federation.combination import Aggregates
-from robfed_server.training.algorithms.base import Algorithm, State
-from robfed_server.training.algorithms.momentum import Curvature, Nesterov
+from robfed_server.training.algorithms.base import Algorithm
+from robfed_server.training.algorithms.momentum import (
+    Curvature,
+    MomentumState,
+    Nesterov,
+    from_moments,
+)
 from robfed_server.training.algorithms.settings import PERIOD, SingleLoopSettings
 from robfed_server.training.algorithms.sgd import SCHEDULES
 
 # A step on x may change the curvature in y by about this share.
 CURVATURE_CHANGE = 0.2
 
+# Row weights get a preconditioner with this many axes. With more, y would learn the wrong labels
+# by heart before their weights have fallen.
+CLEANING_RANK = 2
+
+# With that preconditioner, a round counts as this many of any other.
+SPEED_UP = 2
+
 
 @dataclass(frozen=True, kw_only=True)
-class SingleLoopState(State):
-    nesterov: Nesterov
+class SingleLoopState(MomentumState):
     proxy: Nesterov
-    preconditioner: Vector
     first_moment: Vector
     second_moment: Vector
     last_checked_model: Vector
     outer_sensitivity: float = 1.0
-    rounds: int = 0
+
+    @property
+    def speed(self) -> int:
+        return 1 if self.preconditioner.is_diagonal else SPEED_UP
+
+    @property
+    def progress(self) -> int:
+        """Returns the rounds so far, as the settings count them."""
+        return self.speed * self.rounds
 
 
 class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
@@ -55,16 +73,18 @@ class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
             outer=outer,
             nesterov=Nesterov.at(model),
             proxy=Nesterov.at(model),
-            preconditioner=np.ones_like(model),
+            scales=np.ones_like(model),
             first_moment=np.zeros_like(outer),
             second_moment=np.zeros_like(outer),
             last_checked_model=model,
         )
 
     def step(self, state: SingleLoopState) -> SingleLoopState:
-        if state.rounds % PERIOD == 0:
+        if not state.rounds:
+            state = self._precondition(state)
+        if state.preconditioner.is_diagonal and state.rounds % PERIOD == 0:
             state = self._measure_curvature(state)
-        if self._is_refitting(state.rounds):
+        if self._is_refitting(state):
             aggregates = self.federation.ask(RefitGradients(state.nesterov.lookahead))
         else:
             aggregates, state = self._descend_outer(state)
@@ -75,16 +95,25 @@ class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
             gradient = gradient * SCHEDULES["linear-end"](state.rounds / self.rounds)
         nesterov = state.nesterov.advance(gradient, state.preconditioner, is_exact=False)
         state = replace(state, model=nesterov.iterate, nesterov=nesterov, rounds=state.rounds + 1)
-        return self._check_progress(state) if state.rounds % PERIOD == 0 else state
+        return state if state.progress % PERIOD else self._check_progress(state)
+
+    def _precondition(self, state: SingleLoopState) -> SingleLoopState:
+        # A schedule that the user has changed must run as it is written, and not sped up.
+        is_default = self.settings == SingleLoopSettings(penalty=self.settings.penalty)
+        rank = CLEANING_RANK if is_default and self._has_row_weights else 0
+        if not (found := from_moments(self.federation, self.context, state.model, rank)):
+            curvature = Curvature(self.federation, state.outer, self._penalty)
+            return replace(state, scales=curvature.scales(state.model))
+        nesterov = replace(state.nesterov, step_size=1 / (1 + self._penalty / 2))
+        proxy = replace(state.proxy, step_size=2.0)  # each row's weight starts at a half
+        return replace(state, nesterov=nesterov, proxy=proxy, scales=found.scales, axes=found.axes)
 
     def _measure_curvature(self, state: SingleLoopState) -> SingleLoopState:
         curvature = Curvature(self.federation, state.outer, self._penalty)
-        if not state.rounds:
-            state = replace(state, preconditioner=curvature.preconditioner(state.model))
-        nesterov = curvature.with_step_size(state.nesterov, state.preconditioner)
+        nesterov = curvature.with_step_size(state.nesterov, state.scales)
         proxy = state.proxy
-        if not self._is_refitting(state.rounds):
-            proxy = replace(curvature, penalty=0).with_step_size(proxy, state.preconditioner)
+        if not self._is_refitting(state):
+            proxy = replace(curvature, penalty=0).with_step_size(proxy, state.scales)
         if (sensitivity := self.context.problem.outer_sensitivity) is None:
             sensitivity = self.federation.aggregate(OuterSensitivity(state.model, state.outer))[0]
         return replace(state, nesterov=nesterov, proxy=proxy, outer_sensitivity=float(sensitivity))
@@ -93,7 +122,7 @@ class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
         step_size = self.settings.outer_step_size
         if state.outer_sensitivity > 1:
             step_size = min(step_size, CURVATURE_CHANGE / state.outer_sensitivity)
-        step_size *= self._decay(state.rounds)
+        step_size *= state.speed * self._decay(state)
         points = state.nesterov.lookahead, state.proxy.lookahead, state.outer
         aggregates = self.federation.ask(JointGradients(*points, self._penalty, step_size))
         gradient = aggregates.of(PROXY_GRADIENT, state.preconditioner)
@@ -117,18 +146,18 @@ class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
         private row weights, two periods into the refit.
         """
         settings = self.settings
-        has_decayed = self._decay(state.rounds) < 0.05
+        has_decayed = self._decay(state) < 0.05
         if self._has_row_weights:
-            has_decayed = state.rounds * self._pace >= settings.refit_after + 2 * PERIOD
+            has_decayed = state.progress * self._pace >= settings.refit_after + 2 * PERIOD
         moved = norm(state.model - state.last_checked_model)
-        is_still = moved < settings.tolerance * norm(state.model)
+        is_still = moved < state.speed * settings.tolerance * norm(state.model)
         return replace(state, last_checked_model=state.model, converged=has_decayed and is_still)
 
-    def _is_refitting(self, rounds: int) -> bool:
-        return self._has_row_weights and rounds * self._pace >= self.settings.refit_after
+    def _is_refitting(self, state: SingleLoopState) -> bool:
+        return self._has_row_weights and state.progress * self._pace >= self.settings.refit_after
 
-    def _decay(self, rounds: int) -> float:
-        return float(self.settings.outer_decay ** (rounds * self._pace))
+    def _decay(self, state: SingleLoopState) -> float:
+        return float(self.settings.outer_decay ** (state.progress * self._pace))
 
     @cached_property
     def _pace(self) -> float:
