@@ -55,7 +55,7 @@ def test_the_same_kits_serve_one_plan_after_another(provision, tmp_path):
     assert weights(pooled.folder) == weights(fever)
 
     sent = map(json.loads, (federation.kit("b") / "sent.jsonl").read_text().splitlines())
-    replies = [line["reply"] for line in sent if line["reply"] != "Answer"]
+    replies = [line["reply"] for line in sent if line["reply"] not in ("Answer", "KeyOffer")]
     assert replies[:4] == ["Hello", "Profile", "Hello", "Refusal"]
     assert replies[-2:] == ["Hello", "Profile"]
     assert (a.poll(), b.poll()) == (None, None)

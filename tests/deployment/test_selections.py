@@ -89,6 +89,7 @@ def test_a_few_people_are_not_picked_out(refusal):
     assert refusal(proposal(where="age > 77")) == "where"
     for text in "dose if age == 79 else None", "age == 33", "dose * (age == 33)":
         assert refusal(proposal(derive={"x": text})) == "where"
+    assert refusal(proposal(derive={"x": "age > 90"})) is None  # nobody stands out
 
 
 def test_a_plan_that_is_not_approved_cannot_count_rows(refusal, caplog):

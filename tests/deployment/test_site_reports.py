@@ -51,17 +51,25 @@ def test_the_tables_are_the_coordinator_s_less_those_of_single_sites(survival, t
     assert (set(whole.by) - set(own.by), len(own)) == ({"site"}, sum(whole.by != "site"))
     assert not [path for path in site.iterdir() if path.stem in ("sites", "without_site")]
     page = (site / "report.html").read_text()
-    for shown in "Hazard ratio", "Kaplan–Meier curves", "Efron", "&lt;b&gt;Fever":
+    for shown in (
+        "Hazard ratio",
+        "Kaplan–Meier curves",
+        "Who is in the study",
+        "Efron",
+        "&lt;b&gt;Fever",
+    ):
         assert shown in page
 
 
 def test_no_site_gets_another_s_intercept(tmp_path):
-    task = GLM | {"site_effects": True}
+    task = GLM | {"site_effects": True, "exposure_of_interest": "dose", "subgroups": ["ward"]}
     run = robfed.run(config(tmp_path, task), out=tmp_path / "run", transport="memory").folder
     assert "site=north" in (run / "estimates.csv").read_text()
     write_results(site := sent(run, tmp_path / "site"))
     assert list(pd.read_csv(site / "estimates.csv").term) == ["dose", "ward=east"]
     assert "site=" not in (site / "report.json").read_text()
+    assert [(each / "site_estimates.csv").exists() for each in (run, site)] == [True, False]
+    assert "The effect of dose" in (site / "report.html").read_text()
 
 
 def test_no_file_of_the_site_s_is_lost(survival, tmp_path):

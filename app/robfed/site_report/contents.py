@@ -18,7 +18,7 @@ from robfed_server.studies.summary import StudySummary, StudyTables
 MAX_BYTES = MAX_OFFER_MIB * 2**20 - 1024  # every site takes a message of this size
 
 # Beside `task`, the settings by which a study is shown. Sites know them all from their plan.
-_SHOWN = "title", "data.label", "data.test_fraction"
+_SHOWN = "title", "data.label", "data.test_fraction", "data.where"
 
 
 class SiteReport(Entry):

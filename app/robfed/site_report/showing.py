@@ -27,6 +27,7 @@ PAGE_FILE = "report.html"
 
 # These have a figure or a layout of their own, or are for programs. Any other is shown as it is.
 _DRAWN = {"estimates", "covariance", "cohort", "complete_cases", "survival", "log_rank"}
+_DRAWN |= {"flow", "splines", "subgroups", "joint_tests", "proportional_hazards", "baseline_hazard"}
 
 # A template that is given impossible figures can fail in any of these ways.
 _UNFIT = TemplateError, ArithmeticError, LookupError, StopIteration, TypeError, ValueError

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from robfed_client.privacy.redaction import nearly_constant
+from robfed_client.privacy.redaction import has_few_apart
 from robfed_common.data.facts import Inspection
 from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present
 from robfed_common.data.shard import Shard
@@ -81,7 +81,7 @@ def lone_rows(train: Records, min_count: int) -> list[str]:
     def stands_out(column: Column) -> bool:
         if isinstance(column, Categorical):
             return 0 < int(np.count_nonzero(column.codes == MISSING)) < min(min_count, len(column))
-        return nearly_constant(column, min_count) is not None
+        return has_few_apart(column, min_count)
 
     names = [name for name, column in table.items() if stands_out(column)]
     counts = train.labels.counts() if isinstance(train.labels, Categorical) else ()

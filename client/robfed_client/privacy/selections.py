@@ -13,7 +13,7 @@ import numpy as np
 from filelock import FileLock
 
 from robfed_client.privacy.policy import RefusedError
-from robfed_client.privacy.redaction import nearly_constant
+from robfed_client.privacy.redaction import has_few_apart
 from robfed_client.privacy.row_sets import Kind, RowSets
 from robfed_common.arrays import Arrays
 from robfed_common.data.records import Categorical
@@ -114,7 +114,7 @@ def _singles_out(shard: Shard, tables: TableSettings, min_count: int) -> bool:
     """Returns whether some derived number is the same in all training rows but a few."""
     table = shard.train.features if isinstance(shard.train.features, dict) else {}
     return any(
-        nearly_constant(column, min_count) is not None
+        has_few_apart(column, min_count)
         for name, column in table.items()
         if column_key(name) in tables.formulas and not isinstance(column, Categorical)
     )
