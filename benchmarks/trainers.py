@@ -4,12 +4,14 @@
     python examples/trainers/prepare.py
     python benchmarks/trainers.py segmentation 3
 
-Both run the same trainer class in one process, with the same random draws. Each final model is then
-evaluated at every honest site, and the score is their plain mean. The last argument counts seeds.
+robfed runs as the command, over gRPC. Flower runs the same trainer class in this process, with the
+same random draws. Each final model is then evaluated at every honest site, and the score is their
+plain mean. The last argument counts seeds.
 """
 
 import logging
 import statistics
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -18,13 +20,14 @@ import flwr
 import numpy as np
 from flwr.common import Code, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays
 from flwr.server.client_proxy import ClientProxy
+from safetensors.numpy import load_file
 
-import robfed
 from robfed.config.loading import load_config
 from robfed_common.trainer.calling import call_seed, calling
-from robfed_common.trainer.tensors import first_arrays as as_arrays
+from robfed_common.trainer.tensors import first_arrays
 
 EXAMPLES = Path(__file__).parents[1] / "examples/trainers"
+ROBFED = Path(sys.executable).with_name("robfed")
 CASES = {
     "nobody hostile, none withstood": ["clients.byzantine=[]", "defense.max_byzantine=0"],
     "nobody hostile, one withstood": ["clients.byzantine=[]", "defense.max_byzantine=1"],
@@ -44,13 +47,13 @@ class Site(ClientProxy):
     def fit(self, ins, timeout, group_id):
         weights = dict(zip(self.names, parameters_to_ndarrays(ins.parameters), strict=True))
         with calling("fit", call_seed(self.seed, self.cid, ins.config["round"])):
-            after = as_arrays(self.trainer.fit(weights, ins.config["round"]), "fit")
+            after = first_arrays(self.trainer.fit(weights, ins.config["round"]), "fit")
         arrays = ndarrays_to_parameters([after[name] for name in self.names])
         return FitRes(Status(Code.OK, ""), arrays, self.trainer.rows, {})
 
 
 def under_flower(config, trainers):
-    initial = as_arrays(config.task.build(config.seed, None, "").initial(), "initial")
+    initial = config.task.first(config.seed)[1]
     clients = flwr.server.SimpleClientManager()
     for name, trainer in trainers.items():
         clients.register(Site(name, trainer, list(initial), config.seed))
@@ -69,14 +72,17 @@ def under_flower(config, trainers):
 
 def scores(name, seed):
     file, common = EXAMPLES / f"{name}.toml", [f"seed={seed}", "output.evaluate_every=1000"]
+    common += ["clients.per_process=4", "network.deadline=3600"]
     config = load_config(file, common)
     trainers = {site.name: config.task.build(seed, site.file, "") for site in config.clients.sites}
-    models = {"untrained": as_arrays(next(iter(trainers.values())).initial(), "initial")}
+    models = {"untrained": config.task.first(seed)[1]}
     models["Flower's FedAvg"] = under_flower(config, trainers)
     for case, overrides in CASES.items():
         with tempfile.TemporaryDirectory() as out:
-            result = robfed.run(load_config(file, common + overrides), out=out, transport="memory")
-            models[f"robfed, {case}"] = result.model.weights
+            settings = [f"--set={each}" for each in common + overrides]
+            command = [ROBFED, "run", file, "--out", out, *settings]
+            subprocess.run(command, check=True, stderr=subprocess.DEVNULL)
+            models[f"robfed, {case}"] = load_file(Path(out, "model.safetensors"))
     for case, weights in models.items():
         reports = [trainer.evaluate(weights) for trainer in trainers.values()]
         for metric in reports[0]:

@@ -16,6 +16,8 @@ Features: TypeAlias = Any
 # The squares of any smaller numbers can be summed in float64 without overflow.
 LARGEST_VALUE = 1e100
 
+_NORM_BLOCK = 2**17
+
 
 def is_usable(vector: Vector) -> bool:
     """Returns whether every entry is finite and under `LARGEST_VALUE` in size."""
@@ -27,8 +29,11 @@ def is_usable(vector: Vector) -> bool:
 
 def norm(vector: Vector) -> float:
     """Returns the Euclidean norm, safe from float32 overflow."""
-    wide = np.asarray(vector, np.float64)
-    return float(np.sqrt(wide @ wide))
+    squares = 0.0
+    for start in range(0, len(vector), _NORM_BLOCK):  # so that no long vector is copied whole
+        wide = np.asarray(vector[start : start + _NORM_BLOCK], np.float64)
+        squares += wide @ wide
+    return float(np.sqrt(squares))
 
 
 def sigmoid(values: Vector) -> Vector:

@@ -43,6 +43,13 @@ def test_saved_weights_keep_the_data_sets_own_indices(run_grades, data, outputs)
     assert not [warning for warning in result.summary["warnings"] if "order" in warning]
 
 
+def test_structured_labels_are_sent_to_a_trainer(torch_problems, tmp_path):
+    task = {"kind": "custom", "factory": f"{torch_problems}:Tags", "dataset": True}
+    config = {"task": task, "clients": {"sites": [{"name": "a", "file": str(tmp_path)}]}}
+    with pytest.raises(robfed.InputError, match=r"several labels, write a robfed\.Trainer"):
+        robfed.run(config, out=tmp_path / "run", transport="memory")
+
+
 def test_liars_cannot_choose_the_order():
     assert agree_order("abc", ["a", "b", "c", "cba"], 1) == tuple("abc")
     assert agree_order("abc", ["cab", "cab", "cb", "bac"], 1) == tuple("cab")

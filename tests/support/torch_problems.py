@@ -111,6 +111,14 @@ class Grades(TorchProblem):
         return nn.functional.cross_entropy(self.module(features), labels)
 
 
+class Tags(Grades):
+    """Each item has several labels."""
+
+    @staticmethod
+    def dataset(path):
+        return torch.utils.data.TensorDataset(torch.eye(3), torch.eye(3))
+
+
 class Representation(TorchProblem):
     """x is a hidden layer of 16 units."""
 

@@ -188,3 +188,30 @@ def test_the_examples_learn_beside_a_hostile_site(tmp_path, name, metric):
     runpy.run_path(examples / "prepare.py")["main"](examples / "data")
     quick = "rounds=10", "output.evaluate_every=10", "output.report=false"
     assert run(examples / f"{name}.toml", tmp_path, *quick).metrics[metric] > 0.9
+
+
+class Tagger(robfed.Trainer):
+    """Logistic regression of four labels at once, on rows that the site's number seeds."""
+
+    rows = 60
+
+    def __init__(self, data):
+        if data is not None:
+            self.features = np.random.default_rng(int(np.loadtxt(data))).normal(size=(60, 10))
+            self.tags = self.features[:, :4] > 0
+
+    def initial(self):
+        return {"w": np.zeros((10, 4))}
+
+    def fit(self, weights, round):
+        errors = 1 / (1 + np.exp(-self.features @ weights["w"])) - self.tags
+        return {"w": weights["w"] - 3 * self.features.T @ errors / self.rows}
+
+    def evaluate(self, weights):
+        return {"accuracy": np.mean((self.features @ weights["w"] > 0) == self.tags)}
+
+
+def test_a_trainer_learns_several_labels_at_once(tmp_path):
+    task = {"kind": "trainer", "factory": Tagger}
+    config = configuration(tmp_path, [[1], [2]], task=task, rounds=10)
+    assert robfed.run(config, out=tmp_path / "run").metrics["accuracy"] > 0.95

@@ -36,10 +36,12 @@ class AnomalyMonitor:
         for name, far, copy in zip(replies.names, is_far, is_copy, strict=True):
             flags = {FAR: may_vote and far, COPIES: copy, **combiner.anomalies(name)}
             record = self._registry.records[name]
-            record.anomalies = {
+            scores = {
                 anomaly: MEMORY * record.anomalies.get(anomaly, 0.0) + (1 - MEMORY) * flag
                 for anomaly, flag in flags.items()
             }
+            if scores != record.anomalies:  # a record that is set must be saved anew
+                record.anomalies = scores
 
 
 def _outliers(vectors: Sequence[Vector]) -> tuple[list[bool], list[bool]]:
