@@ -9,6 +9,7 @@ import hashlib
 import hmac
 from collections.abc import Sequence
 from functools import partial
+from typing import cast
 
 import numpy as np
 from cryptography.hazmat.primitives.keywrap import InvalidUnwrap, aes_key_unwrap, aes_key_wrap
@@ -130,7 +131,5 @@ def _random_numbers(secret: bytes, label: str, count: int) -> list[int]:
 
 
 def _digest(call: Call) -> bytes:
-    digest = hashlib.sha256(f"{call.exchange} {type(call.request).__name__}".encode())
-    for piece in call.request.serialized():
-        digest.update(b"%d:" % len(piece) + piece)
-    return digest.digest()
+    request = cast(PooledOperation, call.request)
+    return hashlib.sha256(b"%d " % call.exchange + request.digest).digest()

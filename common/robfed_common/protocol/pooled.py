@@ -71,10 +71,16 @@ class PooledOperation(Operation):
         return False
 
     def serialized(self) -> Iterator[bytes | memoryview]:
-        yield self.seating.digest
-        for each in fields(self)[1:]:
-            value = getattr(self, each.name)
-            yield value.tobytes() if hasattr(value, "tobytes") else repr(value).encode()
+        yield self.digest
+
+    @cached_property
+    def digest(self) -> bytes:
+        """A hash of the request, by which its quota, its blinds and its masks all go."""
+        digest = hashlib.sha256(self.seating.digest + type(self).__name__.encode() + b" ")
+        for value in (getattr(self, each.name) for each in fields(self)[1:]):
+            piece = value.tobytes() if hasattr(value, "tobytes") else repr(value).encode()
+            digest.update(b"%d:" % len(piece) + piece)
+        return digest.digest()
 
     def check(self, dimensions: Dimensions) -> None:
         pass

@@ -33,12 +33,14 @@ def to_words(numbers: Iterable[int]) -> Words:
 
 def add_up(terms: Iterable[Words], count: int) -> list[int]:
     """Returns the sum of some vectors of `count` numbers."""
-    # Half-words add up in NumPy with no carrying, which is then done once for each number.
-    halves = np.zeros(2 * WORDS * count, WORD)
+    # Half-words add up in NumPy with no carrying, which is then done once, into one more of them.
+    halves = np.zeros((count, 2 * WORDS + 1), WORD)
     for term in terms:
-        halves += term.view("<u4")
-    low, high = (_integers(part.astype("<u4").tobytes()) for part in (halves, halves >> 32))
-    return [(one + (other << 32)) % PRIME for one, other in zip(low, high, strict=True)]
+        halves[:, :-1] += term.view("<u4").reshape(count, 2 * WORDS)
+    for place in range(2 * WORDS):
+        halves[:, place + 1] += halves[:, place] >> 32
+    numbers = halves.astype("<u4").view(f"V{_BYTES + 4}").ravel().tolist()
+    return [int.from_bytes(number, "little") % PRIME for number in numbers]
 
 
 def divide(number: int, by: int) -> int:
@@ -63,7 +65,3 @@ def to_fraction(number: int) -> Fraction:
 
 def signed(number: int) -> int:
     return number - PRIME if number > PRIME // 2 else number
-
-
-def _integers(data: bytes) -> list[int]:
-    return [int.from_bytes(data[at : at + _BYTES], "little") for at in range(0, len(data), _BYTES)]

@@ -38,7 +38,8 @@ class Search(NamedTuple):
             return ()
         step = Fraction(10) ** math.ceil(math.log10(self.high - self.low) - 1.02)
         first, last = (Fraction(end) // step for end in (self.low, self.high))
-        values = {float(step * place) for place in range(first, last + 1)}
+        top, bottom = step.as_integer_ratio()
+        values = {top * place / bottom for place in range(first, last + 1)}
         values.add(math.nextafter(self.high, -math.inf))
         return tuple(sorted(value for value in values if self.low < value < self.high))
 
