@@ -44,7 +44,7 @@ def has_few_apart(cells: Vector, min_count: int) -> bool:
 
 def nearly_constant(cells: Vector, min_count: int, persons: Indices | None = None) -> float | None:
     """Returns the value of all but under `min_count` persons, whose own the moments would show."""
-    present = is_present(cells)
+    present = ~np.isnan(cells)
     if not len(values := cells if present.all() else cells[present]):
         return None
     # If each row is a person, such a value is also that of most of the first rows.

@@ -1,6 +1,5 @@
 """What a study makes of a site's records, and what it computes from them."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, cast
 
@@ -13,7 +12,7 @@ from robfed_common.data.schema import CategoryColumn, Schema, SchemaColumn
 from robfed_common.data.spelling import column_key
 from robfed_common.errors import InputError
 from robfed_common.protocol.prime_field import FRACTION_BITS
-from robfed_common.studies.census import chosen, count_persons, persons_of
+from robfed_common.studies.census import count_persons, persons_of
 from robfed_common.studies.cohort import NO_ARM, OTHER_LEVELS, CohortLayout, Members
 from robfed_common.studies.design import Cells, covariates, event_class, find, find_numbers
 from robfed_common.studies.settings import (
@@ -134,26 +133,23 @@ class Analysis(Predictor):
             self.cohort.counts(self._members(rows, rows.complete if complete else slice(None)))
         ]
         counts += [count_persons(is_dropped - 1, 1, rows.persons), np.array(rows.left_out)]
-        counts.append(self.cohort.holders(self._members(rows, is_dropped)))
+        counts.append(self.cohort.holders(self._members(rows, np.flatnonzero(is_dropped))))
         if self.curves and (timed := rows.follow_up):
             groups = len(self.curves.groups)
             counts.append(count_persons(timed.groups, groups + 1, timed.persons)[:groups])
         return np.concatenate(counts)
 
-    def cohort_figures(self, rows: StudyRows, cells: Sequence[int], *, complete: bool) -> list[int]:
-        """Returns the sums of 1, x and x² in each of these cells."""
+    def cohort_figures(self, rows: StudyRows, *, complete: bool) -> list[list[int]]:
+        """Returns the sums of 1, x and x² in each cell."""
         figures = self.cohort.figures(
             self._members(rows, rows.complete if complete else slice(None))
         )
         dropped = len(rows.outcomes) - len(rows), *rows.left_out
-        figures += [[count << FRACTION_BITS, 0, 0] for count in dropped]
-        return [number for each in chosen(figures, cells) for number in each]
+        return figures + [[count << FRACTION_BITS, 0, 0] for count in dropped]
 
-    def cohort_numbers(self, rows: StudyRows, cell: int, *, complete: bool) -> Vector:
-        """Returns the numbers of which a cell gives the mean, in rising order."""
-        return self.cohort.ordered(
-            self._members(rows, rows.complete if complete else slice(None)), cell
-        )
+    def cohort_numbers(self, rows: StudyRows, *, complete: bool) -> dict[int, list[Vector]]:
+        """Returns the numbers of which each cell gives the mean, in parts that each rise."""
+        return self.cohort.ordered(self._members(rows, rows.complete if complete else slice(None)))
 
     def _members(self, rows: StudyRows, kept: Any) -> Members:
         columns = [rows.outcomes, *(rows.cells[each.name] for each in self.cohort.variables[1:])]

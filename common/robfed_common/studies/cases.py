@@ -107,15 +107,17 @@ class Cases:
         for names in self.gaps:
             lacking = sum(is_missing(rows.cells[name][rows.complete]) for name in names)
             counts.append(count_persons(np.equal(lacking, 1) - 1, 1, rows.clusters))
+        clusters = rows.clusters
         for _, splits in self._tables():
             codes, size = np.zeros(len(rows), int), prod(len(_sides(each)) for each in splits)
             for split in splits:
                 own = cells(split)
                 codes = codes * len(_sides(split)) + _codes(split, own)
                 codes[is_missing(own)] = -size
-            by_outcome = count_persons(2 * codes + is_event, 2 * size, rows.clusters)
-            totals = count_persons(codes, size, rows.clusters)
-            counts.append(np.column_stack([totals, by_outcome.reshape(size, 2)]).ravel())
+            by_outcome = count_persons(2 * codes + is_event, 2 * size, clusters).reshape(size, 2)
+            # One person may have rows of both outcomes.
+            totals = by_outcome.sum(1) if clusters is None else count_persons(codes, size, clusters)
+            counts.append(np.column_stack([totals, by_outcome]).ravel())
         return np.concatenate(counts)
 
     def exposures(

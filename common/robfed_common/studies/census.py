@@ -95,9 +95,9 @@ def count_persons(codes: Indices, size: int, persons: Indices | None = None) -> 
 
     With no `persons`, each row is one.
     """
-    is_coded = codes >= 0
     if persons is None:
-        return np.bincount(codes[is_coded], minlength=size)
+        return np.bincount(np.maximum(codes, -1) + 1, minlength=size + 1)[1:]
+    is_coded = codes >= 0
     pairs = np.unique(persons[is_coded].astype(np.int64) * size + codes[is_coded])
     return np.bincount(pairs % size, minlength=size)
 

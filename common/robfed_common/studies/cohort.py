@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import islice
+from itertools import islice, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 
 from robfed_common.arrays import Indices, Vector
 from robfed_common.data.records import MISSING
-from robfed_common.data.schema import SchemaColumn
-from robfed_common.errors import ProtocolError
+from robfed_common.data.schema import NumberColumn, SchemaColumn
 from robfed_common.protocol.prime_field import FRACTION_BITS
-from robfed_common.studies.census import count_persons
+from robfed_common.studies.census import count_holders, count_persons
 from robfed_common.studies.moments import power_sums
 
 # The category that stands for all of a column's levels that are too rare to be named.
@@ -77,61 +76,71 @@ class CohortLayout:
 
     def counts(self, members: Members) -> Indices:
         """Returns the number of persons in each cell."""
-        counts = []
-        for block, codes in zip(self.blocks, self._codes(members), strict=True):
-            tables = (
-                sum(count_persons(each[rows], len(block), _taken(members, rows)) for each in codes)
-                for rows in self._groups(members)
-            )
-            counts.append(np.column_stack(list(tables)).ravel())
-        return np.concatenate(counts)
+        counts: list[Any] = []
+        groups, persons = list(self._groups(members)), members.persons
+        for column, cells in zip(self.variables, members.columns, strict=True):
+            if column.kind == "category":
+                size = len(column.categories) + 1
+                codes = np.where(cells == MISSING, size - 1, cells)
+                by_group = [count_persons((codes + 1) * g - 1, size, persons) for g in groups]
+                counts += list(np.column_stack(by_group).ravel())
+            else:
+                sides = product(_sides(column, cells), groups)
+                counts += [count_holders(side & rows, persons) for side, rows in sides]
+        return np.array(counts)
 
     def holders(self, members: Members) -> Indices:
         """Returns how many persons have a value of each variable, in each column."""
         counts = []
         for column, cells in zip(self.variables, members.columns, strict=True):
             has_value = cells != MISSING if column.kind == "category" else ~np.isnan(cells)
-            for rows in self._groups(members):
-                counts.append(count_persons((has_value & rows) - 1, 1, members.persons))
-        return np.concatenate(counts)
+            counts += [count_holders(has_value & g, members.persons) for g in self._groups(members)]
+        return np.array(counts)
 
     def figures(self, members: Members) -> list[list[int]]:
         """Returns each cell's number of rows, and any sums of x and x², in the prime field."""
         counts = self.counts(members._replace(persons=None)).tolist()
         figures = [[count << FRACTION_BITS, 0, 0] for count in counts]
-        for column, values, block in zip(self.variables, members.columns, self.blocks, strict=True):
-            if column.kind == "number":
-                for cell, rows in zip(block[PRESENT], self._groups(members), strict=True):
-                    figures[cell] = power_sums(values[rows & ~np.isnan(values)])
+        for cell, values in self.numbers(members):
+            figures[cell] = power_sums(values)
         return figures
 
-    def ordered(self, members: Members, cell: int) -> Vector:
-        """Returns the numbers of which a cell gives the mean, in rising order."""
-        for column, values, block in zip(self.variables, members.columns, self.blocks, strict=True):
-            if column.kind == "number" and cell in block[PRESENT]:
-                rows = next(islice(self._groups(members), cell - block[PRESENT, 0], None))
-                return np.sort(values[rows & ~np.isnan(values)])
-        raise ProtocolError("a request for the quartiles of a cell that has no numbers")
+    def numbers(self, members: Members) -> Iterator[tuple[int, Vector]]:
+        """Yields each cell that gives a mean, with the numbers of which it does."""
+        # Rows are picked by index, which is several times quicker than by flags that alternate.
+        groups: list[Any] = [slice(None)]
+        groups += map(np.flatnonzero, islice(self._groups(members), 1, None))
+        for column, cells, block in zip(self.variables, members.columns, self.blocks, strict=True):
+            if column.kind == "number":
+                has_gaps = np.isnan(cells).any()
+                for cell, rows in zip(block[PRESENT].tolist(), groups, strict=True):
+                    values = cells[rows]
+                    yield cell, values[~np.isnan(values)] if has_gaps else values
+
+    def ordered(self, members: Members) -> dict[int, list[Vector]]:
+        """Returns the numbers of each cell that gives a mean, in parts that each rise.
+
+        Those of all the rows are the outcomes' parts together, which spares half of the sorting.
+        """
+        is_split = self.classes and (members.outcomes != MISSING).all()
+        wholes = {int(block[PRESENT, 0]) for block in self.blocks} if is_split else ()
+        parts = {c: [np.sort(values)] for c, values in self.numbers(members) if c not in wholes}
+        outcomes = self.partitions[0]
+        return parts | {
+            cell: [parts[cell + at][0] for at in outcomes] for cell in wholes if cell + 1 in parts
+        }
 
     def _groups(self, members: Members) -> Iterator[NDArray[np.bool_]]:
         yield np.ones(len(members.outcomes), bool)
         yield from (members.outcomes == outcome for outcome in range(self.classes))
         yield from (members.arms == arm for arm in range(len(self.arms)))
 
-    def _codes(self, members: Members) -> Iterator[list[Indices]]:
-        """Yields, for each variable, the one or two rows of its block in which each row counts."""
-        for column, cells in zip(self.variables, members.columns, strict=True):
-            if column.kind == "category":
-                yield [np.where(cells == MISSING, len(column.categories), cells)]
-                continue
-            usual, *other = column.common or (0,)
-            sides = np.where(cells == usual, USUAL if other else -1, UNUSUAL)
-            is_absent = np.isnan(cells)
-            yield [np.where(is_absent, ABSENT, PRESENT), np.where(is_absent, -1, sides)]
 
-
-def _taken(members: Members, rows: Any) -> Indices | None:
-    return None if members.persons is None else members.persons[rows]
+def _sides(column: NumberColumn, cells: Vector) -> list[NDArray[np.bool_]]:
+    """Returns which rows are `PRESENT`, `ABSENT`, `UNUSUAL` and `USUAL`."""
+    usual, *other = column.common or (0,)
+    is_absent, is_usual = np.isnan(cells), cells == usual
+    return [~is_absent, is_absent, ~(is_absent | is_usual), is_usual & bool(other)]
 
 
 # The class of those with no event, where no row is censored.

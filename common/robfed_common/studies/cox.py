@@ -15,18 +15,29 @@ MAX_TIERS = 100
 
 
 def cox_likelihood(
-    design: Matrix, times: Vector, is_event: Any, clusters: Indices | None, coefficients: Vector
+    design: Matrix,
+    times: Vector,
+    is_event: Any,
+    clusters: Indices | None,
+    coefficients: Vector,
+    *,
+    with_meat: bool = True,
 ) -> Likelihood:
     """Sums one stratum, whose `times` must rise."""
     zero = np.zeros(design.shape[1])
-    total, information, scores = 0.0, np.diag(zero), np.zeros_like(design)
+    total, score, information = 0.0, zero, np.diag(zero)
+    scores = np.zeros_like(design if with_meat else design[:0])
     for count, tier in enumerate(tiers(design, times, is_event, coefficients)):
         if count == MAX_TIERS:  # so many come only from a step that has overshot
             total = np.nan
             break
         total, information = total + tier.log_likelihood(), information + tier.information()
-        scores[tier.first :] += tier.score_residuals()
-    return Likelihood(total, scores.sum(axis=0), information, meat(scores, clusters), zero)
+        score = score + tier.score()
+        if with_meat:
+            tier.add_score_residuals(scores[tier.first :])
+    return Likelihood(
+        total, score, information, meat(scores, clusters if with_meat else None), zero
+    )
 
 
 def tiers(design: Matrix, times: Vector, is_event: Any, coefficients: Vector) -> Iterator["Tier"]:
@@ -93,20 +104,22 @@ class Tier:
     def log_likelihood(self) -> float:
         return float(self._log_risks[self.sets.events].sum() - np.log(self.sizes).sum())
 
+    def score(self) -> Vector:
+        return np.asarray(self._residuals @ self.design)
+
     def information(self) -> Matrix:
         squared_means = self._pulls[0].T @ self._others + self._pulls[1].T @ self._tied
-        return gram(self.design, np.sqrt(self.expected)) - (squared_means + squared_means.T) / 2
+        squares = gram(self.design, np.sqrt(self.expected))
+        return np.asarray(squares - (squared_means + squared_means.T) / 2)
 
-    def score_residuals(self) -> Matrix:
-        """Returns each row's share of the score, as in Therneau and Grambsch (2000)."""
-        sets, scores = self.sets, self._residuals[:, None] * self.design
+    def add_score_residuals(self, scores: Matrix) -> None:
+        """Adds each row's share of the score, as in Therneau and Grambsch (2000)."""
+        sets, (at_risk, tied) = self.sets, self._pulls
         usual = self._means_by_time(1 / sets.ties)
-        for column, *pulls, mean in zip(
-            scores.T, *(m.T for m in (*self._pulls, usual)), strict=True
-        ):
-            column += self.risks * sets.over_times(*pulls)
-            column[sets.events] -= mean[sets.tie]
-        return np.asarray(scores)
+        for term, column in enumerate(scores.T):
+            column += self._residuals * self.design[:, term]
+            column += self.risks * sets.over_times(at_risk[:, term], tied[:, term])
+            column[sets.events] -= usual[:, term][sets.tie]
 
     def residual_sums(self) -> Matrix:
         """Returns the sum of Schoenfeld's residuals, and their sum when each is times its time."""
@@ -141,7 +154,8 @@ class _RiskSets:
 
     def by_time(self, values: Vector) -> tuple[Vector, Vector]:
         """(rows,) -> 2 × (event times,). The sum over the others at risk, and over the events."""
-        censored, tied = np.bincount(self._cells, values, self._size)[2:].reshape(-1, 2).T
+        sums: Any = np.bincount(self._cells, values, self._size)
+        censored, tied = sums[2::2], sums[3::2]
         return (censored + np.append(tied[1:], 0))[::-1].cumsum()[::-1], tied
 
     def over_times(self, at_risk: Vector, tied: Vector) -> Vector:
@@ -149,7 +163,7 @@ class _RiskSets:
         sums = np.zeros(self._size)
         sums[2::2] = at_risk.cumsum()
         sums[3::2] = sums[:-2:2] + tied
-        return sums[self._cells]
+        return np.asarray(sums[self._cells])
 
     def totals(self, values: Vector) -> Vector:
         """(rows,) -> (events,). The sum over each risk set."""
@@ -158,5 +172,5 @@ class _RiskSets:
 
     def hazards(self, values: Vector) -> Vector:
         """(events,) -> (rows,). The sum over the risk sets that hold each row."""
-        at_risk, tied = (np.bincount(self.tie, each) for each in (values, self.left * values))
-        return self.over_times(at_risk, tied)
+        sums: list[Any] = [np.bincount(self.tie, each) for each in (values, self.left * values)]
+        return self.over_times(*sums)

@@ -130,7 +130,8 @@ class Design:
         """(rows, terms), with NaN in the rows that are no complete cases."""
         matrix = np.empty((rows, len(self.terms)), order="F")
         for place, term in enumerate(self.terms):
-            matrix[:, place] = (term.values(cells) - self._centres[place]) / self._scales[place]
+            np.subtract(term.values(cells), self._centres[place], out=matrix[:, place])
+            matrix[:, place] /= self._scales[place]
         return matrix
 
 

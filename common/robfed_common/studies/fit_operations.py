@@ -59,7 +59,7 @@ class LikelihoodSums(PooledOperation):
 
     An empty `model` asks for the first step. Matrices travel as their upper triangles. Like a
     gradient, what is computed is a mean over the rows, and the gate weights it. `terms` is the size
-    of the variant, or 0 for the study's own model.
+    of the variant, or 0 for the study's own model. A request that `is_rough` needs no meat.
     """
 
     reveals = (
@@ -73,17 +73,19 @@ class LikelihoodSums(PooledOperation):
     model: Vector
     variant: Variant = MAIN
     terms: int = 0
+    is_rough: bool = False
 
     def compute(self, local: LocalStudy, state: Arrays) -> Computed:
         problem, rows = local.fit(self.variant, *[self.model] * bool(len(self.model)))
         if problem.size != _terms(self, local.context.dimensions):
             raise ProtocolError(f"a request for the sums of {self.terms:,} terms")
-        found = problem.likelihood(self.model, rows)
+        found = local.likelihood(self.variant, self.model, with_meat=not self.is_rough)
         counts = bool(rows), len(rows), rows.persons_count, problem.response(rows).sum()
         totals, upper = np.array([*counts, found.log_likelihood]), np.triu_indices(problem.size)
         # A total of sites' own means would weigh a site of one row like any other.
         own = found.own * (local.client in self.seating.alone)
-        vectors = totals, found.score, found.information[upper], found.meat[upper], own
+        meat = found.meat[upper] * (not self.is_rough)  # a reply may not depend on earlier ones
+        vectors = totals, found.score, found.information[upper], meat, own
         return [vector / max(len(rows.outcomes), 1) for vector in vectors], state
 
     def exposes(self, local: LocalStudy) -> bool:
@@ -218,7 +220,8 @@ class FitAlone(FitQuery):
         has_few_clusters = rows.persons is not None and rows.persons_count < MIN_CLUSTERS
         found = None
         if len(rows) and not (self.uses_sandwich and has_few_clusters):
-            found = maximize(partial(problem.likelihood, rows=rows), self.model, problem.free)
+            likelihood = partial(local.likelihood, self.variant, with_meat=self.uses_sandwich)
+            found = maximize(likelihood, self.model, problem.free)
         if found is None:
             return np.full((problem.size, 2), np.nan)
         sums, covariance, units = found.sums, found.inverse.matrix, problem.to_units

@@ -67,6 +67,7 @@ def glm_likelihood(
     coefficients: Vector,
     *,
     own_intercept: bool,
+    with_meat: bool = True,
 ) -> Likelihood:
     """Sums a site's rows. With no `coefficients`, the sums start reweighted least squares."""
     own = np.zeros(design.shape[1])
@@ -83,7 +84,10 @@ def glm_likelihood(
     if own_intercept:  # profiles it out, by the Frisch–Waugh theorem
         own[1:] = weights @ design[:, 1:] / weights.sum()
         design = design - np.append(0, own[1:])
-    if clusters is None:
+    spread: Matrix
+    if not with_meat:
+        spread = np.zeros((len(own), len(own)))
+    elif clusters is None:
         spread = gram(design, residuals)
     else:
         spread = meat(residuals[:, None] * design, clusters)

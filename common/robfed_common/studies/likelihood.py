@@ -14,6 +14,8 @@ MIN_CLUSTERS = 30
 class Likelihood:
     """A site's sums at some coefficients. `meat` is Σ uu' over rows' or persons' scores u.
 
+    Only sandwich errors need it, and it is 0 unless it was asked for.
+
     With site effects, the first coefficient is the site's own intercept, at `own[0]`, and the other
     terms are centred at `own[1:]`, which makes them orthogonal to it.
     """

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, cast
 
 from robfed_common.arrays import Indices, Vector, is_usable
 from robfed_common.errors import ProtocolError
+from robfed_common.studies.likelihood import Likelihood
 from robfed_common.studies.survival import FollowUp
 from robfed_common.tasks.local import LocalTask
 
@@ -55,6 +56,22 @@ class LocalStudy(LocalTask):
             raise ProtocolError("a request with coefficients that do not fit the model")
         return problem, self._selected(variant)
 
+    def likelihood(self, variant: Variant, model: Vector, *, with_meat: bool) -> Likelihood:
+        """Returns one fit's sums. Those at its estimate are asked for again, and so are kept."""
+        key, latest = (variant, model.tobytes()), self._latest_likelihood
+        if key in latest:
+            return latest[key]
+        problem, rows = self.fit(variant)
+        found = problem.likelihood(model, rows, with_meat=with_meat)
+        if with_meat:
+            latest.clear()
+            latest[key] = found
+        return found
+
+    @cached_property
+    def _latest_likelihood(self) -> dict[tuple[Variant, bytes], Likelihood]:
+        return {}
+
     @cached_property
     def case_counts(self) -> Callable[[int], Indices]:
         """Gives the counts of one variant's cases, which are the same in every imputation."""
@@ -70,7 +87,11 @@ class LocalStudy(LocalTask):
         return cache(partial(self.analysis.cohort_counts, self.rows))
 
     @cached_property
-    def cohort_numbers(self) -> Callable[..., Vector]:
+    def cohort_figures(self) -> Callable[..., list[list[int]]]:
+        return cache(partial(self.analysis.cohort_figures, self.rows))
+
+    @cached_property
+    def cohort_numbers(self) -> Callable[..., dict[int, list[Vector]]]:
         return cache(partial(self.analysis.cohort_numbers, self.rows))
 
     @property

@@ -14,9 +14,11 @@ def power_sums(values: Vector, weights: Vector | None = None) -> list[int]:
     """Returns the weighted sums of 1, x and x², in the prime field."""
     if not len(values):
         return [0, 0, 0]
-    mean = float(np.average(values, weights=weights))
-    variance = Fraction(float(np.average((values - mean) ** 2, weights=weights)))
-    weight, centre = Fraction(len(values) if weights is None else weights.sum()), Fraction(mean)
+    total = len(values) if weights is None else float(weights.sum())
+    mean = float(values.sum() if weights is None else weights @ values) / total
+    gaps = values - mean
+    squares = float(gaps @ (gaps if weights is None else weights * gaps))
+    weight, centre, variance = map(Fraction, (total, mean, squares / total))
     return [from_fraction(weight * each) for each in (1, centre, variance + centre**2)]
 
 

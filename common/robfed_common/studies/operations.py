@@ -51,8 +51,8 @@ class Tabulate(Query):
     def numbers(self, local: LocalStudy, site: Seat) -> list[int]:
         cells = [cell for each in self.openings for cell in each.cells]
         sent = [site.is_beside(each.without) for each in self.openings for _ in each.cells]
-        figures = local.analysis.cohort_figures(local.rows, cells, complete=self.complete)
-        return [figure * sent[at // 3] for at, figure in enumerate(figures)]
+        figures = chosen(local.cohort_figures(complete=self.complete), cells)
+        return [n * is_sent for sums, is_sent in zip(figures, sent, strict=True) for n in sums]
 
     def exposes(self, local: LocalStudy) -> bool:
         counts = local.cohort_counts(complete=self.complete).tolist()
@@ -68,8 +68,10 @@ class CompareQuartiles(Comparison):
 
     complete: bool
 
-    def ordered(self, local: LocalStudy, source: int) -> Vector:
-        return local.cohort_numbers(source, complete=self.complete)
+    def ordered(self, local: LocalStudy, source: int) -> list[Vector]:
+        if source not in (numbers := local.cohort_numbers(complete=self.complete)):
+            raise ProtocolError("a request for the quartiles of a cell that has no numbers")
+        return numbers[source]
 
 
 @dataclass(frozen=True)

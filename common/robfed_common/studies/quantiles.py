@@ -10,6 +10,8 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+import numpy as np
+
 from robfed_common.arrays import Vector
 from robfed_common.errors import ProtocolError
 from robfed_common.protocol.pooled import Query, Seat
@@ -53,8 +55,8 @@ class Comparison(Query):
 
     probes: tuple[Probes, ...]
 
-    def ordered(self, held: Any, source: int) -> Vector:
-        """Returns this site's numbers of one source, in rising order."""
+    def ordered(self, held: Any, source: int) -> list[Vector]:
+        """Returns this site's numbers of one source, in parts that each rise."""
         raise NotImplementedError
 
     @property
@@ -68,12 +70,13 @@ class Comparison(Query):
         sources = {each.source for each in self.probes}
         columns = {source: self.ordered(held, source) for source in sources}
         for each in self.probes:
-            rows = len(column := columns[each.source])
+            rows = sum(map(len, parts := columns[each.source]))
             if site.is_alone and rows < fewest_rows(each.share, site.min_count):
                 numbers += [0] * len(each.values)
                 continue
             margin = site.is_first * (each.share - (WHOLE if each.is_upper else 1))
-            for count in column.searchsorted(each.values, "right").tolist():
+            counts = np.sum([part.searchsorted(each.values, "right") for part in parts], axis=0)
+            for count in counts.tolist():
                 factor = spread_factor(next(blinds), *_BLIND_BITS)
                 noise = site.is_first * (1 + next(blinds) % (factor - 1))
                 numbers.append(factor * (WHOLE * count - each.share * rows + margin) + noise)

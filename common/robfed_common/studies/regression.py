@@ -113,9 +113,11 @@ class Regression(Analysis):
         kept = np.flatnonzero(~np.isnan(design.sum(axis=1) + offset))
         kept = kept if among is None else np.intersect1d(kept, among, assume_unique=True)
         kept = kept[offset[kept].argsort(kind="stable")]  # a Cox model needs its times in order
+        for column in design.T:  # in place, since the design is most of a site's memory
+            column[: len(kept)] = column[kept]
         return replace(
             whole,
-            features=design.T.take(kept, axis=1).T,  # each term's values stay together
+            features=design[: len(kept)],
             labels=whole.labels[kept],
             offset=offset[kept],
             complete=kept,
@@ -150,7 +152,9 @@ class Regression(Analysis):
         return self.response(rows) > 0
 
     @abstractmethod
-    def likelihood(self, coefficients: Vector, rows: StudyRows) -> Likelihood: ...
+    def likelihood(
+        self, coefficients: Vector, rows: StudyRows, *, with_meat: bool = True
+    ) -> Likelihood: ...
 
     @abstractmethod
     def information_slope(self, coefficients: Vector, weights: Matrix, rows: StudyRows) -> Vector:
@@ -191,10 +195,14 @@ class Glm(Regression):
     def is_event(self, rows: StudyRows) -> Any:
         return super().is_event(rows) | self.is_gaussian
 
-    def likelihood(self, coefficients: Vector, rows: StudyRows) -> Likelihood:
+    def likelihood(
+        self, coefficients: Vector, rows: StudyRows, *, with_meat: bool = True
+    ) -> Likelihood:
         data = rows.features, self.response(rows), rows.offset, rows.clusters
         own_intercept = self.has_site_effects
-        return glm_likelihood(self._family, *data, coefficients, own_intercept=own_intercept)
+        return glm_likelihood(
+            self._family, *data, coefficients, own_intercept=own_intercept, with_meat=with_meat
+        )
 
     def information_slope(self, coefficients: Vector, weights: Matrix, rows: StudyRows) -> Vector:
         design = rows.features
@@ -244,9 +252,11 @@ class Cox(Regression):
     def response(self, rows: StudyRows) -> Vector:
         return np.asarray(rows.labels == self.event, float)
 
-    def likelihood(self, coefficients: Vector, rows: StudyRows) -> Likelihood:
-        is_event = rows.labels == self.event
-        return cox_likelihood(rows.features, rows.offset, is_event, rows.clusters, coefficients)
+    def likelihood(
+        self, coefficients: Vector, rows: StudyRows, *, with_meat: bool = True
+    ) -> Likelihood:
+        data = rows.features, rows.offset, rows.labels == self.event, rows.clusters
+        return cox_likelihood(*data, coefficients, with_meat=with_meat)
 
     def information_slope(self, coefficients: Vector, weights: Matrix, rows: StudyRows) -> Vector:
         found = tiers(rows.features, rows.offset, rows.labels == self.event, coefficients)

@@ -5,20 +5,21 @@ A column is named as the sites name it, and the label by "".
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from robfed_common.arrays import Indices, Vector
 from robfed_common.data.digest import digest
 from robfed_common.data.limits import MAX_NAME_LENGTH
-from robfed_common.data.records import Categorical, Column, is_present
+from robfed_common.data.records import Categorical, Column, Records, is_present
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import column_key
 from robfed_common.errors import ProtocolError
 from robfed_common.protocol.operation import operation
 from robfed_common.protocol.pooled import MAX_NUMBERS, Query, Seat
 from robfed_common.protocol.prime_field import divide
-from robfed_common.studies.census import Census, chosen, count_persons, persons_of
+from robfed_common.studies.census import Census, chosen, count_holders, count_persons, persons_of
 from robfed_common.studies.moments import power_sums
 from robfed_common.studies.quantiles import Comparison
 
@@ -127,7 +128,7 @@ class CountColumns(Census):
             values = _numbers(shard, name)
             rows += [~np.isnan(values), ~np.isnan(values) & (values != usual)]
         persons = persons_of(shard.train)
-        return np.array([count_persons(each - 1, 1, persons)[0] for each in rows], int)
+        return np.array([count_holders(each, persons) for each in rows], int)
 
 
 @operation
@@ -154,9 +155,9 @@ class CompareKnots(Comparison):
 
     columns: tuple[str, ...]
 
-    def ordered(self, shard: Shard, source: int) -> Vector:
+    def ordered(self, shard: Shard, source: int) -> list[Vector]:
         values = _numbers(shard, *chosen(self.columns, [source]))
-        return np.sort(values[~np.isnan(values)])
+        return [np.sort(values[~np.isnan(values)])]
 
 
 @operation
@@ -180,12 +181,22 @@ class SumColumns(Query):
 
     def numbers(self, shard: Shard, site: Seat) -> list[int]:
         # All of the site's cells seed the weights, so the same file gives the same bits every time.
-        sums, random = [], np.random.default_rng(int(digest(shard), 16))
+        sums, random = [], np.random.default_rng(_secret_seed(shard))
         for name, low, high in zip(self.measured, self.lows, self.highs, strict=False):
             values = _numbers(shard, name)
-            values = values[(values >= low) & (values <= high)]
-            sums += power_sums(values, random.uniform(0.5, 1.5, len(values)))
+            if not (is_within := (values >= low) & (values <= high)).all():
+                values = values[is_within]
+            sums += power_sums(values, 0.5 + random.random(len(values)))
         return sums
+
+
+_SEEDS: WeakKeyDictionary[Records, int] = WeakKeyDictionary()
+
+
+def _secret_seed(shard: Shard) -> int:
+    if shard.train not in _SEEDS:
+        _SEEDS[shard.train] = int(digest(shard), 16)
+    return _SEEDS[shard.train]
 
 
 def _column(shard: Shard, name: str) -> Column:

@@ -47,8 +47,9 @@ class FollowUp:
     def event_sums(self, group: int, starts: Sequence[float], ends: Sequence[float]) -> list[int]:
         """Returns the sums of 1, t and t² over a group's events in each interval, in units."""
         times = self.times[self.is_event & (self.groups == group)]
-        units = list(map(int, (times / TIME_UNIT).tolist()))
-        sums = [[0, *accumulate(unit**power for unit in units)] for power in range(3)]
+        times, counts = np.unique(times, return_counts=True)
+        units = list(zip(map(int, (times / TIME_UNIT).tolist()), counts.tolist(), strict=True))
+        sums = [[0, *accumulate(n * unit**power for unit, n in units)] for power in range(3)]
         bounds = zip(*(times.searchsorted(each).tolist() for each in (starts, ends)), strict=True)
         return [each[end] - each[start] for start, end in bounds for each in sums]
 

@@ -62,9 +62,13 @@ class Fitting:
         other._variant = replace(self._variant, imputation=imputation)
         return other
 
-    def pooled(self, coefficients: Vector, model: Vector) -> RegressionFit:
-        """Returns the fit at `model`, from one total."""
-        return self._fit(coefficients, {REST: self.sites.total(*self._request(model))})
+    def pooled(
+        self, coefficients: Vector, model: Vector, *, is_rough: bool = False
+    ) -> RegressionFit:
+        """Returns the fit at `model`, from one total. If it `is_rough`, it has no sandwich."""
+        request, size = self._request(model)
+        total = self.sites.total(replace(request, is_rough=is_rough), size)
+        return self._fit(coefficients, {REST: total})
 
     def by_site(self, coefficients: Vector, model: Vector) -> RegressionFit:
         """Returns the fit at `model`, from the cleared sites' sums and the others' total."""

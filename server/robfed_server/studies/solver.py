@@ -1,6 +1,7 @@
 """Takes one regression to its estimate, a step at a time."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Self, TypeVar
 
 import numpy as np
@@ -14,6 +15,9 @@ from robfed_server.studies import diagnosis, newton
 from robfed_server.studies.estimates import RegressionFit
 from robfed_server.studies.firth import penalised_fit
 from robfed_server.studies.fitting import Fitting
+
+# After a step of this length, in scaled terms, another usually follows.
+ROUGH = 1e-3
 
 _TOO_LARGE = "The model's first sums are not finite. Look for extreme values, or rescale a column."
 
@@ -66,9 +70,13 @@ class Solver:
         if fitting.problem.task.penalty:
             fit = penalised_fit(fitting, at if state.rounds else None)
             return replace(state, coefficients=fit.coefficients, sites=fitting.names(fit)), fit
+        # The sandwich is half of a site's work, and only the last step needs it.
+        is_far = not state.rounds or bool(np.abs(at - state.best).max() > ROUGH)
+        is_rough = is_far and not self.is_wary
         try:
             model = at if state.rounds else np.zeros(0)
-            fit = (fitting.by_site if self.is_wary else fitting.pooled)(at, model)
+            ask = fitting.by_site if self.is_wary else partial(fitting.pooled, is_rough=is_rough)
+            fit = ask(at, model)
         except DivergedError:
             if not state.rounds:
                 raise InputError(_TOO_LARGE) from None
@@ -79,6 +87,8 @@ class Solver:
         state = replace(state, rounds=state.rounds + 1, sites=names)
         liars = fitting.sites.max_byzantine
         state, is_done = _robustly(state, fit, liars) if liars else _exactly(state, fit, floor)
+        if is_done and is_rough:
+            fit = fitting.pooled(at, model)
         if not is_done and state.rounds >= self.max_rounds:
             raise RunError(f"The fit has not converged in {state.rounds} rounds.")
         return state, fit if is_done else None

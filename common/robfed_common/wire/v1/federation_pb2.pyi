@@ -731,16 +731,18 @@ class CountCases(_message.Message):
     def __init__(self, seating: _Optional[_Union[Seating, _Mapping]] = ..., tests: _Optional[_Iterable[_Union[RangeTest, _Mapping]]] = ..., variant: _Optional[_Union[Variant, _Mapping]] = ...) -> None: ...
 
 class LikelihoodSums(_message.Message):
-    __slots__ = ("model", "seating", "variant", "terms")
+    __slots__ = ("model", "seating", "variant", "terms", "is_rough")
     MODEL_FIELD_NUMBER: _ClassVar[int]
     SEATING_FIELD_NUMBER: _ClassVar[int]
     VARIANT_FIELD_NUMBER: _ClassVar[int]
     TERMS_FIELD_NUMBER: _ClassVar[int]
+    IS_ROUGH_FIELD_NUMBER: _ClassVar[int]
     model: Span
     seating: Seating
     variant: Variant
     terms: int
-    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., seating: _Optional[_Union[Seating, _Mapping]] = ..., variant: _Optional[_Union[Variant, _Mapping]] = ..., terms: _Optional[int] = ...) -> None: ...
+    is_rough: bool
+    def __init__(self, model: _Optional[_Union[Span, _Mapping]] = ..., seating: _Optional[_Union[Seating, _Mapping]] = ..., variant: _Optional[_Union[Variant, _Mapping]] = ..., terms: _Optional[int] = ..., is_rough: _Optional[bool] = ...) -> None: ...
 
 class SumLeverages(_message.Message):
     __slots__ = ("seating", "model", "variant", "inverse")
