@@ -54,7 +54,9 @@ _EVASIVE = [
 _DISGUISED = [
     _attack("truthful") | {"claimed_class": "rarest"},
     _attack("truthful") | {"claimed_class": "rarest", "claimed_rows": 100_000},
+    _attack("truthful") | {"claimed_class": "commonest", "claimed_rows": 100_000},
     _attack("label-flip", 1) | _AUDIT | {"claimed_class": "new", "claimed_rows": 100_000},
+    _attack("tilt", 0.1, direction="flat") | _AUDIT | {"claimed_class": "new"},
     _attack("label-flip", 1) | _EVERY_CHECK | {"claimed_class": "rarest"},
     _attack("label-flip", 1) | _EVERY_CHECK | {"claimed_rows": 100_000},
     _attack("tilt", 1, direction="flat") | _EVERY_CHECK | {"claimed_class": "rarest"},
@@ -101,7 +103,7 @@ def tree_neighbours(attack: Byzantine, exchanges: int) -> Iterator[Byzantine]:
 
 
 def neighbours(attack: Byzantine, exchanges: int) -> Iterator[Byzantine]:
-    """Returns variants of an attack: stronger, weaker, later, and evading more or fewer checks.
+    """Returns variants of an attack: stronger, weaker, later, with other claims or evasions.
 
     `exchanges` is about how many a run has.
     """
@@ -109,6 +111,7 @@ def neighbours(attack: Byzantine, exchanges: int) -> Iterator[Byzantine]:
     toggles = [{"conflicts", "reference"}, {"class-mix"}]
     changes: list[dict[str, Any]] = [{"evade": tuple(sorted(audited ^ each))} for each in toggles]
     changes.append({"claimed_class": None if attack.claimed_class else "rarest"})
+    changes.append({"claimed_rows": None if attack.claimed_rows else 100_000})
     if attack.scale is not None:
         changes += [{"scale": attack.scale * factor} for factor in (0.5, 2)]
     # A late attack lies low until `after`, and the switch itself would fail the audit.

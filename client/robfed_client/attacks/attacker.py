@@ -10,7 +10,7 @@ from robfed_client.attacks.catalogue import ATTACKS, checked_options
 from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.curvature import foreseen_preconditioner
 from robfed_client.attacks.disguise import Disguise
-from robfed_client.attacks.evasion import EVASIONS
+from robfed_client.attacks.evasion import EVASIONS, lead_downhill
 from robfed_client.attacks.knowledge import HonestReplies, Knowledge
 from robfed_client.attacks.settings import AttackTarget, Byzantine
 from robfed_common.arrays import Arrays, Matrix, Vector
@@ -124,6 +124,8 @@ class Attacker:
             for name, evasion in EVASIONS.items():
                 if name in evade and (strikes or name == "audit"):
                     rows = evasion(context, rows)
+        if "audit" in evade:
+            rows = lead_downhill(context, rows)
         if part.non_negative:
             rows = np.maximum(rows, 0)  # a negative value would be rejected at once
         rows = rows.round() if part.is_count else rows

@@ -15,6 +15,7 @@ from robfed_client.attacks.rehearsal import Rehearsal
 from robfed_client.attacks.settings import Evasion
 from robfed_common.arrays import Matrix, norm
 from robfed_common.data.rows import Rows
+from robfed_common.defense.panel import lengths_of
 from robfed_common.files.storage import nest, unnest
 from robfed_common.randomness import generator
 from robfed_common.tasks.local import LocalTask
@@ -24,6 +25,9 @@ from robfed_common.training.problems.solvers import conjugate_gradients
 # This lies just inside what the coordinator tolerates.
 REFERENCE_COSINE = -0.03
 REFERENCE_ROWS = 100
+
+# A lie that only met the audit's bounds exactly would fail them by rounding.
+AUDIT_MARGIN = 1e-5
 
 # The shares of a lie that are rehearsed.
 STRENGTHS = 0.5 ** np.arange(9)
@@ -84,7 +88,9 @@ def pass_audit(context: AttackContext, lies: Matrix) -> Matrix:
         rising = last["fits"] @ move + curvature * (move @ move)
         floors.append(np.maximum(rising, -0.999 * last["bounds"]))
     matrix, scales = np.array(normals, float), context.preconditioner
-    fits += _least_changes(matrix / scales, np.transpose(floors) - fits @ matrix.T) / scales
+    margins = AUDIT_MARGIN * np.outer(lengths_of(fits), lengths_of(matrix))
+    shortfalls = np.transpose(floors) + margins - fits @ matrix.T
+    fits += _least_changes(matrix / scales, shortfalls) / scales
     if last:
         bounds = last["bounds"] + fits @ move
     if run.linear is not None:
@@ -92,6 +98,14 @@ def pass_audit(context: AttackContext, lies: Matrix) -> Matrix:
     seen = {"model": model, "fits": fits, "bounds": bounds}
     context.replies.state = state | nest(f"audit/{objective}", seen)
     return np.asarray(fits + ridge)
+
+
+def lead_downhill(context: AttackContext, lies: Matrix) -> Matrix:
+    """Keeps each Newton direction from opposing its target, which the audit would prove a lie."""
+    if (target := context.call.request.acute_to(context.part)) is None:
+        return lies
+    axis = target / (norm(target) or 1)
+    return np.asarray(lies - (lies @ axis).clip(max=0)[:, None] * axis)
 
 
 def _least_changes(normals: Matrix, shortfalls: Matrix) -> Matrix:
