@@ -6,17 +6,22 @@ from typing import TypeVar
 
 import numpy as np
 
+from robfed_common.aggregation.weights import honest_bound
 from robfed_common.data.limits import MAX_MAGNITUDE
 from robfed_common.data.profile import ColumnProfile
 
 Item = TypeVar("Item", bound=Hashable)
+
+# A sparse column's variance is believed up to this many times the (f + 1)-th largest.
+SPARSE_ALLOWANCE = 100
 
 
 def pooled_moments(reports: Sequence[ColumnProfile], liars: int) -> tuple[float, float]:
     """Returns a column's mean and deviation over all sites.
 
     They are exact with no liars. Otherwise they are within the honest sites' range, provided that
-    most of the reports are honest.
+    most of the reports are honest. Liars can still shrink a column that is constant at an honest
+    site, but never make one explode.
     """
     means = np.array([report.mean for report in reports])
     variances = np.array([report.deviation for report in reports]) ** 2
@@ -26,7 +31,14 @@ def pooled_moments(reports: Sequence[ColumnProfile], liars: int) -> tuple[float,
         variance = np.average(variances + (means - mean) ** 2, weights=counts)
     elif len(reports) > 2 * liars:
         mean = np.sort(means)[liars:-liars].mean()
-        variance = np.sort(variances + (means - mean) ** 2)[liars:-liars].mean()
+        spreads = variances + (means - mean) ** 2
+        variance = np.sort(spreads)[liars:-liars].mean()
+        if np.count_nonzero(variances == 0) > liars:
+            # The column is constant at some honest site, so it may be one of rare, large values.
+            # Only the largest sites would show those, and a trim would leave them unscaled.
+            claimed = np.average(spreads, weights=[report.present for report in reports])
+            limit = SPARSE_ALLOWANCE * honest_bound(variances, liars) or np.inf
+            variance = max(variance, min(claimed, limit))
     else:
         # The widest claim wins: a liar can then shrink this feature, but not make it explode.
         mean = np.median(means)
