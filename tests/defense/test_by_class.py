@@ -8,7 +8,9 @@ import numpy as np
 import pytest
 
 import robfed
+from robfed_common.data.profile import ColumnProfile
 from robfed_common.training.operations.by_class import ClassGradients
+from robfed_server.setup.pooling import pooled_moments
 from support.harness import ROBFED
 from support.small import BASE, attackers, run, sites, statuses
 
@@ -143,3 +145,49 @@ def test_liars_gain_little_by_inventing_a_class(tmp_path):
     result = run(tmp_path, *settings, attackers(3, "label-flip", *claim))
     assert "excluded" not in statuses(result, hostile=True)
     assert result.metrics["accuracy"] > 0.88
+
+
+@pytest.mark.slow
+def test_false_counts_cannot_make_a_rare_class_the_common_one(tmp_path):
+    """The honest sites are so uneven that any one count is believable."""
+    base = hospitals(tmp_path, 13, holders=2)
+    liars = attackers(3, "truthful", "claimed_class='rarest'", "claimed_rows=100000")
+    result = run(tmp_path / "run", "clients.count=16", liars, base=base)
+    assert risks(result).mean() < 0.5
+
+
+@pytest.mark.slow
+def test_an_invented_class_takes_little_probability_from_two_real_ones(tmp_path):
+    claim = "claimed_class='new'", "claimed_rows=100000", "evade=['audit']"
+    base = hospitals(tmp_path, 7, holders=7)
+    result = run(
+        tmp_path / "run",
+        "clients.count=10",
+        "defense.max_byzantine=3",
+        "rounds=12",
+        attackers(3, "label-flip", *claim),
+        base=base,
+    )
+    assert "excluded" not in statuses(result, hostile=True)
+    features, _ = patients(1000, seed=1)
+    given = result.model.predict_proba({f"x{at}": x for at, x in enumerate(features.T)})
+    assert given[:, list(result.model.classes).index("invented")].mean() < 0.07
+
+
+@pytest.mark.parametrize("attack", ["ipm", "label-flip"])
+def test_liars_that_evade_the_audit_are_not_caught_by_rounding_or_by_a_direction(tmp_path, attack):
+    liars = attackers(2, attack, "scale=2", "evade=['audit']")
+    base = hospitals(tmp_path, 7, holders=7)
+    result = run(tmp_path / "run", "clients.count=9", "rounds=8", liars, base=base)
+    assert "excluded" not in statuses(result, hostile=True)
+
+
+def test_a_column_of_rare_large_values_is_scaled_though_small_sites_never_show_them():
+    def column(rows, deviation):
+        return ColumnProfile("gain", True, rows, deviation / 10, deviation, ())
+
+    reports = [column(10, 0.0)] * 13 + [column(600, 7000.0)] * 3
+    assert pooled_moments(reports, 3)[1] == pytest.approx(pooled_moments(reports, 0)[1], rel=0.02)
+    # Where some honest site shows them, liars can stretch its scale ten times at most.
+    reports = [column(10, 0.0)] * 12 + [column(600, 7000.0)] + [column(10**6, 1e12)] * 3
+    assert pooled_moments(reports, 3)[1] <= 70_000

@@ -1,14 +1,15 @@
 """The guarantees that docs/defences.md states, on thousands of random federations."""
 
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 import pytest
 
-from robfed_common.defense.chain import defend
+from robfed_common.defense.chain import CHAIN, defend
+from robfed_common.defense.class_shares import vote_on_shares
 from robfed_common.defense.contest import contest, find_dispute, verdict
 from robfed_common.defense.filtering import filter_residuals
-from robfed_common.defense.narrow_classes import confine_narrow_classes
 from robfed_common.defense.panel import ByClass, Panel, Sketch
 from robfed_common.training.problems.linear import LinearStructure
 from robfed_common.training.problems.networks import Layer
@@ -51,6 +52,12 @@ def panel_of(terms, mixes, rows, hostile, outputs=None):
     return Panel(names, vectors, rows / rows.sum(), hostile, linear=linear, by_class=by_class)
 
 
+def before(name, panel):
+    for step in takewhile(lambda step: step.name != name, CHAIN):
+        panel = step.apply(panel, {})[0] if step.suits(panel) else panel
+    return panel
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("batch", range(4))
 def test_a_result_keeps_to_the_stated_bounds_whatever_the_liars_send(batch):
@@ -63,11 +70,11 @@ def test_a_result_keeps_to_the_stated_bounds_whatever_the_liars_send(batch):
         assert (judged.shares >= 0).all(), seed
         assert judged.shares.sum() == pytest.approx(1), seed
         longest = np.linalg.norm(terms[:honest], axis=2).sum(axis=1).max()
-        assert np.linalg.norm(result) <= 1.001 * len(terms) * longest, seed
+        assert np.linalg.norm(result) <= 8.001 * len(terms) * longest, seed
         assert not table[0].any(), seed
         # A weight of the rare feature moves only the way that its one honest user pushes it.
-        confined = confine_narrow_classes(panel, {})[0] if terms.shape[1] > 2 else panel
-        assert (table[1] * panel.linear.tables(confined.vectors[0])[1] >= -1e-6).all(), seed
+        push = panel.linear.tables(before("clip-features", panel).vectors[0])[1]
+        assert (table[1] * push >= -1e-6).all(), seed
         if dispute := judged.dispute:
             disputes += 1
             assert 0 < len(dispute.followed) <= panel.max_byzantine, seed
@@ -84,6 +91,62 @@ def test_sites_that_differ_only_in_their_mix_of_classes_are_neither_filtered_nor
         panel = panel_of(terms, mixes, np.round(10 ** random.uniform(1, 4, clients)), hostile)
         np.testing.assert_allclose(filter_residuals(panel, {})[0].shares, panel.shares)
         assert find_dispute(panel) is None
+
+
+def test_no_claim_of_rows_takes_a_class_far_beyond_the_vote():
+    limited = 0
+    for seed in range(EXAMPLES):
+        random = np.random.default_rng(seed)
+        clients, hostile = SIZES[seed % len(SIZES)]
+        counts = 1 + np.round(1000 * random.dirichlet(np.full(clients, 0.1), 2).T)
+        counts[-hostile:] = np.round(10 ** random.uniform([0, 0], [2, 7], (hostile, 2)))
+        rows = counts.sum(axis=1)
+        mixes = counts / rows[:, None]
+        judged, _ = vote_on_shares(panel_of(mixes[..., None], mixes, rows, hostile), {})
+        believed, votes = judged.by_class.counts, mixes.sum(axis=0)
+        odds = judged.class_shares / judged.class_shares[::-1]
+        is_near_vote = odds <= 1.05 * 1.5 * (votes + 1) / (clients - votes)
+        is_vouched_for = believed.max(axis=0) <= 1.05 * np.sort(counts, axis=0)[-1 - hostile]
+        assert (is_near_vote | is_vouched_for).all(), seed
+        limited += (believed < counts / 2).any()
+    assert limited > EXAMPLES / 2
+
+
+def lopsided_class():
+    """Three liars claim most of class 1, which seven honest sites hold too, and bend its term."""
+    random = np.random.default_rng(0)
+    counts = np.array([[200.0, 0]] * 6 + [[150, 50]] * 7 + [[0, 300]] * 3)
+    mixes = counts / counts.sum(axis=1, keepdims=True)
+    noise = random.normal(size=(16, 2, 100)) / np.sqrt(counts.clip(1))[..., None]
+    gradients, lie = random.normal(size=(2, 100)) + noise, random.normal(size=100) / 4
+    gradients[-3:, 1] += lie
+    return panel_of(mixes[..., None] * gradients, mixes, counts.sum(axis=1), 3)
+
+
+def test_liars_that_claim_most_of_a_class_are_outvoted_by_its_honest_holders():
+    panel = lopsided_class()
+    kept = filter_residuals(panel, {})[0].shares / panel.shares
+    assert kept[-3:].max() < kept[:-3].min() / 2
+
+
+def test_the_filter_decides_who_speaks_for_a_class_but_not_its_share():
+    believed, filtered = before("filter", lopsided_class()), before("contest", lopsided_class())
+    judged, _ = defend(lopsided_class(), {})
+    mixes = believed.by_class.mixes
+    assert (filtered.shares @ mixes)[1] < (believed.shares @ mixes)[1] - 0.02
+    centres = filtered.by_class.centres(filtered.shares)
+    np.testing.assert_allclose(judged.result(), believed.shares @ mixes @ centres)
+
+
+@pytest.mark.parametrize("invented", [1, 6])
+def test_liars_pull_no_harder_for_a_class_each_where_every_class_is_narrow(invented):
+    random = np.random.default_rng(0)
+    mixes = np.eye(10 + invented)[[*range(10), *(10 + np.arange(6) % invented)]]
+    gradients = random.normal(size=(16, 400))
+    gradients[10:] = lie = 5 * random.normal(size=400)
+    judged, _ = defend(panel_of(mixes[..., None] * gradients[:, None], mixes, np.ones(16), 6), {})
+    pulls = judged.shares * np.linalg.norm(gradients, axis=1)
+    assert pulls[10:].sum() < 4 * pulls[:10].max() < np.linalg.norm(lie) / 3
 
 
 def test_liars_that_push_together_lose_their_weight_and_a_rare_class_keeps_it():

@@ -7,10 +7,15 @@ from typing import NamedTuple
 from robfed_common.aggregation import Pipeline
 from robfed_common.aggregation.rules import SpectralTrim
 from robfed_common.defense.claims import cap_counts, limit_lengths
+from robfed_common.defense.class_shares import restore_shares, vote_on_shares
 from robfed_common.defense.contest import contest
 from robfed_common.defense.feature_clipping import clip_features
 from robfed_common.defense.filtering import filter_residuals
-from robfed_common.defense.narrow_classes import confine_narrow_classes, limit_narrow_classes
+from robfed_common.defense.narrow_classes import (
+    confine_narrow_classes,
+    limit_narrow_classes,
+    wide_classes,
+)
 from robfed_common.defense.panel import Panel, State
 from robfed_common.defense.trust import weigh_by_trust
 from robfed_common.protocol.operation import Operation, Part
@@ -31,11 +36,17 @@ def trim_axes(panel: Panel, state: State) -> tuple[Panel, State]:
     return replace(panel, shares=shares), state
 
 
-def suits_filter(request: Operation, part: Part, linear: LinearStructure | None) -> bool:
+def suits_filter(
+    request: Operation, part: Part, linear: LinearStructure | None, *, is_anchored: bool = False
+) -> bool:
     """Returns whether a reply that is not split by class goes to the filter, as one class.
 
     The others, such as Newton directions and a network's momenta, are better served by a trim.
+    Beside a reference there is no trim, and a network has no clipping of features either, so only
+    the filter stops a push that the reference is indifferent to.
     """
+    if is_anchored:
+        return linear is None
     return request.is_local_update(part) or bool(linear and part.gradient_at)
 
 
@@ -48,16 +59,18 @@ def _classes(panel: Panel) -> int:
 
 
 def _can_confine(panel: Panel) -> bool:
-    return _classes(panel) > 2 and panel.linear is not None
+    return _classes(panel) > 2 and panel.linear is not None and wide_classes(panel).sum() > 1
 
 
 CHAIN = (
-    ChainStep("confine-narrow-classes", confine_narrow_classes, _can_confine),
     ChainStep("limit-lengths", limit_lengths, _is_compared),
     ChainStep("cap-counts", cap_counts, lambda panel: True),
+    ChainStep("vote-on-shares", vote_on_shares, lambda panel: _classes(panel) > 1),
     ChainStep("filter", filter_residuals, _is_compared),
     ChainStep("contest", contest, lambda panel: _classes(panel) > 1 and panel.anchor is None),
+    ChainStep("restore-shares", restore_shares, lambda panel: panel.class_shares is not None),
     ChainStep("limit-narrow-classes", limit_narrow_classes, lambda panel: _classes(panel) > 2),
+    ChainStep("confine-narrow-classes", confine_narrow_classes, _can_confine),
     ChainStep("clip-features", clip_features, lambda panel: panel.linear is not None),
     ChainStep("trust", weigh_by_trust, lambda panel: panel.anchor is not None),
     ChainStep("spectral-trim", trim_axes, lambda panel: not (panel.by_class or panel.anchor)),

@@ -1,5 +1,6 @@
 """Steps that bound what a client may claim: its rows, and its reply's length."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -24,19 +25,26 @@ def limit_lengths(panel: Panel, state: State) -> tuple[Panel, State]:
 
     The limit is wide, since the only holder of a rare class must balance all the other sites.
     """
-    assert panel.by_class is not None
-    terms = panel.by_class.terms
-    lengths = lengths_of(terms).sum(axis=1)
-    lengths = np.maximum(lengths, [norm(np.asarray(vector)) for vector in panel.vectors])
+    by_class = panel.by_class
+    assert by_class is not None
+    if len(by_class.sent):  # huge terms could cancel in their sum, and a sketch could miss them
+        with np.errstate(over="ignore"):
+            lengths = np.array([lengths_of(sent * panel.scales).sum() for sent in by_class.sent])
+    else:
+        lengths = np.array([norm(np.asarray(vector)) for vector in panel.vectors])
     factors = clip_factors(lengths, len(lengths) * honest_bound(lengths, panel.max_byzantine))
     if (factors == 1).all():
         return panel, state
-    vectors = [
-        vector if factor == 1 else (factor * np.asarray(vector, float)).astype(vector.dtype)
-        for vector, factor in zip(panel.vectors, factors.tolist(), strict=True)
-    ]
-    by_class = replace(panel.by_class, terms=terms * factors[:, None, None])
-    return replace(panel, vectors=vectors, by_class=by_class), state
+
+    def shortened(arrays: Sequence[Matrix]) -> list[Matrix]:
+        return [
+            each if factor == 1 else (factor * np.asarray(each, float)).astype(each.dtype)
+            for each, factor in zip(arrays, factors.tolist(), strict=False)
+        ]
+
+    terms = by_class.terms * factors[:, None, None]
+    by_class = replace(by_class, terms=terms, sent=shortened(by_class.sent))
+    return replace(panel, vectors=shortened(panel.vectors), by_class=by_class), state
 
 
 def cap_counts(panel: Panel, state: State) -> tuple[Panel, State]:

@@ -5,6 +5,8 @@ Honest residuals are noise, whatever the mixes of classes. To move the result fu
 does, liars must push the same way, and that shows as one axis of too much variance.
 """
 
+from typing import NamedTuple, Self
+
 import numpy as np
 
 from robfed_common.aggregation.weights import honest_bound
@@ -31,7 +33,8 @@ def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
     assert by_class is not None
     kept = clipped = np.ones(len(panel.names))
     for _ in range(PASSES):
-        gram, noise = _residuals(by_class, panel.shares * kept * clipped)
+        residuals = _Residuals.of(by_class, panel.shares * kept * clipped)
+        gram = residuals.gram
         lengths = np.sqrt(gram.diagonal())
         earlier, clipped = clipped, clip_factors(lengths, RADIUS * honest_bound(lengths, hostile))
         roots = np.sqrt(kept) * clipped
@@ -41,9 +44,7 @@ def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
         even = unweighted.sum() / by_class.terms.shape[2]
         allowed = SPREAD * max(unweighted[-1 - hostile], even)
         if variances[-1] > allowed and (1 - kept).sum() < hostile:
-            # Offsets are from the median, where each client has one vote whatever its size.
-            positions = gram @ (roots * axes[:, -1]) * noise
-            blame = ((positions - np.median(positions)) / noise * clipped) ** 2
+            blame = (_offsets(by_class, residuals, roots * axes[:, -1], hostile) * clipped) ** 2
             cut = min(1.1 - allowed / variances[-1], DEEPEST_CUT)
             kept = kept * (1 - cut * blame / (blame.max() or 1))
         elif np.abs(clipped - earlier).max() < 0.05:
@@ -51,19 +52,44 @@ def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
     return panel.reweighted(kept * clipped), state
 
 
-def _residuals(by_class: ByClass, weights: Vector) -> tuple[Matrix, Vector]:
-    """Returns the Gram matrix of the residuals in units of their noise, and each one's noise.
+class _Residuals(NamedTuple):
+    """The clients' residuals in units of their `noise`, with their Gram matrix.
 
     A residual has a piece for each class, and one for their sum. The sum shows a small push that
     is repeated in every class, and the pieces show lies that cancel in the sum.
     """
-    centres = by_class.centres(weights)
-    variances = row_variances(centres, weights @ by_class.mixes)
-    noise = np.sqrt(by_class.mixes @ variances / by_class.rows)
-    pieces = (by_class.terms - by_class.mixes[..., None] * centres) / noise[:, None, None]
-    sums, pieces = pieces.sum(axis=1), pieces.reshape(len(pieces), -1)
-    floor = (ROUNDING * lengths_of(centres).max() / np.median(noise)) ** 2
-    return sums @ sums.T + pieces @ pieces.T + floor * np.eye(len(sums)), noise
+
+    pieces: Matrix
+    noise: Vector
+    gram: Matrix
+
+    @classmethod
+    def of(cls, by_class: ByClass, weights: Vector) -> Self:
+        centres = by_class.centres(weights)
+        variances = row_variances(centres, weights @ by_class.mixes)
+        noise = np.sqrt(by_class.mixes @ variances / by_class.rows)
+        pieces = by_class.mixes[..., None] * -centres
+        pieces += by_class.terms
+        pieces /= noise[:, None, None]
+        sums, flat = pieces.sum(axis=1), pieces.reshape(len(pieces), -1)
+        floor = (ROUNDING * lengths_of(centres).max() / np.median(noise)) ** 2
+        return cls(pieces, noise, sums @ sums.T + flat @ flat.T + floor * np.eye(len(sums)))
+
+
+def _offsets(by_class: ByClass, residuals: _Residuals, mixture: Vector, hostile: int) -> Vector:
+    """Returns each client's distance from the median along an axis, in units of its noise.
+
+    The axis is this `mixture` of the residuals. In a median each client has one vote, whatever its
+    size. A class with an honest majority of holders gets a median of its own, since liars that
+    claim most of its rows would otherwise make its honest holders the ones that stand out.
+    """
+    axis = np.tensordot(mixture, residuals.pieces, 1)
+    positions = np.vecdot(residuals.pieces, axis + axis.sum(axis=0)) * residuals.noise[:, None]
+    for place in np.flatnonzero(by_class.holders > 2 * hostile):
+        mix = by_class.mixes[:, place]
+        positions[:, place] -= mix * np.median(positions[mix > 0, place] / mix[mix > 0])
+    totals = positions.sum(axis=1)
+    return np.asarray((totals - np.median(totals)) / residuals.noise)
 
 
 def row_variances(centres: Matrix, mix: Vector) -> Vector:

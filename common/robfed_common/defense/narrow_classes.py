@@ -9,47 +9,95 @@ from dataclasses import replace
 import numpy as np
 
 from robfed_common.aggregation.weights import honest_bound
-from robfed_common.defense.panel import Panel, State, clip_factors, lengths_of
+from robfed_common.arrays import Matrix, norm
+from robfed_common.defense.panel import Panel, State, clip_factors, lengths_of, ratio
 
-# A narrow class may weigh, and pull, this many times as much as is usual.
+# A push that no comparison checks may be this many times as strong, or as long, as is usual.
 NARROW_FACTOR = 2.0
+
+# The share of all probability that f sites' narrow classes may take from the others' rows. It is
+# multiplied by the root of the number of widely held classes, since honest classes overlap too.
+MOST_TAKEN = 0.035
+
+
+def wide_classes(panel: Panel) -> Matrix:
+    """Returns, for each class, whether more than f clients hold it."""
+    assert panel.by_class is not None
+    return panel.by_class.holders > panel.max_byzantine
 
 
 def confine_narrow_classes(panel: Panel, state: State) -> tuple[Panel, State]:
-    """Takes out of a narrow class's terms whatever favours one widely held class over another."""
-    by_class, linear = panel.by_class, panel.linear
+    """Keeps narrow classes from taking sides among the widely held ones, or taking their rows.
+
+    In a fitted model, the probability that narrow classes have on the others' rows equals their
+    own push on the others' intercepts. So a limit on that push bounds an invented class's cost.
+    """
+    is_wide, hostile = wide_classes(panel), panel.max_byzantine
+    if is_wide.all():
+        return panel, state
+    tables = _narrow_tables(panel, is_wide)
+    confined = {
+        client: np.where(is_wide, table[:, is_wide].mean(axis=1, keepdims=True), table)
+        for client, table in tables.items()
+    }
+    # Other features can stand in for the intercept, so a long push counts as a strong one.
+    pushes, longest = np.zeros(len(panel.names)), NARROW_FACTOR * _row_length(panel, is_wide)
+    for client, table in confined.items():
+        strength = max(table[-1, is_wide].sum(), norm(table.ravel()) / longest)
+        pushes[client] = panel.shares[client] * strength
+    allowed = ratio(MOST_TAKEN * is_wide.sum() ** 0.5 * pushes, np.sort(pushes)[-hostile:].sum())
+    factors = clip_factors(pushes, allowed.clip(NARROW_FACTOR * honest_bound(pushes, hostile)))
+    vectors = list(panel.vectors)
+    for client, table in tables.items():
+        change = panel.scales * (factors[client] * confined[client] - table).ravel()
+        vectors[client] = (np.asarray(vectors[client]) + change).astype(vectors[client].dtype)
+    return replace(panel, vectors=vectors), state
+
+
+def _narrow_tables(panel: Panel, is_wide: Matrix) -> dict[int, Matrix]:
+    """Returns the sum of each client's narrow terms, if it has any, without the ridge term."""
+    by_class, linear, tables = panel.by_class, panel.linear, {}
     assert by_class is not None
     assert linear is not None
-    is_wide = by_class.holders > panel.max_byzantine
-    if is_wide.all() or is_wide.sum() < 2:
-        return panel, state
-    vectors = list(panel.vectors)
     for client, (terms, mix) in enumerate(zip(by_class.sent, by_class.mixes, strict=True)):
         if terms[~is_wide].any():
             fit = terms[~is_wide].sum(axis=0, dtype=float) - mix[~is_wide].sum() * panel.ridge
             table = linear.tables(fit)
-            table -= table[:, is_wide].mean(axis=1, keepdims=True)
-            table[:, ~is_wide] = 0
-            with np.errstate(over="ignore"):
-                vector = (np.asarray(vectors[client]) - panel.scales * fit).astype(terms.dtype)
-            vectors[client] = np.nan_to_num(vector)
-    return replace(panel, vectors=vectors), state
+            tables[client] = table - table.mean(axis=1, keepdims=True)
+    return tables
+
+
+def _row_length(panel: Panel, is_wide: Matrix) -> float:
+    """Returns how many times as long a widely held class's push is as that on its intercept."""
+    by_class, linear, wide = panel.by_class, panel.linear, np.flatnonzero(is_wide)
+    assert by_class is not None
+    assert linear is not None
+    own = np.array([linear.tables(terms)[wide, :, wide] for terms in by_class.sent])
+    pushes = np.tensordot(panel.shares, own, 1)
+    return max(float(np.median(ratio(lengths_of(pushes), np.abs(pushes[:, -1])))), 1)
 
 
 def limit_narrow_classes(panel: Panel, state: State) -> tuple[Panel, State]:
-    """Weighs down the holders of a narrow class that outweighs or outpulls the usual class.
+    """Weighs down each holder of a narrow class that outweighs or outpulls the usual class.
 
-    Where all classes are narrow, each client is held against the (f + 1)-th largest instead.
+    A client's pull counts all that push its way, so liars gain nothing by inventing a class each.
     """
-    by_class, hostile = panel.by_class, panel.max_byzantine
+    by_class, is_wide = panel.by_class, wide_classes(panel)
     assert by_class is not None
-    is_wide = by_class.holders > hostile
-    if not is_wide.any():
-        sizes = panel.shares * [np.ones(len(panel.shares)), lengths_of(by_class.terms).sum(axis=1)]
-        limits = NARROW_FACTOR * honest_bound(sizes.T, hostile)
-        return panel.reweighted(clip_factors(sizes, limits[:, None]).min(axis=0)), state
-    pulls = lengths_of(np.tensordot(panel.shares, by_class.terms, 1))
-    sizes = np.array([panel.shares @ by_class.mixes, pulls])
-    limits = NARROW_FACTOR * np.quantile(sizes[:, is_wide], 0.5, axis=1, method="lower")
-    factors = np.where(is_wide, 1, clip_factors(sizes, limits[:, None]).min(axis=0))
-    return panel.reweighted(np.where(by_class.mixes > 0, factors, 1).min(axis=1)), state
+    if is_wide.all():
+        return panel, state
+    weights = panel.shares[:, None] * by_class.mixes
+    pushes = panel.shares[:, None] * by_class.terms[:, ~is_wide].sum(axis=1)
+    own = np.column_stack([weights[:, ~is_wide].sum(axis=1), lengths_of(pushes)])
+    usual = honest_bound(own, panel.max_byzantine)
+    if is_wide.any():
+        wide_pulls = lengths_of(np.tensordot(panel.shares, by_class.terms[:, is_wide], 1))
+        wide = [weights[:, is_wide].sum(axis=0), wide_pulls]
+        usual = np.maximum(usual, np.quantile(wide, 0.5, axis=1, method="lower"))
+    # Each is limited alone first, or one huge claim would pull down all who resemble it.
+    alone = clip_factors(own, NARROW_FACTOR * usual).min(axis=1)
+    weights, pushes = alone[:, None] * weights[:, ~is_wide], alone[:, None] * pushes
+    heaviest = np.where(weights > 0, weights.sum(axis=0), 0).max(axis=1)
+    pulls = ratio((pushes @ pushes.T).clip(0).sum(axis=1), lengths_of(pushes))
+    together = clip_factors(np.column_stack([heaviest, pulls]), NARROW_FACTOR * usual).min(axis=1)
+    return panel.reweighted(alone * together), state

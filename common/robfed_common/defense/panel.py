@@ -13,28 +13,30 @@ from robfed_common.training.problems.linear import LinearStructure
 # What the steps remember of one part of a reply, from exchange to exchange. Checkpoints hold it.
 State: TypeAlias = Mapping[str, Any]
 
-# Longer vectors are compared in a random projection of this size, which keeps lengths to about 2%.
+# Longer vectors are compared in a random projection of about this size, which keeps lengths to 3%.
 SKETCH_SIZE = 1024
 
 
 class Sketch:
-    """A random projection (CountSketch), in the units in which replies are judged.
+    """A random projection, in the units in which replies are judged.
 
-    It is secret and new in each exchange, so that no liar can aim at what it loses.
+    It gives each entry a random sign, and folds the vector at a random width. Both are secret and
+    new in each exchange, so that no liar can aim at what is lost.
     """
 
     def __init__(self, size: int, scales: Vector | float, random: np.random.Generator) -> None:
-        self._factors, self._buckets = np.broadcast_to(scales, size).astype(float), None
+        self._factors, self._width = np.broadcast_to(scales, size).astype(float), size
         if size > SKETCH_SIZE:
-            self._buckets = random.integers(SKETCH_SIZE, size=size)
-            self._factors *= 2 * random.integers(2, size=size) - 1
+            self._width = int(random.integers(3 * SKETCH_SIZE // 4, SKETCH_SIZE))
+            self._factors *= 2 * random.integers(2, size=size, dtype=np.int8) - 1
 
     def __call__(self, vectors: Matrix) -> Matrix:
         """Projects (k, d) to (k, at most `SKETCH_SIZE`), in float64."""
-        scaled = vectors * self._factors
-        if self._buckets is None:
-            return np.asarray(scaled)
-        return np.stack([np.bincount(self._buckets, row, SKETCH_SIZE) for row in scaled])
+        width, end = self._width, len(self._factors) // self._width * self._width
+        folds = vectors[:, :end].reshape(len(vectors), -1, width)
+        sketch: Matrix = np.einsum("kfw,fw->kw", folds, self._factors[:end].reshape(-1, width))
+        sketch[:, : len(self._factors) - end] += vectors[:, end:] * self._factors[end:]
+        return sketch
 
 
 @dataclass(frozen=True)
@@ -93,6 +95,7 @@ class Panel:
 
     The vectors have been multiplied by `scales`, the preconditioner. `ridge`, the term that all
     honest gradients share, has not. `linear` is set where the vectors move a linear classifier.
+    `class_shares` is what each class is to count for in the result, once that has been decided.
     """
 
     names: Sequence[str]
@@ -106,6 +109,7 @@ class Panel:
     anchor: Anchor | None = None
     anchor_share: float = 0.0
     dispute: Dispute | None = None
+    class_shares: Vector | None = None
 
     def reweighted(self, factors: Vector) -> Self:
         """Returns a copy with each share multiplied by its factor, and all summing to one again."""

@@ -88,7 +88,7 @@ class DefaultCombiner(RuleCombiner):
 
     def suits_blocks(self, replies: Replies, part: Part) -> bool:
         """Trust alone compares no pairs of replies, and needs no blocks."""
-        is_trust_alone = self._reference and part.is_step and not replies.by_class
+        is_trust_alone = self._reference and part.is_step and not self._is_filtered(replies, part)
         return not is_trust_alone and super().suits_blocks(replies, part)
 
     def _combine(self, replies: Replies, part: Part, scales: Vector | float) -> Aggregate:
@@ -100,7 +100,6 @@ class DefaultCombiner(RuleCombiner):
         if not (max_byzantine := min(replies.max_byzantine, most)):
             return super()._combine(replies, part, scales)
         weights = self._weights.of(replies.names)
-        is_vote = anchor is None or (replies.by_class and self.has_honest_majority(replies))
         panel = Panel(
             replies.names,
             replies.vectors(part),
@@ -109,7 +108,7 @@ class DefaultCombiner(RuleCombiner):
             scales,
             replies.ridge.get(part, 0.0),
             self._linear if part.is_step else None,
-            self._by_class(replies, part, scales) if is_vote else None,
+            self._by_class(replies, part, scales) if self._is_filtered(replies, part) else None,
             anchor,
         )
         panel, state = defend(panel, self._states.get(part.name, {}))
@@ -127,9 +126,16 @@ class DefaultCombiner(RuleCombiner):
             step = newton_step(self._reference, *point, own / scales) / scales
         return Anchor(own, step, self._reference.weight() / self._weights.of(replies.names).sum())
 
-    def _by_class(self, replies: Replies, part: Part, scales: Vector | float) -> ByClass | None:
-        if not (replies.by_class or suits_filter(replies.request, part, self._linear)):
-            return None
+    def _is_filtered(self, replies: Replies, part: Part) -> bool:
+        is_anchored = self._reference is not None and part.is_step
+        if is_anchored and (self._plan.defense.trusted or not self.has_honest_majority(replies)):
+            return False
+        request, linear = replies.request, self._linear
+        return bool(replies.by_class) or suits_filter(
+            request, part, linear, is_anchored=is_anchored
+        )
+
+    def _by_class(self, replies: Replies, part: Part, scales: Vector | float) -> ByClass:
         vectors, records = replies.vectors(part), self._registry.records
         usual = self._registry.typical_rows()
         rows = np.array([records[name].rows or usual for name in replies.names], float)

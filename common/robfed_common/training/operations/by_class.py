@@ -1,5 +1,7 @@
 """The gradient class by class, so that the default defence can compare like with like."""
 
+from typing import cast
+
 import numpy as np
 
 from robfed_common.arrays import Arrays, Indices, Vector
@@ -55,15 +57,16 @@ class ClassGradients(TrainingOperation):
             raise ProtocolError(f"a request for the gradients of {self.classes:,} classes")
         groups = _groups(local.train.labels, local.min_count)
         mix = np.bincount(groups, minlength=self.classes) / len(groups)
+        problem = cast(Classify, local.problem)
+        layer, ridge = problem.network.first_layer, problem.l2 * self.model
+        evaluation = problem.lower(outer, self.model, local.train)
+        local.note_loss(TRAIN, lambda: evaluation.loss)
+        errors = evaluation.fit.score_gradients
         terms = np.zeros((self.classes, len(self.model)), self.model.dtype)
-        loss = 0.0
         for group in np.flatnonzero(mix):
-            rows = local.train.take(np.flatnonzero(groups == group))
-            evaluation = local.problem.lower(outer, self.model, rows)
-            terms[group] = evaluation.model_gradient
-            terms[group] *= float(mix[group])
-            loss += mix[group] * evaluation.loss
-        local.note_loss(TRAIN, lambda: loss)
+            rows = np.flatnonzero(groups == group)
+            fit = layer.pull_back(local.train.features[rows], errors[:, rows])
+            np.add(fit, float(mix[group]) * ridge, out=terms[group])
         return [terms.ravel(), mix], state
 
 

@@ -54,7 +54,12 @@ class CrossEntropy:
 
     @property
     def gradient(self) -> Vector:
-        return self._pass.pull_back(self._scale * self._residuals)
+        return self._pass.pull_back(self.score_gradients)
+
+    @property
+    def score_gradients(self) -> Matrix:
+        """Returns the gradient in each row's scores, as (outputs, rows)."""
+        return self._scale * self._residuals
 
     def clipped_gradient_sum(self, clip: float, weights: Vector | float) -> Vector:
         """Returns the weighted sum of the rows' own gradients, each cut to the norm `clip`."""
