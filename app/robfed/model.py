@@ -1,7 +1,9 @@
 """A trained model, which predicts from raw rows."""
 
+import logging
 from collections.abc import Iterable
 from functools import cached_property
+from itertools import chain
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from robfed.novelty import warn_of_novelty
 from robfed_common.arrays import Arrays, Matrix, Vector
 from robfed_common.data.outcomes.numbers import Numbers
 from robfed_common.data.records import Records
+from robfed_common.data.spelling import listing
 from robfed_common.errors import InputError
 from robfed_common.files.storage import unnest
 from robfed_common.saved_model.model_file import ModelSpec, SavedModel
@@ -21,6 +24,8 @@ from robfed_common.tasks.base import Task
 from robfed_common.tasks.predictor import Predictor
 from robfed_common.text import printable
 from robfed_common.trainer.context import WEIGHTS
+
+log = logging.getLogger("robfed")
 
 
 class Model:
@@ -75,20 +80,32 @@ class Model:
             raise InputError("This model predicts a number, and no probabilities. Use `predict`.")
         return self._predictions(rows)
 
-    def _predictions(self, rows: Any) -> Matrix:
+    def _predictions(self, rows: Any, *, allows_gaps: bool = False) -> Matrix:
+        """Predicts. A study fills no missing cell: if it `allows_gaps`, such a row gives NaN."""
         _check_predictive(self._spec.task)
         schema, predictor = self._spec.task.inputs(self._spec.agreed), self._predictor
         records = read_raw_rows(self._spec, rows)
         with np.errstate(all="ignore"):
             predictions = predictor.predict(self.arrays, predictor.encode_features(records))
+        gaps = predictor.gaps(records)
         if predictions is None:
             raise InputError(predictor.no_prediction)
-        if not (finite := np.isfinite(predictions).all(axis=1)).all():
+        is_gap = np.any([np.zeros(len(records), bool), *gaps.values()], axis=0)
+        if gaps:
+            lack = (
+                f"{records.origin}: {is_gap.sum():,} of {len(records):,} rows lack a known value "
+                f"of {listing(gaps)}, the first being row {records.numbers[is_gap.argmax()]}. A "
+                "study's model predicts only for complete rows."
+            )
+            if not allows_gaps:
+                raise InputError(lack)
+            log.warning("%s", lack)
+        if not (finite := np.isfinite(predictions).all(axis=1) | is_gap).all():
             raise InputError(
                 f"{records.origin}, row {records.numbers[finite.argmin()]}: the model gives no "
-                "finite answer. Look for a number that is far too large or, in a study, missing."
+                "finite answer. Look for a number that is far too large."
             )
-        least, most = np.min(predictions, initial=0), np.max(predictions, initial=0)
+        least, most = np.nanmin(predictions, initial=0), np.nanmax(predictions, initial=0)
         if schema.classes and (least < 0 or most > 1 + 1e-4):
             raise InputError("The problem's `predict` must return probabilities, not scores.")
         warn_of_novelty(schema, records, self._spec.tables.scales)
@@ -141,5 +158,9 @@ def _check_consent(task: Task) -> None:
 
 
 def prediction_table(model: Model, records: Records) -> Iterable[list[str]]:
-    """Returns a header, then the cells of each row's prediction."""
-    return model._spec.agreed.outcome.table(model._predictions(records))
+    """Returns a header, then the cells of each row's prediction, which are blank if it has none."""
+    predictions = model._predictions(records, allows_gaps=True)
+    is_known = np.isfinite(predictions).all(axis=1)
+    table = iter(model._spec.agreed.outcome.table(predictions[is_known]))
+    header = next(table)
+    return chain([header], (next(table) if each else [""] * len(header) for each in is_known))

@@ -237,12 +237,15 @@ def test_no_quantile_near_an_end_is_given(study, patients, wire):
 
 def test_the_baseline_hazard_shows_no_single_step(study, patients, wire):
     patients["days"] += np.linspace(0, 0.9, 600)
+    patients.loc[patients.index % 4 > 0, "weight"] = np.nan
     result = study(patients, "ill", {"kind": "cox", "time": "days", "covariates": ["weight"]})
     ((request, total),) = totals(wire, SumHazards)
     ratios = [
         signed(above) / below / 2**128 for above, below in zip(total[::2], total[1::2], strict=True)
     ]
-    assert len(ratios) > 200
+    assert len(ratios) > 100
     assert min(map(abs, ratios)) > 10  # a true step is at most about 1
-    assert np.diff(request.ends, prepend=0).min() >= 10
-    assert len(result.tables["baseline_hazard"]) == len(request.ends) > 10
+    times = [row["time"] for row in result.tables["baseline_hazard"]]
+    events = patients.dropna(subset="weight").query("ill == 1").days
+    assert len(times) == len(request.ends) > 2
+    assert np.histogram(events, [0, *times])[0].min() >= 5

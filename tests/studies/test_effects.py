@@ -59,10 +59,39 @@ def test_a_subgroup_need_not_be_a_covariate(study, trial):
     assert result.model.predict({"age": [60], "arm": [1]}).shape == (1,)
 
 
-def test_two_fits_never_differ_by_one_person(study, trial):
-    trial.loc[0, "sex"] = None
-    with pytest.raises(robfed.InputError, match="fewer than 3 persons in the model lack 'sex'"):
+@pytest.mark.parametrize(("ill", "well"), [(0, 1), (1, 30)])
+def test_two_fits_never_differ_by_one_person_of_an_outcome(study, trial, ill, well):
+    trial.loc[[*trial.index[trial.ill == 1][:ill], *trial.index[trial.ill == 0][:well]], "sex"] = (
+        None
+    )
+    with pytest.raises(robfed.InputError, match="Too rare: the persons who lack 'sex'"):
         study(trial, "ill", TRIAL | {"subgroups": ["sex"]})
+
+
+def test_a_subgroups_fit_has_enough_imputed_rows_too(study, trial):
+    trial.loc[:99, "sex"], trial.loc[50:100, "age"] = None, np.nan
+    with pytest.raises(robfed.InputError, match=r"For 'sex' .* 'age' would be imputed for fewer"):
+        study(trial, "ill", TRIAL | {"subgroups": ["sex"], "imputations": 2})
+
+
+def test_a_subgroup_may_merge_the_levels_of_a_covariate(study, trial):
+    trial["band"] = pd.cut(trial.age, [0, 50, 70, 200], labels=list("abc")).astype(str)
+    task = TRIAL | {"covariates": ["arm", "band"], "subgroups": ["old"]}
+    result = study(trial, "ill", task, data={"derive": {"old": "band == 'c'"}})
+    fit = smf.logit("ill ~ band + arm:old", trial.assign(old=trial.band == "c")).fit(disp=0)
+    assert table(result, "subgroups").estimate[2:].tolist() == pytest.approx(
+        fit.params[3:].tolist()
+    )
+
+
+def test_a_subgroup_may_be_a_region_and_unknown_at_a_site(study, trial):
+    trial["region"] = trial.site.map(dict(enumerate("NNSSWW")))
+    task = TRIAL | {"subgroups": ["region"], "site_effects": True}
+    effects = table(study(trial, "ill", task), "subgroups").set_index("level")
+    fit = smf.logit("ill ~ age + C(site) + arm:region", trial.dropna()).fit(disp=0)
+    terms = [f"arm:region[{each}]" for each in "NSW"]
+    found = effects.loc[list("NSW"), ["estimate", "std_error"]].to_numpy()
+    assert found == pytest.approx(np.column_stack([fit.params[terms], fit.bse[terms]]), rel=1e-6)
 
 
 def test_liars_move_neither_knots_nor_curves_nor_subgroups(study, trial):

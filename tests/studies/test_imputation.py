@@ -69,3 +69,14 @@ def test_draws_carry_the_doubt_about_the_model():
             impute({"x": column}, np.ones((400, 1)), random)["x"][20:].mean() for _ in range(100)
         ]
         assert np.std(means) == pytest.approx(seen.std() / 20**0.5, rel=0.3)
+
+
+def test_scores_of_complete_cases_give_no_imputed_row_back(tmp_path):
+    study = gappy_study(3, "gaussian", sizes=[90, 90, 90])
+    is_first = study.rows.site == "site-0"
+    study.rows = study.rows[~is_first | study.rows.notna().all(axis=1)].reset_index(drop=True)
+    study.rows.loc[0, "lab"] = np.nan
+    study.task["imputations"], study.output["validation"] = 2, "sites"
+    tables = study.run(tmp_path).tables
+    assert tables["validation"][0]["rows"]
+    assert {cell["count"] for cell in tables["cohort"] if cell["group"] == "site-0"} == {None}

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import robfed
+from robfed.model import prediction_table, read_raw_rows
 from robfed_common.studies.concordance import concordance
 from support.pooled_models import compare_scores, lifelines
 from support.pooled_rows import sm
@@ -33,6 +34,15 @@ def test_a_saved_model_predicts_the_risk_without_a_time(study, rows, event):
     result = study(rows.assign(y=1 * (rows.y == event)), "y", COX | {"event": event})
     risks = robfed.load_model(result.folder).predict_proba(rows[["age", "ward"]])[:, event]
     assert risks == pytest.approx(1 - np.exp(-hazards(rows, rows)), rel=1e-6)
+
+
+def test_a_row_with_a_missing_cell_gets_no_risk(study, rows):
+    model, new = study(rows, "y", COX).model, {"age": [60, None, 70], "ward": ["A", "B", None]}
+    with pytest.raises(robfed.InputError, match="2 of 3 rows lack a known value of 'age', 'ward'"):
+        model.predict(new)
+    _, first, *others = prediction_table(model, read_raw_rows(model._spec, new))
+    assert float(first[2]) == pytest.approx(model.predict_proba({"age": [60], "ward": ["A"]})[0, 1])
+    assert others == [[""] * 3] * 2
 
 
 def test_each_site_scores_a_model_that_never_saw_it(study, rows):
@@ -64,6 +74,17 @@ def test_a_plan_fits_on_some_sites_and_validates_on_others(study, rows, transpor
     for at, members in own.iloc[hazards(fitted, own).argsort()].groupby(groups):
         survival = lifelines.KaplanMeierFitter().fit(members.time, members.y).predict(15)
         assert bins.observed[at] == pytest.approx(1 - survival)
+
+
+def test_a_validation_site_says_how_many_rows_it_could_not_score(study, rows):
+    rows.loc[rows.index[rows.site == "north"][:40], "ward"] = "intensive care"
+    (row,) = study(rows, "y", COX | {"validation_sites": ["north"]}).tables["validation"]
+    assert row["note"] == "40 more rows lack a cell, or have an unknown category."
+
+
+def test_a_baseline_that_is_out_of_range_is_refused(study, rows):
+    with pytest.raises(robfed.InputError, match=r"data\.scales is far from the rows"):
+        study(rows.assign(age=rows.age + 5000), "y", COX, data={"scales": {"age": [0, 1000]}})
 
 
 def test_hazards_that_cross_fail_the_test(study, rows):

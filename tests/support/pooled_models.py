@@ -105,14 +105,16 @@ def _compare_sites(pooled, tables, names):
         if len(own) < 2:
             continue
         ours = tables["heterogeneity"].set_index("term").loc[term]
-        meta = combine_effects(own.estimate.to_numpy(), own.std_error.to_numpy() ** 2, "dl")
+        shift = own.estimate.mean()  # its Q loses digits far from 0
+        with np.errstate(invalid="ignore"):
+            meta = combine_effects(np.array(own.estimate - shift), np.array(own.std_error**2), "dl")
         # statsmodels lets τ² and I² fall below 0.
         mean, error = meta.mean_effect_fe, meta.sd_eff_w_fe
         mean, error = (meta.mean_effect_re, meta.sd_eff_w_re) if meta.tau2 > 0 else (mean, error)
         close([ours.i_squared, ours.q], [max(meta.i2, 0), meta.q], 1, "I²")
         close(ours.tau_squared, max(meta.tau2, 0), error**2, "τ²")
         reach = t.isf(0.025, len(own) - 2) * np.sqrt(max(meta.tau2, 0) + error**2)
-        expected = [mean, mean - 1.959963985 * error, mean + reach]
+        expected = shift + mean + np.array([0, -1.959963985 * error, reach])
         close(ours[["estimate", "lower", "prediction_upper"]], expected, error, "random effects")
 
 

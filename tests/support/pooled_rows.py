@@ -110,7 +110,7 @@ class PooledRows:
         Newton's method begins at `start`, a series by term. That changes no optimum.
         """
         model, names = self.model, self.model.exog_names
-        start, tails, sandwich = start.reindex(names).fillna(0).to_numpy(), norm, None
+        start, tails, sandwich = start.astype(float).reindex(names).fillna(0).to_numpy(), norm, None
         if self.study.kind == "cox":
             params = self._climb(start)
             covariance = np.linalg.inv(-model.hessian(params))

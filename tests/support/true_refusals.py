@@ -15,7 +15,7 @@ class Refused(PooledRows):
         if part := re.match(r"For '(\w+)' in task.subgroups: (.*)", message):
             return f"in a subgroup, {self.subgroup(part[1]).reason(part[2])}"
         for pattern, kind, is_true in [
-            (r"persons in the model lack", "a subgroup that few lack", self._has_few_gaps),
+            (r"the persons who lack", "a subgroup that few lack", self._has_few_gaps),
             (r"to place \d knots", "too few values for knots", self._lacks_knots),
             (r"task.horizon", "a horizon too early or too late", self._is_unreached),
             (r"at all sites together have (.*), so", "a rare level", self._is_rare),
@@ -57,19 +57,26 @@ class Refused(PooledRows):
         return bool(verdicts) and all(verdicts)
 
     def _has_few_gaps(self, _):
-        return 0 < self.complete.person[self.complete.ward.isna()].nunique() < LEAST
+        rows = self.complete[self.complete.ward.isna()]
+        parts = [rows, *(own for _, own in rows.groupby("flag"))]
+        for knot in self.knots.get("age", ()):
+            parts += [rows[rows.age < knot], rows[rows.age > knot]]
+        is_rare = (0 < own.person.nunique() < LEAST or 1 in self._outcomes(own) for own in parts)
+        is_few = rows.person.nunique() <= self.design().shape[1]
+        return len(rows) and (is_few or any(is_rare) or {1, 2} & {*self._outcomes(rows)})
 
     def _lacks_knots(self, _):
         count = self.task["splines"]["age"]
         return (
-            self.rows.age.count() < (30 if count == 3 else 60) or len({*self.knots["age"]}) < count
+            self.rows.person[self.rows.age.notna()].nunique() < (30 if count == 3 else 60)
+            or len({*self.knots["age"]}) < count
         )
 
     def _is_unreached(self, message):
         rows, horizon = self.rows.dropna(subset=self.task.get("by", "time")), self.task["horizon"]
-        return not (
-            rows.y[rows.time <= horizon] if "event" in message else rows.time >= horizon
-        ).any()
+        if "had the event" in message:
+            return not self.complete.y[self.complete.time <= horizon].any()
+        return "followed" in message and not (rows.time >= horizon).any()
 
     def _is_rare(self, message):
         if column := re.search(r"some levels of '(\w+)'", message):

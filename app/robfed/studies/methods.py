@@ -16,8 +16,8 @@ MODELS = {
 SCORED_ON = {
     HELD_OUT: "held-out rows",
     APPARENT: "the rows that it was fitted to, which flatter it",
-    EXTERNAL: "all of their rows, which had no part in the fit",
-    LEFT_OUT: "all of a site's rows, after a fit without that site",
+    EXTERNAL: "their complete cases, which had no part in the fit",
+    LEFT_OUT: "a site's complete cases, after a fit without that site",
 }
 
 
@@ -71,7 +71,13 @@ def methods(run: Run, study: StudySummary) -> Iterator[str]:
             else "Sites withheld small counts, and took their rare categories as missing."
         )
     if run.max_byzantine:
-        what = "counts, means and survival curves" if study.tables.survival else "counts and means"
+        others = {
+            "survival curves": study.tables.survival,
+            "baseline hazard": study.tables.baseline_hazard,
+            "sites' own estimates": study.tables.site_estimates,
+            "scores": run.summary.validation,
+        }
+        what = _listed(["counts", "means", *(name for name, table in others.items() if table)])
         yield f"The {what} are as the sites reported them, and unprotected against false reports."
     for scheme, rows in SCORED_ON.items():
         scores = (row for row in run.summary.validation if row.scheme == scheme)
@@ -106,6 +112,7 @@ def _model(run: Run, study: StudySummary) -> Iterator[str]:
     if family(run) == "cox":
         outcome = f"the hazard of {outcome}"
     variables = list(dict.fromkeys(cell.variable for cell in study.tables.described))[1:]
+    variables = [each for each in variables if each != settings.get("task.time")]
     covariates = [_covariate(each) for each in settings.get("task.covariates", variables)]
     yield (
         f"{MODELS.get(family(run), 'Regression')} was used to model {outcome}"
@@ -134,8 +141,9 @@ def _model(run: Run, study: StudySummary) -> Iterator[str]:
     if study.imputed:
         yield (
             f"Missing values of {_listed(study.imputed)} were imputed "
-            f"{settings.get('task.imputations')} times at each site by chained equations, from the "
-            "other covariates and the outcome, assuming that they were missing at random."
+            f"{settings.get('task.imputations')} times by chained equations, from the other "
+            "covariates and the outcome, within each site that had enough complete cases. They "
+            "were assumed to be missing at random."
         )
     if study.dropped != 0:
         number = "withheld" if study.dropped is None else f"= {whole(study.dropped)}"
@@ -193,17 +201,19 @@ def _effects(run: Run, study: StudySummary) -> Iterator[str]:
     if subgroups := run.settings.get("task.subgroups"):
         yield (
             f"The effect of {exposure} in subgroups by {_listed(subgroups)} was estimated by "
-            "adding each one's interaction with it in turn, and that interaction was tested."
+            "adding each one's interaction with it in turn, and that interaction was tested. Rows "
+            "that lacked one were left out of its analysis."
         )
     if tables.joint_tests or subgroups:
         test = "Bonferroni's method" if study.max_byzantine else "Wald's test"
         yield f"Several terms were tested jointly by {test}{' (D1)' * bool(study.imputed)}."
     if fitted := len({row.site for row in tables.site_estimates}):
-        yield f"The model was also fitted alone at {counted(fitted, 'site')} with enough rows."
+        model = "The unpenalised model" if run.settings.get("task.penalty") else "The model"
+        yield f"{model} was also fitted alone at {counted(fitted, 'site')} with enough rows."
     if tables.heterogeneity:
         yield (
             "Their estimates were compared by Cochran's Q and I², and combined by DerSimonian and "
-            "Laird's random-effects method, with a 95% prediction interval."
+            f"Laird's random-effects method{', with a 95% prediction interval' * (fitted > 2)}."
         )
 
 

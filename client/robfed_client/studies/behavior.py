@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import cast
 
 from robfed_client.behavior import HonestBehavior
@@ -68,18 +69,21 @@ class StudyBehavior(HonestBehavior):
             reason = "it has been asked about other columns or categories since it started"
             raise RefusedError("min_count", reason)
         if isinstance(problem, Regression) and len(self._local.train):
-            for model in range(len(problem.variants)):
+            is_fitted = self._name not in task.external_sites
+            for model in range(len(problem.variants) if is_fitted else 1):
                 self._check(model)
         return state
 
     def _check(self, model: int) -> None:
         policy, local = self._policy, cast(LocalStudy, self._local)
         (problem, rows), counts = local.fit(Variant(model)), local.case_counts(model)
-        if len(rows) < policy.min_rows:
+        if 0 < len(rows) < policy.min_rows:
             raise RefusedError("min_rows", "it has fewer complete cases than its policy asks for")
-        if len(rows) < policy.min_rows_per_term * problem.size:
+        if 0 < len(rows) < policy.min_rows_per_term * problem.size:
             raise RefusedError("min_rows_per_term", "the model has too many terms for its rows")
-        tests = problem.cases.exposures(policy.min_count, is_total=False)
-        is_crossed = problem.cases.is_logistic and tests.crossed.holds(counts)
-        if is_crossed or any(t.holds(counts) for t in (tests.levels, tests.outcomes, tests.gaps)):
+        own = problem.cases.exposures(policy.min_count, is_total=False)
+        tests = [own.levels, own.outcomes, own.imputed]
+        tests += chain(*problem.cases.gap_tests(policy.min_count, is_total=False))
+        tests += [own.crossed] if problem.cases.is_logistic else []
+        if any(test.holds(counts) for test in tests):
             raise RefusedError("min_count", "too few of its complete cases have some term")

@@ -30,12 +30,13 @@ class Assessment:
     """A site's scores and calibration curve for one model.
 
     `estimates` are in the order of the assessor's `scores`. None marks one that is withheld or
-    undefined.
+    undefined. `unscored` more rows had a cell that the model cannot take.
     """
 
     rows: int
     estimates: list[Estimate | None]
     curve: list[Bin]
+    unscored: int = 0
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """What `output.validation` asks: a site's own scores of a model."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,8 +14,9 @@ from robfed_common.site_scores.scores import Estimate
 from robfed_common.tasks.local import LocalTask
 from robfed_common.tasks.operations import ModelOperation
 
-# Holds the number of rows in all, and then in each bin. All are 0 if the site has too few.
-SCORED_ROWS = Part("scored-rows", lambda *_: 1 + MAX_BINS, non_negative=True, is_count=True)
+# Holds the number of rows in all, then in each bin, and then of those that could not be scored. All
+# are 0 if the site has too few.
+SCORED_ROWS = Part("scored-rows", lambda *_: 2 + MAX_BINS, non_negative=True, is_count=True)
 # For each score: 1 if it is given, its value and its standard error.
 SCORES = Part("scores", lambda *_: 3 * MAX_SCORES)
 # For each bin: the mean prediction, the mean outcome and its standard error.
@@ -53,12 +55,14 @@ class Assess(ModelOperation):
         labels = np.concatenate(list(map(assessor.outcomes, scored)))
         predictions = np.concatenate(list(map(np.asarray, each)))
         predictions = predictions[:, ::-1] if assessor.event == 0 else predictions
-        return _packed(assessor.assess(labels, predictions)), state
+        return _packed(
+            replace(assessor.assess(labels, predictions), unscored=local.unscored)
+        ), state
 
 
 def _packed(assessment: Assessment) -> list[Vector]:
-    rows, scores, curve = np.zeros(1 + MAX_BINS), np.zeros((MAX_SCORES, 3)), np.zeros((MAX_BINS, 3))
-    rows[0] = assessment.rows
+    rows, scores, curve = np.zeros(2 + MAX_BINS), np.zeros((MAX_SCORES, 3)), np.zeros((MAX_BINS, 3))
+    rows[0], rows[-1] = assessment.rows, assessment.unscored
     for at, estimate in enumerate(assessment.estimates):
         scores[at] = (1, *estimate) if estimate else 0
     for at, each in enumerate(assessment.curve):
@@ -71,7 +75,7 @@ def read_assessment(reply: Mapping[Part, Vector], assessor: Assessor) -> Assessm
 
     Raises `ProtocolError` for figures out of their range.
     """
-    rows, *counts = map(int, reply[SCORED_ROWS].tolist())
+    rows, *counts, unscored = map(int, reply[SCORED_ROWS].tolist())
     scores, points = (reply[part].reshape(-1, 3).tolist() for part in (SCORES, CURVE))
     estimates = [Estimate(*rest) if is_given and rows else None for is_given, *rest in scores]
     curve = [
@@ -88,4 +92,4 @@ def read_assessment(reply: Mapping[Part, Vector], assessor: Assessor) -> Assessm
     means = (mean for each in curve for mean in (Estimate(each.predicted, 0), each.observed))
     if not all(map(assessor.observed.is_possible, means)):
         raise ProtocolError("an impossible calibration curve")
-    return Assessment(rows, estimates, curve)
+    return Assessment(rows, estimates, curve, unscored)

@@ -12,9 +12,10 @@ from robfed_common.data.schema import CategoryColumn, Schema, SchemaColumn
 from robfed_common.data.spelling import column_key
 from robfed_common.errors import InputError
 from robfed_common.protocol.prime_field import FRACTION_BITS
-from robfed_common.studies.census import count_persons, persons_of
+from robfed_common.studies.census import count_holders, count_persons, persons_of
 from robfed_common.studies.cohort import NO_ARM, OTHER_LEVELS, CohortLayout, Members
 from robfed_common.studies.design import Cells, covariates, event_class, find, find_numbers
+from robfed_common.studies.imputation import is_missing
 from robfed_common.studies.settings import (
     StudySettings,
     SurvivalSettings,
@@ -63,6 +64,8 @@ class Analysis(Predictor):
         super().__init__(schema)
         columns = [column for each in covariates(task, schema) for column in each]
         columns += [find(schema, name) for name in getattr(task, "subgroups", ())]
+        if isinstance(task, SurvivalSettings) and task.time:
+            columns.append(find(schema, task.time))
         listed = {column.name: column for column in columns}
         label = schema.target or CategoryColumn(name="label", categories=schema.classes)
         self.exposure = find(schema, name) if (name := task.exposure_of_interest) else None
@@ -85,6 +88,7 @@ class Analysis(Predictor):
         self.flow_cells, self.residue_cells = range(start - 4, start), range(start, start + held)
         groups = len(self.curves.groups) if self.curves else 0
         self.curve_cells = range(start + held, start + held + groups)
+        self.imputed_cell = self.curve_cells.stop  # the rows of the model that are not complete
 
     @property
     def size(self) -> int:
@@ -137,6 +141,8 @@ class Analysis(Predictor):
         if self.curves and (timed := rows.follow_up):
             groups = len(self.curves.groups)
             counts.append(count_persons(timed.groups, groups + 1, timed.persons)[:groups])
+        gaps = sum(is_missing(rows.cells[name]) for name in self.schema.imputed)
+        counts.append(np.array([count_holders((gaps > 0) & ~is_dropped, rows.persons)]))
         return np.concatenate(counts)
 
     def cohort_figures(self, rows: StudyRows, *, complete: bool) -> list[list[int]]:

@@ -17,6 +17,8 @@ from robfed_common.protocol.pooled import Seat
 from robfed_common.protocol.prime_field import signed
 from robfed_common.studies.quantiles import spread_factor
 
+MAX_READINGS = 50
+
 # The binary places of a total risk and of a ratio, and the bits of `a` before its point.
 _RISK_BITS, _RATIO_BITS, _OFFSET_BITS = 100, 128, 20
 _FACTOR_BITS = 20, 130
@@ -24,8 +26,8 @@ _FACTOR_BITS = 20, 130
 _LOG_RISKS = -30, 60
 # Added to every total risk, so that none is 0.
 _FLOOR = 1 << _RISK_BITS - 44
-# The noise in the ratios adds up to less than this.
-_NO_HAZARD = 1e-15
+# A hazard outside this range is only noise, or is of rows whose risks have been clipped.
+_HAZARDS = 1e-8, 1e6
 
 
 def hazard_terms(
@@ -51,8 +53,8 @@ def hazard_terms(
 
 
 def cumulative_hazards(total: Sequence[int], ends: Sequence[int]) -> Vector:
-    """Returns the hazard at each of `ends`, from a party's total."""
+    """Returns the hazard at each of `ends`, from a party's total, or NaN where it is 0."""
     pairs = zip(total[::2], total[1::2], strict=True)
     sums = [0, *accumulate(signed(above) // max(below, 1) for above, below in pairs)]
     hazards = np.array([sums[end] / 2**_RATIO_BITS for end in ends])
-    return np.where(hazards > _NO_HAZARD, hazards, 0.0)
+    return np.where(hazards.clip(*_HAZARDS) == hazards, hazards, np.nan)

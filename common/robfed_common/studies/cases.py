@@ -4,7 +4,7 @@ The sums over a level that few persons have are little more than those persons' 
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
 from math import prod
@@ -14,7 +14,7 @@ import numpy as np
 
 from robfed_common.arrays import Indices
 from robfed_common.data.schema import SchemaColumn
-from robfed_common.studies.census import RangeTest, count_persons
+from robfed_common.studies.census import RangeTest, count_holders, count_persons
 from robfed_common.studies.imputation import is_missing
 from robfed_common.studies.splines import supports
 
@@ -54,14 +54,14 @@ Split: TypeAlias = SchemaColumn | Window
 class Exposures(NamedTuple):
     """Tests for a rare level, a rare outcome, an outcome that is rare in a level, and few rows.
 
-    `gaps` tests for two fits whose sums differ by only a few rows.
+    `imputed` tests for so few imputed rows that two imputations' sums would show them.
     """
 
     levels: RangeTest
     outcomes: RangeTest
     crossed: RangeTest
     rows: RangeTest
-    gaps: RangeTest
+    imputed: RangeTest
 
 
 @dataclass(frozen=True)
@@ -69,8 +69,12 @@ class Cases:
     """The layout of the counts.
 
     After `ROWS`, each column of categories has a count of the rows whose level is not agreed. Each
-    of `gaps` is some columns, and counts the rows that lack exactly one of them. Then come the
-    levels of the outcome and of each covariate. An imputed cell is in no level.
+    `imputed` column has a count of its gaps. Then come the levels of the outcome and of each
+    covariate. An imputed cell is in no level.
+
+    A subgroup's fit leaves out the rows that lack its column, so two fits' sums give the sums of
+    those rows. Each of `gaps` is some such columns. The levels are repeated for it, among the rows
+    that lack exactly one of them.
     """
 
     covariates: Sequence[Sequence[SchemaColumn]]
@@ -78,17 +82,18 @@ class Cases:
     target: SchemaColumn | None
     terms: int
     is_logistic: bool
+    imputed: Sequence[str] = ()
     gaps: Sequence[Sequence[str]] = ()
 
     @property
-    def gap_cells(self) -> range:
+    def imputed_cells(self) -> range:
         start = 1 + len(self.categorical)
-        return range(start, start + len(self.gaps))
+        return range(start, start + len(self.imputed))
 
     @cached_property
     def levels(self) -> list[Level]:
         """The levels whose counts follow from the sums. The first is all the complete cases."""
-        levels, cell = [], self.gap_cells.stop
+        levels, cell = [], self.imputed_cells.stop
         for covariate, splits in self._tables():
             is_category = {getattr(each, "kind", None) for each in splits} == {"category"}
             for sides in product(*map(_sides, splits)):
@@ -98,27 +103,28 @@ class Cases:
         return levels
 
     def counts(self, rows: "StudyRows", is_event: Any) -> Indices:
-        def cells(split: Split) -> Any:
-            return (rows.outcomes if split is self.target else rows.cells[split.name])[
-                rows.complete
-            ]
+        def lacks(name: str) -> Any:
+            return is_missing(rows.cells[name][rows.complete])
 
-        counts = [np.array([len(rows), *(rows.unagreed[name] for name in self.categorical)])]
-        for names in self.gaps:
-            lacking = sum(is_missing(rows.cells[name][rows.complete]) for name in names)
-            counts.append(count_persons(np.equal(lacking, 1) - 1, 1, rows.clusters))
+        counts = [len(rows), *(rows.unagreed[name] for name in self.categorical)]
+        counts += [count_holders(lacks(name), rows.clusters) for name in self.imputed]
+        parts = [True, *(np.equal(sum(map(lacks, names)), 1) for names in self.gaps)]
+        levels = (each for among in parts for each in self._level_counts(rows, is_event, among))
+        return np.concatenate([counts, *levels])
+
+    def _level_counts(self, rows: "StudyRows", is_event: Any, among: Any) -> Iterator[Indices]:
         clusters = rows.clusters
         for _, splits in self._tables():
-            codes, size = np.zeros(len(rows), int), prod(len(_sides(each)) for each in splits)
+            codes, size = np.zeros(len(rows), int) + among - 1, 1
             for split in splits:
-                own = cells(split)
-                codes = codes * len(_sides(split)) + _codes(split, own)
-                codes[is_missing(own)] = -size
+                cells = rows.outcomes if split is self.target else rows.cells[split.name]
+                own, sides = cells[rows.complete], len(_sides(split))
+                codes, size = codes * sides + _codes(split, own), size * sides
+                codes[is_missing(own)] = -1
             by_outcome = count_persons(2 * codes + is_event, 2 * size, clusters).reshape(size, 2)
             # One person may have rows of both outcomes.
             totals = by_outcome.sum(1) if clusters is None else count_persons(codes, size, clusters)
-            counts.append(np.column_stack([totals, by_outcome]).ravel())
-        return np.concatenate(counts)
+            yield np.column_stack([totals, by_outcome]).ravel()
 
     def exposures(
         self, min_count: int, *, is_total: bool, covariate: int | None = None
@@ -139,8 +145,20 @@ class Cases:
             RangeTest(tuple(self.outcome_cells(levels[:1])), 1, min_count),
             RangeTest(tuple(self.outcome_cells(levels[1:])), 1, least),
             RangeTest((ROWS,), 1, ROWS_PER_TERM * self.terms * (min_count > 1)),
-            RangeTest(tuple(self.gap_cells), 1, min_count),
+            RangeTest(tuple(self.imputed_cells), 1, self.fewest_apart(min_count)),
         )
+
+    def gap_tests(self, min_count: int, *, is_total: bool) -> Iterator[list[RangeTest]]:
+        """Yields, for each of `gaps`, tests of which none may hold."""
+        size = 3 * sum(prod(len(_sides(each)) for each in splits) for _, splits in self._tables())
+        few = RangeTest((self.levels[0].cell,), 1, self.fewest_apart(min_count))
+        tests = few, *self.exposures(min_count, is_total=is_total)[:3]
+        for place in range(1, 1 + len(self.gaps)):
+            yield [replace(t, cells=tuple(cell + place * size for cell in t.cells)) for t in tests]
+
+    def fewest_apart(self, min_count: int) -> int:
+        """Returns by how many rows two fits must differ. The sums of fewer would show them."""
+        return max(min_count, self.terms) if min_count > 1 else 1
 
     def outcome_cells(self, levels: Sequence[Level]) -> Iterator[int]:
         """Yields the cells of those with the event, and in a logistic model of those without."""

@@ -27,10 +27,7 @@ def cox_likelihood(
     zero = np.zeros(design.shape[1])
     total, score, information = 0.0, zero, np.diag(zero)
     scores = np.zeros_like(design if with_meat else design[:0])
-    for count, tier in enumerate(tiers(design, times, is_event, coefficients)):
-        if count == MAX_TIERS:  # so many come only from a step that has overshot
-            total = np.nan
-            break
+    for tier in tiers(design, times, is_event, coefficients):
         total, information = total + tier.log_likelihood(), information + tier.information()
         score = score + tier.score()
         if with_meat:
@@ -50,7 +47,12 @@ def tiers(design: Matrix, times: Vector, is_event: Any, coefficients: Vector) ->
     firsts = times.searchsorted(times[events])
     peaks = np.maximum.accumulate(log_risks[::-1])[::-1][firsts]
     places = (peaks[:1] - peaks) // TIER
-    for place in np.unique(places):
+    if (
+        len(distinct := np.unique(places)) > MAX_TIERS
+    ):  # only a step that has overshot gives so many
+        yield Tier(0, design, np.full(len(times), np.nan), times, is_event)
+        return
+    for place in distinct:
         first = firsts[(places == place).argmax()]
         is_own = np.zeros(len(times), bool)
         is_own[events[places == place]] = True

@@ -12,7 +12,7 @@ from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.operation import Computed, Part, operation
 from robfed_common.protocol.pooled import PooledOperation, Query, Seat
 from robfed_common.protocol.prime_field import LARGEST_TERM, from_floats
-from robfed_common.studies.baseline import hazard_terms
+from robfed_common.studies.baseline import MAX_READINGS, hazard_terms
 from robfed_common.studies.census import Census, chosen
 from robfed_common.studies.likelihood import MIN_CLUSTERS
 from robfed_common.studies.local import MAIN, LocalStudy, Variant
@@ -76,7 +76,7 @@ class LikelihoodSums(PooledOperation):
     is_rough: bool = False
 
     def compute(self, local: LocalStudy, state: Arrays) -> Computed:
-        problem, rows = local.fit(self.variant, *[self.model] * bool(len(self.model)))
+        problem, rows = local.fit(self.variant, self.model if len(self.model) else None)
         if problem.size != _terms(self, local.context.dimensions):
             raise ProtocolError(f"a request for the sums of {self.terms:,} terms")
         found = local.likelihood(self.variant, self.model, with_meat=not self.is_rough)
@@ -174,10 +174,28 @@ class SumHazards(FitQuery):
 
     def numbers(self, local: LocalStudy, site: Seat) -> list[int]:
         problem, rows = self._cox(local)
+        if len(self.ends) > MAX_READINGS:
+            raise ProtocolError(f"a request for the baseline hazard at {len(self.ends):,} times")
         with np.errstate(all="ignore"):
             log_risks = np.nan_to_num(problem.log_risks(self.model, rows.features))
         data = rows.offset, problem.is_event(rows), log_risks
         return list(hazard_terms(*data, self.edges, self.ends, site))
+
+
+@operation
+class CountEvents(Census):
+    """Tests the number of the model's events up to each of `times`, and since the one before."""
+
+    works_on = LocalStudy
+
+    times: tuple[float, ...]
+
+    def counts(self, local: LocalStudy, site: Seat) -> Indices:
+        problem, rows = local.fit(MAIN)
+        if problem.curves is None:
+            raise ProtocolError("a request about hazards, in a study that has none")
+        events = rows.offset[problem.is_event(rows)]
+        return np.diff(events.searchsorted(self.times, "right"), prepend=0)
 
 
 @operation

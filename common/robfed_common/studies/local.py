@@ -44,15 +44,17 @@ class LocalStudy(LocalTask):
         rows = self.fit(MAIN)[1] if self.analysis.size else cast("StudyRows", self.train)
         return replace(rows, left_out=(*rows.left_out[:2], self._held_out))
 
-    def fit(self, variant: Variant, *vectors: Vector) -> tuple["Regression", "StudyRows"]:
-        """Returns one fit's model and rows. Each of `vectors` must have a number for each term."""
+    def fit(
+        self, variant: Variant, model: Vector | None = None
+    ) -> tuple["Regression", "StudyRows"]:
+        """Returns one fit's model and rows. It checks any coefficients `model` too."""
         if not self.analysis.size:
             raise ProtocolError("a request about the model, in a study that has none")
         main = cast("Regression", self.analysis)
         if variant.model >= len(main.variants) or variant.imputation >= main.imputations:
             raise ProtocolError("a request about a fit that the study does not have")
         problem = main.variants[variant.model]
-        if not all(len(each) == problem.size and is_usable(each) for each in vectors):
+        if model is not None and not (len(model) == problem.size and is_usable(model)):
             raise ProtocolError("a request with coefficients that do not fit the model")
         return problem, self._selected(variant)
 
@@ -104,6 +106,13 @@ class LocalStudy(LocalTask):
         if groups > 1 + len(self.analysis.curves.groups if self.analysis.curves else ()):
             raise ProtocolError("a request about more groups than the study has")
         return self.follow_up
+
+    @property
+    def unscored(self) -> int:
+        # Only a validation site's count is in no total, from which a small one could follow.
+        rows, task = cast("StudyRows", self.train), cast("Regression", self.analysis).task
+        count = len(rows.outcomes) - len(rows)
+        return count if count >= self.min_count and self.client in task.external_sites else 0
 
     @property
     def _held_out(self) -> int:

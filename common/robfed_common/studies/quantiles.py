@@ -51,7 +51,7 @@ class Probes:
 class Comparison(Query):
     """A request to compare values with quantiles of the numbers that a subclass defines."""
 
-    reveals = "quartiles, and the quantiles that place a spline's knots, tied to no site"
+    reveals = "quartiles, and the quantiles that place a spline's knots"
 
     probes: tuple[Probes, ...]
 

@@ -13,14 +13,14 @@ import numpy as np
 
 from robfed_common.arrays import Arrays, Features, Indices, Matrix, Vector
 from robfed_common.data.records import Records
-from robfed_common.data.schema import Schema, SchemaColumn
+from robfed_common.data.schema import CategoryColumn, Schema, SchemaColumn
 from robfed_common.data.spelling import quote
 from robfed_common.studies.analysis import Analysis, Curves, StudyRows, refuse_rows
 from robfed_common.studies.cases import Cases
 from robfed_common.studies.cox import cox_likelihood, tiers
 from robfed_common.studies.design import Cells, Design, covariates, event_class, find, find_numbers
 from robfed_common.studies.glm import FAMILIES, glm_likelihood
-from robfed_common.studies.imputation import impute
+from robfed_common.studies.imputation import impute, is_missing
 from robfed_common.studies.likelihood import Likelihood
 from robfed_common.studies.risk_scores import RiskAssessor
 from robfed_common.studies.settings import (
@@ -35,10 +35,16 @@ SPARE_CASES = 5
 
 
 class Regression(Analysis):
-    """A model of the outcome. One that is gaussian fits `(outcome − centre) / scale`."""
+    """A model of the outcome. One that is gaussian fits `(outcome − centre) / scale`.
+
+    A variant may have a `subgroup`, which interacts with the exposure. `absorbed` are those of its
+    terms that the covariates already hold, or the sites' own intercepts or strata.
+    """
 
     centre, scale = 0.0, 1.0
     has_site_effects = is_gaussian = False
+    subgroup: CategoryColumn | None = None
+    absorbed: tuple[int, ...] = ()
 
     def __init__(self, task: RegressionSettings, schema: Schema, *, intercept: bool) -> None:
         super().__init__(task, schema)
@@ -47,8 +53,7 @@ class Regression(Analysis):
         names = {column.name for each in listed for column in each}
         apart = [find(schema, name).name for name in task.subgroups]
         apart = [name for name in apart if name not in names]
-        gaps = [*combinations([*schema.imputed, *apart], 1), *combinations(apart, 2)]
-        self._set_covariates(listed, gaps)
+        self._set_covariates(listed, [*combinations(apart, 1), *combinations(apart, 2)])
 
     def _set_covariates(
         self, listed: Sequence[Sequence[SchemaColumn]], gaps: Sequence[Sequence[str]] = ()
@@ -57,21 +62,32 @@ class Regression(Analysis):
         self.design = Design(self.task, schema, listed, intercept=self._intercept)
         categorical = [column.name for column in schema.columns if column.kind == "category"]
         is_logistic = self._intercept and not schema.target
-        self.cases = Cases(listed, categorical, schema.target, self.size, is_logistic, gaps)
+        imputed = [name for name in schema.imputed if name in self.design.columns]
+        self.cases = Cases(
+            listed, categorical, schema.target, self.size, is_logistic, imputed, gaps
+        )
 
     @cached_property
     def variants(self) -> list[Self]:
         """This model; the exposure of interest alone; and its interaction with each subgroup."""
-        if not self.task.exposure_of_interest:
+        if (exposure := self.exposure) is None:
             return [self]
-        own, exposure = self.cases.covariates, find(self.schema, self.task.exposure_of_interest)
-        models: list[Sequence[Sequence[SchemaColumn]]] = [[[exposure]]]
-        for column in (find(self.schema, name) for name in self.task.subgroups):
-            models.append([*own, *[[column]] * ([column] not in own), [exposure, column]])
-        variants = [copy(self) for _ in models]
-        for variant, listed in zip(variants, models, strict=True):
-            variant._set_covariates(listed)
-        return [self, *variants]
+        unadjusted = copy(self)
+        unadjusted._set_covariates([[exposure]])
+        return [self, unadjusted, *(self._with_subgroup(exposure, n) for n in self.task.subgroups)]
+
+    def _with_subgroup(self, exposure: SchemaColumn, name: str) -> Self:
+        variant, listed = copy(self), list(self.cases.covariates)
+        variant.subgroup = column = cast(CategoryColumn, find(self.schema, name))
+        if [column] not in listed:
+            listed.append([column])
+        variant._set_covariates([*listed, [exposure, column]])
+        return variant
+
+    def places(self, *columns: SchemaColumn) -> list[int]:
+        """Returns the places of the terms of the covariate that has these columns."""
+        covariate = self.cases.covariates.index(list(columns))
+        return [at for at, term in enumerate(self.design.terms) if term.covariate == covariate]
 
     @property
     def size(self) -> int:
@@ -79,8 +95,10 @@ class Regression(Analysis):
 
     @property
     def free(self) -> Vector:
-        """Returns 1 for each term that the sites share, and 0 for a per-site intercept."""
-        return np.asarray(np.arange(self.size) >= self.has_site_effects, float)
+        """Returns 1 for each term that the sites share, and 0 for one that is each site's own."""
+        free = np.ones(self.size)
+        free[[*range(self.has_site_effects), *self.absorbed]] = 0
+        return free
 
     @property
     def to_units(self) -> Matrix:
@@ -97,6 +115,12 @@ class Regression(Analysis):
         cells = self._cells(records, self.task.inputs(self.schema))
         return self.design.matrix(cells, len(records))
 
+    def gaps(self, records: Records) -> Arrays:
+        cells = self._cells(records, self.task.inputs(self.schema))
+        return {
+            name: each for name in self.design.columns if (each := is_missing(cells[name])).any()
+        }
+
     def encode(self, records: Records) -> StudyRows:
         rows = super().encode(records)
         whole = replace(rows, offset=self._offset(records, rows))
@@ -105,7 +129,7 @@ class Regression(Analysis):
     @property
     def imputations(self) -> int:
         """The number of fits that are pooled."""
-        return self.task.imputations or 1 if self.schema.imputed else 1
+        return self.task.imputations if self.task.imputations and self.schema.imputed else 1
 
     def select(self, whole: StudyRows, cells: Cells, among: Indices | None = None) -> StudyRows:
         """Returns the rows that are complete with these `cells`, of all or `among` some."""

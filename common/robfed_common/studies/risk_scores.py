@@ -63,7 +63,7 @@ class RiskAssessor(Assessor):
         """Returns the risk by the horizon, with Greenwood's standard error."""
         times, events = observed.T
         moments, counts = np.unique(
-            times[(events == 1) & (times <= self.horizon)], False, False, True
+            times[(events == 1) & (times <= self.horizon)], return_counts=True
         )
         at_risk = len(times) - np.sort(times).searchsorted(moments)
         survival = float(np.prod(1 - counts / at_risk))

@@ -140,7 +140,9 @@ class RegressionSettings(StudySettings):
 
     def requests(self, rounds: int) -> Requests:
         models = 1 + bool(self.exposure_of_interest) + len(self.subgroups)
-        fits, steps = models * (self.imputations or 1), min(rounds, MAX_ITERATIONS) + 1
+        fits = models * (self.imputations or 1)
+        # A penalised fit takes all of its steps in one round.
+        steps = 2 + (MAX_ITERATIONS if self.penalty else min(rounds, MAX_ITERATIONS))
         queries = CHECKS_PER_FIT * fits + fits * steps * bool(self.penalty)
         own: Requests = {LikelihoodSums: fits * steps, Query: queries, DealSecret: 5 * models}
         return total(super().requests(rounds), own, {Assess: bool(self.validation_sites)})

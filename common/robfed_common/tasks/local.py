@@ -38,6 +38,11 @@ class LocalTask:
         train = replace(context.predictor.encode(shard.train), slots=slots)
         return cls(context, train, context.encode(shard.validation), context.encode(shard.held_out))
 
+    @property
+    def unscored(self) -> int:
+        """How many rows the model cannot score, if the holder may say."""
+        return 0
+
     def initial_state(self) -> Arrays:
         """Returns the private state that the holder starts with."""
         return {}

@@ -53,6 +53,10 @@ class Predictor(ABC):
     def encode_features(self, records: Records) -> Features:
         return self.schema.encode_features(records, self.dtype)
 
+    def gaps(self, records: Records) -> Arrays:
+        """Marks, for each column that has some, the missing cells that leave a row unpredicted."""
+        return {}
+
     def named_tensors(self, model: Arrays) -> Arrays:
         """Returns what `model.safetensors` holds. With nothing, there is no such file."""
         return {}

@@ -53,7 +53,7 @@ class SiteScorer:
         for each in results:
             if each.fault:
                 run.folder.event("warning", each.site, f"{each.scheme} scores: {each.fault}")
-        return ScoreTables(self._assessor, results)
+        return ScoreTables(self._assessor, results, not run.registry.max_byzantine)
 
     def _left_out(self, site: str) -> SiteScores:
         if absence := self._run.registry.records[site].absence:

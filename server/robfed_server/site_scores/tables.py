@@ -33,10 +33,14 @@ class SiteScores(NamedTuple):
 
 @dataclass(frozen=True)
 class ScoreTables:
-    """The tables of all the sites' scores and calibration curves."""
+    """The tables of all the sites' scores and calibration curves.
+
+    They are combined over the sites only if they `are_trusted`, since one liar could move the mean.
+    """
 
     assessor: Assessor
     results: Sequence[SiteScores]
+    are_trusted: bool
 
     def report(self, summary: Summary, folder: Path) -> None:
         """Adds the tables to the summary, and writes them as CSV files."""
@@ -46,7 +50,7 @@ class ScoreTables:
             for result in self.results
             for each in (result.assessment.curve if result.assessment else ())
         ]
-        summary.validation_summary = list(self._summaries())
+        summary.validation_summary = list(self._summaries()) if self.are_trusted else []
         names = {"validation", "calibration", "validation_summary"}
         write_tables(folder, summary.model_dump(include=names))
 
@@ -74,6 +78,8 @@ class ScoreTables:
         means = {"observed": observed, "predicted": predicted}
         row |= {key: mean if found.curve else None for key, mean in means.items() if key not in row}
         notes = [result.fault]
+        if found.unscored:
+            notes.append(f"{found.unscored:,} more rows lack a cell, or have an unknown category.")
         if result.assessment and not found.rows:
             notes.append("Too few rows or events.")
         elif found.rows and (lacking := [each.name for each in scores if row[each.name] is None]):

@@ -160,7 +160,9 @@ class _Table:
         sites, dropped = self.sites, self.dropped_cells
         # A site's own sums are of its complete cases, so its table must not show the few others.
         residues = self.problem.residue_cells[:: self.problem.cohort.width]
+        guards: Sequence[int]
         guards = () if self.complete else residues if isinstance(self.problem, Glm) else dropped[:1]
+        guards = [*guards, self.problem.imputed_cell]  # validation counts the complete cases
         pairs = zip(self.blocks, self.problem.cohort.blocks, strict=True)
         wanted = [
             (shown[:, 0].tolist(), [*every[:, 0].tolist(), *guards]) for shown, every in pairs

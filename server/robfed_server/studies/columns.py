@@ -1,8 +1,10 @@
 """Settles what a regression does with some columns: their splines' knots, and which are imputed."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import compress
+from typing import cast
 
 from robfed_common.data.schema import NumberColumn, Schema
 from robfed_common.data.spelling import column_key, quote
@@ -10,6 +12,7 @@ from robfed_common.errors import InputError
 from robfed_common.studies.census import RangeTest
 from robfed_common.studies.design import covariates, find_numbers
 from robfed_common.studies.quantiles import KNOTS, fewest_rows
+from robfed_common.studies.regression import Regression, analysis_of
 from robfed_common.studies.settings import RegressionSettings
 from robfed_common.studies.survey import CompareKnots, CountColumns, CountMissing
 from robfed_server.studies.quantiles import Search, find_quantiles
@@ -31,8 +34,9 @@ def with_model_columns(sites: Sites, task: RegressionSettings, schema: Schema) -
         each.model_copy(update={"knots": knots[each.name]}) if each.name in knots else each
         for each in schema.columns
     )
+    schema = schema.model_copy(update={"columns": columns})
     imputed = _imputed(sites, task, schema) if task.imputations else ()
-    return schema.model_copy(update={"columns": columns, "imputed": imputed})
+    return schema.model_copy(update={"imputed": imputed})
 
 
 def _knots(sites: Sites, column: NumberColumn, shares: Sequence[int]) -> tuple[float, ...]:
@@ -45,10 +49,11 @@ def _knots(sites: Sites, column: NumberColumn, shares: Sequence[int]) -> tuple[f
         searches = [search._replace(share=share) for share in shares]
         ask = partial(CompareKnots, columns=(column.name,))
         knots = find_quantiles(sites, ask, searches, by_vote=bool(sites.max_byzantine))
-    if len({knot for knot in knots if knot == knot}) < len(shares):
+    if len(set(filter(math.isfinite, knots))) < len(shares):
+        where = f" at each of {2 * sites.max_byzantine + 1} sites" if sites.max_byzantine else ""
         raise InputError(
-            f"Column {quote(column.name)} has too few rows or different values to place "
-            f"{len(shares)} knots. Ask task.splines for fewer, or list the knots there."
+            f"Column {quote(column.name)} needs {fewest} persons{where}, and enough different "
+            f"values, to place {len(shares)} knots. Ask task.splines for fewer, or list the knots."
         )
     return tuple(sorted(knots))
 
@@ -62,6 +67,7 @@ def _imputed(sites: Sites, task: RegressionSettings, schema: Schema) -> tuple[st
     shaped = task.interacting | set(map(column_key, task.splines))
     columns = (column.name for each in covariates(task, schema) for column in each)
     names = tuple(name for name in columns if column_key(name) not in shaped)
-    fewest = max(sites.min_count, schema.width) if sites.min_count > 1 else 1
+    variants = cast(Regression, analysis_of(task, schema)).variants
+    fewest = max(each.cases.fewest_apart(sites.min_count) for each in variants)
     census = CountMissing(tuple(RangeTest((at,), 0, fewest) for at in range(len(names))), names)
     return tuple(compress(names, (not has_few for has_few in sites.holds(census))))

@@ -34,7 +34,9 @@ def add_cohort(results: StudySummary, sites: Sites, problem: Analysis, plan: Pla
             row.rows = site_sizes(cohort.cells).get(row.site)
     if results.dropped != 0:
         number = "some" if results.dropped is None else f"{results.dropped:,}"
-        results.warnings.append(f"The model drops {number} rows for a cell that is missing.")
+        results.warnings.append(
+            f"The model drops {number} rows that lack the outcome or a covariate."
+        )
 
 
 def site_sizes(cells: Sequence[CohortCell]) -> dict[str, int]:

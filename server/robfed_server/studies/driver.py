@@ -31,12 +31,13 @@ from robfed_server.studies.hazards import add_baseline, baseline_hazards, hazard
 from robfed_server.studies.heterogeneity import add_heterogeneity
 from robfed_server.studies.inference import Inference, Robust, Rubin, Wald
 from robfed_server.studies.negotiation import negotiate_study
-from robfed_server.studies.results import regression_results
+from robfed_server.studies.results import regression_results, robust_warnings
 from robfed_server.studies.sites import Sites, SitesLostError, SpoiledError
 from robfed_server.studies.solver import FitState, Solver
 from robfed_server.studies.summary import StudySummary, StudyTables
 from robfed_server.transport.base import QuorumLostError
 
+_UNSAFE = "could not hide a few of its rows"
 _UNSCORED = 'A Cox model is scored on the held-out rows only with output.validation = "sites".'
 
 
@@ -146,10 +147,11 @@ class StudyDriver(Driver[StudyState]):
                 state = replace(state, coefficients=main.coefficients)
             if self._parent:
                 return replace(state, baseline=self._baseline(state), converged=True)
-            variants = [main, *map(self._variant, range(1, len(self.analysis.variants)))]
+            warnings = [*fitting.warnings, *robust_warnings(main)]
+            others = [self._variant(at, warnings) for at in range(1, len(self.analysis.variants))]
         names = fitting.names(fit)
-        results = regression_results(fit, variants, names, are_groups=self.sites.are_groups)
-        results.warnings = fitting.warnings + results.warnings
+        results = regression_results(fit, [main, *others], names, are_groups=self.sites.are_groups)
+        results.warnings = warnings
         return self._conclude(state, results, names, fit)
 
     def _solver(self, fitting: Fitting) -> Solver:
@@ -165,20 +167,28 @@ class StudyDriver(Driver[StudyState]):
         fits = [fit, *(self._solver(each).solve(fit.optimum) for each in others)]
         return Rubin([Wald(each, False) for each in fits]) if fits[1:] else Wald(fit, has_sandwich)
 
-    def _variant(self, model: int) -> Inference:
+    def _variant(self, model: int, warnings: list[str]) -> Inference:
+        """Fits one of the model's variants. `warnings` gains what that has to add."""
+        subgroup = cast(Regression, self.analysis).variants[model].subgroup
+        where = f"For {quote(subgroup.name)} in task.subgroups" if subgroup else "Unadjusted"
         try:
             fitting = Fitting(self.sites, self.context, self.plan, model)
-            return self._inference(fitting, self._solver(fitting).solve())
+            fitting.absorb_subgroup()
+            inference = self._inference(fitting, self._solver(fitting).solve())
         except InputError as error:
-            *_, column = cast(Regression, self.analysis).variants[model].cases.covariates[-1]
-            key = "subgroups" if model > 1 else "exposure_of_interest"
-            raise InputError(f"For {quote(column.name)} in task.{key}: {error}") from None
+            cause = str(error).replace("task.covariates", "task.subgroups") if subgroup else error
+            raise InputError(f"{where}: {cause}") from None
+        own = list(robust_warnings(inference))
+        if fitting.left_out:
+            own.append(f"The fit leaves out {listing(fitting.left_out)}, which {_UNSAFE}.")
+        warnings += [f"{where}: {each}" for each in own if each not in warnings]
+        return inference
 
     def _baseline(self, state: StudyState) -> float:
         if not isinstance(cox := self.analysis, Cox):
             return 0.0
         hazards = baseline_hazards(self.sites, cox, self.curves, state.coefficients, [cox.horizon])
-        return float(hazards[0])
+        return float(np.nan_to_num(hazards[0]))
 
     def _checked_fitting(self) -> Fitting:
         if self._fitting is None:
@@ -214,7 +224,7 @@ class StudyDriver(Driver[StudyState]):
     ) -> StudyState:
         sites, problem = self.sites, self.analysis
         unsafe = self._fitting.left_out if self._fitting else ()
-        absences = sites.absences(names) | dict.fromkeys(unsafe, "could not hide a few of its rows")
+        absences = sites.absences(names) | dict.fromkeys(unsafe, _UNSAFE)
         warnings = [f"The results leave out {name}, which {why}." for name, why in absences.items()]
         results.sites, results.min_count = len(sites.clients(names)), sites.min_count
         try:

@@ -56,26 +56,20 @@ def subgroup_effects(variants: Sequence[Inference]) -> Iterator[SubgroupEffect]:
             yield SubgroupEffect(variable="", level=level, p_interaction=None, **effect.written())
     for inference in others:
         problem = inference.problem
-        *_, (_, subgroup) = problem.cases.covariates
-        levels = cast(CategoryColumn, subgroup).categories
+        subgroup = cast(CategoryColumn, problem.subgroup)
         names, main_effects = _exposure_terms(problem)
-        products = _terms_of(problem, problem.cases.covariates[-1])[1]
+        products = problem.to_units[problem.places(cast(SchemaColumn, problem.exposure), subgroup)]
         test = inference.test(products)
         # The interaction has a term for each of the exposure's, in each level but the reference.
-        added = products.reshape(len(names), len(levels) - 1, -1)
+        added = products.reshape(len(names), len(subgroup.categories) - 1, -1)
         added = np.insert(added, problem.design.references[subgroup.name], 0, axis=1)
-        for place, level in enumerate(levels):
+        for place, level in enumerate(subgroup.categories):
             for effect in inference.contrasts(names, main_effects + added[:, place]):
                 where = {"variable": subgroup.name, "level": level, "p_interaction": test.p_value}
                 yield SubgroupEffect(**where, **effect.written())
 
 
 def _exposure_terms(problem: Regression) -> tuple[list[str], Matrix]:
-    return _terms_of(problem, [cast(SchemaColumn, problem.exposure)])
-
-
-def _terms_of(problem: Regression, columns: Sequence[SchemaColumn]) -> tuple[list[str], Matrix]:
-    """Returns the names of a covariate's terms, and the combinations that give them in units."""
-    covariate, terms = problem.cases.covariates.index(columns), problem.design.terms
-    places = [place for place, term in enumerate(terms) if term.covariate == covariate]
-    return [terms[place].name for place in places], problem.to_units[places]
+    """Returns the names of the exposure's terms, and the combinations that give them in units."""
+    places = problem.places(cast(SchemaColumn, problem.exposure))
+    return [problem.design.terms[place].name for place in places], problem.to_units[places]

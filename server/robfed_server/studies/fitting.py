@@ -4,13 +4,17 @@ from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 from typing import Self, cast
+
+import numpy as np
 
 from robfed_common.arrays import Matrix, Vector, is_usable
 from robfed_common.data.spelling import listing
 from robfed_common.errors import InputError
 from robfed_common.protocol.prime_field import to_floats
 from robfed_common.studies.fit_operations import CountCases, LikelihoodSums, SumLeverages
+from robfed_common.studies.inverse import Inverse
 from robfed_common.studies.local import Variant
 from robfed_common.studies.regression import Regression
 from robfed_common.tasks.context import RunContext
@@ -40,7 +44,9 @@ class Fitting:
             is_clustered = self.is_clustered and self._uses_sandwich
             check_totals(sites, problem, self._variant, is_clustered=is_clustered)
         self.warnings = [] if model else check_levels(sites, problem, plan.data)
-        topics = [problem.cases.exposures(sites.min_count, is_total=False)]
+        topics = [list(problem.cases.exposures(sites.min_count, is_total=False))]
+        if sites.max_byzantine:  # a site's own sums are then read in the subgroups' fits too
+            topics[0] += chain(*problem.cases.gap_tests(sites.min_count, is_total=False))
         ask = partial(CountCases, variant=self._variant)
         if len(sites.names) == 1:  # its own sums are the total
             passed = cleared = [list(sites.names)]
@@ -55,6 +61,16 @@ class Fitting:
             self.cleared, self.rest = sorted(passed[0]), ()
             self.left_out = tuple(name for name in sites.names if name not in self.cleared)
             self._check_majority()
+
+    def absorb_subgroup(self) -> None:
+        """Holds at 0 each term of the subgroup that follows from the others, or from the site."""
+        self.problem = problem = copy(self.problem)
+        if problem.subgroup and not self.sites.max_byzantine:
+            first = self.pooled(np.zeros(problem.size), np.zeros(0), is_rough=True).pooled
+            for place in problem.places(problem.subgroup):
+                inverse = Inverse.of(first.information, problem.free)
+                if not inverse.determines(np.eye(problem.size)[[place]]):
+                    problem.absorbed += (place,)
 
     def imputed(self, imputation: int) -> Self:
         """Returns the fitting of the same model to another imputation."""

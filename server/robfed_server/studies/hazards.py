@@ -8,8 +8,9 @@ from scipy.special import chdtrc
 from robfed_common.arrays import Vector
 from robfed_common.errors import InputError
 from robfed_common.protocol.prime_field import to_floats
-from robfed_common.studies.baseline import cumulative_hazards
-from robfed_common.studies.fit_operations import SumHazards, SumResiduals
+from robfed_common.studies.baseline import MAX_READINGS, cumulative_hazards
+from robfed_common.studies.census import RangeTest
+from robfed_common.studies.fit_operations import CountEvents, SumHazards, SumResiduals
 from robfed_common.studies.local import Variant
 from robfed_common.studies.moments import Moments
 from robfed_common.studies.regression import Cox
@@ -20,7 +21,7 @@ from robfed_server.studies.summary import BaselinePoint, HazardsTest, StudySumma
 
 # The hazard is read only after so many more events. Its rise at a single one gives the total risk
 # of those at risk, and two of those give a person's risk score.
-FEWEST_EVENTS = 10
+FEWEST_EVENTS = 5
 MOST_EDGES = 50_000
 
 GLOBAL = "(all terms)"
@@ -45,31 +46,56 @@ def hazards_tests(sites: Sites, fit: RegressionFit) -> Iterator[HazardsTest]:
 def add_baseline(
     results: StudySummary, sites: Sites, problem: Cox, curves: PooledCurves, coefficients: Vector
 ) -> float:
-    """Adds the table of the baseline hazard, and returns its value at the horizon."""
-    if not (curves.at_risk(horizon := problem.horizon) and curves.events_by(horizon)):
-        if problem.task.horizon and not sites.max_byzantine:
-            fault = "had the event by" if curves.at_risk(horizon) else "was followed as far as"
-            raise InputError(f"Nobody {fault} task.horizon = {horizon:g}. Choose another time.")
-        return 0.0
-    times = _readable_times(curves, horizon, sites.min_count)
+    """Adds the table of the baseline hazard, and returns its value at the horizon, or else 0."""
+    horizon = problem.horizon
+    if not curves.at_risk(horizon):
+        return _without_baseline(results, sites, problem, "Nobody was followed as far as")
+    if any(sites.holds(CountEvents((RangeTest((0,), 0, 1),), (horizon,)))):
+        return _without_baseline(results, sites, problem, "Nobody in the model had the event by")
+    times = _readable_times(sites, curves, horizon)
     hazards = baseline_hazards(sites, problem, curves, coefficients, times)
+    if np.isnan(at_horizon := hazards[times.index(horizon)]):
+        fault = "A site lies, or data.scales is far from the rows. There is no usable hazard by"
+        return _without_baseline(results, sites, problem, fault)
     results.horizon, results.centres = horizon, problem.design.centres
     results.tables.baseline_hazard = [
         BaselinePoint(time=time, cumulative_hazard=hazard, survival=np.exp(-hazard))
         for time, hazard in zip(times, hazards, strict=True)
     ]
-    return float(hazards[times.index(horizon)])
+    return float(at_horizon)
 
 
-def _readable_times(curves: PooledCurves, horizon: float, min_count: int) -> list[float]:
-    """Returns the horizon, with those of the curves' times that have enough events between them."""
-    fewest, kept = max(FEWEST_EVENTS, min_count), [horizon]
-    reached = [time for time in curves.shown.tolist() if curves.at_risk(time)]
+def _without_baseline(results: StudySummary, sites: Sites, problem: Cox, fault: str) -> float:
+    """Refuses a horizon that the user chose, unless a liar may be at fault. Otherwise it warns."""
+    message = f"{fault} task.horizon = {problem.horizon:g}, so the model can predict no risk."
+    if problem.task.horizon and not sites.max_byzantine:
+        raise InputError(message)
+    results.warnings.append(message)
+    return 0.0
+
+
+def _readable_times(sites: Sites, curves: PooledCurves, horizon: float) -> list[float]:
+    """Returns the horizon, with some of the curves' times that have enough events between them.
+
+    The curves count all rows' events, and the model may have far fewer.
+    """
+    fewest = max(FEWEST_EVENTS, sites.min_count)
+    spacing = max(2 * fewest, curves.events_by(np.inf) / (MAX_READINGS - 1))
+    while len(times := _spaced(curves, horizon, spacing)) > 1:
+        census = CountEvents((RangeTest(tuple(range(len(times))), 0, fewest),), tuple(times))
+        if not any(sites.holds(census)):
+            break
+        spacing *= 2
+    return times
+
+
+def _spaced(curves: PooledCurves, horizon: float, spacing: float) -> list[float]:
+    reached, kept = [time for time in curves.shown.tolist() if curves.at_risk(time)], [horizon]
     for time in reversed([each for each in reached if each < horizon]):
-        if fewest <= curves.events_by(time) <= curves.events_by(kept[0]) - fewest:
+        if spacing <= curves.events_by(time) <= curves.events_by(kept[0]) - spacing:
             kept.insert(0, time)
     for time in reached:
-        if curves.events_by(time) >= curves.events_by(kept[-1]) + fewest:
+        if curves.events_by(time) >= curves.events_by(kept[-1]) + spacing:
             kept.append(time)
     return kept
 

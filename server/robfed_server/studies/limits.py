@@ -1,7 +1,8 @@
 """Refuses a model whose sums would show a few persons' rows, before any sum is asked for."""
 
-from collections.abc import Sequence
-from itertools import compress, islice
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
 
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, listing, quote
@@ -19,65 +20,91 @@ from robfed_server.studies.sites import Sites
 _MERGE = "Merge levels with data.recode or data.derive, or leave it out of task.covariates."
 
 
+class _Rule(NamedTuple):
+    """Tests of which none may hold, each with the name of what it is about.
+
+    Where some do, `message` is raised, with their names in place of `{}`.
+    """
+
+    message: str
+    tests: Sequence[tuple[str, RangeTest]]
+
+
 def check_totals(
     sites: Sites, problem: Regression, variant: Variant, *, is_clustered: bool
 ) -> None:
     """Raises `InputError`, naming the term, unless all the sites' sums together may be read."""
-    cases, least = problem.cases, sites.min_count
+    rules = list(_rules(problem, sites.min_count, is_clustered=is_clustered))
+    tests = tuple(test for rule in rules for _, test in rule.tests)
+    verdicts = iter(sites.holds(CountCases(tests, variant)))
+    for rule in rules:
+        if names := [name for name, _ in rule.tests if next(verdicts)]:
+            raise InputError(rule.message.format(listing(list(dict.fromkeys(names)), 12)))
+
+
+def _rules(problem: Regression, least: int, *, is_clustered: bool) -> Iterator[_Rule]:
+    cases = problem.cases
     everyone, *levels = cases.levels
     categories = [level for level in levels if level.is_category]
 
-    def outcomes(level: Level, low: int, high: int) -> RangeTest:
-        return RangeTest(tuple(cases.outcome_cells([level])), low, high)
+    def sizes(among: Sequence[Level], low: int, high: int) -> list[tuple[str, RangeTest]]:
+        return [(level.name, RangeTest((level.cell,), low, high)) for level in among]
 
-    questions: list[Sequence[RangeTest]] = [
-        [RangeTest((ROWS,), 0, ROWS_PER_TERM * cases.terms if least > 1 else 1)],
-        [RangeTest((everyone.cell,), 1, MIN_CLUSTERS * is_clustered)],
-        [RangeTest((everyone.cell,), 1, least), outcomes(everyone, 1, least)],
-        [outcomes(everyone, 0, 1)],
-        [RangeTest((level.cell,), 1, least) for level in levels],
-        [RangeTest((level.cell,), 0, 1) for level in categories],
-        [outcomes(level, 0, int(not problem.task.penalty)) for level in categories],
-        [outcomes(level, 1, min(least, 2)) for level in levels],
-        [RangeTest((cell,), 1, least) for cell in cases.gap_cells],
-    ]
-    tests = tuple(test for each in questions for test in each)
-    verdicts = iter(sites.holds(CountCases(tests, variant)))
-    few_rows, few_clusters, few_events, no_events, rare, empty, separated, lone, gaps = (
-        list(islice(verdicts, len(each))) for each in questions
+    def outcomes(among: Sequence[Level], low: int, high: int) -> list[tuple[str, RangeTest]]:
+        return [
+            (each.name, RangeTest(tuple(cases.outcome_cells([each])), low, high)) for each in among
+        ]
+
+    yield _Rule(
+        f"The sites have fewer than {ROWS_PER_TERM} complete cases for each of the model's "
+        f"{cases.terms:,} terms. Choose fewer or fuller columns in task.covariates.",
+        [("", RangeTest((ROWS,), 0, ROWS_PER_TERM * cases.terms if least > 1 else 1))],
     )
-    if any(few_rows):
-        raise InputError(
-            f"The sites have fewer than {ROWS_PER_TERM} complete cases for each of the model's "
-            f"{cases.terms:,} terms. Choose fewer or fuller columns in task.covariates."
-        )
-    if any(few_clusters):
-        raise InputError(
-            f"data.group makes fewer than {MIN_CLUSTERS} clusters, and errors clustered on so few "
-            "are far too small. Name the person there, or leave data.group out."
-        )
-    if any(no_events):
-        raise InputError("The complete cases have no events, or all have the same outcome.")
-    if any(few_events):
-        raise InputError(
-            f"Too rare: fewer than {least} persons among the complete cases have one of the "
-            "outcomes in data.label, so the study would give their rows away."
-        )
-    for found, among, fault in (
-        (rare, levels, f"Too rare: fewer than {least} persons among the complete cases have"),
-        (empty, categories, "Collinearity: none of the complete cases has"),
-        (separated, categories, "Separation: one outcome never happens with"),
-        (lone, levels, "Too rare: the sums would show the only person of one outcome who has"),
-    ):
-        if names := [level.name for level in compress(among, found)]:
-            remedy = SEPARATION_REMEDY if found is separated else _MERGE
-            raise InputError(f"{fault} {listing(names, 12)}. {remedy}")
-    for columns in compress(cases.gaps, gaps):
-        lacked = " or ".join(map(quote, columns)) + " but not both" * (len(columns) > 1)
-        raise InputError(
-            f"Too rare: fewer than {least} persons in the model lack {lacked}, so two fits would "
-            "differ by their rows alone. Leave those rows out with data.where."
-        )
+    yield _Rule(
+        f"data.group makes fewer than {MIN_CLUSTERS} clusters, and errors clustered on so few "
+        "are far too small. Name the person there, or leave data.group out.",
+        sizes([everyone], 1, MIN_CLUSTERS * is_clustered),
+    )
+    yield _Rule(
+        "The complete cases have no events, or all have the same outcome.",
+        outcomes([everyone], 0, 1),
+    )
+    yield _Rule(
+        f"Too rare: fewer than {least} persons among the complete cases have one of the "
+        "outcomes in data.label, so the study would give their rows away.",
+        sizes([everyone], 1, least) + outcomes([everyone], 1, least),
+    )
+    yield _Rule(
+        f"Too rare: fewer than {least} persons among the complete cases have {{}}. {_MERGE}",
+        sizes(levels, 1, least),
+    )
+    yield _Rule(
+        f"Collinearity: none of the complete cases has {{}}. {_MERGE}", sizes(categories, 0, 1)
+    )
+    yield _Rule(
+        f"Separation: one outcome never happens with {{}}. {SEPARATION_REMEDY}",
+        outcomes([] if problem.task.penalty else categories, 0, 1),
+    )
+    yield _Rule(
+        f"Too rare: the sums would show the only person of one outcome who has {{}}. {_MERGE}",
+        outcomes(levels, 1, min(least, 2)),
+    )
+    fewest = cases.fewest_apart(least)
+    yield _Rule(
+        f"Too rare: {{}} would be imputed for fewer than {fewest} persons, whose rows two "
+        "imputations would show. Leave out the rows that lack it, with data.where.",
+        [
+            (name, RangeTest((cell,), 1, fewest))
+            for name, cell in zip(cases.imputed, cases.imputed_cells, strict=True)
+        ],
+    )
+    gaps = zip(cases.gaps, cases.gap_tests(least, is_total=True), strict=True)
+    yield _Rule(
+        "Too rare: the persons who lack {} are few, or have a rare level or outcome, and two fits "
+        "would differ by their rows alone. Leave them out with data.where, or give them a level "
+        "with data.derive.",
+        [(name, test) for names, tests in gaps for name, test in product(names, tests)],
+    )
 
 
 def check_levels(sites: Sites, problem: Regression, tables: TableSettings) -> list[str]:

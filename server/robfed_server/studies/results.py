@@ -24,7 +24,7 @@ from robfed_server.studies.summary import (
 def regression_results(
     fit: RegressionFit, variants: Sequence[Inference], names: Sequence[str], *, are_groups: bool
 ) -> StudySummary:
-    """Returns a finished regression's tables, figures and warnings. `names` are its sites."""
+    """Returns a finished regression's tables and figures. `names` are its sites."""
     problem, main = fit.problem, variants[0]
     tables = StudyTables(
         estimates=main.table(() if are_groups else names),
@@ -48,7 +48,6 @@ def regression_results(
         tables.covariance = _covariance(main, fit.names)
     if isinstance(main, Robust):  # a liar could give the likelihood and the covariance any value
         tables.without_site = _moves(fit, tables.estimates, _robust_without_each_site(main))
-        results.warnings = list(_robust_warnings(main))
     elif isinstance(main, Wald) and not problem.task.penalty:
         if len(fit.sites) > 1:
             tables.without_site = _moves(fit, tables.estimates, fit.without_each_site())
@@ -73,7 +72,10 @@ def _robust_without_each_site(robust: Robust) -> Iterator[Vector]:
         yield replace(own, errors=np.where(is_out[:, None], np.inf, own.errors)).location
 
 
-def _robust_warnings(robust: Robust) -> Iterator[str]:
+def robust_warnings(robust: Inference) -> Iterator[str]:
+    """Yields the doubts about a fit that withstands liars. Any other fit has none."""
+    if not isinstance(robust, Robust):
+        return
     fit, own, free, liars = robust.fit, robust.terms, robust.problem.free, robust.max_byzantine
     if names := list(compress(fit.names, np.isnan(own.location) * free)):
         yield (
