@@ -1,5 +1,6 @@
 """Both pages in Chromium, against real processes."""
 
+import math
 import tomllib
 
 import pandas as pd
@@ -140,7 +141,8 @@ def test_from_an_invitation_to_a_report_with_a_restart_of_each_side(provision, o
     rows = pd.concat([truth, pd.read_csv(federation.folder / "south.csv")])
     smf = pytest.importorskip("statsmodels.formula.api")
     pooled = smf.logit("ill ~ dose + age", rows.assign(ill=1 * (rows.fever == "yes"))).fit(disp=0)
-    expect(steward.get_by_role("row", name="dose")).to_contain_text(f"{pooled.params['dose']:#.3g}")
+    ratio = math.exp(pooled.params["dose"])
+    expect(steward.get_by_role("row", name="dose Odds ratio")).to_contain_text(f"{ratio:#.3g}")
     look(steward, "site-results")
     press(steward, "What was sent")
     shows(steward, "A summary of its columns", "site-sent")
