@@ -141,6 +141,7 @@ def glm(*covariates, **keys):
     return {"data": {"label": "outcome", **keys}, "task": task}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("first", "second", "unasked", "approved"),
     [

@@ -61,6 +61,7 @@ def test_the_tables_are_the_coordinator_s_less_those_of_single_sites(survival, t
         assert shown in page
 
 
+@pytest.mark.slow
 def test_no_site_gets_another_s_intercept(tmp_path):
     task = GLM | {"site_effects": True, "exposure_of_interest": "dose", "subgroups": ["ward"]}
     run = robfed.run(config(tmp_path, task), out=tmp_path / "run", transport="memory").folder

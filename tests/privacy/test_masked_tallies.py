@@ -83,7 +83,8 @@ def said(result):
         {"classes": 3},
         {"classes": 0},
         {"privacy": {"secure_sums": True}},
-        {"sizes": [10] * 19, "defense": {"max_byzantine": 0}},  # more than mask with each other
+        # More sites than mask with each other.
+        pytest.param({"sizes": [10] * 19, "defense": {"max_byzantine": 0}}, marks=pytest.mark.slow),
     ],
 )
 def test_the_scores_are_those_of_the_pooled_test_rows(tmp_path, received, case):
@@ -124,6 +125,7 @@ def test_with_no_total_of_all_they_are_rounded_and_say_so(tmp_path, received, ca
     assert not np.isin(received, (1, 2)).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", [{}, {"sizes": [60, 9], "classes": 10}])
 def test_a_resumed_run_scores_as_an_unbroken_one(tmp_path, case):
     def interrupt():

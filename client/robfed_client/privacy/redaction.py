@@ -39,7 +39,7 @@ def redacted(shard: Shard, min_count: int) -> Profile:
 def has_few_apart(cells: Vector, min_count: int) -> bool:
     """Returns whether some rows, and fewer than `min_count`, differ from all the rest."""
     usual = nearly_constant(cells, min_count)
-    return usual is not None and bool((is_present(cells) & (cells != usual)).any())
+    return usual is not None and bool((~np.isnan(cells) & (cells != usual)).any())
 
 
 def nearly_constant(cells: Vector, min_count: int, persons: Indices | None = None) -> float | None:
