@@ -3,7 +3,7 @@
     python benchmarks/worst_case.py [NAME...] [--out DIR] [--jobs N] [--cluster ADDRESS]
 
 A NAME picks the settings whose names start with it. It continues where it was stopped.
-Adult is read from $ROBFED_DATA/tabular/adult/adult.data.
+Adult and Bank Marketing are read from $ROBFED_DATA/tabular.
 """
 
 import argparse
@@ -13,7 +13,8 @@ import sys
 from pathlib import Path
 
 _ADULT_COLUMNS = "age work weight school years marital job family race sex gain loss hours land y"
-_ADULT = Path(os.environ.get("ROBFED_DATA", ""), "tabular/adult/adult.data").absolute()
+_TABLES = Path(os.environ.get("ROBFED_DATA", ""), "tabular").absolute()
+_ADULT = _TABLES / "adult/adult.data"
 _SHARES = [400 + round(500 * site / 12) for site in range(13)]
 
 
@@ -31,6 +32,8 @@ SOURCES = {
     "mnist": [],
     "fashion": ["data.source=fashion-mnist"],
     "adult": [f"data.source={_ADULT}", f"data.columns={_ADULT_COLUMNS.split()}"],
+    "bank": [f"data.source={_TABLES / 'bank-marketing/bank.csv'}", "data.label=y"],
+    "magic": ["data.source=magic"],
 }
 CASES = {"0.1-6": (0.1, 6), "0.1-3": (0.1, 3), "1-6": (1, 6), "1-3": (1, 3)}
 RIVALS = {

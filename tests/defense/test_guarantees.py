@@ -9,6 +9,7 @@ import pytest
 from robfed_common.defense.chain import CHAIN, defend
 from robfed_common.defense.class_shares import vote_on_shares
 from robfed_common.defense.contest import contest, find_dispute, verdict
+from robfed_common.defense.feature_clipping import clip_features
 from robfed_common.defense.filtering import filter_residuals
 from robfed_common.defense.panel import ByClass, Panel, Sketch
 from robfed_common.training.problems.linear import LinearStructure
@@ -147,6 +148,13 @@ def test_liars_pull_no_harder_for_a_class_each_where_every_class_is_narrow(inven
     judged, _ = defend(panel_of(mixes[..., None] * gradients[:, None], mixes, np.ones(16), 6), {})
     pulls = judged.shares * np.linalg.norm(gradients, axis=1)
     assert pulls[10:].sum() < 4 * pulls[:10].max() < np.linalg.norm(lie) / 3
+
+
+def test_liars_that_push_nothing_do_not_make_every_feature_rare():
+    gradients = np.random.default_rng(0).uniform(1, 1.2, (16, 1, FEATURES + 1))
+    gradients[10:] = 0
+    panel = panel_of(gradients, np.ones((16, 1)), np.ones(16), 6, outputs=1)
+    np.testing.assert_allclose(clip_features(panel, {})[0].result(), panel.result())
 
 
 def test_liars_that_push_together_lose_their_weight_and_a_rare_class_keeps_it():

@@ -54,6 +54,13 @@ def _is_compared(panel: Panel) -> bool:
     return panel.by_class is not None
 
 
+def _may_vote(panel: Panel) -> bool:
+    """Where liars could outvote the holders of some class, a reference is the better judge."""
+    if panel.by_class is None:
+        return False
+    return panel.anchor is None or bool((panel.by_class.holders > 2 * panel.max_byzantine).all())
+
+
 def _classes(panel: Panel) -> int:
     return panel.by_class.mixes.shape[1] if panel.by_class else 0
 
@@ -66,7 +73,7 @@ CHAIN = (
     ChainStep("limit-lengths", limit_lengths, _is_compared),
     ChainStep("cap-counts", cap_counts, lambda panel: True),
     ChainStep("vote-on-shares", vote_on_shares, lambda panel: _classes(panel) > 1),
-    ChainStep("filter", filter_residuals, _is_compared),
+    ChainStep("filter", filter_residuals, _may_vote),
     ChainStep("contest", contest, lambda panel: _classes(panel) > 1 and panel.anchor is None),
     ChainStep("restore-shares", restore_shares, lambda panel: panel.class_shares is not None),
     ChainStep("limit-narrow-classes", limit_narrow_classes, lambda panel: _classes(panel) > 2),

@@ -10,7 +10,7 @@ from robfed_common.defense.panel import Panel, State, clip_factors, lengths_of, 
 
 CLIP_FACTOR = 2.0
 
-# A feature is rare if no more than 2f clients push it by over this share of the (f + 1)-th push.
+# A feature is rare if few clients push it by over this share of the (f + 1)-th push.
 SLIGHT = 0.1
 
 
@@ -32,7 +32,9 @@ def clip_features(panel: Panel, state: State) -> tuple[Panel, State]:
         state = {**state, "peaks": peaks}
     limits = peaks
     if 2 * hostile < len(fits):
-        is_rare = honest_bound(pushes, 2 * hostile) <= SLIGHT * honest_bound(pushes, hostile)
+        # With more than half, liars could make every feature rare by pushing none.
+        few = min(2 * hostile, (len(fits) + 1) // 2)
+        is_rare = honest_bound(pushes, few) <= SLIGHT * honest_bound(pushes, hostile)
         is_rare &= peaks == 0
         tables[:, is_rare] = _without_extremes(tables[:, is_rare], hostile)
         limits = np.maximum(_voted_limits(panel, pushes), peaks)

@@ -15,9 +15,11 @@ from robfed_common.defense.panel import Panel, State, clip_factors, lengths_of, 
 # A push that no comparison checks may be this many times as strong, or as long, as is usual.
 NARROW_FACTOR = 2.0
 
-# The share of all probability that f sites' narrow classes may take from the others' rows. It is
-# multiplied by the root of the number of widely held classes, since honest classes overlap too.
-MOST_TAKEN = 0.035
+# The share of all probability that f sites' narrow classes may take from the others' rows.
+MOST_TAKEN = 0.04
+
+# That limit is up to this many times as wide where sites hold few classes each.
+MOST_WIDENED = 3
 
 
 def wide_classes(panel: Panel) -> Matrix:
@@ -45,13 +47,25 @@ def confine_narrow_classes(panel: Panel, state: State) -> tuple[Panel, State]:
     for client, table in confined.items():
         strength = max(table[-1, is_wide].sum(), norm(table.ravel()) / longest)
         pushes[client] = panel.shares[client] * strength
-    allowed = ratio(MOST_TAKEN * is_wide.sum() ** 0.5 * pushes, np.sort(pushes)[-hostile:].sum())
+    strongest = np.sort(pushes)[-hostile:].sum()
+    allowed = ratio(MOST_TAKEN * pushes, strongest * _evenness(panel, is_wide))
     factors = clip_factors(pushes, allowed.clip(NARROW_FACTOR * honest_bound(pushes, hostile)))
     vectors = list(panel.vectors)
     for client, table in tables.items():
         change = panel.scales * (factors[client] * confined[client] - table).ravel()
         vectors[client] = (np.asarray(vectors[client]) + change).astype(vectors[client].dtype)
     return replace(panel, vectors=vectors), state
+
+
+def _evenness(panel: Panel, is_wide: Matrix) -> float:
+    """Returns the share of the wide classes that a site holds, on average.
+
+    The lower it is, the likelier that a real class is narrow by chance. Liars could lower it, so
+    the f sites that hold the fewest are left out.
+    """
+    assert panel.by_class is not None
+    held = np.sort((panel.by_class.mixes[:, is_wide] > 0).mean(axis=1))[panel.max_byzantine :]
+    return max(float(held.mean()), 1 / MOST_WIDENED)
 
 
 def _narrow_tables(panel: Panel, is_wide: Matrix) -> dict[int, Matrix]:
