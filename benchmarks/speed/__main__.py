@@ -3,6 +3,7 @@ import os
 import platform
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 from benchmarks.speed import (
@@ -25,7 +26,10 @@ PARTS = {
     "aggregation": aggregation.measure,
     "whole-run": whole_run.measure,
     "start-up": start_up.measure,
-    "to-accuracy": to_accuracy.measure,
+    "exchanges-to-accuracy": to_accuracy.measure_exchanges,
+    "cleaning": to_accuracy.measure_cleaning,
+    "linear-to-accuracy": partial(to_accuracy.measure_time, "linear"),
+    "cnn-to-accuracy": partial(to_accuracy.measure_time, "cnn"),
     "studies": studies.measure,
     "clients": scale.measure_clients,
     "scale": scale.measure,

@@ -20,6 +20,7 @@ from robfed_common.training.problems.networks import Layer
 from robfed_server.transport.memory import MemoryTransport
 from support.logistic import pooled_optimum, with_ones
 from support.small import BASE, attackers
+from support.small import run as run_digits
 
 FEATURES, RANK, L2 = 24, 8, 0.01
 AIMS = "stall", "overshoot", "leak"
@@ -233,3 +234,14 @@ def test_a_run_resumes_on_either_side_of_its_long_steps(tmp_path, federation, as
             federation(tmp_path / "cut", "rounds=15", resume=True)
     resumed, _ = federation(tmp_path / "cut", "rounds=15", resume=True)
     np.testing.assert_array_equal(resumed.model.parameters, whole.model.parameters)
+
+
+def test_cleaning_finds_as_much_in_half_the_exchanges(tmp_path, monkeypatch):
+    task = "task.kind=clean-labels", "data.label_noise=0.4", "clients.count=3"
+    settings = *task, "data.train=900", "data.validation=300"
+    fast = run_digits(tmp_path / "axes", *settings)
+    monkeypatch.setattr("robfed_common.training.operations.moments.MIN_ROWS", 10**9)
+    slow = run_digits(tmp_path / "diagonal", *settings)
+    assert fast.summary["exchanges"] <= slow.summary["exchanges"] / 2
+    for metric in ("accuracy", "noise_f1"):
+        assert fast.metrics[metric] > slow.metrics[metric] - 0.01

@@ -38,6 +38,21 @@ def test_whole_batches_give_fedavg_with_momentum_at_the_clients(
     assert federate(tmp_path, rows, HANDS, *settings)[0] == pytest.approx(expected, abs=1e-6)
 
 
+def test_the_coordinator_can_take_adam_steps(tmp_path, rows):
+    features, labels = with_ones(rows[0]), rows[1]
+    expected, first, second = np.zeros(5), 0, 1e-10
+    for _ in range(4):
+        change = 0.3 * (features.T @ (expit(features @ expected) - labels) / 600 + L2 * expected)
+        first, second = 0.7 * first + 0.3 * change, 0.99 * second + 0.01 * change**2
+        expected = expected - 0.05 * first / (np.sqrt(second) + 1e-5)
+
+    keys = "batch_size=600, step_size=0.3, momentum=0, adam_step_size=0.05"
+    settings = f'algorithm={{kind="sgd", schedule="constant", {keys}}}', "rounds=4"
+    assert federate(tmp_path, rows, HANDS, *settings)[0] == pytest.approx(expected, abs=1e-6)
+    with pytest.raises(InputError, match="adam_step_size rules that out"):
+        run(tmp_path / "private", *settings, "privacy.epsilon=1")
+
+
 def test_the_defaults_come_near_the_pooled_optimum(tmp_path, rows):
     model, _ = federate(tmp_path, rows, HANDS, "algorithm=sgd", "rounds=400")
     assert model == pytest.approx(pooled_optimum(*rows), abs=0.15)

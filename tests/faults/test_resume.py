@@ -52,7 +52,7 @@ METHODS = {
     "single-loop-reference": (*SINGLE_LOOP, "data.reference=30"),
     "implicit": (*CLEANING, "algorithm={kind = 'implicit', inner_steps = 2, solver_steps = 2}"),
     "sgd": (*SGD, "clients.sample=5"),
-    "sgd-reference": (*SGD, "data.reference=30"),
+    "sgd-reference": (*SGD, "data.reference=30", "algorithm.adam_step_size=0.01"),
     "minibatch-cleaning": (*SINGLE_LOOP, "algorithm.batch_size=12", "algorithm.refit_after=4"),
     "regularization": ("task.kind=learn-regularization",),
 }

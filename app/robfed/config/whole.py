@@ -112,7 +112,8 @@ class Config(Plan):
     def _private_algorithm(self) -> AnyAlgorithm:
         given = self.algorithm
         if given.kind == "sgd":
-            keys = given.model_dump(exclude_unset=True, exclude={"kind", "local_steps", "proximal"})
+            unused = {"kind", "local_steps", "proximal", "adam_step_size"}
+            keys = given.model_dump(exclude_unset=True, exclude=unused)
             return PrivateSgdSettings(**keys)
         if given.kind == "auto":
             return PrivateSgdSettings() if self.task.code else PrivateGdSettings()

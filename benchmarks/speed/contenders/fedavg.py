@@ -1,15 +1,30 @@
-"""FedAvg's local work on MNIST, for Flower's clients, and a rehearsal that tunes its step size.
+"""FedAvg's local work on MNIST, for Flower's clients, and a rehearsal that tunes its strategy.
 
 Usage, in the peers' environment: fedavg ROWS_FOLDER MODEL ACCURACY
 """
 
 import sys
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from flwr.common import Code, FitRes, Status, ndarrays_to_parameters, parameters_to_ndarrays
+from flwr.server import strategy as strategies
 
-BATCH = 32
-STEP_SIZES = {"linear": (0.3, 1.0, 0.1, 0.03), "cnn": (0.1, 0.2, 0.05)}
+STRATEGIES = {
+    **{
+        f"FedAdam({eta})": partial(strategies.FedAdam, eta=eta, beta_1=0.7, tau=1e-5)
+        for eta in (0.004, 0.008, 0.002)
+    },
+    "FedAvgM(0.8)": partial(strategies.FedAvgM, server_momentum=0.8),
+    "FedAvg": strategies.FedAvg,
+}
+# Strategies with the clients' step sizes. The likeliest come first, which cuts the others short.
+CHOICES = {
+    "linear": [(name, size) for name in ("FedAvgM(0.8)", "FedAvg") for size in (0.3, 1.0, 0.1)],
+    "cnn": list(zip(STRATEGIES, (0.05, 0.05, 0.05, 0.1, 0.2), strict=True)),
+}
 MOST_ROUNDS = 300
 
 Weights = list[np.ndarray]
@@ -18,7 +33,7 @@ Weights = list[np.ndarray]
 class Linear:
     """A round is one pass over a typical client's rows."""
 
-    steps = 117
+    steps, batch, score_every = 117, 32, 1
 
     def __init__(self, file: Path) -> None:
         rows = np.load(file)
@@ -28,7 +43,7 @@ class Linear:
         return [np.zeros((784, 10), np.float32), np.zeros(10, np.float32)]
 
     def batches(self) -> np.ndarray:
-        return self.random.integers(len(self.labels), size=(self.steps, BATCH))
+        return self.random.integers(len(self.labels), size=(self.steps, self.batch))
 
     def fit(self, weights: Weights, step_size: float) -> Weights:
         matrix, offsets = (each.copy() for each in weights)
@@ -36,19 +51,23 @@ class Linear:
             scores = (features := self.features[batch]) @ matrix + offsets
             errors = np.exp(scores - scores.max(axis=1, keepdims=True))
             errors /= errors.sum(axis=1, keepdims=True)
-            errors[np.arange(BATCH), self.labels[batch]] -= 1
-            matrix -= step_size / BATCH * features.T @ errors
+            errors[np.arange(self.batch), self.labels[batch]] -= 1
+            matrix -= step_size / self.batch * features.T @ errors
             offsets -= step_size * errors.mean(axis=0)
         return [matrix, offsets]
+
+    def score(self, weights: Weights, rounds: int) -> float:
+        """The accuracy, or 0 after a round that is not scored."""
+        return 0.0 if rounds % self.score_every else self.accuracy(weights)
 
     def accuracy(self, weights: Weights) -> float:
         return ((self.features @ weights[0] + weights[1]).argmax(axis=1) == self.labels).mean()
 
 
 class Cnn(Linear):
-    """The layers of examples/cnn.py, in the same fast memory format."""
+    """The layers of examples/cnn.py, in the same memory format, with robfed's local work."""
 
-    steps = 20
+    steps, batch, score_every = 4, 16, 3
 
     def __init__(self, file: Path) -> None:
         import torch
@@ -93,21 +112,30 @@ class Cnn(Linear):
 MODELS = {"linear": Linear, "cnn": Cnn}
 
 
-def best_step_size(folder: Path, model: str, accuracy: float) -> float:
-    """The one that needs the fewest rounds. Judging by the test rows only flatters Flower."""
+def strategy(name: str, initial: Weights, **options: Any) -> strategies.Strategy:
+    return STRATEGIES[name](initial_parameters=ndarrays_to_parameters(initial), **options)
+
+
+def best_choice(folder: Path, model: str, accuracy: float) -> tuple[str, float]:
+    """The strategy and step size of the fewest rounds. Judging by the test rows flatters Flower."""
     test = MODELS[model](folder / "test.npz")
-    start, best, fewest = test.initial(), STEP_SIZES[model][0], MOST_ROUNDS
-    for step_size in STEP_SIZES[model]:
+    start, best, fewest = test.initial(), CHOICES[model][0], MOST_ROUNDS
+    for name, step_size in CHOICES[model]:
         clients = [MODELS[model](file) for file in sorted(folder.glob("client-*.npz"))]
-        weights, sizes = start, [len(client.labels) for client in clients]
+        weights, server = start, strategy(name, start)
         for rounds in range(1, fewest):
-            fitted = zip(*(client.fit(weights, step_size) for client in clients), strict=True)
-            weights = [np.average(each, 0, sizes).astype(np.float32) for each in fitted]
-            if test.accuracy(weights) >= accuracy:
-                best, fewest = step_size, rounds
+            results = [(None, _result(client, weights, step_size)) for client in clients]
+            weights = parameters_to_ndarrays(server.aggregate_fit(rounds, results, [])[0])
+            if test.score(weights, rounds) >= accuracy:
+                best, fewest = (name, step_size), rounds
                 break
     return best
 
 
+def _result(client: Linear, weights: Weights, step_size: float) -> FitRes:
+    fitted = ndarrays_to_parameters(client.fit(weights, step_size))
+    return FitRes(Status(Code.OK, ""), fitted, len(client.labels), {})
+
+
 if __name__ == "__main__":
-    print(best_step_size(Path(sys.argv[1]), sys.argv[2], float(sys.argv[3])))
+    print(*best_choice(Path(sys.argv[1]), sys.argv[2], float(sys.argv[3])))

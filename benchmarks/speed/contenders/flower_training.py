@@ -1,6 +1,6 @@
-"""FedAvg on Flower's legacy gRPC path, under TLS. It prints each round's test accuracy.
+"""Training on Flower's legacy gRPC path, under TLS. It prints each round's test accuracy.
 
-Usage, in the peers' environment: flower_training PEM_FOLDER PORT MODEL STEP_SIZE ROWS_FOLDER
+Usage, with the peers: flower_training PEM_FOLDER PORT MODEL STRATEGY STEP_SIZE ROWS_FOLDER
 """
 
 import subprocess
@@ -9,15 +9,15 @@ from pathlib import Path
 from typing import Any
 
 import flwr
-from benchmarks.speed.contenders.fedavg import MODELS, Weights
+from benchmarks.speed.contenders.fedavg import MODELS, Weights, strategy
 
 
-def serve(pems: Path, port: str, model: str, folder: Path) -> None:
+def serve(pems: Path, port: str, model: str, name: str, folder: Path) -> None:
     test, files = MODELS[model](folder / "test.npz"), sorted(folder.glob("client-*.npz"))
 
     def after_round(number: int, weights: Weights, _: object) -> None:
         if number:
-            print(test.accuracy(weights), flush=True)
+            print(test.score(weights, number), flush=True)
             return
         for file in files:  # round 0 comes once the server listens
             subprocess.Popen([sys.executable, "-m", __spec__.name, *sys.argv[1:-1], file])
@@ -25,12 +25,13 @@ def serve(pems: Path, port: str, model: str, folder: Path) -> None:
     flwr.server.start_server(
         server_address=f"127.0.0.1:{port}",
         config=flwr.server.ServerConfig(num_rounds=10**9),
-        strategy=flwr.server.strategy.FedAvg(
+        strategy=strategy(
+            name,
+            test.initial(),
             fraction_evaluate=0,
             min_fit_clients=len(files),
             min_available_clients=len(files),
             evaluate_fn=after_round,
-            initial_parameters=flwr.common.ndarrays_to_parameters(test.initial()),
         ),
         certificates=tuple((pems / n).read_bytes() for n in ("ca.pem", "cert.pem", "key.pem")),
     )
@@ -51,8 +52,8 @@ def join(pems: Path, port: str, model: str, step_size: float, file: Path) -> Non
 
 
 if __name__ == "__main__":
-    pems, port, model, step_size, rows = sys.argv[1:]
+    pems, port, model, name, step_size, rows = sys.argv[1:]
     if Path(rows).is_dir():
-        serve(Path(pems), port, model, Path(rows))
+        serve(Path(pems), port, model, name, Path(rows))
     else:
         join(Path(pems), port, model, float(step_size), Path(rows))

@@ -44,6 +44,7 @@ def from_format_2(checkpoint: Table, path: Path) -> Table:
         state[key] = _renamed(state[key], _NESTEROV_KEYS)
         state[key] |= {"last_point": np.zeros(0), "last_gradient": np.zeros(0)}
         state["axes"] = np.zeros((0, 0))  # the preconditioner stays diagonal
+    state["adam"] = {}  # only `sgd` reads it
     if "first_moment" in state:  # of `single-loop`
         state["outer_sensitivity"] = 1.0
     if "results" in state:  # a study's

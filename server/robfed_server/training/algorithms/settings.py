@@ -196,9 +196,12 @@ class SgdSettings(AlgorithmSettings):
     local_steps: Annotated[int, Field(ge=1, le=MAX_LOCAL_STEPS)] = 1
     proximal: NonNegative = 0.0
     schedule: Literal["constant", "cosine", "linear-end"] = "linear-end"
+    adam_step_size: Positive | None = None
 
     def features(self) -> Iterator[Feature]:
         yield from super().features()
+        if self.adam_step_size:
+            yield Feature("algorithm.adam_step_size", removes=[Asset.BOUNDED_ROWS])
         if self.local_steps > 1:
             yield Feature("algorithm.local_steps", removes=[Asset.BOUNDED_ROWS])
 

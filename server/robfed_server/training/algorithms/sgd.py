@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from robfed_common.arrays import Vector
+from robfed_common.arrays import Arrays, Vector
 from robfed_common.training.operations.local_steps import MOMENTUM, STATISTICS, LocalSteps
+from robfed_server.trainer.optimisers import FedAdam
 from robfed_server.training.algorithms.base import Algorithm, State
 from robfed_server.training.algorithms.settings import SgdSettings
 
@@ -17,6 +18,10 @@ SCHEDULES: dict[str, Callable[[float], float]] = {
     "cosine": lambda passed: (1 + math.cos(math.pi * passed)) / 2,
     "linear-end": lambda passed: min(1.0, 4 * (1 - passed)),
 }
+
+# FedAdam's β₁ and τ. A round of local steps has little noise left to average away, and moves most
+# weights by far less than the usual τ.
+ADAM_MOMENTUM, ADAM_ADAPTIVITY = 0.7, 1e-5
 
 
 def aged(momentum: float, sampled_share: float) -> float:
@@ -30,6 +35,7 @@ def aged(momentum: float, sampled_share: float) -> float:
 @dataclass(frozen=True, kw_only=True)
 class SgdState(State):
     rounds: int = 0
+    adam: Arrays = field(default_factory=dict)
 
 
 class Sgd(Algorithm[SgdSettings, SgdState]):
@@ -45,8 +51,15 @@ class Sgd(Algorithm[SgdSettings, SgdState]):
         request = LocalSteps(state.model, steps, step_size, decay, settings.proximal)
         aggregates = self.federation.ask(request)
         momentum = aggregates.of(MOMENTUM)
-        model = state.model[: len(momentum)] - steps * step_size * momentum
+        move, adam = steps * step_size * momentum, state.adam
+        if settings.adam_step_size:
+            move, adam = self._adam(step_size / settings.step_size).step(move, adam)
+        model = state.model[: len(momentum)] - move
         if self.context.dimensions.statistics:
             statistics = self.context.problem.valid_statistics(aggregates.of(STATISTICS))
             model = np.append(model, statistics.astype(model.dtype))
-        return SgdState(model=model, outer=state.outer, rounds=state.rounds + 1)
+        return SgdState(model=model, outer=state.outer, rounds=state.rounds + 1, adam=adam)
+
+    def _adam(self, factor: float) -> FedAdam:
+        size = factor * (self.settings.adam_step_size or 0)
+        return FedAdam(step_size=size, momentum=ADAM_MOMENTUM, adaptivity=ADAM_ADAPTIVITY)
