@@ -85,6 +85,20 @@ def test_a_fine_grid_counts_no_few_rows():
     assert ROWS * shares[shares > 0].min() == pytest.approx(3)
 
 
+def test_no_sum_is_over_a_few_people_however_many_rows_they_have():
+    local, state = site(VALUES, np.arange(ROWS) % 2, 3)
+    persons = np.repeat([0, 1, -1, 2, 3, 4, 5], [7, 5, 4, 6, 6, 6, 6])
+    local, none = replace(local, groups=persons), np.zeros(0)
+    requests = [
+        ValueShares(np.linspace(-1, ROWS, GRID_POINTS)),
+        NodeHistograms(0, none, none, none, np.zeros(1), 1, ROWS + 1, EDGES),
+        LeafSums(0, np.zeros(1), np.array([7.0]), np.zeros(1), 2),
+    ]
+    for request, statistics in zip(requests, [1, 3, 3], strict=True):
+        counts = ROWS * local.answer(request, state)[0][0].reshape(statistics, -1)[-1]
+        assert counts[counts > 0].min() > 7 + 6.5
+
+
 def test_a_person_s_rows_stop_together_and_too_few_persons_do_not_stop():
     local, _ = site(VALUES, np.arange(ROWS) % 2, 3)
     local = replace(local, context=replace(local.context, stopping_period=10))

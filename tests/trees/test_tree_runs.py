@@ -34,7 +34,8 @@ def predictions(model, rows):
 
 
 @pytest.mark.parametrize(("classes", "masked"), [(0, "false"), (2, "true"), (3, "false")])
-def test_the_trees_are_scikit_learn_s_on_the_pooled_rows(tmp_path, classes, masked):
+def test_the_trees_are_scikit_learn_s_on_the_pooled_rows(tmp_path, monkeypatch, classes, masked):
+    monkeypatch.setattr("robfed_server.trees.growing.LEAF_BITS", 24)
     random = np.random.default_rng(classes)
     features = random.integers(4, size=(6000, 3)).astype(float)
     features[random.random(6000) < 0.2, 0] = np.nan
@@ -104,6 +105,7 @@ def test_no_saved_file_holds_a_count(fitted):
     arrays = result.model.arrays
     assert set(arrays) == {"base", "columns", "thresholds", "missing_right", "leaves", "shares"}
     assert (np.log2(arrays["shares"][arrays["shares"] > 0]) % 1 == 0).all()
+    assert (16 * np.frexp(arrays["leaves"])[0] % 1 == 0).all()
     exported = json.loads((result.folder / "model.xgboost.json").read_text("utf-8"))
     trees = exported["learner"]["gradient_booster"]["model"]["trees"]
     assert max(max(tree["sum_hessian"]) for tree in trees) < 1.5

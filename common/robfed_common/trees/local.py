@@ -39,6 +39,14 @@ class LocalTrees(LocalTask):
         return replace(super().of(shard, context), groups=None if groups is None else groups.codes)
 
     @cached_property
+    def least_rows(self) -> int:
+        """The fewest rows that are sure to be those of `min_count` people."""
+        if self.groups is None:
+            return self.min_count
+        sizes = np.append(np.bincount(self.groups[self.groups >= 0]), np.ones(self.min_count, int))
+        return int(np.sort(sizes)[::-1][: self.min_count - 1].sum()) + 1
+
+    @cached_property
     def is_stopping(self) -> Flags:
         """Marks the stopping rows: those that grow no tree, and judge when to stop.
 
@@ -94,7 +102,7 @@ class Workspace:
         """The next round's trees."""
         if self._growth is None:
             secret = self._secret + tree_count(self._state)
-            self._growth = Growth(self.table, self._statistics(), self._local.min_count, secret)
+            self._growth = Growth(self.table, self._statistics(), self._local.least_rows, secret)
         return self._growth
 
     def _statistics(self) -> Matrix:

@@ -57,7 +57,7 @@ class ValueShares(Operation):
         below = [np.sort(table.cells[at]).searchsorted(bounds[n]) for n, at in enumerate(columns)]
         counts = np.diff(below, prepend=0, append=len(table))
         layout = BinLayout(np.array([GRID_POINTS + 2]), np.array([False]))
-        merged = without_small_bins(np.array([counts], float), layout, local.min_count)
+        merged = without_small_bins(np.array([counts], float), layout, local.least_rows)
         return [merged.ravel() / len(table)], state
 
     def lengths(self, dimensions: Dimensions) -> dict[str, Container[int]]:

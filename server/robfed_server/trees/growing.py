@@ -23,6 +23,10 @@ SLACK = 0.25
 
 LEAST_GAIN = 1e-6
 
+# From a leaf's exact value, its rows and their labels could be counted. Later trees make up for
+# what the rounding loses.
+LEAF_BITS = 4
+
 # Columns can act together only where a tree sees them all.
 LEAST_COLUMNS = 5
 
@@ -113,7 +117,9 @@ class Grower:
         rows = rows.clip(1) * is_leaf
         with np.errstate(divide="ignore"):
             shares = 2 ** np.log2(rows / rows.sum(axis=1, keepdims=True).clip(1)).round()
-        leaves = {"leaves": task.learning_rate * steps, "shares": shares}
+        fractions, powers = np.frexp(task.learning_rate * steps)
+        values = np.ldexp(np.ldexp(fractions, LEAF_BITS).round(), powers - LEAF_BITS)
+        leaves = {"leaves": values, "shares": shares}
         return vars(splits) | {name: each.astype(np.float32) for name, each in leaves.items()}
 
     def _fields(self, splits: Splits) -> tuple[Vector, Vector, Vector]:
