@@ -35,12 +35,12 @@ class TreeSettings(Task):
     kind: Literal["classify", "regress"] = "classify"
     model: Literal["trees"] = "trees"
     dtype: Literal["float32", "float64"] = "float32"
-    depth: Annotated[Count, Field(le=10)] = Field(default_factory=_by_kind(classify=6, regress=8))
+    depth: Annotated[Count, Field(le=10)] = Field(default_factory=_by_kind(classify=6, regress=10))
     learning_rate: _Fraction = 0.15
     bins: Annotated[Count, Field(ge=2, le=MAX_BINS)] = 8
     min_leaf_rows: Annotated[Count, Field(ge=3)] = 10
     # A row's Hessian is 1 for a number, and about a tenth of that for a class.
-    l2: Positive = Field(default_factory=_by_kind(classify=3.0, regress=30.0))
+    l2: Positive = Field(default_factory=_by_kind(classify=3.0, regress=50.0))
     column_share: _Fraction | None = None
     patience: Natural = 50
 

@@ -77,7 +77,7 @@ class Design:
         rows, means = rows * clip_factors(pulls, most), means.clip(-REACH, REACH)
         sides = rows[:, None] * (1 + np.outer(means / REACH, [1, -1])) / 2
         # A straight line fits worst where the labels are extreme.
-        noise = np.tile(rows * (means**2).clip(1), (1, len(NOISE_POWERS), 1))
+        noise = np.tile(rows * np.abs(means).clip(1) ** 3, (1, len(NOISE_POWERS), 1))
         return cls._of(claimed, rows, sides[None], noise, np.array([False]), means)
 
     @classmethod
