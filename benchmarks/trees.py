@@ -9,8 +9,9 @@
 
 import argparse
 import os
+import subprocess
+import sys
 import tempfile
-import threading
 import time
 from collections import Counter
 from contextlib import suppress
@@ -34,6 +35,13 @@ TABULAR = Path(os.environ.get("ROBFED_DATA", ""), "tabular").absolute()
 ATTACKS = [*TREE_GRID.starts, *TREE_GRID.back_doors]
 METRICS = {"wine": "r2", "digits": "accuracy"}
 QUIET = {"report": False, "baselines": False, "evaluate_every": 1000}
+SPEED = """
+rounds = {rounds}
+task = {{ model = "trees", patience = 0 }}
+data = {{ test = "test.npz" }}
+clients = {{ sites = [{sites}] }}
+output = {{ report = false, baselines = false, evaluate_every = 1000 }}
+"""
 
 
 def data_of(name: str, folder: Path) -> dict[str, str]:
@@ -101,28 +109,23 @@ def speed(rows: int, rounds: int, folder: Path) -> None:
     auc = roc_auc_score(labels[rows:], pooled.predict_proba(features[rows:])[:, 1])
     print(f"scikit-learn: {seconds:.1f} s, AUC {auc:.4f}", flush=True)
 
-    sites = [{"name": f"site-{at}", "file": str(folder / f"{at}.npz")} for at in range(4)]
-    table = {"rounds": rounds, "task": task.model_dump(), "clients": {"sites": sites}}
-    table |= {"data": {"test": str(folder / "test.npz")}, "output": QUIET}
-    spent, peak, done = {}, Counter(), threading.Event()
-
-    def watch() -> None:
-        while not done.wait(0.2):
-            for child in psutil.Process().children(recursive=True):
-                with suppress(psutil.Error):
-                    spent[child.pid] = sum(child.cpu_times()[:2])
-                    peak[child.pid] = max(peak[child.pid], child.memory_info().rss)
-
-    threading.Thread(target=watch, daemon=True).start()
-    start = time.process_time()
-    result = robfed.run(table, out=folder / "run")
-    done.set()
-    own = time.process_time() - start
-    whole = own + sum(spent.values())
+    sites = ", ".join(f"{{name='site-{at}', file='{at}.npz'}}" for at in range(4))
+    (folder / "speed.toml").write_text(SPEED.format(rounds=rounds, sites=sites))
+    spent, peaks = {}, Counter()
+    command = [sys.executable, "-m", "robfed", "run", "speed.toml", "--out", "run"]
+    with psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as coordinator:
+        while coordinator.poll() is None:
+            with suppress(psutil.Error):
+                for each in coordinator, *coordinator.children(recursive=True):
+                    spent[each.pid] = sum(each.cpu_times()[:2])
+                    peaks[each.pid] = max(peaks[each.pid], each.memory_info().rss)
+            time.sleep(0.2)
+    summary, whole = robfed.Result(folder / "run").summary, sum(spent.values())
     print(
-        f"robfed: {whole:.1f} s ({whole / seconds:.1f} times), of which the coordinator {own:.1f}, "
-        f"AUC {result.metrics['auc']:.4f}, {result.summary['exchanges']} exchanges, "
-        f"{max(peak.values()) / 2**20:.0f} MiB at a site"
+        f"robfed: {whole:.1f} s ({whole / seconds:.1f} times), "
+        f"of which the coordinator {spent[coordinator.pid]:.1f}, "
+        f"AUC {summary['metrics']['auc']:.4f}, {summary['exchanges']} exchanges, "
+        f"{max(peaks[pid] for pid in peaks if pid != coordinator.pid) / 2**20:.0f} MiB at a site"
     )
 
 
