@@ -8,6 +8,7 @@ import numpy as np
 from robfed_common.aggregation.weights import honest_bound
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.defense.claims import cap_counts
+from robfed_common.defense.class_shares import vote_on_shares
 from robfed_common.defense.panel import ByClass, Panel, clip_factors, ratio
 from robfed_common.trees.forest import Flags
 
@@ -57,7 +58,7 @@ class Design:
         """Builds the design from the share of each class at each site."""
         claims = ByClass(rows, mixes, np.zeros((*mixes.shape, 0)))
         panel = Panel([""] * len(rows), [], rows / rows.sum(), max_byzantine, by_class=claims)
-        believed = cap_counts(panel, {})[0].by_class
+        believed = vote_on_shares(*cap_counts(panel, {}))[0].by_class
         assert believed is not None
         # Two classes share one output.
         own = believed.counts.T[1:] if mixes.shape[1] == 2 else believed.counts.T
