@@ -113,7 +113,7 @@ def speed(rows: int, rounds: int, folder: Path) -> None:
     (folder / "speed.toml").write_text(SPEED.format(rounds=rounds, sites=sites))
     spent, peaks = {}, Counter()
     command = [sys.executable, "-m", "robfed", "run", "speed.toml", "--out", "run"]
-    with psutil.Popen(command, cwd=folder, stdout=subprocess.DEVNULL) as coordinator:
+    with psutil.Popen(command, cwd=folder, stderr=subprocess.DEVNULL) as coordinator:
         while coordinator.poll() is None:
             with suppress(psutil.Error):
                 for each in coordinator, *coordinator.children(recursive=True):
