@@ -24,7 +24,7 @@ class Privacy(Settings):
 
     def features(self) -> Iterator[Feature]:
         if self.epsilon:
-            needs = [Asset.CLASS_LABELS, Asset.BOUNDED_ROWS]
+            needs = [Asset.BOUNDED_ROWS, Asset.CLASS_LABELS]
             yield Feature("privacy.epsilon", needs, removes=[Asset.EXACT_REPLIES])
         if self.secure_sums:
             removes = [Asset.SINGLE_REPLIES, Asset.SHORT_NUMBERS]
