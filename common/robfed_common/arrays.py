@@ -32,7 +32,7 @@ def norm(vector: Vector) -> float:
     squares = 0.0
     for start in range(0, len(vector), _NORM_BLOCK):  # so that no long vector is copied whole
         wide = np.asarray(vector[start : start + _NORM_BLOCK], np.float64)
-        squares += wide @ wide
+        squares += float(wide @ wide)
     return float(np.sqrt(squares))
 
 

@@ -251,11 +251,12 @@ def test_a_run_finishes_without_clients_that_never_return(provision, stack, imag
 
 
 def test_attackers_beside_real_sites(provision, stack, image, tmp_path):
-    attackers = {"site": "east", "attack": "nan"}, {"attack": "wrong-shape", "after": 4}
-    config = hostile_sites(tmp_path, *attackers) | {"defense": {"rule": "mean"}}
+    named = {"site": "east", "attack": "nan"}
+    added = "--set=clients.byzantine.1.attack=wrong-shape", "--set=clients.byzantine.1.after=4"
+    config = hostile_sites(tmp_path, named) | {"defense": {"rule": "mean"}}
     config["defense"] |= {"max_byzantine": 2}
     config["clients"]["min_count"] = 1  # rounding would blur the score of so few test rows
-    federation = provision(config, "--image", image)
+    federation = provision(config, "--image", image, *added)
     running = stack(federation.kits)
     running.compose("up", "--detach")
     containers = running.containers()
@@ -266,4 +267,5 @@ def test_attackers_beside_real_sites(provision, stack, image, tmp_path):
     reasons = {c["name"]: c["reason"] for c in summary["clients"] if c["status"] == "excluded"}
     assert reasons.keys() == {"east", "client-01"}
     assert "not finite" in reasons["east"]
+    assert "(exchange 5)" in reasons["client-01"]
     assert summary["metrics"]["accuracy"] > 0.8

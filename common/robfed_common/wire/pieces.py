@@ -29,7 +29,8 @@ def split(*buffers: codec.Bytes) -> Iterator[bytes]:
     # Both kinds of frame have these fields under the same numbers.
     yield pb.ClientFrame(protocol=PROTOCOL_VERSION, bytes_to_follow=size).SerializeToString()
     piece, room = list[memoryview](), PIECE
-    for rest in map(memoryview, buffers):
+    for buffer in buffers:
+        rest = memoryview(buffer)
         while len(rest) >= room:
             yield codec.wrap(*piece, rest[:room])
             piece, room, rest = [], PIECE, rest[room:]
