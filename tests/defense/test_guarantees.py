@@ -107,7 +107,7 @@ def test_no_claim_of_rows_takes_a_class_far_beyond_the_vote():
         believed, votes = judged.by_class.counts, mixes.sum(axis=0)
         odds = judged.class_shares / judged.class_shares[::-1]
         is_near_vote = odds <= 1.05 * 1.5 * (votes + 1) / (clients - votes)
-        is_vouched_for = believed.max(axis=0) <= 1.05 * np.sort(counts, axis=0)[-1 - hostile]
+        is_vouched_for = believed.sum(axis=0) <= 1.05 * np.sort(counts, axis=0)[:-hostile].sum(0)
         assert (is_near_vote | is_vouched_for).all(), seed
         limited += (believed < counts / 2).any()
     assert limited > EXAMPLES / 2
