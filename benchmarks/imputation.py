@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.gappy_studies import TRUTH, gappy_study
 
 
-def main(kind: str, studies: int = 500, imputations: int = 10) -> None:
+def main(kind: str, studies: int = 500, imputations: int = 5) -> None:
     logging.disable(logging.WARNING)
     found = []
     for seed in range(studies):

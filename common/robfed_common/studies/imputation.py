@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.data.records import MISSING
 
-SWEEPS = 10
+SWEEPS = 5  # as in the R package mice
 # The variance of the prior on a logistic model's coefficients. It keeps them finite.
 PRIOR_VARIANCE = 25.0
 
@@ -60,15 +60,18 @@ def _draw_classes(
     given: Matrix, seen: NDArray[Any], wanted: Matrix, random: np.random.Generator
 ) -> Any:
     """Draws from a logistic model that is fitted to a Bayesian bootstrap of the rows."""
+    from sklearn import config_context
     from sklearn.linear_model import LogisticRegression
 
     classes, codes = np.unique(seen, return_inverse=True)
     if len(classes) == 1:
         return classes[0]
     model = LogisticRegression(C=PRIOR_VARIANCE, solver="newton-cholesky")
-    with warnings.catch_warnings(action="ignore"):  # they would be of no use to a site's operator
+    # Its checks take longer than a small fit, and its warnings are of no use to a site's operator.
+    unchecked = config_context(assume_finite=True, skip_parameter_validation=True)
+    with unchecked, warnings.catch_warnings(action="ignore"):
         model.fit(given, codes, sample_weight=random.exponential(size=len(seen)))
-    chances = model.predict_proba(wanted)[:, :-1].cumsum(axis=1)
+        chances = model.predict_proba(wanted)[:, :-1].cumsum(axis=1)
     return classes[(random.random((len(wanted), 1)) > chances).sum(axis=1)]
 
 
