@@ -148,15 +148,20 @@ def glm(*covariates, **keys):
         (glm(), glm("dose", "age"), None, None),
         (glm(), glm("dose", "weight"), None, None),
         # One person's missing cell, or a level that only they hold, takes them out of the model.
-        (glm(), glm("dose", "height"), "plans", None),
-        (glm("dose", "height"), glm(), "plans", None),
-        (glm(), glm("dose", "ward", categories={"ward": ["east", "west"]}), "plans", None),
+        (glm(), glm("dose", "height"), "overlap", None),
+        (glm("dose", "height"), glm(), "overlap", None),
+        (glm(), glm("dose", "ward", categories={"ward": ["east", "west"]}), "overlap", None),
         # A filter that copies the complete cases, or a column of the cohort table, but for one.
         (glm("weight"), glm(where="age < 70 and age != 33"), "plans", "where"),
-        (glm("dose", "hiv"), glm(where="hiv == 1 and age != 33"), "plans", "plans"),
-        (glm("x", derive={"x": "age > 40"}), glm("x", derive={"x": "age > 41"}), "plans", "plans"),
-        (glm("x", derive={"x": "cut(age, [50])"}), glm(where="age > 50"), "plans", "plans"),
-        (glm("hiv"), glm("x", derive={"x": "hiv * (age != 33)"}), "plans", "plans"),
+        (glm("dose", "hiv"), glm(where="hiv == 1 and age != 33"), "plans", "overlap"),
+        (
+            glm("x", derive={"x": "age > 40"}),
+            glm("x", derive={"x": "age > 41"}),
+            "plans",
+            "overlap",
+        ),
+        (glm("x", derive={"x": "cut(age, [50])"}), glm(where="age > 50"), "plans", "overlap"),
+        (glm("hiv"), glm("x", derive={"x": "hiv * (age != 33)"}), "plans", "overlap"),
         (glm("x", derive={"x": "age != 33"}), glm(where="age != 33"), "plans", "where"),
         (glm("x", derive={"x": "age > 40"}), glm("x", derive={"x": "age > 50"}), "plans", None),
     ],
@@ -184,7 +189,7 @@ def test_a_site_notices_rows_near_those_of_a_run_before_its_restart(
 
     assert answer(first, "") is None
     assert (answer(second), answer(second, "")) == (unasked, approved)
-    if approved == "plans":
+    if approved == "overlap":
         assert "differ by fewer than 3 people" in caplog.text
     assert answer(second, "-despite-overlap") == ("where" if approved == "where" else None)
     assert answer(first, "") is None
@@ -200,7 +205,7 @@ def test_one_new_patient_does_not_show_in_a_second_run_unasked(provision, tmp_pa
     _note_selection(admit("0123abcd"), home)
     (home / "runs/classify-kit-0123abcd/state/0123abcd").mkdir(parents=True)
     file.write_text(file.read_text() + "80,0.5,0,0,26,ill\n")
-    for run, key in ("0123abcd", "data"), ("4567cdef", "plans"):
+    for run, key in ("0123abcd", "data"), ("4567cdef", "overlap"):
         with pytest.raises(RefusedError, match=f"by `{key}`"):
             admit(run)
     assert len(admit("4567cdef", plans=["kit-despite-overlap"]).shards["a"].train) == 49

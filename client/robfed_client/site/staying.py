@@ -59,6 +59,8 @@ LATEST_REPORTS = 4
 _Stamps = dict[Path, tuple[int, ...]]
 
 _UNAPPROVED = "plans", "its operator has not approved this plan"
+# A study goes on without a site that declines a plan as such, but not with this one.
+_TOO_NEAR = "overlap", "its operator has not approved rows so near those of an earlier run"
 _UNUSABLE = "data", "it cannot use its rows under this plan, and its own log says why"
 
 
@@ -190,8 +192,10 @@ class StayingSite:
             if caution and near is Nearness.BY_LEVELS:
                 self._have_heeded(offer, kit, caution)
             elif not is_allowed or (caution and not is_approved):
-                cover = cover_of(offer.plan)
-                self._have_approved(offer, Review(offer.run, code, kit, self._out, caution, cover))
+                review = Review(offer.run, code, kit, self._out, caution, cover_of(offer.plan))
+                self._have_approved(
+                    offer, review, _TOO_NEAR if is_allowed and near else _UNAPPROVED
+                )
         return kit
 
     def _next_offer(self, line: OfferLine) -> PlanOffer | None:
@@ -373,20 +377,24 @@ class StayingSite:
         """Asks the operator about a risk that an earlier approval of the plan could not know of."""
         if not self._has_approval(offer, kit.policy, code := _heeded(offer)):
             review = Review(offer.run, code, kit, self._out, caution, cover_of(offer.plan))
-            self._have_approved(offer, review)
+            self._have_approved(offer, review, _TOO_NEAR)
 
-    def _have_approved(self, offer: PlanOffer, review: Review) -> None:
-        """Asks the operator, and raises `RefusedError` unless they approve."""
+    def _have_approved(
+        self, offer: PlanOffer, review: Review, refusal: tuple[str, str] = _UNAPPROVED
+    ) -> None:
+        """Asks the operator, and raises that `refusal` unless they approve."""
+        key, reason = refusal
+        reason += f"; the code for that is {review.code}" if review.code else ""
         if offer.has_ended and not any(self._out.glob(f"{RUNS_FOLDER}/*-{offer.run}")):
-            raise RefusedError(*_UNAPPROVED)  # it went ahead without this site
+            raise RefusedError(key, reason)  # it went ahead without this site
         line = None if offer.has_ended else self._line
         with line.awaiting_approval(offer) if line else nullcontext(lambda: False) as is_withdrawn:
             is_approved = self._steward.decide(review, is_withdrawn)
         if is_approved is None:
-            raise _LapsedError(*_UNAPPROVED)
+            raise _LapsedError(key, reason)
         history.note(self._out, offer, "approved" if is_approved else "declined")
         if not is_approved:
-            raise RefusedError(*_UNAPPROVED)
+            raise RefusedError(key, reason)
 
 
 class _LapsedError(RefusedError):
