@@ -8,16 +8,13 @@ import numpy as np
 
 from robfed_common.arrays import Indices, Matrix
 from robfed_common.data.limits import MAX_MAGNITUDE
-from robfed_common.trees.forest import Flags, TreeColumns
+from robfed_common.trees.forest import Flags
 
 # No cell reaches this. It pads a column's edges, and as a threshold it sends every number left.
 BEYOND = np.float32(2 * MAX_MAGNITUDE)
 
 # The points at which a site counts a column's values in one exchange, and the exchanges it takes.
 GRID_POINTS, GRID_PASSES = 511, 4
-
-# The cells that are binned at a time. They stay in the processor's cache for all the edges.
-BLOCK = 2**17
 
 
 @dataclass(frozen=True)
@@ -69,18 +66,13 @@ class Binning:
         """Returns bytes that differ for any two different binnings of one table."""
         return self.columns.tobytes() + b"|" + self.edges.tobytes()
 
-    def bins(self, table: TreeColumns) -> Indices:
-        """Returns each cell's bin, as (rows, columns)."""
-        layout, step = self.layout, BLOCK // len(self.columns)
-        dtype = np.min_scalar_type(layout.size)
-        starts, missing = (each.astype(dtype)[:, None] for each in (layout.starts, layout.missing))
-        bins = np.empty((len(table), len(self.columns)), dtype)
-        for first in range(0, len(table), step):
-            cells = table.cells[self.columns, first : first + step]
-            own = starts.repeat(cells.shape[1], axis=1)
-            own[layout.is_category] += np.fmax(cells[layout.is_category], 0).astype(dtype)
-            for edges in self.edges.T:
-                own += (cells >= edges[:, None]).view(np.uint8)
-            np.copyto(own, missing, where=np.isnan(cells))
-            bins[first : first + step] = own.T
+    def bins(self, cells: Matrix) -> Indices:
+        """Returns each cell's bin within its column. Both are (these columns, rows)."""
+        sizes, is_category = self.layout.sizes, self.layout.is_category
+        bins = np.zeros(cells.shape, np.min_scalar_type(sizes.max()))
+        bins[is_category] = np.fmax(cells[is_category], 0)
+        for edges in self.edges.T:
+            bins += (cells >= edges[:, None]).view(np.uint8)
+        if (is_missing := np.isnan(cells)).any():
+            np.copyto(bins, (sizes - 1).astype(bins.dtype)[:, None], where=is_missing)
         return bins

@@ -6,7 +6,7 @@ from robfed_common.arrays import Indices, Matrix
 from robfed_common.randomness import generator
 from robfed_common.trees.bins import Binning
 from robfed_common.trees.forest import Splits, TreeColumns
-from robfed_common.trees.histograms import histograms
+from robfed_common.trees.histograms import BinnedRows
 from robfed_common.trees.merging import rounded_sides, without_small_bins
 
 # Each sum has three statistics: the gradient, the Hessian, and the count of rows.
@@ -25,15 +25,15 @@ class Growth:
         self._table, self._statistics = table, statistics
         self._min_count, self._secret = min_count, secret
         self._weights = statistics[:, -1].copy()
-        self._bins: dict[bytes, Indices] = {}
+        self._binned: dict[bytes, BinnedRows] = {}
         self._last_places: dict[bytes, Indices] = {}
         self._last_sums: dict[bytes, Matrix] = {}
 
     def histograms(self, splits: Splits, binning: Binning) -> Matrix:
         """Returns the sums in the bins, as (3, open places, bins)."""
-        if (key := binning.key()) not in self._bins:
-            self._bins, self._last_sums = {key: binning.bins(self._table)}, {}
-        sums = self._exact_sums(splits, self._bins[key], binning.layout.size)
+        if (key := binning.key()) not in self._binned:
+            self._binned, self._last_sums = {key: BinnedRows(self._table, binning)}, {}
+        sums = self._exact_sums(splits, self._binned[key])
         return without_small_bins(sums, binning.layout, self._min_count)
 
     def leaf_sums(self, splits: Splits) -> Matrix:
@@ -54,18 +54,18 @@ class Growth:
             self._last_places = {key: rounded_sides(places, self._weights, self._min_count, random)}
         return self._last_places[key]
 
-    def _exact_sums(self, splits: Splits, bins: Indices, size: int) -> Matrix:
+    def _exact_sums(self, splits: Splits, rows: BinnedRows) -> Matrix:
         """Sums the smaller child of each split, and takes the other as the parent less that."""
         if (key := splits.key()) in self._last_sums:
             return self._last_sums[key]
         if not splits.depth:
             roots = self._places(splits).ravel()
             picks = np.arange(len(roots))
-            sums = histograms(bins, size, self._statistics, picks, roots, splits.trees)
+            sums = rows.histograms(self._statistics, picks, roots, splits.trees)
         else:
             above, pairs = splits.down_to(splits.depth - 1), splits.open_places().reshape(-1, 2)
             parents = above.open_places().searchsorted(pairs[:, 0] // 2)
-            whole = self._exact_sums(above, bins, size)[:, parents]
+            whole = self._exact_sums(above, rows)[:, parents]
             places = self._places(splits).ravel()
             counts = np.bincount(places, minlength=splits.trees * 2**splits.depth)
             order, sides = np.arange(len(pairs)), counts[pairs].argmin(axis=1)
@@ -73,9 +73,9 @@ class Growth:
             nodes[pairs[order, sides]] = order
             picks = np.flatnonzero((nodes >= 0).take(places))
             own = nodes.take(places.take(picks))
-            smaller = histograms(bins, size, self._statistics, picks, own, len(pairs))
+            smaller = rows.histograms(self._statistics, picks, own, len(pairs))
             larger = whole - smaller
-            sums = np.empty((STATISTICS, pairs.size, size))
+            sums = np.empty((STATISTICS, pairs.size, whole.shape[-1]))
             # Rounding would leave a trace of the rows in a bin that they have all left.
             sums[:, 2 * order + 1 - sides] = larger * (larger[-1] > 0)
             sums[:, 2 * order + sides] = smaller
