@@ -80,7 +80,7 @@ class Workspace:
         self._local, self._predictor = local, local.context.predictor
         self.table = self._predictor.table(local.train.features)
         self._stopping = np.flatnonzero(local.is_stopping)
-        self._secret = int.from_bytes(hashlib.sha256(self.table.cells).digest())
+        self._secret = int.from_bytes(hashlib.sha256(self.table.cells.data).digest())
         self._state: Arrays = {}
         self._growth: Growth | None = None
 

@@ -65,9 +65,11 @@ class Grower:
         level, places = Splits.none(self._outputs, 2**splits.depth), splits.open_places()
         if not len(places):
             return level
-        layout, edges = binning.layout, self._typed(binning.edges)
-        wanted = self._typed(binning.columns), len(places), layout.size, edges
-        replies = self._sites.ask(NodeHistograms(earlier, *self._fields(splits), *wanted))
+        layout = binning.layout
+        chosen, edges = self._typed(binning.columns), self._typed(binning.edges)
+        replies = self._sites.ask(
+            NodeHistograms(earlier, *self._fields(splits), chosen, len(places), layout.size, edges)
+        )
         histograms = np.reshape(
             replies.vectors(HISTOGRAMS), (-1, STATISTICS, len(places), layout.size)
         )

@@ -103,9 +103,9 @@ class Jury:
             fitted = fit @ np.where(is_far, fitted, values)
         residuals = values - fitted
         radii = np.maximum(RADIUS * self._honest_bound(np.abs(residuals)), self._free / roots)
-        residuals *= self.design.boosts[:, None].astype(np.float32)
-        residuals = residuals.clip(-radii, radii) * trust[:, None].astype(np.float32)
-        return np.asarray((fitted + residuals) * roots)
+        boosts, trusts = (each[:, None].astype(np.float32) for each in (self.design.boosts, trust))
+        kept = (boosts * residuals).clip(-radii, radii) * trusts
+        return np.asarray((fitted + kept) * roots)
 
     def _honest_bound(self, values: Matrix) -> Matrix:
         return np.asarray(honest_bound(np.moveaxis(values, 2, 0), self._max_byzantine)[:, :, None])

@@ -11,6 +11,7 @@ from robfed_common.aggregation.weights import honest_bound
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.defense.chain import defend
 from robfed_common.defense.panel import ByClass, Panel, ratio
+from robfed_common.trees.forest import Flags
 from robfed_server.trees.design import Design
 
 # A line through fewer sites than this leaves too little by which to judge their noise.
@@ -55,7 +56,7 @@ class Cores:
         usual = usual.clip(LEAST_NOISE * usual.max())
         return self._weights(np.tensordot(ratio(IMPORTANCE, usual), grams, 1))
 
-    def _without_highest(self, values: Vector) -> tuple[Matrix, Matrix, Matrix]:
+    def _without_highest(self, values: Vector) -> tuple[Flags, Matrix, Matrix]:
         """Returns a core, the matrix from sums to its residuals, and how far those should vary."""
         core = np.argsort(-values, kind="stable").argsort() >= self._outside
         spread = self._design.spread(core.astype(float))
@@ -72,5 +73,5 @@ class Cores:
         alike = ByClass(ones, ones[:, None], residuals[:, None])
         names, shares = [""] * self._sites, ones / self._sites
         panel = Panel(names, list(residuals), shares, self._max_byzantine, by_class=alike)
-        shares = defend(panel, {})[0].shares
-        return np.asarray(shares / shares.max())
+        weights = defend(panel, {})[0].shares
+        return np.asarray(weights / weights.max())
