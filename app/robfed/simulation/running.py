@@ -33,7 +33,7 @@ from robfed_client.state_store import newest_state
 from robfed_common.arrays import Arrays
 from robfed_common.errors import InputError
 from robfed_common.files.windows import check_folder_names
-from robfed_common.settings.plugins import reload_files
+from robfed_common.settings.plugins import load_function, reload_files
 from robfed_common.wire.addresses import address
 from robfed_common.wire.identity import Identity
 from robfed_server.run.folder import RunFolder, claim
@@ -183,6 +183,8 @@ def _over_grpc(
                 scratch, processes, _kits(config, roles, dataset, folder, where), identities
             )
             observers = [GroundTruthObserver(config, roles, dataset, peek), *observers]
+            if config.task.code:  # the starter then imports PyTorch once, for all the clients
+                load_function(config.task.code)
             with Launcher(starter, scratch / "clients", processes, clients, transport):
                 host(kit, transport, folder, observers)
     finally:
