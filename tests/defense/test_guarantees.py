@@ -157,6 +157,15 @@ def test_liars_that_push_nothing_do_not_make_every_feature_rare():
     np.testing.assert_allclose(clip_features(panel, {})[0].result(), panel.result())
 
 
+def test_tiny_sites_that_hold_no_hard_row_do_not_outvote_the_large_ones():
+    random = np.random.default_rng(0)
+    rows = np.array([10.0] * 9 + [300] * 7)
+    gradients = 1 + random.normal(size=(16, 1, 100)) / 20
+    gradients[:9] = 0
+    panel = panel_of(gradients, np.ones((16, 1)), rows, 3)
+    assert filter_residuals(panel, {})[0].shares[9:].sum() > 0.95
+
+
 def test_liars_that_push_together_lose_their_weight_and_a_rare_class_keeps_it():
     random = np.random.default_rng(0)
     mixes = np.array([[0.2, 0.8]] * 2 + [[1.0, 0.0]] * 14)

@@ -23,6 +23,9 @@ SPREAD = 2.5
 # Differences under this share of a gradient's length are rounding, and say nothing.
 ROUNDING = 1e-5
 
+# A site is tiny if it has fewer rows than this, and than this share of the (f + 1)-th largest.
+TINY_ROWS, TINY_SHARE = 20, 1 / 4
+
 # Each pass leaves a client at least a tenth of its weight.
 PASSES, DEEPEST_CUT = 12, 0.9
 
@@ -32,11 +35,13 @@ def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
     by_class, hostile = panel.by_class, panel.max_byzantine
     assert by_class is not None
     kept = clipped = np.ones(len(panel.names))
+    judges = _judges(by_class.rows, hostile)
     for _ in range(PASSES):
         residuals = _Residuals.of(by_class, panel.shares * kept * clipped)
         gram = residuals.gram
         lengths = np.sqrt(gram.diagonal())
         earlier, clipped = clipped, clip_factors(lengths, RADIUS * honest_bound(lengths, hostile))
+        gram = judges[:, None] * gram * judges
         roots = np.sqrt(kept) * clipped
         variances, axes = np.linalg.eigh(roots[:, None] * gram * roots)
         unweighted = np.linalg.eigvalsh(clipped[:, None] * gram * clipped)
@@ -44,12 +49,23 @@ def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
         even = unweighted.sum() / by_class.terms.shape[2]
         allowed = SPREAD * max(unweighted[-1 - hostile], even)
         if variances[-1] > allowed and (1 - kept).sum() < hostile:
-            blame = (_offsets(by_class, residuals, roots * axes[:, -1], hostile) * clipped) ** 2
+            offsets = _offsets(by_class, residuals, roots * axes[:, -1], judges, hostile)
+            blame = (judges * offsets * clipped) ** 2
             cut = min(1.1 - allowed / variances[-1], DEEPEST_CUT)
             kept = kept * (1 - cut * blame / (blame.max() or 1))
         elif np.abs(clipped - earlier).max() < 0.05:
             break
     return panel.reweighted(kept * clipped), state
+
+
+def _judges(rows: Vector, max_byzantine: int) -> Vector:
+    """Returns which clients the axes are found from: all but the tiny, if that leaves over 2f.
+
+    A tiny site seldom has any of the few hard rows that make up a fitted model's gradient. So tiny
+    sites agree with each other, and would outvote the large ones.
+    """
+    judges = rows >= min(TINY_ROWS, TINY_SHARE * honest_bound(rows, max_byzantine))
+    return np.asarray(judges | (judges.sum() <= 2 * max_byzantine))
 
 
 class _Residuals(NamedTuple):
@@ -76,7 +92,9 @@ class _Residuals(NamedTuple):
         return cls(pieces, noise, sums @ sums.T + flat @ flat.T + floor * np.eye(len(sums)))
 
 
-def _offsets(by_class: ByClass, residuals: _Residuals, mixture: Vector, hostile: int) -> Vector:
+def _offsets(
+    by_class: ByClass, residuals: _Residuals, mixture: Vector, judges: Vector, hostile: int
+) -> Vector:
     """Returns each client's distance from the median along an axis, in units of its noise.
 
     The axis is this `mixture` of the residuals. In a median each client has one vote, whatever its
@@ -85,11 +103,12 @@ def _offsets(by_class: ByClass, residuals: _Residuals, mixture: Vector, hostile:
     """
     axis = np.tensordot(mixture, residuals.pieces, 1)
     positions = np.vecdot(residuals.pieces, axis + axis.sum(axis=0)) * residuals.noise[:, None]
-    for place in np.flatnonzero(by_class.holders > 2 * hostile):
-        mix = by_class.mixes[:, place]
-        positions[:, place] -= mix * np.median(positions[mix > 0, place] / mix[mix > 0])
+    votes = (by_class.mixes > 0) & judges[:, None]
+    for place in np.flatnonzero(votes.sum(axis=0) > 2 * hostile):
+        mix, voters = by_class.mixes[:, place], votes[:, place]
+        positions[:, place] -= mix * np.median(positions[voters, place] / mix[voters])
     totals = positions.sum(axis=1)
-    return np.asarray((totals - np.median(totals)) / residuals.noise)
+    return np.asarray((totals - np.median(totals[judges])) / residuals.noise)
 
 
 def row_variances(centres: Matrix, mix: Vector) -> Vector:

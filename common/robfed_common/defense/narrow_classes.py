@@ -21,6 +21,9 @@ MOST_TAKEN = 0.04
 # That limit is up to this many times as wide where sites hold few classes each.
 MOST_WIDENED = 3
 
+# No narrow class pulls harder than a class would whose errors were this share of all the rows.
+MOST_ERRORS = 0.1
+
 
 def wide_classes(panel: Panel) -> Matrix:
     """Returns, for each class, whether more than f clients hold it."""
@@ -108,10 +111,25 @@ def limit_narrow_classes(panel: Panel, state: State) -> tuple[Panel, State]:
         wide_pulls = lengths_of(np.tensordot(panel.shares, by_class.terms[:, is_wide], 1))
         wide = [weights[:, is_wide].sum(axis=0), wide_pulls]
         usual = np.maximum(usual, np.quantile(wide, 0.5, axis=1, method="lower"))
+    limits = np.minimum(NARROW_FACTOR * usual, [1, _hardest_pull(panel)])
     # Each is limited alone first, or one huge claim would pull down all who resemble it.
-    alone = clip_factors(own, NARROW_FACTOR * usual).min(axis=1)
+    alone = clip_factors(own, limits).min(axis=1)
     weights, pushes = alone[:, None] * weights[:, ~is_wide], alone[:, None] * pushes
     heaviest = np.where(weights > 0, weights.sum(axis=0), 0).max(axis=1)
     pulls = ratio((pushes @ pushes.T).clip(0).sum(axis=1), lengths_of(pushes))
-    together = clip_factors(np.column_stack([heaviest, pulls]), NARROW_FACTOR * usual).min(axis=1)
+    together = clip_factors(np.column_stack([heaviest, pulls]), limits).min(axis=1)
     return panel.reweighted(alone * together), state
+
+
+def _hardest_pull(panel: Panel) -> float:
+    """Returns the most that a narrow class may pull, however hard the others do.
+
+    Their pull grows with any damage done, so a limit relative to it alone would grow too.
+    """
+    by_class, linear = panel.by_class, panel.linear
+    assert by_class is not None
+    if linear is None:
+        return np.inf
+    # A term's push on its own class's intercept is the share of the rows that are its errors.
+    errors = [np.abs(linear.tables(terms)[:, -1].diagonal()).sum() for terms in by_class.sent]
+    return MOST_ERRORS * float(np.median(ratio(lengths_of(by_class.terms).sum(axis=1), errors)))
