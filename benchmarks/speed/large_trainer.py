@@ -8,7 +8,7 @@ SITES, TENSORS = 4, 100
 
 def measure(bench: Bench) -> None:
     _compare(bench, bench.size(25_000_000, 10_000), with_flower=True)
-    _compare(bench, bench.size(100_000_000, 10_000), with_flower=False)  # it would take 35 GiB
+    _compare(bench, bench.size(100_000_000, 10_000), with_flower=False)  # four times 9 GiB
 
 
 def _compare(bench: Bench, floats: int, *, with_flower: bool) -> None:
