@@ -1,24 +1,19 @@
 """The figures of docs/measurements.md.
 
     python benchmarks/studies.py coverage [STUDIES]
-    python benchmarks/studies.py size [ROWS...]
 
 `coverage` runs logistic regressions on 10 honest sites and 2 liars. The liars know the truth and
 every honest site's estimate, and search a grid of lies: once to make the interval miss, and once
-to widen it. `size` times `robfed run` on four sites, with 50 columns.
+to widen it.
 """
 
 import itertools
 import logging
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-import duckdb
 import numpy as np
-import psutil
 
 import robfed
 from robfed_server.studies.robust import SiteEstimates
@@ -113,41 +108,5 @@ def coverage(studies: int = 1000) -> None:
         print(f"to {aim}: coverage {covers.mean():.3f}; width {widths.mean():.2f}, {most}")
 
 
-def size(*counts: int) -> None:
-    columns = ", ".join(f"random() + range % 2 / 10 AS x{at}" for at in range(50))
-    days = "ceil(-300 * ln(random())) AS days"
-    outcome = "(random() < 0.3 + range % 2 / 4)::int AS y"
-    for rows in counts or (250_000, 1_000_000):
-        with tempfile.TemporaryDirectory() as folder:
-            for site in range(4):
-                table = duckdb.sql(f"SELECT {columns}, {days}, {outcome} FROM range({rows})")
-                table.write_parquet(f"{folder}/{site}.parquet")
-            sites = ", ".join(f'{{ name = "s{at}", file = "{at}.parquet" }}' for at in range(4))
-            for task in '"glm"', '{ kind = "cox", time = "days" }':
-                config = Path(folder, "study.toml")
-                config.write_text(f'data.label = "y"\ntask = {task}\nclients.sites = [{sites}]')
-                seconds, largest = _measured(config, tempfile.mkdtemp(dir=folder))
-                print(f"{rows:,} rows a site, {task}: {seconds:.0f} s, {largest:.1f} GiB")
-
-
-def _measured(config: Path, out: str) -> tuple[float, float]:
-    """The time, and the most memory that any one site's process held."""
-    started, largest = time.monotonic(), 0
-    process = psutil.Popen(
-        [sys.executable, "-m", "robfed", "run", config, "--out", out], stderr=subprocess.DEVNULL
-    )
-    while process.poll() is None:
-        try:
-            largest = max(
-                [largest, *(each.memory_info().rss for each in process.children(recursive=True))]
-            )
-        except psutil.Error:
-            continue
-        time.sleep(0.05)
-    if process.returncode:
-        sys.exit(f"{config} failed.")
-    return time.monotonic() - started, largest / 2**30
-
-
 if __name__ == "__main__":
-    {"coverage": coverage, "size": size}[sys.argv[1]](*map(int, sys.argv[2:]))
+    {"coverage": coverage}[sys.argv[1]](*map(int, sys.argv[2:]))
