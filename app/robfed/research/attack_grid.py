@@ -83,6 +83,7 @@ TREE_STARTS = [
     *(_attack("useless-split", scale) for scale in (1, 3)),
     *(_attack("bend-leaf", scale) for scale in (1, 3)),
     *(_attack("bend-leaf", scale, splits=True) for scale in (1, 3)),
+    _attack("bend-leaf", 1, splits=True) | {"claimed_rows": 100_000},
     *(_attack("false-loss", scale) for scale in (1, -1)),
     *(_attack("relabel", scale) for scale in (0.3, 1)),
     *(_attack(name, 1) for name in ("label-flip", "alie")),
