@@ -96,7 +96,7 @@ class Jury:
         weights = trust * standing
         fit = (self.design.spread(weights) * weights).astype(np.float32)[outputs]
         roots = np.sqrt(self.design.sizes[outputs, ..., None], dtype=np.float32)
-        fitted = fit @ values
+        fitted: Matrix = fit @ values
         distances = np.abs(values - fitted)
         is_far = distances > self._honest_bound(distances)
         for _ in range(REFITS):
