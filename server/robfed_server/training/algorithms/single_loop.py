@@ -42,8 +42,9 @@ CURVATURE_CHANGE = 0.2
 # by heart before their weights have fallen.
 CLEANING_RANK = 2
 
-# With that preconditioner, a round counts as this many of any other.
-SPEED_UP = 2
+# With that preconditioner, a round counts as this many of any other. A larger penalty than this
+# means few clean rows, and those find fewer of the wrong labels if the first phase is hurried.
+SPEED_UP, MAX_FAST_PENALTY = 2, 10
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,7 +101,8 @@ class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
     def _precondition(self, state: SingleLoopState) -> SingleLoopState:
         # A schedule that the user has changed must run as it is written, and not sped up.
         is_default = self.settings == SingleLoopSettings(penalty=self.settings.penalty)
-        rank = CLEANING_RANK if is_default and self._has_row_weights else 0
+        is_fast = is_default and self._has_row_weights and self._penalty <= MAX_FAST_PENALTY
+        rank = CLEANING_RANK if is_fast else 0
         if not (found := from_moments(self.federation, self.context, state.model, rank)):
             curvature = Curvature(self.federation, state.outer, self._penalty)
             return replace(state, scales=curvature.scales(state.model))
@@ -143,12 +145,13 @@ class SingleLoop(Algorithm[SingleLoopSettings, SingleLoopState]):
         """Marks the state as converged once x has settled and y has moved little for a period.
 
         The outer variable x counts as settled once its step size has decayed below 5% or, with
-        private row weights, two periods into the refit.
+        private row weights, two periods into the refit, or three if the first phase was sped up.
         """
         settings = self.settings
         has_decayed = self._decay(state) < 0.05
         if self._has_row_weights:
-            has_decayed = state.progress * self._pace >= settings.refit_after + 2 * PERIOD
+            refitted = (state.progress * self._pace - settings.refit_after) / state.speed
+            has_decayed = refitted >= (2 if state.preconditioner.is_diagonal else 3) * PERIOD
         moved = norm(state.model - state.last_checked_model)
         is_still = moved < state.speed * settings.tolerance * norm(state.model)
         return replace(state, last_checked_model=state.model, converged=has_decayed and is_still)
