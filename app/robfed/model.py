@@ -160,7 +160,7 @@ def _check_consent(task: Task) -> None:
 def prediction_table(model: Model, records: Records) -> Iterable[list[str]]:
     """Returns a header, then the cells of each row's prediction, which are blank if it has none."""
     predictions = model._predictions(records, allows_gaps=True)
-    is_known = np.isfinite(predictions).all(axis=1)
+    is_known = np.asarray(np.isfinite(predictions).all(axis=1))
     table = iter(model._spec.agreed.outcome.table(predictions[is_known]))
     header = next(table)
     return chain([header], (next(table) if each else [""] * len(header) for each in is_known))

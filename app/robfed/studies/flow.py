@@ -20,7 +20,7 @@ class FlowBox(NamedTuple):
     """A box of the diagram. One that `is_aside` holds rows that were left out."""
 
     title: str
-    count: str
+    size: str
     is_aside: bool
 
 

@@ -195,7 +195,7 @@ class CountEvents(Census):
         if problem.curves is None:
             raise ProtocolError("a request about hazards, in a study that has none")
         events = rows.offset[problem.is_event(rows)]
-        return np.diff(events.searchsorted(self.times, "right"), prepend=0)
+        return np.asarray(np.diff(events.searchsorted(self.times, "right"), prepend=0))
 
 
 @operation
