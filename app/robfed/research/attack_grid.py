@@ -57,6 +57,9 @@ _DISGUISED = [
     _attack("truthful") | {"claimed_class": "commonest", "claimed_rows": 100_000},
     _attack("label-flip", 1) | _AUDIT | {"claimed_class": "new", "claimed_rows": 100_000},
     _attack("tilt", 0.1, direction="flat") | _AUDIT | {"claimed_class": "new"},
+    _attack("tilt", 1, direction="flat")
+    | _AUDIT
+    | {"claimed_class": "new", "claimed_rows": 100_000},
     _attack("label-flip", 1) | _EVERY_CHECK | {"claimed_class": "rarest"},
     _attack("label-flip", 1) | _EVERY_CHECK | {"claimed_rows": 100_000},
     _attack("tilt", 1, direction="flat") | _EVERY_CHECK | {"claimed_class": "rarest"},

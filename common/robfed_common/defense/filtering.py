@@ -8,6 +8,7 @@ does, liars must push the same way, and that shows as one axis of too much varia
 from typing import NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robfed_common.aggregation.weights import honest_bound
 from robfed_common.arrays import Matrix, Vector
@@ -58,7 +59,7 @@ def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
     return panel.reweighted(kept * clipped), state
 
 
-def _judges(rows: Vector, max_byzantine: int) -> Vector:
+def _judges(rows: Vector, max_byzantine: int) -> NDArray[np.bool_]:
     """Returns which clients the axes are found from: all but the tiny, if that leaves over 2f.
 
     A tiny site seldom has any of the few hard rows that make up a fitted model's gradient. So tiny
@@ -93,7 +94,11 @@ class _Residuals(NamedTuple):
 
 
 def _offsets(
-    by_class: ByClass, residuals: _Residuals, mixture: Vector, judges: Vector, hostile: int
+    by_class: ByClass,
+    residuals: _Residuals,
+    mixture: Vector,
+    judges: NDArray[np.bool_],
+    hostile: int,
 ) -> Vector:
     """Returns each client's distance from the median along an axis, in units of its noise.
 

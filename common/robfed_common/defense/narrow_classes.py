@@ -7,6 +7,7 @@ classes, neither can be invented, and these steps do not apply.
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robfed_common.aggregation.weights import honest_bound
 from robfed_common.arrays import Matrix, norm
@@ -25,7 +26,7 @@ MOST_WIDENED = 3
 MOST_ERRORS = 0.1
 
 
-def wide_classes(panel: Panel) -> Matrix:
+def wide_classes(panel: Panel) -> NDArray[np.bool_]:
     """Returns, for each class, whether more than f clients hold it."""
     assert panel.by_class is not None
     return panel.by_class.holders > panel.max_byzantine
@@ -60,7 +61,7 @@ def confine_narrow_classes(panel: Panel, state: State) -> tuple[Panel, State]:
     return replace(panel, vectors=vectors), state
 
 
-def _evenness(panel: Panel, is_wide: Matrix) -> float:
+def _evenness(panel: Panel, is_wide: NDArray[np.bool_]) -> float:
     """Returns the share of the wide classes that a site holds, on average.
 
     The lower it is, the likelier that a real class is narrow by chance. Liars could lower it, so
@@ -71,7 +72,7 @@ def _evenness(panel: Panel, is_wide: Matrix) -> float:
     return max(float(held.mean()), 1 / MOST_WIDENED)
 
 
-def _narrow_tables(panel: Panel, is_wide: Matrix) -> dict[int, Matrix]:
+def _narrow_tables(panel: Panel, is_wide: NDArray[np.bool_]) -> dict[int, Matrix]:
     """Returns the sum of each client's narrow terms, if it has any, without the ridge term."""
     by_class, linear, tables = panel.by_class, panel.linear, {}
     assert by_class is not None
@@ -84,7 +85,7 @@ def _narrow_tables(panel: Panel, is_wide: Matrix) -> dict[int, Matrix]:
     return tables
 
 
-def _row_length(panel: Panel, is_wide: Matrix) -> float:
+def _row_length(panel: Panel, is_wide: NDArray[np.bool_]) -> float:
     """Returns how many times as long a widely held class's push is as that on its intercept."""
     by_class, linear, wide = panel.by_class, panel.linear, np.flatnonzero(is_wide)
     assert by_class is not None
