@@ -51,12 +51,8 @@ class Rehearsal:
 
     def _splitter(self) -> Callable[[Matrix], ByClass] | None:
         context, disguise = self._context, self._context.disguise
-        target, request, linear = context.target, context.call.request, context.knowledge.linear
-        is_anchored = target.has_reference and context.part.is_step
-        is_filtered = disguise or suits_filter(
-            request, context.part, linear, is_anchored=is_anchored
-        )
-        if not is_filtered or (is_anchored and 2 * target.max_byzantine >= target.clients):
+        is_filtered = suits_filter(context.call.request, context.part, context.knowledge.linear)
+        if not (disguise or (is_filtered and not context.target.has_reference)):
             return None
         sketch = Sketch(context.honest.shape[1], self._scales, context.random)
 

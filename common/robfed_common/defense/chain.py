@@ -36,17 +36,11 @@ def trim_axes(panel: Panel, state: State) -> tuple[Panel, State]:
     return replace(panel, shares=shares), state
 
 
-def suits_filter(
-    request: Operation, part: Part, linear: LinearStructure | None, *, is_anchored: bool = False
-) -> bool:
+def suits_filter(request: Operation, part: Part, linear: LinearStructure | None) -> bool:
     """Returns whether a reply that is not split by class goes to the filter, as one class.
 
     The others, such as Newton directions and a network's momenta, are better served by a trim.
-    Beside a reference there is no trim, and a network has no clipping of features either, so only
-    the filter stops a push that the reference is indifferent to.
     """
-    if is_anchored:
-        return linear is None
     return request.is_local_update(part) or bool(linear and part.gradient_at)
 
 

@@ -127,13 +127,9 @@ class DefaultCombiner(RuleCombiner):
         return Anchor(own, step, self._reference.weight() / self._weights.of(replies.names).sum())
 
     def _is_filtered(self, replies: Replies, part: Part) -> bool:
-        is_anchored = self._reference is not None and part.is_step
-        if is_anchored and (self._plan.defense.trusted or not self.has_honest_majority(replies)):
-            return False
-        request, linear = replies.request, self._linear
-        return bool(replies.by_class) or suits_filter(
-            request, part, linear, is_anchored=is_anchored
-        )
+        if self._reference is not None and part.is_step:
+            return bool(replies.by_class) and self.has_honest_majority(replies)
+        return bool(replies.by_class) or suits_filter(replies.request, part, self._linear)
 
     def _by_class(self, replies: Replies, part: Part, scales: Vector | float) -> ByClass:
         vectors, records = replies.vectors(part), self._registry.records
