@@ -95,7 +95,9 @@ def assert_same_tables(run, expected, but=()):
     assert "estimates.csv" in {file.name for file in files}
     for file in files:
         with file.open(newline="") as text:
-            for row, old in zip(tables[file.stem], csv.DictReader(text), strict=True):
+            # The cohort table has gained the time.
+            rows = [row for row in tables[file.stem] if row.get("variable") != "days"]
+            for row, old in zip(rows, csv.DictReader(text), strict=True):
                 for column, cell in old.items():
                     assert _is_written_as(row[column], cell), (file.name, column, row, old)
 

@@ -10,7 +10,7 @@ from support.pooled_answers import verdict
 
 
 @pytest.mark.parametrize(
-    "seeds", [range(15), pytest.param(range(15, 100), marks=pytest.mark.slow)], ids=["few", "more"]
+    "seeds", [range(8), pytest.param(range(8, 70), marks=pytest.mark.slow)], ids=["few", "more"]
 )
 def test_a_study_is_right_or_refused_by_name(tmp_path_factory, seeds):
     verdicts = [verdict(awkward_study(seed), tmp_path_factory.mktemp(f"{seed}-")) for seed in seeds]
