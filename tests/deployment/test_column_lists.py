@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from robfed_client.kit import read_settings
-from robfed_client.privacy.policy import Policy
+from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.site.listing import offered_columns
 from robfed_client.site.sent import sent_by_run
 from robfed_common.wire.v1 import federation_pb2 as pb
@@ -41,6 +41,12 @@ def test_a_site_lists_only_what_its_policy_or_else_its_kit_offers(offered):
     assert offered(columns=["dose", "ward"], group="ward") == {"dose": "numbers"}
     assert offered() == {"dose": "numbers", "outcome": "categories"}
     assert offered(ask_first=True) == {}
+
+
+def test_a_file_with_no_header_lists_nobodys_cells(offered, file):
+    file.write_text("Ann Berg,HIV positive,ill\n" + "Bo Lund,negative,well\n" * 5)
+    with pytest.raises(RefusedError, match="has a header"):
+        offered()
 
 
 def test_a_policy_goes_by_the_file_s_names_and_a_list_by_the_plan_s(offered):

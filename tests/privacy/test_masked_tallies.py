@@ -111,6 +111,7 @@ def with_another_mask(call, replies):
     [
         ({"sizes": [40] * 5}, None, "max_byzantine is above 0"),
         ({"sizes": [60]}, None, "no second site"),
+        ({"sizes": [20, 20]}, None, "so few rows"),
         ({"sizes": [60, 9], "classes": 10}, None, "one site alone holds some class"),
         ({}, without_a_reply, "the run lost s02"),
         ({}, with_another_mask, "masks did not cancel"),
@@ -149,3 +150,13 @@ def test_a_site_with_no_genuine_partner_keeps_its_exact_tally(provision, tmp_pat
         a.brief(replace(prying.BRIEFING, offers=offers))
         assert isinstance(prying.ask(a, MaskedEvaluate(model)), Refusal) == (offers != (other,))
         assert isinstance(prying.ask(a, Evaluate(model)), Answer)
+
+
+def test_a_site_keeps_to_its_first_partners(provision, tmp_path):
+    federation = provision(prying.study("a", "b", "c", data={"test_fraction": 0.2}))
+    file = prying.patients(tmp_path / "a.csv")
+    a, b, c = (prying.gate(federation, name, file, as_planned=True) for name in "abc")
+    model = pack({"parameters": prying.ZERO, "outer": np.zeros(0)})
+    for partner, kind in (b, Answer), (c, Refusal), (b, Answer):
+        a.brief(replace(prying.BRIEFING, offers=(partner.keyring.offer(),)))
+        assert isinstance(prying.ask(a, MaskedEvaluate(model)), kind)

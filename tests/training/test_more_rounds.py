@@ -61,6 +61,15 @@ def test_a_run_that_has_converged_stays_as_it_is(tmp_path):
     summary = run(config, tmp_path / "run", "rounds=50").summary
     assert summary["converged"]
     assert run(config, tmp_path / "run", "rounds=60").summary == summary
+    assert run(config, tmp_path / "run", "rounds=50").summary == summary
+
+
+def test_a_run_whose_sites_kept_no_state_takes_no_more(tmp_path):
+    summary, record = run(BASE, tmp_path, "rounds=2").summary, tmp_path / "run.json"
+    record.write_text(record.read_text().replace('"keeps_state": true, ', ""))
+    with pytest.raises(robfed.InputError, match="kept no state"):
+        run(BASE, tmp_path, "rounds=3")
+    assert robfed.Result(tmp_path).summary == summary
 
 
 def test_a_private_run_takes_no_more(tmp_path):

@@ -26,10 +26,11 @@ class TallyMasks:
 
     def add(self, call: Call, numbers: Ring) -> None:
         """Adds this site's masks to `numbers`, in place."""
-        apply_keystreams(signed_masks(self._keyring.name, self._pair_keys, call), numbers)
+        apply_keystreams(signed_masks(self._keyring.name, self.pair_keys, call), numbers)
 
     @cached_property
-    def _pair_keys(self) -> dict[str, bytes]:
+    def pair_keys(self) -> dict[str, bytes]:
+        """The key shared with each partner. Raises `RefusedError` unless all are genuine."""
         secrets = self._keyring.shared_secrets(self._offers)
         if lacking := self.group - {self._keyring.name, *secrets}:
             raise RefusedError(PARTNERS, f"it has no genuine key of {printable(min(lacking), 50)}")

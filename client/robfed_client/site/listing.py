@@ -5,7 +5,7 @@ from pathlib import Path
 from robfed_client.privacy.admission import unlisted
 from robfed_client.privacy.disclosure import is_personal
 from robfed_client.privacy.own_reading import own_reading
-from robfed_client.privacy.policy import Policy
+from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.settings import ClientSettings
 from robfed_common.data.records import Records
 from robfed_common.data.spelling import column_key
@@ -25,9 +25,19 @@ def offered_columns(kit: ClientSettings, policy: Policy, rows: Path | Records) -
     plain = tables.model_copy(update={"where": None, "derive": {}})
     groups = {column_key(name) for name in (tables.group, policy.group) if name}
 
+    found = set()
+
     def is_offered(name: str) -> bool:
+        found.add(column_key(name))
         if is_personal(name) or column_key(name) in groups:
             return False
         return tables.reads(name) if policy.columns is None else not unlisted(policy, plain, [name])
 
-    return column_kinds(rows, tables, is_offered, by_row=kit.is_private or bool(policy.epsilon))
+    kinds = column_kinds(rows, tables, is_offered, by_row=kit.is_private or bool(policy.epsilon))
+    # In a file with no header, the names would be one person's cells.
+    label = tables.inputs([tables.label]) if tables.label else ()
+    has_header = bool(label) and found.issuperset(map(column_key, label))
+    if isinstance(rows, Path) and not (has_header or tables.columns or policy.columns is not None):
+        reason = "its policy lists none, and no label of its kit's shows that its file has a header"
+        raise RefusedError("columns", reason)
+    return kinds

@@ -27,6 +27,9 @@ from robfed_server.privacy.secure_sums import MAX_OFFER_BYTES
 from robfed_server.registry import ClientRegistry
 from robfed_server.transport.base import Cohort, Offers, Transport
 
+# Of all the sites together, to train on. They then hold out about ten.
+FEWEST_ROWS = 40
+
 
 class Tallies:
     """Asks for tallies. `rounding` says why the latest were rounded, or is None if they were not.
@@ -47,6 +50,8 @@ class Tallies:
         parties = self._registry.groups.values() or [list(profiles)]
         if len(profiles) < 2:
             self._exposure = "there is no second site to mask with"
+        elif sum(profile.rows for profile in profiles.values()) < FEWEST_ROWS:
+            self._exposure = "the sites have so few rows that a total would show them"
         elif any(_has_lone_class(profiles[n] for n in each if n in profiles) for each in parties):
             self._exposure = "one site alone holds some class, so a total would show its counts"
 

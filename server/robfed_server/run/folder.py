@@ -221,7 +221,7 @@ def claim(
                 "rows": present,
             }
             settings = config.model_dump(mode="json", exclude_none=True)
-            record |= {"kit_rules": True, "settings": settings}
+            record |= {"kit_rules": True, "keeps_state": True, "settings": settings}
             write_text(path / "run.json", json.dumps(record))
         record, began = _same_run(path, config)
         if record["rows"] != present and not is_earlier_digest(str(record["rows"]), rows):
@@ -229,7 +229,14 @@ def claim(
         folder = RunFolder(path, str(record["run"]))
         folder.load()  # a damaged checkpoint is refused before anything is written
         if config.rounds > began.rounds and folder.could_go_on(began):
+            if not record.get("keeps_state"):
+                raise InputError(
+                    f"Cannot give {path} more rounds: the release that began it kept no state of "
+                    "the sites' at its end. Begin a new run from its model, with `start`."
+                )
             (path / "summary.json").unlink()
+        elif folder.is_finished():  # one that has converged stays as it is
+            config = config.model_copy(update={"rounds": began.rounds})
         if record["rows"] != present or config.rounds > began.rounds:
             settings = record["settings"] | {"rounds": config.rounds}
             write_text(
