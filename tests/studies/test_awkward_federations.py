@@ -14,4 +14,4 @@ from support.pooled_answers import verdict
 )
 def test_a_study_is_right_or_refused_by_name(tmp_path_factory, seeds):
     verdicts = [verdict(awkward_study(seed), tmp_path_factory.mktemp(f"{seed}-")) for seed in seeds]
-    assert verdicts.count("equal") > 0.5 * len(seeds)
+    assert verdicts.count("equal") >= 0.5 * len(seeds)

@@ -55,7 +55,6 @@ def test_a_round_logs_the_loss_at_the_model_that_it_began_with(tmp_path, setting
         (["task=clean-labels", "data.validation=80"], LOSSES),
         (["task=learn-regularization", "data.validation=80", "algorithm=rob-fedbob"], LOSSES),
     ],
-    ids=str,
 )
 def test_every_task_logs_and_draws_a_loss_that_falls(tmp_path, settings, names):
     shown = "output.evaluate_every=1", "output.report=true"
