@@ -27,6 +27,7 @@ def settings_of(algorithm):
 
 
 @pytest.mark.parametrize("algorithm", TASKS, ids=lambda algorithm: algorithm().kind)
+@pytest.mark.slow
 def test_every_attack_alters_what_is_sent(tmp_path, algorithm):
     def model(attack, after):
         group = attackers(1, attack, f"after={after}")

@@ -46,6 +46,7 @@ def read(folder, form, columns, **settings):
 
 
 @pytest.mark.parametrize("form", [",", ";", "\t", pytest.param("xlsx", marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_one_cell_changes_no_other(tmp_path, form):
     for (cells, _), pattern in itertools.product(COLUMNS.values(), NEIGHBOURS.values()):
         columns = [cells, [pattern.format(20 + k) for k in range(ROWS)]]

@@ -179,6 +179,7 @@ def test_an_operator_watches_a_run_and_changes_its_members(provision, tmp_path, 
     assert not any("Traceback" in process.log.read_text() for process in federation.processes)
 
 
+@pytest.mark.slow
 def test_a_custom_task_in_plain_text_when_both_ends_ask_for_it(provision, tmp_path):
     original, reviewed = tmp_path / "squares.py", tmp_path / "reviewed.py"
     original.write_text(LEAST_SQUARES)

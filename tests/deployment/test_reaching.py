@@ -127,6 +127,7 @@ def test_a_proxy_that_refuses_is_named(federation, monkeypatch, variable, start)
         assert all(f"{variable} answered 403" in each for each in complaints(federation))
 
 
+@pytest.mark.slow
 def test_a_site_with_a_short_keepalive_stays_connected(tmp_path):
     federation = Federation(tiny(tmp_path, "clients.count=1", "rounds=2"), tmp_path)
     settings = federation.kit("client-01") / "client.toml"

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
+import pytest
 from sklearn.neighbors import NearestCentroid
 
 from robfed.cli import main
@@ -86,6 +87,7 @@ def extend():
     driver_for.register(Centroids, lambda task: CentroidDriver)
 
 
+@pytest.mark.slow
 def test_it_runs_over_grpc_and_predicts_from_its_saved_model(tmp_path):
     from support.harness import LOOPBACK, PATIENCE, free_port
 

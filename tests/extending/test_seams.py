@@ -1,6 +1,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from support.harness import Federation, finish, tiny
 
 HONEST_SITE = """
@@ -11,6 +13,7 @@ print(*sys.modules)
 """
 
 
+@pytest.mark.slow
 def test_an_honest_site_imports_no_attack_code(tmp_path):
     federation = Federation(tiny(tmp_path, "clients.count=1", "rounds=2"), tmp_path)
     serving = federation.serve()

@@ -52,6 +52,7 @@ def test_an_interrupt_during_start_up(tmp_path, moment):
 
 
 @pytest.mark.parametrize("transport", ["memory", "grpc"])
+@pytest.mark.slow
 def test_running_out_of_memory(tmp_path, transport):
     (tmp_path / "greedy.py").write_text("def forge(honest, count):\n    return bytes(2**60)\n")
     config = tiny(tmp_path, *FEDSGD, hostile(f"custom, function = '{tmp_path}/greedy.py:forge'"))

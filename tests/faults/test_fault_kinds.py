@@ -76,6 +76,7 @@ def test_a_readmitted_client_is_not_judged_by_the_rest_of_its_oversize_reply(tmp
     assert reasons == 2 * ["sent an oversize reply"]
 
 
+@pytest.mark.slow
 def test_a_local_run_does_not_wait_for_a_client_that_has_crashed_for_good(tmp_path):
     config = tiny(tmp_path, *FEDSGD, hostile("crash, after = 3"), "network.deadline=100000")
     result = simulate(config, tmp_path / "run")

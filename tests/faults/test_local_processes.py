@@ -48,6 +48,7 @@ def test_a_diverging_run_says_so_with_status_1(tmp_path, robfed):
 @pytest.mark.parametrize(
     "number", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP], ids=signal.strsignal
 )
+@pytest.mark.slow
 def test_an_interrupt_checkpoints_and_ends_even_a_frozen_client(tmp_path, robfed, number):
     config, out = tiny(tmp_path, *FEDSGD, "rounds=100000", "clients.jitter=0.02"), tmp_path / "run"
     hangup = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # under nohup, children would ignore it

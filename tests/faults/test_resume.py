@@ -182,6 +182,7 @@ def test_serve_and_join_go_on_after_kill_9_of_any_or_all(tmp_path, robfed, metho
     assert labels == outcome(whole)["labels"]
 
 
+@pytest.mark.slow
 def test_a_run_cut_in_memory_goes_on_over_grpc(tmp_path):
     def interrupt():
         raise KeyboardInterrupt

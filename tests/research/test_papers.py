@@ -87,6 +87,7 @@ def test_fednd_scores_clients_as_a_run_does_and_labels_by_balanced_accuracy(data
     assert scores[4]["label_auc"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_fedsgd_is_tuned_by_training_loss(data_folder, tmp_path):
     plan, outcomes = fednd.runs(fednd.QUICK), {}
     for name in ("fedsgd 8 size 0", "fedsgd 2 size 0", "newton long 0"):

@@ -87,6 +87,7 @@ def test_text_that_looks_like_a_formula_or_a_path_stays_text(config, tmp_path):
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL])
+@pytest.mark.slow
 def test_no_worker_outlives_a_sweep(config, tmp_path, how):
     out = tmp_path / "out"
     arguments = command(config, "--set", "rounds=10000000", "--out", out)
@@ -111,6 +112,7 @@ def test_no_worker_outlives_a_sweep(config, tmp_path, how):
     assert robfed.Result(next(out.glob("runs/*"))).summary["status"] == "interrupted"
 
 
+@pytest.mark.slow
 def test_a_worker_is_reused_and_one_that_dies_fails_only_its_job(config, tmp_path):
     (tmp_path / "rule.py").write_text(
         "import os\n"

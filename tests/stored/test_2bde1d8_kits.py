@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pytest
 
 import robfed
 from stored.machines import federate, members, robfed_command
@@ -22,6 +23,7 @@ def assert_sites_have_the_model(case, run):
         np.testing.assert_allclose(own, robfed.load_model(run).parameters, **TOLERANCE)
 
 
+@pytest.mark.slow
 def test_sites_resume_with_the_row_weights_that_they_stored(unpack):
     case = unpack("2bde1d8", "deployed-shards")
     assert len(list(case.glob("at/*/state/*"))) == 3
@@ -34,6 +36,7 @@ def test_sites_resume_with_the_row_weights_that_they_stored(unpack):
     assert_sites_have_the_model(case, run)
 
 
+@pytest.mark.slow
 def test_secure_sums_resume_and_keep_the_logs_of_masks(unpack):
     case = unpack("2bde1d8", "deployed-secure-sums")
     logs = {file: file.read_text() for file in case.glob("at/*/masks.jsonl")}
@@ -46,6 +49,7 @@ def test_secure_sums_resume_and_keep_the_logs_of_masks(unpack):
         assert file.read_text() != stored
 
 
+@pytest.mark.slow
 def test_plan_that_a_policy_names_by_its_code_resumes_at_staying_sites(unpack):
     case = unpack("2bde1d8", "deployed-plan")
     folders = set(case.glob("at/*/runs/*"))

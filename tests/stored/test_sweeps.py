@@ -21,6 +21,7 @@ def contents(sweep):
 
 
 @pytest.mark.parametrize("release", ["e77f4ef", "2bde1d8"])
+@pytest.mark.slow
 def test_repeating_a_finished_sweep_redoes_nothing_and_adds_no_folder(unpack, release):
     case = unpack(release, "sweep")
     out = case / "finished"

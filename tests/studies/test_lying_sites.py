@@ -138,6 +138,7 @@ def test_liars_who_claim_a_rare_level_do_not_steer_the_other_terms(study, alike)
     assert any("most of those who can estimate 'ward=B'" in w for w in result.summary["warnings"])
 
 
+@pytest.mark.slow
 def test_a_step_that_overshoots_is_taken_back(study, alike):
     alike["marker"] = 1 * (alike.index % 330 < 10)
     alike["days"] /= np.exp(3.5 * alike.marker)
@@ -145,6 +146,7 @@ def test_a_step_that_overshoots_is_taken_back(study, alike):
     assert abs(assert_near_the_pooled_fit(study, alike, "event", task, "marker")) < 0.3
 
 
+@pytest.mark.slow
 def test_a_fit_goes_on_while_it_is_far_off(study, alike):
     alike["days"] /= np.exp(3 * alike.dose)
     task = {"kind": "cox", "time": "days", "covariates": ["dose"]}

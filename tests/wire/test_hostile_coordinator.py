@@ -50,8 +50,12 @@ def kit_for(folder, *overrides, port=1):
 def attend(folder, script, *overrides, service=SERVICE, compression=None):
     """Runs a client against a server that sends it the script."""
 
+    hellos = []
+
     def join(requests, context):
-        next(requests)
+        hellos.append(next(requests))
+        if hellos[1:]:  # the client has come back to say why it leaves
+            return
         context.send_initial_metadata([(ADMITTED, NAME)])
         for item in script:
             yield item if isinstance(item, bytes) else codec.encode_for_client(item)

@@ -86,7 +86,7 @@ class _Moments:
         usual = np.median(_dense(features[: 2 * group - 1]), axis=0)
         varies = np.sum([_unusual_rows(each, usual) for each in members], axis=0) >= group
         self._groups = sum(members[1:], members[0]) / group
-        self._mean = np.append(np.where(varies, features.mean(axis=0), usual), 1)
+        self._mean = np.append(np.where(varies, features.mean(axis=0), usual), np.float64(1))
         self._roots = (group / count) ** 0.5 * varies[:, None]
         squares, centre = (self._groups * self._groups).mean(axis=0), self._groups.mean(axis=0)
         variances = group * varies * (squares - centre**2).clip(0)
