@@ -87,9 +87,10 @@ class Model:
         records = read_raw_rows(self._spec, rows)
         with np.errstate(all="ignore"):
             predictions = predictor.predict(self.arrays, predictor.encode_features(records))
-        gaps = predictor.gaps(records)
         if predictions is None:
             raise InputError(predictor.no_prediction)
+        finite = np.isfinite(predictions).all(axis=1)
+        gaps = {} if finite.all() else predictor.gaps(records)  # which reads the cells again
         is_gap = np.any([np.zeros(len(records), bool), *gaps.values()], axis=0)
         if gaps:
             lack = (
@@ -100,7 +101,7 @@ class Model:
             if not allows_gaps:
                 raise InputError(lack)
             log.warning("%s", lack)
-        if not (finite := np.isfinite(predictions).all(axis=1) | is_gap).all():
+        if not (finite := finite | is_gap).all():
             raise InputError(
                 f"{records.origin}, row {records.numbers[finite.argmin()]}: the model gives no "
                 "finite answer. Look for a number that is far too large."

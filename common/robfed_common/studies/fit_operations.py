@@ -59,7 +59,7 @@ class LikelihoodSums(PooledOperation):
 
     An empty `model` asks for the first step. Matrices travel as their upper triangles. Like a
     gradient, what is computed is a mean over the rows, and the gate weights it. `terms` is the size
-    of the variant, or 0 for the study's own model. A request that `is_rough` needs no meat.
+    of the variant, or 0 for the study's own model. If it `is_rough`, no sandwich is summed.
     """
 
     reveals = (
@@ -108,12 +108,6 @@ class FitQuery(Query):
     def exposes(self, local: LocalStudy) -> bool:
         return _is_exposed(local, self.variant)
 
-    def _cox(self, local: LocalStudy) -> tuple["Cox", "StudyRows"]:
-        problem, rows = local.fit(self.variant, self.model)
-        if problem.curves is None:
-            raise ProtocolError("a request about hazards, in a study that has none")
-        return cast("Cox", problem), rows
-
 
 @operation
 class SumLeverages(FitQuery):
@@ -150,7 +144,7 @@ class SumResiduals(FitQuery):
         return 3 + 2 * len(self.model)
 
     def numbers(self, local: LocalStudy, site: Seat) -> list[int]:
-        problem, rows = self._cox(local)
+        problem, rows = _cox(local, self.variant, self.model)
         with np.errstate(all="ignore"):
             sums = problem.residual_sums(self.model, rows)
         return [*power_sums(rows.offset[problem.is_event(rows)]), *_numbers(sums.ravel())]
@@ -173,7 +167,7 @@ class SumHazards(FitQuery):
         return 2 * len(self.edges[1:])
 
     def numbers(self, local: LocalStudy, site: Seat) -> list[int]:
-        problem, rows = self._cox(local)
+        problem, rows = _cox(local, self.variant, self.model)
         if len(self.ends) > MAX_READINGS:
             raise ProtocolError(f"a request for the baseline hazard at {len(self.ends):,} times")
         with np.errstate(all="ignore"):
@@ -191,9 +185,7 @@ class CountEvents(Census):
     times: tuple[float, ...]
 
     def counts(self, local: LocalStudy, site: Seat) -> Indices:
-        problem, rows = local.fit(MAIN)
-        if problem.curves is None:
-            raise ProtocolError("a request about hazards, in a study that has none")
+        problem, rows = _cox(local, MAIN)
         events = rows.offset[problem.is_event(rows)]
         return np.asarray(np.diff(events.searchsorted(self.times, "right"), prepend=0))
 
@@ -252,6 +244,16 @@ class FitAlone(FitQuery):
             )
         estimates = found.estimates(units) + problem.in_units(np.zeros(problem.size))
         return np.column_stack([estimates, np.sqrt(np.vecdot(units @ covariance, units))])
+
+
+def _cox(
+    local: LocalStudy, variant: Variant, model: Vector | None = None
+) -> tuple["Cox", "StudyRows"]:
+    """Returns one fit's model and rows, or refuses the request unless it is a Cox model."""
+    problem, rows = local.fit(variant, model)
+    if problem.curves is None:
+        raise ProtocolError("a request about hazards, in a study that has none")
+    return cast("Cox", problem), rows
 
 
 def _is_exposed(local: LocalStudy, variant: Variant, covariate: int | None = None) -> bool:
