@@ -9,7 +9,7 @@ from robfed_client.privacy.disclosure import withhold
 from robfed_client.privacy.policy import Policy
 from robfed_client.privacy.redaction import redacted
 from robfed_common.arrays import Arrays, is_usable
-from robfed_common.data.digest import digest
+from robfed_common.data.digest import records_digest
 from robfed_common.data.profile import Profile
 from robfed_common.data.shard import Shard
 from robfed_common.protocol import losses
@@ -73,7 +73,7 @@ class HonestBehavior:
         slots = context.slots(self._name, len(self._shard.train))
         local = task.local.of(self._shard, context, slots)
         held_out = self._shard.held_out
-        secret = int(digest(Shard(held_out)), 16) if held_out else 0
+        secret = int(records_digest(Shard(held_out)), 16) if held_out else 0
         self._losses: dict[str, float] = {}
         self._local = replace(
             local, min_count=self._min_count, client=self._name, secret=secret, losses=self._losses

@@ -1,5 +1,6 @@
 """A client's kit: its settings, its identity and, in experiments, its rows."""
 
+import hashlib
 import hmac
 import logging
 from collections.abc import Mapping
@@ -145,6 +146,7 @@ class ClientKit:
             pool=Pool(keyring, settings.group),
             quota=None if settings.attack else Quota(settings.allowance, min_batch),
             weighs_by_rows=settings.weighs_by_rows,
+            tallied_rows=self._held_out_places(),
             place=settings.place,
             is_honest=settings.attack is None,
         )
@@ -158,6 +160,12 @@ class ClientKit:
         return ClientRuntime(
             self._behavior(out), task, seed, out, write_ahead=write_ahead, owner=owner
         )
+
+    def _held_out_places(self) -> str:
+        """Returns a hash of which rows are held out, whatever columns a plan reads of them."""
+        own = self.shards.get(self.settings.name)
+        numbers = own.held_out.numbers.tobytes() if own and own.held_out else b""
+        return hashlib.sha256(numbers).hexdigest()[:16]
 
     def _behavior(self, out: Path) -> Behavior:
         settings, own = self.settings, self.shards.get(self.settings.name)

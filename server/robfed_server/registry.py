@@ -86,6 +86,7 @@ class ClientRegistry:
         # sample.
         self.in_sample: Callable[[int, int], int] | None = None
         self.members: list[str] = []  # in order, as `active` last saw them
+        self.profiles_recorded = 0
         self._present: set[str] = set()
         self._excluded: set[str] = set()
         self._homes = {name: group for group, names in self.groups.items() for name in names}
@@ -124,6 +125,7 @@ class ClientRegistry:
 
     def record_profile(self, name: str, profile: Profile, balance: float) -> None:
         record = self.records[self.record_name(name)]
+        self.profiles_recorded += 1
         record.rows = (earlier := record.rows or 0) + profile.rows
         record.validation_rows += profile.validation_rows
         if name in self._homes:

@@ -105,6 +105,7 @@ def test_the_run_starts_with_a_quorum_and_a_latecomer_takes_part(tmp_path):
     story = [event["event"] for event in lines(out / "events.jsonl") if event["client"] == late]
     assert story == ["lost", "joined", "recovered", "left"]
     assert late in lines(out / "influence.jsonl")[-1]["shares"]
+    assert all(client["rows"] for client in summary(out)["clients"])
 
 
 def test_with_no_quorum_at_the_start_it_names_the_missing(tmp_path):

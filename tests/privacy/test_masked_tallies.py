@@ -152,11 +152,12 @@ def test_a_site_with_no_genuine_partner_keeps_its_exact_tally(provision, tmp_pat
         assert isinstance(prying.ask(a, Evaluate(model)), Answer)
 
 
-def test_a_site_keeps_to_its_first_partners(provision, tmp_path):
+def test_a_site_keeps_to_its_first_partners_across_restarts(provision, tmp_path):
     federation = provision(prying.study("a", "b", "c", data={"test_fraction": 0.2}))
     file = prying.patients(tmp_path / "a.csv")
-    a, b, c = (prying.gate(federation, name, file, as_planned=True) for name in "abc")
+    b, c = (prying.gate(federation, name, file, as_planned=True) for name in "bc")
     model = pack({"parameters": prying.ZERO, "outer": np.zeros(0)})
     for partner, kind in (b, Answer), (c, Refusal), (b, Answer):
+        a = prying.gate(federation, "a", file, as_planned=True)
         a.brief(replace(prying.BRIEFING, offers=(partner.keyring.offer(),)))
         assert isinstance(prying.ask(a, MaskedEvaluate(model)), kind)

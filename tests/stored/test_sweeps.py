@@ -1,4 +1,4 @@
-"""A sweep that a release finished is not redone."""
+"""A sweep that an earlier release finished is redone, and its runs stay as they were."""
 
 import csv
 
@@ -10,7 +10,7 @@ from stored.machines import robfed_command
 def table(sweep):
     """Later releases may add columns."""
     with (sweep / "results.csv").open(newline="") as file:
-        columns = ("defense.rule", "seed", "status", "accuracy", "seconds", "folder")
+        columns = ("defense.rule", "seed", "status", "folder")
         return [[row[column] for column in columns] for row in csv.DictReader(file)]
 
 
@@ -22,7 +22,7 @@ def contents(sweep):
 
 @pytest.mark.parametrize("release", ["e77f4ef", "2bde1d8"])
 @pytest.mark.slow
-def test_repeating_a_finished_sweep_redoes_nothing_and_adds_no_folder(unpack, release):
+def test_repeating_a_finished_sweep_measures_this_release(unpack, release):
     case = unpack(release, "sweep")
     out = case / "finished"
     rows, before = table(out), contents(out)
@@ -33,6 +33,6 @@ def test_repeating_a_finished_sweep_redoes_nothing_and_adds_no_folder(unpack, re
     robfed_command("sweep", case / "experiment.toml", "--out", out, *grid)
 
     after = contents(out)
-    assert after.keys() == before.keys()
-    assert after == before
-    assert table(out) == rows
+    assert {name: after[name] for name in before} == before
+    assert [row[:3] for row in table(out)] == [row[:3] for row in rows]
+    assert {row[-1] for row in table(out)} == {f"runs/{name}" for name in after.keys() - before}

@@ -18,7 +18,7 @@ def configuration(folder, rows, name="Halfway", **changes):
     return {
         "rounds": 3,
         "task": {"kind": "trainer", "factory": f"{__file__}:{name}", "dtype": "float64"},
-        "clients": {"sites": write_sites(folder, *rows), "per_process": len(rows)},
+        "clients": {"sites": write_sites(folder, *rows), "per_process": len(rows), "min_count": 1},
         "output": {"report": False},
     } | changes
 

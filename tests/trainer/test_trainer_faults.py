@@ -2,17 +2,23 @@
 
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
 import robfed
+from robfed.config.loading import load_config
+from robfed.deployment.kits import client_settings
+from robfed_client.kit import ClientKit
+from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.trainer.replies import StoredReplies
 from robfed_common.errors import ToldError
 from robfed_common.protocol.messages import Call
 from robfed_common.protocol.named_arrays import pack
 from robfed_common.trainer.operations import Fit
+from robfed_server.transport.memory import MemoryTransport
 from support import trainers
 from support.federation import PATIENCE
 from support.small import run
@@ -169,3 +175,52 @@ def test_stored_replies_outlast_a_restart_and_no_other_run(tmp_path):
     assert restarted.load(path) is None
     StoredReplies(tmp_path, "bb")
     assert not path.parent.exists()
+
+
+@pytest.mark.parametrize("in_folder", [False, True])
+def test_a_run_is_not_resumed_on_changed_data(tmp_path, in_folder):
+    class Nested(Halfway):
+        def __init__(self, data):
+            super().__init__(data and (data / "deep/s0.txt" if in_folder else data))
+
+    (deep := tmp_path / "data/deep").mkdir(parents=True)
+    config = configuration(deep, [[1, 2, 3]], task={"kind": "trainer", "factory": Nested})
+    if in_folder:
+        config["clients"]["sites"][0]["file"] = deep.parent
+    robfed.run(config, out=tmp_path / "run")
+    (deep / ".cache").write_text("hidden files are no data")
+    robfed.run(config | {"rounds": 4}, out=tmp_path / "run", resume=True)
+    np.savetxt(deep / "s0.txt", [1, 2, 4])
+    with pytest.raises(robfed.InputError, match="the data have changed"):
+        robfed.run(config | {"rounds": 5}, out=tmp_path / "run", resume=True)
+
+
+@pytest.mark.parametrize(
+    ("rows", "limits", "key"),
+    [
+        (2, {}, "min_count"),
+        (3, {}, None),
+        (9, {"min_count": 5}, "min_count"),
+        (9, {"min_batch": 5}, "min_batch"),
+        (4, {"min_batch": 5, "tasks": ["trainer"]}, "min_batch"),
+        (9, {"min_count": 5, "min_batch": 5, "tasks": ["trainer"]}, None),
+    ],
+)
+def test_a_site_holds_a_trainer_to_its_least_counts(tmp_path, rows, limits, key):
+    table = configuration(tmp_path, [range(rows)])
+    del table["clients"]["min_count"]
+    settings = client_settings(load_config(table), "s0", "localhost")
+    kit = ClientKit.with_files(settings, tmp_path / "s0.txt", None, Policy(**limits))
+    with pytest.raises(RefusedError, match=f"`{key}`") if key else nullcontext():
+        kit.runtime(tmp_path)
+
+
+def test_a_latecomer_weighs_by_its_own_rows_from_its_first_reply(tmp_path, monkeypatch):
+    def without_s3_at_first(transport, call, *others):
+        replies = exchange(transport, call, *others)
+        return {name: each for name, each in replies.items() if (name, call.exchange) != ("s3", 1)}
+
+    exchange = MemoryTransport.exchange
+    monkeypatch.setattr(MemoryTransport, "exchange", without_s3_at_first)
+    result = run(tmp_path / "run", base=configuration(tmp_path, UNEQUAL, rounds=1))
+    assert result.model.weights["coef"] == pytest.approx(np.concatenate(UNEQUAL).mean() / 2)

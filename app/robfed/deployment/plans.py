@@ -15,7 +15,7 @@ from robfed.deployment.serving import ServedPlan
 from robfed.simulation.dataset import Dataset, with_coordinator_files
 from robfed_client.privacy.own_reading import FILE_KEYS
 from robfed_client.site.proposal import analysis_of, is_looser, propose
-from robfed_common.data.digest import digest
+from robfed_common.data.digest import records_digest
 from robfed_common.data.records import Records
 from robfed_common.data.settings import Amendments
 from robfed_common.data.shard import Shard
@@ -49,7 +49,7 @@ def fit_analysis(home: Path, table: Mapping[str, Any], origin: str, folder: Path
         raise InputError(f"{origin}: [data] and [task] take over {MAX_OFFER_MIB} MiB to send.")
     changes = {"plan": config.plan(), "ask_clients": sites.held_out_share > 0}
     rows = _own_rows(origin, config, kit)
-    parts = [analysis_of(proposal), *(digest(Shard(each)) if each else "" for each in rows)]
+    parts = [analysis_of(proposal), *(records_digest(Shard(r)) if r else "" for r in rows)]
     return ServedPlan(
         CoordinatorKit(kit.settings.model_copy(update=changes), *rows),
         proposal,

@@ -13,13 +13,13 @@ from filelock import FileLock, Timeout
 
 from robfed.config.whole import Config
 from robfed.research.one_run import Job
+from robfed.research.own_code import code_digest
 from robfed.research.plugins import plugin_digest
 from robfed.research.workers import map_unordered
 from robfed.results import Result
 from robfed_common.errors import InputError
-from robfed_common.settings.files import validate
 from robfed_common.text import printable
-from robfed_server.run.folder import RunFolder, read_json
+from robfed_server.run.folder import RunFolder
 
 log = logging.getLogger("robfed.research")
 
@@ -46,17 +46,14 @@ def run_all(
 ) -> dict[str, CompletedRun]:
     """Runs each configuration in memory, in a folder under `out/runs`, `jobs` at a time.
 
-    A folder's name ends in a digest of its settings and its plug-ins' code. So equal configurations
-    share one run, a second call does only what is left, and a change to either gets a new folder
-    beside the old one. `cluster` is the address of a Dask scheduler, whose workers then make them.
+    A folder's name ends in a digest of its settings, its plug-ins' code and robfed's own. So equal
+    configurations share one run, a second call does only what is left, and any change gets a new
+    folder beside the old one. `cluster` is the address of a Dask scheduler that makes the runs.
     """
     with _claim(out):
         runs = out.absolute() / "runs"
-        known = {_stored_digest(path): path for path in sorted(runs.glob("*-*"))}
-        digests = {
-            name: f"{_digest(config)}_{plugin_digest(config)}".rstrip("_")
-            for name, config in configs.items()
-        }
+        known = {path.name.rpartition("-")[2]: path for path in sorted(runs.glob("*-*"))}
+        digests = {name: _digest(config) for name, config in configs.items()}
         folders = {
             name: known.setdefault(digest, runs / f"{_slug(name)}-{digest}")
             for name, digest in digests.items()
@@ -102,19 +99,9 @@ def _claim(out: Path) -> Iterator[None]:
         raise InputError(f"Another robfed process is using {out}.") from error
 
 
-def _stored_digest(folder: Path) -> str:
-    """Returns the digest of a run's settings as they are today, whichever release began it."""
-    ending = folder.name.rpartition("-")[2]
-    _, mark, code = ending.partition("_")
-    try:
-        settings = read_json(folder / "run.json")["settings"]
-        return _digest(validate(Config, settings, origin=str(folder), folder=folder)) + mark + code
-    except (InputError, KeyError):  # the run itself will say what is wrong
-        return ending
-
-
 def _digest(config: Config) -> str:
-    return hashlib.sha256(config.model_dump_json().encode()).hexdigest()[:12]
+    made_by = config.model_dump_json(), plugin_digest(config), code_digest()
+    return hashlib.sha256(" ".join(made_by).encode()).hexdigest()[:12]
 
 
 def _slug(name: str) -> str:

@@ -20,6 +20,10 @@ def check_settings(policy: Policy, settings: ClientSettings) -> None:
         map(is_personal, settings.data.sources)
     ):
         raise RefusedError("min_count", "data.where or data.derive names a personal column")
+    is_limited = policy.min_count > 1 or policy.min_batch
+    if is_limited and Asset.ROWS in settings.task.lacks() and policy.tasks is None:
+        reason = f"that cannot reach into a {settings.task.kind}, and its `tasks` does not list one"
+        raise RefusedError("min_count" if policy.min_count > 1 else "min_batch", reason)
     if settings.privacy.secure_sums and len({settings.name, *settings.group}) < 2:
         raise RefusedError("secure_group", "it is in no group yet; see `robfed member regroup`")
     if len({settings.name, *settings.group}) < policy.secure_group:
@@ -68,6 +72,10 @@ def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
         check_selection_size(shard, settings.data, max(settings.min_count, policy.min_count))
     if max(len(train), 1) < policy.min_rows:  # the default of 1 lets an empty site in
         raise RefusedError("min_rows", "it has fewer rows than its policy asks for")
+    if settings.task.reads_datasets and len(train) < settings.min_count:  # it withholds no cell
+        raise RefusedError("min_count", "it has too few rows")
+    if Asset.ROWS in settings.task.lacks() and len(train) < (policy.min_batch or 0):
+        raise RefusedError("min_batch", "it has too few rows")
     # Each part of the shard is checked on its own, because a few validation rows are as exposed as
     # a tiny site.
     if any(0 < len(part or ()) < policy.min_count for part in vars(shard).values()):

@@ -60,10 +60,10 @@ class Gate:
     weighs_by_rows: bool = True
     sent_log: Path | None = None
     plan: str = ""
+    tallied_rows: str = ""
     place: int = 0
     is_honest: bool = True
     _tally_masks: TallyMasks | None = dataclasses.field(default=None, init=False)
-    _tally_partners: set[str] = dataclasses.field(default_factory=set, init=False)
 
     def brief(self, briefing: Briefing) -> None:
         """Prepares for a run. A refusal is kept, and is the reply to the next call."""
@@ -71,7 +71,7 @@ class Gate:
             if self.masks is not None:
                 self.masks.agree(briefing, self.plan)
             elif self.keyring is not None:
-                self._tally_masks = TallyMasks(self.keyring, briefing, self.plan)
+                self._tally_masks = TallyMasks(self.keyring, briefing, self.plan, self.tallied_rows)
             if self.runtime is not None:
                 self.runtime.brief(dataclasses.replace(briefing, offers=()))
         except RefusedError as error:
@@ -142,10 +142,6 @@ class Gate:
             return self.masks
         if self._tally_masks is None:
             raise ProtocolError("a request ahead of the briefing")
-        # Totals with different partners could be solved for this site's own tally.
-        self._tally_partners = self._tally_partners or set(self._tally_masks.pair_keys)
-        if self._tally_masks.pair_keys.keys() != self._tally_partners:
-            raise RefusedError(PARTNERS, "it has masked its tally with other partners")
         return self._tally_masks
 
     def _is_alone(self, call: Call) -> bool:

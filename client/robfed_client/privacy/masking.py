@@ -6,7 +6,7 @@ keystream to its reply and the other subtracts it, so only the whole group's sum
 
 import hashlib
 import hmac
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 import numpy as np
@@ -19,6 +19,7 @@ from robfed_client.privacy.policy import RefusedError
 from robfed_common.privacy.fixed_point import RING, Ring, blocks
 from robfed_common.protocol.briefing import Briefing
 from robfed_common.protocol.messages import Call
+from robfed_common.text import printable
 
 _FROM_ZERO = modes.CTR(bytes(16))
 
@@ -50,10 +51,7 @@ class Masks:
 
     def add(self, call: Call, numbers: Ring) -> None:
         """Adds this member's masks to `numbers`, in place."""
-        if lacking := set(self.group) - {self._name, *self._pair_keys}:
-            raise RefusedError("secure_group", f"it has no genuine key of {min(lacking)}")
-        if len(set(self._pair_keys.values())) < len(self._pair_keys):  # their masks could cancel
-            raise RefusedError("secure_group", "one member has offered another's key as its own")
+        check_pair_keys(set(self.group) - {self._name}, self._pair_keys, "secure_group")
         masks = signed_masks(self._name, self._pair_keys, call)
         self._claim(b"".join(masks), numbers)
         apply_keystreams(masks, numbers)
@@ -77,6 +75,14 @@ class Masks:
             self._journal.append({"format": 1, "mask": mask, "on": answer})
         if self._used.setdefault(mask, answer) != answer:
             raise RefusedError("secure_group", "it has masked another answer to this request")
+
+
+def check_pair_keys(partners: Set[str], keys: Mapping[str, bytes], refusal_key: str) -> None:
+    """Raises `RefusedError` unless the site shares a key of its own with each partner."""
+    if lacking := partners - keys.keys():
+        raise RefusedError(refusal_key, f"it has no genuine key of {printable(min(lacking), 50)}")
+    if len(set(keys.values())) < len(keys):  # their masks could cancel
+        raise RefusedError(refusal_key, "one member has offered another's key as its own")
 
 
 def signed_masks(name: str, pair_keys: Mapping[str, bytes], call: Call) -> dict[bytes, np.ufunc]:

@@ -35,12 +35,16 @@ def read_revoked(kit: Path) -> tuple[str, ...]:
 
 
 class Pins(Settings):
-    """The fingerprints of the partners' keys. `group` has the partners of the latest run."""
+    """The fingerprints of the partners' keys. `group` has the partners of the latest run.
+
+    `tallies` has, for each set of held-out rows, the partners with which their tally is masked.
+    """
 
     format: Literal[1] = 1
     revoked: tuple[str, ...] = ()
     group: tuple[str, ...] = ()
     keys: dict[str, str] = Field(default_factory=dict)
+    tallies: dict[str, tuple[str, ...]] = Field(default_factory=dict)
 
 
 class Partners:
@@ -71,6 +75,16 @@ class Partners:
         if offered and self._update(keys={**keys, **offered}, group=tuple(sorted(offered))):
             names, whole = printable(some_names(offered)), self.group_fingerprint(own)
             log.info("%s masks with %s. The group's fingerprint is %s.", self._name, names, whole)
+
+    def keep_for_tallies(self, rows: str, partners: Collection[str]) -> None:
+        """Pins the partners for these rows, and raises `RefusedError` if they had others.
+
+        Totals with different partners could be solved for this site's own tally.
+        """
+        tallies, names = self.pins().tallies, tuple(sorted(partners))
+        if tallies.get(rows, names) != names:
+            raise RefusedError("partners", "it has masked these test rows with other partners")
+        self._update(tallies=tallies | {rows: names})
 
     def accept(self, partner: str, fingerprint: str) -> None:
         """Pins a key whose fingerprint the operator has from the partner itself."""

@@ -4,7 +4,7 @@ import hashlib
 
 import numpy as np
 
-from robfed_common.data.digest import RowsDigest, digest
+from robfed_common.data.digest import RowsDigest, records_digest
 from robfed_common.data.items import Items
 from robfed_common.data.records import Categorical
 from robfed_common.data.shard import Shard
@@ -19,7 +19,7 @@ def _format_1_digest(shard: Shard) -> str:
     """Hashes only the training rows, and a matrix only by its sums."""
     profile, features = shard.describe(), shard.train.features
     if isinstance(features, Items):
-        return digest(shard)
+        return records_digest(shard)
     described = [
         f"ColumnProfile({_show(column, 'name is_number present mean deviation categories')})"
         for column in profile.columns

@@ -16,6 +16,7 @@ class ClientWeights:
     def __init__(self, registry: ClientRegistry, settings: Defense) -> None:
         self._registry, self._settings = registry, settings
         self._claimed: dict[str, float] = {}
+        self._as_of = (0, 0)
 
     def of(self, names: Sequence[str], max_byzantine: int = 0) -> Vector:
         """Returns the clients' weights, capped at the (f + 1)-th largest.
@@ -23,7 +24,8 @@ class ClientWeights:
         Some honest client must reach that cap.
         """
         registry = self._registry
-        if len(self._claimed) != len(registry.records):
+        if self._as_of != (now := (len(registry.records), registry.profiles_recorded)):
+            self._as_of = now
             self._claimed = _claimed(registry.records, self._settings, registry.max_byzantine)
         weights = np.array([self._claimed[name] for name in names])
         return weights.clip(max=np.sort(weights)[::-1][: max_byzantine + 1].min())
@@ -34,7 +36,7 @@ def _claimed(
 ) -> dict[str, float]:
     """Returns each client's weight by its own claims, not normalised.
 
-    A client that joined too late to describe itself counts as a typical one.
+    A client that has yet to answer counts as a typical one.
     """
     claims = {
         name: (record.rows, record.balance or 0.0)

@@ -8,6 +8,7 @@ from robfed_common.protocol.briefing import Dimensions
 from robfed_common.protocol.operation import Operation
 from robfed_common.tasks.operations import Describe
 from robfed_server.federation.exchange import Exchanges
+from robfed_server.federation.latecomers import Latecomers
 from robfed_server.federation.losses import RoundLosses
 from robfed_server.federation.replies import Replies
 from robfed_server.federation.screening import (
@@ -34,6 +35,7 @@ class Collector:
         self._has_groups = bool(kit.settings.groups)
         self.screening = Screening(registry, self.selection, transport.obstacle)
         self.losses = RoundLosses()
+        self.latecomers: Latecomers | None = None  # once there is a schema
 
     def profiles(self) -> dict[str, Profile]:
         """Asks the clients to describe their data, and returns the valid profiles by name."""
@@ -56,6 +58,8 @@ class Collector:
         if only:
             cohort = Cohort([name for name in cohort.names if name in only], 1, 0)
         arrived, number = self.exchanges.ask(request, cohort, dimensions), self.exchanges.count
+        if self.latecomers:
+            arrived = self.latecomers.meet(arrived)
         sizes = request.reply_sizes(dimensions)
         check = partial(screen_answer, sizes=sizes, dtype=dimensions.dtype)
         valid = self.screening.screen(arrived, cohort, number, check)

@@ -7,6 +7,7 @@ sends a tally in which it has rounded the small counts.
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -59,7 +60,7 @@ class Tallies:
         """Returns the keys for each site's briefing, if the sites are to mask with them."""
         if self._registry.max_byzantine or self._exposure or self._registry.groups:
             return None
-        names = self._party()
+        names = self._party
         # This exchange has no number, so that a resumed run numbers the others as before.
         cohort = Cohort(names, 0, 0)
         arrived = self._transport.exchange(Call(0, 0, OfferKey()), cohort, MAX_OFFER_BYTES)
@@ -88,8 +89,9 @@ class Tallies:
     def restore(self, saved: dict[str, Any]) -> None:
         self._exposure, self.rounding = saved["exposure"], saved["rounding"]
 
+    @cached_property
     def _party(self) -> list[str]:
-        """Returns the sites with which the run began."""
+        """The sites with which the run began or was resumed, which are those that got keys."""
         return sorted(name for name, record in self._registry.records.items() if record.rows)
 
     def _obstacle(self) -> str | None:
@@ -100,7 +102,7 @@ class Tallies:
             return lasting
         active = registry.active(self._transport.members())
         present = {name for name in active if registry.records[name].absence is None}
-        if lost := set(party := self._party()) - present:
+        if lost := set(party := self._party) - present:
             return f"the run lost {min(lost)}"
         return f"{min(late)} joined late" if (late := present - set(party)) else None
 
@@ -109,7 +111,7 @@ class Tallies:
 
         No site is judged here. One that is at fault is found out by the request that follows.
         """
-        names, size = self._party(), dimensions.tally
+        names, size = self._party, dimensions.tally
         cohort = Cohort(names, 0, 0)
         arrived = self._collector.exchanges.send(request, cohort, size * RING.itemsize)
         terms: list[Any] = []

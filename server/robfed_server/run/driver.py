@@ -9,6 +9,7 @@ from robfed_common.arrays import Arrays
 from robfed_common.data.outcomes.base import Metrics
 from robfed_common.errors import DivergedError
 from robfed_common.tasks.context import RunContext
+from robfed_server.federation.latecomers import Latecomers
 from robfed_server.run.measuring import Measurer
 from robfed_server.run.resources import Resources
 from robfed_server.run.scoring import Pending, Scorer
@@ -31,6 +32,10 @@ class Driver(ABC, Generic[ProgressT]):
     def __init__(self, run: Resources, context: RunContext) -> None:
         self.run, self.context = run, context
         self._scorer, self._measurer = Scorer(run, context), Measurer(run, context)
+        if not (run.plan.task.pools_sums or run.registry.groups):  # masks let nobody in late
+            run.collector.latecomers = Latecomers(
+                run.transport, run.registry, context.schema.outcome
+            )
         # What checkpoints hold beside the state, by key. `memory` may hold single sites' replies,
         # so the checkpoint of a finished run has it as it was at the start.
         self.stateful: dict[str, Stateful] = {}

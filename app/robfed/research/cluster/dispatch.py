@@ -17,6 +17,7 @@ from robfed.research.cluster import task
 from robfed.research.cluster.archives import pack, unpack
 from robfed.research.cluster.inputs import needed, portable
 from robfed.research.one_run import Job
+from robfed.research.own_code import code_digest
 from robfed.simulation import downloads
 from robfed_common.errors import InputError, RobfedError, RunError, explain
 
@@ -92,7 +93,7 @@ class _Sender:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "Sending large graph")
                 self._sent[key] = self._submit("files", bytes, pack(needed(*key)))
-        arguments = folder.name, json.dumps(table), self._sent[key], task.code_digest()
+        arguments = folder.name, json.dumps(table), self._sent[key], code_digest()
         return self._submit("run", task.run, *arguments)
 
     def _submit(self, kind: str, *call: Any) -> Any:

@@ -4,31 +4,17 @@ The run gets a process of its own. A worker's threads would share plug-ins' glob
 limit and the processor clock, and none could be stopped or could run out of memory alone.
 """
 
-import hashlib
 import signal
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from robfed.processes.starter import Starter, WorkerEndedError
 from robfed.research.cluster.archives import contents, pack, unpack
+from robfed.research.own_code import code_digest
 from robfed_common.errors import RunError
 
 RUNS = "runs"
-
-_PACKAGES = ("robfed", "robfed_client", "robfed_common", "robfed_server")
-
-
-@cache
-def code_digest() -> str:
-    """Returns a hash of robfed's source.
-
-    Two checkouts can have one version number and give different tables.
-    """
-    sources = (sorted(Path(str(files(package))).rglob("*.py")) for package in _PACKAGES)
-    return hashlib.sha256(b"".join(p.read_bytes() for each in sources for p in each)).hexdigest()
 
 
 def run(name: str, settings: str, inputs: bytes, code: str) -> tuple[str | None, bytes | None]:
