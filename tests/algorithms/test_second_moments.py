@@ -35,11 +35,11 @@ def correlated(rows, seed=0):
     return features
 
 
-def reply(features, rank=RANK, min_count=3, width=FEATURES + 1):
+def reply(features, rank=RANK, min_count=3, width=FEATURES + 1, persons=None):
     site = SimpleNamespace(
         context=SimpleNamespace(linear=LinearStructure(Layer(FEATURES, 1), lambda _: L2)),
         problem=SimpleNamespace(convexity=L2),
-        train=Rows(features, np.zeros(features.shape[0], int)),
+        train=Rows(features, np.zeros(features.shape[0], int), persons=persons),
         min_count=min_count,
     )
     return SecondMoments(width, rank).compute_at(site, np.zeros(0), {})[0]
@@ -53,6 +53,13 @@ def matrix(diagonal, axes):
 def hessian(features):
     design = with_ones(features)
     return design.T @ design / (4 * len(design)) + L2 * np.eye(FEATURES + 1)
+
+
+def test_a_person_with_many_rows_shows_no_more_than_one_row():
+    features, persons = correlated(600), np.arange(600).clip(49)
+    features[:50, -1] = 1  # which nobody else has
+    by_row, by_person = (matrix(*reply(features, persons=each))[-2] for each in (None, persons))
+    assert np.abs(by_person[:-2]).max() < 1e-12 < 1e-3 < np.abs(by_row[:-2]).max()
 
 
 def test_a_reply_bounds_the_hessian_closely():

@@ -99,9 +99,10 @@ def test_the_error_of_harrells_c_is_the_jackknifes():
     random = np.random.default_rng(0)
     risks, is_event = random.integers(20, size=150), random.random(150) < 0.7
     times = np.ceil(random.exponential(30 / (1 + risks)))
-    index, error = concordance(times, is_event, risks)
+    index, error = concordance(times, is_event, risks, np.arange(150))
     assert index == pytest.approx(lifelines.utils.concordance_index(times, -risks, is_event))
     others = [
-        concordance(times[at], is_event[at], risks[at]).value for at in ~np.eye(150, dtype=bool)
+        concordance(times[at], is_event[at], risks[at], np.arange(149)).value
+        for at in ~np.eye(150, dtype=bool)
     ]
     assert error == pytest.approx(np.std(others) * 149**0.5, rel=0.03)

@@ -15,7 +15,7 @@ from robfed.config.clients import SiteSettings
 from robfed.config.data import SOURCE_NAMES, Explicit
 from robfed.config.whole import Config
 from robfed.processes.threads import side_by_side
-from robfed.simulation.partition import split_rows
+from robfed.simulation.partition import split_records
 from robfed.simulation.roles import Roles
 from robfed.simulation.sources import Source, load_source
 from robfed_client.reading.by_row.comparison import differences
@@ -198,10 +198,9 @@ def _from_source(config: Config, names: list[str]) -> Dataset:
         share = data.reference / len(pool)
         pool, reference = set_aside(pool, share, generator(config.seed, "reference"))
 
-    assert pool.labels is not None
     train, validation = _row_counts(config, len(pool), len(names))
     random = generator(config.seed, "partition")
-    splits = split_rows(data.partition, pool.labels, len(names), train, validation, random)
+    splits = split_records(data.partition, pool, len(names), train, validation, random)
     shards = {
         name: Shard(*(source.scaled(pool.take(rows)) for rows in split if len(rows)))
         for name, split in zip(names, splits, strict=True)

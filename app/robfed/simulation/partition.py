@@ -6,8 +6,36 @@ import numpy as np
 
 from robfed.config.data import AnyPartition, Dirichlet, DirichletMix, Explicit, Iid
 from robfed_common.arrays import Indices, Vector
-from robfed_common.data.records import Categorical, Column, sort_keys
+from robfed_common.data.persons import persons_of
+from robfed_common.data.records import Categorical, Column, Records, sort_keys
 from robfed_common.errors import InputError
+
+
+def split_records(
+    partition: AnyPartition,
+    records: Records,
+    sites: int,
+    train: int,
+    validation: int,
+    random: np.random.Generator,
+) -> list[tuple[Indices, Indices]]:
+    """Returns each site's training and validation rows, with all of a person's in one place."""
+    assert records.labels is not None
+    if (persons := persons_of(records)) is None:
+        return split_rows(partition, records.labels, sites, train, validation, random)
+    if isinstance(partition, Explicit):
+        raise InputError("data.partition.counts deals single rows, so it takes no data.group.")
+    firsts = np.unique(persons, return_index=True)[1]
+    counts = [rows * len(firsts) // len(records) for rows in (train, validation)]
+    if counts[0] < sites or (validation and counts[1] < sites):
+        raise InputError(f"data.group names too few persons for {sites} honest clients.")
+    rows = np.split(persons.argsort(kind="stable"), np.bincount(persons).cumsum()[:-1])
+
+    def rows_of(dealt: Indices) -> Indices:
+        return np.concatenate([dealt[:0], *(rows[person] for person in dealt)])
+
+    splits = split_rows(partition, records.labels[firsts], sites, counts[0], counts[1], random)
+    return [(rows_of(trained), rows_of(validated)) for trained, validated in splits]
 
 
 def split_rows(

@@ -6,6 +6,7 @@ from robfed_client.privacy.disclosure import is_personal
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.privacy.selections import check_selection_size
 from robfed_client.settings import ClientSettings
+from robfed_common.data.persons import count_all, holders_by_value, persons_of
 from robfed_common.data.records import Categorical
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.shard import Shard
@@ -78,10 +79,11 @@ def check_run(policy: Policy, settings: ClientSettings, shard: Shard) -> None:
         raise RefusedError("min_batch", "it has too few rows")
     # Each part of the shard is checked on its own, because a few validation rows are as exposed as
     # a tiny site.
-    if any(0 < len(part or ()) < policy.min_count for part in vars(shard).values()):
+    if any(part and count_all(part) < policy.min_count for part in vars(shard).values()):
         raise RefusedError("min_count", "it has too few validation or held-out rows")
-    class_counts = train.labels.counts() if isinstance(train.labels, Categorical) else ()
-    if any(0 < rows < policy.min_count for rows in class_counts):
+    labels = train.labels
+    holders = holders_by_value(labels, persons_of(train)) if isinstance(labels, Categorical) else ()
+    if any(0 < count < policy.min_count for count in holders):
         raise RefusedError("min_count", "too few of its rows have some label")
 
 

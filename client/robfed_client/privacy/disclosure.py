@@ -9,7 +9,9 @@ from typing import TypeAlias
 import numpy as np
 
 from robfed_client.privacy.redaction import has_few_apart
+from robfed_common.arrays import Indices
 from robfed_common.data.facts import Inspection
+from robfed_common.data.persons import count_holders, holders_by_value, persons_of
 from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import listing, quote
@@ -39,21 +41,23 @@ def withhold(shard: Shard, min_count: int, *, by_name_only: bool) -> tuple[Shard
         return shard, []
     blanked: dict[str, _Change] = {}
     merged: dict[str, _Change] = {}
-    notices = []
+    notices, persons = [], persons_of(shard.train)
+    unit = "rows" if persons is None else "persons"
     for name, column in table.items():
-        if is_personal(name) or (not by_name_only and identifies(column, min_count)):
+        if is_personal(name) or (not by_name_only and identifies(column, min_count, persons)):
             blanked[name] = _blank
             notices.append(f"Column {quote(name)} could identify people, and stays at this site.")
         elif isinstance(column, Categorical) and not by_name_only:
-            counts = column.counts()
+            counts = holders_by_value(column, persons)
             if rare := np.count_nonzero((counts > 0) & (counts < min_count)):
                 common = {column.values[at] for at in np.flatnonzero(counts >= min_count)}
                 # A gradient would show a few rows with no category as plainly as with their own.
-                is_few = len(column) - counts[counts >= min_count].sum() < min_count
+                has_none = np.append(counts < min_count, True)[column.codes]
+                is_few = count_holders(has_none, persons) < min_count
                 stand_in = column.seen()[0] if is_few and common else None
                 merged[name] = partial(_merged, common, stand_in)
                 notices.append(
-                    f"Column {quote(name)}: categories that fewer than {min_count} rows hold "
+                    f"Column {quote(name)}: categories that fewer than {min_count} {unit} hold "
                     f"({rare:,} of them) stay at this site, and count as "
                     f"{'missing' if stand_in is None else quote(stand_in)}."
                 )
@@ -77,14 +81,18 @@ def lone_rows(train: Records, min_count: int) -> list[str]:
     To hide them would change the model, so that is left to the operator.
     """
     table = train.features if isinstance(train.features, dict) else {}
+    persons = persons_of(train)
 
     def stands_out(column: Column) -> bool:
         if isinstance(column, Categorical):
-            return 0 < int(np.count_nonzero(column.codes == MISSING)) < min(min_count, len(column))
-        return has_few_apart(column, min_count)
+            is_missing = column.codes == MISSING
+            return 0 < count_holders(is_missing, persons) < min_count and not is_missing.all()
+        return has_few_apart(column, min_count, persons)
 
     names = [name for name, column in table.items() if stands_out(column)]
-    counts = train.labels.counts() if isinstance(train.labels, Categorical) else ()
+    counts = (
+        holders_by_value(train.labels, persons) if isinstance(train.labels, Categorical) else ()
+    )
     if any(0 < count < min_count for count in counts):
         names.append(train.label_column or "the label")
     notice = (
@@ -100,13 +108,13 @@ def is_personal(name: str) -> bool:
     return bool(_PERSONAL.fullmatch(name))
 
 
-def identifies(column: Column, min_count: int) -> bool:
+def identifies(column: Column, min_count: int, persons: Indices | None = None) -> bool:
     """Returns whether a column could identify people.
 
-    It could if it has too few values to hide one in their mean, or many categories of a few rows
+    It could if it has too few values to hide one in their mean, or many categories of a few persons
     each.
     """
-    present = np.count_nonzero(is_present(column))
+    present = count_holders(is_present(column), persons)
     categories = np.count_nonzero(column.counts()) if isinstance(column, Categorical) else 0
     return bool(0 < present < min_count or (categories >= 30 and present < 10 * categories))
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from robfed_common.arrays import Indices, Vector
+from robfed_common.data.persons import count_holders, persons_of
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.data.records import Categorical, Column, is_present
 from robfed_common.data.shard import Shard
-from robfed_common.studies.census import count_holders
 
 
 def redacted(shard: Shard, min_count: int) -> Profile:
@@ -17,13 +17,14 @@ def redacted(shard: Shard, min_count: int) -> Profile:
     if min_count == 1:
         return profile
     table = train.features if isinstance(train.features, dict) else {}
+    persons = persons_of(train)
 
     def redact(column: ColumnProfile, cells: Column | None) -> ColumnProfile:
         if column.present and profile.rows - column.present < min_count:
             column = replace(column, present=profile.rows)
         if cells is None or isinstance(cells, Categorical):
             return column
-        usual = nearly_constant(cells, min_count) if column.deviation else None
+        usual = nearly_constant(cells, min_count, persons) if column.deviation else None
         if usual is None or np.count_nonzero(is_present(cells)) < min_count:
             return column
         return replace(column, mean=usual, deviation=0.0, magnitude=0.0)
@@ -36,9 +37,9 @@ def redacted(shard: Shard, min_count: int) -> Profile:
     )
 
 
-def has_few_apart(cells: Vector, min_count: int) -> bool:
-    """Returns whether some rows, and fewer than `min_count`, differ from all the rest."""
-    usual = nearly_constant(cells, min_count)
+def has_few_apart(cells: Vector, min_count: int, persons: Indices | None) -> bool:
+    """Returns whether some persons, and fewer than `min_count`, differ from all the rest."""
+    usual = nearly_constant(cells, min_count, persons)
     return usual is not None and bool((~np.isnan(cells) & (cells != usual)).any())
 
 

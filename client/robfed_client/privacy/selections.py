@@ -16,6 +16,7 @@ from robfed_client.privacy.policy import RefusedError
 from robfed_client.privacy.redaction import has_few_apart
 from robfed_client.privacy.row_sets import Kind, RowSets
 from robfed_common.arrays import Arrays
+from robfed_common.data.persons import persons_of
 from robfed_common.data.records import Categorical
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.shard import Shard
@@ -114,7 +115,7 @@ def _singles_out(shard: Shard, tables: TableSettings, min_count: int) -> bool:
     """Returns whether some derived number is the same in all training rows but a few."""
     table = shard.train.features if isinstance(shard.train.features, dict) else {}
     return any(
-        has_few_apart(column, min_count)
+        has_few_apart(column, min_count, persons_of(shard.train))
         for name, column in table.items()
         if column_key(name) in tables.formulas and not isinstance(column, Categorical)
     )

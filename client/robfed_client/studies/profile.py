@@ -10,10 +10,10 @@ from robfed_client.privacy.disclosure import identifies
 from robfed_client.privacy.redaction import nearly_constant
 from robfed_common.arrays import Indices, Vector
 from robfed_common.data.facts import Trait
+from robfed_common.data.persons import count_holders, count_persons, persons_of
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.data.records import Categorical, Column, Records
 from robfed_common.data.shard import Shard
-from robfed_common.studies.census import count_holders, count_persons, persons_of
 
 ROUNDING = 10  # of counts
 # A mean and a deviation are given, to two digits, only of so many persons.

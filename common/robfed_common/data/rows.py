@@ -16,15 +16,30 @@ class Rows:
 
     `slots` gives each row's place in an x that has entries for more rows than these. `seed` is set
     for a minibatch alone, and is for whatever training draws at random, such as dropout.
+
+    `persons` numbers each row's person, where `data.group` names them.
     """
 
     features: Features
     labels: Indices
     slots: Indices | None = None
     seed: int | None = None
+    persons: Indices | None = None
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def clusters(self) -> Indices | None:
+        """The person of each row of `features`."""
+        return self.persons
+
+    def one_per_person(self, random: np.random.Generator) -> "Rows":
+        """Draws one row of each person."""
+        if self.persons is None:
+            return self
+        order = random.permutation(len(self))
+        return self.take(np.sort(order[np.unique(self.persons[order], return_index=True)[1]]))
 
     def minibatch(self, size: int, random: np.random.Generator) -> "Rows":
         """Draws `size` rows without replacement, or all of them if there are no more than that."""
@@ -33,4 +48,5 @@ class Rows:
 
     def take(self, chosen: Indices, seed: int | None = None) -> "Rows":
         slots = chosen if self.slots is None else self.slots[chosen]
-        return Rows(self.features[chosen], self.labels[chosen], slots, seed)
+        persons = None if self.clusters is None else self.clusters[chosen]
+        return Rows(self.features[chosen], self.labels[chosen], slots, seed, persons)

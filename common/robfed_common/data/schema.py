@@ -15,6 +15,7 @@ from robfed_common.data.magnitudes import MUTED
 from robfed_common.data.outcomes.base import Outcome
 from robfed_common.data.outcomes.classes import Classes
 from robfed_common.data.outcomes.numbers import Numbers
+from robfed_common.data.persons import persons_of
 from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present
 from robfed_common.data.rows import Rows
 from robfed_common.data.settings import LabelType, Name, Number, Scale
@@ -166,7 +167,7 @@ class Schema(Settings):
         labels = self.outcome.encode(records)
         if self.target:
             labels = labels.astype(dtype, copy=False)
-        return Rows(self.encode_features(records, dtype), labels)
+        return Rows(self.encode_features(records, dtype), labels, persons=persons_of(records))
 
     def encode_features(
         self, records: Records, dtype: DTypeLike = np.float64, stated_rows: int = 0

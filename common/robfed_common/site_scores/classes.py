@@ -4,10 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from robfed_common.arrays import Matrix, Vector, norm, sigmoid
+from robfed_common.arrays import Indices, Matrix, Vector, sigmoid
 from robfed_common.data.outcomes.base import Labels
 from robfed_common.site_scores.base import Assessment, Assessor
-from robfed_common.site_scores.scores import INTERCEPT, SLOPE, Estimate, Proportion, Score
+from robfed_common.site_scores.scores import (
+    INTERCEPT,
+    SLOPE,
+    Estimate,
+    Proportion,
+    Score,
+    clustered_error,
+    has_repeats,
+)
 
 AUC, ACCURACY = Score("auc", 0, 1), Proportion("accuracy")
 
@@ -20,8 +28,8 @@ class _Classifier(Assessor):
     def accepts(self, predictions: Matrix) -> bool:
         return bool(predictions.min() >= 0 and predictions.max() <= 1 + 1e-4)
 
-    def _may_show(self, observed: Vector) -> bool:
-        return bool(self.min_count <= observed.sum() <= len(observed) - self.min_count)
+    def _may_show(self, observed: Vector, persons: Indices) -> bool:
+        return self._are_common(persons, observed == 1, observed == 0)
 
 
 class TwoClasses(_Classifier):
@@ -29,23 +37,24 @@ class TwoClasses(_Classifier):
 
     scores = (AUC, ACCURACY, Score("brier", 0, 1), INTERCEPT, SLOPE)
 
-    def is_enough(self, labels: Labels) -> bool:
-        return super().is_enough(labels) and self._may_show(labels)
+    def _has_outcomes(self, labels: Labels, persons: Indices) -> bool:
+        return self._may_show(labels, persons)
 
-    def assess(self, labels: Labels, predictions: Matrix) -> Assessment:
+    def _assess(self, labels: Labels, predictions: Matrix, persons: Indices) -> Assessment:
         chances, events = predictions[:, 1].astype(float).clip(0, 1), labels.astype(float)
         decided = predictions.argmax(axis=1)
         sides = [side for side in (decided == 0, decided == 1) if side.any()]
         # Accuracy and the curve together give the confusion matrix. So either no bin straddles the
         # threshold, and each of its cells is a sum of bins, or the accuracy stays at the site.
-        if all(self._may_show(events[side]) for side in sides):
-            accuracy = Estimate.of_mean((decided == labels).astype(float))
-            curves = (self._curve(chances[side], events[side], side.mean()) for side in sides)
+        if all(self._may_show(events[side], persons[side]) for side in sides):
+            accuracy = Estimate.of_mean((decided == labels).astype(float), persons)
+            curves = (self._curve(chances[at], events[at], persons[at], at.mean()) for at in sides)
             curve = [each for part in curves for each in part]
         else:
-            accuracy, curve = None, self._curve(chances, events)
-        auc, brier = _auc(labels, predictions, [1]), Estimate.of_mean((chances - events) ** 2)
-        calibration = _calibration(chances, events, predictions.dtype)
+            accuracy, curve = None, self._curve(chances, events, persons)
+        auc = _auc(labels, predictions, persons, [1])
+        brier = Estimate.of_mean((chances - events) ** 2, persons)
+        calibration = _calibration(chances, events, persons, predictions.dtype)
         return Assessment(len(labels), [auc, accuracy, brier, *calibration], curve)
 
 
@@ -57,22 +66,21 @@ class ManyClasses(_Classifier):
 
     scores = (AUC, ACCURACY, Score("brier", 0, 2), INTERCEPT, SLOPE)
 
-    def assess(self, labels: Labels, predictions: Matrix) -> Assessment:
+    def _assess(self, labels: Labels, predictions: Matrix, persons: Indices) -> Assessment:
         chances = predictions.astype(float).clip(0, 1)
-        counts = np.bincount(labels)
-        shown = (counts >= self.min_count) & (len(labels) - counts >= self.min_count)
-        auc = _auc(labels, chances, np.flatnonzero(shown).tolist()) if shown.any() else None
+        shown = [c for c in np.unique(labels).tolist() if self._may_show(labels == c, persons)]
+        auc = _auc(labels, chances, persons, shown) if shown else None
         own = chances[np.arange(len(labels)), labels]
-        brier = Estimate.of_mean((np.vecdot(chances, chances) - 2 * own + 1).clip(0, 2))
+        brier = Estimate.of_mean((np.vecdot(chances, chances) - 2 * own + 1).clip(0, 2), persons)
         confidence, hits = chances.max(axis=1), (chances.argmax(axis=1) == labels).astype(float)
-        if not self._may_show(hits):
+        if not self._may_show(hits, persons):
             return Assessment(len(labels), [auc, None, brier, None, None], [])
-        calibration = _calibration(confidence, hits, predictions.dtype)
-        estimates = [auc, Estimate.of_mean(hits), brier, *calibration]
-        return Assessment(len(labels), estimates, self._curve(confidence, hits))
+        calibration = _calibration(confidence, hits, persons, predictions.dtype)
+        estimates = [auc, Estimate.of_mean(hits, persons), brier, *calibration]
+        return Assessment(len(labels), estimates, self._curve(confidence, hits, persons))
 
 
-def _auc(labels: Labels, predictions: Matrix, classes: Sequence[int]) -> Estimate:
+def _auc(labels: Labels, predictions: Matrix, persons: Indices, classes: Sequence[int]) -> Estimate:
     """Returns the mean of those classes' AUCs, one against all, with DeLong's standard error."""
     areas, influence = [], np.zeros(len(labels))
     for label in classes:
@@ -82,7 +90,7 @@ def _auc(labels: Labels, predictions: Matrix, classes: Sequence[int]) -> Estimat
         areas.append(wins.mean())
         for rows, values in ((is_own, wins), (~is_own, losses)):
             influence[rows] += (values - areas[-1]) / np.sqrt(len(values) * (len(values) - 1))
-    return Estimate(float(np.mean(areas)), norm(influence) / len(classes))
+    return Estimate(float(np.mean(areas)), clustered_error(influence, persons) / len(classes))
 
 
 def _placements(scores: Vector, rivals: Vector) -> Vector:
@@ -93,7 +101,7 @@ def _placements(scores: Vector, rivals: Vector) -> Vector:
 
 
 def _calibration(
-    chances: Vector, events: Vector, dtype: np.dtype[np.floating]
+    chances: Vector, events: Vector, persons: Indices, dtype: np.dtype[np.floating]
 ) -> tuple[Estimate | None, Estimate | None]:
     """Returns Cox's calibration intercept and slope.
 
@@ -102,17 +110,20 @@ def _calibration(
     epsilon = float(np.finfo(np.result_type(dtype, np.float32)).eps)
     chances = chances.clip(epsilon, 1 - epsilon)
     logits, ones = np.log(chances / (1 - chances)), np.ones((len(events), 1))
-    intercept = _last_coefficient(ones, events, logits)
+    intercept = _last_coefficient(ones, events, persons, logits)
     with_event, without = logits[events == 1], logits[events == 0]
     if with_event.min() >= without.max() or with_event.max() <= without.min():
         return intercept, None  # under separation the slope is infinite
-    return intercept, _last_coefficient(np.column_stack([ones, logits - logits.mean()]), events, 0)
+    design = np.column_stack([ones, logits - logits.mean()])
+    return intercept, _last_coefficient(design, events, persons, 0)
 
 
-def _last_coefficient(design: Matrix, events: Vector, offset: Vector | float) -> Estimate | None:
+def _last_coefficient(
+    design: Matrix, events: Vector, persons: Indices, offset: Vector | float
+) -> Estimate | None:
     """Fits a logistic regression, and returns its last coefficient, or None if the fit fails.
 
-    It uses Newton's method with step halving.
+    It uses Newton's method with step halving. The error is the sandwich's if persons repeat.
     """
 
     def loss(coefficients: Vector) -> float:
@@ -128,7 +139,10 @@ def _last_coefficient(design: Matrix, events: Vector, offset: Vector | float) ->
         gradient = design.T @ (chances - events)
         step = covariance @ gradient
         if 0 <= step @ gradient < 1e-12 * len(events) and covariance[-1, -1] > 0:
-            return Estimate(float((coefficients - step)[-1]), float(covariance[-1, -1] ** 0.5))
+            error = float(covariance[-1, -1] ** 0.5)
+            if has_repeats(persons):
+                error = clustered_error(design @ covariance[-1] * (events - chances), persons)
+            return Estimate(float((coefficients - step)[-1]), error)
         trials, before = (coefficients - step / 2**at for at in range(64)), loss(coefficients)
         coefficients = next((trial for trial in trials if loss(trial) <= before), coefficients)
     return None

@@ -1,11 +1,12 @@
 """What `output.validation` asks: a site's own scores of a model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from robfed_common.arrays import Arrays, Vector
+from robfed_common.arrays import Arrays, Indices, Vector
+from robfed_common.data.rows import Rows
 from robfed_common.errors import ProtocolError
 from robfed_common.protocol.operation import Computed, Part, operation
 from robfed_common.site_scores import assessor_of
@@ -44,7 +45,11 @@ class Assess(ModelOperation):
         )
         # The profile counts the training rows. A part that is too small to be scored alone is never
         # added to them, or subtraction would give its counts back.
-        scored = [rows for rows in parts if rows and assessor.is_enough(assessor.outcomes(rows))]
+        scored = [
+            rows
+            for rows in parts
+            if rows and assessor.is_enough(assessor.outcomes(rows), rows.clusters)
+        ]
         if not scored:
             return _packed(Assessment(0, [], [])), state
         model = self.arrays(local.context)
@@ -55,9 +60,14 @@ class Assess(ModelOperation):
         labels = np.concatenate(list(map(assessor.outcomes, scored)))
         predictions = np.concatenate(list(map(np.asarray, each)))
         predictions = predictions[:, ::-1] if assessor.event == 0 else predictions
-        return _packed(
-            replace(assessor.assess(labels, predictions), unscored=local.unscored)
-        ), state
+        assessment = assessor.assess(labels, predictions, _persons(scored))
+        return _packed(replace(assessment, unscored=local.unscored)), state
+
+
+def _persons(parts: Sequence[Rows]) -> Indices:
+    """Numbers the persons of several parts of a site's rows. The split keeps each in one part."""
+    own = [np.arange(len(rows)) if rows.clusters is None else rows.clusters for rows in parts]
+    return np.concatenate([persons * len(own) + place for place, persons in enumerate(own)])
 
 
 def _packed(assessment: Assessment) -> list[Vector]:

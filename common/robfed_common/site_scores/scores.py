@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import NamedTuple, Self
 
-from robfed_common.arrays import Vector
+import numpy as np
+
+from robfed_common.arrays import Indices, Vector, norm
 
 Z = NormalDist().inv_cdf(0.975)
 
@@ -17,8 +19,23 @@ class Estimate(NamedTuple):
     std_error: float
 
     @classmethod
-    def of_mean(cls, values: Vector) -> Self:
-        return cls(float(values.mean()), float(values.std(ddof=1)) / math.sqrt(len(values)))
+    def of_mean(cls, values: Vector, persons: Indices) -> Self:
+        mean, rows = float(values.mean()), len(values)
+        return cls(mean, clustered_error((values - mean) / math.sqrt(rows * (rows - 1)), persons))
+
+
+def has_repeats(persons: Indices) -> bool:
+    return bool(np.bincount(persons).max() > 1)
+
+
+def clustered_error(influence: Vector, persons: Indices) -> float:
+    """Returns the standard error of a score on which each row has this influence.
+
+    A person's rows are not independent, so their influences add up before they are squared. With
+    one row for each person, this is the norm of `influence`.
+    """
+    rows, count = len(persons), np.count_nonzero(np.bincount(persons))
+    return norm(np.bincount(persons, influence)) * math.sqrt((1 - 1 / rows) / (1 - 1 / count))
 
 
 @dataclass(frozen=True)
@@ -63,8 +80,10 @@ class Proportion(Score):
     high: float = 1.0
 
     def interval(self, estimate: Estimate, rows: int) -> tuple[float, float]:
-        """Returns Wilson's 95% interval."""
-        share, added = estimate.value, Z**2 / rows
+        """Returns Wilson's 95% interval, for as many independent rows as the error shows."""
+        share, error = estimate
+        worth = 1 + share * (1 - share) / variance if (variance := error * error) else rows
+        added = Z**2 / min(rows, worth)
         centre = share + added / 2
         margin = math.sqrt(added * share * (1 - share) + added**2 / 4)
         return max((centre - margin) / (1 + added), 0.0), min((centre + margin) / (1 + added), 1.0)

@@ -6,13 +6,13 @@ from typing import Any, cast
 import numpy as np
 
 from robfed_common.arrays import Arrays, Features, Indices, Matrix, Vector
+from robfed_common.data.persons import count_holders, count_persons, persons_of
 from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present
 from robfed_common.data.rows import Rows
 from robfed_common.data.schema import CategoryColumn, Schema, SchemaColumn
 from robfed_common.data.spelling import column_key
 from robfed_common.errors import InputError
 from robfed_common.protocol.prime_field import FRACTION_BITS
-from robfed_common.studies.census import count_holders, count_persons, persons_of
 from robfed_common.studies.cohort import NO_ARM, OTHER_LEVELS, CohortLayout, Members
 from robfed_common.studies.design import Cells, covariates, event_class, find, find_numbers
 from robfed_common.studies.imputation import is_missing

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import numpy as np
 
 from robfed_common.arrays import Indices
+from robfed_common.data.persons import count_holders, count_persons
 from robfed_common.data.schema import SchemaColumn
-from robfed_common.studies.census import RangeTest, count_holders, count_persons
+from robfed_common.studies.census import RangeTest
 from robfed_common.studies.imputation import is_missing
 from robfed_common.studies.splines import supports
 

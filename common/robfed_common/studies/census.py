@@ -10,10 +10,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from robfed_common.arrays import Indices
-from robfed_common.data.records import MISSING, Records
 from robfed_common.errors import ProtocolError
 from robfed_common.protocol.pooled import Query, Seat
 
@@ -88,31 +85,6 @@ def chosen(cells: Sequence[Any], places: Sequence[int]) -> list[Any]:
     if max(places, default=-1) >= len(cells):
         raise ProtocolError("a request for a cell that the table does not have")
     return [cells[place] for place in places]
-
-
-def count_persons(codes: Indices, size: int, persons: Indices | None = None) -> Indices:
-    """Returns how many persons have each code from 0 to `size` − 1. Negative codes are skipped.
-
-    With no `persons`, each row is one.
-    """
-    if persons is None:
-        return np.bincount(np.maximum(codes, -1) + 1, minlength=size + 1)[1:]
-    is_coded = codes >= 0
-    pairs = np.unique(persons[is_coded].astype(np.int64) * size + codes[is_coded])
-    return np.bincount(pairs % size, minlength=size)
-
-
-def count_holders(flags: Any, persons: Indices | None = None) -> int:
-    """Returns how many persons have a row that is flagged."""
-    return int(np.count_nonzero(flags if persons is None else np.bincount(persons[flags])))
-
-
-def persons_of(records: Records) -> Indices | None:
-    """Numbers each row's person. A row with no data.group is a person of its own."""
-    if records.groups is None:
-        return None
-    codes = records.groups.codes
-    return np.unique(np.where(codes == MISSING, -1 - np.arange(len(codes)), codes), False, True)[1]
 
 
 def is_small(counts: Any, min_count: int) -> Any:

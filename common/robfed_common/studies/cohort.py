@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robfed_common.arrays import Indices, Vector
+from robfed_common.data.persons import count_holders, count_persons
 from robfed_common.data.records import MISSING
 from robfed_common.data.schema import NumberColumn, SchemaColumn
 from robfed_common.protocol.prime_field import FRACTION_BITS
-from robfed_common.studies.census import count_holders, count_persons
 from robfed_common.studies.moments import power_sums
 
 # The category that stands for all of a column's levels that are too rare to be named.

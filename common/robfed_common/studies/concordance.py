@@ -4,15 +4,15 @@ from typing import Any
 
 import numpy as np
 
-from robfed_common.arrays import Indices, Vector, norm
-from robfed_common.site_scores.scores import Estimate
+from robfed_common.arrays import Indices, Vector
+from robfed_common.site_scores.scores import Estimate, clustered_error
 
 
-def concordance(times: Vector, is_event: Any, risks: Vector) -> Estimate | None:
+def concordance(times: Vector, is_event: Any, risks: Vector, persons: Indices) -> Estimate | None:
     """Returns the share of comparable pairs in which the higher risk has the event first.
 
     Tied risks count half. A row that is censored at the time of an event outlasts it. The error is
-    the infinitesimal jackknife's.
+    the infinitesimal jackknife's, over persons.
     """
     exits = 2 * np.unique(times, return_inverse=True)[1] + ~is_event
     ranks, everyone = np.unique(risks, return_inverse=True)[1], np.ones(len(times), bool)
@@ -24,7 +24,7 @@ def concordance(times: Vector, is_event: Any, risks: Vector) -> Estimate | None:
         return None
     wins = (pairs + lower - higher) / 2
     index = float(wins.sum() / pairs.sum())
-    return Estimate(index, 2 * norm(wins - index * pairs) / float(pairs.sum()))
+    return Estimate(index, 2 * clustered_error(wins - index * pairs, persons) / float(pairs.sum()))
 
 
 def _later(exits: Indices, ranks: Indices, among: Any) -> Indices:

@@ -7,10 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from robfed_common.arrays import Matrix, Vector
+from robfed_common.arrays import Indices, Matrix, Vector
 from robfed_common.data.outcomes.base import Labels
 from robfed_common.site_scores.base import Assessment, Assessor
-from robfed_common.site_scores.scores import INTERCEPT, SLOPE, Estimate, Score
+from robfed_common.site_scores.scores import (
+    INTERCEPT,
+    SLOPE,
+    Estimate,
+    Score,
+    clustered_error,
+    has_repeats,
+)
 from robfed_common.studies.concordance import concordance
 from robfed_common.studies.cox import cox_likelihood
 from robfed_common.studies.own_fit import maximize
@@ -35,50 +42,55 @@ class RiskAssessor(Assessor):
     def outcomes(self, rows: Any) -> Labels:
         return np.column_stack([rows.offset, super().outcomes(rows)])
 
-    def is_enough(self, labels: Labels) -> bool:
-        return super().is_enough(labels) and labels[:, 1].sum() >= self.min_count
+    def _has_outcomes(self, labels: Labels, persons: Indices) -> bool:
+        return self._are_common(persons, labels[:, 1] == 1)
 
-    def assess(self, labels: Labels, predictions: Matrix) -> Assessment:
+    def _assess(self, labels: Labels, predictions: Matrix, persons: Indices) -> Assessment:
         order = labels[:, 0].argsort(kind="stable")
-        labels, (survival, risks) = labels[order], predictions[order].T
+        labels, persons, (survival, risks) = labels[order], persons[order], predictions[order].T
         times, is_event = labels[:, 0].astype(float), labels[:, 1] == 1
         # Of the two chances, the smaller has all its digits.
         hazards = -np.where(risks < 0.5, np.log1p(-risks), np.log(survival.clip(1e-300)))
         index = np.log(hazards.clip(1e-300)).round(_DECIMALS)
         predicted = Estimate(float(risks.mean()), 0.0)
         observed = intercept = None
-        if self._may_show(labels) and predicted.value:
-            risk, error = observed = self._observed(labels)
+        if self._may_show(labels, persons) and predicted.value:
+            risk, error = observed = self._observed(labels, persons)
             intercept = Estimate(math.log(risk / predicted.value), error / risk)
-        ranking = concordance(times, is_event, index), _slope(times, is_event, index)
-        estimates = [ranking[0], intercept, ranking[1], observed, predicted]
-        return Assessment(len(labels), estimates, self._curve(risks, labels))
+        ranked = times, is_event, index, persons
+        estimates = [concordance(*ranked), intercept, _slope(*ranked), observed, predicted]
+        return Assessment(len(labels), estimates, self._curve(risks, labels, persons))
 
-    def _may_show(self, observed: Vector) -> bool:
+    def _may_show(self, observed: Vector, persons: Indices) -> bool:
         times, events = observed.T
         failed = (events == 1) & (times <= self.horizon)
-        return bool(min(failed.sum(), (~failed & (times >= self.horizon)).sum()) >= self.min_count)
+        return self._are_common(persons, failed, ~failed & (times >= self.horizon))
 
-    def _observed(self, observed: Vector) -> Estimate:
-        """Returns the risk by the horizon, with Greenwood's standard error."""
+    def _observed(self, observed: Vector, persons: Indices) -> Estimate:
+        """Returns the risk by the horizon. With a row for each person, the error is Greenwood's."""
         times, events = observed.T
-        moments, counts = np.unique(
-            times[(events == 1) & (times <= self.horizon)], return_counts=True
-        )
+        failed = (events == 1) & (times <= self.horizon)
+        moments, counts = np.unique(times[failed], return_counts=True)
         at_risk = len(times) - np.sort(times).searchsorted(moments)
-        survival = float(np.prod(1 - counts / at_risk))
-        return Estimate(
-            1 - survival, survival * math.sqrt(counts @ (1 / at_risk / (at_risk - counts)))
-        )
+        survival, spared = float(np.prod(1 - counts / at_risk)), at_risk - counts
+        # A row's weight raises log survival at each moment that it is at risk, and its event
+        # lowers that.
+        passed = moments.searchsorted(times, "right")
+        influence = np.append(0, np.cumsum(counts / at_risk / spared))[passed]
+        influence[failed] -= 1 / spared[passed[failed] - 1]
+        return Estimate(1 - survival, survival * clustered_error(influence, persons))
 
 
-def _slope(times: Vector, is_event: Any, index: Vector) -> Estimate | None:
+def _slope(times: Vector, is_event: Any, index: Vector, persons: Indices) -> Estimate | None:
     if not (deviation := float(index.std())):
         return None
     design = ((index - index.mean()) / deviation)[:, None]
     found = maximize(
-        partial(cox_likelihood, design, times, is_event, None), np.zeros(1), np.ones(1)
+        partial(cox_likelihood, design, times, is_event, persons), np.zeros(1), np.ones(1)
     )
     if found is None or np.isnan(slope := found.estimates(np.eye(1))[0]):
         return None
-    return Estimate(float(slope) / deviation, math.sqrt(found.inverse.matrix[0, 0]) / deviation)
+    variance = found.inverse.matrix[0, 0]
+    if has_repeats(persons):
+        variance *= found.sums.meat[0, 0] * variance
+    return Estimate(float(slope) / deviation, math.sqrt(variance) / deviation)

@@ -12,6 +12,7 @@ import numpy as np
 from robfed_common.arrays import Indices, Vector
 from robfed_common.data.digest import digest
 from robfed_common.data.limits import MAX_NAME_LENGTH
+from robfed_common.data.persons import count_holders, count_persons, persons_of
 from robfed_common.data.records import Categorical, Column, Records, is_present
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import column_key
@@ -19,7 +20,7 @@ from robfed_common.errors import ProtocolError
 from robfed_common.protocol.operation import operation
 from robfed_common.protocol.pooled import MAX_NUMBERS, Query, Seat
 from robfed_common.protocol.prime_field import divide
-from robfed_common.studies.census import Census, chosen, count_holders, count_persons, persons_of
+from robfed_common.studies.census import Census, chosen
 from robfed_common.studies.moments import power_sums
 from robfed_common.studies.quantiles import Comparison
 

@@ -6,6 +6,9 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from robfed_common.data.digest import Digest, records_digest
+from robfed_common.data.items import Items
+from robfed_common.data.shard import Shard
 from robfed_common.errors import InputError
 from robfed_common.files.storage import replacing
 from robfed_server.kit import CoordinatorKit
@@ -23,9 +26,14 @@ def claim_served(
     """
     plan, file = kit.settings.plan, path / SEED_FILE
     recorded = _recorded_seed(path) if resume else None
-    with claim(
-        path, _seeded(plan, recorded), resume=resume, rows=lambda _: rows, run=run
-    ) as folder:
+
+    def with_files(of_shard: Digest) -> str:
+        """Adds the hashes of the files of any data set that the kit only names."""
+        own = [Shard(each) for each in (kit.test, kit.reference) if each]
+        named = (each for each in own if isinstance(each.train.features, Items))
+        return rows + "".join(of_shard(each).removeprefix(records_digest(each)) for each in named)
+
+    with claim(path, _seeded(plan, recorded), resume=resume, rows=with_files, run=run) as folder:
         if not (file.exists() and folder.load()):
             given = plan.defense.seed if recorded is None else recorded
             with replacing(file, private=True) as secret:

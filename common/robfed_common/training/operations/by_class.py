@@ -5,6 +5,8 @@ from typing import cast
 import numpy as np
 
 from robfed_common.arrays import Arrays, Indices, Vector
+from robfed_common.data.persons import count_persons
+from robfed_common.data.rows import Rows
 from robfed_common.errors import ProtocolError
 from robfed_common.protocol.losses import TRAIN
 from robfed_common.protocol.operation import Computed, Part, operation
@@ -55,7 +57,7 @@ class ClassGradients(TrainingOperation):
             raise ProtocolError("a request for gradients by class, which this task does not give")
         if self.classes != len(local.context.schema.classes):
             raise ProtocolError(f"a request for the gradients of {self.classes:,} classes")
-        groups = _groups(local.train.labels, local.min_count)
+        groups = _groups(local.train, local.min_count)
         mix = np.bincount(groups, minlength=self.classes) / len(groups)
         problem = cast(Classify, local.problem)
         layer, ridge = problem.network.first_layer, problem.l2 * self.model
@@ -70,7 +72,8 @@ class ClassGradients(TrainingOperation):
         return [terms.ravel(), mix], state
 
 
-def _groups(labels: Indices, min_count: int) -> Indices:
-    """Returns the labels, with each class of too few rows hidden in the commonest."""
-    counts = np.bincount(labels)
+def _groups(rows: Rows, min_count: int) -> Indices:
+    """Returns the labels, with each class of too few persons hidden in the commonest."""
+    labels = rows.labels
+    counts = count_persons(labels, labels.max() + 1, rows.persons)
     return np.where(counts[labels] < min_count, counts.argmax(), labels)

@@ -65,9 +65,10 @@ class SecondMoments(TrainingOperation):
         if not 1 <= self.rank <= min(MAX_RANK, self.width // 2):
             raise ProtocolError(f"a request for {self.rank:,} axes of the second moments")
         axes, group = np.zeros((self.width, self.rank)), max(local.min_count, LEAST_GROUP)
-        if not (rank := min(self.rank, len(local.train) // group // 2)):
+        rows = local.train.one_per_person(generator(0, "persons"))  # so a group is as many persons
+        if not (rank := min(self.rank, len(rows) // group // 2)):
             return [np.zeros(self.width), axes.ravel()], state
-        moments, l2 = _Moments(local.train.features, group), local.problem.convexity or 0.0
+        moments, l2 = _Moments(rows.features, group), local.problem.convexity or 0.0
         diagonal, axes[:, :rank] = _bound(moments, rank, l2, linear.curvature_at_origin)
         return [diagonal, axes.ravel()], state
 
