@@ -11,33 +11,38 @@ from benchmarks.speed.race import (
     race,
 )
 
+ECHOES = {
+    "tls": "bare echo, TLS",
+    "mutual": "bare echo, mutual TLS",
+    "tuned": "bare echo, mutual TLS, tuned as robfed is",
+    "plain": "bare echo, plain text",
+}
+
 
 def measure(bench: Bench) -> None:
-    _compare(bench, floats=7850, rounds=bench.size(100, 3))
-    _compare(bench, floats=bench.size(1_000_000, 10_000), rounds=bench.size(8, 2))
+    _compare(bench, list(ECHOES), floats=7850, rounds=bench.size(50, 3), turns=bench.size(9, 1))
+    large = bench.size(1_000_000, 10_000)
+    _compare(bench, ["tls", "tuned"], floats=large, rounds=4, turns=bench.size(5, 1))
 
 
 def measure_secure_sums(bench: Bench) -> None:
-    _compare_secure(bench, floats=7850, rounds=bench.size(50, 3))
+    _compare_secure(bench, floats=7850, rounds=bench.size(25, 3))
     _compare_secure(bench, floats=bench.size(1_000_000, 10_000), rounds=2)
 
 
-def _compare(bench: Bench, floats: int, rounds: int) -> None:
+def _compare(bench: Bench, echoes: list[str], floats: int, rounds: int, turns: int) -> None:
     clients = bench.size(16, 2)
     settings = f"clients.count={clients}", f"task.options.floats={floats}"
     commands = {
         "robfed, mutual TLS": federation(bench, CONTENDERS / "mirror.toml", *settings),
-        "bare echo, TLS": echo(bench, "tls", clients, floats),
-        "bare echo, mutual TLS": echo(bench, "mutual", clients, floats),
-        "bare echo, mutual TLS, tuned as robfed is": echo(bench, "tuned", clients, floats),
-        "bare echo, plain text": echo(bench, "plain", clients, floats),
+        **{ECHOES[each]: echo(bench, each, clients, floats) for each in echoes},
         "Flower, TLS": program(
             "flower", bench.pems, free_port(), clients, floats, python=bench.peers
         ),
     }
     lengths = dict.fromkeys(commands, rounds) | {"Flower, TLS": rounds // 4 + 1}
-    records = race(commands, turns=bench.size(9, 1), rounds=lengths)
-    ours, bare = records["robfed, mutual TLS"], records["bare echo, TLS"]
+    records = race(commands, turns=turns, rounds=lengths)
+    ours, bare = records["robfed, mutual TLS"], records[ECHOES["tls"]]
     table(
         f"One exchange of {floats:,} floats with {clients} clients",
         ["", "time", "of robfed's", "of TLS echo's", *CPU_HEADINGS, "start-up", "a client"],
@@ -73,7 +78,7 @@ def _compare_secure(bench: Bench, floats: int, rounds: int) -> None:
         for shares in (3, clients)
     }
     lengths = dict.fromkeys(commands, rounds) | dict.fromkeys(flower, 1)
-    records = race(commands | flower, turns=bench.size(5, 1), rounds=lengths)
+    records = race(commands | flower, turns=bench.size(3, 1), rounds=lengths)
     plain = records["robfed, plain"]
     table(
         f"One exchange of {floats:,} floats with {clients} clients, under secure sums",

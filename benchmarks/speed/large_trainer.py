@@ -13,16 +13,16 @@ def measure(bench: Bench) -> None:
 
 def _compare(bench: Bench, floats: int, *, with_flower: bool) -> None:
     ours = CONTENDERS / "drift.toml", f"task.options.floats={floats}"
-    commands = {
-        "robfed": federation(bench, *ours),
-        "robfed, withstanding a hostile site": federation(bench, *ours, "defense.max_byzantine=1"),
-    }
+    commands = {"robfed": federation(bench, *ours)}
     if with_flower:
         theirs = bench.pems, free_port(), SITES, floats, TENSORS
         commands["Flower"] = program("flower", *theirs, python=bench.peers)
+    else:
+        defended = federation(bench, *ours, "defense.max_byzantine=1")
+        commands["robfed, withstanding a hostile site"] = defended
     # One after another, since they would not fit into memory together.
     records = {
-        name: race({name: command}, turns=bench.size(3, 1), rounds=1)[name]
+        name: race({name: command}, turns=bench.size(2, 1), rounds=1)[name]
         for name, command in commands.items()
     }
     plain = records["robfed"]

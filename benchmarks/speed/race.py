@@ -9,16 +9,23 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 
 import psutil
 from benchmarks.speed.bench import Bench
 
+import robfed
+from robfed.config.whole import Config
+
 CONTENDERS = Path(__file__).with_name("contenders")
 ROOT = CONTENDERS.parents[2]
+PACKAGES = [ROOT / part for part in ("app", "client", "common", "server")]
 
 ENVIRONMENT = os.environ | {
     "FLWR_TELEMETRY_ENABLED": "0",
@@ -26,9 +33,7 @@ ENVIRONMENT = os.environ | {
     "FLWR_LOG_LEVEL": "ERROR",
     "OMP_NUM_THREADS": "1",
     "no_proxy": "127.0.0.1",
-    "PYTHONPATH": os.pathsep.join(
-        str(ROOT / part) for part in (".", "app", "client", "common", "server")
-    ),
+    "PYTHONPATH": os.pathsep.join(map(str, [ROOT, *PACKAGES])),
 }
 
 CPU_HEADINGS = "server's CPU", "clients' CPU"
@@ -79,19 +84,21 @@ class Record:
 
 class Contender:
     def __init__(self, process: subprocess.Popen[str], rounds: int) -> None:
-        """Waits for the first round, then warms up with a turn that is not timed."""
+        """Waits for the first round, then warms up with a quarter of a turn, which is not timed.
+
+        Where a turn is one long round, the first round is warm-up enough.
+        """
         began, self._process, self._rounds = time.perf_counter(), process, rounds
         self._await_turn()
         self._start_up, self._times = time.perf_counter() - began, []
         self._server = psutil.Process(process.pid)
         self._clients = self._server.children(recursive=True)
-        self.play()
-        self._times.clear()
+        if rounds > 1:
+            self._time(-(-rounds // 4))
         self._warm = self._cpu_times()
 
     def play(self) -> None:
-        print(self._rounds, file=self._process.stdin, flush=True)
-        self._times.append(self._await_turn() / self._rounds)
+        self._times.append(self._time(self._rounds))
 
     def record(self) -> Record:
         rounds = self._rounds * len(self._times)
@@ -100,6 +107,10 @@ class Contender:
         client_mib = statistics.median([peak_mib(client.pid) for client in self._clients] or [0])
         server_mib = peak_mib(self._server.pid)
         return Record(self._start_up, self._times, cpu_times, server_mib, client_mib)
+
+    def _time(self, rounds: int) -> float:
+        print(rounds, file=self._process.stdin, flush=True)
+        return self._await_turn() / rounds
 
     def _await_turn(self) -> float:
         assert self._process.stdout is not None
@@ -149,6 +160,14 @@ def running(command: Command) -> Iterator[subprocess.Popen[str]]:
                 for each in (parent, *parent.children(recursive=True)):
                     with suppress(psutil.NoSuchProcess):
                         each.kill()
+
+
+def untimed(bench: Bench, configs: Iterable[Config]) -> list[robfed.Result]:
+    """Runs side by side in memory, which gives the same exchanges and scores as gRPC does."""
+    run = partial(robfed.run, transport="memory")
+    with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+        jobs = [pool.submit(run, each, out=tempfile.mkdtemp(dir=bench.scratch)) for each in configs]
+        return [job.result() for job in jobs]
 
 
 def provision(bench: Bench, config: str | Path, *overrides: str) -> tuple[Path, int]:

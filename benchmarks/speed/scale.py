@@ -11,7 +11,7 @@ PROCESSES = 8
 
 def measure(bench: Bench) -> None:
     rows = (100,) if bench.quick else (5000, 50_000)
-    _series(bench, "rows", {f"{count:,}": [f"data.train={count}"] for count in rows}, rounds=10)
+    _series(bench, "rows", {f"{count:,}": [f"data.train={count}"] for count in rows}, rounds=8)
     hidden = (2,) if bench.quick else (126, 1258, 12_580)
     _series(bench, "floats", {_floats(units): _with_model(units) for units in hidden}, rounds=1)
     largest = {_floats(hidden[-1]): [*_with_model(hidden[-1]), "algorithm="]}
@@ -21,12 +21,12 @@ def measure(bench: Bench) -> None:
 def measure_clients(bench: Bench) -> None:
     few, more, most = (8, 12, 16) if bench.quick else (100, 1000, 10_000)
     settings = {f"{count:,}": _with_clients(count) for count in (more, most)}
-    _series(bench, "clients", settings, rounds=1)
+    _series(bench, "clients", settings, rounds=1, turns=2)
     # Defended, but with no attacker: a simulated one works on all clients' rows in every round.
     whole, sampled = ([*_with_clients(count), "clients.byzantine=[]"] for count in (few, most))
     sampled.append(f"clients.sample={few}")
     settings = {f"all of {few}": whole, f"{few} of {most:,}": sampled}
-    _series(bench, "sample", settings, rounds=bench.size(60, 1))
+    _series(bench, "sample", settings, rounds=bench.size(8, 1))
 
 
 def _with_clients(count: int) -> list[str]:
@@ -51,13 +51,15 @@ def _with_model(hidden: int) -> list[str]:
     return [*model, "data.train=160", "output.evaluate_every=1000000"]
 
 
-def _series(bench: Bench, what: str, settings: Mapping[str, Sequence[str]], rounds: int) -> None:
+def _series(
+    bench: Bench, what: str, settings: Mapping[str, Sequence[str]], rounds: int, turns: int = 3
+) -> None:
     fewer = ["clients.count=5"] if bench.quick else []
     commands = {
         size: federation(bench, CONTENDERS / "defended.toml", *fewer, *overrides)
         for size, overrides in settings.items()
     }
-    records = race(commands, turns=bench.size(4, 1), rounds=rounds)
+    records = race(commands, turns=bench.size(turns, 1), rounds=rounds)
     first = next(iter(records.values()))
     table(
         f"A defended round, by {what}",

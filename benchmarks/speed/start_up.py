@@ -26,7 +26,7 @@ def measure(bench: Bench) -> None:
         ["`--help`", "`run mnist-cleaning` to its first round's end", "`join`, 2.3 MiB of rows"],
         [[ms(statistics.median(helps)), ms(statistics.median(starts)), mib(_join(bench))]],
     )
-    demos = [[_demo(bench, way) for way in ("memory", "grpc")] for _ in range(bench.size(5, 1))]
+    demos = [[_demo(bench, way) for way in ("memory", "grpc")] for _ in range(bench.size(3, 1))]
     ratio = statistics.median(grpc / memory for memory, grpc in demos)
     medians = [ms(statistics.median(each)) for each in zip(*demos, strict=True)]
     table("One round of the demo", ["in memory", "over gRPC", "ratio"], [[*medians, times(ratio)]])

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import duckdb
 import numpy as np
 import pandas as pd
 import tomli_w
@@ -21,6 +22,7 @@ STUDIES = {
     "Cox": {"data": {"label": "died"}, "task": {"kind": "cox", "time": "days"}},
 }
 PEERS = {"logistic": ["statsmodels", "statsmodels, with no rank check"], "Cox": ["lifelines"]}
+TURNS = {"logistic": 3, "Cox": 2}
 
 
 class Spent(NamedTuple):
@@ -52,7 +54,7 @@ def write_site(path: Path, rows: int, seed: int) -> Path:
     columns |= {f"flag_{at}": each for at, each in enumerate(flags)}
     columns |= {f"grade_{at}": each for at, each in enumerate(words)}
     columns |= {"days": np.ceil(np.minimum(death, end)).astype(int), "died": 1 * (death < end)}
-    pd.DataFrame(columns).to_csv(path, index=False)
+    duckdb.from_df(pd.DataFrame(columns)).write_csv(str(path))  # far sooner than pandas does
     return path
 
 
@@ -62,7 +64,7 @@ def _race(bench: Bench, model: str, files: list[Path]) -> Iterator[list[str]]:
     config = bench.scratch / "study.toml"
     config.write_text(tomli_w.dumps(STUDIES[model] | {"clients": {"sites": sites}}))
     ours, theirs = [], {peer: [] for peer in PEERS[model]}
-    for _ in range(bench.size(3, 1)):
+    for _ in range(bench.size(TURNS[model], 1)):
         out = Path(tempfile.mkdtemp(dir=bench.scratch))
         ours.append(_spent([*ROBFED, "run", str(config), f"--out={out}"]))
         for peer, turns in theirs.items():

@@ -18,6 +18,7 @@ from benchmarks.speed.race import (
     free_port,
     program,
     running,
+    untimed,
 )
 
 import robfed
@@ -27,6 +28,8 @@ from robfed.simulation.roles import Roles
 
 CONFIGS = {"linear": CONTENDERS / "mnist.toml", "cnn": CONTENDERS / "mnist-cnn.toml"}
 GOALS = {"linear": 0.915, "cnn": 0.97}
+# Flower's best strategy and step size, as `--only flower-tuning` finds them.
+FLOWER = {"linear": ("FedAvg", 1.0), "cnn": ("FedAdam(0.004)", 0.05)}
 
 
 class Finish(NamedTuple):
@@ -57,13 +60,20 @@ def measure_cleaning(bench: Bench) -> None:
 def measure_time(model: str, bench: Bench) -> None:
     _write_shards(bench)
     goal = _goal(bench, model)
-    tuning = program("fedavg", bench.scratch, model, goal, python=bench.peers)
-    choice = subprocess.check_output(tuning, env=ENVIRONMENT, text=True).split()
-    ours, theirs = _robfed(bench, model, goal), _flower(bench, model, goal, choice)
+    ours, theirs = _robfed(bench, model, goal), _flower(bench, model, goal)
     ratios = times(theirs.seconds / ours.seconds), times(theirs.cpu_seconds / ours.cpu_seconds)
     heading = ["model", "accuracy", "robfed", "Flower", "its best", "ratio", "ratio of CPU"]
-    row = [model, goal, ours, theirs, " at ".join(choice), *ratios]
+    row = [model, goal, ours, theirs, "{} at {}".format(*FLOWER[model]), *ratios]
     table("From the command to an accuracy", heading, [row])
+
+
+def tune_flower(bench: Bench) -> None:
+    _write_shards(bench)
+    rows = []
+    for model in GOALS:
+        tuning = program("fedavg", bench.scratch, model, _goal(bench, model), python=bench.peers)
+        rows.append([model, *subprocess.check_output(tuning, env=ENVIRONMENT, text=True).split()])
+    table("Flower's fewest rounds", ["model", "strategy", "step size"], rows)
 
 
 def _goal(bench: Bench, model: str) -> float:
@@ -71,12 +81,11 @@ def _goal(bench: Bench, model: str) -> float:
 
 
 def _seeds(bench: Bench, source: str | Path, *settings: str) -> list[robfed.Result]:
-    """Runs in memory, which takes the same exchanges as over gRPC."""
     quiet = "output.baselines=false", "output.report=false"
     configs = (
         load_config(source, [*settings, *quiet, f"seed={n}"]) for n in range(bench.size(3, 1))
     )
-    return [robfed.run(c, out=bench.scratch / str(c.seed), transport="memory") for c in configs]
+    return untimed(bench, configs)
 
 
 def _write_shards(bench: Bench) -> None:
@@ -95,8 +104,8 @@ def _robfed(bench: Bench, model: str, goal: float) -> Finish:
         return _reach(goal, scores, began, process.pid)
 
 
-def _flower(bench: Bench, model: str, goal: float, choice: list[str]) -> Finish:
-    arguments = bench.pems, free_port(), model, *choice, bench.scratch
+def _flower(bench: Bench, model: str, goal: float) -> Finish:
+    arguments = bench.pems, free_port(), model, *FLOWER[model], bench.scratch
     began = time.perf_counter()
     with running(program("flower_training", *arguments, python=bench.peers)) as process:
         return _reach(goal, map(float, process.stdout), began, process.pid)

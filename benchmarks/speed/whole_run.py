@@ -1,24 +1,31 @@
-"""`mnist-cleaning` beside a lower bound: its matrix products on all cores, plus transport."""
+"""`mnist-cleaning` beside a lower bound: its matrix products on all cores, plus transport.
+
+The same run says how many rounds the example needs on slow links.
+"""
 
 import os
 import statistics
 
+from benchmarks.speed import slow_links
 from benchmarks.speed.bench import Bench, mib, ms, table, times
-from benchmarks.speed.race import CPU_HEADINGS, echo, federation, program, race
+from benchmarks.speed.race import CPU_HEADINGS, echo, program, race
+
+from robfed_common.files.storage import whole_lines
 
 EXCHANGES_PER_ROUND = 11
 
 
 def measure(bench: Bench) -> None:
-    rounds, cores = bench.size(20, 1), os.cpu_count() or 1
+    rounds, cores = bench.size(28, 1), os.cpu_count() or 1
+    out = bench.scratch / "run"
     records = race(
         {
-            "run": federation(bench, "mnist-cleaning"),
+            "run": program("federation", out, "mnist-cleaning"),
             "products": program("products"),
             "echo": echo(bench, "mutual", bench.size(16, 2), 7850),
         },
-        turns=bench.size(9, 1),  # with the turn that warms up, the example's 200 rounds
-        rounds={"run": rounds, "products": rounds // 4 + 1, "echo": rounds * 4},
+        turns=bench.size(7, 1),  # with the warm-up, just over the example's 200 rounds
+        rounds={"run": rounds, "products": rounds // 8 + 1, "echo": rounds * 2},
     )
     run = records["run"]
     products = [time / cores for time in records["products"].times]
@@ -38,3 +45,4 @@ def measure(bench: Bench) -> None:
             ]
         ],
     )
+    slow_links.time_to_accuracy(bench, whole_lines(out / "metrics.jsonl"))

@@ -23,8 +23,8 @@ import robfed
 sys.modules["byzfl"] = importlib.util.module_from_spec(importlib.util.find_spec("byzfl"))
 byzfl: Any = importlib.import_module("byzfl.aggregators")
 
-TURNS = 5
-TURN_SECONDS = 0.02
+TURNS = 3
+TURN_SECONDS, SLOW_SECONDS = 0.02, 0.2
 ACCURACY = 1e-4  # ByzFL's geometric median takes the steps it needs to get this near the true one
 
 Work = Callable[[], Any]
@@ -95,7 +95,13 @@ def clock(work: Work) -> float:
 
 
 def fastest(*works: Work) -> Work:
-    return min(works, key=lambda work: min(clock(work), clock(work)))
+    """Times each way twice, unless it is too slow for a first call's costs to matter."""
+
+    def least(work: Work) -> float:
+        first = clock(work)
+        return first if first > SLOW_SECONDS else min(first, clock(work))
+
+    return min(works, key=least)
 
 
 def compare(clients: int, floats: int) -> dict[str, str]:
