@@ -6,7 +6,6 @@ Number 10 is in `test_resume.py`, and number 6 at full length in `test_soak.py`.
 import gc
 import pickle
 import re
-import shutil
 import signal
 import socket
 import tracemalloc
@@ -117,7 +116,7 @@ def pondered(tmp_path_factory):
         seen["first"] = client_processes()
         seen["rows"] = list(out.glob(".kits/rows/*"))
         for rows in seen["rows"]:
-            shutil.rmtree(rows)
+            rows.unlink()
 
     watcher = AtRound({1: remove_rows, 12: lambda: seen.update(last=client_processes())})
     with socket.create_server((LOOPBACK, 0)) as proxy, pytest.MonkeyPatch.context() as patch:

@@ -16,7 +16,6 @@ from robfed.deployment.authority import Authority
 from robfed.deployment.kits import client_kits, coordinator_kit
 from robfed.hosting import host
 from robfed.processes.starter import Starter
-from robfed.processes.threads import side_by_side
 from robfed.results import Result
 from robfed.simulation.bundle import write_bundle
 from robfed.simulation.dataset import Dataset, build_dataset
@@ -24,6 +23,7 @@ from robfed.simulation.earlier_runs import with_partition_as_begun
 from robfed.simulation.ground_truth import GroundTruthObserver
 from robfed.simulation.launcher import Launcher
 from robfed.simulation.roles import Roles
+from robfed.simulation.shared_rows import Address, share
 from robfed_client.kit import ClientKit
 from robfed_client.privacy.gate import Gate
 from robfed_client.privacy.policy import RefusedError
@@ -177,10 +177,9 @@ def _over_grpc(
         listener = Listener(scratch, plan.network, identity, LOOPBACK)
         with listener, GrpcTransport(listener, plan, folder) as transport:
             where, processes = address(LOOPBACK, listener.port), _processes(config, roles)
-            shards = dataset.shards
-            side_by_side(lambda name: shards[name].save(scratch / "rows" / name), shards)
+            rows = share(dataset.shards, scratch / "rows")
             _write_bundles(
-                scratch, processes, _kits(config, roles, dataset, folder, where), identities
+                scratch, processes, _kits(config, roles, dataset, folder, where), identities, rows
             )
             observers = [GroundTruthObserver(config, roles, dataset, peek), *observers]
             if config.task.code:  # the starter then imports PyTorch once, for all the clients
@@ -213,6 +212,7 @@ def _write_bundles(
     processes: Sequence[Sequence[str]],
     kits: Mapping[str, ClientKit],
     identities: Mapping[str, Identity],
+    rows: Mapping[str, Address],
 ) -> None:
     """Writes the kits and identities that each client process loads.
 
@@ -222,4 +222,4 @@ def _write_bundles(
     for first, *rest in processes:
         others = (replace(kits[n], shards={}) if kits[n].settings.attack else kits[n] for n in rest)
         members = [(kit, identities[kit.settings.name]) for kit in (kits[first], *others)]
-        write_bundle(scratch / "clients" / first, members, scratch / "rows")
+        write_bundle(scratch / "clients" / first, members, rows)

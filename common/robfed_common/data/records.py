@@ -225,8 +225,8 @@ class Records:
         counts: dict[str, Any] = {key: sum(getattr(f, key) for f in files) for key in _COUNTS}
         return replace(joined, **counts)
 
-    def save(self, path: Path) -> None:
-        """Writes an uncompressed npz archive. Text is in a JSON manifest, so nothing is pickled."""
+    def to_arrays(self) -> Arrays:
+        """Returns the rows as named arrays. Text is in a JSON manifest, so nothing is pickled."""
         arrays: Arrays = {"numbers": self.numbers}
         manifest: dict[str, Any] = {"format": FORMAT, "origin": self.origin}
         if self.inspection != Inspection():
@@ -255,8 +255,17 @@ class Records:
             manifest["sparse"] = [int(size) for size in self.features.shape]
             arrays |= {part: getattr(self.features, part) for part in _CSR_PARTS}
         arrays[MANIFEST] = np.frombuffer(json.dumps(manifest).encode(), dtype=np.uint8)
+        return arrays
+
+    @staticmethod
+    def from_arrays(arrays: Arrays) -> "Records":
+        """Undoes `to_arrays`, without copying the features."""
+        return _unpack(json.loads(arrays[MANIFEST].tobytes()), arrays)
+
+    def save(self, path: Path) -> None:
+        """Writes an uncompressed npz archive."""
         with writing(Path(path)) as file:
-            np.savez(file, allow_pickle=False, **arrays)
+            np.savez(file, allow_pickle=False, **self.to_arrays())
 
     @staticmethod
     def load(path: Path) -> "Records":
