@@ -28,7 +28,7 @@ from robfed_common.protocol.pooled import (
     Seating,
     neighbours,
 )
-from robfed_common.protocol.prime_field import WORD, WORDS, Words, add_up, to_words
+from robfed_common.protocol.prime_field import WORD, WORDS, Words, add_up, from_words, to_words
 from robfed_common.text import printable
 
 _SEAL = b"pool seal"
@@ -127,7 +127,7 @@ class Pool:
 
 
 def _random_numbers(secret: bytes, label: str, count: int) -> list[int]:
-    return add_up([keystream(hmac.digest(secret, label.encode(), "sha256"), WORDS * count)], count)
+    return from_words(keystream(hmac.digest(secret, label.encode(), "sha256"), WORDS * count))
 
 
 def _digest(call: Call) -> bytes:

@@ -36,7 +36,8 @@ _Form: TypeAlias = Literal["unread", "text", "whole", ".", ","]
 
 _SOURCE = """read_csv(
     $path, columns = $types, skip = $above, delim = $delimiter, quote = '"', escape = '"',
-    header = false, auto_detect = false, compression = 'none', hive_partitioning = false)"""
+    header = false, auto_detect = false, compression = 'none', hive_partitioning = false,
+    buffer_size = 8000000)"""
 # In the SQL, a gap becomes NaN, and a cell that needs a closer look becomes infinity.
 _GAP, _ODD = "'nan'::DOUBLE", "'inf'::DOUBLE"
 
@@ -201,7 +202,9 @@ def _selection(cell: str, form: _Form, *, is_typed: bool) -> str:
     number = f"coalesce(nullif(TRY_CAST({digits} AS DOUBLE), {_GAP}), {no_number})"
     if form == ".":
         return number
-    return f"CASE WHEN contains({cell}, '.') THEN {_ODD} ELSE {number} END"
+    # Most columns of whole numbers are flags, and a comparison costs far less than a cast.
+    flags = f"WHEN {cell} = '0' THEN 0::DOUBLE WHEN {cell} = '1' THEN 1::DOUBLE"
+    return f"CASE {flags} WHEN contains({cell}, '.') THEN {_ODD} ELSE {number} END"
 
 
 def _may_have_blank_row(texts: list[Text], length: int) -> bool:

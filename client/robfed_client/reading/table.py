@@ -1,9 +1,10 @@
 """Named columns of raw cells: what every format is read into."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime, time
-from itertools import count
+from itertools import chain, count
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -41,8 +42,7 @@ class Text:
         return Text([as_block(cells[at : at + _BLOCK]) for at in range(0, len(cells), _BLOCK)])
 
     def __iter__(self) -> Iterator[str]:
-        for block in self.blocks:
-            yield from block.split("\n")
+        return chain.from_iterable(block.split("\n") for block in self.blocks)
 
     def holds(self, sign: str) -> bool:
         """Returns whether any cell holds a point, a comma or `UNCALCULATED`, whichever is given."""
@@ -72,7 +72,7 @@ class Words(Text):
     @staticmethod
     def of_cells(cells: Sequence[str], block_rows: int) -> "Words":
         """Takes cells that have no line break."""
-        places = dict(zip(dict.fromkeys(cells), count()))
+        places = defaultdict[str, int](count().__next__)
         codes = np.fromiter(map(places.__getitem__, cells), np.int32, len(cells))
         values = tuple(places)
 

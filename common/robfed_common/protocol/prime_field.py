@@ -31,6 +31,10 @@ def to_words(numbers: Iterable[int]) -> Words:
     return np.frombuffer(b"".join(pieces), WORD)
 
 
+def from_words(words: Words) -> list[int]:
+    return [int.from_bytes(each, "little") % PRIME for each in words.view(f"V{_BYTES}").tolist()]
+
+
 def add_up(terms: Iterable[Words], count: int) -> list[int]:
     """Returns the sum of some vectors of `count` numbers."""
     # Half-words add up in NumPy with no carrying, which is then done once, into one more of them.

@@ -12,7 +12,6 @@ from robfed_common.data.rows import Rows
 from robfed_common.data.schema import CategoryColumn, Schema, SchemaColumn
 from robfed_common.data.spelling import column_key
 from robfed_common.errors import InputError
-from robfed_common.protocol.prime_field import FRACTION_BITS
 from robfed_common.studies.cohort import NO_ARM, OTHER_LEVELS, CohortLayout, Members
 from robfed_common.studies.design import Cells, covariates, event_class, find, find_numbers
 from robfed_common.studies.imputation import is_missing
@@ -145,13 +144,11 @@ class Analysis(Predictor):
         counts.append(np.array([count_holders((gaps > 0) & ~is_dropped, rows.persons)]))
         return np.concatenate(counts)
 
-    def cohort_figures(self, rows: StudyRows, *, complete: bool) -> list[list[int]]:
-        """Returns the sums of 1, x and x² in each cell."""
-        figures = self.cohort.figures(
-            self._members(rows, rows.complete if complete else slice(None))
-        )
+    def cohort_rows(self, rows: StudyRows, *, complete: bool) -> list[int]:
+        """Returns the number of rows in each cell of the table, and in the `flow_cells`."""
+        members = self._members(rows, rows.complete if complete else slice(None))
         dropped = len(rows.outcomes) - len(rows), *rows.left_out
-        return figures + [[count << FRACTION_BITS, 0, 0] for count in dropped]
+        return [*self.cohort.counts(members._replace(persons=None)).tolist(), *dropped]
 
     def cohort_numbers(self, rows: StudyRows, *, complete: bool) -> dict[int, list[Vector]]:
         """Returns the numbers of which each cell gives the mean, in parts that each rise."""

@@ -13,8 +13,6 @@ from robfed_common.arrays import Indices, Vector
 from robfed_common.data.persons import count_holders, count_persons
 from robfed_common.data.records import MISSING
 from robfed_common.data.schema import NumberColumn, SchemaColumn
-from robfed_common.protocol.prime_field import FRACTION_BITS
-from robfed_common.studies.moments import power_sums
 
 # The category that stands for all of a column's levels that are too rare to be named.
 OTHER_LEVELS = "(other levels)"
@@ -97,15 +95,7 @@ class CohortLayout:
             counts += [count_holders(has_value & g, members.persons) for g in self._groups(members)]
         return np.array(counts)
 
-    def figures(self, members: Members) -> list[list[int]]:
-        """Returns each cell's number of rows, and any sums of x and x², in the prime field."""
-        counts = self.counts(members._replace(persons=None)).tolist()
-        figures = [[count << FRACTION_BITS, 0, 0] for count in counts]
-        for cell, values in self.numbers(members):
-            figures[cell] = power_sums(values)
-        return figures
-
-    def numbers(self, members: Members) -> Iterator[tuple[int, Vector]]:
+    def _numbers(self, members: Members) -> Iterator[tuple[int, Vector]]:
         """Yields each cell that gives a mean, with the numbers of which it does."""
         # Rows are picked by index, which is several times quicker than by flags that alternate.
         groups: list[Any] = [slice(None)]
@@ -124,7 +114,7 @@ class CohortLayout:
         """
         is_split = self.classes and (members.outcomes != MISSING).all()
         wholes = {int(block[PRESENT, 0]) for block in self.blocks} if is_split else ()
-        parts = {c: [np.sort(values)] for c, values in self.numbers(members) if c not in wholes}
+        parts = {c: [np.sort(values)] for c, values in self._numbers(members) if c not in wholes}
         outcomes = self.partitions[0]
         return parts | {
             cell: [parts[cell + at][0] for at in outcomes] for cell in wholes if cell + 1 in parts

@@ -135,7 +135,8 @@ class Tier:
         For each risk set, that is the mean of (x − m) (x − m)' weights (x − m) about its mean m.
         """
         design, means = self.design, self.means
-        weighted, lengths = design @ weights, np.vecdot(design @ weights, design)
+        weighted = design @ weights
+        lengths = np.vecdot(weighted, design)
         pulls = np.column_stack([self.sets.hazards(mean / self.sizes) for mean in means.T])
         by_row = self.expected * lengths - 2 * self.risks * np.vecdot(weighted, pulls)
         by_event = 2 * np.vecdot(means @ weights, means) - self.mean(lengths)

@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import product
 from math import floor, hypot, log10, prod
+from operator import mul
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -64,7 +66,7 @@ class Term:
             codes = cells[factor[0].name]
             return np.where(codes == MISSING, np.nan, codes == factor[1])
 
-        return prod(map(of, self.factors), start=1.0)
+        return reduce(mul, map(of, self.factors)) if self.factors else 1.0
 
 
 class Design:

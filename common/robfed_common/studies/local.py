@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, cast
 
 from robfed_common.arrays import Indices, Vector, is_usable
 from robfed_common.errors import ProtocolError
+from robfed_common.protocol.prime_field import FRACTION_BITS
 from robfed_common.studies.likelihood import Likelihood
+from robfed_common.studies.moments import power_sums
 from robfed_common.studies.survival import FollowUp
 from robfed_common.tasks.local import LocalTask
 
@@ -90,7 +92,21 @@ class LocalStudy(LocalTask):
 
     @cached_property
     def cohort_figures(self) -> Callable[..., list[list[int]]]:
-        return cache(partial(self.analysis.cohort_figures, self.rows))
+        """Gives each cell's number of rows, and any sums of x and x², in the prime field."""
+
+        def figures(*, complete: bool) -> list[list[int]]:
+            if self.rows.persons is None:  # rows are persons, and those have been counted
+                rows = self.cohort_counts(complete=complete)[
+                    : self.analysis.flow_cells.stop
+                ].tolist()
+            else:
+                rows = self.analysis.cohort_rows(self.rows, complete=complete)
+            sums = [[count << FRACTION_BITS, 0, 0] for count in rows]
+            for cell, parts in self.cohort_numbers(complete=complete).items():
+                sums[cell] = list(map(sum, zip(*map(power_sums, parts), strict=True)))
+            return sums
+
+        return cache(figures)
 
     @cached_property
     def cohort_numbers(self) -> Callable[..., dict[int, list[Vector]]]:

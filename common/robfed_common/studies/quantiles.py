@@ -10,8 +10,6 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-import numpy as np
-
 from robfed_common.arrays import Vector
 from robfed_common.errors import ProtocolError
 from robfed_common.protocol.pooled import Query, Seat
@@ -75,8 +73,8 @@ class Comparison(Query):
                 numbers += [0] * len(each.values)
                 continue
             margin = site.is_first * (each.share - (WHOLE if each.is_upper else 1))
-            counts = np.sum([part.searchsorted(each.values, "right") for part in parts], axis=0)
-            for count in counts.tolist():
+            counts = [part.searchsorted(each.values, "right").tolist() for part in parts]
+            for count in map(sum, zip(*counts, strict=True)):
                 factor = spread_factor(next(blinds), *_BLIND_BITS)
                 noise = site.is_first * (1 + next(blinds) % (factor - 1))
                 numbers.append(factor * (WHOLE * count - each.share * rows + margin) + noise)

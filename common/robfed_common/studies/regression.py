@@ -90,6 +90,11 @@ class Regression(Analysis):
         return [at for at, term in enumerate(self.design.terms) if term.covariate == covariate]
 
     @property
+    def setting(self) -> str:
+        """The setting that a refusal of this model tells the user to change."""
+        return "task.subgroups" if self.subgroup else "task.covariates"
+
+    @property
     def size(self) -> int:
         return len(self.design.terms)
 

@@ -7,15 +7,19 @@ import numpy as np
 from robfed_common.arrays import Vector
 from robfed_common.data.spelling import listing
 from robfed_common.errors import InputError
+from robfed_common.studies.regression import Regression
 from robfed_server.studies.estimates import RegressionFit
 
 # At a true optimum, the gain of a Newton step does not fall this low while the step stays long.
 LEAST_GAIN, LONG_STEP = 1e-9, 0.05
 LARGE_COEFFICIENT = 3.0  # of a scaled term
 
-SEPARATION_REMEDY = (
-    'Set task.penalty = "firth", merge levels with data.recode, or leave it out of task.covariates.'
-)
+
+def separation_remedy(problem: Regression) -> str:
+    return (
+        'Set task.penalty = "firth", merge levels with data.recode, or leave it out of '
+        f"{problem.setting}."
+    )
 
 
 def check_rank(fit: RegressionFit) -> None:
@@ -24,7 +28,7 @@ def check_rank(fit: RegressionFit) -> None:
     if pooled.rows <= fit.parameters - fit.problem.is_gaussian:
         raise InputError(
             f"The sites have {pooled.rows:,} complete cases for {fit.parameters:,} parameters. "
-            "Choose fewer or fuller columns in task.covariates."
+            f"Choose fewer or fuller columns in {fit.problem.setting}."
         )
     if fit.inverse.null.size:
         is_open = np.abs(fit.inverse.null).max(axis=1) > 1e-5
@@ -33,8 +37,8 @@ def check_rank(fit: RegressionFit) -> None:
         raise InputError(
             f"Collinearity: the complete cases cannot tell the effect of {listing(names, 12)} "
             f"from {'each other' if len(names) > 1 else 'a constant'}"
-            f"{' or from that of the site' * has_strata}. Leave one out of task.covariates, or "
-            "merge an empty level with data.recode."
+            f"{' or from that of the site' * has_strata}. Leave one out of "
+            f"{fit.problem.setting}, or merge an empty level with data.recode."
         )
 
 
@@ -51,7 +55,7 @@ def check_separation(fit: RegressionFit, step: Vector) -> None:
         raise InputError(
             f"Separation: the outcome follows perfectly, in some rows, from "
             f"{listing([n for n in names if n != 'intercept'] or names, 12)}, so the estimate is "
-            f"infinite. {SEPARATION_REMEDY}"
+            f"infinite. {separation_remedy(fit.problem)}"
         )
 
 

@@ -176,8 +176,7 @@ class StudyDriver(Driver[StudyState]):
             fitting.absorb_subgroup()
             inference = self._inference(fitting, self._solver(fitting).solve())
         except InputError as error:
-            cause = str(error).replace("task.covariates", "task.subgroups") if subgroup else error
-            raise InputError(f"{where}: {cause}") from None
+            raise InputError(f"{where}: {error}") from None
         own = list(robust_warnings(inference))
         if fitting.left_out:
             own.append(f"The fit leaves out {listing(fitting.left_out)}, which {_UNSAFE}.")

@@ -45,7 +45,7 @@ def penalised_fit(fitting: Fitting, start: Vector | None) -> RegressionFit:
 
 def _first_point(fitting: Fitting) -> Vector:
     zero = np.zeros(fitting.problem.size)
-    check_rank(fit := fitting.pooled(zero, np.zeros(0)))
+    check_rank(fit := fitting.pooled(zero, np.zeros(0), is_rough=True))
     return zero if isinstance(fitting.problem, Cox) else fit.inverse.matrix @ fit.pooled.score
 
 

@@ -39,6 +39,7 @@ class Fitting:
         self.problem = problem = cast(Regression, context.predictor).variants[model]
         default = "sandwich" if plan.data.group else "model"
         self._uses_sandwich = (problem.task.errors or default) == "sandwich"
+        self._latest: dict[tuple[bytes, Team], list[int]] = {}
         self.is_clustered = bool(plan.data.group)
         if not sites.max_byzantine:
             is_clustered = self.is_clustered and self._uses_sandwich
@@ -83,8 +84,11 @@ class Fitting:
     ) -> RegressionFit:
         """Returns the fit at `model`, from one total. If it `is_rough`, it has no sandwich."""
         request, size = self._request(model)
-        total = self.sites.total(replace(request, is_rough=is_rough), size)
-        return self._fit(coefficients, {REST: total})
+        request = replace(request, is_rough=is_rough)
+        # A subgroup's first sums serve both to absorb its terms and to take the first step.
+        if (asked := (request.digest, self.sites.names)) not in self._latest:
+            self._latest = {asked: self.sites.total(request, size)}
+        return self._fit(coefficients, {REST: self._latest[asked]})
 
     def by_site(self, coefficients: Vector, model: Vector) -> RegressionFit:
         """Returns the fit at `model`, from the cleared sites' sums and the others' total."""

@@ -14,10 +14,8 @@ from robfed_common.studies.likelihood import MIN_CLUSTERS
 from robfed_common.studies.local import Variant
 from robfed_common.studies.regression import Regression
 from robfed_server.studies.clearance import passing
-from robfed_server.studies.diagnosis import SEPARATION_REMEDY
+from robfed_server.studies.diagnosis import separation_remedy
 from robfed_server.studies.sites import Sites
-
-_MERGE = "Merge levels with data.recode or data.derive, or leave it out of task.covariates."
 
 
 class _Rule(NamedTuple):
@@ -44,6 +42,7 @@ def check_totals(
 
 def _rules(problem: Regression, least: int, *, is_clustered: bool) -> Iterator[_Rule]:
     cases = problem.cases
+    merge = f"Merge levels with data.recode or data.derive, or leave it out of {problem.setting}."
     everyone, *levels = cases.levels
     categories = [level for level in levels if level.is_category]
 
@@ -57,7 +56,7 @@ def _rules(problem: Regression, least: int, *, is_clustered: bool) -> Iterator[_
 
     yield _Rule(
         f"The sites have fewer than {ROWS_PER_TERM} complete cases for each of the model's "
-        f"{cases.terms:,} terms. Choose fewer or fuller columns in task.covariates.",
+        f"{cases.terms:,} terms. Choose fewer or fuller columns in {problem.setting}.",
         [("", RangeTest((ROWS,), 0, ROWS_PER_TERM * cases.terms if least > 1 else 1))],
     )
     yield _Rule(
@@ -75,18 +74,18 @@ def _rules(problem: Regression, least: int, *, is_clustered: bool) -> Iterator[_
         sizes([everyone], 1, least) + outcomes([everyone], 1, least),
     )
     yield _Rule(
-        f"Too rare: fewer than {least} persons among the complete cases have {{}}. {_MERGE}",
+        f"Too rare: fewer than {least} persons among the complete cases have {{}}. {merge}",
         sizes(levels, 1, least),
     )
     yield _Rule(
-        f"Collinearity: none of the complete cases has {{}}. {_MERGE}", sizes(categories, 0, 1)
+        f"Collinearity: none of the complete cases has {{}}. {merge}", sizes(categories, 0, 1)
     )
     yield _Rule(
-        f"Separation: one outcome never happens with {{}}. {SEPARATION_REMEDY}",
+        f"Separation: one outcome never happens with {{}}. {separation_remedy(problem)}",
         outcomes([] if problem.task.penalty else categories, 0, 1),
     )
     yield _Rule(
-        f"Too rare: the sums would show the only person of one outcome who has {{}}. {_MERGE}",
+        f"Too rare: the sums would show the only person of one outcome who has {{}}. {merge}",
         outcomes(levels, 1, min(least, 2)),
     )
     fewest = cases.fewest_apart(least)
