@@ -14,7 +14,9 @@ import robfed
 from robfed.deployment.plans import load_analysis
 from robfed.queueing.submissions import analysis_for
 from robfed_client.privacy.policy import RefusedError
+from robfed_client.site.admitting import Admission
 from robfed_client.site.proposal import plan_code
+from robfed_client.site.setup import SiteSetup
 from robfed_client.site.staying import StayingSite
 from robfed_common.errors import InputError, RunError
 from robfed_common.protocol.briefing import Briefing
@@ -79,8 +81,10 @@ def site(provision, tmp_path):
     def make(policy=OPEN, factory=None, **changes):
         home = provision(study("a", "b", **changes)).kit("a")
         limits = None if policy is None else toml(tmp_path / "policy.toml", policy)
-        return StayingSite(
-            home, home, data=cohort(tmp_path / "a.csv", 0), policy=limits, factory=factory
+        return Admission(
+            SiteSetup(
+                home, home, data=cohort(tmp_path / "a.csv", 0), policy=limits, factory=factory
+            )
         )
 
     return make
@@ -292,7 +296,9 @@ def test_a_site_outlasts_a_coordinator_that_cheats(tmp_path, monkeypatch, caplog
     server.start()
     try:
         with caplog.at_level("INFO", "robfed"), pytest.raises(RunError, match="bye"):
-            StayingSite(home, home, data=data, policy=policy, coordinator=where).stay(None)
+            StayingSite(SiteSetup(home, home, data=data, policy=policy, coordinator=where)).stay(
+                None
+            )
     finally:
         server.stop(0)
     assert [(hello.run, hello.refuses) for hello in hellos] == [(RUN, True), (RUN, False)]

@@ -15,8 +15,9 @@ from robfed.queueing.desk import MAX_STARTS, QueueDesk
 from robfed.queueing.submissions import analysis_for
 from robfed.web.coordinator import CoordinatorPage
 from robfed_client.privacy.preview import preview
+from robfed_client.site.admitting import Admission
 from robfed_client.site.proposal import plan_code
-from robfed_client.site.staying import StayingSite
+from robfed_client.site.setup import SiteSetup
 from robfed_common.protocol.messages import PlanOffer
 from robfed_common.wire.identity import Identity
 from robfed_common.wire.v1 import federation_pb2 as pb
@@ -196,7 +197,7 @@ def test_a_study_comes_back_to_another_machine_and_its_sites_get_the_estimates(p
     assert [run.state for run in queue.runs()] == ["cancelled", "finished"]
     plan = PlanOffer("0123abcd", submissions.analysis_for(federation.home, STUDY).proposal, "")
     files = {"data": federation.folder / "a.csv", "policy": federation.folder / "a.toml"}
-    kit = StayingSite(federation.kit("a"), tmp_path / "out", **files).admit(plan)
+    kit = Admission(SiteSetup(federation.kit("a"), tmp_path / "out", **files)).admit(plan)
     promised = " ".join(preview(kit, tmp_path / "out")).lower()
     sent = lines(federation.kit("a") / "sent.jsonl")
     revealed = {line["reveals"].lower() for line in sent if line.get("numbers")}

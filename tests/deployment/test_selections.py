@@ -13,9 +13,10 @@ from robfed_client.privacy.policy import RefusedError
 from robfed_client.privacy.row_sets import RowSets
 from robfed_client.privacy.selections import note_selection
 from robfed_client.reading import read_table
+from robfed_client.site.admitting import Admission
 from robfed_client.site.joining import _note_selection
 from robfed_client.site.proposal import plan_code
-from robfed_client.site.staying import StayingSite
+from robfed_client.site.setup import SiteSetup
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.shard import Shard
 from robfed_common.errors import InputError
@@ -55,7 +56,9 @@ def refusal(provision, tmp_path):
         limits = toml(tmp_path / "policy.toml", policy | {"plans": [plan_code(plan)] * approved})
         file, home = patients(tmp_path / "a.csv"), homes[name]
         try:
-            StayingSite(home, home, data=file, policy=limits).admit(PlanOffer("0123abcd", plan, ""))
+            Admission(SiteSetup(home, home, data=file, policy=limits)).admit(
+                PlanOffer("0123abcd", plan, "")
+            )
         except RefusedError as error:
             return error.key
         return None
@@ -180,7 +183,9 @@ def test_a_site_notices_rows_near_those_of_a_run_before_its_restart(
         text, home = analysis_for(federation.home, plan).proposal, federation.kit("a")
         plans = [plan_code(text) + each for each in codes]
         policy = {"tasks": ["glm"], "columns": list(rows), "plans": plans}
-        site = StayingSite(home, home, data=file, policy=toml(tmp_path / "policy.toml", policy))
+        site = Admission(
+            SiteSetup(home, home, data=file, policy=toml(tmp_path / "policy.toml", policy))
+        )
         try:
             _note_selection(site.admit(PlanOffer("0123abcd", text, "")), home)
         except RefusedError as error:
@@ -199,7 +204,9 @@ def test_one_new_patient_does_not_show_in_a_second_run_unasked(provision, tmp_pa
     home, file = provision(study("a", "b", data=data())).kit("a"), patients(tmp_path / "a.csv")
 
     def admit(run, **policy):
-        site = StayingSite(home, home, data=file, policy=toml(tmp_path / "policy.toml", policy))
+        site = Admission(
+            SiteSetup(home, home, data=file, policy=toml(tmp_path / "policy.toml", policy))
+        )
         return site.admit(PlanOffer(run, "", ""))
 
     _note_selection(admit("0123abcd"), home)

@@ -8,6 +8,7 @@ import pytest
 
 from robfed.config.loading import load_config
 from robfed.deployment import authority
+from robfed_client.site.setup import SiteSetup
 from robfed_client.site.staying import StayingSite
 from robfed_common.errors import RunError
 from robfed_server.kit import CoordinatorKit
@@ -79,7 +80,7 @@ def test_a_staying_site_names_its_certificate_once_that_has_expired(
     expired = authority.Authority.load(federation.kits / "authority").issue_client("a")
     kit = federation.kit("a")
     with pytest.raises(RunError, match=r"cert\.pem expired"):
-        StayingSite(kit, kit, data=write_table(tmp_path / "a.csv", 0)).stay(expired)
+        StayingSite(SiteSetup(kit, kit, data=write_table(tmp_path / "a.csv", 0))).stay(expired)
 
 
 def test_each_served_run_has_a_seed_that_only_its_owner_can_read(provision, tmp_path):

@@ -12,7 +12,7 @@ from robfed.model import read_raw_rows
 from robfed.simulation.running import simulate
 from robfed_client.reading.dataset import read_rows
 from robfed_client.site.joining import open_kit
-from robfed_client.site.staying import StayingSite
+from robfed_client.site.setup import SiteSetup
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.shard import Shard
 from robfed_common.settings.plugins import load_function
@@ -73,7 +73,7 @@ def test_a_kit_cannot_name_a_sites_files(config, tmp_path):
     with pytest.raises(robfed.InputError, match="only you may"):
         open_kit(kit, factory=task["factory"])
     with pytest.raises(robfed.InputError, match="only you may"):
-        StayingSite(kit, kit, factory=task["factory"])
+        SiteSetup(kit, kit, factory=task["factory"])
 
 
 def test_a_stored_model_does_not_choose_the_code_that_reads(config, tmp_path, monkeypatch):

@@ -6,9 +6,10 @@ import pytest
 
 import robfed
 from robfed_client.privacy.policy import RefusedError
+from robfed_client.site.admitting import Admission
 from robfed_client.site.joining import open_kit
 from robfed_client.site.proposal import analysis_of, plan_code, propose
-from robfed_client.site.staying import StayingSite
+from robfed_client.site.setup import SiteSetup
 from robfed_common.protocol.messages import Answer, Call, PlanOffer
 from robfed_common.training.operations.curvature import HessianProduct
 from support.federation import QUIET, command
@@ -64,7 +65,7 @@ def test_a_plan_s_minibatches_need_a_limit_or_the_plan_s_own_code(provision, tmp
     offer = PlanOffer("0123abcd", json.dumps(plan), "")
 
     def admit(**limits):
-        StayingSite(home, home, data=file, policy=policy(tmp_path, **limits)).admit(offer)
+        Admission(SiteSetup(home, home, data=file, policy=policy(tmp_path, **limits))).admit(offer)
 
     for limits in {"tasks": ["classify"]}, {"plans": [plan_code(analysis_of(offer.plan))]}:
         with pytest.raises(RefusedError, match="`plans`"):

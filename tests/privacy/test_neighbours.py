@@ -18,8 +18,9 @@ import pytest
 from robfed_client import kit as kits
 from robfed_client.privacy import private_behavior
 from robfed_client.privacy.policy import RefusedError
+from robfed_client.site.admitting import Admission
 from robfed_client.site.proposal import propose
-from robfed_client.site.staying import StayingSite
+from robfed_client.site.setup import SiteSetup
 from robfed_common.data import schema as schemas
 from robfed_common.data.profile import Profile
 from robfed_common.errors import RobfedError
@@ -95,7 +96,9 @@ class Case:
         plan = json.loads(propose(own))
         plan["data"] |= self.question
         plan["data"]["ignore"] = [*self.question.get("ignore", []), *ignored.get("ignore", [])]
-        site = StayingSite(home, home, data=folder / "a.csv", policy=policy(folder, **limits))
+        site = Admission(
+            SiteSetup(home, home, data=folder / "a.csv", policy=policy(folder, **limits))
+        )
         return site, PlanOffer(BRIEFING.run, json.dumps(plan | {"task": self.task}), "")
 
     def briefing(self, profile):

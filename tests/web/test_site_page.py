@@ -8,9 +8,10 @@ import pytest
 from robfed.queueing.submissions import analysis_for
 from robfed.web.site import site_app
 from robfed_client.privacy.policy import RefusedError, read_policy
+from robfed_client.site.admitting import Admission
 from robfed_client.site.proposal import plan_code
+from robfed_client.site.setup import SiteSetup
 from robfed_client.site.station import Launch, Station
-from robfed_client.site.staying import StayingSite
 from robfed_common.errors import InputError
 from robfed_common.protocol.messages import PlanOffer
 from support.federation import command
@@ -89,7 +90,7 @@ def test_the_page_names_the_column_of_persons_that_a_kit_groups_by(provision, st
     form |= {"min_rows": "", "min_count": "", "epsilon": ""}
 
     def admit():
-        site = StayingSite(kit, kit, data=station.choices.data, policy=station.policy_file)
+        site = Admission(SiteSetup(kit, kit, data=station.choices.data, policy=station.policy_file))
         return site.admit(PlanOffer(RUN, "", ""))
 
     post(station, "/permit", **form, group="")
@@ -111,7 +112,7 @@ def test_a_mend_keeps_the_kit_s_factors_for_other_columns(station):
 def test_an_approval_is_of_the_plan_that_was_read_and_outlasts_a_restart(federation, station):
     offer = PlanOffer(RUN, analysis_for(federation.home, STUDY).proposal, "")
     choices, code = station.choices, plan_code(offer.plan)
-    site = StayingSite(choices.kit, station.folder, data=choices.data, steward=station)
+    site = Admission(SiteSetup(choices.kit, station.folder, data=choices.data), station)
     station._changed.clear()
     admitting = in_thread(site.admit, offer)
     wait_for(lambda: station.question)
@@ -127,7 +128,7 @@ def test_an_approval_is_of_the_plan_that_was_read_and_outlasts_a_restart(federat
 def test_ask_first_holds_for_covered_plans_and_for_the_kit_s_own(federation, tmp_path):
     policy = {"columns": COLUMNS, "tasks": ["classify", "glm"], "data": {"factors": {"age": 2}}}
     file, kit = toml(tmp_path / "policy.toml", policy), federation.kit("a")
-    site = StayingSite(kit, kit, data=cohort(tmp_path / "a.csv", 0), policy=file)
+    site = Admission(SiteSetup(kit, kit, data=cohort(tmp_path / "a.csv", 0), policy=file))
     offers = [
         PlanOffer(RUN, text, "") for text in ("", analysis_for(federation.home, STUDY).proposal)
     ]
@@ -143,7 +144,9 @@ def test_a_kit_cannot_bring_its_own_approvals(federation, tmp_path):
     line = {"format": 1, "run": RUN, "plan": plan_code(text), "step": "approved"}
     (kit / "history.jsonl").write_text(json.dumps(line) + "\n")
     with pytest.raises(RefusedError, match="has not approved"):
-        StayingSite(kit, kit, data=cohort(tmp_path / "a.csv", 0)).admit(PlanOffer(RUN, text, ""))
+        Admission(SiteSetup(kit, kit, data=cohort(tmp_path / "a.csv", 0))).admit(
+            PlanOffer(RUN, text, "")
+        )
     toml(kit / "site.toml", {"format": 1, "mode": "active", "kit": str(kit)})
     with pytest.raises(InputError, match="is a kit"):
         Station(kit, Launch(kit))

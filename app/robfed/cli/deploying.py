@@ -180,7 +180,7 @@ def join(
 ) -> None:
     """Run one client of a provisioned federation."""
     from robfed.cli.logs import show_logs
-    from robfed_client.site import joining, staying
+    from robfed_client.site import joining, setup, staying
     from robfed_common.wire.allocator import recycle_memory
     from robfed_common.wire.identity import load_identity
 
@@ -197,7 +197,7 @@ def join(
 
             launch = Launch(out or kit, factory, coordinator, threads, insecure, write_results)
             join_with_page(launch, web, kit=kit, data=data, validation=validation, policy=policy)
-        site = staying.StayingSite(
+        given = setup.SiteSetup(
             kit,
             out or kit,
             data=data,
@@ -205,9 +205,8 @@ def join(
             policy=policy,
             factory=factory,
             coordinator=coordinator,
-            threads=threads,
-            on_report=write_results,
         )
+        site = staying.StayingSite(given, threads=threads, on_report=write_results)
         recycle_memory()
         site.stay(None if insecure else load_identity(kit))
         return

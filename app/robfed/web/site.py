@@ -16,8 +16,8 @@ from robfed_client.kit import read_settings
 from robfed_client.site import history, invitation, joining
 from robfed_client.site.results import REPORT_FILE
 from robfed_client.site.sent import sent_by_run
+from robfed_client.site.setup import RUNS_FOLDER
 from robfed_client.site.station import Launch, Station
-from robfed_client.site.staying import RUNS_FOLDER
 from robfed_client.site.wording import in_plain_words
 from robfed_common.errors import InputError, RobfedError
 from robfed_common.wire.allocator import recycle_memory
@@ -85,7 +85,7 @@ class SitePages:
             if kit and not station.has_certificate:
                 pem = (kit / invitation.REQUEST_FILE).read_bytes()
                 request = invitation.SigningRequest.read(pem)
-            budget = site.budget() if (site := station.site) else None
+            budget = site.setup.budget() if (site := station.site) else None
         except (RobfedError, OSError) as error:  # this page must still offer the way out
             trouble = str(error)
         runs = history.past_runs(self._out)

@@ -16,6 +16,7 @@ from robfed_client.site.folders import ACCOUNT_FILE, refuse_links
 from robfed_client.site.invitation import is_invitation, make_request
 from robfed_client.site.results import OnReport
 from robfed_client.site.review import Review
+from robfed_client.site.setup import SiteSetup
 from robfed_client.site.staying import StayingSite
 from robfed_client.site.steward import Steward
 from robfed_common.errors import InputError, explain
@@ -208,7 +209,7 @@ class Station(Steward):
         self.site = None
         if choices.mode == "setup" or choices.kit is None or not self.has_certificate:
             return
-        self.site = site = StayingSite(
+        setup = SiteSetup(
             choices.kit,
             self.launch.out,
             data=choices.data,
@@ -216,9 +217,9 @@ class Station(Steward):
             policy=self.policy_file,
             factory=self.launch.factory,
             coordinator=self.launch.coordinator,
-            threads=self.launch.threads,
-            steward=self,
-            on_report=self.launch.on_report,
+        )
+        self.site = site = StayingSite(
+            setup, threads=self.launch.threads, steward=self, on_report=self.launch.on_report
         )
         (site.stay if choices.mode == "active" else site.pause)(self.identity())
 

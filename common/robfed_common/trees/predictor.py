@@ -4,6 +4,7 @@ import numpy as np
 
 from robfed_common.arrays import Arrays, Features, Matrix
 from robfed_common.data.limits import MAX_MAGNITUDE
+from robfed_common.data.persons import persons_of
 from robfed_common.data.records import MISSING, Records
 from robfed_common.data.rows import Rows
 from robfed_common.data.schema import Schema
@@ -47,7 +48,8 @@ class TreePredictor(Predictor):
         return (self.most_rounds + 1) * self._round_size + self.width * GRID_POINTS
 
     def encode(self, records: Records) -> Rows:
-        return Rows(self.encode_features(records), self.schema.outcome.encode(records))
+        labels = self.schema.outcome.encode(records)
+        return Rows(self.encode_features(records), labels, persons=persons_of(records))
 
     def encode_features(self, records: Records) -> Features:
         if self.schema.columns:
