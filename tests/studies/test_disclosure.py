@@ -16,7 +16,7 @@ from robfed_common.protocol.prime_field import PRIME, WORDS, add_up, signed
 from robfed_common.studies.census import Census
 from robfed_common.studies.fit_operations import LikelihoodSums, SumHazards
 from robfed_common.studies.operations import CompareQuartiles, Opening, Tabulate
-from robfed_server.studies.cohort import with_covers
+from robfed_server.studies.covers import with_covers
 
 MODEL = {"kind": "glm", "covariates": ["weight", "flag"]}
 
@@ -196,6 +196,28 @@ def test_no_small_cell_follows_from_a_table_of_modest_counts():
     for (_, *totals), same in alike.items():
         if min(totals) >= 6 and max(totals) <= 13:  # so that every such table is among ours
             assert not ((np.ptp(same, axis=0) == 0) & (same[0] > 0) & (same[0] < 3)).any()
+
+
+def test_no_small_cell_follows_from_large_counts(study):
+    """Two cohorts differ in a small cell alone, and have the same margins and the same table."""
+
+    def table(rare):
+        counts = {("A", 1): rare, ("A", 0): 300 - rare, ("B", 1): 200 - rare, ("B", 0): 400 + rare}
+        cells = [cell for cell, count in counts.items() for _ in range(count)]
+        rows = pd.DataFrame(cells, columns=["ward", "ill"]).assign(site=np.arange(900) % 3)
+        task = {"kind": "describe", "covariates": ["ward"]}
+        return pd.DataFrame(study(rows, "ill", task).tables["cohort"]).query("by != 'site'")
+
+    pd.testing.assert_frame_equal(one := table(1), table(2))
+    wards = one.query("variable == 'ward' and not missing").set_index(["group", "level"])
+    assert wards["count"].dropna().to_dict() == {
+        ("", "A"): 300,
+        ("", "B"): 600,
+        ("0", "A"): 298,
+        ("0", "B"): 400,
+        ("1", "B"): 198,
+    }
+    assert wards.withheld.tolist() == [0, 0, 1, 1, 1, 1]
 
 
 def test_a_site_whose_sums_are_withheld_is_not_left_out(study, flagged):

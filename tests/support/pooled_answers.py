@@ -138,6 +138,9 @@ class Pooled(PooledRows):
                 assert cell.withheld
                 assert not is_level or own.person[is_in].nunique() < 100
                 continue
+            if cell.withheld:
+                assert 100 <= cell.count <= is_in.sum(), cell
+                continue
             assert cell.count == is_in.sum(), cell
             assert own.person[is_in].nunique() not in range(1, LEAST), cell
 

@@ -19,13 +19,12 @@ from robfed_common.studies.operations import CountCohort, Opening, Tabulate
 from robfed_common.studies.quantiles import QUARTILES, fewest_rows
 from robfed_common.studies.regression import Glm
 from robfed_server.studies.clearance import covered, passing
+from robfed_server.studies.covers import LARGE, lower_bounds, with_covers
 from robfed_server.studies.differences import add_differences
 from robfed_server.studies.quartiles import pooled_quartiles
 from robfed_server.studies.sites import Sites
 from robfed_server.studies.summary import CohortCell
 
-# A count under this may be hidden to cover a small one. A larger one is always given.
-LARGEST_COVER = 100
 # So that a request stays within its limit however many cells there are.
 CELLS_AT_ONCE = 4000
 
@@ -45,7 +44,7 @@ class CohortTable(NamedTuple):
     flow: list[int | None]
 
 
-def cohort_table(sites: Sites, problem: Analysis, label: str) -> CohortTable:
+def cohort_table(sites: Sites, problem: Analysis, label: str, *, is_grouped: bool) -> CohortTable:
     """Returns the cohort table: a row for each level overall, by outcome, by arm and by site."""
     extras = [*problem.flow_cells, *problem.residue_cells, *problem.curve_cells]
     few = _within(sites, extras, 1, sites.min_count, complete=False)
@@ -58,21 +57,23 @@ def cohort_table(sites: Sites, problem: Analysis, label: str) -> CohortTable:
     # A GLM's sums hold each covariate's total. Those of all rows would give a few dropped back.
     is_complete = isinstance(problem, Glm) and not few.isdisjoint(problem.residue_cells)
     table = _Table(sites, problem, label, is_complete)
-    hidden = table.hidden()
+    hidden, small, large = table.hidden()
     shown = [
         cell for block in table.blocks for cell in block.ravel().tolist() if cell not in hidden
     ]
     pooled = table.read([*shown, *(cell for cell in problem.flow_cells if cell not in few)])
     quartiles, cells = table.quartiles(pooled), []
+    # A few persons can have any number of rows.
+    floors = table.floors(large, pooled, () if is_grouped else small) if large else {}
     headings = [("all", ""), *(("outcome", name) for name in problem.schema.classes)]
     for at, (by, group) in enumerate([*headings, *(("exposure", a) for a in problem.cohort.arms)]):
-        column = list(table.rows(by, group, at, pooled, quartiles))
+        column = list(table.rows(by, group, at, pooled, quartiles, floors))
         if group != CENSORED and (group != NO_ARM or any(cell.count for cell in column)):
             cells += column
     add_differences(cells)
     own = table.by_site(pooled)
     for name, figures in own.items():
-        cells += table.rows("site", name, 0, figures, {})
+        cells += table.rows("site", name, 0, figures, {}, {})
     dropped = {
         name: round(sum(figures[cell].weight for cell in table.dropped_cells))
         for name, figures in {"": pooled, **own}.items()
@@ -113,8 +114,8 @@ class _Table:
         """The cells of the rows that lack a covariate, and of those that lack the label."""
         return self.problem.flow_cells[:2]
 
-    def hidden(self) -> set[int]:
-        """Returns the cells that are small, or whose figures would give a small count away."""
+    def hidden(self) -> tuple[set[int], set[int], set[int]]:
+        """Returns the cells to hide, those that are small, and the large ones among the hidden."""
         layout, least = self.problem.cohort, self.sites.min_count
         within = partial(_within, self.sites, complete=self.complete)
         small, hidden, crossed = within(range(layout.size), 1, least), set(), []
@@ -131,14 +132,26 @@ class _Table:
                 if is_exposed[tested].any():
                     hidden.update(block[:UNUSUAL, part].ravel().tolist())
         others = [c for block in crossed for c in block.ravel().tolist() if c not in small]
-        modest = within(others, least, LARGEST_COVER)
-        hidden.update(*(with_covers(block, small, modest, layout.partitions) for block in crossed))
+        modest = within(others, least, LARGE)
+        # A few missing cells are nobody's value, and are not worth a large count.
+        telling = [block for block in crossed if not small.isdisjoint(block[:-1].ravel().tolist())]
+        large = {cell for block in telling for cell in block.ravel().tolist()} - small - modest
+        large -= within(sorted(large), 0, 1)
+        for block in crossed:
+            hidden |= with_covers(block, small, modest, layout.partitions, large)
         if exposure := self.problem.exposure:
             # The outcomes by arm repeat the arms by outcome, and the arms by arm their sizes.
             own, arms = layout.blocks[layout.variables.index(exposure)], layout.partitions[1]
             if not hidden.isdisjoint(own.ravel().tolist()):
                 hidden.update(np.vstack([own, layout.blocks[0]])[:, arms].ravel().tolist())
-        return hidden
+        return hidden, small, large & hidden
+
+    def floors(self, large: set[int], pooled: Figures, small: Collection[int]) -> dict[int, int]:
+        """Returns the least that each large count which is hidden can be."""
+        shown = {cell: round(figures.weight) for cell, figures in pooled.items()}
+        ceilings = dict.fromkeys(small, self.sites.min_count - 1)
+        bounds = lower_bounds(self.blocks, self.problem.cohort.partitions, shown, ceilings)
+        return {cell: max(bounds[cell], LARGE) for cell in large}
 
     def quartiles(self, pooled: Figures) -> dict[int, list[float]]:
         """Returns the quartiles of each mean that is shown, unless a quarter is a small count."""
@@ -196,6 +209,7 @@ class _Table:
         place: int,
         figures: Figures,
         quartiles: Mapping[int, list[float]],
+        floors: Mapping[int, int],
     ) -> Iterator[CohortCell]:
         """Yields one column of the table. `place` is its place in each block."""
         variables = self.problem.cohort.variables
@@ -205,9 +219,7 @@ class _Table:
                 count, mean, variance = figures.get(cell, (np.nan,) * 3)
                 is_measured = column.kind == "number" and at == PRESENT and count > 1
                 # Beside the column's size, a number's count gives that of its missing cells.
-                is_cover = (
-                    count < LARGEST_COVER and level == "" and block[ABSENT, place] not in figures
-                )
+                is_cover = count < LARGE and level == "" and block[ABSENT, place] not in figures
                 is_shown = cell in figures and not is_cover
                 q1, median, q3 = quartiles.get(cell, (None,) * 3)
                 is_flag = is_shown and is_measured and _is_flag(count, mean, variance)
@@ -218,7 +230,7 @@ class _Table:
                         variable=self.label if column is variables[0] else column.name,
                         level=level or "",
                         missing=level is None,
-                        count=round(count) if is_shown else None,
+                        count=round(count) if is_shown else floors.get(cell),
                         mean=mean if column.kind == "number" and at == PRESENT else None,
                         deviation=(variance * count / (count - 1)) ** 0.5 if is_measured else None,
                         withheld=int(not is_shown),
@@ -234,34 +246,6 @@ def _is_flag(count: float, mean: float, variance: float) -> bool:
     """Returns whether these are the moments of a whole number of ones among zeros."""
     ones = count * mean
     return abs(variance - mean * (1 - mean)) < 1e-13 and abs(ones - round(ones)) < 1e-6
-
-
-def with_covers(
-    block: Indices, small: Collection[int], modest: Collection[int], partitions: Sequence[range]
-) -> set[int]:
-    """Returns a block's small cells, and the `modest` ones that are hidden to cover them.
-
-    Each column has a known total, and so has each row within each of the `partitions`. So a line
-    with a hidden cell needs another, and one of them must not be small: two small counts that add
-    up to 2 are both 1.
-    """
-    hidden = {cell for cell in block.ravel().tolist() if cell in small}
-    rows = (row for part in partitions if part for row in block[:, [0, *part]])
-    lines = [line[::-1].tolist() for line in (*rows, *block.T)]
-    while True:
-        for line in lines:
-            own = hidden.intersection(line)
-            covers = [cell for cell in line if cell in modest and cell not in own]
-            if own and covers and (len(own) == 1 or own.issubset(small)):
-                # One in a line that is already in part hidden costs least.
-                hidden.add(max(covers, key=lambda cell: _touching(cell, lines, hidden)))
-                break
-        else:
-            return hidden
-
-
-def _touching(cell: int, lines: Sequence[Sequence[int]], hidden: set[int]) -> int:
-    return sum(cell in line and not hidden.isdisjoint(line) for line in lines)
 
 
 def _figures(cells: Sequence[int], total: Sequence[int]) -> Figures:

@@ -16,7 +16,8 @@ HELD_OUT, INCOMPLETE, ANALYSED = "held out", "incomplete", "analysed"
 
 def add_cohort(results: StudySummary, sites: Sites, problem: Analysis, plan: Plan) -> None:
     """Adds the cohort table, and the numbers of rows that were left out."""
-    tables, cohort = results.tables, cohort_table(sites, problem, str(plan.data.label))
+    cohort = cohort_table(sites, problem, str(plan.data.label), is_grouped=bool(plan.data.group))
+    tables = results.tables
     tables.cohort, tables.flow = cohort.cells, list(_flow(cohort, results.rows))
     if cohort.is_complete:
         tables.complete_cases = cohort.cells
@@ -52,7 +53,8 @@ def _flow(cohort: CohortTable, analysed: int | None) -> Iterator[FlowStep]:
     """Yields the steps. The number that were read is withheld if any other is."""
     if analysed is None:
         label = cohort.cells[0].variable
-        analysed = _total([c.count for c in cohort.cells if (c.by, c.variable) == ("all", label)])
+        classes = (c for c in cohort.cells if (c.by, c.variable) == ("all", label))
+        analysed = _total([None if cell.withheld else cell.count for cell in classes])
     incomplete, unlabelled, filtered, held_out = cohort.flow
     steps = {NOT_SELECTED: filtered, NO_OUTCOME: unlabelled, HELD_OUT: held_out}
     steps |= {INCOMPLETE: incomplete, ANALYSED: analysed}

@@ -30,6 +30,6 @@ def _moments(cells: Sequence[CohortCell]) -> list[tuple[float, float]]:
     if not (cell := cells[0]).level:
         mean, deviation = (math.nan if x is None else x for x in (cell.mean, cell.deviation))
         return [(mean, deviation**2 if cell.ones is None else mean * (1 - mean))]
-    counts = [math.nan if cell.count is None else cell.count for cell in cells]
+    counts = [math.nan if cell.withheld or cell.count is None else cell.count for cell in cells]
     shares = (count / (sum(counts) or math.nan) for count in counts)
     return [(share, share * (1 - share)) for share in shares]

@@ -112,6 +112,7 @@ class SiteRows(Entry):
 class CohortCell(Entry):
     """A cell of the cohort table. `withheld` is above 0 where it is hidden.
 
+    A hidden cell's `count`, if it has one, is a lower bound.
     `ones` counts the ones of a column that holds only 0 and 1.
     """
 
