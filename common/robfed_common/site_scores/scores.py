@@ -35,7 +35,8 @@ def clustered_error(influence: Vector, persons: Indices) -> float:
     one row for each person, this is the norm of `influence`.
     """
     rows, count = len(persons), np.count_nonzero(np.bincount(persons))
-    return norm(np.bincount(persons, influence)) * math.sqrt((1 - 1 / rows) / (1 - 1 / count))
+    sums = np.bincount(persons, influence).astype(float)
+    return norm(sums) * math.sqrt((1 - 1 / rows) / (1 - 1 / count))
 
 
 @dataclass(frozen=True)
