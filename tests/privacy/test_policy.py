@@ -6,7 +6,7 @@ import stat
 import numpy as np
 import pytest
 
-from robfed_client.privacy.policy import RefusedError
+from robfed_client.privacy.policy import RefusedError, read_policy
 from robfed_client.site.checking import check_file
 from robfed_client.site.joining import open_kit
 from robfed_common.errors import InputError
@@ -231,3 +231,17 @@ def test_a_finished_run_keeps_no_single_reply(tmp_path):
         assert not [name for name in arrays if "client-" in name or "audit" in name]
     for path in (checkpoint, *result.folder.glob("clients/*/state/*/*.npz")):
         assert stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "is empty"),
+        ("min_rows =\u00a020", "a no-break space"),
+        ("tasks = []\r\ngroup = \u201cid\u201d", "a left double quotation mark"),
+    ],
+)
+def test_a_policy_that_was_saved_wrongly_is_refused_with_the_cause(tmp_path, text, cause):
+    (file := tmp_path / "policy.toml").write_bytes(text.encode())
+    with pytest.raises(InputError, match=cause):
+        read_policy(file)

@@ -51,7 +51,7 @@ def study(*names, data=(), **privacy):
 
 
 def policy(folder, **limits):
-    (folder / "policy.toml").write_text(tomli_w.dumps(limits))
+    (folder / "policy.toml").write_text(tomli_w.dumps({"format": 1} | limits))
     return folder / "policy.toml"
 
 

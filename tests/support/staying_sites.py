@@ -27,7 +27,7 @@ def study(*names, **changes):
 
 
 def toml(path, table):
-    path.write_text(tomli_w.dumps(table))
+    path.write_text(tomli_w.dumps(table) + "\n")
     return path
 
 

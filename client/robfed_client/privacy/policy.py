@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from robfed_common.data.settings import TableSettings
-from robfed_common.errors import RunError
+from robfed_common.errors import InputError, RunError
 from robfed_common.privacy.settings import Delta, Epsilon
 from robfed_common.settings import files
 from robfed_common.settings.base import Count, FilePath, NonNegative, Settings
@@ -59,4 +59,6 @@ class RefusedError(RunError):
 
 
 def read_policy(path: Path) -> Policy:
+    if path.is_file() and not path.stat().st_size:  # as a failed or unfinished save leaves it
+        raise InputError(f"The policy {path} is empty. For no limits, write `format = 1` in it.")
     return files.load(Policy, path)

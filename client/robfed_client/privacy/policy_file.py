@@ -32,5 +32,5 @@ def amend_policy(path: Path, changes: Mapping[str, Any]) -> Policy:
         elif last not in table or table[last] != value:
             table[last] = value
     policy = files.validate(Policy, document.unwrap(), origin=str(path), folder=path.parent)
-    write_text(path.resolve(), tomlkit.dumps(document))
+    write_text(path.resolve(), tomlkit.dumps(document) or "format = 1\n")
     return policy

@@ -2,7 +2,9 @@
 
 import difflib
 import json
+import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -35,15 +37,27 @@ _WANTED = {
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(text := path.read_text(encoding="utf-8-sig"))
         repr(table)  # raises for a hexadecimal number too long for any message to quote
         return table
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.{_lookalike(text, error)}") from error
     except (RecursionError, ValueError) as error:
         raise InputError(f"{path} is not valid TOML: {error}.") from error
+
+
+def _lookalike(text: str, error: tomllib.TOMLDecodeError) -> str:
+    """Names the character at fault if it is no ASCII, as is a space or a quote from a web page."""
+    if not (place := re.search(r"at line (\d+), column (\d+)", str(error))):
+        return ""
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :][:1]
+    return (
+        "" if found.isascii() else f" There is a {unicodedata.name(found, 'sign').lower()} there."
+    )
 
 
 def to_toml(settings: Settings) -> str:
