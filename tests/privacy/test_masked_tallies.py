@@ -126,6 +126,18 @@ def test_with_no_total_of_all_they_are_rounded_and_say_so(tmp_path, received, ca
     assert not np.isin(received, (1, 2)).any()
 
 
+def test_a_large_site_that_joins_late_leads_to_the_same_model(tmp_path, received):
+    data = {"scales": {"dose": [0, 1]}}  # which the first sites alone would otherwise set
+    config = sites(tmp_path, (40, 40, 400), rounds=40, algorithm={"kind": "auto"}, data=data)
+    whole = in_memory(config, tmp_path / "whole")
+    received.tamper = lambda call, replies: {
+        name: reply for name, reply in replies.items() if name != "s02" or not 0 < call.exchange < 5
+    }
+    late = in_memory(config, tmp_path / "late")
+    assert late.model.parameters == pytest.approx(whole.model.parameters, abs=1e-5)
+    assert late.summary["rounding"] == "s02 joined late"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("case", [{}, {"sizes": [60, 9], "classes": 10}])
 def test_a_resumed_run_scores_as_an_unbroken_one(tmp_path, case):

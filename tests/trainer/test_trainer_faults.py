@@ -1,5 +1,6 @@
 """Trainers that are unusual or wrong: each gives the right weights, or is refused by name."""
 
+import shutil
 import subprocess
 import sys
 from contextlib import nullcontext
@@ -11,6 +12,7 @@ from safetensors.numpy import load_file
 import robfed
 from robfed.config.loading import load_config
 from robfed.deployment.kits import client_settings
+from robfed.deployment.serving import own_analysis
 from robfed_client.kit import ClientKit
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.trainer.replies import StoredReplies
@@ -18,6 +20,7 @@ from robfed_common.errors import ToldError
 from robfed_common.protocol.messages import Call
 from robfed_common.protocol.named_arrays import pack
 from robfed_common.trainer.operations import Fit
+from robfed_server.run.defense_seed import claim_served
 from robfed_server.transport.memory import MemoryTransport
 from support import trainers
 from support.federation import PATIENCE
@@ -224,3 +227,17 @@ def test_a_latecomer_weighs_by_its_own_rows_from_its_first_reply(tmp_path, monke
     monkeypatch.setattr(MemoryTransport, "exchange", without_s3_at_first)
     result = run(tmp_path / "run", base=configuration(tmp_path, UNEQUAL, rounds=1))
     assert result.model.weights["coef"] == pytest.approx(np.concatenate(UNEQUAL).mean() / 2)
+
+
+def test_a_served_run_is_not_resumed_on_changed_reference_data(provision, tmp_path):
+    np.savetxt(clean := tmp_path / "clean.txt", [1, 2, 3])
+    federation = provision(configuration(tmp_path, UNEQUAL, data={"reference": str(clean)}))
+    kit, _, rows = own_analysis(federation.home)
+    with claim_served(tmp_path / "first", kit, resume=False, rows=rows):
+        shutil.copytree(tmp_path / "first", tmp_path / "run")  # as a crash leaves it
+    shutil.copytree(tmp_path / "run", tmp_path / "same")
+    with claim_served(tmp_path / "same", kit, resume=True, rows=rows):
+        np.savetxt(clean, [1, 2, 4])
+    again = claim_served(tmp_path / "run", kit, resume=True, rows=rows)
+    with pytest.raises(robfed.InputError, match="the data have changed"), again:
+        pass
