@@ -158,6 +158,8 @@ class ClientRegistry:
     def set_absence(self, name: str, absence: str | None) -> None:
         """Notes why a client gave no answer or, with None, that it gave one."""
         record = self.records[name]
+        if absence == record.absence:
+            return  # a record that is set must be saved anew
         if (absence is None) != (record.absence is None):
             self.log_event("lost" if absence else "recovered", name, absence or "answers again")
         record.absence = absence

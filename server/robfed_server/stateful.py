@@ -6,6 +6,7 @@ A key is stored, so renaming one, or adding one, takes a step in `robfed_common.
 import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Protocol, Self
 
 
@@ -36,8 +37,12 @@ class Stored:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
     def _entries(self) -> list[tuple[str, Any]]:
-        fields = dataclasses.fields(self)  # type: ignore[arg-type]
-        return [(field.name, getattr(self, field.name)) for field in fields]
+        return [(name, getattr(self, name)) for name in _field_names(self.__class__)]
+
+
+@cache
+def _field_names(kind: Any) -> list[str]:
+    return [field.name for field in dataclasses.fields(kind)]
 
 
 @dataclass(frozen=True, kw_only=True)

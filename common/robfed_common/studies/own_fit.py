@@ -10,7 +10,8 @@ from robfed_common.studies.inverse import Inverse
 from robfed_common.studies.likelihood import Likelihood
 
 MAX_STEPS, MAX_HALVINGS = 80, 40
-NO_GAIN = 1e-14
+# A step gains nothing if its gain is under the first, or under the second times the likelihood.
+NO_GAIN, ROUND_OFF = 1e-14, 1e-16
 # A coefficient whose step is still so long, when the likelihood has stopped rising, is infinite.
 LONG_STEP = 1e-3
 
@@ -43,7 +44,7 @@ def maximize(
             break
         inverse = Inverse.of(sums.information, free)
         step = inverse.matrix @ sums.score
-        if step @ sums.score < NO_GAIN:
+        if step @ sums.score < max(NO_GAIN, ROUND_OFF * abs(sums.log_likelihood)):
             return Maximum(point, sums, inverse, step)
         floor = sums.log_likelihood - 1e-10 * (1 + abs(sums.log_likelihood))
         for _ in range(MAX_HALVINGS):

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robfed_common.arrays import Indices, Vector
 from robfed_common.data.digest import digest
@@ -118,18 +119,19 @@ class CountColumns(Census):
     usual: tuple[float, ...]
 
     def counts(self, shard: Shard, site: Seat) -> Indices:
-        rows = []
+        persons = persons_of(shard.train)
+        return np.array([count_holders(each, persons) for each in self._rows(shard)], int)
+
+    def _rows(self, shard: Shard) -> Iterator[NDArray[np.bool_]]:
         for each in self.unnamed:
             cells = _column(shard, each.column)
             others = np.zeros(len(cells), bool)
             if isinstance(cells, Categorical):
                 others = cells.recoded([level not in each.known for level in cells.values]) > 0
-            rows += [is_present(cells), others]
+            yield from (is_present(cells), others)
         for name, usual in zip(self.measured, self.usual, strict=False):
-            values = _numbers(shard, name)
-            rows += [~np.isnan(values), ~np.isnan(values) & (values != usual)]
-        persons = persons_of(shard.train)
-        return np.array([count_holders(each, persons) for each in rows], int)
+            has_value = is_present(values := _numbers(shard, name))
+            yield from (has_value, has_value & (values != usual))
 
 
 @operation

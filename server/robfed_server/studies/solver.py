@@ -17,7 +17,7 @@ from robfed_server.studies.firth import penalised_fit
 from robfed_server.studies.fitting import Fitting
 
 # After a step of this length, in scaled terms, another usually follows.
-ROUGH = 1e-4
+ROUGH = 1e-5
 
 _TOO_LARGE = "The model's first sums are not finite. Look for extreme values, or rescale a column."
 
