@@ -21,8 +21,11 @@ STUDIES = {
     "logistic": {"data": {"label": "died", "ignore": ["days"]}, "task": "glm"},
     "Cox": {"data": {"label": "died"}, "task": {"kind": "cox", "time": "days"}},
 }
-PEERS = {"logistic": ["statsmodels", "statsmodels, with no rank check"], "Cox": ["lifelines"]}
-TURNS = {"logistic": 3, "Cox": 2}
+# Each model's peers, and how many turns they take.
+PEERS = {
+    "logistic": {"statsmodels": 3, "statsmodels, with no rank check": 2},
+    "Cox": {"lifelines": 2},
+}
 
 
 class Spent(NamedTuple):
@@ -64,18 +67,21 @@ def _race(bench: Bench, model: str, files: list[Path]) -> Iterator[list[str]]:
     config = bench.scratch / "study.toml"
     config.write_text(tomli_w.dumps(STUDIES[model] | {"clients": {"sites": sites}}))
     ours, theirs = [], {peer: [] for peer in PEERS[model]}
-    for _ in range(bench.size(TURNS[model], 1)):
+    for turn in range(bench.size(max(PEERS[model].values()), 1)):
         out = Path(tempfile.mkdtemp(dir=bench.scratch))
         ours.append(_spent([*ROBFED, "run", str(config), f"--out={out}"]))
         for peer, turns in theirs.items():
-            turns.append(_spent(program("pooled_study", peer, out / f"{peer}.csv", *files)))
+            if turn < PEERS[model][peer]:
+                estimates = bench.scratch / f"{peer}.csv"
+                turns.append(_spent(program("pooled_study", peer, estimates, *files)))
     for peer, turns in theirs.items():
-        own, other = (pd.read_csv(out / f"{n}.csv", index_col=0) for n in ("estimates", peer))
+        paths = out / "estimates.csv", bench.scratch / f"{peer}.csv"
+        own, other = (pd.read_csv(path, index_col=0) for path in paths)
         gaps = (own.estimate - other.estimate).abs() / own.std_error
         yield [
             f"{model}, beside {peer}",
             *(ms(statistics.median(each.wall for each in side)) for side in (ours, turns)),
-            *map(times, np.median(np.divide(ours, turns), axis=0)),
+            *map(times, np.median(np.divide(ours[: len(turns)], turns), axis=0)),
             f"{gaps.max(skipna=False):.0e}",
         ]
 
