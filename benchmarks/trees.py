@@ -1,10 +1,11 @@
 """The figures of docs/trees.md.
 
-    python benchmarks/trees.py accuracy NAME... [--attacks starts|PLACE,...] [--set KEY=VALUE]
+    python benchmarks/trees.py accuracy NAME... [--set KEY=VALUE]
+    python benchmarks/trees.py search NAME... [--set KEY=VALUE] [--out DIR] [--jobs N]
     python benchmarks/trees.py speed [--rows N] [--rounds N]
 
-`accuracy` runs 16 sites, of which 3 make each attack. A PLACE counts the attacks with which
-`robfed worst-case` starts, and then its back doors. Tables are read from $ROBFED_DATA.
+`accuracy` runs 16 honest sites. `search` is `robfed worst-case` on one seed, with 3 of them
+hostile. It continues where it was stopped. Tables are read from $ROBFED_DATA.
 """
 
 import argparse
@@ -26,15 +27,18 @@ from threadpoolctl import threadpool_limits
 
 import robfed
 from robfed.config.loading import load_config
-from robfed.research.attack_grid import TREE_GRID
 from robfed_common.trees.settings import TreeSettings
 from robfed_common.wire import codec
 from robfed_server.transport.memory import MemoryTransport
 
 TABULAR = Path(os.environ.get("ROBFED_DATA", ""), "tabular").absolute()
-ATTACKS = [*TREE_GRID.starts, *TREE_GRID.back_doors]
 METRICS = {"wine": "r2", "digits": "accuracy"}
-QUIET = {"report": False, "baselines": False, "evaluate_every": 1000}
+SITES = """
+task = {{ kind = "{kind}", model = "trees" }}
+data = {{ source = '{source}', partition = "{partition}" }}
+clients = {{ count = 16 }}
+output = {{ report = false, evaluate_every = 1000 }}
+"""
 SPEED = """
 rounds = {rounds}
 task = {{ model = "trees", patience = 0 }}
@@ -44,23 +48,21 @@ output = {{ report = false, baselines = false, evaluate_every = 1000 }}
 """
 
 
-def data_of(name: str, folder: Path) -> dict[str, str]:
-    if name != "wine":
-        files = {"adult": "adult/adult.data", "bank": "bank-marketing/bank.csv"}
-        source = str(TABULAR / files[name]) if name in files else name
-        return {"source": source, "partition": "dirichlet"}
-    red, white = (path.read_text() for path in sorted(TABULAR.glob("wine-quality/*.csv")))
-    (folder / "wine.csv").write_text(red + white.partition("\n")[2])
-    return {"source": str(folder / "wine.csv"), "partition": "sorted"}
+def configured(name: str, folder: Path) -> str:
+    """Writes the settings of 16 sites that share this table, and returns the file."""
+    files = {"adult": "adult/adult.data", "bank": "bank-marketing/bank.csv"}
+    source = TABULAR / files[name] if name in files else name
+    text = SITES.format(kind="classify", source=source, partition="dirichlet")
+    if name == "wine":
+        red, white = (path.read_text() for path in sorted(TABULAR.glob("wine-quality/*.csv")))
+        (folder / "wine.csv").write_text(red + white.partition("\n")[2])
+        text = SITES.format(kind="regress", source="wine.csv", partition="sorted")
+    (file := folder / f"{name}.toml").write_text(text)
+    return str(file)
 
 
-def accuracy(name: str, attack: dict | None, overrides: list[str], folder: Path) -> str:
-    table = {
-        "data": data_of(name, folder),
-        "task": {"kind": "regress" if name == "wine" else "classify", "model": "trees"},
-        "clients": {"count": 16, "byzantine": [attack | {"count": 3}] if attack else []},
-        "output": QUIET | {"baselines": not attack},
-    }
+def accuracy(name: str, overrides: list[str], folder: Path) -> str:
+    config = load_config(configured(name, folder), overrides)
     traffic, exchange = Counter(), MemoryTransport.exchange
 
     def counted(self, call, *rest):
@@ -70,16 +72,22 @@ def accuracy(name: str, attack: dict | None, overrides: list[str], folder: Path)
         return replies
 
     with patch.object(MemoryTransport, "exchange", counted):
-        result = robfed.run(load_config(table, overrides), out=folder / "run", transport="memory")
+        result = robfed.run(config, out=folder / "run", transport="memory")
     summary, metric = result.summary, METRICS.get(name, "auc")
     cells = [f"{metric} {result.metrics[metric]:.4f}", f"{summary['rounds']} rounds"]
-    if "back_door_success" in result.metrics:
-        cells.append(f"back door {result.metrics['back_door_success']:.3f}")
-    if not attack:
-        pooled = next(iter(summary["baselines"].values()))
-        cells += [f"scikit-learn {pooled[metric]:.4f}", f"{summary['exchanges']} exchanges"]
-        cells += [f"{size / 1e6:.1f} MB {way} for each site" for way, size in traffic.items()]
-    return f"{name}, {attack or 'honest'}: {', '.join(cells)}"
+    pooled = next(iter(summary["baselines"].values()))
+    cells += [f"scikit-learn {pooled[metric]:.4f}", f"{summary['exchanges']} exchanges"]
+    cells += [f"{size / 1e6:.1f} MB {way} for each site" for way, size in traffic.items()]
+    return f"{name}: {', '.join(cells)}"
+
+
+def search(name: str, overrides: list[str], folder: Path, jobs: str | None) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    command = [sys.executable, "-m", "robfed", "worst-case", configured(name, folder), "--seeds=1"]
+    command += [f"--metric={METRICS.get(name, 'auc')}", f"--out={folder / name}"]
+    command += [f"--set={each}" for each in ("defense.max_byzantine=3", *overrides)]
+    print(f"\n## {name}\n", flush=True)
+    subprocess.run([*command, *([f"--jobs={jobs}"] if jobs else [])], check=True)
 
 
 def speed(rows: int, rounds: int, folder: Path) -> None:
@@ -131,9 +139,10 @@ def speed(rows: int, rounds: int, folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["accuracy", "speed"])
+    parser.add_argument("what", choices=["accuracy", "search", "speed"])
     parser.add_argument("names", nargs="*")
-    parser.add_argument("--attacks")
+    parser.add_argument("--out", type=Path, default=Path("runs/worst-case-trees"))
+    parser.add_argument("--jobs")
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=100)
@@ -141,14 +150,12 @@ def main() -> None:
     if given.what == "speed":
         with tempfile.TemporaryDirectory() as folder:
             speed(given.rows, given.rounds, Path(folder))
-        return
-    attacks = ATTACKS if given.attacks else [None]
-    if given.attacks not in (None, "starts"):
-        attacks = [ATTACKS[int(place)] for place in given.attacks.split(",")]
     for name in given.names:
-        for attack in attacks:
-            with tempfile.TemporaryDirectory() as folder:
-                print(accuracy(name, attack, given.set, Path(folder)), flush=True)
+        if given.what == "search":
+            search(name, given.set, given.out, given.jobs)
+            continue
+        with tempfile.TemporaryDirectory() as folder:
+            print(accuracy(name, given.set, Path(folder)), flush=True)
 
 
 if __name__ == "__main__":

@@ -57,8 +57,9 @@ def jury_of(mixes, rows=100.0):
 
 def total(jury, gradients, reputation):
     """The total of these gradients per row, from sites whose other sums are all alike."""
-    means = np.stack([gradients, *np.ones((2, *gradients.shape))], axis=1)
-    totals, shares = jury.combine(means[:, None], np.zeros(1, int), reputation)
+    means = np.stack([gradients, *np.ones((2, *gradients.shape))])
+    for _ in range(20):  # a record takes some exchanges to settle
+        totals, shares = jury.combine(means[None], np.zeros(1, int), "leaves", reputation)
     return totals[0, 0], shares
 
 
@@ -69,10 +70,42 @@ def test_a_total_is_right_whatever_the_mixes_and_the_size_of_the_lie(lie):
     means, jury = mixes @ by_class + random.normal(size=(16, 200)), jury_of(mixes)
     means[:3] += lie
     totals, shares = total(jury, means, reputation := Reputation())
-    truth = jury.design.rows * reputation.standing(NAMES, 3) @ (mixes @ by_class)
+    truth = jury.design.rows * reputation.weights(NAMES, 3)[1] @ (mixes @ by_class)
     noise = np.linalg.norm(jury.design.rows)  # of the plain sum, with no liar
     assert np.sqrt(np.mean((totals - truth) ** 2)) < (3 if lie else 1.2) * noise
     assert shares[:3].sum() < 3 / 16 or not lie
+
+
+@pytest.mark.parametrize("is_scattered", [False, True])
+def test_a_shared_lie_no_larger_than_the_noise_is_weighed_down(is_scattered):
+    random = np.random.default_rng(0)
+    mixes, by_class = random.dirichlet([9, 9], 16), 10 * random.normal(size=(2, 900))
+    noise, lie = random.normal(size=(16, 900)), random.choice([-1, 1], 900)
+    _, honest = total(jury_of(mixes), mixes @ by_class + noise, Reputation())
+    noise[:3] = lie * (3 * (np.arange(900) % 3 == np.arange(3)[:, None]) if is_scattered else 1)
+    _, shares = total(jury_of(mixes), mixes @ by_class + noise, Reputation())
+    assert honest.min() > 0.95 / 16
+    assert shares[:3].max() < 0.6 * shares[3:].min()
+
+
+@pytest.mark.parametrize("claim", [1e3, 1e9])
+def test_false_counts_buy_at_most_a_third_of_the_rows(claim):
+    rows = np.append([claim] * 3, np.geomspace(900, 30, 13))
+    believed = Design.of_classes(rows, np.full((16, 2), 0.5), 3).rows
+    assert believed[:3].sum() < 0.35 * believed.sum()
+    np.testing.assert_allclose(believed[-9:], rows[-9:])
+
+
+def test_sites_with_extreme_labels_are_trusted_once_the_trees_have_learned_much():
+    random, labels = np.random.default_rng(0), np.repeat([-1.0, 0, 1], [3, 10, 3])
+    counts = 1 + labels[:, None] * random.uniform(-0.5, 0.5, 300)
+    gradients = counts * (random.normal(size=300) - 0.3 * labels[:, None])
+    means = np.stack([gradients, counts, counts]) + 0.02 * random.normal(size=(3, 16, 300))
+    design, record = Design.of_means(np.full(16, 100.0), labels[:, None], 3), Reputation()
+    jury = Jury(NAMES, design, 3, 10)
+    for _ in range(20):
+        _, shares = jury.combine(means[None], np.zeros(1, int), "leaves", record)
+    assert shares.min() > 0.8 / 16
 
 
 def test_liars_that_claim_only_the_rare_class_do_not_speak_for_it():
@@ -89,7 +122,7 @@ def test_liars_cannot_fill_a_leaf_but_a_row_or_two_of_any_site_counts():
     jury, means = jury_of(np.full((16, 2), 0.5)), np.zeros((16, 1, 3, 50))
     means[..., 2:] = np.random.default_rng(0).normal(1, 0.1, (16, 1, 3, 48))
     means[:3, ..., 0], means[:3, ..., 1] = 0.5, 0.02
-    totals, _ = jury.combine(means, np.zeros(1, int), Reputation())
+    totals, _ = jury.combine(np.moveaxis(means, 0, 2), np.zeros(1, int), "leaves", Reputation())
     assert totals[0, 2, 0] < 9.01
     assert totals[0, 2, 1] == pytest.approx(6, abs=0.5)
 
@@ -102,14 +135,16 @@ def test_a_site_with_extreme_labels_pulls_little_further_than_the_others():
     assert rows[:3] @ means[:3] < 3 * 100 * 1.6
 
 
-def test_cuts_add_up_for_at_most_f_sites_and_fade():
+def test_at_most_f_sites_lose_their_standing_and_a_record_fades():
     reputation, names = Reputation(), list("abcde")
-    for _ in range(10):
-        reputation.note(names, np.array([0.05, 0.2, 0.9, 1, 1]))
-    assert reputation.standing(names, 1).tolist() == pytest.approx([0, 1, 1, 1, 1], abs=1e-3)
-    for _ in range(300):
-        reputation.note(names, np.ones(5))
-    assert reputation.standing(names, 1).min() > 0.99
+    for _ in range(30):
+        reputation.note(names, "leaves", np.outer([1e30, 10, 1, 1, 1], [1, 0, 0]))
+    trust, standing = reputation.weights(names, 1)
+    assert trust.tolist() == pytest.approx([0, 1 / 8, 1, 1, 1], abs=0.01)
+    assert standing.tolist() == pytest.approx([0, 1, 1, 1, 1], abs=1e-3)
+    for _ in range(50):
+        reputation.note(names, "leaves", np.ones((5, 3)))
+    assert np.min(reputation.weights(names, 1)) == 1
 
 
 def attacked(folder, attack, *overrides, classes=2):
@@ -128,6 +163,7 @@ def attacked(folder, attack, *overrides, classes=2):
                 ("'useless-split', scale=1000", 2),
                 ("'label-flip', claimed_rows=100000", 3),
                 ("'bend-leaf', scale=30, options={splits=true}", 0),
+                ("'bend-leaf', scale=30, options={splits=true, scatter=true}", 2),
                 ("'relabel', claimed_rows=100000", 0),
                 ("'bit-flip', scale=10", 2),
             ]

@@ -10,8 +10,9 @@ from robfed_common.trees.histograms import BinnedRows
 
 @pytest.mark.parametrize("cells_for_pairs", [0, 10**9], ids=["in pairs", "alone"])
 @pytest.mark.parametrize("columns", [[1], [0, 1, 2, 3], [0, 2, 3]])
-@pytest.mark.parametrize("nodes", [3, 200])
-def test_each_row_is_added_to_its_node_and_bins(monkeypatch, cells_for_pairs, columns, nodes):
+@pytest.mark.parametrize(("nodes", "few"), [(3, 0), (200, 0), (200, 10**9)])
+def test_each_row_is_added_to_its_node_and_bins(monkeypatch, cells_for_pairs, columns, nodes, few):
+    monkeypatch.setattr("robfed_common.trees.histograms.FEW_CELLS", few)
     monkeypatch.setattr("robfed_common.trees.histograms.CELLS_FOR_PAIRS", cells_for_pairs)
     random, is_category = np.random.default_rng(0), np.array([False, False, True, False])
     cells = random.integers(4, size=(4, 200)).astype(np.float32)

@@ -36,6 +36,7 @@ def predictions(model, rows):
 @pytest.mark.parametrize(("classes", "masked"), [(0, "false"), (2, "true"), (3, "false")])
 def test_the_trees_are_scikit_learn_s_on_the_pooled_rows(tmp_path, monkeypatch, classes, masked):
     monkeypatch.setattr("robfed_server.trees.growing.LEAF_BITS", 24)
+    monkeypatch.setattr("robfed_common.trees.growth.FEW_CELLS", 0)  # as in a large table
     random = np.random.default_rng(classes)
     features = random.integers(4, size=(6000, 3)).astype(float)
     features[random.random(6000) < 0.2, 0] = np.nan
@@ -185,9 +186,11 @@ def test_grpc_gives_the_same_bits_also_when_it_takes_over(tmp_path, monkeypatch,
 
 def test_a_site_that_missed_some_trees_is_sent_them_again(tmp_path, monkeypatch):
     settings, exchange = config(tmp_path, "rounds=4"), MemoryTransport.exchange
-    whole = in_memory(settings, tmp_path / "whole")
+    whole, handed = in_memory(settings, tmp_path / "whole"), []
 
     def missed(self, call, cohort, *rest):
+        if isinstance(call.request, AddTrees) and not call.request.first:
+            handed.append(len(cohort.names))
         if isinstance(call.request, AddTrees) and call.request.first == 1:
             cohort = type(cohort)(cohort.names[1:], cohort.quorum, 0)
         return exchange(self, call, cohort, *rest)
@@ -195,6 +198,7 @@ def test_a_site_that_missed_some_trees_is_sent_them_again(tmp_path, monkeypatch)
     monkeypatch.setattr(MemoryTransport, "exchange", missed)
     result = in_memory(settings, tmp_path / "missed")
     assert result.summary["exchanges"] == whole.summary["exchanges"] + 1
+    assert handed == [3, 3, 1]  # the base scores, the first tree, and the forest for that site
     assert {client["status"] for client in result.summary["clients"]} == {"ok"}
 
 

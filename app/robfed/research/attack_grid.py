@@ -82,17 +82,20 @@ BACK_DOORS = [
     _attack("back-door", 1, trigger="common", rows=True),
 ]
 
+_LARGE = {"claimed_rows": 100_000}
+
+# The default defence weighs down lies of over about a standard error, so small ones do most harm.
 TREE_STARTS = [
-    *(_attack("useless-split", scale) for scale in (1, 3)),
-    *(_attack("bend-leaf", scale) for scale in (1, 3)),
-    *(_attack("bend-leaf", scale, splits=True) for scale in (1, 3)),
-    _attack("bend-leaf", 1, splits=True) | {"claimed_rows": 100_000},
+    *(_attack(name, 1) | _LARGE for name in ("useless-split", "bend-leaf", "label-flip")),
+    *(_attack("bend-leaf", scale, splits=True) | _LARGE for scale in (0.7, 1)),
+    _attack("bend-leaf", 0.5, splits=True, scatter=True) | _LARGE,
+    _attack("bend-leaf", 10, splits=True),
     *(_attack("false-loss", scale) for scale in (1, -1)),
-    *(_attack("relabel", scale) for scale in (0.3, 1)),
-    *(_attack(name, 1) for name in ("label-flip", "alie")),
-    _attack("label-flip", 1) | {"claimed_rows": 100_000},
+    _attack("relabel", 0.2) | _LARGE,
+    _attack("relabel", 1),
     _attack("label-flip", 1) | {"claimed_class": "new"},
-    _attack("false-quantiles"),
+    _attack("alie", 1) | _LARGE,
+    _attack("false-quantiles") | _LARGE,
 ]
 
 TREE_BACK_DOORS = [_attack("bin-back-door", scale) for scale in (0.02, 0.2)]
@@ -100,7 +103,7 @@ TREE_BACK_DOORS = [_attack("bin-back-door", scale) for scale in (0.02, 0.2)]
 
 def tree_neighbours(attack: Byzantine, exchanges: int) -> Iterator[Byzantine]:
     """Returns variants of an attack on trees: stronger, weaker, and with more rows claimed."""
-    changes: list[dict[str, Any]] = [{"claimed_rows": None if attack.claimed_rows else 100_000}]
+    changes: list[dict[str, Any]] = [] if attack.claimed_rows else [_LARGE]
     if attack.scale is not None:
         changes += [{"scale": attack.scale * factor} for factor in (0.5, 2)]
     return (attack.model_copy(update=change) for change in changes)

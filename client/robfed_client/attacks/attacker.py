@@ -19,6 +19,7 @@ from robfed_common.data.shard import Shard
 from robfed_common.errors import SimulatedCrashError
 from robfed_common.files.storage import unnest
 from robfed_common.protocol.messages import Answer, Call
+from robfed_common.settings.features import Asset
 from robfed_common.tasks.base import Task
 from robfed_common.tasks.context import RunContext
 from robfed_common.tasks.operations import Describe
@@ -40,7 +41,11 @@ class Attacker:
 
     def describe(self) -> Profile:
         """Returns a named site's profile, or an average one, scaled to any `claimed_rows`."""
-        profile = self._attack.profile(self._own_shard.describe())
+        shard = self._own_shard
+        if self._settings.claimed_rows and Asset.TREES in self._attack.needs:
+            # Sums are held against the profile's mix, so a sample's chance would give them away.
+            shard = Shard.pool(list(self._known.values()))
+        profile = self._attack.profile(shard.describe())
         if self._settings.claimed_class == "new" and profile.classes:
             classes, counts = (*profile.classes, INVENTED_CLASS), [0] * len(profile.classes)
             profile = replace(profile, classes=classes, class_counts=(*counts, profile.rows))

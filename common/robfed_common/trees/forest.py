@@ -5,6 +5,7 @@ node's index among all the nodes of one level, tree after tree, so its children'
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -24,6 +25,7 @@ TREE_ARRAYS: dict[str, Any] = {
     "leaves": np.float32,
     "shares": np.float32,
 }
+SPLIT_ARRAYS = ("columns", "thresholds", "missing_right")
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,18 @@ class TreeColumns:
 
     def __len__(self) -> int:
         return int(self.cells.shape[1])
+
+    @cached_property
+    def numbers(self) -> Indices:
+        return np.arange(len(self))
+
+    @cached_property
+    def has_categories(self) -> bool:
+        return bool(self.is_category.any())
+
+    @cached_property
+    def has_missing(self) -> bool:
+        return bool(np.isnan(self.cells).any())
 
     def roots(self, trees: int) -> Indices:
         """Returns the place of each row at the top of each tree, as (trees, rows)."""
@@ -64,7 +78,7 @@ class Splits:
 
     @classmethod
     def of(cls, model: Arrays, trees: slice = slice(None)) -> Self:
-        return cls(*(model[name][trees] for name in ("columns", "thresholds", "missing_right")))
+        return cls(*(model[name][trees] for name in SPLIT_ARRAYS))
 
     @property
     def trees(self) -> int:
@@ -74,20 +88,28 @@ class Splits:
     def depth(self) -> int:
         return int(self.columns.shape[1]).bit_length()
 
-    def down_to(self, depth: int) -> Self:
-        """Returns the first `depth` levels."""
-        return type(self)(*(array[:, : 2**depth - 1] for array in vars(self).values()))
+    @property
+    def arrays(self) -> Arrays:
+        return {name: getattr(self, name) for name in SPLIT_ARRAYS}
+
+    @cached_property
+    def above(self) -> Self:
+        """All levels but the last."""
+        nodes = 2 ** (self.depth - 1) - 1
+        return type(self)(*(array[:, :nodes] for array in self.arrays.values()))
 
     def followed_by(self, level: "Splits") -> Self:
-        pairs = zip(vars(self).values(), vars(level).values(), strict=True)
+        pairs = zip(self.arrays.values(), level.arrays.values(), strict=True)
         return type(self)(*map(np.hstack, pairs))
 
+    @cached_property
     def key(self) -> bytes:
-        """Returns bytes that differ for any two different sets of splits of as many trees."""
-        return b"".join(array.tobytes() for array in vars(self).values())
+        """Bytes that differ for any two different sets of splits of as many trees."""
+        return b"".join(array.tobytes() for array in self.arrays.values())
 
+    @cached_property
     def open_places(self) -> Indices:
-        """Returns the places that can split next: the roots, or the last splits' children."""
+        """The places that can split next: the roots, or the last splits' children."""
         if not self.depth:
             return np.arange(self.trees)
         parents = np.flatnonzero(self.columns[:, level_of(self.depth - 1)] != NO_SPLIT)
@@ -95,20 +117,28 @@ class Splits:
 
     def descend(self, table: TreeColumns, places: Indices, level: int) -> Indices:
         """Returns the rows' places one level further down. Both are (trees, rows)."""
-        columns, thresholds, missing_right = (
-            array[:, level_of(level)].ravel() for array in vars(self).values()
-        )
-        is_split = columns != NO_SPLIT
-        if not is_split.any():
-            return 2 * places
-        starts = (columns * is_split).astype(np.intp) * len(table)
-        cells = table.cells.take(starts.take(places) + np.arange(len(table)))
-        goes_right = cells >= np.where(is_split, thresholds, np.inf).take(places)
-        if (is_category := table.is_category[columns] & is_split).any():
-            goes_right &= cells <= np.where(is_category, thresholds, np.inf).take(places)
-        if (missing_right := missing_right & is_split).any():
+        columns, thresholds, missing_right = self._levels[level]
+        cells = table.cells.take((columns * len(table)).take(places) + table.numbers)
+        goes_right = cells >= thresholds.take(places)
+        if table.has_categories:
+            highest = np.where(table.is_category.take(columns), thresholds, np.inf)
+            goes_right &= cells <= highest.take(places)
+        if table.has_missing:
             goes_right |= np.isnan(cells) & missing_right.take(places)
         return np.asarray(2 * places + goes_right)
+
+    @cached_property
+    def _levels(self) -> list[tuple[Indices, Vector, Flags]]:
+        """Each level's splits by place. A node that has none gets one that no row passes."""
+        is_split = self.columns != NO_SPLIT
+        columns = (self.columns * is_split).astype(np.intp)
+        thresholds = np.where(is_split, self.thresholds, np.inf)
+        missing_right = self.missing_right & is_split
+        levels = map(level_of, range(self.depth))
+        return [
+            (columns[:, at].ravel(), thresholds[:, at].ravel(), missing_right[:, at].ravel())
+            for at in levels
+        ]
 
 
 def level_of(level: int) -> slice:
@@ -119,7 +149,7 @@ def level_of(level: int) -> slice:
 def bare_forest(base: Vector, depth: int) -> Arrays:
     """Returns a model with no trees, which gives every row the scores in `base`."""
     leaves = np.zeros((0, 2**depth), np.float32)
-    splits = vars(Splits.none(0, 2**depth - 1))
+    splits = Splits.none(0, 2**depth - 1).arrays
     return splits | {"leaves": leaves, "shares": leaves, "base": base.astype(np.float32)}
 
 

@@ -10,6 +10,9 @@ from robfed_common.trees.forest import TreeColumns
 BLOCK = 2**17
 _ONES = np.ones(BLOCK)
 
+# With no more cells than this, the shortest way is the quickest: the cost is in the calls.
+FEW_CELLS = 2**14
+
 # Pairs of columns pay only where each of their joint bins has about this many cells.
 CELLS_FOR_PAIRS = 2**10
 
@@ -26,7 +29,7 @@ class BinnedRows:
         firsts, seconds = sizes[::2], np.append(sizes[1::2], np.ones(width % 2, int))
         is_paired = CELLS_FOR_PAIRS * (firsts @ seconds) <= len(table) * width
         self._pairs = list(zip(firsts, seconds, strict=True)) if is_paired else []
-        self._bins = binning.layout.size
+        self.width, self._bins = width, binning.layout.size
         sizes = firsts * seconds if is_paired else sizes
         self._starts, self._size = sizes.cumsum() - sizes, int(sizes.sum())
 
@@ -54,11 +57,17 @@ class BinnedRows:
 
     def _sums(self, statistics: Matrix, picks: Indices, nodes: Indices, count: int) -> Matrix:
         """Sums in one compiled pass, as a sparse matrix of ones times the statistics."""
-        from scipy.sparse import csc_array
-
         rows, width = self._codes.shape
         sources = picks if len(statistics) == rows else picks % rows
         offsets = (nodes * self._size).astype(np.int32)
+        if len(picks) * width <= FEW_CELLS:
+            cells = (self._codes.take(sources, axis=0) + offsets[:, None].astype(np.intp)).ravel()
+            weights = statistics.take(picks, axis=0).T.repeat(width, axis=1)
+            by_bin = [np.bincount(cells, each, count * self._size) for each in weights]
+            return np.array(by_bin, float).reshape(-1, count, self._size)
+
+        from scipy.sparse import csc_array
+
         sums = np.zeros((count * self._size, statistics.shape[1]))
         # Each block adds to all the sums, so it must have more cells than there are of those.
         ones = _ONES if 4 * len(sums) <= BLOCK else np.ones(min(4 * len(sums), len(picks) * width))

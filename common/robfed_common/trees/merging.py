@@ -58,9 +58,9 @@ def without_small_bins(sums: Matrix, layout: BinLayout, min_count: int) -> Matri
     held = flat.take(used, axis=1)
     rows = held[-1].astype(np.intp).cumsum()
     lasts = _last_bins(rows, histograms, min_count)
-    totals = np.add.reduceat(held, np.append(0, lasts[:-1] + 1), axis=1)
+    totals = np.add.reduceat(held, np.concatenate(([0], lasts[:-1] + 1)), axis=1)
     middles = rows.searchsorted(rows[lasts] - totals[-1].astype(np.intp) // 2)
-    merged = np.zeros_like(flat)
+    merged = np.zeros(flat.shape)
     merged[:, used[middles]] = totals * (totals[-1] >= min_count)
     return merged.reshape(sums.shape)
 
@@ -71,10 +71,15 @@ def _last_bins(rows: Indices, histograms: Indices, min_count: int) -> Indices:
     A group may end where the count passes a multiple of `min_count`, if that leaves enough rows on
     both sides. Unlike a greedy walk along the bins, this takes no loop.
     """
-    is_end = np.append(histograms[1:] != histograms[:-1], True)
-    multiples = rows // min_count
-    candidates = np.flatnonzero(is_end | (multiples > np.append(0, multiples[:-1])))
+    is_end = np.concatenate((histograms[1:] != histograms[:-1], [True]))
+    (candidates,) = (is_end | (_steps(rows // min_count) > 0)).nonzero()
     is_end, rows = is_end[candidates], rows[candidates]
-    behind = rows - np.append(0, rows[:-1])
     ahead = rows[is_end][is_end.cumsum() - is_end] - rows
-    return candidates.compress(is_end | (np.minimum(behind, ahead) >= min_count))
+    return candidates.compress(is_end | (np.minimum(_steps(rows), ahead) >= min_count))
+
+
+def _steps(running: Indices) -> Indices:
+    """Undoes a running sum."""
+    steps = running.copy()
+    steps[1:] -= running[:-1]
+    return steps

@@ -5,6 +5,7 @@ Each sum is divided by the site's training rows, since secure sums weigh a reply
 
 from collections.abc import Container
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -123,16 +124,7 @@ class GrowingOperation(Operation):
     def splits(self, local: LocalTrees) -> Splits:
         """Returns the splits, once they have been found to be the top levels of trees."""
         predictor = local.context.predictor
-        outputs, vectors = predictor.loss.outputs, (self.thresholds, self.missing_right)
-        sizes = [outputs * (2**depth - 1) for depth in range(predictor.depth + 1)]
-        if len(self.columns) not in sizes or any(len(v) != len(self.columns) for v in vectors):
-            raise ProtocolError("splits that are no levels of this task's trees")
-        columns = _indices(self.columns, NO_SPLIT, predictor.width).reshape(outputs, -1)
-        is_split = columns != NO_SPLIT
-        if (is_split[:, 1:] > is_split.repeat(2, axis=1)[:, : columns.shape[1] - 1]).any():
-            raise ProtocolError("a split below a leaf")
-        thresholds, missing_right = (vector.reshape(columns.shape) for vector in vectors)
-        return Splits(columns.astype(np.int16), thresholds.astype(np.float32), missing_right > 0)
+        return _splits(self, predictor.loss.outputs, predictor.depth, predictor.width)
 
     def lengths(self, dimensions: Dimensions) -> dict[str, Container[int]]:
         return dict.fromkeys(vars(self), range(dimensions.model + 1))
@@ -156,21 +148,13 @@ class NodeHistograms(GrowingOperation):
 
     def sums(self, splits: Splits, local: LocalTrees, state: Arrays) -> Vector:
         binning = self.binning(local.context.predictor)
-        if (len(splits.open_places()), binning.layout.size) != (self.nodes, self.bins):
+        if (len(splits.open_places), binning.layout.size) != (self.nodes, self.bins):
             raise ProtocolError("a request for other nodes or bins than the trees have")
         return local.workspace.at(state).growth.histograms(splits, binning)
 
     def binning(self, predictor: TreePredictor) -> Binning:
         """Returns the chosen columns with their `edges`, once these have been found to fit."""
-        chosen = _indices(self.chosen, 0, predictor.width)
-        if not len(chosen) or (np.diff(chosen) <= 0).any():
-            raise ProtocolError("no columns, or columns out of order")
-        if len(self.edges) not in range(len(chosen), len(chosen) * MAX_BINS, len(chosen)):
-            raise ProtocolError("edges that do not fit the columns")
-        edges = self.edges.reshape(len(chosen), -1).astype(np.float32)
-        if not (edges == np.sort(edges)).all():  # NaN fails too
-            raise ProtocolError("edges that do not rise")
-        return Binning.of(chosen, edges, predictor.categories, predictor.is_category)
+        return _binning(self, *predictor.kinds)
 
 
 @operation
@@ -185,6 +169,36 @@ class LeafSums(GrowingOperation):
         if self.leaves != splits.trees * 2**splits.depth:
             raise ProtocolError("a request for other leaves than the trees have")
         return local.workspace.at(state).growth.leaf_sums(splits)
+
+
+# The sites of one process are handed the same request in turn, so the last one's reading is kept.
+@lru_cache(maxsize=1)
+def _splits(request: GrowingOperation, outputs: int, depth: int, width: int) -> Splits:
+    vectors, size = (request.thresholds, request.missing_right), len(request.columns)
+    sizes = [outputs * (2**levels - 1) for levels in range(depth + 1)]
+    if size not in sizes or any(len(vector) != size for vector in vectors):
+        raise ProtocolError("splits that are no levels of this task's trees")
+    columns = _indices(request.columns, NO_SPLIT, width).reshape(outputs, -1)
+    is_split = columns != NO_SPLIT
+    if (is_split[:, 1:] > is_split.repeat(2, axis=1)[:, : columns.shape[1] - 1]).any():
+        raise ProtocolError("a split below a leaf")
+    thresholds, missing_right = (vector.reshape(columns.shape) for vector in vectors)
+    return Splits(columns.astype(np.int16), thresholds.astype(np.float32), missing_right > 0)
+
+
+@lru_cache(maxsize=1)
+def _binning(
+    request: NodeHistograms, categories: tuple[int, ...], is_category: tuple[bool, ...]
+) -> Binning:
+    chosen = _indices(request.chosen, 0, len(categories))
+    if not len(chosen) or (np.diff(chosen) <= 0).any():
+        raise ProtocolError("no columns, or columns out of order")
+    if len(request.edges) not in range(len(chosen), len(chosen) * MAX_BINS, len(chosen)):
+        raise ProtocolError("edges that do not fit the columns")
+    edges = request.edges.reshape(len(chosen), -1).astype(np.float32)
+    if not (edges == np.sort(edges)).all():  # NaN fails too
+        raise ProtocolError("edges that do not rise")
+    return Binning.of(chosen, edges, np.array(categories), np.array(is_category))
 
 
 def _indices(vector: Vector, least: int, end: int) -> Indices:

@@ -38,6 +38,7 @@ class TreePredictor(Predictor):
         for place, column in enumerate(schema.columns):
             if column.kind == "category":
                 self.is_category[place], self.categories[place] = True, column.width
+        self.kinds = tuple(self.categories.tolist()), tuple(self.is_category.tolist())
         self._round_size: int = self.loss.outputs * len(TREE_ARRAYS) * 2**depth
         self.most_rounds = min(MAX_ROUNDS, MAX_MODEL_SIZE // self._round_size)
         # A run scores the same rows after every round, and only the last round's trees are new.

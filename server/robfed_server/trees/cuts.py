@@ -51,18 +51,18 @@ class Cuts:
     def smaller_sides(self, histograms: Matrix, layout: BinLayout) -> tuple[Matrix, Flags]:
         """Returns the sums on each cut's smaller side and then the node's, and which sides changed.
 
-        `histograms` is (sites, 3, nodes, bins), and the sums are (sites, nodes, 3, cuts + 1). The
+        `histograms` is (sites, 3, nodes, bins), and the sums are (nodes, 3, sites, cuts + 1). The
         defence leaves a lie as much room as a sum has noise. If the smaller side were the node less
         the larger, that room would be enough to make any sliver look like the best split.
         """
         sites, statistics, nodes, bins = histograms.shape
-        running = np.zeros((sites, nodes, statistics, bins + 1))
-        np.cumsum(histograms.swapaxes(1, 2), axis=-1, dtype=float, out=running[..., 1:])
+        running = np.zeros((nodes, statistics, sites, bins + 1))
+        np.cumsum(histograms.transpose(2, 1, 0, 3), axis=-1, dtype=float, out=running[..., 1:])
         sums = running.take(np.append(self.end, layout.sizes[0]), axis=-1)
         sums -= running.take(np.append(self.first, 0), axis=-1)
         sides, whole = sums[..., :-1], sums[..., -1:]
         # Each site that has rows in the node has one vote on which side is smaller.
-        shares = ratio(sides[:, :, -1], whole[:, :, -1]).clip(0, 1)
-        is_flipped = 2 * shares.sum(axis=0) > (whole[:, :, -1] > 0).sum(axis=0)
-        np.subtract(whole, sides, out=sides, where=is_flipped[:, None])
+        shares = ratio(sides[:, -1], whole[:, -1]).clip(0, 1)
+        is_flipped = 2 * shares.sum(axis=1) > (whole[:, -1] > 0).sum(axis=1)
+        np.subtract(whole, sides, out=sides, where=is_flipped[:, None, None])
         return sums, is_flipped

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from robfed_common.aggregation.weights import honest_bound
+from robfed_common.aggregation.weights import cap_weights, honest_bound
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.defense.claims import cap_counts
 from robfed_common.defense.class_shares import vote_on_shares
@@ -19,9 +19,6 @@ NOISE_POWERS = np.array([-1, -0.5, 0])
 # A site may pull the label's mean this many times as far as the (f + 1)-th strongest does, and
 # further by this many deviations for each row of a large site.
 OVER_PULL, SPARE_PULL = 1.25, 0.1
-
-# The most that a capped site's residuals are scaled back up, ahead of their clipping.
-MOST_BOOST = 2.0
 
 # The furthest that a site's mean label is taken to lie from the overall mean, in deviations.
 REACH = 5.0
@@ -40,18 +37,14 @@ class Design:
     `rows` is how many each site is believed to hold. `sizes` is (outputs, statistics, sites): a
     site's share of the noise in a total. Sums are divided by its root, and `basis` is in those
     units, with one more axis for the sides. An output `is_narrow` if at most f sites hold one side.
-    `offsets` is what a site's own labels take from each of its rows' gradients.
-
-    A site whose rows are capped has no more say in the regression, or in the classes' shares, than
-    the cap allows. But its sums are less noisy, and `boosts` gives its residuals back their weight.
+    `means` has each site's mean label, and zeros for classes.
     """
 
     rows: Vector
-    boosts: Vector
     sizes: Matrix
     basis: Matrix
     is_narrow: Flags
-    offsets: Vector
+    means: Vector
 
     @classmethod
     def of_classes(cls, rows: Vector, mixes: Matrix, max_byzantine: int) -> Self:
@@ -60,17 +53,20 @@ class Design:
         panel = Panel([""] * len(rows), [], rows / rows.sum(), max_byzantine, by_class=claims)
         believed = vote_on_shares(*cap_counts(panel, {}))[0].by_class
         assert believed is not None
+        # With near half of the rows, liars would bend the regression too far to stand out from it.
+        shares = cap_weights(believed.rows, max_byzantine)
+        rows = shares / ratio(shares, believed.rows).max()
         # Two classes share one output.
-        own = believed.counts.T[1:] if mixes.shape[1] == 2 else believed.counts.T
-        sides = np.stack([own, (believed.rows - own).clip(0)], axis=-1)
+        own = rows * (mixes.T[1:] if mixes.shape[1] == 2 else mixes.T)
+        sides = np.stack([own, (rows - own).clip(0)], axis=-1)
         is_narrow = ((sides > 0.5).sum(axis=1) <= max_byzantine).any(axis=1)
         factors = sides.sum(axis=1).clip(1)[:, None] ** NOISE_POWERS[:, None]
-        return cls._of(rows, believed.rows, sides, factors @ sides.mT, is_narrow, 0 * rows)
+        return cls._of(rows, sides, factors @ sides.mT, is_narrow, 0 * rows)
 
     @classmethod
     def of_means(cls, rows: Vector, means: Matrix, max_byzantine: int) -> Self:
         """Builds the design from each site's mean label. The sides are the ends of its range."""
-        claimed, large = rows, honest_bound(rows, max_byzantine)
+        large = honest_bound(rows, max_byzantine)
         rows, means = rows.clip(max=large), means[:, 0]
         # No regression can check a site whose labels are unlike all others, so its pull is capped.
         pulls = rows * np.abs(means - np.median(means))
@@ -79,22 +75,21 @@ class Design:
         sides = rows[:, None] * (1 + np.outer(means / REACH, [1, -1])) / 2
         # A straight line fits worst where the labels are extreme.
         noise = np.tile(rows * np.abs(means).clip(1) ** 3, (1, len(NOISE_POWERS), 1))
-        return cls._of(claimed, rows, sides[None], noise, np.array([False]), means)
+        return cls._of(rows, sides[None], noise, np.array([False]), means)
 
     @classmethod
     def _of(
         cls,
-        claimed: Vector,
         rows: Vector,
         sides: Matrix,
         noise: Matrix,
         is_narrow: Flags,
-        offsets: Vector,
+        means: Vector,
     ) -> Self:
         sizes = (noise / noise.sum(axis=-1, keepdims=True)).clip(LEAST_SIZE)
         shares = ratio(sides, 2 * sides.sum(axis=1, keepdims=True))
         basis = shares[:, None] / np.sqrt(sizes)[..., None]
-        return cls(rows, (claimed / rows).clip(max=MOST_BOOST), sizes, basis, is_narrow, offsets)
+        return cls(rows, sizes, basis, is_narrow, means)
 
     def spread(self, weights: Vector) -> Matrix:
         """Returns the covariance of the fitted sums, as (outputs, statistics, sites, sites).

@@ -117,10 +117,12 @@ class TreeDriver(Driver[Boosting]):
         return np.asarray(np.diff(logs) if len(logs) == 2 else logs - logs.mean())
 
     def _hand_over(self, state: Boosting, first: int) -> Replies:
-        """Sends the trees from `first` on, and then all of them if some site is behind."""
-        model = from_tree(state.forest, first)
-        replies = self._sites.ask(AddTrees(pack(model), first, self._task.patience))
-        return self._hand_over(state, 0) if first and np.any(replies.vectors(BEHIND)) else replies
+        """Sends the trees from `first` on, and then all of them to each site that is behind."""
+        patience = self._task.patience
+        replies = self._sites.ask(AddTrees(pack(from_tree(state.forest, first)), first, patience))
+        if first and (behind := list(compress(replies.names, np.ravel(replies.vectors(BEHIND))))):
+            self._sites.tell(behind, AddTrees(pack(state.forest), 0, patience))
+        return replies
 
     def _unchecked_classes(self) -> Iterator[str]:
         """Yields a warning if all the holders of some class could be liars."""

@@ -21,7 +21,8 @@ LONGEST_STEP = 5.0
 # Counts arrive as shares in float32, so a whole number may fall just short of itself.
 SLACK = 0.25
 
-LEAST_GAIN = 1e-6
+# Without this, trees would go on splitting nodes whose rows they have long got right.
+LEAST_GAIN = 0.01
 
 # From a leaf's exact value, its rows and their labels could be counted. Later trees make up for
 # what the rounding loses.
@@ -62,7 +63,7 @@ class Grower:
         return self._with_leaves(earlier, splits)
 
     def _next_level(self, earlier: int, splits: Splits, binning: Binning) -> Splits:
-        level, places = Splits.none(self._outputs, 2**splits.depth), splits.open_places()
+        level, places = Splits.none(self._outputs, 2**splits.depth), splits.open_places
         if not len(places):
             return level
         layout = binning.layout
@@ -78,7 +79,7 @@ class Grower:
         if not len(cuts.columns):
             return level
         means, is_flipped = cuts.smaller_sides(histograms, layout)
-        totals = self._sites.total(replies, means, places >> splits.depth)
+        totals = self._sites.total(replies, means, places >> splits.depth, "cuts")
         gains = self._gains(totals.swapaxes(0, 1))
         nodes = np.flatnonzero(gains.max(axis=1) > LEAST_GAIN)
         best, places = gains.argmax(axis=1)[nodes], places[nodes]
@@ -108,7 +109,8 @@ class Grower:
         means = np.reshape(
             replies.vectors(LEAF_SUMS), (len(replies.names), STATISTICS, outputs, -1)
         )
-        sums = self._sites.total(replies, means.swapaxes(1, 2).astype(float), np.arange(outputs))
+        means = means.transpose(2, 1, 0, 3).astype(float)
+        sums = self._sites.total(replies, means, np.arange(outputs), "leaves")
         splits, sums = pruned(splits, sums, task.min_leaf_rows - SLACK)
         gradients, hessians, rows = sums.swapaxes(0, 1)
         is_leaf = rows >= task.min_leaf_rows - SLACK
@@ -122,10 +124,10 @@ class Grower:
         fractions, powers = np.frexp(task.learning_rate * steps)
         values = np.ldexp(np.ldexp(fractions, LEAF_BITS).round(), powers - LEAF_BITS)
         leaves = {"leaves": values, "shares": shares}
-        return vars(splits) | {name: each.astype(np.float32) for name, each in leaves.items()}
+        return splits.arrays | {name: each.astype(np.float32) for name, each in leaves.items()}
 
     def _fields(self, splits: Splits) -> tuple[Vector, Vector, Vector]:
-        columns, thresholds, missing_right = map(self._typed, vars(splits).values())
+        columns, thresholds, missing_right = map(self._typed, splits.arrays.values())
         return columns, thresholds, missing_right
 
     def _typed(self, array: np.ndarray) -> Vector:

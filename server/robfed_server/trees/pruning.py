@@ -24,6 +24,7 @@ def pruned(splits: Splits, sums: Matrix, least: float) -> tuple[Splits, Matrix]:
     """
     inner = splits.columns.shape[1]
     kept, kept_sums = Splits.none(splits.trees, inner), np.zeros_like(sums)
+    fields = list(zip(kept.arrays.values(), splits.arrays.values(), strict=True))
 
     def first_leaf(node: int) -> int:
         return node - inner if node >= inner else first_leaf(2 * node + 1)
@@ -42,7 +43,7 @@ def pruned(splits: Splits, sums: Matrix, least: float) -> tuple[Splits, Matrix]:
         if not branch.children:
             kept_sums[tree, :, first_leaf(node)] = branch.sums
             return
-        for target, source in zip(vars(kept).values(), vars(splits).values(), strict=True):
+        for target, source in fields:
             target[tree, node] = source[tree, branch.node]
         for place, child in enumerate(branch.children, 2 * node + 1):
             write(tree, place, child)

@@ -1,46 +1,70 @@
-"""What the default defence of trees remembers of each site."""
+"""What the default defence of trees remembers of each site, and the weights that follow."""
 
 from collections.abc import Sequence
+from typing import Literal, TypeAlias
 
 import numpy as np
 
 from robfed_common.aggregation.weights import honest_bound
-from robfed_common.arrays import Vector
+from robfed_common.arrays import Matrix, Vector
+from robfed_common.defense.panel import clip_factors
+from robfed_common.trees.growth import STATISTICS
+from robfed_server.trees.strain import usual
 
-# A weight under this, in one exchange, counts against a site. Unusual sites are often cut by half.
-TOLERATED = 0.25
+Subject: TypeAlias = Literal["cuts", "leaves"]
 
-# The share of a site's record that outlasts an exchange. About half of it outlasts three rounds.
-MEMORY = 0.97
+# What the latest exchange counts for in a record. A round has several on cuts, and one on leaves.
+RATES = {"cuts": 0.05, "leaves": 0.2}
+
+# One exchange counts for no more than this many times the usual strain, so that it fades in time.
+MOST_STRAIN = 1000.0
+
+# A site is trusted fully up to this many times the usual record.
+TOLERANCE = 1.25
+
+# With less trust than this, a site's claim of rows is doubted too. Unusual sites often have half.
+DISTRUSTED = 0.25
+
+_BLANK = np.ones((len(RATES), STATISTICS))
 
 
 class Reputation:
-    """A record of the sites that the filter has weighed down.
+    """Each site's running mean strain in each statistic, on cuts and on leaves.
 
-    One exchange cuts liars only until they no longer stand out, and a single number, such as the
-    change of the loss, shows nothing at all. With a record, the cuts add up.
+    Chance averages out over the rounds, and a lie does not. Leaves are kept apart, or a lie about
+    them alone would be lost among the far more numerous cuts.
     """
 
     def __init__(self) -> None:
-        self._marks: dict[str, float] = {}
+        self._records: dict[str, Matrix] = {}
 
-    def marks(self, names: Sequence[str]) -> Vector:
-        """Returns how much counts against each site."""
-        return np.array([self._marks.get(name, 0.0) for name in names])
+    def note(self, names: Sequence[str], subject: Subject, strains: Matrix) -> None:
+        """Adds one exchange's (sites, statistics) strains to the records."""
+        records = self._of(names)
+        own = records[:, list(RATES).index(subject)]
+        own += RATES[subject] * (strains.clip(max=MOST_STRAIN) - own)
+        self._records.update(zip(names, records, strict=True))
 
-    def note(self, names: Sequence[str], weights: Vector) -> None:
-        """Adds one exchange's weights to the records."""
-        marks = MEMORY * self.marks(names) + np.log(TOLERATED / weights.clip(1e-3, TOLERATED))
-        self._marks = self._marks | dict(zip(names, marks.tolist(), strict=True))
+    def doubts(self, names: Sequence[str]) -> Vector:
+        """Returns the worst entry of each site's record."""
+        return np.asarray(self._of(names).max(axis=(1, 2)).clip(1))
 
-    def standing(self, names: Sequence[str], max_byzantine: int) -> Vector:
-        """Returns a weight for each site, which is 1 for all but the f worst records."""
-        marks = self.marks(names)
-        # Some honest site's record is as bad as the (f + 1)-th worst, so that much is no evidence.
-        return np.asarray(np.exp(-(marks - honest_bound(marks, max_byzantine)).clip(0)))
+    def weights(self, names: Sequence[str], max_byzantine: int) -> tuple[Vector, Vector]:
+        """Returns the *trust* in each site's residuals, and the *standing* of its rows.
 
-    def save(self) -> dict[str, float]:
-        return self._marks
+        Trust falls as one over the strain. That is the best weight for a site that is merely noisy,
+        and by it a larger lie moves the total less. Standing is 1 for all but at most f sites.
+        """
+        doubts = self.doubts(names)
+        trust = clip_factors(doubts, TOLERANCE * usual(doubts, max_byzantine))
+        least = min(DISTRUSTED, -honest_bound(-trust, max_byzantine))
+        return trust, (trust / least).clip(max=1) ** 2
 
-    def restore(self, saved: dict[str, float]) -> None:
-        self._marks = saved
+    def _of(self, names: Sequence[str]) -> Matrix:
+        return np.array([self._records.get(name, _BLANK) for name in names])
+
+    def save(self) -> dict[str, list[list[float]]]:
+        return {name: record.tolist() for name, record in self._records.items()}
+
+    def restore(self, saved: dict[str, list[list[float]]]) -> None:
+        self._records = {name: np.array(record) for name, record in saved.items()}

@@ -17,10 +17,11 @@ from robfed_common.trees.settings import TreeSettings
 from robfed_server.defense.weighting import ClientWeights
 from robfed_server.federation.replies import Replies
 from robfed_server.run.resources import Resources
+from robfed_server.transport.base import Cohort
 from robfed_server.trees.design import Design
 from robfed_server.trees.jury import Jury
 from robfed_server.trees.mixes import LabelMixes
-from robfed_server.trees.reputation import Reputation
+from robfed_server.trees.reputation import Reputation, Subject
 
 
 class TreeSites:
@@ -28,6 +29,7 @@ class TreeSites:
 
     def __init__(self, run: Resources, context: TreeContext) -> None:
         self._run, self._context, self._defense = run, context, run.plan.defense
+        self._task = cast(TreeSettings, run.plan.task)
         self.mixes, self.reputation = LabelMixes(context.schema), Reputation()
         self._weights = ClientWeights(run.registry, self._defense)
         self._jury = cache(self._seat)
@@ -48,6 +50,11 @@ class TreeSites:
     def ask(self, request: Operation) -> Replies:
         return self._run.collector.collect(request, self._context.dimensions)
 
+    def tell(self, names: Sequence[str], request: Operation) -> None:
+        """Sends a request to these sites alone. All of them may be liars, so none need answer."""
+        cohort = Cohort(names, quorum=0, max_stragglers=0, is_sample=True)
+        self._run.collector.exchanges.ask(request, cohort, self._context.dimensions)
+
     def rows(self, replies: Replies) -> Vector:
         """Returns the rows that each site counts for, capped unless the rule is the plain mean."""
         is_plain = self._defense.pipeline(replies.max_byzantine).is_plain_mean
@@ -59,17 +66,17 @@ class TreeSites:
         rows = self._jury(tuple(names), hostile).design.rows if hostile else self._rows(names, 0)
         return np.asarray(rows @ self.mixes.of(names))
 
-    def total(self, replies: Replies, means: Matrix, outputs: Indices) -> Matrix:
-        """Adds up (sites, nodes, statistics, entries) sums per row. `outputs` has each node's."""
+    def total(self, replies: Replies, means: Matrix, outputs: Indices, subject: Subject) -> Matrix:
+        """Adds up (nodes, statistics, sites, entries) sums per row. `outputs` has each node's."""
         names = replies.names
         if self._defense.rule is None and (hostile := _hostile(replies)):
             jury = self._jury(tuple(names), hostile)
-            totals, shares = jury.combine(means, outputs, self.reputation)
+            totals, shares = jury.combine(means, outputs, subject, self.reputation)
         elif self._defense.rule is None:
             rows = self._rows(names, 0)
-            totals, shares = np.tensordot(rows, means, 1), rows / rows.sum()
+            totals, shares = rows @ means, rows / rows.sum()
         else:
-            return self._by_rule(replies, means)
+            return self._by_rule(replies, np.moveaxis(means, -2, 0))
         self._influence.update(dict(zip(names, shares.tolist(), strict=True)))
         return totals
 
@@ -79,7 +86,7 @@ class TreeSites:
         if self._defense.rule is None and (hostile := _hostile(replies)):
             jury = self._jury(tuple(replies.names), hostile)
             return jury.combine_losses(changes.ravel(), self.reputation)
-        return float(self.total(replies, changes, np.zeros(1, int)).item())
+        return float(self.total(replies, changes, np.zeros(1, int), "leaves").item())
 
     def close_round(self) -> dict[str, float]:
         """Returns each site's share in this round's totals, and starts a new round's count."""
@@ -108,8 +115,7 @@ class TreeSites:
     def _seat(self, names: tuple[str, ...], max_byzantine: int) -> Jury:
         rows, mixes = self._rows(names, 0), self.mixes.of(names)
         of = Design.of_classes if self._context.schema.classes else Design.of_means
-        least = cast(TreeSettings, self._run.plan.task).min_leaf_rows
-        return Jury(names, of(rows, mixes, max_byzantine), max_byzantine, least)
+        return Jury(names, of(rows, mixes, max_byzantine), max_byzantine, self._task.min_leaf_rows)
 
 
 def _hostile(replies: Replies) -> int:

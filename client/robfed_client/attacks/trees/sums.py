@@ -21,9 +21,13 @@ from robfed_common.trees.predictor import TreePredictor
 
 
 class BendOptions(Settings):
-    """The options of `bend-leaf`. With `splits`, it also forces useless splits."""
+    """The options of `bend-leaf`.
+
+    With `splits`, it also forces useless splits. With `scatter`, attackers hide that they agree.
+    """
 
     splits: bool = False
+    scatter: bool = False
 
 
 def useless_split(context: AttackContext) -> Vector:
@@ -48,13 +52,26 @@ def useless_split(context: AttackContext) -> Vector:
     return sums.ravel()
 
 
-def bend_leaf(context: AttackContext) -> Vector:
+def bend_leaf(context: AttackContext) -> Vector | Matrix:
     """Pushes each leaf against its true step."""
-    if context.part is not LEAF_SUMS:
-        return useless_split(context) if context.options.splits else context.pooled
-    sums = context.pooled.reshape(STATISTICS, -1).copy()
-    sums[0] -= np.sign(sums[0]) * _room(context, sums[1])
-    return sums.ravel()
+    sums = context.pooled
+    if context.part is LEAF_SUMS:
+        gradients, hessians, rows = sums.reshape(STATISTICS, -1)
+        sums = np.ravel([gradients - np.sign(gradients) * _room(context, hessians), hessians, rows])
+    elif context.options.splits:
+        sums = useless_split(context)
+    return _scattered(context, sums - context.pooled) if context.options.scatter else sums
+
+
+def _scattered(context: AttackContext, lie: Vector) -> Matrix:
+    """Returns a reply for each attacker. Their lies are uncorrelated, but `lie` is their mean.
+
+    In each node, or each leaf, one of them tells the whole lie for all, and the others the truth.
+    """
+    count, request = context.settings.count, context.call.request
+    bins = request.bins if isinstance(request, NodeHistograms) else 1
+    tellers = context.random.integers(count, size=len(lie) // bins).repeat(bins)
+    return np.asarray(context.pooled + count * lie * (tellers == np.arange(count)[:, None]))
 
 
 def false_loss(context: AttackContext) -> Vector:
