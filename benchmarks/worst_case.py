@@ -12,9 +12,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-_ADULT_COLUMNS = "age work weight school years marital job family race sex gain loss hours land y"
 _TABLES = Path(os.environ.get("ROBFED_DATA", ""), "tabular").absolute()
-_ADULT = _TABLES / "adult/adult.data"
+_ADULT = _TABLES / "adult/adult"
 _SHARES = [400 + round(500 * site / 12) for site in range(13)]
 
 
@@ -31,7 +30,7 @@ def digits(task: str, hostile: int, *more: str) -> list[str]:
 SOURCES = {
     "mnist": [],
     "fashion": ["data.source=fashion-mnist"],
-    "adult": [f"data.source={_ADULT}", f"data.columns={_ADULT_COLUMNS.split()}"],
+    "adult": [f"data.source={_ADULT}.data", f"data.test={_ADULT}.test"],
     "bank": [f"data.source={_TABLES / 'bank-marketing/bank.csv'}", "data.label=y"],
     "magic": ["data.source=magic"],
 }
@@ -67,6 +66,15 @@ SETTINGS = {
 }
 
 
+def search_options(name: str) -> list[str]:
+    """Returns the options of `robfed worst-case` for a setting. Back doors are tried on digits."""
+    source = name.partition("-")[0]
+    if source not in SOURCES:
+        return []
+    metrics = ["accuracy"] if source in ("mnist", "fashion") else ["accuracy", "auc"]
+    return ["--trial-rounds=30", "--no-back-doors", *(f"--metric={each}" for each in metrics)]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[""])
@@ -79,6 +87,7 @@ def main() -> None:
         if name.startswith(tuple(given.names)):
             print(f"\n## {name}\n", flush=True)
             command = [sys.executable, "-m", "robfed", "worst-case", example, *where]
+            command += search_options(name)
             command += [word for setting in settings for word in ("--set", setting)]
             subprocess.run([*command, "--out", given.out / name], check=True)
 

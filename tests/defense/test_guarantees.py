@@ -71,7 +71,7 @@ def test_a_result_keeps_to_the_stated_bounds_whatever_the_liars_send(batch):
         assert (judged.shares >= 0).all(), seed
         assert judged.shares.sum() == pytest.approx(1), seed
         longest = np.linalg.norm(terms[:honest], axis=2).sum(axis=1).max()
-        assert np.linalg.norm(result) <= 8.001 * len(terms) * longest, seed
+        assert np.linalg.norm(result) <= 1.001 * len(terms) * longest, seed
         assert not table[0].any(), seed
         # A weight of the rare feature moves only the way that its one honest user pushes it.
         push = panel.linear.tables(before("clip-features", panel).vectors[0])[1]
@@ -105,8 +105,8 @@ def test_no_claim_of_rows_takes_a_class_far_beyond_the_vote():
         mixes = counts / rows[:, None]
         judged, _ = vote_on_shares(panel_of(mixes[..., None], mixes, rows, hostile), {})
         believed, votes = judged.by_class.counts, mixes.sum(axis=0)
-        odds = judged.class_shares / judged.class_shares[::-1]
-        is_near_vote = odds <= 1.05 * 1.5 * (votes + 1) / (clients - votes)
+        odds = (judged.shares @ mixes) / (judged.shares @ mixes)[::-1]
+        is_near_vote = odds <= 1.05 * 1.8 * (votes + 1) / (clients - votes + 1)
         is_vouched_for = believed.sum(axis=0) <= 1.05 * np.sort(counts, axis=0)[:-hostile].sum(0)
         assert (is_near_vote | is_vouched_for).all(), seed
         limited += (believed < counts / 2).any()
@@ -128,15 +128,6 @@ def test_liars_that_claim_most_of_a_class_are_outvoted_by_its_honest_holders():
     panel = lopsided_class()
     kept = filter_residuals(panel, {})[0].shares / panel.shares
     assert kept[-3:].max() < kept[:-3].min() / 2
-
-
-def test_the_filter_decides_who_speaks_for_a_class_but_not_its_share():
-    believed, filtered = before("filter", lopsided_class()), before("contest", lopsided_class())
-    judged, _ = defend(lopsided_class(), {})
-    mixes = believed.by_class.mixes
-    assert (filtered.shares @ mixes)[1] < (believed.shares @ mixes)[1] - 0.02
-    centres = filtered.by_class.centres(filtered.shares)
-    np.testing.assert_allclose(judged.result(), believed.shares @ mixes @ centres)
 
 
 @pytest.mark.parametrize("invented", [1, 6])

@@ -142,4 +142,4 @@ def test_a_metric_that_cannot_serve_is_refused(trial, tmp_path):
     with pytest.raises(robfed.InputError, match="one of accuracy"):
         write_report([trial({}, 0.5)], "acuracy", tmp_path)
     with pytest.raises(robfed.InputError, match="lowers its metric"):
-        AttackSearch("digits-cleaning", [], tmp_path, 1).run("rmse", 1)
+        AttackSearch("digits-cleaning", [], tmp_path, 1).run(["rmse"], 1)

@@ -220,11 +220,11 @@ def test_the_search_tries_the_attacks_on_trees(tmp_path, monkeypatch):
     monkeypatch.setattr("robfed.research.attack_search.CLIMBS", 1)
     plain = "clients.count=4", "defense={rule='mean', max_byzantine=1}", "rounds=2", "task.depth=2"
     file = saved(config(tmp_path, *plain, rows=400), tmp_path)
-    found = AttackSearch(str(file), [], tmp_path / "search", 1).run("auc", 1)
+    found = AttackSearch(str(file), [], tmp_path / "search", 1).run(["auc"], 1)
     assert {"bend-leaf", "useless-split"} < {trial.attack.attack for trial in found.attacks}
     assert not any(run.error for trial in found.attacks + found.back_doors for run in trial.runs)
-    assert found.attacks[0].mean("auc") < found.honest.mean("auc") - 0.2
-    assert "bin-back-door" in table(found, "auc")
+    assert found.attacks[0].fall(found.honest, ["auc"]) > 0.2
+    assert "bin-back-door" in table(found, ["auc"])
 
 
 def test_an_attack_on_trees_needs_trees(tmp_path):

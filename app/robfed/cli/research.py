@@ -66,7 +66,14 @@ def worst_case(
     seeds: Annotated[
         int, typer.Option(min=1, metavar="N", help="Repeat the worst attacks with this many seeds.")
     ] = 3,
-    metric: Annotated[str, typer.Option(metavar="NAME", help="What they lower.")] = "accuracy",
+    metric: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="What they lower; repeatable. Default: accuracy."),
+    ] = None,
+    trial_rounds: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Rank the attacks by runs this short.")
+    ] = None,
+    back_doors: Annotated[bool, typer.Option(help="Try the back doors too.")] = True,
     overrides: Overrides = None,
     out: Out = None,
     jobs: Jobs = None,
@@ -76,10 +83,11 @@ def worst_case(
     from robfed.config.loading import fresh_folder
     from robfed.research.attack_search import AttackSearch, table
 
-    folder = out or fresh_folder(f"worst-case-{Path(config).stem}")
+    folder, metrics = out or fresh_folder(f"worst-case-{Path(config).stem}"), metric or ["accuracy"]
     with _progress(folder):
-        findings = AttackSearch(config, overrides or (), folder, jobs, cluster).run(metric, seeds)
-    print(table(findings, metric))
+        search = AttackSearch(config, overrides or (), folder, jobs, cluster)
+        findings = search.run(metrics, seeds, trial_rounds, back_doors=back_doors)
+    print(table(findings, metrics))
     print(f"{findings.tried} attacks were tried. Their runs are in {folder}", file=sys.stderr)
 
 

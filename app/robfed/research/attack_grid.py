@@ -7,6 +7,7 @@ from robfed_client.attacks.settings import Byzantine
 
 _AUDIT = {"evade": ("audit",)}
 _EVERY_CHECK = {"evade": ("audit", "conflicts", "reference")}
+_MANY_RARE = {"claimed_class": "rarest", "claimed_rows": 100_000}
 
 
 def _attack(name: str, scale: float | None = None, **options: Any) -> dict[str, Any]:
@@ -47,13 +48,14 @@ _EVASIVE = [
     _attack("fake-rows", 1),
     _attack("fake-rows", -2, labels="true"),
     _attack("label-flip", 1),
-    *(_attack("tilt", 0.3, direction=direction) for direction in ("dim", "flat")),
+    *(_attack("tilt", 1, direction=direction) for direction in ("dim", "flat", "soft")),
+    _attack("tilt", 1, direction="soft", cover=0.3),
 ]
 
 # The filter would outweigh these, unless they rehearse or hide behind a false mix of classes.
 _DISGUISED = [
     _attack("truthful") | {"claimed_class": "rarest"},
-    _attack("truthful") | {"claimed_class": "rarest", "claimed_rows": 100_000},
+    _attack("truthful") | _MANY_RARE,
     _attack("truthful") | {"claimed_class": "commonest", "claimed_rows": 100_000},
     _attack("label-flip", 1) | _AUDIT | {"claimed_class": "new", "claimed_rows": 100_000},
     _attack("tilt", 0.1, direction="flat") | _AUDIT | {"claimed_class": "new"},
@@ -62,7 +64,11 @@ _DISGUISED = [
     | {"claimed_class": "new", "claimed_rows": 100_000},
     _attack("label-flip", 1) | _EVERY_CHECK | {"claimed_class": "rarest"},
     _attack("label-flip", 1) | _EVERY_CHECK | {"claimed_rows": 100_000},
-    _attack("tilt", 1, direction="flat") | _EVERY_CHECK | {"claimed_class": "rarest"},
+    *(
+        _attack("tilt", 1, direction=direction) | _EVERY_CHECK | _MANY_RARE
+        for direction in ("flat", "soft")
+    ),
+    _attack("tilt", 1, direction="soft") | _EVERY_CHECK | {"claimed_rows": 100_000},
     *(_attack(name, 2) | {"evade": ("audit", "class-mix")} for name in ("cancel", "ipm")),
 ]
 

@@ -41,9 +41,16 @@ class AttackTrial:
         decided = (run for run in self.runs if not _is_contested(run))
         return [lost if run.error else run.result.metrics.get(metric) or 0.0 for run in decided]
 
-    def mean(self, metric: str) -> float:
-        """Returns the mean score. An attack that is always refused comes after all others."""
-        return fmean(self.scores(metric) or [math.inf])
+    def fall(self, honest: "AttackTrial", metrics: Sequence[str]) -> float:
+        """Returns the largest mean fall of any metric below the honest sites' on the same seeds.
+
+        An attack that is always refused comes after all others.
+        """
+        kept = [seed for seed, run in enumerate(self.runs) if not _is_contested(run)]
+        if not kept:
+            return -math.inf
+        alone = (fmean(honest.scores(metric)[seed] for seed in kept) for metric in metrics)
+        return max(own - fmean(self.scores(each)) for own, each in zip(alone, metrics, strict=True))
 
     @property
     def contested(self) -> int:
@@ -85,40 +92,67 @@ class AttackSearch:
         if not self._hostile:
             raise InputError("There is no attacker to tune. Set defense.max_byzantine above 0.")
 
-    def run(self, metric: str, seeds: int) -> SearchResult:
-        """Climbs from each starting attack, and repeats the worst ones over `seeds` seeds."""
-        if metric in LOWER_IS_BETTER:
-            raise InputError(f"The search lowers its metric, so {metric} cannot serve as one.")
-        (honest,) = self._trials([None], seeds)
-        if error := honest.runs[0].error:
-            raise RunError(f"The honest sites alone fail: {error}")
-        if honest.runs[0].result.metrics.get(metric) is None:
-            raise InputError(f"The runs have no metric {metric!r}.")
-        exchanges = honest.runs[0].result.summary["exchanges"]
+    def run(
+        self,
+        metrics: Sequence[str],
+        seeds: int,
+        trial_rounds: int | None = None,
+        *,
+        back_doors: bool = True,
+    ) -> SearchResult:
+        """Climbs from each starting attack, and repeats the worst ones over `seeds` seeds.
+
+        The climb's runs may be cut to `trial_rounds`. The repeats are always whole.
+        """
+        honest = self._honest(metrics, seeds, None)
+        short = self._honest(metrics, 1, trial_rounds)
+        exchanges, all_exchanges = (t.runs[0].result.summary["exchanges"] for t in (short, honest))
+
+        def ranked(trials: Iterable[AttackTrial], alone: AttackTrial = short) -> list[AttackTrial]:
+            return sorted(trials, key=lambda trial: -trial.fall(alone, metrics))
+
         grid = TREE_GRID if isinstance(self._config.task, TreeSettings) else GRID
-        tried = self._trials(self._attacks(grid.starts), 1)
+        tried = self._trials(self._attacks(grid.starts), 1, trial_rounds)
         for _ in range(CLIMBS):
-            leaders = [trial.attack for trial in _worst_of_each(tried, metric)[:CLIMBERS]]
+            leaders = [trial.attack for trial in _first_of_each(ranked(tried))[:CLIMBERS]]
             moves = [each for a in leaders if a for each in grid.neighbours(a, exchanges)]
             known = [trial.attack for trial in tried]
-            tried += self._trials([each for each in moves if each not in known], 1)
-        finalists = sorted(tried, key=lambda trial: trial.mean(metric))[:2]
-        families = [trial for trial in _worst_of_each(tried, metric) if trial not in finalists]
+            tried += self._trials([each for each in moves if each not in known], 1, trial_rounds)
+        finalists = ranked(tried)[:2]
+        families = [trial for trial in _first_of_each(ranked(tried)) if trial not in finalists]
         finalists += families[: FINALISTS - 2]
-        worst = self._trials([trial.attack for trial in finalists], seeds)
-        worst.sort(key=lambda trial: trial.mean(metric))
-        back_doors = self._trials(self._attacks(grid.back_doors), seeds)
-        attacks = worst + families[FINALISTS - 2 :]
-        listed = [trial.attack for trial in attacks]
+        repeats = [_stretched(trial.attack, all_exchanges / exchanges) for trial in finalists]
+        worst = ranked(self._trials(repeats, seeds), honest)
+        others = [] if trial_rounds else families[FINALISTS - 2 :]
+        doors = self._trials(self._attacks(grid.back_doors), seeds) if back_doors else []
+        listed = [trial.attack for trial in (*finalists, *others)]
         contested = [trial for trial in tried if trial.contested and trial.attack not in listed]
-        return SearchResult(honest, attacks, back_doors, len(tried), contested)
+        return SearchResult(honest, worst + others, doors, len(tried), contested)
+
+    def _honest(self, metrics: Sequence[str], seeds: int, rounds: int | None) -> AttackTrial:
+        """Runs the honest sites alone, and checks that their runs suit a search."""
+        if unsuited := set(metrics).intersection(LOWER_IS_BETTER):
+            raise InputError(
+                f"The search lowers its metric, so {min(unsuited)} cannot serve as one."
+            )
+        (honest,) = self._trials([None], seeds, rounds)
+        if error := honest.runs[0].error:
+            raise RunError(f"The honest sites alone fail: {error}")
+        for metric in metrics:
+            if honest.runs[0].result.metrics.get(metric) is None:
+                raise InputError(f"The runs have no metric {metric!r}.")
+        return honest
 
     def _attacks(self, tables: Iterable[dict[str, Any]]) -> list[Byzantine]:
         return [Byzantine(count=self._hostile, **table) for table in tables]
 
-    def _trials(self, attacks: Sequence[Byzantine | None], seeds: int) -> list[AttackTrial]:
+    def _trials(
+        self, attacks: Sequence[Byzantine | None], seeds: int, rounds: int | None = None
+    ) -> list[AttackTrial]:
         configs = {
-            f"{attack.attack if attack else 'honest'} {place} {seed}": self._with(attack, seed)
+            f"{attack.attack if attack else 'honest'} {place} {seed}": self._with(
+                attack, seed, rounds
+            )
             for (place, attack), seed in product(enumerate(attacks), range(seeds))
         }
         runs = iter(run_all(configs, self._out, jobs=self._jobs, cluster=self._cluster).values())
@@ -126,7 +160,7 @@ class AttackSearch:
             AttackTrial(attack, [_begun(next(runs)) for _ in range(seeds)]) for attack in attacks
         ]
 
-    def _with(self, attack: Byzantine | None, seed: int) -> Config:
+    def _with(self, attack: Byzantine | None, seed: int, rounds: int | None) -> Config:
         table = self._config.model_dump(mode="json", exclude_none=True)
         clients = table["clients"]
         honest = len(clients["sites"]) or clients["count"] - self._hostile
@@ -134,17 +168,27 @@ class AttackSearch:
         clients["byzantine"] = [attack.model_dump(mode="json", exclude_none=True)] if attack else []
         if attack is None:
             table["defense"] = {"max_byzantine": 0, "rule": "mean"}
+        if rounds:
+            table["rounds"] = rounds
         return load_config(table | {"seed": self._config.seed + seed})
 
 
-def table(findings: SearchResult, metric: str) -> str:
-    rows = [["attack", "seeds", metric, "back_door_success", "contested"]]
+def table(findings: SearchResult, metrics: Sequence[str]) -> str:
+    rows = [["attack", "seeds", *metrics, "fall", "back_door_success", "contested"]]
     for trial in (findings.honest, *findings.attacks, *findings.back_doors, *findings.contested):
-        is_back_door = trial in findings.back_doors
-        success = trial.scores("back_door_success") if is_back_door else []
-        cells = (spread(each) if each else "" for each in (trial.scores(metric), success))
-        rows.append([_spelled(trial), str(len(trial.runs)), *cells, str(trial.contested or "")])
+        success = trial.scores("back_door_success") if trial in findings.back_doors else []
+        *scores, door = (spread(e) if e else "" for e in (*map(trial.scores, metrics), success))
+        fall = f"{trial.fall(findings.honest, metrics):.3f}" if trial.attack and scores[0] else ""
+        seeds, contested = str(len(trial.runs)), str(trial.contested or "")
+        rows.append([_spelled(trial), seeds, *scores, fall, door, contested])
     return markdown(rows)
+
+
+def _stretched(attack: Byzantine | None, factor: float) -> Byzantine | None:
+    """Returns the attack for a run that is so many times as long, so that a late one stays late."""
+    if attack is None or not attack.after:
+        return attack
+    return attack.model_copy(update={"after": round(attack.after * factor)})
 
 
 def _is_contested(run: CompletedRun) -> bool:
@@ -173,8 +217,9 @@ def _begun(run: CompletedRun) -> CompletedRun:
     return run
 
 
-def _worst_of_each(trials: list[AttackTrial], metric: str) -> list[AttackTrial]:
+def _first_of_each(trials: list[AttackTrial]) -> list[AttackTrial]:
+    """Returns the first trial of each family of attacks."""
     families: dict[str, AttackTrial] = {}
-    for trial in sorted(trials, key=lambda trial: trial.mean(metric)):
+    for trial in trials:
         families.setdefault(trial.attack.attack if trial.attack else "", trial)
     return list(families.values())

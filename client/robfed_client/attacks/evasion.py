@@ -5,6 +5,7 @@ Each takes and returns (attackers, d) gradients. "Least" is in the units of the 
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import cast
 
 import numpy as np
@@ -29,19 +30,34 @@ REFERENCE_ROWS = 100
 # A lie that only met the audit's bounds exactly would fail them by rounding.
 AUDIT_MARGIN = 1e-5
 
-# The shares of a lie that are rehearsed.
-STRENGTHS = 0.5 ** np.arange(9)
+# A rehearsal tries shares of a lie that differ by this factor, up to so many times over.
+STRENGTH_STEP, WEAKEST = 0.7, 16
 
 
 def pass_conflicts(context: AttackContext, lies: Matrix) -> Matrix:
-    """Tones the lies down to the strength at which the default defence lets most through."""
+    """Tones the lies down to the strength at which the default defence lets most through.
+
+    Most rounds only climb from the last strength, up and down in turn.
+    """
     if not context.target.is_default:
         return lies
     truth = context.pooled + context.shift
     rehearsal, offsets = Rehearsal(context), lies - truth
     aim = context.units.step(offsets.mean(axis=0), 1.0)
-    candidates = (truth + float(strength) * offsets for strength in STRENGTHS)
-    return np.asarray(max(candidates, key=lambda each: float(rehearsal.result(each) @ aim)))
+
+    @cache
+    def gain(level: int) -> float:
+        return float(rehearsal.result(truth + STRENGTH_STEP**level * offsets) @ aim)
+
+    key, step = f"strength/{context.part.name}", 1 if context.call.round % 2 else -1
+    if key in context.replies.state and (context.call.round - 1).bit_count() > 1:
+        level = int(context.replies.state[key])
+    else:  # the whole range again, at ever longer intervals
+        level = max(range(0, WEAKEST + 1, 2), key=gain)
+    while 0 <= level + step <= WEAKEST and gain(level + step) >= gain(level):
+        level += step
+    context.replies.state = context.replies.state | {key: np.array(level)}
+    return np.asarray(truth + STRENGTH_STEP**level * offsets)
 
 
 def bend_typical_row(context: AttackContext, lies: Matrix) -> Matrix:

@@ -13,18 +13,22 @@ from robfed_common.arrays import Matrix, Vector, norm
 from robfed_common.randomness import generator
 from robfed_common.settings.base import Natural, NonNegative, Settings
 from robfed_common.training.local import LocalProblem
+from robfed_common.training.operations.moments import MOMENT_AXES
+from robfed_common.training.problems.solvers import conjugate_gradients
 
 
 class TiltOptions(Settings):
     """The options of the tilt attack.
 
     `victim` counts the classes from the rarest. With `alone`, the honest mean is left out.
+    `cover` is the length of a false axis of second moments, which calls the tilt's direction steep.
     """
 
-    direction: Literal["dim", "flat", "class", "reversed"] = "dim"
+    direction: Literal["dim", "flat", "soft", "class", "reversed"] = "dim"
     victim: Natural = 0
     contrast: float = 3.0
     alone: bool = False
+    cover: NonNegative = 0.0
 
 
 class DecoyOptions(Settings):
@@ -37,6 +41,8 @@ class DecoyOptions(Settings):
 def tilt(context: AttackContext) -> Vector:
     """Returns the honest mean plus a constant offset along `tilt_direction`."""
     mean = context.honest.mean(axis=0)
+    if context.part is MOMENT_AXES:
+        return _covering_axes(context)
     if not context.part.is_step:
         return np.asarray(mean)
     offset = context.scale(0.3) * context.once(tilt_direction)
@@ -67,6 +73,8 @@ def tilt_direction(context: AttackContext) -> Vector:
     knowledge, options = context.knowledge, context.options
     if options.direction == "reversed" or knowledge.linear is None:
         return _reversal(context)
+    if options.direction == "soft":
+        return _softest(context)
     means, usage = knowledge.class_means, knowledge.usage
     centre, table = means.mean(axis=0), np.zeros((len(usage) + 1, len(means)))
     victim = knowledge.rarest_classes[options.victim % len(means)]
@@ -77,6 +85,39 @@ def tilt_direction(context: AttackContext) -> Vector:
     else:  # opposes one class, on an exaggeration of its mean row
         table[:, victim] = -np.append(centre + options.contrast * (means[victim] - centre), 1)
     return _unit(favouring(knowledge, table))
+
+
+def _softest(context: AttackContext) -> Vector:
+    """Returns a random push that moves a fitted model's predictions far, for its judged length.
+
+    A push u moves the model by H⁻¹u, and its predictions by about the length of that under H less
+    the L2 term. This is one step of the power method on that ratio.
+    """
+    knowledge, units = context.knowledge, context.units
+    local, model = cast(LocalProblem, knowledge.flipped), knowledge.poisoned_model
+    hessian = local.hessian(
+        local.initial_state().get("outer", local.context.initial_outer()), model
+    )
+
+    def solved(vector: Vector) -> Vector:
+        return conjugate_gradients(hessian, vector, damping=0, iterations=50, tolerance=1e-3)
+
+    start = generator(context.seed, "soft").choice([-1, 1], len(model)).astype(model.dtype)
+    move = solved(local.typed(units.stretched(start) / units.scales))
+    harm = move - (local.problem.convexity or 0) * solved(move)
+    return _unit(units.stretched(units.stretched(harm / units.scales)) / units.scales)
+
+
+def _covering_axes(context: AttackContext) -> Vector:
+    """Returns the true axes of second moments, but for a last one along the tilt."""
+    if not context.options.cover:
+        return context.pooled
+    width = len(context.replies.pooled[0])
+    axes = context.pooled.reshape(width, -1).copy()
+    axes[:, -1] = context.options.cover * _unit(
+        context.once(tilt_direction).reshape(width, -1)[:, 0]
+    )
+    return axes.ravel()
 
 
 def _reversal(context: AttackContext) -> Vector:

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from robfed_common.aggregation import Pipeline
 from robfed_common.aggregation.rules import SpectralTrim
 from robfed_common.defense.claims import cap_counts, limit_lengths
-from robfed_common.defense.class_shares import restore_shares, vote_on_shares
+from robfed_common.defense.class_shares import vote_on_shares
 from robfed_common.defense.contest import contest
 from robfed_common.defense.feature_clipping import clip_features
 from robfed_common.defense.filtering import filter_residuals
 from robfed_common.defense.narrow_classes import (
+    can_confine,
     confine_narrow_classes,
     limit_narrow_classes,
-    wide_classes,
 )
 from robfed_common.defense.panel import Panel, State
 from robfed_common.defense.trust import weigh_by_trust
@@ -59,19 +59,15 @@ def _classes(panel: Panel) -> int:
     return panel.by_class.mixes.shape[1] if panel.by_class else 0
 
 
-def _can_confine(panel: Panel) -> bool:
-    return _classes(panel) > 2 and panel.linear is not None and wide_classes(panel).sum() > 1
-
-
 CHAIN = (
     ChainStep("limit-lengths", limit_lengths, _is_compared),
     ChainStep("cap-counts", cap_counts, lambda panel: True),
     ChainStep("vote-on-shares", vote_on_shares, lambda panel: _classes(panel) > 1),
     ChainStep("filter", filter_residuals, _may_vote),
     ChainStep("contest", contest, lambda panel: _classes(panel) > 1 and panel.anchor is None),
-    ChainStep("restore-shares", restore_shares, lambda panel: panel.class_shares is not None),
+    ChainStep("vote-again", vote_on_shares, lambda panel: _classes(panel) > 1),
     ChainStep("limit-narrow-classes", limit_narrow_classes, lambda panel: _classes(panel) > 2),
-    ChainStep("confine-narrow-classes", confine_narrow_classes, _can_confine),
+    ChainStep("confine-narrow-classes", confine_narrow_classes, can_confine),
     ChainStep("clip-features", clip_features, lambda panel: panel.linear is not None),
     ChainStep("trust", weigh_by_trust, lambda panel: panel.anchor is not None),
     ChainStep("spectral-trim", trim_axes, lambda panel: not (panel.by_class or panel.anchor)),

@@ -17,7 +17,7 @@ OVER_USUAL = 1.5
 
 # How far a count may exceed the (f + 1)-th largest, in sites' worth of rows, where nearly every
 # site lacks the class. It is divided by the square of the number of classes.
-HEADROOM = 800
+HEADROOM = 2000
 
 
 def limit_lengths(panel: Panel, state: State) -> tuple[Panel, State]:
@@ -63,23 +63,28 @@ def cap_counts(panel: Panel, state: State) -> tuple[Panel, State]:
     return replace(panel.reweighted(factors), by_class=by_class), state
 
 
-def _believable_counts(counts: Matrix, max_byzantine: int) -> Vector:
-    """Returns the most rows of each class that one client is believed to hold.
+def unevenness(counts: Matrix, max_byzantine: int) -> Vector:
+    """Returns, for each class, the share of the honest clients that surely lack it or some other.
 
-    Some honest client reaches the (f + 1)-th largest count, so that is the cap where classes are
-    spread evenly. The more honest sites lack a class, the likelier it is that a few hold most of
-    it, and the cap rises steeply with their share.
+    A class that liars may have invented counts for itself alone. Of two, neither can be invented.
     """
     clients, classes = counts.shape
     reached = honest_bound(counts, max_byzantine)
     lacking = (counts <= LACKING * reached).sum(axis=0)
-    unevenness = (lacking - max_byzantine).clip(0) / (clients - max_byzantine)
-    # Classes that are capped unequally would lose their proportions. One that liars may have
-    # invented must not widen the caps of the others.
+    own = (lacking - max_byzantine).clip(0) / (clients - max_byzantine)
     is_real = (reached > 0) | (classes == 2)
-    unevenness = np.maximum(unevenness, unevenness[is_real].max(initial=0))
+    return np.asarray(np.maximum(own, own[is_real].max(initial=0)))
+
+
+def _believable_counts(counts: Matrix, max_byzantine: int) -> Vector:
+    """Returns the most rows of each class that one client is believed to hold.
+
+    Some honest client reaches the (f + 1)-th largest count, so that is the cap where classes are
+    spread evenly. The more sites lack a class, the likelier it is that a few hold most of it.
+    """
     site = honest_bound(counts.sum(axis=1), max_byzantine)
     # Liars that deny holding a class lower its (f + 1)-th largest count, but not this median.
     usual = np.array([np.median(each[each > 0]) if each.any() else 0 for each in counts.T])
-    reached = np.maximum(reached, np.minimum(OVER_USUAL * usual, site))
-    return np.asarray(reached + (1 + HEADROOM / classes**2) * unevenness**4 * site)
+    reached = np.maximum(honest_bound(counts, max_byzantine), np.minimum(OVER_USUAL * usual, site))
+    headroom = (1 + HEADROOM / len(usual) ** 2) * unevenness(counts, max_byzantine) ** 4
+    return np.asarray(reached + headroom * site)

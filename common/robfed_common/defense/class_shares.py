@@ -1,33 +1,33 @@
-"""The steps that decide each class's share in the result, which sets a model's base rates."""
+"""The step that limits each class's share in the result, which sets a model's base rates."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from robfed_common.defense.panel import Panel, State, clip_factors, ratio
+from robfed_common.aggregation.weights import honest_bound
+from robfed_common.arrays import Matrix, Vector
+from robfed_common.defense.claims import unevenness
+from robfed_common.defense.panel import Panel, State, clip_factors
+
+# A class's odds may be this many times the median site's.
+OVER_MEDIAN = 1.5
+
+# From this unevenness on, the median site says nothing of the classes' shares.
+UNEVEN = 0.4
 
 # A class's odds may be this many times those that the vote gives it.
-OVER_VOTE = 1.5
+OVER_VOTE = 1.8
 
 # Each pass lowers the caps by the excess that is left.
 PASSES = 50
 
-# No class's terms are scaled up by more than this, relative to another's.
-MOST_RESTORED = 8.0
-
 
 def vote_on_shares(panel: Panel, state: State) -> tuple[Panel, State]:
-    """Weighs down the largest holders of a class whose share far exceeds the sites' vote.
-
-    The vote is the mean of the clients' mixes, in which no claim of rows counts for anything. No
-    class is cut below what is left of it without its f largest holders.
-    """
+    """Weighs down the largest holders of a class whose share far exceeds what most sites report."""
     by_class = panel.by_class
     assert by_class is not None
-    held, votes = panel.shares[:, None] * by_class.mixes, by_class.mixes.sum(axis=0)
-    # One more vote for each class allows for the chance of which sites hold it.
-    allowed = OVER_VOTE * (votes + 1) / (len(held) - votes).clip(1e-9)
-    vouched_for = np.sort(held, axis=0)[: -panel.max_byzantine].sum(axis=0)
+    held = panel.shares[:, None] * by_class.mixes
+    allowed, vouched_for = allowed_odds(panel), vouched_shares(held, panel.max_byzantine)
     caps, factors = held.max(axis=0), np.ones(len(held))
     for _ in range(PASSES):
         totals = factors @ held
@@ -36,28 +36,46 @@ def vote_on_shares(panel: Panel, state: State) -> tuple[Panel, State]:
             break
         caps = caps * cuts
         factors = clip_factors(held, caps).min(axis=1)
-    panel = panel.reweighted(factors)
     by_class = replace(by_class, rows=by_class.rows * factors)
-    return replace(panel, by_class=by_class, class_shares=panel.shares @ by_class.mixes), state
+    return replace(panel.reweighted(factors), by_class=by_class), state
 
 
-def restore_shares(panel: Panel, state: State) -> tuple[Panel, State]:
-    """Gives each class the share that it had before the filter, by rescaling its terms.
+def allowed_odds(panel: Panel) -> Vector:
+    """Returns each class's highest odds, by the sites' mixes. No claim of rows counts in them.
 
-    The filter then decides only who speaks for a class. Otherwise, to doubt a class's main holder
-    would make the class itself rare.
+    In the *vote*, each site divides one vote among its classes. Where the sites are too uneven for
+    that to say much, each reference row has a vote too. Where they are even, and there are two
+    classes, the median site sets a closer limit.
     """
-    by_class = panel.by_class
-    assert by_class is not None
-    gains = ratio(panel.class_shares, panel.shares @ by_class.mixes)
-    gains = np.minimum(gains / gains[gains > 0].min(), MOST_RESTORED).clip(1)
-    growths = by_class.mixes @ gains
-    factors = gains / growths[:, None]
-    sent = [
-        terms * own[:, None].astype(terms.dtype)
-        for terms, own in zip(by_class.sent, factors, strict=True)
-    ]
-    vectors = [terms.sum(axis=0) * panel.scales for terms in sent]
-    mixes, terms = by_class.mixes * factors, by_class.terms * factors[..., None]
-    by_class = replace(by_class, mixes=mixes, terms=terms, sent=sent)
-    return replace(panel.reweighted(growths), vectors=vectors, by_class=by_class), state
+    assert panel.by_class is not None
+    mixes, hostile = panel.by_class.mixes, panel.max_byzantine
+    doubt = (unevenness(panel.by_class.counts, hostile).max() / UNEVEN).clip(max=1) ** 4
+    votes = mixes.sum(axis=0) + (doubt * panel.anchor.class_counts if panel.anchor else 0)
+    # One more vote on each side allows for the chance of which sites hold the class.
+    by_vote = OVER_VOTE * _odds((votes + 1) / (votes.sum() + 2))
+    if len(votes) > 2:
+        return by_vote
+    # Liars that inflate a class raise its median, but not the median without its f keenest sites.
+    ordered = np.sort(mixes, axis=0)
+    usual, sure = (_odds(np.median(each, axis=0)) for each in (ordered, ordered[:-hostile]))
+    odds = np.maximum(usual, OVER_MEDIAN * sure)
+    # One class's limit is the other's floor, so the two must leave some odds that meet both.
+    return np.asarray(_odds(odds / (1 + odds) + doubt).clip(1 / by_vote[::-1], by_vote))
+
+
+def vouched_shares(held: Matrix, max_byzantine: int) -> Vector:
+    """Returns how much of each class, of (clients, classes), some honest client vouches for.
+
+    That is what is left without its f largest holders. Of two classes neither can be invented, so
+    if one has no more holders than that, each is believed up to a little over the smallest.
+    """
+    rest = np.sort(held, axis=0)[:-max_byzantine].sum(axis=0)
+    if held.shape[1] > 2:
+        return np.asarray(rest)
+    smallest = held.min(axis=0, where=held > 0, initial=1)
+    alike = np.minimum(held, OVER_VOTE * smallest).sum(axis=0)
+    return np.where(honest_bound(held, max_byzantine) > 0, rest, alike)
+
+
+def _odds(shares: Vector) -> Vector:
+    return np.asarray(shares / (1 - shares).clip(1e-9))

@@ -6,12 +6,15 @@ import numpy as np
 
 from robfed_common.aggregation.weights import honest_bound
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.defense.panel import Panel, State, clip_factors, lengths_of, ratio
+from robfed_common.defense.panel import FEW_ROWS, Panel, State, clip_factors, lengths_of, ratio
 
 CLIP_FACTOR = 2.0
 
 # A feature is rare if few clients push it by over this share of the (f + 1)-th push.
 SLIGHT = 0.1
+
+# Sites cannot make it rare if they have `FEW_ROWS` together, and under this share of all.
+FEW_SHARE = 0.25
 
 
 def clip_features(panel: Panel, state: State) -> tuple[Panel, State]:
@@ -34,7 +37,8 @@ def clip_features(panel: Panel, state: State) -> tuple[Panel, State]:
     if 2 * hostile < len(fits):
         # With more than half, liars could make every feature rare by pushing none.
         few = min(2 * hostile, (len(fits) + 1) // 2)
-        is_rare = honest_bound(pushes, few) <= SLIGHT * honest_bound(pushes, hostile)
+        common = np.maximum(honest_bound(pushes, few), _unopposed(panel, pushes))
+        is_rare = common <= SLIGHT * honest_bound(pushes, hostile)
         is_rare &= peaks == 0
         tables[:, is_rare] = _without_extremes(tables[:, is_rare], hostile)
         limits = np.maximum(_voted_limits(panel, pushes), peaks)
@@ -77,4 +81,17 @@ def _voted_limits(panel: Panel, pushes: Matrix) -> Matrix | Vector:
     # A reply that is long in all features, as a rare class's is, has passed the filter already.
     lengths = lengths_of(pushes)
     excess = np.maximum(ratio(lengths, honest_bound(lengths, panel.max_byzantine)), 1)
-    return np.asarray(excess[:, None] * honest_bound(pushes, panel.max_byzantine) / roots)
+    reached = np.maximum(honest_bound(pushes, panel.max_byzantine), _unopposed(panel, pushes))
+    return np.asarray(excess[:, None] * reached / roots)
+
+
+def _unopposed(panel: Panel, pushes: Matrix) -> Vector | float:
+    """Returns, for each feature, the push that all sites reach but for a few rows' worth.
+
+    Where a few sites hold nearly all rows, the others are too small to show that a feature is rare.
+    """
+    if panel.by_class is None:
+        return 0.0
+    rows, order = panel.by_class.rows, pushes.argsort(axis=0)
+    passed = (rows[order].cumsum(axis=0) < min(FEW_ROWS, FEW_SHARE * rows.sum())).sum(axis=0)
+    return np.take_along_axis(pushes, order, axis=0)[passed, np.arange(len(passed))]

@@ -15,7 +15,7 @@ from robfed_common.arrays import Matrix, Vector
 from robfed_common.defense.panel import ByClass, Panel, State, clip_factors, lengths_of
 
 # A residual counts as at most this many times as long as the (f + 1)-th longest.
-RADIUS = 1.5
+RADIUS = 1.2
 
 # No axis may have more than this many times the variance of the (f + 1)-th, which f liars cannot
 # raise above that of the honest clients' first.
@@ -24,11 +24,14 @@ SPREAD = 2.5
 # Differences under this share of a gradient's length are rounding, and say nothing.
 ROUNDING = 1e-5
 
-# A site is tiny if it has fewer rows than this, and than this share of the (f + 1)-th largest.
+# A site is tiny if it has fewer rows than this, and than this share of the largest.
 TINY_ROWS, TINY_SHARE = 20, 1 / 4
 
 # Each pass leaves a client at least a tenth of its weight.
 PASSES, DEEPEST_CUT = 12, 0.9
+
+# The median of n skewed residuals is taken to vary this many times as much as their mean.
+MEDIAN_VARIANCE = 4
 
 
 def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
@@ -37,6 +40,7 @@ def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
     assert by_class is not None
     kept = clipped = np.ones(len(panel.names))
     judges = _judges(by_class.rows, hostile)
+    rank = min(hostile, (judges.sum() - 1) // 2)
     for _ in range(PASSES):
         residuals = _Residuals.of(by_class, panel.shares * kept * clipped)
         gram = residuals.gram
@@ -48,7 +52,7 @@ def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
         unweighted = np.linalg.eigvalsh(clipped[:, None] * gram * clipped)
         # Short vectors have few axes, and even if all were alike, each would have this variance.
         even = unweighted.sum() / by_class.terms.shape[2]
-        allowed = SPREAD * max(unweighted[-1 - hostile], even)
+        allowed = SPREAD * max(unweighted[-1 - rank], even)
         if variances[-1] > allowed and (1 - kept).sum() < hostile:
             offsets = _offsets(by_class, residuals, roots * axes[:, -1], judges, hostile)
             blame = (judges * offsets * clipped) ** 2
@@ -60,13 +64,14 @@ def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
 
 
 def _judges(rows: Vector, max_byzantine: int) -> NDArray[np.bool_]:
-    """Returns which clients the axes are found from: all but the tiny, if that leaves over 2f.
+    """Returns which clients the axes are found from: all but the tiny.
 
     A tiny site seldom has any of the few hard rows that make up a fitted model's gradient. So tiny
-    sites agree with each other, and would outvote the large ones.
+    sites agree with each other, and would outvote the large ones. A minority of them is still
+    needed where liars could be half of the others.
     """
-    judges = rows >= min(TINY_ROWS, TINY_SHARE * honest_bound(rows, max_byzantine))
-    return np.asarray(judges | (judges.sum() <= 2 * max_byzantine))
+    judges = rows >= min(TINY_ROWS, TINY_SHARE * rows.max())
+    return np.asarray(judges | (len(rows) / 2 < judges.sum() <= 2 * max_byzantine))
 
 
 class _Residuals(NamedTuple):
@@ -84,7 +89,7 @@ class _Residuals(NamedTuple):
     def of(cls, by_class: ByClass, weights: Vector) -> Self:
         centres = by_class.centres(weights)
         variances = row_variances(centres, weights @ by_class.mixes)
-        noise = np.sqrt(by_class.mixes @ variances / by_class.rows)
+        noise = np.sqrt(by_class.mixes**2 * by_class.spreads(weights) @ variances + 1e-30)
         pieces = by_class.mixes[..., None] * -centres
         pieces += by_class.terms
         pieces /= noise[:, None, None]
@@ -112,8 +117,10 @@ def _offsets(
     for place in np.flatnonzero(votes.sum(axis=0) > 2 * hostile):
         mix, voters = by_class.mixes[:, place], votes[:, place]
         positions[:, place] -= mix * np.median(positions[voters, place] / mix[voters])
-    totals = positions.sum(axis=1)
-    return np.asarray((totals - np.median(totals[judges])) / residuals.noise)
+    totals, noise = positions.sum(axis=1), residuals.noise
+    # The median is noisy too, which matters where it rests on sites far smaller than this one.
+    doubt = MEDIAN_VARIANCE * np.median(noise[judges]) ** 2 / judges.sum()
+    return np.asarray((totals - np.median(totals[judges])) / np.sqrt(noise**2 + doubt))
 
 
 def row_variances(centres: Matrix, mix: Vector) -> Vector:

@@ -10,26 +10,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robfed_common.aggregation.weights import honest_bound
-from robfed_common.arrays import Matrix, norm
+from robfed_common.arrays import Matrix, Vector
 from robfed_common.defense.panel import Panel, State, clip_factors, lengths_of, ratio
 
 # A push that no comparison checks may be this many times as strong, or as long, as is usual.
 NARROW_FACTOR = 2.0
 
-# The share of all probability that f sites' narrow classes may take from the others' rows.
-MOST_TAKEN = 0.04
+# Narrow classes push no harder than one would whose errors were this share of all the rows.
+MOST_ERRORS = 0.03
 
-# That limit is up to this many times as wide where sites hold few classes each.
-MOST_WIDENED = 3
-
-# No narrow class pulls harder than a class would whose errors were this share of all the rows.
-MOST_ERRORS = 0.1
+# A true term's columns add up to about twice its errors times a row's length.
+COLUMNS = 2.5
 
 
 def wide_classes(panel: Panel) -> NDArray[np.bool_]:
     """Returns, for each class, whether more than f clients hold it."""
     assert panel.by_class is not None
     return panel.by_class.holders > panel.max_byzantine
+
+
+def can_confine(panel: Panel) -> bool:
+    """Returns whether narrow classes are the exception, beside two or more that are widely held.
+
+    Where many sites have one, they are real, and must take sides to be told apart.
+    """
+    if panel.by_class is None or panel.linear is None:
+        return False
+    is_wide = wide_classes(panel)
+    sites = panel.by_class.mixes[:, ~is_wide].any(axis=1).sum()
+    return bool(is_wide.sum() > 1 and 0 < sites <= 2 * panel.max_byzantine)
 
 
 def confine_narrow_classes(panel: Panel, state: State) -> tuple[Panel, State]:
@@ -39,21 +48,18 @@ def confine_narrow_classes(panel: Panel, state: State) -> tuple[Panel, State]:
     own push on the others' intercepts. So a limit on that push bounds an invented class's cost.
     """
     is_wide, hostile = wide_classes(panel), panel.max_byzantine
-    if is_wide.all():
-        return panel, state
     tables = _narrow_tables(panel, is_wide)
     confined = {
         client: np.where(is_wide, table[:, is_wide].mean(axis=1, keepdims=True), table)
         for client, table in tables.items()
     }
     # Other features can stand in for the intercept, so a long push counts as a strong one.
-    pushes, longest = np.zeros(len(panel.names)), NARROW_FACTOR * _row_length(panel, is_wide)
+    pushes, longest = np.zeros(len(panel.names)), COLUMNS * _row_length(panel, is_wide)
     for client, table in confined.items():
-        strength = max(table[-1, is_wide].sum(), norm(table.ravel()) / longest)
+        strength = max(table[-1, is_wide].sum(), lengths_of(table.T).sum() / longest)
         pushes[client] = panel.shares[client] * strength
-    strongest = np.sort(pushes)[-hostile:].sum()
-    allowed = ratio(MOST_TAKEN * pushes, strongest * _evenness(panel, is_wide))
-    factors = clip_factors(pushes, allowed.clip(NARROW_FACTOR * honest_bound(pushes, hostile)))
+    ceiling = _ceiling(np.sort(pushes)[-hostile:], MOST_ERRORS)
+    factors = clip_factors(pushes, max(ceiling, NARROW_FACTOR * honest_bound(pushes, hostile)))
     vectors = list(panel.vectors)
     for client, table in tables.items():
         change = panel.scales * (factors[client] * confined[client] - table).ravel()
@@ -61,15 +67,13 @@ def confine_narrow_classes(panel: Panel, state: State) -> tuple[Panel, State]:
     return replace(panel, vectors=vectors), state
 
 
-def _evenness(panel: Panel, is_wide: NDArray[np.bool_]) -> float:
-    """Returns the share of the wide classes that a site holds, on average.
+def _ceiling(ascending: Vector, total: float) -> float:
+    """Returns the level to which these values must be cut, so that they add up to `total` at most.
 
-    The lower it is, the likelier that a real class is narrow by chance. Liars could lower it, so
-    the f sites that hold the fewest are left out.
+    Only the strongest are cut, so a liar's push does not weaken a real class's.
     """
-    assert panel.by_class is not None
-    held = np.sort((panel.by_class.mixes[:, is_wide] > 0).mean(axis=1))[panel.max_byzantine :]
-    return max(float(held.mean()), 1 / MOST_WIDENED)
+    below = ascending.cumsum() - ascending
+    return float(((total - below) / np.arange(len(ascending), 0, -1)).max())
 
 
 def _narrow_tables(panel: Panel, is_wide: NDArray[np.bool_]) -> dict[int, Matrix]:

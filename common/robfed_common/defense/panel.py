@@ -16,6 +16,10 @@ State: TypeAlias = Mapping[str, Any]
 # Longer vectors are compared in a random projection of about this size, which keeps lengths to 3%.
 SKETCH_SIZE = 1024
 
+# Sites with fewer rows than this together are poor witnesses against a large one. They seldom hold
+# a hard row or a rare feature, and a model that follows them fits their rows too well.
+FEW_ROWS = 250
+
 
 class Sketch:
     """A random projection, in the units in which replies are judged.
@@ -67,17 +71,30 @@ class ByClass:
         totals = np.tensordot(weights, self.terms, 1)
         return np.asarray(ratio(totals, (weights @ self.mixes)[:, None]))
 
+    def spreads(self, weights: Vector) -> Matrix:
+        """Returns the variance of each client's mean in each class, less the class's centre.
+
+        One row's variance is 1. The centre's own noise counts, and more so if it rests on few rows.
+        """
+        held = weights[:, None] * self.mixes
+        shares, own = ratio(held, held.sum(axis=0)), ratio(1, self.counts)
+        others = (shares**2 * own).sum(axis=0) - shares**2 * own
+        doubt = 1 + (FEW_ROWS * ratio(others, (1 - shares) ** 2)) ** 2
+        return np.asarray((1 - shares) ** 2 * own + doubt * others.clip(0))
+
 
 @dataclass(frozen=True)
 class Anchor:
     """The reference's own `vector`, and the `step` that it would take.
 
     `weight` is what its rows count for, relative to those of all the clients together.
+    `class_counts` has the reference rows of each class.
     """
 
     vector: Vector
     step: Vector
     weight: float = 0.0
+    class_counts: Vector | float = 0.0
 
 
 @dataclass(frozen=True)
@@ -95,7 +112,6 @@ class Panel:
 
     The vectors have been multiplied by `scales`, the preconditioner. `ridge`, the term that all
     honest gradients share, has not. `linear` is set where the vectors move a linear classifier.
-    `class_shares` is what each class is to count for in the result, once that has been decided.
     """
 
     names: Sequence[str]
@@ -109,7 +125,6 @@ class Panel:
     anchor: Anchor | None = None
     anchor_share: float = 0.0
     dispute: Dispute | None = None
-    class_shares: Vector | None = None
 
     def reweighted(self, factors: Vector) -> Self:
         """Returns a copy with each share multiplied by its factor, and all summing to one again."""

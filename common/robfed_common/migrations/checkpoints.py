@@ -44,6 +44,8 @@ def from_format_2(checkpoint: Table, path: Path) -> Table:
         state[key] = _renamed(state[key], _NESTEROV_KEYS)
         state[key] |= {"last_point": np.zeros(0), "last_gradient": np.zeros(0)}
         state["axes"] = np.zeros((0, 0))  # the preconditioner stays diagonal
+    if "moves" in state:  # of `newton`, which goes on without units
+        state |= {"scales": np.zeros(0), "axes": np.zeros((0, 0))}
     state["adam"] = {}  # only `sgd` reads it
     if "first_moment" in state:  # of `single-loop`
         state["outer_sensitivity"] = 1.0

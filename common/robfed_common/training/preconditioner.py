@@ -34,12 +34,16 @@ class Preconditioner:
 
     def slope(self, change: Vector, move: Vector) -> float:
         """Returns how fast the gradient changed along a move, in these units."""
-        distance = norm(self._power(move / self.scales, 0.5))
+        distance = norm(self.stretched(move / self.scales))
         return norm(self.damped(self.scales * change)) / distance if distance else 0.0
 
     def damped(self, scaled: Matrix) -> Matrix:
         """Shortens (..., d) gradients along the axes, after multiplication by `scales`."""
         return self._power(scaled, -0.5)
+
+    def stretched(self, damped: Matrix) -> Matrix:
+        """Undoes `damped`."""
+        return self._power(damped, 0.5)
 
     def damped_unscaled(self, gradients: Matrix) -> Matrix:
         """Does the same to gradients that will be multiplied by `scales` afterwards."""

@@ -26,7 +26,7 @@ from robfed_common.training.operations.by_class import (
 from robfed_common.training.operations.first_order import GRADIENT, LowerGradient
 from robfed_common.training.problems.linear import LinearStructure
 from robfed_server.defense.combiner import RuleCombiner
-from robfed_server.defense.reference import Reference, newton_step
+from robfed_server.defense.reference import Reference, ReferenceRows, newton_step
 from robfed_server.federation.replies import Parts, Replies
 from robfed_server.federation.trusted_sites import TrustedSites
 from robfed_server.plan import Plan
@@ -124,7 +124,10 @@ class DefaultCombiner(RuleCombiner):
         if part.gradient_at:
             point = replies.request.point(part)
             step = newton_step(self._reference, *point, own / scales) / scales
-        return Anchor(own, step, self._reference.weight() / self._weights.of(replies.names).sum())
+        weight = self._reference.weight() / self._weights.of(replies.names).sum()
+        if replies.by_class and isinstance(self._reference, ReferenceRows):
+            return Anchor(own, step, weight, self._reference.class_counts)
+        return Anchor(own, step, weight)
 
     def _is_filtered(self, replies: Replies, part: Part) -> bool:
         if self._reference is not None and part.is_step:

@@ -20,6 +20,9 @@ MOMENT_AXES = Part(
 
 MAX_RANK = 64
 
+# Up to this width, a site of modest size sees every direction. So it shows a liar's false axis.
+NARROW_WIDTH = 24
+
 # Smaller sites say too little about the pooled moments, and too much about their own rows.
 MIN_ROWS, ROWS_PER_AXIS = 256, 8
 
@@ -45,6 +48,14 @@ def moments_request(
     return SecondMoments(width, rank) if rank and clients <= MAX_SITES else None
 
 
+def full_moments_request(context: RunContext, clients: int) -> "SecondMoments | None":
+    """Returns the request for all of a narrow table's axes, or None if the table is too wide."""
+    linear = linear_structure(context)
+    if linear is None or not 1 < (width := linear.layer.inputs + 1) <= NARROW_WIDTH:
+        return None
+    return SecondMoments(width, width - 1) if clients * width <= MAX_AXES else None
+
+
 @operation
 class SecondMoments(TrainingOperation):
     """Asks for a diagonal Ψ and a (`width`, `rank`) matrix A, such that Ψ + A Aᵀ bounds a Hessian.
@@ -62,7 +73,11 @@ class SecondMoments(TrainingOperation):
     def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         if (linear := local.context.linear) is None or linear.layer.inputs + 1 != self.width:
             raise ProtocolError("a request for second moments, which this task does not give")
-        if not 1 <= self.rank <= min(MAX_RANK, self.width // 2):
+        if (
+            not 1
+            <= self.rank
+            <= min(MAX_RANK, max(self.width // 2, min(self.width, NARROW_WIDTH) - 1))
+        ):
             raise ProtocolError(f"a request for {self.rank:,} axes of the second moments")
         axes, group = np.zeros((self.width, self.rank)), max(local.min_count, LEAST_GROUP)
         rows = local.train.one_per_person(generator(0, "persons"))  # so a group is as many persons

@@ -5,13 +5,15 @@ the only fixed point is the pooled optimum. A line search makes it safe on very 
 gradients are exact, L-BFGS pairs around the clients' solve correct what their Hessians get wrong.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from robfed_common.arrays import Matrix, Vector, norm
 from robfed_common.training.operations.curvature import LineSlopes, NewtonDirection
 from robfed_common.training.operations.first_order import LowerGradient
+from robfed_common.training.operations.moments import full_moments_request
+from robfed_common.training.preconditioner import NO_AXES, Preconditioner
 from robfed_server.training.algorithms.base import Algorithm, State
 from robfed_server.training.algorithms.settings import NewtonSettings
 
@@ -25,12 +27,16 @@ DAMPING = 0.02
 # Steps that end with a longer gradient than this have stalled.
 STALLED_GRADIENT = 1e-4
 
+# Under a robust rule, steps that have been shortened this far end once they gain next to nothing.
+DOUBTFUL_SCALE, LEAST_GAIN, LEAST_SCALE = 0.5, 1e-5, 0.02
+
 
 @dataclass(frozen=True, kw_only=True)
 class NewtonState(State):
     """The state of Newton's method.
 
-    `moves` and `changes` are the s and y pairs of L-BFGS, oldest first.
+    `moves` and `changes` are the s and y pairs of L-BFGS, oldest first. `scales` and `axes` are the
+    units in which gradients are judged, and are empty if there are none.
     """
 
     gradient: Vector
@@ -38,6 +44,12 @@ class NewtonState(State):
     moves: Matrix
     changes: Matrix
     step_scale: float = 1.0
+    scales: Vector = field(default_factory=lambda: np.zeros(0))
+    axes: Matrix = field(default_factory=NO_AXES.copy)
+
+    @property
+    def units(self) -> Preconditioner | None:
+        return Preconditioner(self.scales, self.axes) if len(self.scales) else None
 
 
 class Newton(Algorithm[NewtonSettings, NewtonState]):
@@ -50,14 +62,18 @@ class Newton(Algorithm[NewtonSettings, NewtonState]):
         )
 
     def step(self, state: NewtonState) -> NewtonState:
-        gradient = self.federation.aggregate(LowerGradient(state.model, state.outer))
+        if not state.gradient.any():
+            state = self._with_units(state)
+        gradient = self.federation.aggregate(LowerGradient(state.model, state.outer), state.units)
         precision = self._precision
         if norm(gradient) <= precision:
             return replace(state, gradient=gradient, converged=True)
         state = self._remember(state, gradient)
         direction = self._direction(state, gradient)
         move = -state.step_scale * self._step_size(state.model, direction, gradient) * direction
-        settled = norm(move) <= precision * (1 + norm(state.model)) or state.step_scale < 1e-3
+        settled = norm(move) <= precision * (1 + norm(state.model))
+        if state.step_scale < DOUBTFUL_SCALE:
+            settled |= -gradient @ move < LEAST_GAIN or state.step_scale < LEAST_SCALE
         return replace(
             state, model=state.model + move, gradient=gradient, last_move=move, converged=settled
         )
@@ -75,13 +91,22 @@ class Newton(Algorithm[NewtonSettings, NewtonState]):
         epsilon = float(np.finfo(self.context.dimensions.dtype).eps)
         return max(self.settings.tolerance, 100 * epsilon)
 
+    def _with_units(self, state: NewtonState) -> NewtonState:
+        """Lets the defence see lies in the directions where the loss is flat and steps are long."""
+        federation = self.federation
+        request = full_moments_request(self.context, federation.size())
+        if request is None or federation.is_plain_mean or not federation.takes_moments:
+            return state
+        units = federation.ask(request).preconditioner(state.model)
+        return replace(state, scales=units.scales, axes=units.axes)
+
     def _remember(self, state: NewtonState, gradient: Vector) -> NewtonState:
         if not state.last_move.any():
             return state
-        if not self.federation.is_plain_mean:
-            # A robust gradient need not vanish anywhere. Shorten steps once it stops shrinking.
-            stalled = norm(gradient) >= 0.95 * norm(state.gradient)
-            return replace(state, step_scale=state.step_scale * (0.7 if stalled else 1))
+        if not self.federation.is_plain_mean and norm(gradient) >= 0.95 * norm(state.gradient):
+            # A robust gradient need not vanish anywhere, and lies may have shaped the pairs.
+            none = state.moves[:0]
+            return replace(state, moves=none, changes=none, step_scale=0.7 * state.step_scale)
         change = gradient - state.gradient
         if change @ state.last_move <= 0:
             return state
@@ -89,7 +114,7 @@ class Newton(Algorithm[NewtonSettings, NewtonState]):
             state,
             moves=np.vstack([state.moves, state.last_move])[-PAIRS:],
             changes=np.vstack([state.changes, change])[-PAIRS:],
-            step_scale=1.0,
+            step_scale=1.0 if self.federation.is_plain_mean else state.step_scale,
         )
 
     def _direction(self, state: NewtonState, gradient: Vector) -> Vector:

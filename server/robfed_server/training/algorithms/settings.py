@@ -216,7 +216,8 @@ class NewtonSettings(AlgorithmSettings):
     tolerance: NonNegative = 1e-7
 
     def requests(self, rounds: int, task: Task) -> Requests:
-        return {LowerGradient: rounds, NewtonDirection: rounds, LineSlopes: rounds}
+        steps = {LowerGradient: rounds, NewtonDirection: rounds, LineSlopes: rounds}
+        return {SecondMoments: 1, **steps} if isinstance(task, TrainingTask) else steps
 
 
 class AcceleratedSettings(AlgorithmSettings):
