@@ -68,6 +68,12 @@ def test_two_fits_never_differ_by_one_person_of_an_outcome(study, trial, ill, we
         study(trial, "ill", TRIAL | {"subgroups": ["sex"]})
 
 
+def test_a_subgroups_refusal_names_its_own_setting(study, trial):
+    trial.loc[trial.sex == "F", "ill"] = 0
+    with pytest.raises(robfed.InputError, match=r"Separation: .* leave it out of task\.subgroups"):
+        study(trial, "ill", TRIAL | {"subgroups": ["sex"]})
+
+
 def test_a_subgroups_fit_has_enough_imputed_rows_too(study, trial):
     trial.loc[:99, "sex"], trial.loc[50:100, "age"] = None, np.nan
     with pytest.raises(robfed.InputError, match=r"For 'sex' .* 'age' would be imputed for fewer"):

@@ -7,6 +7,7 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
+from robfed.processes.scheduling import yield_on_waking
 from robfed.simulation.bundle import read_bundle
 from robfed_client.connection import Connection, FrameCache
 from robfed_client.privacy.gate import Gate
@@ -50,6 +51,7 @@ def main(out: str, bundle: str) -> int:
     """Runs the clients in the bundle, and returns a status that says how they ended."""
     try:
         recycle_memory()
+        yield_on_waking()
         loop.run(run(Path(out), Path(bundle)))
     except (Exception, SystemExit) as error:
         failure = explain(error)

@@ -2,7 +2,7 @@
 
 Usage: echo PEM_FOLDER plain|tls|mutual|tuned CLIENTS FLOATS
 
-`tuned` is mutual TLS with robfed's event loop and allocator settings.
+`tuned` is mutual TLS with robfed's event loop, and its settings for the allocator and scheduler.
 """
 
 import asyncio
@@ -14,6 +14,8 @@ from typing import Any
 
 import grpc
 from benchmarks.speed.contenders.turns import Turns
+
+from robfed.processes.scheduling import yield_on_waking
 
 OPTIONS = [("grpc.max_receive_message_length", -1), ("grpc.enable_http_proxy", 0)]
 
@@ -82,4 +84,6 @@ if __name__ == "__main__":
         case [pems, security, clients, floats]:
             run(serve(Path(pems), security, int(clients), int(floats)), security)
         case [pems, security, target]:
+            if security == "tuned":
+                yield_on_waking()
             run(echo(Path(pems), security, target), security)
