@@ -7,7 +7,7 @@ import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, Protocol, Self
+from typing import Any, Protocol, Self, cast
 
 
 class Stateful(Protocol):
@@ -37,7 +37,7 @@ class Stored:
         return dataclasses.replace(self, **changes)  # type: ignore[type-var]
 
     def _entries(self) -> list[tuple[str, Any]]:
-        return [(name, getattr(self, name)) for name in _field_names(self.__class__)]
+        return [(name, getattr(self, name)) for name in _field_names(cast(Any, type(self)))]
 
 
 @cache

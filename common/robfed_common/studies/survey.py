@@ -130,7 +130,7 @@ class CountColumns(Census):
                 others = cells.recoded([level not in each.known for level in cells.values]) > 0
             yield from (is_present(cells), others)
         for name, usual in zip(self.measured, self.usual, strict=False):
-            has_value = is_present(values := _numbers(shard, name))
+            has_value = ~np.isnan(values := _numbers(shard, name))
             yield from (has_value, has_value & (values != usual))
 
 
