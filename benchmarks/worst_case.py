@@ -12,8 +12,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-_TABLES = Path(os.environ.get("ROBFED_DATA", ""), "tabular").absolute()
-_ADULT = _TABLES / "adult/adult"
+TABLES = Path(os.environ.get("ROBFED_DATA", ""), "tabular").absolute()
+_ADULT = TABLES / "adult/adult"
 _SHARES = [400 + round(500 * site / 12) for site in range(13)]
 
 
@@ -31,7 +31,7 @@ SOURCES = {
     "mnist": [],
     "fashion": ["data.source=fashion-mnist"],
     "adult": [f"data.source={_ADULT}.data", f"data.test={_ADULT}.test"],
-    "bank": [f"data.source={_TABLES / 'bank-marketing/bank.csv'}", "data.label=y"],
+    "bank": [f"data.source={TABLES / 'bank-marketing/bank.csv'}", "data.label=y"],
     "magic": ["data.source=magic"],
 }
 CASES = {"0.1-6": (0.1, 6), "0.1-3": (0.1, 3), "1-6": (1, 6), "1-3": (1, 3)}
