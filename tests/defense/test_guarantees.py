@@ -204,3 +204,22 @@ def test_a_sketch_keeps_the_lengths_of_dense_and_of_sparse_vectors():
     for _ in range(50):
         sketched = Sketch(20_000, 1.0, random)(vectors)
         assert np.linalg.norm(sketched, axis=1) == pytest.approx(lengths, rel=0.1)
+
+
+@pytest.mark.parametrize(("classes", "hostile"), [(3, 1), (10, 1), (10, 3)])
+def test_liars_that_claim_most_of_every_class_do_not_get_their_way(classes, hostile):
+    errors = []
+    for seed in range(10):
+        random = np.random.default_rng(seed)
+        shares = random.dirichlet(np.full(16 - hostile, 0.1), classes).T
+        counts = np.round(2000 / classes * shares)
+        counts[counts.sum(axis=1) < 10, 0] += 10
+        counts = np.vstack([counts, np.full((hostile, classes), 1e4)])
+        truth, lie = random.normal(size=(2, classes, 60))
+        gradients = truth + random.normal(size=(16, *lie.shape)) / counts.clip(1)[..., None] ** 0.5
+        gradients[-hostile:] += lie
+        mixes = counts / counts.sum(axis=1, keepdims=True)
+        panel = panel_of(mixes[..., None] * gradients, mixes, counts.sum(axis=1), hostile)
+        judged, _ = defend(panel, {})
+        errors.append(np.linalg.norm(judged.by_class.centres(judged.shares) - truth))
+    assert np.median(errors) < 0.25 * np.linalg.norm(lie)

@@ -20,7 +20,7 @@ from robfed_common.trees.settings import TreeSettings
 
 # Hill climbing goes on from the few most harmful families, and the few most harmful attacks are run
 # on every seed.
-CLIMBERS, CLIMBS, FINALISTS = 3, 2, 5
+CLIMBERS, CLIMBS, FINALISTS = 3, 2, 4
 
 _QUIET = ("output.evaluate_every=1000000", "output.baselines=false", "output.report=false")
 

@@ -14,7 +14,7 @@ from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.offsets import TiltOptions, tilt_direction
 from robfed_client.attacks.rehearsal import Rehearsal
 from robfed_client.attacks.settings import Evasion
-from robfed_common.arrays import Matrix, norm
+from robfed_common.arrays import Matrix, Vector, norm
 from robfed_common.data.rows import Rows
 from robfed_common.defense.panel import lengths_of
 from robfed_common.files.storage import nest, unnest
@@ -33,15 +33,25 @@ AUDIT_MARGIN = 1e-5
 # A rehearsal tries shares of a lie that differ by this factor, up to so many times over.
 STRENGTH_STEP, WEAKEST = 0.7, 16
 
+# Once the model has settled, the best strength changes slowly. An odd period tries both ways.
+BUSY_ROUNDS, REHEARSAL_PERIOD = 12, 3
+
 
 def pass_conflicts(context: AttackContext, lies: Matrix) -> Matrix:
-    """Tones the lies down to the strength at which the default defence lets most through.
-
-    Most rounds only climb from the last strength, up and down in turn.
-    """
+    """Tones the lies down to the strength at which the default defence lets most through."""
     if not context.target.is_default:
         return lies
-    truth = context.pooled + context.shift
+    truth, replies, now = context.pooled + context.shift, context.replies, context.call.round
+    key = f"strength/{context.part.name}"
+    if key not in replies.state or now < BUSY_ROUNDS or not now % REHEARSAL_PERIOD:
+        is_fresh = key not in replies.state or now.bit_count() <= 1
+        level = _best_level(context, truth, lies, None if is_fresh else int(replies.state[key]))
+        replies.state = replies.state | {key: np.array(level)}
+    return np.asarray(truth + STRENGTH_STEP ** int(replies.state[key]) * (lies - truth))
+
+
+def _best_level(context: AttackContext, truth: Vector, lies: Matrix, level: int | None) -> int:
+    """Climbs from `level`, or from the best of the whole range, to the lie that gets furthest."""
     rehearsal, offsets = Rehearsal(context), lies - truth
     aim = context.units.step(offsets.mean(axis=0), 1.0)
 
@@ -49,15 +59,12 @@ def pass_conflicts(context: AttackContext, lies: Matrix) -> Matrix:
     def gain(level: int) -> float:
         return float(rehearsal.result(truth + STRENGTH_STEP**level * offsets) @ aim)
 
-    key, step = f"strength/{context.part.name}", 1 if context.call.round % 2 else -1
-    if key in context.replies.state and (context.call.round - 1).bit_count() > 1:
-        level = int(context.replies.state[key])
-    else:  # the whole range again, at ever longer intervals
+    if level is None:
         level = max(range(0, WEAKEST + 1, 2), key=gain)
+    step = 1 if context.call.round % 2 else -1
     while 0 <= level + step <= WEAKEST and gain(level + step) >= gain(level):
         level += step
-    context.replies.state = context.replies.state | {key: np.array(level)}
-    return np.asarray(truth + STRENGTH_STEP**level * offsets)
+    return level
 
 
 def bend_typical_row(context: AttackContext, lies: Matrix) -> Matrix:

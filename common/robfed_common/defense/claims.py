@@ -57,8 +57,7 @@ def cap_counts(panel: Panel, state: State) -> tuple[Panel, State]:
             weight = panel.anchor.weight / (panel.shares @ factors)
             capped = replace(capped, anchor=replace(panel.anchor, weight=weight))
         return capped, state
-    counts = panel.by_class.counts
-    factors = clip_factors(counts, _believable_counts(counts, panel.max_byzantine)).min(axis=1)
+    factors = _believed_shares(panel.by_class.counts, panel.max_byzantine)
     by_class = replace(panel.by_class, rows=panel.by_class.rows * factors)
     return replace(panel.reweighted(factors), by_class=by_class), state
 
@@ -76,15 +75,18 @@ def unevenness(counts: Matrix, max_byzantine: int) -> Vector:
     return np.asarray(np.maximum(own, own[is_real].max(initial=0)))
 
 
-def _believable_counts(counts: Matrix, max_byzantine: int) -> Vector:
-    """Returns the most rows of each class that one client is believed to hold.
+def _believed_shares(counts: Matrix, max_byzantine: int) -> Vector:
+    """Returns the share of each client's rows that is believed, by each class and by their sum.
 
     Some honest client reaches the (f + 1)-th largest count, so that is the cap where classes are
     spread evenly. The more sites lack a class, the likelier it is that a few hold most of it.
     """
-    site = honest_bound(counts.sum(axis=1), max_byzantine)
+    rows = counts.sum(axis=1)
+    site = honest_bound(rows, max_byzantine)
     # Liars that deny holding a class lower its (f + 1)-th largest count, but not this median.
     usual = np.array([np.median(each[each > 0]) if each.any() else 0 for each in counts.T])
     reached = np.maximum(honest_bound(counts, max_byzantine), np.minimum(OVER_USUAL * usual, site))
-    headroom = (1 + HEADROOM / len(usual) ** 2) * unevenness(counts, max_byzantine) ** 4
-    return np.asarray(reached + headroom * site)
+    headroom = site * (1 + HEADROOM / len(usual) ** 2) * unevenness(counts, max_byzantine) ** 4
+    by_class = clip_factors(counts, reached + headroom).min(axis=1)
+    in_all = clip_factors(rows, site + headroom.min())
+    return np.asarray(np.minimum(by_class, in_all))

@@ -13,7 +13,7 @@ from robfed_common.defense.panel import Panel, State, clip_factors
 OVER_MEDIAN = 1.5
 
 # From this unevenness on, the median site says nothing of the classes' shares.
-UNEVEN = 0.4
+UNEVEN = 0.3
 
 # A class's odds may be this many times those that the vote gives it.
 OVER_VOTE = 1.8

@@ -14,7 +14,8 @@ from robfed_common.defense.panel import Dispute, Panel, State, lengths_of, ratio
 # Distances between short vectors vary more by chance, so CHANCE / √size is added.
 CONTRADICTION, CHANCE = 2.2, 1.5
 
-# With fewer rows on either side, one hard row could look like a contradiction.
+# With fewer rows on either side, one hard row could look like a contradiction. With not many
+# more, a few could, so the distance counts for less.
 LEAST_ROWS = 20
 
 # Fewer clients than this do not show how far apart honest sites lie.
@@ -74,21 +75,20 @@ def _distances(panel: Panel, offsets: Matrix, centres: Matrix) -> Matrix:
     What is usual comes from the replies, so it allows for sites that differ within a class.
     """
     assert panel.by_class is not None
-    counts, weights = panel.by_class.counts, panel.shares[:, None] * panel.by_class.mixes
-    rest, spreads = weights.sum(axis=0) - weights, ratio(weights**2, counts)
-    others = ratio(rest**2, spreads.sum(axis=0) - spreads)  # the rows that their mean is worth
-    precisions = ratio(counts * others, counts + others)
-    precisions /= row_variances(centres, weights.sum(axis=0))
+    by_class, shares = panel.by_class, panel.shares
+    noise = np.sqrt(by_class.spreads(shares) * row_variances(centres, shares @ by_class.mixes))
     lengths = np.maximum(lengths_of(offsets), rounding := ROUNDING * lengths_of(centres))
-    distances = lengths * ratio(weights + rest, rest) * np.sqrt(precisions)
-    is_telling = (np.minimum(counts, others) >= LEAST_ROWS) & (lengths > rounding)
+    counts = by_class.counts
+    distances = ratio(lengths, noise) * (counts > 0)
+    fewest = np.minimum(counts, counts.sum(axis=0) - counts)
+    is_telling = (fewest >= LEAST_ROWS) & (lengths > rounding)
     usual = np.full(len(centres), _usual(distances, panel.max_byzantine))
     # Two camps of f could be all of a class's holders, and would then set what is usual for it.
     is_split = is_telling.any(axis=0) & (panel.by_class.holders <= 2 * panel.max_byzantine)
     for place in np.flatnonzero(is_split):
         elsewhere = _usual(np.delete(distances, place, axis=1), panel.max_byzantine)
         usual[place] = min(usual[place], elsewhere)
-    return np.asarray(distances / usual * is_telling)
+    return np.asarray(distances / usual * is_telling / (1 + ratio(LEAST_ROWS, fewest) ** 2))
 
 
 def _usual(distances: Matrix, max_byzantine: int) -> float:

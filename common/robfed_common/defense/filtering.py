@@ -12,10 +12,11 @@ from numpy.typing import NDArray
 
 from robfed_common.aggregation.weights import honest_bound
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.defense.panel import ByClass, Panel, State, clip_factors, lengths_of
+from robfed_common.defense.panel import ByClass, Panel, State, clip_factors, lengths_of, ratio
 
-# A residual counts as at most this many times as long as the (f + 1)-th longest.
-RADIUS = 1.2
+# A residual counts as at most this many times as long as the (f + 1)-th longest. A closer limit
+# feeds itself: the model fits a clipped site's rows less well, and so its residual grows.
+RADIUS = 1.5
 
 # No axis may have more than this many times the variance of the (f + 1)-th, which f liars cannot
 # raise above that of the honest clients' first.
@@ -41,6 +42,7 @@ def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
     kept = clipped = np.ones(len(panel.names))
     judges = _judges(by_class.rows, hostile)
     rank = min(hostile, (judges.sum() - 1) // 2)
+    panel = _without_dominance(panel, by_class)
     for _ in range(PASSES):
         residuals = _Residuals.of(by_class, panel.shares * kept * clipped)
         gram = residuals.gram
@@ -61,6 +63,24 @@ def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
         elif np.abs(clipped - earlier).max() < 0.05:
             break
     return panel.reweighted(kept * clipped), state
+
+
+def _without_dominance(panel: Panel, by_class: ByClass) -> Panel:
+    """Cuts the f heaviest clients down to the next, if the others then agree far better.
+
+    Liars that outweigh everyone in every class have no residual, and leave one to each honest site.
+    No axis stands out among those.
+    """
+    hostile = panel.max_byzantine
+    factors = clip_factors(panel.shares, honest_bound(panel.shares, hostile))
+    if factors.min() > 1 / RADIUS:
+        return panel
+    capped = panel.reweighted(factors)
+    before, after = (
+        honest_bound(_Residuals.of(by_class, each.shares).gram.diagonal(), hostile)
+        for each in (panel, capped)
+    )
+    return capped if before > RADIUS**2 * after else panel
 
 
 def _judges(rows: Vector, max_byzantine: int) -> NDArray[np.bool_]:
@@ -89,7 +109,9 @@ class _Residuals(NamedTuple):
     def of(cls, by_class: ByClass, weights: Vector) -> Self:
         centres = by_class.centres(weights)
         variances = row_variances(centres, weights @ by_class.mixes)
-        noise = np.sqrt(by_class.mixes**2 * by_class.spreads(weights) @ variances + 1e-30)
+        # Without this floor, a class's main holder would look as far from liars as they from it.
+        spreads = np.maximum(by_class.spreads(weights), ratio(1, by_class.counts))
+        noise = np.sqrt(by_class.mixes**2 * spreads @ variances + 1e-30)
         pieces = by_class.mixes[..., None] * -centres
         pieces += by_class.terms
         pieces /= noise[:, None, None]
