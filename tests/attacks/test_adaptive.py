@@ -1,10 +1,12 @@
 """Each attack must break the defence that it was built for, and no longer the default."""
 
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
 import robfed
+from robfed.research.attack_search import AttackTrial
 from support.harness import FEDSGD, ROBFED, saved, tiny
 from support.small import attackers, run, statuses
 
@@ -62,6 +64,7 @@ def test_the_search_finds_that_the_mean_can_be_ruined(tmp_path):
     mean = "defense={rule='mean', max_byzantine=1}", "clients.count=3", "rounds=2"
     config = saved(tiny(tmp_path, *FEDSGD, *mean), tmp_path)
     command = [ROBFED, "worst-case", config, "--seeds", "1", "--jobs", "1", "--out", "search"]
+    command += ["--metric=accuracy", "--metric=auc", "--trial-rounds=1"]
     table = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True).stdout
     honest, worst = ([cell.strip() for cell in row.split("|")] for row in table.splitlines()[2:4])
     assert float(worst[3]) < 0.2 < 0.7 < float(honest[3])
@@ -72,3 +75,18 @@ def test_the_search_finds_that_the_mean_can_be_ruined(tmp_path):
 def test_a_lie_under_a_false_class_can_pass_the_audit_too(tmp_path, claim):
     liars = attackers(2, "label-flip", f"claimed_class='{claim}'", "evade=['audit']")
     assert "excluded" not in statuses(run(tmp_path, *UNEQUAL, "rounds=15", liars), hostile=True)
+
+
+def test_a_trial_is_judged_by_its_worst_metric_on_the_seeds_that_were_not_refused():
+    def trial(*scores):
+        def completed(score):
+            summary = {"status": "finished" if score else "contested"}
+            metrics = dict(zip(("accuracy", "auc"), score, strict=False))
+            result = SimpleNamespace(summary=summary, metrics=metrics)
+            return SimpleNamespace(error=None if score else "refused", result=result)
+
+        return AttackTrial(None, list(map(completed, scores)))
+
+    honest, attacked = trial((0.5, 0.5), (0.8, 0.9)), trial((), (0.7, 0.6))
+    assert attacked.fall(honest, ["accuracy"]) == pytest.approx(0.1)
+    assert attacked.fall(honest, ["accuracy", "auc"]) == pytest.approx(0.3)

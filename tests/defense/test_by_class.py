@@ -191,3 +191,35 @@ def test_a_column_of_rare_large_values_is_scaled_though_small_sites_never_show_t
     # Where some honest site shows them, liars can stretch its scale ten times at most.
     reports = [column(10, 0.0)] * 12 + [column(600, 7000.0)] + [column(10**6, 1e12)] * 3
     assert pooled_moments(reports, 3)[1] <= 70_000
+
+
+@pytest.mark.slow
+def test_a_dozen_tiny_sites_do_not_outvote_three_that_hold_nearly_all_rows(tmp_path, data_folder):
+    adult = f"data.source={data_folder / 'tabular/adult/adult.data'}", "data.train=2000", "seed=1"
+    uneven = (
+        *adult,
+        "data.partition={kind='dirichlet', alpha=0.03}",
+        "clients.count=16",
+        "rounds=20",
+    )
+    default, mean = run(tmp_path / "a", *uneven), run(tmp_path / "b", *uneven, "defense.rule=mean")
+    for metric in ("accuracy", "auc"):
+        assert default.metrics[metric] > mean.metrics[metric] - 0.01
+
+
+@pytest.mark.slow
+def test_newton_sees_a_lie_along_the_difference_of_two_like_columns(tmp_path, monkeypatch):
+    features, labels = patients(1300)
+    twins = features + np.random.default_rng(2).normal(size=features.shape) / 10
+    tables = ((np.hstack([features, twins])[site::13], labels[site::13]) for site in range(13))
+    base = BASE | {"data": {"label": "label"}, "clients": {"sites": sites(tmp_path, *tables)}}
+    soft = "options={direction='soft'}", "evade=['audit', 'conflicts']"
+
+    def contrast(name):
+        liars = attackers(3, "tilt", *soft)
+        result = run(tmp_path / name, "clients.count=16", "rounds=10", liars, base=base)
+        return np.linalg.norm(result.model.parameters[:3] - result.model.parameters[3:6])
+
+    judged = contrast("whitened")
+    monkeypatch.setattr("robfed_common.training.operations.moments.NARROW_WIDTH", 0)
+    assert judged < contrast("as they come") / 2

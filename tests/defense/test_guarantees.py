@@ -62,7 +62,7 @@ def before(name, panel):
 @pytest.mark.slow
 @pytest.mark.parametrize("batch", range(4))
 def test_a_result_keeps_to_the_stated_bounds_whatever_the_liars_send(batch):
-    disputes = 0
+    disputes = witnessed = 0
     for seed in range(batch * EXAMPLES, (batch + 1) * EXAMPLES):
         panel, terms, honest = example(seed)
         judged, _ = defend(panel, {})
@@ -72,15 +72,19 @@ def test_a_result_keeps_to_the_stated_bounds_whatever_the_liars_send(batch):
         assert judged.shares.sum() == pytest.approx(1), seed
         longest = np.linalg.norm(terms[:honest], axis=2).sum(axis=1).max()
         assert np.linalg.norm(result) <= 1.001 * len(terms) * longest, seed
-        assert not table[0].any(), seed
-        # A weight of the rare feature moves only the way that its one honest user pushes it.
-        push = panel.linear.tables(before("clip-features", panel).vectors[0])[1]
-        assert (table[1] * push >= -1e-6).all(), seed
+        believed = judged.by_class.rows
+        if believed[1:honest].sum() >= min(250, believed.sum() / 4):
+            witnessed += 1
+            assert not table[0].any(), seed
+            # A weight of the rare feature moves only the way that its one honest user pushes it.
+            push = panel.linear.tables(before("clip-features", panel).vectors[0])[1]
+            assert (table[1] * push >= -1e-6).all(), seed
         if dispute := judged.dispute:
             disputes += 1
             assert 0 < len(dispute.followed) <= panel.max_byzantine, seed
             assert dispute.outweighed, seed
     assert disputes
+    assert witnessed > 0.8 * EXAMPLES
 
 
 def test_sites_that_differ_only_in_their_mix_of_classes_are_neither_filtered_nor_contested():
@@ -111,6 +115,28 @@ def test_no_claim_of_rows_takes_a_class_far_beyond_the_vote():
         assert (is_near_vote | is_vouched_for).all(), seed
         limited += (believed < counts / 2).any()
     assert limited > EXAMPLES / 2
+
+
+def test_two_sites_are_believed_about_a_common_class_that_nobody_else_holds():
+    counts = np.array([[900.0, 30], [600, 30], *[[0, 30]] * 14])
+    mixes = counts / counts.sum(axis=1, keepdims=True)
+    judged, _ = defend(panel_of(mixes[..., None], mixes, counts.sum(axis=1), 3), {})
+    assert judged.shares @ mixes == pytest.approx(counts.sum(axis=0) / counts.sum(), abs=0.01)
+
+
+def test_among_even_sites_false_counts_leave_a_class_near_the_median_sites_share():
+    counts = np.array([*([100.0 - cases, cases] for cases in range(14, 27)), *[[0, 1e5]] * 3])
+    mixes = counts / counts.sum(axis=1, keepdims=True)
+    judged, _ = defend(panel_of(mixes[..., None], mixes, counts.sum(axis=1), 3), {})
+    assert 0.2 < (judged.shares @ mixes)[1] < 0.28
+
+
+@pytest.mark.parametrize(("rows", "is_kept"), [(10, True), (100, False)])
+def test_only_sites_of_some_size_can_show_that_a_feature_is_rare(rows, is_kept):
+    gradients = np.ones((16, 1, FEATURES + 1))
+    gradients[2:, :, 0] = 0
+    panel = panel_of(gradients, np.ones((16, 1)), np.array([1e3] * 2 + [rows] * 14), 3, outputs=1)
+    assert clip_features(panel, {})[0].result()[0] == pytest.approx(is_kept * panel.result()[0])
 
 
 def lopsided_class():

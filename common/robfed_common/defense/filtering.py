@@ -116,7 +116,7 @@ class _Residuals(NamedTuple):
         pieces += by_class.terms
         pieces /= noise[:, None, None]
         sums, flat = pieces.sum(axis=1), pieces.reshape(len(pieces), -1)
-        floor = (ROUNDING * lengths_of(centres).max() / np.median(noise)) ** 2
+        floor = (ROUNDING * lengths_of(centres).max()) ** 2 * np.median(by_class.rows)
         return cls(pieces, noise, sums @ sums.T + flat @ flat.T + floor * np.eye(len(sums)))
 
 
