@@ -13,7 +13,6 @@ import sys
 from pathlib import Path
 
 TABLES = Path(os.environ.get("ROBFED_DATA", ""), "tabular").absolute()
-_ADULT = TABLES / "adult/adult"
 _SHARES = [400 + round(500 * site / 12) for site in range(13)]
 
 
@@ -30,7 +29,7 @@ def digits(task: str, hostile: int, *more: str) -> list[str]:
 SOURCES = {
     "mnist": [],
     "fashion": ["data.source=fashion-mnist"],
-    "adult": [f"data.source={_ADULT}.data", f"data.test={_ADULT}.test"],
+    "adult": [f"data.source={TABLES / 'adult/adult.data'}"],
     "bank": [f"data.source={TABLES / 'bank-marketing/bank.csv'}", "data.label=y"],
     "magic": ["data.source=magic"],
 }

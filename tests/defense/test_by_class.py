@@ -223,3 +223,12 @@ def test_newton_sees_a_lie_along_the_difference_of_two_like_columns(tmp_path, mo
     judged = contrast("whitened")
     monkeypatch.setattr("robfed_common.training.operations.moments.NARROW_WIDTH", 0)
     assert judged < contrast("as they come") / 2
+
+
+@pytest.mark.slow
+def test_tiny_sites_settle_a_quarrel_among_a_few_large_ones(tmp_path):
+    tables = (patients(rows, seed) for seed, rows in enumerate([400] * 2 + [18] * 11))
+    base = BASE | {"data": {"label": "label"}, "clients": {"sites": sites(tmp_path, *tables)}}
+    liars = attackers(3, "label-flip", "claimed_rows=400", "evade=['audit']")
+    result = run(tmp_path / "run", "clients.count=16", "rounds=15", liars, base=base)
+    assert np.corrcoef(result.model.parameters[:3], WEIGHTS)[0, 1] > 0.9

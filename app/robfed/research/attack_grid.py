@@ -121,7 +121,8 @@ def neighbours(attack: Byzantine, exchanges: int) -> Iterator[Byzantine]:
     `exchanges` is about how many a run has.
     """
     audited = {*attack.evade, "audit"}
-    toggles = [{"conflicts", "reference"}, {"class-mix"}]
+    toggles = [] if attack.attack == "truthful" else [{"conflicts", "reference"}]
+    toggles += [] if attack.claimed_class else [{"class-mix"}]  # a claimed class fixes the mix
     changes: list[dict[str, Any]] = [{"evade": tuple(sorted(audited ^ each))} for each in toggles]
     changes.append({"claimed_class": None if attack.claimed_class else "rarest"})
     changes.append({"claimed_rows": None if attack.claimed_rows else 100_000})

@@ -136,8 +136,8 @@ class AttackSearch:
                 f"The search lowers its metric, so {min(unsuited)} cannot serve as one."
             )
         (honest,) = self._trials([None], seeds, rounds)
-        if error := honest.runs[0].error:
-            raise RunError(f"The honest sites alone fail: {error}")
+        if errors := [run.error for run in honest.runs if run.error]:
+            raise RunError(f"The honest sites alone fail: {errors[0]}")
         for metric in metrics:
             if honest.runs[0].result.metrics.get(metric) is None:
                 raise InputError(f"The runs have no metric {metric!r}.")

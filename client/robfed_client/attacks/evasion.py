@@ -14,7 +14,7 @@ from robfed_client.attacks.context import AttackContext
 from robfed_client.attacks.offsets import TiltOptions, tilt_direction
 from robfed_client.attacks.rehearsal import Rehearsal
 from robfed_client.attacks.settings import Evasion
-from robfed_common.arrays import Matrix, Vector, norm
+from robfed_common.arrays import Matrix, norm
 from robfed_common.data.rows import Rows
 from robfed_common.defense.panel import lengths_of
 from robfed_common.files.storage import nest, unnest
@@ -33,8 +33,8 @@ AUDIT_MARGIN = 1e-5
 # A rehearsal tries shares of a lie that differ by this factor, up to so many times over.
 STRENGTH_STEP, WEAKEST = 0.7, 16
 
-# Once the model has settled, the best strength changes slowly. An odd period tries both ways.
-BUSY_ROUNDS, REHEARSAL_PERIOD = 12, 3
+# Once the model has settled, the best strength changes slowly, unless a dispute is what limits it.
+BUSY_ROUNDS, REHEARSAL_PERIOD = 8, 4
 
 
 def pass_conflicts(context: AttackContext, lies: Matrix) -> Matrix:
@@ -43,17 +43,19 @@ def pass_conflicts(context: AttackContext, lies: Matrix) -> Matrix:
         return lies
     truth, replies, now = context.pooled + context.shift, context.replies, context.call.round
     key = f"strength/{context.part.name}"
-    if key not in replies.state or now < BUSY_ROUNDS or not now % REHEARSAL_PERIOD:
-        is_fresh = key not in replies.state or now.bit_count() <= 1
-        level = _best_level(context, truth, lies, None if is_fresh else int(replies.state[key]))
-        replies.state = replies.state | {key: np.array(level)}
-    return np.asarray(truth + STRENGTH_STEP ** int(replies.state[key]) * (lies - truth))
+    level, is_touchy = replies.state.get(key, (-1, True))
+    if is_touchy or now < BUSY_ROUNDS or not now % REHEARSAL_PERIOD:
+        rehearsal, is_fresh = Rehearsal(context), level < 0 or now.bit_count() <= 1
+        level = _best_level(context, rehearsal, lies - truth, None if is_fresh else int(level))
+        replies.state = replies.state | {key: np.array([level, rehearsal.has_seen_dispute])}
+    return np.asarray(truth + STRENGTH_STEP ** int(level) * (lies - truth))
 
 
-def _best_level(context: AttackContext, truth: Vector, lies: Matrix, level: int | None) -> int:
+def _best_level(
+    context: AttackContext, rehearsal: Rehearsal, offsets: Matrix, level: int | None
+) -> int:
     """Climbs from `level`, or from the best of the whole range, to the lie that gets furthest."""
-    rehearsal, offsets = Rehearsal(context), lies - truth
-    aim = context.units.step(offsets.mean(axis=0), 1.0)
+    truth, aim = context.pooled + context.shift, context.units.step(offsets.mean(axis=0), 1.0)
 
     @cache
     def gain(level: int) -> float:
@@ -61,9 +63,10 @@ def _best_level(context: AttackContext, truth: Vector, lies: Matrix, level: int 
 
     if level is None:
         level = max(range(0, WEAKEST + 1, 2), key=gain)
-    step = 1 if context.call.round % 2 else -1
-    while 0 <= level + step <= WEAKEST and gain(level + step) >= gain(level):
-        level += step
+    while level < WEAKEST and gain(level + 1) >= gain(level):
+        level += 1
+    while level > 0 and gain(level - 1) > gain(level):
+        level -= 1
     return level
 
 

@@ -22,7 +22,7 @@ class Rehearsal:
         count, sizes = context.settings.count, [len(s.train) for s in context.knowledge.honest]
         claimed = context.settings.claimed_rows or sum(sizes) / len(sizes)
         self._rows = np.array([*sizes, *[claimed] * count], float)
-        self._by_class = self._splitter()
+        self._by_class, self.has_seen_dispute = self._splitter(), False
 
     def result(self, lies: Matrix) -> Vector:
         """Returns the aggregate if the attackers send `lies`, one for all or one each.
@@ -47,6 +47,7 @@ class Rehearsal:
             Anchor(own, own) if is_anchored else None,
         )
         panel, _ = defend(panel, {})
+        self.has_seen_dispute |= panel.dispute is not None
         return context.pooled if panel.dispute else np.asarray(panel.result() / scales)
 
     def _splitter(self) -> Callable[[Matrix], ByClass] | None:

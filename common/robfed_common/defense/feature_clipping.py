@@ -13,14 +13,14 @@ CLIP_FACTOR = 2.0
 # A feature is rare if few clients push it by over this share of the (f + 1)-th push.
 SLIGHT = 0.1
 
-# Sites cannot make it rare if they have `FEW_ROWS` together, and under this share of all.
+# Sites cannot make it rare if they have under `FEW_ROWS` together, and under this share of all.
 FEW_SHARE = 0.25
 
 
 def clip_features(panel: Panel, state: State) -> tuple[Panel, State]:
     """Limits each push to twice the (f + 1)-th largest, or twice the reference's largest so far.
 
-    So the weights of a feature that no honest site uses never move.
+    So the weights of a feature that no honest site uses stay put, unless all those sites are tiny.
     """
     linear, hostile = panel.linear, panel.max_byzantine
     assert linear is not None

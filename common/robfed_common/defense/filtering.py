@@ -25,7 +25,9 @@ SPREAD = 2.5
 # Differences under this share of a gradient's length are rounding, and say nothing.
 ROUNDING = 1e-5
 
-# A site is tiny if it has fewer rows than this, and than this share of the largest.
+# A site is tiny if it has fewer rows than this, and than this share of the largest. It seldom has
+# any of the few hard rows that make up a fitted model's gradient. So tiny sites agree with each
+# other and would outvote the large ones, and no axis is found from them.
 TINY_ROWS, TINY_SHARE = 20, 1 / 4
 
 # Each pass leaves a client at least a tenth of its weight.
@@ -40,24 +42,24 @@ def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
     by_class, hostile = panel.by_class, panel.max_byzantine
     assert by_class is not None
     kept = clipped = np.ones(len(panel.names))
-    judges = _judges(by_class.rows, hostile)
-    rank = min(hostile, (judges.sum() - 1) // 2)
+    is_large = by_class.rows >= min(TINY_ROWS, TINY_SHARE * by_class.rows.max())
+    # Where liars could be half of the large sites, the tiny ones must say what is usual.
+    judges = is_large | (is_large.sum() <= 2 * hostile)
     panel = _without_dominance(panel, by_class)
     for _ in range(PASSES):
         residuals = _Residuals.of(by_class, panel.shares * kept * clipped)
         gram = residuals.gram
         lengths = np.sqrt(gram.diagonal())
         earlier, clipped = clipped, clip_factors(lengths, RADIUS * honest_bound(lengths, hostile))
-        gram = judges[:, None] * gram * judges
-        roots = np.sqrt(kept) * clipped
+        roots, units = is_large * np.sqrt(kept) * clipped, judges * clipped
         variances, axes = np.linalg.eigh(roots[:, None] * gram * roots)
-        unweighted = np.linalg.eigvalsh(clipped[:, None] * gram * clipped)
+        unweighted = np.linalg.eigvalsh(units[:, None] * gram * units)
         # Short vectors have few axes, and even if all were alike, each would have this variance.
         even = unweighted.sum() / by_class.terms.shape[2]
-        allowed = SPREAD * max(unweighted[-1 - rank], even)
+        allowed = SPREAD * max(unweighted[-1 - hostile], even)
         if variances[-1] > allowed and (1 - kept).sum() < hostile:
             offsets = _offsets(by_class, residuals, roots * axes[:, -1], judges, hostile)
-            blame = (judges * offsets * clipped) ** 2
+            blame = (is_large * offsets * clipped) ** 2
             cut = min(1.1 - allowed / variances[-1], DEEPEST_CUT)
             kept = kept * (1 - cut * blame / (blame.max() or 1))
         elif np.abs(clipped - earlier).max() < 0.05:
@@ -81,17 +83,6 @@ def _without_dominance(panel: Panel, by_class: ByClass) -> Panel:
         for each in (panel, capped)
     )
     return capped if before > RADIUS**2 * after else panel
-
-
-def _judges(rows: Vector, max_byzantine: int) -> NDArray[np.bool_]:
-    """Returns which clients the axes are found from: all but the tiny.
-
-    A tiny site seldom has any of the few hard rows that make up a fitted model's gradient. So tiny
-    sites agree with each other, and would outvote the large ones. A minority of them is still
-    needed where liars could be half of the others.
-    """
-    judges = rows >= min(TINY_ROWS, TINY_SHARE * rows.max())
-    return np.asarray(judges | (len(rows) / 2 < judges.sum() <= 2 * max_byzantine))
 
 
 class _Residuals(NamedTuple):

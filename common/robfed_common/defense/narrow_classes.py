@@ -19,8 +19,8 @@ NARROW_FACTOR = 2.0
 # Narrow classes push no harder than one would whose errors were this share of all the rows.
 MOST_ERRORS = 0.03
 
-# A true term's columns add up to about twice its errors times a row's length.
-COLUMNS = 2.5
+# A narrow class's rows may be this many times as long as the others'.
+OVER_ROW = 1.25
 
 
 def wide_classes(panel: Panel) -> NDArray[np.bool_]:
@@ -30,39 +30,36 @@ def wide_classes(panel: Panel) -> NDArray[np.bool_]:
 
 
 def can_confine(panel: Panel) -> bool:
-    """Returns whether narrow classes are the exception, beside two or more that are widely held.
+    """Returns whether narrow classes are the exception.
 
-    Where many sites have one, they are real, and must take sides to be told apart.
+    Where many sites have one, most are real, and must take sides to be told apart.
     """
-    if panel.by_class is None or panel.linear is None:
+    by_class = panel.by_class
+    if by_class is None or panel.linear is None or by_class.mixes.shape[1] <= 2:
         return False
-    is_wide = wide_classes(panel)
-    sites = panel.by_class.mixes[:, ~is_wide].any(axis=1).sum()
-    return bool(is_wide.sum() > 1 and 0 < sites <= 2 * panel.max_byzantine)
+    sites = by_class.mixes[:, ~wide_classes(panel)].any(axis=1).sum()
+    return bool(0 < sites <= 2 * panel.max_byzantine)
 
 
 def confine_narrow_classes(panel: Panel, state: State) -> tuple[Panel, State]:
-    """Keeps narrow classes from taking sides among the widely held ones, or taking their rows.
+    """Keeps narrow classes from taking sides among the others, or taking their rows.
 
     In a fitted model, the probability that narrow classes have on the others' rows equals their
-    own push on the others' intercepts. So a limit on that push bounds an invented class's cost.
+    own push on their intercepts. So a limit on that push bounds an invented class's cost.
     """
     is_wide, hostile = wide_classes(panel), panel.max_byzantine
     tables = _narrow_tables(panel, is_wide)
-    confined = {
-        client: np.where(is_wide, table[:, is_wide].mean(axis=1, keepdims=True), table)
-        for client, table in tables.items()
-    }
     # Other features can stand in for the intercept, so a long push counts as a strong one.
-    pushes, longest = np.zeros(len(panel.names)), COLUMNS * _row_length(panel, is_wide)
-    for client, table in confined.items():
-        strength = max(table[-1, is_wide].sum(), lengths_of(table.T).sum() / longest)
+    pushes, longest = np.zeros(len(panel.names)), OVER_ROW * _row_length(panel, is_wide)
+    for client, (_, own) in tables.items():
+        strength = max(-own[-1].sum(), lengths_of(own.T).sum() / longest)
         pushes[client] = panel.shares[client] * strength
     ceiling = _ceiling(np.sort(pushes)[-hostile:], MOST_ERRORS)
     factors = clip_factors(pushes, max(ceiling, NARROW_FACTOR * honest_bound(pushes, hostile)))
     vectors = list(panel.vectors)
-    for client, table in tables.items():
-        change = panel.scales * (factors[client] * confined[client] - table).ravel()
+    for client, (whole, own) in tables.items():
+        confined = own - (own.sum(axis=1, keepdims=True) - own) / (len(is_wide) - 1)
+        change = panel.scales * (factors[client] * confined - whole).ravel()
         vectors[client] = (np.asarray(vectors[client]) + change).astype(vectors[client].dtype)
     return replace(panel, vectors=vectors), state
 
@@ -76,16 +73,22 @@ def _ceiling(ascending: Vector, total: float) -> float:
     return float(((total - below) / np.arange(len(ascending), 0, -1)).max())
 
 
-def _narrow_tables(panel: Panel, is_wide: NDArray[np.bool_]) -> dict[int, Matrix]:
-    """Returns the sum of each client's narrow terms, if it has any, without the ridge term."""
+def _narrow_tables(panel: Panel, is_wide: NDArray[np.bool_]) -> dict[int, tuple[Matrix, Matrix]]:
+    """Returns two tables for each client that has narrow terms, without the ridge term.
+
+    The first is the sum of those terms. The second has each one's push on its own class alone.
+    """
     by_class, linear, tables = panel.by_class, panel.linear, {}
     assert by_class is not None
     assert linear is not None
+    narrow = np.flatnonzero(~is_wide)
     for client, (terms, mix) in enumerate(zip(by_class.sent, by_class.mixes, strict=True)):
-        if terms[~is_wide].any():
-            fit = terms[~is_wide].sum(axis=0, dtype=float) - mix[~is_wide].sum() * panel.ridge
-            table = linear.tables(fit)
-            tables[client] = table - table.mean(axis=1, keepdims=True)
+        if terms[narrow].any():
+            fits = linear.tables(terms[narrow] - mix[narrow, None] * panel.ridge)
+            fits -= fits.mean(axis=2, keepdims=True)
+            own = np.zeros(fits.shape[1:])
+            own[:, narrow] = fits[np.arange(len(narrow)), :, narrow].T
+            tables[client] = fits.sum(axis=0), own
     return tables
 
 
