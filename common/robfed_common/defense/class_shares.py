@@ -51,10 +51,12 @@ def allowed_odds(panel: Panel) -> Vector:
     mixes, hostile = panel.by_class.mixes, panel.max_byzantine
     doubt = (unevenness(panel.by_class.counts, hostile).max() / UNEVEN).clip(max=1) ** 4
     votes = mixes.sum(axis=0) + (doubt * panel.anchor.class_counts if panel.anchor else 0)
+    against = votes.sum() - votes + 1
+    if len(votes) > 2:  # a class has few true votes then, and those of f liars would swamp them
+        twice_even = _odds(np.full(len(votes), 2 / len(votes)))
+        return np.asarray(np.maximum(OVER_VOTE * (votes - hostile) / against, twice_even))
     # One more vote on each side allows for the chance of which sites hold the class.
-    by_vote = OVER_VOTE * _odds((votes + 1) / (votes.sum() + 2))
-    if len(votes) > 2:
-        return by_vote
+    by_vote = OVER_VOTE * (votes + 1) / against
     # Liars that inflate a class raise its median, but not the median without its f keenest sites.
     ordered = np.sort(mixes, axis=0)
     usual, sure = (_odds(np.median(each, axis=0)) for each in (ordered, ordered[:-hostile]))
