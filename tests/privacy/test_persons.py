@@ -6,11 +6,17 @@ import pytest
 from scipy.special import expit
 from scipy.stats import sem
 
+import robfed
 from robfed.config.loading import load_config
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
+from robfed_client.privacy.disclosure import withhold
+from robfed_client.privacy.redaction import redacted
+from robfed_client.reading import read_table
 from robfed_common.data.outcomes.classes import Classes
 from robfed_common.data.outcomes.numbers import Numbers
+from robfed_common.data.settings import TableSettings
+from robfed_common.data.shard import Shard
 from robfed_common.site_scores import assessor_for
 from robfed_common.studies.risk_scores import RiskAssessor
 from robfed_common.tasks.operations import Describe
@@ -102,3 +108,28 @@ def test_a_source_is_dealt_by_person(tmp_path, partition):
     parts = [dataset.test, *(shard.train for shard in dataset.shards.values())]
     assert sum(map(len, parts)) == 150 * VISITS
     assert sum(len(part.groups.seen()) for part in parts) == 150
+
+
+def test_a_run_that_was_dealt_row_by_row_resumes_on_its_own_rows(tmp_path, monkeypatch):
+    data = {"source": str(visits(tmp_path / "all.csv")), "label": "ill", "group": "patient"}
+    config, record = {"data": data, "clients": {"count": 3}, "rounds": 1}, tmp_path / "run/run.json"
+    with monkeypatch.context() as patched:
+        patched.setattr("robfed.simulation.partition.persons_of", lambda records: None)
+        robfed.run(config, out=record.parent, transport="memory")
+    with pytest.raises(robfed.InputError, match="data have changed"):
+        robfed.run(config, out=record.parent, transport="memory", resume=True)
+    record.write_text(record.read_text().replace('"keeps_state": true, ', ""))
+    assert robfed.run(config, out=record.parent, transport="memory", resume=True).metrics
+
+
+def test_a_profile_shows_nothing_of_one_person_who_has_half_of_the_rows(tmp_path):
+    rows = pd.DataFrame({"patient": np.arange(61).clip(30), "risk": np.arange(61) % 7.0})
+    alone = rows.patient == 30
+    ward, ill = np.where(alone, "isolation", "east"), np.where(alone, 2, rows.patient % 2)
+    rows.assign(ward=ward, ill=ill, risk=rows.risk.mask(alone)).to_csv(
+        tmp_path / "a.csv", index=False
+    )
+    shard = Shard(read_table(tmp_path / "a.csv", TableSettings(label="ill", group="patient")))
+    profile = redacted(withhold(shard, 3, by_name_only=False)[0], 3)
+    risk, ward = profile.columns
+    assert (risk.present, ward.categories, profile.class_counts[2]) == (61, ("east",), 3)

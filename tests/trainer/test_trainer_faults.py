@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -16,6 +17,7 @@ from robfed.deployment.serving import own_analysis
 from robfed_client.kit import ClientKit
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.trainer.replies import StoredReplies
+from robfed_common.data.profile import Profile
 from robfed_common.errors import ToldError
 from robfed_common.protocol.messages import Call
 from robfed_common.protocol.named_arrays import pack
@@ -227,6 +229,24 @@ def test_a_latecomer_weighs_by_its_own_rows_from_its_first_reply(tmp_path, monke
     monkeypatch.setattr(MemoryTransport, "exchange", without_s3_at_first)
     result = run(tmp_path / "run", base=configuration(tmp_path, UNEQUAL, rounds=1))
     assert result.model.weights["coef"] == pytest.approx(np.concatenate(UNEQUAL).mean() / 2)
+
+
+def test_a_latecomer_that_describes_classes_for_a_number_is_excluded(tmp_path, monkeypatch):
+    def falsified(transport, call, *others):
+        replies = dict(exchange(transport, call, *others))
+        if call.exchange == 1:
+            del replies["s3"]
+        elif isinstance(profile := replies.get("s3"), Profile):
+            replies["s3"] = replace(
+                profile, target=(), classes=("a",), class_counts=(profile.rows,)
+            )
+        return replies
+
+    exchange = MemoryTransport.exchange
+    monkeypatch.setattr(MemoryTransport, "exchange", falsified)
+    base = configuration(tmp_path, [*UNEQUAL, UNEQUAL[0]], rounds=1)
+    clients = run(tmp_path / "run", base=base).summary["clients"]
+    assert [client["name"] for client in clients if client["status"] == "excluded"] == ["s3"]
 
 
 def test_a_served_run_is_not_resumed_on_changed_reference_data(provision, tmp_path):

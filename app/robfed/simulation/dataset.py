@@ -117,9 +117,13 @@ class Dataset:
         return hashlib.sha256(joined.encode()).hexdigest()
 
 
-def build_dataset(config: Config, roles: Roles) -> Dataset:
-    """Reads or deals out every site's rows, and adds any label noise."""
-    dataset = _from_sites(config) if config.clients.sites else _from_source(config, roles.honest)
+def build_dataset(config: Config, roles: Roles, *, by_row: bool = False) -> Dataset:
+    """Reads or deals out every site's rows, and adds any label noise.
+
+    A source is dealt by person, unless `by_row` is set.
+    """
+    has_sites = config.clients.sites
+    dataset = _from_sites(config) if has_sites else _from_source(config, roles.honest, by_row)
     dataset = with_coordinator_files(dataset, config)
     return _with_noise(dataset, config) if config.data.label_noise else dataset
 
@@ -181,7 +185,7 @@ def _site_shard(config: Config, site: SiteSettings) -> Shard:
     return Shard(train, shard.validation, held_out)
 
 
-def _from_source(config: Config, names: list[str]) -> Dataset:
+def _from_source(config: Config, names: list[str], by_row: bool) -> Dataset:
     if config.task.reads_datasets:
         source = Source(
             read_rows(Path(config.data.source or ""), config.data.tables(), config.task)
@@ -200,7 +204,8 @@ def _from_source(config: Config, names: list[str]) -> Dataset:
 
     train, validation = _row_counts(config, len(pool), len(names))
     random = generator(config.seed, "partition")
-    splits = split_records(data.partition, pool, len(names), train, validation, random)
+    dealt = replace(pool, groups=None) if by_row else pool
+    splits = split_records(data.partition, dealt, len(names), train, validation, random)
     shards = {
         name: Shard(*(source.scaled(pool.take(rows)) for rows in split if len(rows)))
         for name, split in zip(names, splits, strict=True)

@@ -29,3 +29,9 @@ def with_partition_as_begun(config: Config, folder: Path) -> Config:
             return config
     data = config.data.model_copy(update={"partition": DirichletMix(alpha=partition.alpha)})
     return config.model_copy(update={"data": data})
+
+
+def was_dealt_by_row(folder: Path) -> bool:
+    """Returns whether a run began when a source was dealt row by row, whatever its `data.group`."""
+    path = folder / "run.json"
+    return path.exists() and "keeps_state" not in read_json(path)

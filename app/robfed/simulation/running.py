@@ -19,7 +19,7 @@ from robfed.processes.starter import Starter
 from robfed.results import Result
 from robfed.simulation.bundle import write_bundle
 from robfed.simulation.dataset import Dataset, build_dataset
-from robfed.simulation.earlier_runs import with_partition_as_begun
+from robfed.simulation.earlier_runs import was_dealt_by_row, with_partition_as_begun
 from robfed.simulation.ground_truth import GroundTruthObserver
 from robfed.simulation.launcher import Launcher
 from robfed.simulation.roles import Roles
@@ -108,7 +108,7 @@ def _simulate(
     roles = Roles.of(config.clients, config.seed, config.defense.trusted)
     if sys.platform == "win32":
         check_folder_names(roles.names)
-    dataset = build_dataset(config, roles)
+    dataset = build_dataset(config, roles, by_row=resume and was_dealt_by_row(out))
     with claim(out.absolute(), config, resume=resume, rows=dataset.digest) as folder:
         shutil.rmtree(folder.path / KITS_FOLDER, ignore_errors=True)  # left by a killed run
         if not folder.is_finished():

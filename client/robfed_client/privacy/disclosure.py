@@ -54,7 +54,7 @@ def withhold(shard: Shard, min_count: int, *, by_name_only: bool) -> tuple[Shard
                 # A gradient would show a few rows with no category as plainly as with their own.
                 has_none = np.append(counts < min_count, True)[column.codes]
                 is_few = count_holders(has_none, persons) < min_count
-                stand_in = column.seen()[0] if is_few and common else None
+                stand_in = column.values[counts.argmax()] if is_few and common else None
                 merged[name] = partial(_merged, common, stand_in)
                 notices.append(
                     f"Column {quote(name)}: categories that fewer than {min_count} {unit} hold "

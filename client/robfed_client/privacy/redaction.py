@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from robfed_common.arrays import Indices, Vector
-from robfed_common.data.persons import count_holders, persons_of
+from robfed_common.data.persons import count_holders, holders_by_value, persons_of
 from robfed_common.data.profile import ColumnProfile, Profile
 from robfed_common.data.records import Categorical, Column, is_present
 from robfed_common.data.shard import Shard
@@ -20,7 +20,10 @@ def redacted(shard: Shard, min_count: int) -> Profile:
     persons = persons_of(train)
 
     def redact(column: ColumnProfile, cells: Column | None) -> ColumnProfile:
-        if column.present and profile.rows - column.present < min_count:
+        lacking = profile.rows - column.present
+        if lacking and cells is not None:
+            lacking = count_holders(~is_present(cells), persons)
+        if column.present and lacking < min_count:
             column = replace(column, present=profile.rows)
         if cells is None or isinstance(cells, Categorical):
             return column
@@ -29,9 +32,13 @@ def redacted(shard: Shard, min_count: int) -> Profile:
             return column
         return replace(column, mean=usual, deviation=0.0, magnitude=0.0)
 
+    holders = {}
+    if isinstance(labels := train.labels, Categorical):
+        holders = dict(zip(labels.values, holders_by_value(labels, persons), strict=True))
+    are_few = [0 < holders.get(name, 0) < min_count for name in profile.classes]
     return replace(
         profile,
-        class_counts=_class_counts(profile.class_counts, min_count),
+        class_counts=_class_counts(profile.class_counts, are_few, min_count),
         columns=tuple(redact(column, table[column.name]) for column in profile.columns),
         target=tuple(redact(column, train.labels) for column in profile.target),
     )
@@ -54,11 +61,11 @@ def nearly_constant(cells: Vector, min_count: int, persons: Indices | None = Non
     return middle if count_holders(present & (cells != middle), persons) < min_count else None
 
 
-def _class_counts(counts: tuple[int, ...], min_count: int) -> tuple[int, ...]:
-    """Raises each small count to `min_count`, at the cost of the largest, or else gives none."""
-    raised = [count and max(count, min_count) for count in counts]
+def _class_counts(counts: tuple[int, ...], are_few: list[bool], min_count: int) -> tuple[int, ...]:
+    """Gives a class of few persons `min_count` rows and the largest the rest, or gives none."""
+    raised = [min_count if is_few else n for n, is_few in zip(counts, are_few, strict=True)]
     if excess := sum(raised) - sum(counts):
-        if max(raised) - excess < min_count:
+        if are_few[largest := raised.index(max(raised))] or raised[largest] - excess < min_count:
             return (0,) * len(counts)
-        raised[raised.index(max(raised))] -= excess
+        raised[largest] -= excess
     return tuple(raised)

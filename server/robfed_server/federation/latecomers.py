@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from robfed_common.data.outcomes.base import Outcome
+from robfed_common.data.outcomes.numbers import Numbers
 from robfed_common.protocol.messages import Answer, Call, Refusal, Rejected
 from robfed_common.tasks.operations import Describe
 from robfed_server.federation.screening import screen_profile
@@ -30,6 +31,8 @@ class Latecomers:
                 replies[name] = reply
             elif isinstance(profile := screen_profile(reply), Rejected):
                 replies[name] = profile
+            elif bool(profile.target) != isinstance(self._outcome, Numbers):
+                replies[name] = Rejected("described another kind of label than the run's")
             else:
                 self._registry.record_profile(name, profile, self._outcome.balance(profile))
         return replies
