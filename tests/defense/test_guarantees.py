@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from robfed_common.defense.chain import CHAIN, defend
-from robfed_common.defense.class_shares import vote_on_shares
+from robfed_common.defense.class_shares import vote_on_shares, voted_factors
 from robfed_common.defense.contest import contest, find_dispute, verdict
 from robfed_common.defense.feature_clipping import clip_features
 from robfed_common.defense.filtering import filter_residuals
@@ -107,8 +107,8 @@ def test_no_claim_of_rows_takes_a_class_far_beyond_the_vote():
         counts[-hostile:] = np.round(10 ** random.uniform([0, 0], [2, 7], (hostile, 2)))
         rows = counts.sum(axis=1)
         mixes = counts / rows[:, None]
-        judged, _ = vote_on_shares(panel_of(mixes[..., None], mixes, rows, hostile), {})
-        believed, votes = judged.by_class.counts, mixes.sum(axis=0)
+        judged, _ = vote_on_shares(panel := panel_of(mixes[..., None], mixes, rows, hostile), {})
+        believed, votes = counts * voted_factors(panel)[:, None], mixes.sum(axis=0)
         odds = (judged.shares @ mixes) / (judged.shares @ mixes)[::-1]
         is_near_vote = odds <= 1.05 * 1.8 * (votes + 1) / (clients - votes + 1)
         is_vouched_for = believed.sum(axis=0) <= 1.05 * np.sort(counts, axis=0)[:-hostile].sum(0)

@@ -1,7 +1,5 @@
 """The step that limits each class's share in the result, which sets a model's base rates."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from robfed_common.aggregation.weights import honest_bound
@@ -24,9 +22,13 @@ PASSES = 50
 
 def vote_on_shares(panel: Panel, state: State) -> tuple[Panel, State]:
     """Weighs down the largest holders of a class whose share far exceeds what most sites report."""
-    by_class = panel.by_class
-    assert by_class is not None
-    held = panel.shares[:, None] * by_class.mixes
+    return panel.reweighted(voted_factors(panel)), state
+
+
+def voted_factors(panel: Panel) -> Vector:
+    """Returns the share of its weight that each client keeps."""
+    assert panel.by_class is not None
+    held = panel.shares[:, None] * panel.by_class.mixes
     allowed, vouched_for = allowed_odds(panel), vouched_shares(held, panel.max_byzantine)
     caps, factors = held.max(axis=0), np.ones(len(held))
     for _ in range(PASSES):
@@ -36,8 +38,7 @@ def vote_on_shares(panel: Panel, state: State) -> tuple[Panel, State]:
             break
         caps = caps * cuts
         factors = clip_factors(held, caps).min(axis=1)
-    by_class = replace(by_class, rows=by_class.rows * factors)
-    return replace(panel.reweighted(factors), by_class=by_class), state
+    return factors
 
 
 def allowed_odds(panel: Panel) -> Vector:

@@ -21,6 +21,9 @@ LEAST_ROWS = 20
 # Fewer clients than this do not show how far apart honest sites lie.
 LEAST_COMPARED = 3
 
+# Honest sites usually lie at most this many times as far apart as they do across their first axis.
+OVER_ACROSS = 2.5
+
 # The decay, in each exchange, of the moving average of how often there was a dispute.
 MEMORY = 0.9
 
@@ -61,9 +64,12 @@ def find_dispute(panel: Panel) -> Dispute | None:
         classes = np.flatnonzero(distances[client] > limit)
         claims = offsets[client, classes]
         is_nearer = np.vecdot(offsets[:, classes], claims) < np.vecdot(claims, claims) / 2
-        followed = (holds[:, classes] & is_nearer).any(axis=1)
+        rows = (by_class.counts[:, classes] * is_nearer).sum(axis=1)
+        # A holder of a few rows may lie nearer by chance, so those count only if they are many.
+        is_slight = rows < LEAST_ROWS
+        followed = (rows > 0) & (~is_slight | (rows[is_slight].sum() >= LEAST_ROWS))
         if 0 < followed.sum() <= panel.max_byzantine:
-            outweighed = holds[:, classes].any(axis=1) & ~followed
+            outweighed = holds[:, classes].any(axis=1) & (rows == 0)
             camps = (list(compress(panel.names, camp)) for camp in (outweighed, followed))
             return Dispute(classes.tolist(), *camps)
     return None
@@ -87,8 +93,18 @@ def _distances(panel: Panel, offsets: Matrix, centres: Matrix) -> Matrix:
     is_split = is_telling.any(axis=0) & (panel.by_class.holders <= 2 * panel.max_byzantine)
     for place in np.flatnonzero(is_split):
         elsewhere = _usual(np.delete(distances, place, axis=1), panel.max_byzantine)
-        usual[place] = min(usual[place], elsewhere)
+        across = _across(offsets[:, place] * ratio(distances, lengths)[:, place, None])
+        usual[place] = min(usual[place], elsewhere, OVER_ACROSS * across)
     return np.asarray(distances / usual * is_telling / (1 + ratio(LEAST_ROWS, fewest) ** 2))
+
+
+def _across(offsets: Matrix) -> float:
+    """Returns the median length of a class's offsets without the axis that parts its camps."""
+    gram = (held := offsets[offsets.any(axis=1)]) @ held.T
+    if len(gram) <= LEAST_COMPARED + 1 or offsets.shape[1] < LEAST_COMPARED:
+        return np.inf
+    variances, axes = np.linalg.eigh(gram)
+    return float(np.median(axes[:, :-1] ** 2 @ variances[:-1].clip(0)) ** 0.5) or np.inf
 
 
 def _usual(distances: Matrix, max_byzantine: int) -> float:

@@ -38,7 +38,10 @@ MEDIAN_VARIANCE = 4
 
 
 def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
-    """Lowers weights until no axis stands out, or f clients' worth of weight is gone."""
+    """Lowers weights until no axis stands out.
+
+    Once f clients' worth of weight is gone, only the f that have lost most can lose more.
+    """
     by_class, hostile = panel.by_class, panel.max_byzantine
     assert by_class is not None
     kept = clipped = np.ones(len(panel.names))
@@ -57,11 +60,16 @@ def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
         # Short vectors have few axes, and even if all were alike, each would have this variance.
         even = unweighted.sum() / by_class.terms.shape[2]
         allowed = SPREAD * max(unweighted[-1 - hostile], even)
-        if variances[-1] > allowed and (1 - kept).sum() < hostile:
+        if variances[-1] > allowed:
             offsets = _offsets(by_class, residuals, roots * axes[:, -1], judges, hostile)
             blame = (is_large * offsets * clipped) ** 2
+            worst = blame.max() or 1
+            if (1 - kept).sum() >= hostile:  # all liars could be among those cut deepest by now
+                blame *= kept <= np.sort(kept)[hostile - 1]
+                if blame.max() < worst / 2:
+                    break
             cut = min(1.1 - allowed / variances[-1], DEEPEST_CUT)
-            kept = kept * (1 - cut * blame / (blame.max() or 1))
+            kept = kept * (1 - cut * blame / worst)
         elif np.abs(clipped - earlier).max() < 0.05:
             break
     return panel.reweighted(kept * clipped), state
@@ -126,7 +134,8 @@ def _offsets(
     """
     axis = np.tensordot(mixture, residuals.pieces, 1)
     positions = np.vecdot(residuals.pieces, axis + axis.sum(axis=0)) * residuals.noise[:, None]
-    votes = (by_class.mixes > 0) & judges[:, None]
+    holds = by_class.mixes > 0
+    votes = holds & (judges[:, None] | (holds[judges].sum(axis=0) <= 2 * hostile))
     for place in np.flatnonzero(votes.sum(axis=0) > 2 * hostile):
         mix, voters = by_class.mixes[:, place], votes[:, place]
         positions[:, place] -= mix * np.median(positions[voters, place] / mix[voters])

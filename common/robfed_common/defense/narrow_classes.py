@@ -16,8 +16,11 @@ from robfed_common.defense.panel import Panel, State, clip_factors, lengths_of, 
 # A push that no comparison checks may be this many times as strong, or as long, as is usual.
 NARROW_FACTOR = 2.0
 
-# Narrow classes push no harder than one would whose errors were this share of all the rows.
-MOST_ERRORS = 0.03
+# No narrow class pulls harder than a class would whose errors were this share of all the rows.
+MOST_ERRORS = 0.05
+
+# The share of all probability that f sites' narrow classes may take from the others' rows.
+MOST_TAKEN = 0.03
 
 # A narrow class's rows may be this many times as long as the others'.
 OVER_ROW = 1.25
@@ -54,7 +57,7 @@ def confine_narrow_classes(panel: Panel, state: State) -> tuple[Panel, State]:
     for client, (_, own) in tables.items():
         strength = max(-own[-1].sum(), lengths_of(own.T).sum() / longest)
         pushes[client] = panel.shares[client] * strength
-    ceiling = _ceiling(np.sort(pushes)[-hostile:], MOST_ERRORS)
+    ceiling = _ceiling(np.sort(pushes)[-hostile:], MOST_TAKEN)
     factors = clip_factors(pushes, max(ceiling, NARROW_FACTOR * honest_bound(pushes, hostile)))
     vectors = list(panel.vectors)
     for client, (whole, own) in tables.items():

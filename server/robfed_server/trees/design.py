@@ -8,7 +8,7 @@ import numpy as np
 from robfed_common.aggregation.weights import cap_weights, honest_bound
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.defense.claims import cap_counts
-from robfed_common.defense.class_shares import vote_on_shares
+from robfed_common.defense.class_shares import voted_factors
 from robfed_common.defense.panel import ByClass, Panel, clip_factors, ratio
 from robfed_common.trees.forest import Flags
 
@@ -51,11 +51,12 @@ class Design:
         """Builds the design from the share of each class at each site."""
         claims = ByClass(rows, mixes, np.zeros((*mixes.shape, 0)))
         panel = Panel([""] * len(rows), [], rows / rows.sum(), max_byzantine, by_class=claims)
-        believed = vote_on_shares(*cap_counts(panel, {}))[0].by_class
-        assert believed is not None
+        capped, _ = cap_counts(panel, {})
+        assert capped.by_class is not None
+        believed = capped.by_class.rows * voted_factors(capped)
         # With near half of the rows, liars would bend the regression too far to stand out from it.
-        shares = cap_weights(believed.rows, max_byzantine)
-        rows = shares / ratio(shares, believed.rows).max()
+        shares = cap_weights(believed, max_byzantine)
+        rows = shares / ratio(shares, believed).max()
         # Two classes share one output.
         own = rows * (mixes.T[1:] if mixes.shape[1] == 2 else mixes.T)
         sides = np.stack([own, (rows - own).clip(0)], axis=-1)
