@@ -46,13 +46,19 @@ def held_by_two(source: str, narrow: str) -> list[str]:
 
 
 def real_sites(table: pd.DataFrame, by: str, folder: Path) -> list[str]:
-    """Writes a file for each value of `by` that has 30 rows, and a configuration of those sites."""
+    """Writes a file for each value of `by` that has 30 rows, and a configuration of those sites.
+
+    A fifth of the rows go to a test file, so that both runs are scored alike.
+    """
     folder.mkdir(parents=True, exist_ok=True)
-    groups = [rows for _, rows in table.groupby(by) if len(rows) >= 30]
+    test = table.sample(frac=0.2, random_state=0)
+    test.drop(columns=by).to_csv(folder / "test.csv", index=False)
+    groups = [rows for _, rows in table.drop(test.index).groupby(by) if len(rows) >= 30]
     for at, rows in enumerate(groups):
         rows.drop(columns=by).to_csv(folder / f"{at}.csv", index=False)
     sites = ", ".join(f'{{name="s{at}", file="{at}.csv"}}' for at in range(len(groups)))
-    (folder / "sites.toml").write_text(f'data.label = "y"\nclients.sites = [{sites}]\n')
+    data = 'data = {label = "y", test = "test.csv"}'
+    (folder / "sites.toml").write_text(f"{data}\nclients.sites = [{sites}]\n")
     return [str(folder / "sites.toml")]
 
 
@@ -66,10 +72,10 @@ def settings(out: Path) -> Iterator[tuple[str, int, list[str]]]:
         for narrow in list(CLASSES[source])[: 2 if is_table else 1]:
             yield f"{source}-two-hold-{narrow}", 2, held_by_two(source, narrow)
     bank = pd.read_csv(TABLES / "bank-marketing/bank.csv", sep=";")
-    yield "bank-by-job", 3, real_sites(bank, "job", out / "jobs")
+    yield "bank-by-job", 1, real_sites(bank, "job", out / "jobs")
     trial = pd.read_csv(TABLES / "stroke-trial/ist.csv", usecols=[*STROKE, "COUNTRY", "FDEAD"])
     trial = trial.query("FDEAD in ['Y', 'N']").rename(columns={"FDEAD": "y"})
-    yield "stroke-by-country", 3, real_sites(trial, "COUNTRY", out / "countries")
+    yield "stroke-by-country", 1, real_sites(trial, "COUNTRY", out / "countries")
     digits = ["data.source=digits", "data.train=", "data.partition=sorted", "task.model=mlp"]
     fedavg = ["algorithm={kind='sgd', local_steps=10, momentum=0}", "rounds=30"]
     yield "digits-fedavg", 3, [*HONEST, *digits, *fedavg]

@@ -71,7 +71,7 @@ def search_options(name: str) -> list[str]:
     if source not in SOURCES:
         return []
     metrics = ["accuracy"] if source in ("mnist", "fashion") else ["accuracy", "auc"]
-    return ["--trial-rounds=20", "--no-back-doors", *(f"--metric={each}" for each in metrics)]
+    return ["--trial-rounds=12", "--no-back-doors", *(f"--metric={each}" for each in metrics)]
 
 
 def main() -> None:

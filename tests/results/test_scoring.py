@@ -59,3 +59,9 @@ def test_baselines_are_compared_on_the_same_rows(tmp_path):
         " ".join(finding) for finding in Presentation().findings(Run.load(result.folder, ""))
     )
     assert (f"{everyone:.3f}" in said, f"{result.metrics['accuracy']:.3f}" in said) == (True, False)
+
+
+def test_allowing_for_liars_leaves_the_pooled_scores_of_unequal_honest_sites():
+    sites = [site(seed, skill) for seed, skill in enumerate([0.2, 0.5, 1, 2, 2.5, 3, 4])]
+    tallies = [size * tally(*each) for size, each in zip([1, 9, 1, 1, 2, 1, 1], sites, strict=True)]
+    assert score_tallies(tallies, 1) == pytest.approx(score_tallies(tallies, 0))

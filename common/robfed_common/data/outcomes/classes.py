@@ -6,7 +6,7 @@ import numpy as np
 
 from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Indices, Matrix, Vector
-from robfed_common.data.outcomes.base import Labels, Metrics, Outcome
+from robfed_common.data.outcomes.base import Labels, Metrics, Outcome, believed
 from robfed_common.data.outcomes.blurring import in_runs, without_small_cells, without_small_labels
 from robfed_common.data.profile import Profile
 from robfed_common.data.records import MISSING, Categorical, Records
@@ -74,15 +74,18 @@ class Classes(Outcome):
         return np.concatenate(parts, dtype=np.float64)
 
     def score_tallies(self, tallies: Sequence[Vector], max_byzantine: int) -> Metrics:
-        """Pools the sites' tallies, leaving out the f best and f worst sites for each metric."""
+        """Pools the sites' tallies, but keeps each metric among those of the less extreme sites."""
         tallies = [each.astype(np.float64) for each in tallies if each[: self.size**2].any()]
-        scores = list(map(self._score_tally, tallies))
-        metrics: Metrics = {}
-        for name in ("accuracy", "f1", "auc"):
-            own = [0.5 if (value := each[name]) is None else value for each in scores]
-            ranked = np.argsort(own, kind="stable")
+        metrics: Metrics = dict.fromkeys(("accuracy", "f1", "auc"))
+        if len(tallies) <= 2 * max_byzantine:
+            return metrics
+        scores, pooled = list(map(self._score_tally, tallies)), self._pooled_scores(tallies, 0)
+        for name in metrics:
+            own = [each[name] for each in scores]
+            ranked = np.argsort([0.5 if each is None else each for each in own], kind="stable")
             kept = [tallies[site] for site in ranked[max_byzantine : len(ranked) - max_byzantine]]
-            metrics[name] = self._pooled_scores(kept, max_byzantine)[name] if kept else None
+            trimmed = self._pooled_scores(kept, max_byzantine)[name]
+            metrics[name] = believed(pooled[name], trimmed, own, max_byzantine)
         return metrics
 
     def constant_prediction(self, labels: Labels) -> Vector:

@@ -7,7 +7,7 @@ import numpy as np
 
 from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.data.outcomes.base import Labels, Metrics, Outcome
+from robfed_common.data.outcomes.base import Labels, Metrics, Outcome, believed
 from robfed_common.data.profile import Profile
 from robfed_common.data.records import Categorical, Records
 from robfed_common.errors import InputError
@@ -67,7 +67,16 @@ class Numbers(Outcome):
         return np.asarray(sums[:, None] // _PLACES % _BASE).ravel()
 
     def score_tallies(self, tallies: Sequence[Vector], max_byzantine: int) -> Metrics:
-        """Pools the sites' tallies, with each mean a trimmed mean over the sites.
+        """Pools the sites' tallies, but keeps each metric among those of the less extreme sites."""
+        trimmed, pooled = self._trimmed(tallies, max_byzantine), self._trimmed(tallies, 0)
+        scores = [self._trimmed([each], 0) for each in tallies] if max_byzantine else []
+        return {
+            name: believed(pooled[name], trimmed[name], [s[name] for s in scores], max_byzantine)
+            for name in trimmed
+        }
+
+    def _trimmed(self, tallies: Sequence[Vector], max_byzantine: int) -> Metrics:
+        """Returns the metrics, with each mean a trimmed mean over the sites.
 
         R² compares two such means.
         """
