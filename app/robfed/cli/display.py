@@ -89,7 +89,8 @@ def closing_lines(summary: Summary, folder: Path) -> Iterator[str]:
         yield f"Learned:    {learned}"
     if (trimmed := summary.trimmed) and learned:
         scores = "these scores are" if (own := _figures(summary.metrics)) == learned else own
-        yield f"Trimmed:    {scores} without the {trimmed} best and {trimmed} worst sites"
+        ends = f"the {trimmed} best and {trimmed} worst sites"
+        yield f"Trimmed:    {scores} kept within the range that is left without {ends}"
     if summary.rounding and learned and not summary.untrimmed_metrics:
         yield f"Rounded:    each site hid its small counts, since {summary.rounding}"
     for rows, metrics in summary.baselines.items():

@@ -129,8 +129,8 @@ def _tallying(run: Run) -> Iterator[str]:
     summary = run.summary
     yield "Each site tested the model on rows that it held out."
     if summary.trimmed and not summary.untrimmed_metrics:
-        ends = f"The {summary.trimmed} best and {summary.trimmed} worst"
-        yield f"{ends} are left out, in case they lied, so these are not the scores of all rows."
+        ends = f"the {summary.trimmed} best and {summary.trimmed} worst"
+        yield f"In case {ends} sites lied, the scores are kept within the range of the others'."
     if summary.rounding:
         scores = "The curves" if summary.untrimmed_metrics else "The scores"
         yield f"{scores} are approximate: each site hid any count under its min_count."

@@ -68,5 +68,5 @@ class Summary(Entry):
 
     @property
     def trimmed(self) -> int:
-        """Returns how many sites' scores were left out at the end, from each extreme."""
+        """Returns how many sites at each extreme did not count in the range of the last scores."""
         return self.budget_left if self.tested_by_clients else 0
