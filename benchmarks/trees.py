@@ -1,11 +1,12 @@
 """The figures of docs/trees.md.
 
     python benchmarks/trees.py accuracy NAME... [--set KEY=VALUE]
-    python benchmarks/trees.py search NAME... [--set KEY=VALUE] [--out DIR] [--jobs N]
+    python benchmarks/trees.py search NAME... [--set KEY=VALUE] [--out DIR] [OPTION...]
     python benchmarks/trees.py speed [--rows N] [--rounds N]
 
 `accuracy` runs 16 honest sites. `search` is `robfed worst-case` on one seed, with 3 of them
-hostile. It continues where it was stopped. Tables are read from $ROBFED_DATA.
+hostile, and takes that command's other options, such as --trial-rounds=30.
+It continues where it was stopped. Tables are read from $ROBFED_DATA.
 """
 
 import argparse
@@ -81,13 +82,13 @@ def accuracy(name: str, overrides: list[str], folder: Path) -> str:
     return f"{name}: {', '.join(cells)}"
 
 
-def search(name: str, overrides: list[str], folder: Path, jobs: str | None) -> None:
+def search(name: str, overrides: list[str], folder: Path, options: list[str]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     command = [sys.executable, "-m", "robfed", "worst-case", configured(name, folder), "--seeds=1"]
     command += [f"--metric={METRICS.get(name, 'auc')}", f"--out={folder / name}"]
     command += [f"--set={each}" for each in ("defense.max_byzantine=3", *overrides)]
     print(f"\n## {name}\n", flush=True)
-    subprocess.run([*command, *([f"--jobs={jobs}"] if jobs else [])], check=True)
+    subprocess.run([*command, *options], check=True)
 
 
 def speed(rows: int, rounds: int, folder: Path) -> None:
@@ -142,17 +143,18 @@ def main() -> None:
     parser.add_argument("what", choices=["accuracy", "search", "speed"])
     parser.add_argument("names", nargs="*")
     parser.add_argument("--out", type=Path, default=Path("runs/worst-case-trees"))
-    parser.add_argument("--jobs")
     parser.add_argument("--set", action="append", default=[])
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=100)
-    given = parser.parse_args()
+    given, options = parser.parse_known_args()
+    if options and given.what != "search":
+        parser.error(f"only search takes {options[0]}")
     if given.what == "speed":
         with tempfile.TemporaryDirectory() as folder:
             speed(given.rows, given.rounds, Path(folder))
     for name in given.names:
         if given.what == "search":
-            search(name, given.set, given.out, given.jobs)
+            search(name, given.set, given.out, options)
             continue
         with tempfile.TemporaryDirectory() as folder:
             print(accuracy(name, given.set, Path(folder)), flush=True)
