@@ -77,7 +77,7 @@ def vouched_shares(held: Matrix, max_byzantine: int) -> Vector:
         return np.asarray(rest)
     smallest = held.min(axis=0, where=held > 0, initial=1)
     alike = np.minimum(held, OVER_VOTE * smallest).sum(axis=0)
-    return np.where(honest_bound(held, max_byzantine) > 0, rest, alike)
+    return np.asarray(np.where(honest_bound(held, max_byzantine) > 0, rest, alike))
 
 
 def _odds(shares: Vector) -> Vector:

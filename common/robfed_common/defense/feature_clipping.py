@@ -94,4 +94,4 @@ def _unopposed(panel: Panel, pushes: Matrix) -> Vector | float:
         return 0.0
     rows, order = panel.by_class.rows, pushes.argsort(axis=0)
     passed = (rows[order].cumsum(axis=0) < min(FEW_ROWS, FEW_SHARE * rows.sum())).sum(axis=0)
-    return np.take_along_axis(pushes, order, axis=0)[passed, np.arange(len(passed))]
+    return np.asarray(np.sort(pushes, axis=0)[passed, np.arange(len(passed))])

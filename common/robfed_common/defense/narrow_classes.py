@@ -81,9 +81,10 @@ def _narrow_tables(panel: Panel, is_wide: NDArray[np.bool_]) -> dict[int, tuple[
 
     The first is the sum of those terms. The second has each one's push on its own class alone.
     """
-    by_class, linear, tables = panel.by_class, panel.linear, {}
+    by_class, linear = panel.by_class, panel.linear
     assert by_class is not None
     assert linear is not None
+    tables: dict[int, tuple[Matrix, Matrix]] = {}
     narrow = np.flatnonzero(~is_wide)
     for client, (terms, mix) in enumerate(zip(by_class.sent, by_class.mixes, strict=True)):
         if terms[narrow].any():

@@ -111,7 +111,7 @@ class Classes(Outcome):
         for best, chances in zip(self.spell(self.decide(predictions)), predictions, strict=True):
             yield [best, *(f"{chance:.8g}" for chance in chances.tolist())]
 
-    def _pooled_scores(self, tallies: list[Vector], max_byzantine: int) -> Metrics:
+    def _pooled_scores(self, tallies: Sequence[Vector], max_byzantine: int) -> Metrics:
         if max_byzantine == 0:
             return self._score_tally(np.asarray(sum(tallies)))
         rows = np.array([counts[: self.size**2].sum() for counts in tallies])

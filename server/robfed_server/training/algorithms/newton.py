@@ -73,7 +73,7 @@ class Newton(Algorithm[NewtonSettings, NewtonState]):
         move = -state.step_scale * self._step_size(state.model, direction, gradient) * direction
         settled = norm(move) <= precision * (1 + norm(state.model))
         if state.step_scale < DOUBTFUL_SCALE:
-            settled |= -gradient @ move < LEAST_GAIN or state.step_scale < LEAST_SCALE
+            settled |= -float(gradient @ move) < LEAST_GAIN or state.step_scale < LEAST_SCALE
         return replace(
             state, model=state.model + move, gradient=gradient, last_move=move, converged=settled
         )
