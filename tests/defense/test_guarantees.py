@@ -249,3 +249,19 @@ def test_liars_that_claim_most_of_every_class_do_not_get_their_way(classes, host
         judged, _ = defend(panel, {})
         errors.append(np.linalg.norm(judged.by_class.centres(judged.shares) - truth))
     assert np.median(errors) < 0.25 * np.linalg.norm(lie)
+
+
+def test_two_camps_that_differ_in_both_classes_are_a_dispute():
+    random = np.random.default_rng(0)
+    gradients = 1 + random.normal(size=(12, 2, 30)) / 10
+    gradients[6:] += random.normal(size=(2, 30))
+    mixes = np.vstack([np.full((12, 2), 0.5), np.zeros((4, 2))])
+    terms = mixes[..., None] * np.vstack([gradients, np.zeros((4, 2, 30))])
+    assert len(find_dispute(panel_of(terms, mixes, np.full(16, 200.0), 6)).followed) == 6
+
+
+def test_six_votes_do_not_make_one_of_ten_classes_the_majority():
+    counts = np.vstack([200 * np.eye(10), *[1e5 * np.eye(10)[:1]] * 6])
+    mixes = counts / counts.sum(axis=1, keepdims=True)
+    judged, _ = vote_on_shares(panel_of(mixes[..., None], mixes, counts.sum(axis=1), 6), {})
+    assert (judged.shares @ mixes)[0] == pytest.approx(0.2, abs=0.01)

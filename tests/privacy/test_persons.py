@@ -11,7 +11,7 @@ from robfed.config.loading import load_config
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
 from robfed_client.privacy.disclosure import withhold
-from robfed_client.privacy.redaction import redacted
+from robfed_client.privacy.redaction import nearly_constant, redacted
 from robfed_client.reading import read_table
 from robfed_common.data.outcomes.classes import Classes
 from robfed_common.data.outcomes.numbers import Numbers
@@ -132,4 +132,5 @@ def test_a_profile_shows_nothing_of_one_person_who_has_half_of_the_rows(tmp_path
     shard = Shard(read_table(tmp_path / "a.csv", TableSettings(label="ill", group="patient")))
     profile = redacted(withhold(shard, 3, by_name_only=False)[0], 3)
     risk, ward = profile.columns
-    assert (risk.present, ward.categories, profile.class_counts[2]) == (61, ("east",), 3)
+    assert (risk.present, ward.categories, profile.class_counts) == (61, ("east",), (0, 0, 0))
+    assert nearly_constant(77.5 * alone.to_numpy(), 3, rows.patient.to_numpy()) == 0

@@ -65,3 +65,16 @@ def test_allowing_for_liars_leaves_the_pooled_scores_of_unequal_honest_sites():
     sites = [site(seed, skill) for seed, skill in enumerate([0.2, 0.5, 1, 2, 2.5, 3, 4])]
     tallies = [size * tally(*each) for size, each in zip([1, 9, 1, 1, 2, 1, 1], sites, strict=True)]
     assert score_tallies(tallies, 1) == pytest.approx(score_tallies(tallies, 0))
+
+
+def test_a_site_that_reverses_its_labels_is_left_out_of_the_scores():
+    honest = [tally(*site(seed, skill)) for seed, skill in enumerate([0.5, 0.6, 0.8, 1, 1.1])]
+    found = score_tallies([*honest, 5 * tally(*site(9, -1))], 1)
+    assert found == pytest.approx(score_tallies(honest, 0), abs=0.03)
+
+
+def test_lucky_tiny_sites_give_liars_no_room_to_flatter_the_model():
+    honest = [tally(*site(seed, 0.5, 300)) for seed in range(10)]
+    honest += [tally(*site(seed, 3, 10)) for seed in range(3)]
+    found = score_tallies([*honest, *[1e6 * tally(*site(9, 2))] * 3], 3)
+    assert found == pytest.approx(score_tallies(honest, 0), abs=0.05)

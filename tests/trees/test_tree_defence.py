@@ -63,7 +63,7 @@ def total(jury, gradients, reputation):
     return totals[0, 0], shares
 
 
-@pytest.mark.parametrize("lie", [0, 3, 1e30])
+@pytest.mark.parametrize("lie", [0, 3, 1e30, 1e37])
 def test_a_total_is_right_whatever_the_mixes_and_the_size_of_the_lie(lie):
     random = np.random.default_rng(0)
     mixes, by_class = random.dirichlet([1, 1], 16), 30 * random.normal(size=(2, 200))
@@ -94,6 +94,8 @@ def test_false_counts_buy_at_most_a_third_of_the_rows(claim):
     believed = Design.of_classes(rows, np.full((16, 2), 0.5), 3).rows
     assert believed[:3].sum() < 0.35 * believed.sum()
     np.testing.assert_allclose(believed[-9:], rows[-9:])
+    believed = Design.of_means(rows, np.zeros((16, 1)), 3).rows
+    assert believed[:3].sum() < 0.35 * believed.sum()
 
 
 def test_sites_with_extreme_labels_are_trusted_once_the_trees_have_learned_much():

@@ -69,7 +69,8 @@ def _notes(summary: Summary) -> Iterator[str]:
     if summary.not_converged:
         yield f"The fit is in doubt: {summary.not_converged}"
     if summary.trimmed and summary.metrics:
-        yield f"The scores leave out the {summary.trimmed} best and {summary.trimmed} worst sites."
+        ends = f"the {summary.trimmed} best and {summary.trimmed} worst"
+        yield f"In case {ends} sites lied, the scores are kept within the range of the others'."
     if summary.rounding:
         yield "The scores are approximate: each site hid any count under its min_count."
     names = [quote(client.name) for client in summary.clients]

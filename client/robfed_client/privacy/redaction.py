@@ -55,8 +55,9 @@ def nearly_constant(cells: Vector, min_count: int, persons: Indices | None = Non
     present = ~np.isnan(cells)
     if not len(values := cells if present.all() else cells[present]):
         return None
-    # If each row is a person, such a value is also that of most of the first rows.
-    voters = values[: 2 * min_count + 1] if persons is None else values
+    # Such a value is also that of most of the first persons.
+    firsts = slice(None) if persons is None else np.unique(persons[present], return_index=True)[1]
+    voters = values[firsts][: 2 * min_count + 1]
     middle = float(np.quantile(voters, 0.5, method="lower"))
     return middle if count_holders(present & (cells != middle), persons) < min_count else None
 
@@ -65,7 +66,9 @@ def _class_counts(counts: tuple[int, ...], are_few: list[bool], min_count: int) 
     """Gives a class of few persons `min_count` rows and the largest the rest, or gives none."""
     raised = [min_count if is_few else n for n, is_few in zip(counts, are_few, strict=True)]
     if excess := sum(raised) - sum(counts):
-        if are_few[largest := raised.index(max(raised))] or raised[largest] - excess < min_count:
+        largest = raised.index(max(raised))
+        # To move one person's many rows would misstate the site's mix of classes.
+        if are_few[largest] or raised[largest] - excess < min_count or excess < -min_count:
             return (0,) * len(counts)
         raised[largest] -= excess
     return tuple(raised)

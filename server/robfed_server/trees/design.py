@@ -53,10 +53,7 @@ class Design:
         panel = Panel([""] * len(rows), [], rows / rows.sum(), max_byzantine, by_class=claims)
         capped, _ = cap_counts(panel, {})
         assert capped.by_class is not None
-        believed = capped.by_class.rows * voted_factors(capped)
-        # With near half of the rows, liars would bend the regression too far to stand out from it.
-        shares = cap_weights(believed, max_byzantine)
-        rows = shares / ratio(shares, believed).max()
+        rows = _minority(capped.by_class.rows * voted_factors(capped), max_byzantine)
         # Two classes share one output.
         own = rows * (mixes.T[1:] if mixes.shape[1] == 2 else mixes.T)
         sides = np.stack([own, (rows - own).clip(0)], axis=-1)
@@ -72,7 +69,8 @@ class Design:
         # No regression can check a site whose labels are unlike all others, so its pull is capped.
         pulls = rows * np.abs(means - np.median(means))
         most = OVER_PULL * honest_bound(pulls, max_byzantine) + SPARE_PULL * large
-        rows, means = rows * clip_factors(pulls, most), means.clip(-REACH, REACH)
+        rows = _minority(rows * clip_factors(pulls, most), max_byzantine)
+        means = means.clip(-REACH, REACH)
         sides = rows[:, None] * (1 + np.outer(means / REACH, [1, -1])) / 2
         # A straight line fits worst where the labels are extreme.
         noise = np.tile(rows * np.abs(means).clip(1) ** 3, (1, len(NOISE_POWERS), 1))
@@ -99,3 +97,12 @@ class Design:
         """
         basis = self.basis
         return np.asarray(basis @ np.linalg.solve(basis.mT * weights @ basis + RIDGE, basis.mT))
+
+
+def _minority(rows: Vector, max_byzantine: int) -> Vector:
+    """Cuts the largest sites' rows, so that any f hold midway between f/n and a half at most.
+
+    With near half of the rows, liars would bend the regression too far to stand out from it.
+    """
+    shares = cap_weights(rows, max_byzantine)
+    return np.asarray(shares / ratio(shares, rows).max())

@@ -28,6 +28,9 @@ REFITS = 2
 
 _GRADIENT, _HESSIAN, _COUNT = range(3)
 
+# A larger mean for one row is a lie, and its sum over many rows would overflow float32.
+LARGEST_MEAN = 1e15
+
 
 class Jury:
     """The sites that answered, as the defence sees them.
@@ -53,7 +56,9 @@ class Jury:
         """
         design = self.design
         rows = design.rows[:, None].astype(np.float32)
-        sums = np.multiply(means, rows, dtype=np.float32, order="C")
+        sums = np.multiply(
+            means.clip(-LARGEST_MEAN, LARGEST_MEAN), rows, dtype=np.float32, order="C"
+        )
         offsets = self._offsets(sums).astype(np.float32)
         sums[:, _GRADIENT] += offsets[:, None] * sums[:, _COUNT]
         values, bounds = self._bounded(sums, outputs)

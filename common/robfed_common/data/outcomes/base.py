@@ -70,18 +70,3 @@ class Outcome(ABC):
     @abstractmethod
     def table(self, predictions: Matrix) -> Iterable[list[str]]:
         """Returns a header, then the cells of each row's prediction."""
-
-
-def believed(
-    pooled: float | None, trimmed: float | None, own: Sequence[float | None], max_byzantine: int
-) -> float | None:
-    """Returns a metric of all sites' rows, within the range that no f sites can widen.
-
-    That spans the sites' `own` values without the f highest and lowest, and the `trimmed` metric
-    of those sites together. The latter alone would misstate the score of honest, unequal sites.
-    """
-    if pooled is None or trimmed is None:
-        return trimmed
-    known = sorted(each for each in own if each is not None)
-    vouched = [trimmed, *known[max_byzantine : len(known) - max_byzantine]]
-    return min(max(pooled, min(vouched)), max(vouched))

@@ -1,12 +1,13 @@
 """An outcome that is one of some classes, and a classifier's scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Indices, Matrix, Vector
-from robfed_common.data.outcomes.base import Labels, Metrics, Outcome, believed
+from robfed_common.data.outcomes.base import Labels, Metrics, Outcome
+from robfed_common.data.outcomes.believed import SiteScore, believed, telling
 from robfed_common.data.outcomes.blurring import in_runs, without_small_cells, without_small_labels
 from robfed_common.data.profile import Profile
 from robfed_common.data.records import MISSING, Categorical, Records
@@ -17,6 +18,8 @@ from robfed_common.text import spreadsheet_safe
 # Clients report scores as histograms over the log-odds, in these bins.
 SCORE_BINS = 1024
 SCORE_RANGE = 10.0
+
+_METRICS = ("accuracy", "f1", "auc")
 
 
 class Classes(Outcome):
@@ -76,17 +79,21 @@ class Classes(Outcome):
     def score_tallies(self, tallies: Sequence[Vector], max_byzantine: int) -> Metrics:
         """Pools the sites' tallies, but keeps each metric among those of the less extreme sites."""
         tallies = [each.astype(np.float64) for each in tallies if each[: self.size**2].any()]
-        metrics: Metrics = dict.fromkeys(("accuracy", "f1", "auc"))
         if len(tallies) <= 2 * max_byzantine:
-            return metrics
-        scores, pooled = list(map(self._score_tally, tallies)), self._pooled_scores(tallies, 0)
-        for name in metrics:
-            own = [each[name] for each in scores]
-            ranked = np.argsort([0.5 if each is None else each for each in own], kind="stable")
-            kept = [tallies[site] for site in ranked[max_byzantine : len(ranked) - max_byzantine]]
-            trimmed = self._pooled_scores(kept, max_byzantine)[name]
-            metrics[name] = believed(pooled[name], trimmed, own, max_byzantine)
-        return metrics
+            return dict.fromkeys(_METRICS)
+        scores = [(self._score_tally(each), each[: self.size**2].sum()) for each in tallies]
+
+        def metric(name: str) -> float | None:
+            def pool(places: Iterable[int], liars: int = 0) -> float | None:
+                return self._pooled_scores([tallies[site] for site in places], liars)[name]
+
+            sites = [SiteScore(own[name], rows) for own, rows in scores]
+            values = [0.5 if own is None else own for own, _ in sites]
+            ranked = sorted(telling(sites, max_byzantine), key=values.__getitem__)
+            trimmed = pool(ranked[max_byzantine : len(ranked) - max_byzantine], max_byzantine)
+            return believed(pool, sites, trimmed, max_byzantine)
+
+        return {name: metric(name) for name in _METRICS}
 
     def constant_prediction(self, labels: Labels) -> Vector:
         return np.bincount(labels, minlength=self.size) / len(labels)

@@ -1,13 +1,14 @@
 """An outcome that is a number, and a regression's scores."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from robfed_common.aggregation.weights import cap_weights
 from robfed_common.arrays import Matrix, Vector
-from robfed_common.data.outcomes.base import Labels, Metrics, Outcome, believed
+from robfed_common.data.outcomes.base import Labels, Metrics, Outcome
+from robfed_common.data.outcomes.believed import SiteScore, believed
 from robfed_common.data.profile import Profile
 from robfed_common.data.records import Categorical, Records
 from robfed_common.errors import InputError
@@ -68,12 +69,17 @@ class Numbers(Outcome):
 
     def score_tallies(self, tallies: Sequence[Vector], max_byzantine: int) -> Metrics:
         """Pools the sites' tallies, but keeps each metric among those of the less extreme sites."""
-        trimmed, pooled = self._trimmed(tallies, max_byzantine), self._trimmed(tallies, 0)
-        scores = [self._trimmed([each], 0) for each in tallies] if max_byzantine else []
-        return {
-            name: believed(pooled[name], trimmed[name], [s[name] for s in scores], max_byzantine)
-            for name in trimmed
-        }
+        trimmed, digits = self._trimmed(tallies, max_byzantine), len(_PLACES)
+        scores = [(self._trimmed([each], 0), each[:digits] @ _PLACES) for each in tallies]
+
+        def metric(name: str) -> float | None:
+            def pool(places: Iterable[int]) -> float | None:
+                return self._trimmed([tallies[site] for site in places], 0)[name]
+
+            sites = [SiteScore(own[name], count) for own, count in scores]
+            return believed(pool, sites, trimmed[name], max_byzantine)
+
+        return {name: metric(name) for name in _METRICS}
 
     def _trimmed(self, tallies: Sequence[Vector], max_byzantine: int) -> Metrics:
         """Returns the metrics, with each mean a trimmed mean over the sites.
