@@ -232,3 +232,16 @@ def test_tiny_sites_settle_a_quarrel_among_a_few_large_ones(tmp_path):
     liars = attackers(3, "label-flip", "claimed_rows=400", "evade=['audit']")
     result = run(tmp_path / "run", "clients.count=16", "rounds=15", liars, base=base)
     assert np.corrcoef(result.model.parameters[:3], WEIGHTS)[0, 1] > 0.9
+
+
+@pytest.mark.slow
+def test_false_counts_do_not_turn_a_model_that_has_reference_rows(tmp_path):
+    base = hospitals(tmp_path, 10, holders=2)
+    (tmp_path / "clean").mkdir()
+    (clean,) = sites(tmp_path / "clean", patients(100, seed=5))
+    liars = attackers(6, "ipm", "scale=1", "claimed_rows=100000", "evade=['audit', 'reference']")
+    sizes = "clients.count=16", "defense.max_byzantine=6", "rounds=40"
+    result = run(tmp_path / "run", *sizes, f"data.reference={clean['file']}", liars, base=base)
+    first = json.loads((result.folder / "influence.jsonl").read_text().splitlines()[0])["shares"]
+    assert sum(first[each["name"]] for each in result.summary["clients"] if each["attack"]) < 0.6
+    assert np.corrcoef(result.model.parameters[:3], WEIGHTS)[0, 1] > 0.9

@@ -49,17 +49,17 @@ def limit_lengths(panel: Panel, state: State) -> tuple[Panel, State]:
 
 def cap_counts(panel: Panel, state: State) -> tuple[Panel, State]:
     """Weighs down each client that claims more rows, of any class, than is believable."""
-    if panel.by_class is None:
-        cap = honest_bound(panel.shares, panel.max_byzantine)
-        factors = clip_factors(panel.shares, cap)
-        capped = panel.reweighted(factors)
-        if panel.anchor is not None:  # the reference is believed, so it gains what is cut
-            weight = panel.anchor.weight / (panel.shares @ factors)
-            capped = replace(capped, anchor=replace(panel.anchor, weight=weight))
-        return capped, state
-    factors = _believed_shares(panel.by_class.counts, panel.max_byzantine)
-    by_class = replace(panel.by_class, rows=panel.by_class.rows * factors)
-    return replace(panel.reweighted(factors), by_class=by_class), state
+    by_class, anchor, hostile = panel.by_class, panel.anchor, panel.max_byzantine
+    # Trust hardly minds a small lie, so under it no claim may let liars far outweigh the rest.
+    if by_class is None or anchor is not None:
+        factors = clip_factors(panel.shares, honest_bound(panel.shares, hostile))
+    else:
+        factors = _believed_shares(by_class.counts, hostile)
+    if by_class is not None:
+        by_class = replace(by_class, rows=by_class.rows * factors)
+    if anchor is not None:  # the reference is believed, so it gains what is cut
+        anchor = replace(anchor, weight=anchor.weight / (panel.shares @ factors))
+    return replace(panel.reweighted(factors), by_class=by_class, anchor=anchor), state
 
 
 def unevenness(counts: Matrix, max_byzantine: int) -> Vector:

@@ -56,9 +56,8 @@ class Jury:
         """
         design = self.design
         rows = design.rows[:, None].astype(np.float32)
-        sums = np.multiply(
-            means.clip(-LARGEST_MEAN, LARGEST_MEAN), rows, dtype=np.float32, order="C"
-        )
+        means = means.clip(-LARGEST_MEAN, LARGEST_MEAN)
+        sums = np.multiply(means, rows, dtype=np.float32, order="C")
         offsets = self._offsets(sums).astype(np.float32)
         sums[:, _GRADIENT] += offsets[:, None] * sums[:, _COUNT]
         values, bounds = self._bounded(sums, outputs)
