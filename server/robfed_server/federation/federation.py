@@ -40,6 +40,10 @@ class Federation:
         return self._combination.combiner.is_plain_mean and self.sampled_share == 1
 
     @property
+    def has_named_rule(self) -> bool:
+        return self._combination.combiner.is_named
+
+    @property
     def sampled_share(self) -> float:
         """Returns the share of the clients that each round asks."""
         return self._collector.selection.share

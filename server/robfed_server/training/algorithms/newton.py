@@ -27,7 +27,7 @@ DAMPING = 0.02
 # Steps that end with a longer gradient than this have stalled.
 STALLED_GRADIENT = 1e-4
 
-# Under a robust rule, steps that have been shortened this far end once they gain next to nothing.
+# Under the filter, steps that have been shortened this far end once they gain next to nothing.
 DOUBTFUL_SCALE, LEAST_GAIN, LEAST_SCALE = 0.5, 1e-5, 0.02
 
 
@@ -71,8 +71,8 @@ class Newton(Algorithm[NewtonSettings, NewtonState]):
         state = self._remember(state, gradient)
         direction = self._direction(state, gradient)
         move = -state.step_scale * self._step_size(state.model, direction, gradient) * direction
-        settled = norm(move) <= precision * (1 + norm(state.model))
-        if state.step_scale < DOUBTFUL_SCALE:
+        settled = norm(move) <= precision * (1 + norm(state.model)) or state.step_scale < 1e-3
+        if self._is_filtered and state.step_scale < DOUBTFUL_SCALE:
             settled |= -float(gradient @ move) < LEAST_GAIN or state.step_scale < LEAST_SCALE
         return replace(
             state, model=state.model + move, gradient=gradient, last_move=move, converged=settled
@@ -91,6 +91,11 @@ class Newton(Algorithm[NewtonSettings, NewtonState]):
         epsilon = float(np.finfo(self.context.dimensions.dtype).eps)
         return max(self.settings.tolerance, 100 * epsilon)
 
+    @property
+    def _is_filtered(self) -> bool:
+        """Whether gradients pass the default defence's filter, which keeps them near true ones."""
+        return self.context.linear is not None and not self.federation.has_named_rule
+
     def _with_units(self, state: NewtonState) -> NewtonState:
         """Lets the defence see lies in the directions where the loss is flat and steps are long."""
         federation = self.federation
@@ -107,14 +112,14 @@ class Newton(Algorithm[NewtonSettings, NewtonState]):
             # A robust gradient need not vanish anywhere, and lies may have shaped the pairs.
             none = state.moves[:0]
             return replace(state, moves=none, changes=none, step_scale=0.7 * state.step_scale)
-        change = gradient - state.gradient
-        if change @ state.last_move <= 0:
+        change, is_exact = gradient - state.gradient, self.federation.is_plain_mean
+        if not (is_exact or self._is_filtered) or change @ state.last_move <= 0:
             return state
         return replace(
             state,
             moves=np.vstack([state.moves, state.last_move])[-PAIRS:],
             changes=np.vstack([state.changes, change])[-PAIRS:],
-            step_scale=1.0 if self.federation.is_plain_mean else state.step_scale,
+            step_scale=1.0 if is_exact else state.step_scale,
         )
 
     def _direction(self, state: NewtonState, gradient: Vector) -> Vector:
