@@ -73,11 +73,8 @@ class SecondMoments(TrainingOperation):
     def compute_at(self, local: LocalProblem, outer: Vector, state: Arrays) -> Computed:
         if (linear := local.context.linear) is None or linear.layer.inputs + 1 != self.width:
             raise ProtocolError("a request for second moments, which this task does not give")
-        if (
-            not 1
-            <= self.rank
-            <= min(MAX_RANK, max(self.width // 2, min(self.width, NARROW_WIDTH) - 1))
-        ):
+        most = self.width - 1 if self.width <= NARROW_WIDTH else min(MAX_RANK, self.width // 2)
+        if not 1 <= self.rank <= most:
             raise ProtocolError(f"a request for {self.rank:,} axes of the second moments")
         axes, group = np.zeros((self.width, self.rank)), max(local.min_count, LEAST_GROUP)
         rows = local.train.one_per_person(generator(0, "persons"))  # so a group is as many persons
