@@ -58,7 +58,8 @@ def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
         variances, axes = np.linalg.eigh(roots[:, None] * gram * roots)
         unweighted = np.linalg.eigvalsh(units[:, None] * gram * units)
         # Short vectors have few axes, and even if all were alike, each would have this variance.
-        even = unweighted.sum() / by_class.terms.shape[2]
+        # The first is left out, or a lie would raise its own limit.
+        even = unweighted[:-1].sum() / max(by_class.terms.shape[2] - 1, 1)
         allowed = SPREAD * max(unweighted[-1 - hostile], even)
         if variances[-1] > allowed:
             offsets = _offsets(by_class, residuals, roots * axes[:, -1], judges, hostile)
