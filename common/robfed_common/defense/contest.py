@@ -104,6 +104,8 @@ def _across(offsets: Matrix) -> float:
     if len(gram) <= LEAST_COMPARED + 1 or offsets.shape[1] < LEAST_COMPARED:
         return np.inf
     variances, axes = np.linalg.eigh(gram)
+    if variances[-2] <= ROUNDING * variances[-1]:  # on one line, nothing shows what is usual
+        return np.inf
     return float(np.median(axes[:, :-1] ** 2 @ variances[:-1].clip(0)) ** 0.5) or np.inf
 
 
