@@ -41,6 +41,7 @@ class Federation:
 
     @property
     def has_named_rule(self) -> bool:
+        """Whether the user named a rule, in place of the default defence."""
         return self._combination.combiner.is_named
 
     @property
