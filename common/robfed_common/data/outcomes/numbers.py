@@ -76,7 +76,7 @@ class Numbers(Outcome):
             def pool(places: Iterable[int]) -> float | None:
                 return self._trimmed([tallies[site] for site in places], 0)[name]
 
-            sites = [SiteScore(own[name], count) for own, count in scores]
+            sites = [SiteScore(own[name], float(count)) for own, count in scores]
             return believed(pool, sites, trimmed[name], max_byzantine)
 
         return {name: metric(name) for name in _METRICS}
