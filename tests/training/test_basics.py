@@ -180,6 +180,60 @@ def test_a_warm_start_travels_in_the_kits(tmp_path, provision):
         run(tmp_path / "digits", f"start={first.folder}")
 
 
+def shifted(folder, shift, kind):
+    """Two sites with gaps, whose columns and numeric label are further out with each `shift`."""
+    random, sites = np.random.default_rng(shift), []
+    for name in "north", "south":
+        rows = pd.DataFrame(random.normal(shift, 1 + shift, (60, 2)), columns=["age", "dose"])
+        label = rows.age - rows.dose / 2 + random.normal(size=60)
+        rows["label"] = label if kind == "regress" else 1 * (label > shift / 2)
+        rows.loc[:9, "dose"] = np.nan
+        rows.to_csv(file := folder / f"{name}-{shift}.csv", index=False)
+        sites.append({"name": name, "file": file})
+    output = {"report": False, "baselines": False}
+    return {"task": kind, "data": {"label": "label"}, "clients": {"sites": sites}, "output": output}
+
+
+STAND_STILL = "algorithm={kind='fedsgd', step_size=1e-12}", "rounds=1"
+
+
+@pytest.mark.parametrize("kind", ["classify", "regress"])
+def test_a_warm_start_on_other_rows_predicts_as_the_saved_model_did(tmp_path, kind):
+    first = in_memory(shifted(tmp_path, 0, kind), tmp_path / "first")
+    config = shifted(tmp_path, 3, kind) | {"start": str(first.folder)}
+    model = in_memory(config, tmp_path / "second", *STAND_STILL).model
+    rows = pd.read_csv(config["clients"]["sites"][0]["file"])
+    if kind == "regress":
+        assert model.predict(rows) == pytest.approx(first.model.predict(rows))
+    else:
+        assert model.predict_proba(rows) == pytest.approx(first.model.predict_proba(rows))
+    with pytest.raises(robfed.InputError, match=r"'age' on the scale .* data.scales gives another"):
+        in_memory(config, tmp_path / "third", "data.scales.age=[3, 4]")
+
+
+@pytest.mark.slow
+def test_a_module_starts_on_the_scales_in_its_safetensors(tmp_path):
+    torch = pytest.importorskip("torch")
+    from robfed.torch import TorchProblem
+
+    class Linear(TorchProblem):
+        def build(self, setup):
+            return torch.nn.Linear(setup.features, setup.classes)
+
+        def lower_loss(self, outer, features, labels):
+            return torch.nn.functional.cross_entropy(self.module(features), labels)
+
+    def train(shift, *settings):
+        config = shifted(tmp_path, shift, "classify")
+        config["task"] = {"kind": "custom", "factory": Linear}
+        return in_memory(config, tmp_path / str(shift), *settings)
+
+    first = train(0, "algorithm=fedsgd", "rounds=3")
+    second = train(3, f"start={first.folder / 'model.safetensors'}", *STAND_STILL)
+    rows = tmp_path / "north-3.csv"
+    assert second.model.predict_proba(rows) == pytest.approx(first.model.predict_proba(rows))
+
+
 def test_a_trainer_starts_from_safetensors(tmp_path):
     config, file = configuration(tmp_path, [[4]], rounds=1), tmp_path / "mine.safetensors"
     weights = in_memory(config, tmp_path / "first").model.weights

@@ -13,6 +13,7 @@ from robfed_common.protocol.limits import MAX_MODEL_SIZE
 from robfed_common.text import printable
 from robfed_server.privacy.private_scales import muted_columns, with_pooled_scales
 from robfed_server.run.resources import Resources
+from robfed_server.run.warm_start import starting_schema
 from robfed_server.setup.alignment import agree
 
 # Every row claimed lengthens a shared x for everyone, so a claim may be at most 100 times the
@@ -68,8 +69,9 @@ def negotiate(run: Resources, profiles: dict[str, Profile], tables: TableSetting
         if total > MAX_MODEL_SIZE:
             raise InputError(f'{total:,} rows are too many for task.outer = "shared".')
         slots = tuple(map(Slot, profiles, starts))
-    briefing = Briefing(run.folder.run, aligned.schema.model_dump_json(), total, slots)
-    return Agreement(briefing, (*aligned.warnings, *muted_columns(aligned.schema)))
+    schema = starting_schema(plan.start, aligned.schema, tables) if plan.start else aligned.schema
+    briefing = Briefing(run.folder.run, schema.model_dump_json(), total, slots)
+    return Agreement(briefing, (*aligned.warnings, *muted_columns(schema)))
 
 
 def _inflated_claims(profiles: dict[str, Profile], max_byzantine: int) -> dict[str, str]:
