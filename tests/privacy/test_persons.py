@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
 from scipy.stats import sem
+from sklearn.linear_model import LogisticRegression
 
 import robfed
 from robfed.config.loading import load_config
@@ -134,3 +135,49 @@ def test_a_profile_shows_nothing_of_one_person_who_has_half_of_the_rows(tmp_path
     risk, ward = profile.columns
     assert (risk.present, ward.categories, profile.class_counts) == (61, ("east",), (0, 0, 0))
     assert nearly_constant(77.5 * alone.to_numpy(), 3, rows.patient.to_numpy()) == 0
+
+
+def two_files(folder, name, shared, seed=0):
+    """A site of 150 persons, of whom the last `shared` and 20 others are in its validation file."""
+    rows = pd.read_csv(visits(folder / f"{name}.csv", 170, seed))
+    site = {"name": name, "file": folder / f"{name}.csv", "validation": folder / f"{name}-v.csv"}
+    rows[rows.patient < 150].to_csv(site["file"], index=False)
+    rows[rows.patient >= 150 - shared].to_csv(site["validation"], index=False)
+    return site
+
+
+def test_a_person_in_both_files_counts_once_at_the_site_left_out(tmp_path):
+    sites = [two_files(tmp_path, f"s{at}", 100, at) for at in (0, 1)]
+    data = {"label": "ill", "group": "patient", "test_fraction": 0}
+    output = {"validation": "leave-one-site-out", "report": False, "baselines": False}
+    task = {"kind": "classify", "l2": 0}
+    table = {"task": task, "data": data, "clients": {"sites": sites}, "output": output}
+    row = in_memory(load_config(table), tmp_path / "run").tables["validation"][0]
+    other = pd.read_csv(sites[1]["file"])
+    model = LogisticRegression(C=np.inf, tol=1e-10).fit(other[["risk"]], other.ill)
+    test = pd.concat(pd.read_csv(sites[0][key]) for key in ("file", "validation"))
+    errors = (model.predict_proba(test[["risk"]])[:, 1] - test.ill) ** 2
+    brier, sums = errors.mean(), (errors - errors.mean()).groupby(test.patient.to_numpy()).sum()
+    error = np.sqrt((sums**2).sum() * 170 / 169) / len(test)
+    margin = 1.959964 * error / (brier * (1 - brier))
+    assert row["brier_upper"] == pytest.approx(expit(logit(brier) + margin), rel=1e-5)
+
+
+@pytest.mark.parametrize(("task", "tested"), [("clean-labels", 20), ("learn-regularization", 30)])
+def test_a_bilevel_task_is_tested_on_nobody_whom_it_trains_on(tmp_path, task, tested):
+    site = two_files(tmp_path, "north", 100)
+    data = {"label": "ill", "group": "patient"}
+    config = load_config({"task": task, "data": data, "clients": {"sites": [site]}})
+    shard = build_dataset(config, Roles.of(config.clients, 0)).shards["north"]
+    train, validation, held_out = (set(part.groups.seen()) for part in vars(shard).values())
+    assert (len(held_out), len(train | validation)) == (tested, 170 - tested)
+    assert not held_out & (train | validation)
+
+
+def test_nobody_is_held_out_if_all_are_in_both_files(tmp_path, caplog):
+    site = two_files(tmp_path, "north", 150)
+    data = {"label": "ill", "group": "patient"}
+    table = {"task": "learn-regularization", "data": data, "clients": {"sites": [site]}}
+    result = in_memory(load_config(table, ["rounds=1", "output.report=false"]), tmp_path / "run")
+    assert result.metrics.get("accuracy") is None
+    assert "Only 0 persons" in caplog.text

@@ -64,10 +64,10 @@ class Assess(ModelOperation):
         return _packed(replace(assessment, unscored=local.unscored)), state
 
 
-def _persons(parts: Sequence[Rows]) -> Indices:
-    """Numbers the persons of several parts of a site's rows. The split keeps each in one part."""
-    own = [np.arange(len(rows)) if rows.clusters is None else rows.clusters for rows in parts]
-    return np.concatenate([persons * len(own) + place for place, persons in enumerate(own)])
+def _persons(parts: Sequence[Rows]) -> Indices | None:
+    """Returns each row's person, who may be in several parts, or None if each row is one."""
+    own = [rows.clusters for rows in parts if rows.clusters is not None]
+    return np.concatenate(own) if len(own) == len(parts) else None
 
 
 def _packed(assessment: Assessment) -> list[Vector]:

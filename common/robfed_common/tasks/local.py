@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from robfed_common.arrays import Arrays, Indices, Vector
+from robfed_common.data.persons import persons_across
 from robfed_common.data.rows import Rows
 from robfed_common.data.shard import Shard
 from robfed_common.errors import InputError, ProtocolError
@@ -35,8 +36,13 @@ class LocalTask:
 
     @classmethod
     def of(cls, shard: Shard, context: RunContext, slots: Indices | None = None) -> Self:
-        train = replace(context.predictor.encode(shard.train), slots=slots)
-        return cls(context, train, context.encode(shard.validation), context.encode(shard.held_out))
+        parts = shard.train, shard.validation, shard.held_out
+        train, validation, held_out = (
+            None if part is None else replace(context.predictor.encode(part), persons=persons)
+            for part, persons in zip(parts, persons_across(parts), strict=True)
+        )
+        assert train is not None
+        return cls(context, replace(train, slots=slots), validation, held_out)
 
     @property
     def unscored(self) -> int:
