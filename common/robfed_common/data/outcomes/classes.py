@@ -1,6 +1,6 @@
 """An outcome that is one of some classes, and a classifier's scores."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -81,19 +81,15 @@ class Classes(Outcome):
         tallies = [each.astype(np.float64) for each in tallies if each[: self.size**2].any()]
         if len(tallies) <= 2 * max_byzantine:
             return dict.fromkeys(_METRICS)
-        scores = [(self._score_tally(each), each[: self.size**2].sum()) for each in tallies]
 
-        def metric(name: str) -> float | None:
-            def pool(places: Iterable[int], liars: int = 0) -> float | None:
-                return self._pooled_scores([tallies[site] for site in places], liars)[name]
-
-            sites = [SiteScore(own[name], rows) for own, rows in scores]
+        def trim(name: str, sites: Sequence[SiteScore]) -> float | None:
             values = [0.5 if own is None else own for own, _ in sites]
             ranked = sorted(telling(sites, max_byzantine), key=values.__getitem__)
-            trimmed = pool(ranked[max_byzantine : len(ranked) - max_byzantine], max_byzantine)
-            return believed(pool, sites, trimmed, max_byzantine)
+            kept = [tallies[site] for site in ranked[max_byzantine:-max_byzantine]]
+            return self._pooled_scores(kept, max_byzantine)[name]
 
-        return {name: metric(name) for name in _METRICS}
+        rows = [each[: self.size**2].sum() for each in tallies]
+        return believed(tallies, rows, self._pooled_scores, trim, max_byzantine)
 
     def constant_prediction(self, labels: Labels) -> Vector:
         return np.bincount(labels, minlength=self.size) / len(labels)
@@ -118,7 +114,7 @@ class Classes(Outcome):
         for best, chances in zip(self.spell(self.decide(predictions)), predictions, strict=True):
             yield [best, *(f"{chance:.8g}" for chance in chances.tolist())]
 
-    def _pooled_scores(self, tallies: Sequence[Vector], max_byzantine: int) -> Metrics:
+    def _pooled_scores(self, tallies: Sequence[Vector], max_byzantine: int = 0) -> Metrics:
         if max_byzantine == 0:
             return self._score_tally(np.asarray(sum(tallies)))
         rows = np.array([counts[: self.size**2].sum() for counts in tallies])

@@ -1,6 +1,6 @@
 """An outcome that is a number, and a regression's scores."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -69,19 +69,14 @@ class Numbers(Outcome):
 
     def score_tallies(self, tallies: Sequence[Vector], max_byzantine: int) -> Metrics:
         """Pools the sites' tallies, but keeps each metric among those of the less extreme sites."""
-        trimmed, digits = self._trimmed(tallies, max_byzantine), len(_PLACES)
-        scores = [(self._trimmed([each], 0), each[:digits] @ _PLACES) for each in tallies]
+        rows = [float(each[: len(_PLACES)] @ _PLACES) for each in tallies]
 
-        def metric(name: str) -> float | None:
-            def pool(places: Iterable[int]) -> float | None:
-                return self._trimmed([tallies[site] for site in places], 0)[name]
+        def trim(name: str, _: Sequence[SiteScore]) -> float | None:
+            return self._trimmed(tallies, max_byzantine)[name]
 
-            sites = [SiteScore(own[name], float(count)) for own, count in scores]
-            return believed(pool, sites, trimmed[name], max_byzantine)
+        return believed(tallies, rows, self._trimmed, trim, max_byzantine)
 
-        return {name: metric(name) for name in _METRICS}
-
-    def _trimmed(self, tallies: Sequence[Vector], max_byzantine: int) -> Metrics:
+    def _trimmed(self, tallies: Sequence[Vector], max_byzantine: int = 0) -> Metrics:
         """Returns the metrics, with each mean a trimmed mean over the sites.
 
         R² compares two such means.
