@@ -14,6 +14,7 @@ from robfed_common.errors import InputError
 from support.tables import EXPECTED, cells, content
 
 
+@pytest.mark.filterwarnings("error::DeprecationWarning:robfed_client")
 def test_a_workbook(tmp_path):
     book, path = openpyxl.Workbook(), tmp_path / "site.XLSX"
     rows = [[], ["Doses"], ["dose", "city", "sick"], [1234.5, "Zürich", 1], ["NA", "Málaga", "0"]]

@@ -23,7 +23,8 @@ def workbook_rows(path: Path, settings: TableSettings) -> Iterator[Row]:
                 names = [s.name for s in found if s.visible == SheetVisibleEnum.Visible]
             else:
                 names = [s.name for s in found if column_key(s.name) == column_key(settings.sheet)]
-            sheets = [sheet for sheet in map(workbook.get_sheet_by_name, names) if sheet.height]
+            loaded = (workbook.get_sheet_by_name(name, load_merged_cells=False) for name in names)
+            sheets = [sheet for sheet in loaded if sheet.height]
     except CalamineError as error:
         raise InputError(
             f"{path} is damaged, has a password or is not a workbook ({error}). Save it again."
