@@ -15,6 +15,7 @@ from robfed.research.sweep import markdown, spread
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
 from robfed_common.arrays import Vector
+from robfed_common.data.joining import join_records
 from robfed_common.data.records import Records
 
 COEFFICIENTS = (1e-3, 1e-4, 1e-5, 1e-6, 1e-7, 1e-8, 1e-9)
@@ -43,12 +44,12 @@ def accuracies(train: Records, l2: float | Vector, *scored: Records) -> list[flo
 def central(config: Config, learned: Vector) -> dict[str, float]:
     """Test accuracy on the same rows, pooled. The validation rows choose the coefficient."""
     dataset = build_dataset(config, Roles.of(config.clients, config.seed))
-    train = Records.concatenate([shard.train for shard in dataset.shards.values()])
-    validation = Records.concatenate([shard.validation for shard in dataset.shards.values()])
+    train = join_records([shard.train for shard in dataset.shards.values()])
+    validation = join_records([shard.validation for shard in dataset.shards.values()])
     single = {l2: accuracies(train, l2, validation, dataset.test) for l2 in COEFFICIENTS}
     best = max(single, key=lambda l2: single[l2][0])
     print(f"seed {config.seed}: validation and test accuracy by coefficient: {single}")
-    both = Records.concatenate([train, validation])
+    both = join_records([train, validation])
     return {
         "central, best single coefficient, training half": single[best][1],
         "central, that coefficient, both halves": accuracies(both, best, dataset.test)[0],

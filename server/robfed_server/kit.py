@@ -9,6 +9,7 @@ from pydantic import Field
 
 from robfed_common.data.reading_hashes import differing_keys, reading_hashes
 from robfed_common.data.records import Records
+from robfed_common.data.records_file import load_records, save_records
 from robfed_common.errors import InputError
 from robfed_common.files.storage import write_text
 from robfed_common.migrations import upgraded
@@ -74,7 +75,7 @@ class CoordinatorKit:
         (folder / ROWS_FOLDER).mkdir(parents=True, exist_ok=True)
         write_text(folder / SETTINGS_FILE, files.to_kit_file(settings))
         for name, records in held.items():
-            records.save(folder / ROWS_FOLDER / f"{name}.npz")
+            save_records(records, folder / ROWS_FOLDER / f"{name}.npz")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -88,7 +89,7 @@ class CoordinatorKit:
                 f"{' and '.join(keys)} changed in {folder / SETTINGS_FILE} after the kit's "
                 "rows were read. Change it back, or provision again."
             )
-        held = {name: Records.load(folder / ROWS_FOLDER / f"{name}.npz") for name in settings.rows}
+        held = {name: load_records(folder / ROWS_FOLDER / f"{name}.npz") for name in settings.rows}
         return cls(settings, **held)
 
 

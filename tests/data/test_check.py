@@ -20,7 +20,7 @@ from robfed_client.reading import read_table
 from robfed_common.data.facts import Trait
 from robfed_common.data.missing_codes import missing_codes
 from robfed_common.data.profile import ColumnProfile, check_profile, describe
-from robfed_common.data.records import Records
+from robfed_common.data.records_file import load_records, save_records
 from robfed_common.data.settings import TableSettings
 from robfed_common.errors import ProtocolError
 from robfed_common.wire import codec
@@ -213,8 +213,8 @@ def test_no_fact_that_leaves_rests_on_under_three_rows(tmp_path):
     table["change"] = [1.5, 2.5, *[None] * (ROWS - 2)]
     table.to_csv(tmp_path / "site.csv", index=False)
     records = read_table(tmp_path / "site.csv", TableSettings())
-    records.save(tmp_path / "saved.npz")
-    profile = describe(Records.load(tmp_path / "saved.npz"))
+    save_records(records, tmp_path / "saved.npz")
+    profile = describe(load_records(tmp_path / "saved.npz"))
     assert profile == codec.decode_from_client(codec.encode_for_coordinator(describe(records)))
     age, change, grade = (profile.columns[at] for at in (0, 3, 6))
     assert (age.missing_codes, age.traits & Trait.MISSING_CODE) == ((), 0)

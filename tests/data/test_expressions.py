@@ -11,8 +11,10 @@ import robfed
 from robfed_client.reading import read_table
 from robfed_client.reading.by_row import read_by_row
 from robfed_common.data.digest import digest
+from robfed_common.data.joining import join_records
 from robfed_common.data.profile import describe
-from robfed_common.data.records import Categorical, Records
+from robfed_common.data.records import Categorical
+from robfed_common.data.records_file import load_records, save_records
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.shard import Shard
 from robfed_common.errors import InputError
@@ -106,9 +108,9 @@ def test_a_sites_own_settings_come_first_and_spare_the_results(read):
 
 def test_the_counts_of_rows_are_kept(read, tmp_path):
     records = read("x,y\n1,a\n2,\n3,b\n4,\n,a\n5,a\n", where="x > 2")
-    records.save(tmp_path / "rows.npz")
+    save_records(records, tmp_path / "rows.npz")
     halves = [records.take(np.array([at])) for at in range(2)]
-    for each in records, Records.load(tmp_path / "rows.npz"), Records.concatenate(halves):
+    for each in records, load_records(tmp_path / "rows.npz"), join_records(halves):
         assert (each.rows_read, each.filtered, each.unlabelled, len(each)) == (6, 3, 1, 2)
 
 

@@ -9,10 +9,12 @@ from sklearn import metrics
 from robfed_client.reading import read_table
 from robfed_client.reading.shards import set_aside
 from robfed_common.data.digest import digest
+from robfed_common.data.joining import join_records
 from robfed_common.data.outcomes.numbers import Numbers
 from robfed_common.data.profile import check_profile, describe
 from robfed_common.data.reading_hashes import differing_keys, reading_hashes
 from robfed_common.data.records import Categorical, Records
+from robfed_common.data.records_file import load_records, save_records
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.shard import Shard
 from robfed_common.errors import InputError, ProtocolError
@@ -38,11 +40,11 @@ def test_a_label_is_read_like_any_column_of_numbers(tmp_path):
     text = "age;kg\n30;1.200,5\n31;-9\n32;\n33;0,25\n"
     amended = {"missing_in": {"kg": [-9]}, "factors": {"kg": 2}, "offsets": {"kg": 1}}
     records = read(tmp_path, text, **amended)
-    records.take(np.array([1, 0])).save(tmp_path / "saved.npz")
-    loaded = Records.load(tmp_path / "saved.npz")
+    save_records(records.take(np.array([1, 0])), tmp_path / "saved.npz")
+    loaded = load_records(tmp_path / "saved.npz")
     assert records.labels.tolist() == loaded.labels.tolist()[::-1] == [2402, 1.5]
     assert (loaded.unlabelled, loaded.label_column) == (2, "kg")
-    assert Records.concatenate([records, loaded]).unlabelled == 2
+    assert join_records([records, loaded]).unlabelled == 2
     assert digest(Shard(records)) != digest(Shard(replace(records, labels=records.labels + 1)))
 
 

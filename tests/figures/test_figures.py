@@ -15,7 +15,7 @@ import robfed
 from robfed.config.loading import load_config
 from robfed.simulation.dataset import build_dataset
 from robfed.simulation.roles import Roles
-from robfed_common.data.records import Records
+from robfed_common.data.joining import join_records
 from robfed_common.saved_model.model_file import read_model
 
 pytestmark = [pytest.mark.figures, pytest.mark.usefixtures("data_folder")]
@@ -89,7 +89,7 @@ def excess_loss(run):
     config = load_config(run.folder / "config.toml")
     shards = build_dataset(config, Roles.of(config.clients, config.seed)).shards.values()
     spec, parameters, _ = read_model(run.folder / "model.npz")
-    rows = spec.agreed.encode(Records.concatenate([s.train for s in shards]), np.dtype(float))
+    rows = spec.agreed.encode(join_records([s.train for s in shards]), np.dtype(float))
     features, l2 = np.column_stack([rows.features, np.ones(len(rows))]), config.task.l2
     oracle = LogisticRegression(C=1 / (l2 * len(rows)), fit_intercept=False, tol=1e-14)
     (best,) = oracle.set_params(solver="newton-cholesky").fit(features, rows.labels).coef_

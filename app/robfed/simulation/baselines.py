@@ -9,6 +9,7 @@ from robfed.simulation.dataset import Dataset
 from robfed.simulation.exact import minimise
 from robfed.trees.baselines import pooled_trees
 from robfed_common.arrays import Arrays, Vector
+from robfed_common.data.joining import join_records
 from robfed_common.data.outcomes.base import Metrics
 from robfed_common.data.records import Records
 from robfed_common.data.rows import Rows
@@ -48,7 +49,7 @@ def _trained(task: TrainingTask, dataset: Dataset, context: TrainingContext) -> 
     problem = context.problem if plain is task else plain.problem(context.schema, context.seed)
 
     def scored(parts: Sequence[Records]) -> Metrics:
-        rows = context.schema.encode(Records.concatenate(parts), context.dimensions.dtype)
+        rows = context.schema.encode(join_records(parts), context.dimensions.dtype)
         return score_rows(context, _named(_fit(problem, context, rows), context), test)
 
     found = {

@@ -23,6 +23,7 @@ from robfed_client.reading.dataset import read_rows
 from robfed_client.reading.shards import read_shard, set_aside
 from robfed_common.arrays import Indices
 from robfed_common.data.digest import Digest
+from robfed_common.data.joining import join_records
 from robfed_common.data.profile import Profile, describe
 from robfed_common.data.records import MISSING, Categorical, Records
 from robfed_common.data.schema import Schema
@@ -54,7 +55,7 @@ class Dataset:
     def test_rows(self) -> Records | None:
         """Returns the coordinator's test rows or, failing that, all that the sites hold out."""
         held_out = [shard.held_out for shard in self.shards.values() if shard.held_out]
-        return self.test or (Records.concatenate(held_out) if held_out else None)
+        return self.test or (join_records(held_out) if held_out else None)
 
     def without(self, names: Collection[str]) -> Self:
         shards = {name: shard for name, shard in self.shards.items() if name not in names}

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from robfed.processes.threads import MOST_THREADS, side_by_side
-from robfed_common.data.records import Records
+from robfed_common.data.records_file import from_arrays, to_arrays
 from robfed_common.data.shard import Shard
 from robfed_common.files.storage import writing
 
@@ -45,13 +45,13 @@ class SharedRows:
         buffer, parts = self._mapped(address["file"]), {}
         for part, places in address["parts"].items():
             arrays = {name: np.ndarray(buffer=buffer, **place) for name, place in places.items()}
-            parts[part] = Records.from_arrays(arrays)
+            parts[part] = from_arrays(arrays)
         return Shard(**parts)
 
 
 def _write_shard(shard: Shard, file: IO[bytes]) -> Address:
     parts = {
-        part: {name: _write_array(array, file) for name, array in records.to_arrays().items()}
+        part: {name: _write_array(array, file) for name, array in to_arrays(records).items()}
         for part, records in vars(shard).items()
         if records is not None
     }

@@ -3,8 +3,8 @@
 import numpy as np
 
 from robfed.simulation.dataset import Dataset
+from robfed_common.data.joining import join_records
 from robfed_common.data.outcomes.base import Metrics
-from robfed_common.data.records import Records
 from robfed_common.trees.local import TreeContext
 
 # Cells times classes, above which the baseline would take longer than it is worth.
@@ -22,7 +22,7 @@ def pooled_trees(dataset: Dataset, context: TreeContext) -> Metrics | None:
     work = context.briefing.total_rows * predictor.width * predictor.loss.outputs
     if not test or work > MAX_WORK:
         return None
-    rows = predictor.encode(Records.concatenate([each.train for each in dataset.shards.values()]))
+    rows = predictor.encode(join_records([each.train for each in dataset.shards.values()]))
     is_used = ~np.isnan(rows.features).all(axis=0)
     is_category = predictor.is_category & (predictor.categories <= MAX_CATEGORIES)
     options = {"categorical_features": is_category[is_used], "random_state": context.seed % 2**32}

@@ -8,7 +8,8 @@ from robfed_client.privacy.admission import check_columns, check_settings, unlis
 from robfed_client.privacy.disclosure import withhold
 from robfed_client.privacy.policy import Policy, RefusedError
 from robfed_client.settings import ClientSettings
-from robfed_common.data.records import Categorical, Records
+from robfed_common.data.joining import join_records
+from robfed_common.data.records import Categorical
 from robfed_common.data.shard import Shard
 from robfed_common.data.spelling import column_key, quote
 from robfed_common.errors import ToldError
@@ -100,7 +101,7 @@ def check_rows(kit: ClientSettings, plan: ClientSettings, shard: Shard) -> str |
         return None
     # A profile counts the classes of the training rows, and names those of all rows.
     labels = [replace(part, features={name: part.labels}) for part in parts]
-    told = Shard(labels[0]), Shard(Records.concatenate(labels))
+    told = Shard(labels[0]), Shard(join_records(labels))
     if not any(withhold(each, kit.min_count, by_name_only=is_private)[1] for each in told):
         return None
     values = told[1].train.labels

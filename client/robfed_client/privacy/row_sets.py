@@ -11,6 +11,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from robfed_common.data.joining import join_records
 from robfed_common.data.records import MISSING, Categorical, Column, Records, is_present, sort_keys
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.shard import Shard
@@ -107,7 +108,7 @@ def _sets(
     if not count or not isinstance(train.features, dict):
         yield Kind.FITTED, is_train
         return
-    joined = Records.concatenate(parts) if parts[1:] else train
+    joined = join_records(parts) if parts[1:] else train
     assert isinstance(joined.features, dict)
     assert joined.labels is not None
     needed = joined.features if drops_incomplete else {}

@@ -19,7 +19,8 @@ from robfed_client.reading.table import Cells, Table, as_cells, check_size, coun
 from robfed_common.arrays import Arrays
 from robfed_common.data.facts import Inspection
 from robfed_common.data.limits import MAX_CELLS
-from robfed_common.data.records import DAMAGE, MANIFEST, Records
+from robfed_common.data.records import Records
+from robfed_common.data.records_file import DAMAGE, MANIFEST, load_records
 from robfed_common.data.schema import Schema
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, listing
@@ -55,7 +56,7 @@ def open_archive(
     arrays = _load(path)
     if arrays is None:
         refuse_expressions(path, settings)
-        return Records.load(path)
+        return load_records(path)
     ignored = set(map(column_key, settings.ignore)) - {column_key(settings.group or "")}
     ignored -= set(map(column_key, settings.sources))
     arrays = {name: array for name, array in arrays.items() if column_key(name) not in ignored}

@@ -6,7 +6,7 @@ from typing import Any
 
 from robfed_client.reading.formulas import uncalculated
 from robfed_client.reading.table import UNCALCULATED, Row, as_text, check_size
-from robfed_common.data.records import DAMAGE
+from robfed_common.data.records_file import DAMAGE
 from robfed_common.data.settings import TableSettings
 from robfed_common.data.spelling import column_key, listing, quote
 from robfed_common.errors import InputError

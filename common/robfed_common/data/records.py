@@ -1,39 +1,23 @@
 """Rows as a file has them, before any schema is agreed."""
 
-import json
 import logging
-import zlib
 from collections.abc import Collection, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
-from tokenize import TokenError
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
-from zipfile import BadZipFile
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
 
-from robfed_common.arrays import Arrays, Features, Indices
+from robfed_common.arrays import Features, Indices
 from robfed_common.data.facts import Inspection
-from robfed_common.data.items import Items
-from robfed_common.data.spelling import column_key, likeness, listing, quote
-from robfed_common.errors import InputError
-from robfed_common.files.storage import writing
+from robfed_common.data.spelling import column_key, likeness, quote
 
 log = logging.getLogger("robfed")
 
-FORMAT = 1
-MANIFEST = "robfed_records"
 MISSING = -1
 
-_COUNTS = ("rows_read", "filtered", "unlabelled")
-
-# What NumPy raises on an archive that is cut short, altered or of another kind.
-DAMAGE = (
-    *(BadZipFile, EOFError, zlib.error),
-    *(LookupError, RuntimeError, SyntaxError, TokenError, TypeError, ValueError),
-)
+# The fields of `Records` that count the whole file's rows.
+FILE_COUNTS = ("rows_read", "filtered", "unlabelled")
 
 
 @dataclass(frozen=True, eq=False)
@@ -204,203 +188,3 @@ class Records:
             return numbers if is_present(numbers).sum() >= is_present(words).sum() else words
 
         return replace(self, features={n: settle(n, each) for n, each in self.features.items()})
-
-    @staticmethod
-    def concatenate(parts: Sequence["Records"]) -> "Records":
-        """Joins the parts' rows, one part after the other.
-
-        Columns match by name. The result has labels only if every part has them.
-        """
-        labels = [part.labels for part in parts if part.labels is not None]
-        is_one_file = all(part.origin == parts[0].origin for part in parts)
-        joined = Records(
-            _join_features(parts),
-            _join_labels(labels) if len(labels) == len(parts) else None,
-            np.concatenate([part.numbers for part in parts]),
-            " and ".join(dict.fromkeys(part.origin for part in parts)),
-            parts[0].label_column,
-            inspection=parts[0].inspection if is_one_file else Inspection(),
-        )
-        files = {part.origin: part for part in parts}.values()
-        counts: dict[str, Any] = {key: sum(getattr(f, key) for f in files) for key in _COUNTS}
-        return replace(joined, **counts)
-
-    def to_arrays(self) -> Arrays:
-        """Returns the rows as named arrays. Text is in a JSON manifest, so nothing is pickled."""
-        arrays: Arrays = {"numbers": self.numbers}
-        manifest: dict[str, Any] = {"format": FORMAT, "origin": self.origin}
-        if self.inspection != Inspection():
-            manifest["inspection"] = asdict(replace(self.inspection, findings=(), unshared=()))
-        manifest |= {key: getattr(self, key) for key in _COUNTS}
-        if isinstance(self.labels, Categorical):
-            arrays["labels"], manifest["labels"] = self.labels.codes, self.labels.values
-        elif self.labels is not None:
-            arrays["target"], manifest["target"] = self.labels, self.label_column
-        if self.groups is not None:  # who is who does not matter, only which rows are one person's
-            arrays["groups"] = self.groups.codes
-        if isinstance(self.features, dict):
-            manifest["columns"] = dict.fromkeys(self.features)
-            for place, (name, column) in enumerate(self.features.items()):
-                if isinstance(column, Mixed):
-                    arrays[f"mixed_{place}"] = column.numbers
-                if isinstance(column, Categorical):
-                    manifest["columns"][name], column = column.values, column.codes
-                arrays[f"column_{place}"] = column
-        elif isinstance(self.features, np.ndarray):
-            arrays["matrix"] = self.features
-        elif isinstance(self.features, Items):
-            manifest["datasets"], arrays["items"] = self.features.paths, self.features.keys
-            manifest["classes"] = self.features.classes
-        else:
-            manifest["sparse"] = [int(size) for size in self.features.shape]
-            arrays |= {part: getattr(self.features, part) for part in _CSR_PARTS}
-        arrays[MANIFEST] = np.frombuffer(json.dumps(manifest).encode(), dtype=np.uint8)
-        return arrays
-
-    @staticmethod
-    def from_arrays(arrays: Arrays) -> "Records":
-        """Undoes `to_arrays`, without copying the features."""
-        return _unpack(json.loads(arrays[MANIFEST].tobytes()), arrays)
-
-    def save(self, path: Path) -> None:
-        """Writes an uncompressed npz archive."""
-        with writing(Path(path)) as file:
-            np.savez(file, allow_pickle=False, **self.to_arrays())
-
-    @staticmethod
-    def load(path: Path) -> "Records":
-        try:
-            with Path(path).open("rb") as file, np.load(file, allow_pickle=False) as archive:
-                manifest = json.loads(archive[MANIFEST].tobytes())
-                if manifest["format"] != FORMAT:
-                    raise InputError(
-                        f"{path} has format {manifest['format']!r}, and this version of robfed "
-                        f"reads format {FORMAT}. Write it again with this version."
-                    )
-                return _unpack(manifest, archive)
-        except OSError as error:
-            raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
-        except (*DAMAGE, AttributeError) as error:
-            raise InputError(
-                f"{path} is damaged or is not a file of robfed's records. Write it again."
-            ) from error
-
-
-_CSR_PARTS = ("data", "indices", "indptr")
-
-
-def _unpack(manifest: dict[str, Any], archive: Any) -> Records:
-    numbers = archive["numbers"].astype(np.int64, casting="safe")
-
-    def column(key: str, values: list[str] | None) -> Any:
-        array = archive[key]
-        if array.shape != numbers.shape or array.ndim != 1:
-            raise ValueError(f"{key} has the wrong shape")
-        if values is None:
-            return array.astype(np.float64, casting="safe", copy=False)
-        if array.dtype.kind != "i" or ((array < MISSING) | (array >= len(values))).any():
-            raise ValueError(f"{key} has codes out of range")
-        return Categorical(array.astype(np.int32, copy=False), tuple(map(str, values)))
-
-    def feature(place: int, values: list[str] | None) -> Any:
-        cells = column(f"column_{place}", values)
-        if f"mixed_{place}" not in archive:
-            return cells
-        return Mixed(cells.codes, cells.values, column(f"mixed_{place}", None))
-
-    features: Any
-    if "columns" in manifest:
-        named = enumerate(manifest["columns"].items())
-        features = {name: feature(place, values) for place, (name, values) in named}
-    elif "datasets" in manifest:
-        keys = archive["items"].astype(np.int64, casting="safe").reshape(len(numbers), 3)
-        classes = tuple(map(str, manifest.get("classes", ())))
-        features = Items(tuple(map(str, manifest["datasets"])), keys, classes)
-    else:
-        if "sparse" in manifest:
-            from scipy.sparse import csr_array
-
-            parts = tuple(archive[part] for part in _CSR_PARTS)
-            features = csr_array(parts, shape=tuple(manifest["sparse"]))
-            features.check_format()
-        else:
-            features = archive["matrix"]
-        if features.shape[:-1] != numbers.shape or features.dtype.kind not in "biuf":
-            raise ValueError("the matrix has the wrong shape or type")
-    labels = column("labels", list(manifest["labels"])) if "labels" in manifest else None
-    counts: dict[str, Any] = {key: int(manifest.get(key, 0)) for key in _COUNTS}
-    records = Records(features, labels, numbers, str(manifest["origin"]), **counts)
-    if "target" in manifest:
-        name = manifest["target"] and str(manifest["target"])
-        records = replace(records, labels=column("target", None), label_column=name)
-    if "groups" in archive:
-        codes = column("groups", None).astype(np.int32)
-        records = replace(records, groups=Categorical(codes, ()))
-    if "inspection" not in manifest:
-        return records
-    inspection = TypeAdapter(Inspection).validate_python(manifest["inspection"])
-    return replace(records, inspection=inspection)
-
-
-def _join_labels(parts: Sequence[Column]) -> Column:
-    classes = [part for part in parts if isinstance(part, Categorical)]
-    if not classes:
-        return np.concatenate([np.asarray(part) for part in parts])
-    if len(classes) < len(parts):
-        raise InputError("The labels are numbers in one file and classes in another.")
-    return Categorical.concatenate(classes)
-
-
-def _join_features(parts: Sequence[Records]) -> Any:
-    first = parts[0]
-    for part in parts:
-        if _layout(part) != _layout(first):
-            raise InputError(f"{first.origin} has {_show(first)}; {part.origin} has {_show(part)}.")
-    blocks: list[Any] = [part.features for part in parts]
-    if isinstance(first.features, dict):
-        keyed = [{column_key(name): column for name, column in block.items()} for block in blocks]
-        return {
-            name: _join_column(name, [block[column_key(name)] for block in keyed])
-            for name in first.features
-        }
-    if all(isinstance(block, np.ndarray) for block in blocks):
-        return np.concatenate(blocks)
-    if all(isinstance(block, Items) for block in blocks):
-        return Items.concatenate(blocks)
-    from scipy.sparse import csr_array, vstack
-
-    return vstack([csr_array(block) for block in blocks], format="csr")
-
-
-def _layout(records: Records) -> set[str] | int:
-    if isinstance(records.features, dict):
-        return set(map(column_key, records.features))
-    return int(records.features.shape[1])
-
-
-def _show(records: Records) -> str:
-    if isinstance(records.features, dict):
-        return f"the columns {listing(records.features)}"
-    return f"a matrix {records.features.shape[1]} wide"
-
-
-def _join_column(name: str, parts: list[Column]) -> Column:
-    # A part in which the column is wholly missing takes the kind of the others.
-    kinds = {isinstance(part, Categorical) for part in parts if is_present(part).any()}
-    if len(kinds) > 1:
-        raise InputError(
-            f"Column {quote(name)} holds numbers in one file and words in another. "
-            "List it in data.categorical, or list the words in data.missing."
-        )
-    if True in kinds:
-        return Categorical.concatenate(
-            [
-                part
-                if isinstance(part, Categorical)
-                else Categorical(np.full(len(part), MISSING, dtype=np.int32), ())
-                for part in parts
-            ]
-        )
-    return np.concatenate(
-        [np.full(len(part), np.nan) if isinstance(part, Categorical) else part for part in parts]
-    )

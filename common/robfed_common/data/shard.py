@@ -7,8 +7,10 @@ from typing import Self
 
 import numpy as np
 
+from robfed_common.data.joining import join_records
 from robfed_common.data.profile import Profile, describe
 from robfed_common.data.records import Records
+from robfed_common.data.records_file import load_records, save_records
 
 
 @dataclass(frozen=True)
@@ -30,13 +32,13 @@ class Shard:
         folder.mkdir(parents=True)
         for field in fields(self):
             if (records := getattr(self, field.name)) is not None:
-                records.save(folder / f"{field.name}.npz")
+                save_records(records, folder / f"{field.name}.npz")
 
     @classmethod
     def load(cls, folder: Path) -> Self:
         others = (folder / "validation.npz", folder / "held_out.npz")
-        train = Records.load(folder / "train.npz")
-        return cls(train, *(Records.load(path) if path.exists() else None for path in others))
+        train = load_records(folder / "train.npz")
+        return cls(train, *(load_records(path) if path.exists() else None for path in others))
 
     @classmethod
     def pool(cls, shards: Sequence[Self]) -> Self:
@@ -44,10 +46,10 @@ class Shard:
 
         def join(parts: list[Records | None]) -> Records | None:
             present = [part for part in parts if part is not None]
-            return Records.concatenate(present) if present else None
+            return join_records(present) if present else None
 
         return cls(
-            Records.concatenate([shard.train for shard in shards]),
+            join_records([shard.train for shard in shards]),
             join([shard.validation for shard in shards]),
             join([shard.held_out for shard in shards]),
         )
