@@ -194,14 +194,12 @@ def shifted(folder, shift, kind):
     return {"task": kind, "data": {"label": "label"}, "clients": {"sites": sites}, "output": output}
 
 
-STAND_STILL = "algorithm={kind='fedsgd', step_size=1e-12}", "rounds=1"
-
-
 @pytest.mark.parametrize("kind", ["classify", "regress"])
 def test_a_warm_start_on_other_rows_predicts_as_the_saved_model_did(tmp_path, kind):
     first = in_memory(shifted(tmp_path, 0, kind), tmp_path / "first")
     config = shifted(tmp_path, 3, kind) | {"start": str(first.folder)}
-    model = in_memory(config, tmp_path / "second", *STAND_STILL).model
+    stand_still = "algorithm={kind='fedsgd', step_size=1e-12}", "rounds=1"
+    model = in_memory(config, tmp_path / "second", *stand_still).model
     rows = pd.read_csv(config["clients"]["sites"][0]["file"])
     if kind == "regress":
         assert model.predict(rows) == pytest.approx(first.model.predict(rows))
@@ -223,13 +221,14 @@ def test_a_module_starts_on_the_scales_in_its_safetensors(tmp_path):
         def lower_loss(self, outer, features, labels):
             return torch.nn.functional.cross_entropy(self.module(features), labels)
 
-    def train(shift, *settings):
-        config = shifted(tmp_path, shift, "classify")
+    def train(shift, step_size, **more):
+        config = shifted(tmp_path, shift, "classify") | more
         config["task"] = {"kind": "custom", "factory": Linear}
-        return in_memory(config, tmp_path / str(shift), *settings)
+        config |= {"algorithm": {"kind": "fedsgd", "step_size": step_size}, "rounds": 2}
+        return robfed.run(config, out=tmp_path / str(shift))
 
-    first = train(0, "algorithm=fedsgd", "rounds=3")
-    second = train(3, f"start={first.folder / 'model.safetensors'}", *STAND_STILL)
+    first = train(0, 0.5)
+    second = train(3, 1e-12, start=str(first.folder / "model.safetensors"))
     rows = tmp_path / "north-3.csv"
     assert second.model.predict_proba(rows) == pytest.approx(first.model.predict_proba(rows))
 
