@@ -3,7 +3,11 @@
 import asyncio
 import json
 import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import pandas as pd
 import pytest
@@ -23,6 +27,7 @@ from robfed_common.wire.identity import Identity
 from robfed_common.wire.v1 import federation_pb2 as pb
 from robfed_server.kit import read_settings
 from robfed_server.transport.listener import Listener
+from robfed_server.transport.service import Service
 from support.federation import command, sites, until, weights
 from support.harness import LOOPBACK, in_thread, lines
 from support.lasting import STUDY, TRAINING, Lasting
@@ -246,3 +251,26 @@ def test_a_plan_cannot_call_what_a_kit_s_file_only_imports(provision):
     (home / "model.py").write_text("from subprocess import run\n")
     with pytest.raises(robfed.InputError, match="no file of the kit defines"):
         analysis_for(home, {"task": {"kind": "custom", "factory": "model.py:run"}})
+
+
+def test_a_site_that_hangs_up_on_its_farewell_has_fetched_though_every_thread_is_busy():
+    desk, is_free = Mock(), threading.Event()
+    session = desk.closing.return_value
+    session.connections.exchange.replies = {"b": None}
+
+    async def hang_up(*_):
+        loop = asyncio.get_running_loop()
+        loop.run_in_executor(None, is_free.wait)
+        loop.call_soon(asyncio.current_task().cancel)
+
+    async def join():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        hello = SimpleNamespace(name="b", run="r")
+        late = Service(Mock(), None, Mock())._join_late(desk, hello, "", Mock())
+        await asyncio.wait([asyncio.create_task(late)])
+        is_free.set()
+        await asyncio.gather(*asyncio.all_tasks() - {asyncio.current_task()})
+
+    session.converse = hang_up
+    asyncio.run(join())
+    desk.note_fetched.assert_called_once_with("r", "b")

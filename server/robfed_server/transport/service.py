@@ -187,7 +187,8 @@ class Service:
         finally:
             self._late.discard(name)
         if (final := session.connections.exchange) and name in final.replies:
-            await asyncio.to_thread(desk.note_fetched, hello.run, name)
+            # The member hangs up once it has its farewell, and that cancels this handler.
+            await asyncio.shield(asyncio.to_thread(desk.note_fetched, hello.run, name))
 
     async def _plan(self, request: pb.PlanRequest, context: Context) -> pb.PlanOffer:
         """Returns an offer as soon as one is new to the caller, or else the current one."""
