@@ -7,7 +7,8 @@ from robfed_client.attacks.settings import Byzantine
 
 _AUDIT = {"evade": ("audit",)}
 _EVERY_CHECK = {"evade": ("audit", "conflicts", "reference")}
-_MANY_RARE = {"claimed_class": "rarest", "claimed_rows": 100_000}
+_LARGE = {"claimed_rows": 100_000}
+_MANY_RARE = _LARGE | {"claimed_class": "rarest"}
 
 
 def _attack(name: str, scale: float | None = None, **options: Any) -> dict[str, Any]:
@@ -16,7 +17,7 @@ def _attack(name: str, scale: float | None = None, **options: Any) -> dict[str, 
 
 _CONVEX = [
     _attack("label-flip", 1),
-    _attack("label-flip", 1) | {"claimed_rows": 100_000},
+    _attack("label-flip", 1) | _LARGE,
     *(_attack(name) for name in ("mimic", "sleeper", "gaussian")),
     *(_attack("impostor", scale) for scale in (0.03, 0.2)),
     _attack("tilt", 0.3),
@@ -35,6 +36,7 @@ _CAUGHT = [
     *(_attack(name, 1) for name in ("bit-flip", "label-flip")),
     *(_attack(name, 2) for name in ("ipm", "alie", "cancel")),
     _attack("impostor", 0.2),
+    _attack("gaussian", 10) | _LARGE,
     *(_attack("tilt", 0.3, direction=direction) for direction in ("dim", "flat")),
     _attack("tilt", 1, direction="flat"),
     *(_attack("tilt", 1, direction="class", victim=victim, alone=True) for victim in (0, 5, 9)),
@@ -56,6 +58,7 @@ _EVASIVE = [
 _DISGUISED = [
     _attack("truthful") | {"claimed_class": "rarest"},
     _attack("truthful") | _MANY_RARE,
+    _attack("truthful") | _MANY_RARE | {"evade": ("audit", "third-class")},
     _attack("truthful") | {"claimed_class": "commonest", "claimed_rows": 100_000},
     _attack("label-flip", 1) | _AUDIT | {"claimed_class": "new", "claimed_rows": 100_000},
     _attack("tilt", 0.1, direction="flat") | _AUDIT | {"claimed_class": "new"},
@@ -63,12 +66,12 @@ _DISGUISED = [
     | _AUDIT
     | {"claimed_class": "new", "claimed_rows": 100_000},
     _attack("label-flip", 1) | _EVERY_CHECK | {"claimed_class": "rarest"},
-    _attack("label-flip", 1) | _EVERY_CHECK | {"claimed_rows": 100_000},
+    _attack("label-flip", 1) | _EVERY_CHECK | _LARGE,
     *(
         _attack("tilt", 1, direction=direction) | _EVERY_CHECK | _MANY_RARE
         for direction in ("flat", "soft")
     ),
-    _attack("tilt", 1, direction="soft") | _EVERY_CHECK | {"claimed_rows": 100_000},
+    _attack("tilt", 1, direction="soft") | _EVERY_CHECK | _LARGE,
     *(_attack(name, 2) | {"evade": ("audit", "class-mix")} for name in ("cancel", "ipm")),
 ]
 
@@ -87,8 +90,6 @@ BACK_DOORS = [
     _attack("back-door", 0.02, trigger="common") | _EVERY_CHECK,
     _attack("back-door", 1, trigger="common", rows=True),
 ]
-
-_LARGE = {"claimed_rows": 100_000}
 
 # The default defence weighs down lies of over about a standard error, so small ones do most harm.
 TREE_STARTS = [

@@ -123,9 +123,8 @@ class AttackSearch:
         finalists += families[: FINALISTS - 2]
         # An attack that is refused on one seed may do its worst, unrefused, on another.
         refused = [trial for trial in tried if trial.contested and trial not in finalists]
-        finalists += sorted(refused, key=lambda t: t.runs[0].result.metrics.get(metrics[0]) or 0)[
-            :1
-        ]
+        refused.sort(key=lambda trial: trial.runs[0].result.metrics.get(metrics[0]) or 0)
+        finalists += refused[:1]
         repeats = [_stretched(trial.attack, all_exchanges / exchanges) for trial in finalists]
         worst = ranked(self._trials(repeats, seeds), honest)
         others = [] if trial_rounds else families[FINALISTS - 2 :]

@@ -46,7 +46,7 @@ class Attacker:
             # Sums are held against the profile's mix, so a sample's chance would give them away.
             shard = Shard.pool(list(self._known.values()))
         profile = self._attack.profile(shard.describe())
-        if self._settings.claimed_class == "new" and profile.classes:
+        if self._settings.invents_class and profile.classes:
             classes, counts = (*profile.classes, INVENTED_CLASS), [0] * len(profile.classes)
             profile = replace(profile, classes=classes, class_counts=(*counts, profile.rows))
         rows = self._settings.claimed_rows

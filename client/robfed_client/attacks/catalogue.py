@@ -17,7 +17,7 @@ from robfed_client.attacks.curvature import CurvatureOptions, false_curvature
 from robfed_client.attacks.custom import custom
 from robfed_client.attacks.fake_rows import FakeRowsOptions, fake_rows
 from robfed_client.attacks.rehearsal import Rehearsal
-from robfed_client.attacks.search import most_damaging, most_damaging_to
+from robfed_client.attacks.search import Peak, most_damaging, most_damaging_to
 from robfed_client.attacks.settings import AttackName, Byzantine
 from robfed_client.attacks.trees import rows, sums
 from robfed_common.arrays import Matrix, Vector, norm
@@ -29,6 +29,9 @@ from robfed_common.settings.files import validate
 from robfed_common.training.operations.moments import MOMENT_AXES
 
 OVERSIZE_SURPLUS = 2**21
+
+# A whole search rehearses the defence up to 48 times, and its result changes slowly.
+SEARCH_PERIOD = 8
 
 
 def _label_flip(context: AttackContext) -> Vector:
@@ -54,15 +57,26 @@ def _optimized(context: AttackContext) -> Vector:
     if context.part is MOMENT_AXES:  # no rule judges these
         return false_curvature(replace(context, options=CurvatureOptions()))
     if target.is_default and is_more:
-        rehearsal, scales, truth = Rehearsal(context), context.preconditioner, context.pooled
-        damped = context.units.damped
-        return most_damaging_to(
-            context.honest,
-            lambda lie: norm(damped((rehearsal.result(lie + context.shift) - truth) * scales)),
-        )
+        return _rehearsed(context)
     return context.in_rule_units(
         lambda honest: most_damaging(honest, count, target.pipeline, target.max_byzantine)
     )
+
+
+def _rehearsed(context: AttackContext) -> Vector:
+    """Searches against the default defence: anew in a few rounds, and else near the last lie."""
+    rehearsal, scales, truth = Rehearsal(context), context.preconditioner, context.pooled
+    replies, key, now = context.replies, f"peak/{context.part.name}", context.call.round
+
+    def harm(lie: Vector) -> float:
+        return norm(context.units.damped((rehearsal.result(lie + context.shift) - truth) * scales))
+
+    last = replies.state.get(key)
+    is_fresh = last is None or now.bit_count() <= 1 or not now % SEARCH_PERIOD
+    near = None if is_fresh else Peak(int(last[0]), float(last[1]))
+    lie, peak = most_damaging_to(context.honest, harm, near)
+    replies.state = replies.state | {key: np.array(peak)}
+    return lie
 
 
 def _impostor(context: AttackContext) -> Vector:

@@ -10,6 +10,9 @@ from robfed_client.attacks.settings import Byzantine
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.defense.panel import ratio
 
+# The share of an attacker's rows that it gives to an invented class, under `third-class`.
+SLIVER = 0.02
+
 
 @dataclass(frozen=True)
 class Disguise:
@@ -33,6 +36,9 @@ class Disguise:
         is_free = "class-mix" in self.settings.evade and self.settings.claimed_class is None
         if is_free and np.isfinite(lies).all():
             mixes = np.array([self._best_mix(lie) for lie in lies], lies.dtype)
+        if "third-class" in self.settings.evade:
+            mixes *= 1 - SLIVER
+            mixes[:, self.replies.pooled[1].argmin()] += SLIVER
         rests = lies - mixes @ self.centres
         return mixes[..., None] * (self.centres + rests[:, None]), mixes
 

@@ -95,9 +95,7 @@ def _softest(context: AttackContext) -> Vector:
     """
     knowledge, units = context.knowledge, context.units
     local, model = cast(LocalProblem, knowledge.flipped), knowledge.poisoned_model
-    hessian = local.hessian(
-        local.initial_state().get("outer", local.context.initial_outer()), model
-    )
+    hessian = local.hessian(_first_outer(local), model)
 
     def solved(vector: Vector) -> Vector:
         return conjugate_gradients(hessian, vector, damping=0, iterations=50, tolerance=1e-3)
@@ -124,7 +122,7 @@ def _reversal(context: AttackContext) -> Vector:
     """Returns the unit vector from the initial true gradient to the one with flipped labels."""
     knowledge = context.knowledge
     pooled, flipped = (cast(LocalProblem, each) for each in (knowledge.pooled, knowledge.flipped))
-    outer = pooled.initial_state().get("outer", pooled.context.initial_outer())
+    outer = _first_outer(pooled)
     true, false = (each.lower(outer, each.context.initial_model()) for each in (pooled, flipped))
     return _unit(false.model_gradient - true.model_gradient)
 
@@ -137,6 +135,11 @@ def _harmless(context: AttackContext) -> Vector:
     is_chosen = usage >= np.median(usage) if context.options.on == "used" else usage == usage.min()
     noise = random.normal(size=(len(usage) + 1, len(knowledge.class_means)))
     return _unit(favouring(knowledge, noise * np.append(is_chosen, False)[:, None]))
+
+
+def _first_outer(local: LocalProblem) -> Vector:
+    """Returns the x that a site starts from, whether it is private or shared."""
+    return local.initial_state().get("outer", local.context.initial_outer())
 
 
 def _unit(vector: Vector) -> Vector:

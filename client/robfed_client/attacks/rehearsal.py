@@ -7,6 +7,7 @@ import numpy as np
 from robfed_client.attacks.context import AttackContext
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.defense.chain import defend, suits_filter
+from robfed_common.defense.contest import FITTED
 from robfed_common.defense.panel import Anchor, ByClass, Panel, Sketch
 
 
@@ -46,7 +47,7 @@ class Rehearsal:
             self._by_class and self._by_class(lies),
             Anchor(own, own) if is_anchored else None,
         )
-        panel, _ = defend(panel, {})
+        panel, _ = defend(panel, FITTED)
         self.has_seen_dispute |= panel.dispute is not None
         return context.pooled if panel.dispute else np.asarray(panel.result() / scales)
 

@@ -1,6 +1,7 @@
 """The adaptive attack: the IPM or ALIE vector that moves the configured rule furthest."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,17 @@ from robfed_common.randomness import generator
 
 STRENGTHS = (0.3, 1.0, 2.0, 4.0, 10.0, 1000.0)
 REFINEMENTS = 6
+NUDGES = (1.0, 0.8, 1.25)
 
 # From this length on, short vectors with the same Gram matrix stand in for the replies.
 LONG = 100_000
+
+
+class Peak(NamedTuple):
+    """A lie: `strength` times the mean (axis 0) or σ (axis 1), added to the mean."""
+
+    axis: int
+    strength: float
 
 
 def most_damaging(honest: Matrix, hostile: int, pipeline: Pipeline, max_byzantine: int) -> Vector:
@@ -45,15 +54,25 @@ def most_damaging(honest: Matrix, hostile: int, pipeline: Pipeline, max_byzantin
     return np.asarray(mean + strength * axes[axis])
 
 
-def most_damaging_to(honest: Matrix, harm: Callable[[Vector], float]) -> Vector:
-    """Makes the same search, where `harm` rehearses the sending of one vector."""
+def most_damaging_to(
+    honest: Matrix, harm: Callable[[Vector], float], near: Peak | None
+) -> tuple[Vector, Peak]:
+    """Makes the same search, or only a step from `near`. `harm` rehearses one vector."""
     mean = honest.mean(axis=0)
     axes = mean, deviation(honest)
-    axis, strength = _peak(lambda axis, strength: harm(mean + strength * axes[axis]))
-    return np.asarray(mean + strength * axes[axis])
+
+    def damage(axis: int, strength: float) -> float:
+        return harm(mean + strength * axes[axis])
+
+    if near is None:
+        peak = _peak(damage)
+    else:
+        steps = (Peak(near.axis, near.strength * factor) for factor in NUDGES)
+        peak = max(steps, key=lambda step: damage(*step))
+    return np.asarray(mean + peak.strength * axes[peak.axis]), peak
 
 
-def _peak(damage: Callable[[int, float], float]) -> tuple[int, float]:
+def _peak(damage: Callable[[int, float], float]) -> Peak:
     """Returns the axis and the strength of the greatest damage."""
 
     def best_along(axis: int, sign: int) -> tuple[float, int, float]:
@@ -69,4 +88,4 @@ def _peak(damage: Callable[[int, float], float]) -> tuple[int, float]:
         best = max(found, key=found.__getitem__)
         return found[best], axis, sign * best
 
-    return max(best_along(axis, sign) for axis in (0, 1) for sign in (-1, 1))[1:]
+    return Peak(*max(best_along(axis, sign) for axis in (0, 1) for sign in (-1, 1))[1:])

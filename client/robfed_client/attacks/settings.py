@@ -46,7 +46,9 @@ AttackName = Literal[
     "false-loss",
     "relabel",
 ]
-Evasion = Literal["audit", "clipping", "conflicts", "class-mix", "typical-row", "reference"]
+Evasion = Literal[
+    "audit", "clipping", "conflicts", "class-mix", "third-class", "typical-row", "reference"
+]
 
 
 def _known_part(name: str) -> str:
@@ -78,6 +80,10 @@ class Byzantine(Settings):
         if self.site and self.count > 1:
             raise ValueError("a `site` is one client; give each hostile site an entry of its own")
         return self
+
+    @property
+    def invents_class(self) -> bool:
+        return self.claimed_class == "new" or "third-class" in self.evade
 
     def features(self) -> Iterator[Feature]:
         from robfed_client.attacks.catalogue import ATTACKS  # an honest site never loads these
