@@ -27,6 +27,10 @@ DAMPING = 0.02
 # Steps that end with a longer gradient than this have stalled.
 STALLED_GRADIENT = 1e-4
 
+# A filtered gradient need not vanish, so it may be this long over √rows. That is about half the
+# standard error of one of its entries.
+FILTERED_GRADIENT = 0.2
+
 # Under the filter, steps that have been shortened this far end once they gain next to nothing.
 DOUBTFUL_SCALE, LEAST_GAIN, LEAST_SCALE = 0.5, 1e-5, 0.02
 
@@ -79,7 +83,11 @@ class Newton(Algorithm[NewtonSettings, NewtonState]):
         )
 
     def fault(self, state: NewtonState) -> str | None:
-        if (left := norm(state.gradient)) <= max(10 * self._precision, STALLED_GRADIENT):
+        federation, allowed = self.federation, max(10 * self._precision, STALLED_GRADIENT)
+        if self._is_filtered and not federation.is_plain_mean:
+            rows = federation.typical_rows() * federation.size()
+            allowed = max(allowed, FILTERED_GRADIENT / rows**0.5)
+        if (left := norm(state.gradient)) <= allowed:
             return self._separation(state.last_move)
         return (
             f"The steps stalled with a gradient of {left:.2g}. That happens when sites differ "
