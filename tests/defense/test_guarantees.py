@@ -1,5 +1,6 @@
 """The guarantees that docs/defences.md states, on thousands of random federations."""
 
+from dataclasses import replace
 from itertools import takewhile
 from typing import NamedTuple
 
@@ -8,10 +9,12 @@ import pytest
 
 from robfed_common.defense.chain import CHAIN, defend
 from robfed_common.defense.class_shares import vote_on_shares, voted_factors
-from robfed_common.defense.contest import contest, find_dispute, verdict
+from robfed_common.defense.confinement import can_confine, limit_narrow_sides
+from robfed_common.defense.contest import FITTED, contest, find_dispute, verdict
 from robfed_common.defense.feature_clipping import clip_features
 from robfed_common.defense.filtering import filter_residuals
-from robfed_common.defense.panel import ByClass, Panel, Sketch
+from robfed_common.defense.panel import Anchor, ByClass, Panel, Sketch
+from robfed_common.defense.trust import filter_if_it_agrees
 from robfed_common.training.problems.linear import LinearStructure
 from robfed_common.training.problems.networks import Layer
 
@@ -265,3 +268,70 @@ def test_six_votes_do_not_make_one_of_ten_classes_the_majority():
     mixes = counts / counts.sum(axis=1, keepdims=True)
     judged, _ = vote_on_shares(panel_of(mixes[..., None], mixes, counts.sum(axis=1), 6), {})
     assert (judged.shares @ mixes)[0] == pytest.approx(0.2, abs=0.01)
+
+
+def test_an_invented_third_class_does_not_lift_the_limits_on_two():
+    counts = np.array(
+        [*([100.0 - cases, cases, 0] for cases in range(14, 27)), *[[0, 1e5, 2e3]] * 3]
+    )
+    mixes = counts / counts.sum(axis=1, keepdims=True)
+    judged, _ = defend(panel_of(mixes[..., None], mixes, counts.sum(axis=1), 3), {})
+    assert 0.2 < (judged.shares @ mixes)[1] < 0.28
+
+
+def one_class_each(probabilities):
+    """Each site holds one class, on whose rows the model gives these mean probabilities."""
+    classes = len(probabilities)
+    terms = np.zeros((classes, classes, FEATURES + 1, classes))
+    terms[range(classes), range(classes), -1] = probabilities - np.eye(classes)
+    terms = terms.reshape(classes, classes, -1)
+    return panel_of(terms, np.eye(classes), np.full(classes, 100.0), 1, outputs=classes)
+
+
+def test_a_narrow_class_that_takes_the_others_rows_is_a_dispute_and_mere_overlap_is_none():
+    taken = np.array([[0.2, 0.1, 0.7], [0.1, 0.5, 0.4], [0.05, 0.05, 0.9]])
+    dispute = contest(one_class_each(taken), FITTED)[0].dispute
+    assert (dispute.classes, dispute.followed) == ([2], ["2"])
+    assert contest(one_class_each(0.3 + 0.1 * np.eye(3)), FITTED)[0].dispute is None
+
+
+def test_one_small_holder_that_lies_nearer_by_chance_does_not_end_a_dispute():
+    random = np.random.default_rng(0)
+    rows = np.array([2000.0] * 6 + [20] + [2000] * 9)
+    mixes = np.array([[1.0, 0]] * 7 + [[0, 1.0]] * 9)
+    gradients = 1 + random.normal(size=(16, 2, 10)) / 50
+    gradients[3:6, 0, 0] += 1  # the three that the result follows
+    gradients[6, 0, :2] += [0.6, 2]
+    panel = panel_of(mixes[..., None] * gradients, mixes, rows, 3)
+    panel = panel.reweighted(np.array([0.01] * 3 + [1] * 13))
+    assert find_dispute(panel).followed == ["3", "4", "5"]
+
+
+def test_where_most_classes_are_narrow_they_take_sides_and_an_invented_one_no_harder():
+    random = np.random.default_rng(0)
+    mixes = np.eye(11)[[*range(10), *[10] * 6]]
+    gradients = random.normal(size=(16, 200, 11)) / 10
+    gradients[10:] = 20 * gradients[10]
+    gradients -= gradients.mean(axis=2, keepdims=True)
+    terms = mixes[..., None] * gradients.reshape(16, 1, -1)
+    linear = LinearStructure(Layer(199, 11), lambda outer: 0.0)
+    panel = replace(panel_of(terms, mixes, np.ones(16), 6), linear=linear)
+    assert not can_confine(panel)
+    tables = linear.tables(np.array(limit_narrow_sides(panel, {})[0].vectors))[..., :10]
+    sides = np.linalg.norm(tables - tables.mean(axis=2, keepdims=True), axis=(1, 2))
+    assert np.median(sides[:10]) > 0.9 * np.linalg.norm(gradients[0, :, :10])
+    assert sides[10:].sum() < 2.6 * sides[:10].max()
+
+
+def test_noise_that_trust_does_not_mind_is_filtered_though_liars_outnumber_a_class():
+    random = np.random.default_rng(0)
+    mixes = np.array([[0.5, 0.5]] * 3 + [[1.0, 0]] * 7 + [[0.5, 0.5]] * 6)
+    truth, noise = random.normal(size=(2, 200))
+    gradients = truth + random.normal(size=(16, 2, 200)) / 10
+    gradients[10:] += 2 * noise
+    panel = panel_of(mixes[..., None] * gradients, mixes, np.full(16, 100.0), 6)
+    judged, _ = filter_if_it_agrees(replace(panel, anchor=Anchor(truth, truth)), {})
+    assert judged.shares[10:].sum() < 0.05
+    lie = truth + 2 * noise  # if the reference says so too, those six are right
+    judged, _ = filter_if_it_agrees(replace(panel, anchor=Anchor(lie, lie)), {})
+    np.testing.assert_allclose(judged.shares, panel.shares)

@@ -8,16 +8,17 @@ from robfed_common.aggregation import Pipeline
 from robfed_common.aggregation.rules import SpectralTrim
 from robfed_common.defense.claims import cap_counts, limit_lengths
 from robfed_common.defense.class_shares import vote_on_shares
-from robfed_common.defense.contest import contest
-from robfed_common.defense.feature_clipping import clip_features
-from robfed_common.defense.filtering import filter_residuals
-from robfed_common.defense.narrow_classes import (
+from robfed_common.defense.confinement import (
     can_confine,
     confine_narrow_classes,
-    limit_narrow_classes,
+    limit_narrow_sides,
+    must_take_sides,
 )
+from robfed_common.defense.contest import contest
+from robfed_common.defense.feature_clipping import clip_features
+from robfed_common.defense.narrow_classes import limit_narrow_classes
 from robfed_common.defense.panel import Panel, State
-from robfed_common.defense.trust import weigh_by_trust
+from robfed_common.defense.trust import filter_if_it_agrees, weigh_by_trust
 from robfed_common.protocol.operation import Operation, Part
 from robfed_common.training.problems.linear import LinearStructure
 
@@ -48,13 +49,6 @@ def _is_compared(panel: Panel) -> bool:
     return panel.by_class is not None
 
 
-def _may_vote(panel: Panel) -> bool:
-    """Where liars could outvote the holders of some class, a reference is the better judge."""
-    if panel.by_class is None:
-        return False
-    return panel.anchor is None or bool((panel.by_class.holders > 2 * panel.max_byzantine).all())
-
-
 def _classes(panel: Panel) -> int:
     return panel.by_class.mixes.shape[1] if panel.by_class else 0
 
@@ -63,11 +57,12 @@ CHAIN = (
     ChainStep("limit-lengths", limit_lengths, _is_compared),
     ChainStep("cap-counts", cap_counts, lambda panel: True),
     ChainStep("vote-on-shares", vote_on_shares, lambda panel: _classes(panel) > 1),
-    ChainStep("filter", filter_residuals, _may_vote),
-    ChainStep("contest", contest, lambda panel: _classes(panel) > 1 and panel.anchor is None),
+    ChainStep("filter", filter_if_it_agrees, _is_compared),
     ChainStep("limit-narrow-classes", limit_narrow_classes, lambda panel: _classes(panel) > 2),
     ChainStep("vote-again", vote_on_shares, lambda panel: _classes(panel) > 1),
+    ChainStep("contest", contest, lambda panel: _classes(panel) > 1 and panel.anchor is None),
     ChainStep("confine-narrow-classes", confine_narrow_classes, can_confine),
+    ChainStep("limit-narrow-sides", limit_narrow_sides, must_take_sides),
     ChainStep("clip-features", clip_features, lambda panel: panel.linear is not None),
     ChainStep("trust", weigh_by_trust, lambda panel: panel.anchor is not None),
     ChainStep("spectral-trim", trim_axes, lambda panel: not (panel.by_class or panel.anchor)),

@@ -7,7 +7,7 @@ import numpy as np
 
 from robfed_common.aggregation.weights import honest_bound
 from robfed_common.arrays import Matrix, Vector, norm
-from robfed_common.defense.panel import Panel, State, clip_factors, lengths_of
+from robfed_common.defense.panel import ByClass, Panel, State, clip_factors, lengths_of
 
 # A client lacks a class if it has less than this share of the (f + 1)-th largest count.
 LACKING = 1 / 30
@@ -49,12 +49,12 @@ def limit_lengths(panel: Panel, state: State) -> tuple[Panel, State]:
 
 def cap_counts(panel: Panel, state: State) -> tuple[Panel, State]:
     """Weighs down each client that claims more rows, of any class, than is believable."""
-    by_class, anchor, hostile = panel.by_class, panel.anchor, panel.max_byzantine
+    by_class, anchor = panel.by_class, panel.anchor
     # Trust hardly minds a small lie, so under it no claim may let liars far outweigh the rest.
     if by_class is None or anchor is not None:
-        factors = clip_factors(panel.shares, honest_bound(panel.shares, hostile))
+        factors = levelling_factors(panel)
     else:
-        factors = _believed_shares(by_class.counts, hostile)
+        factors = _believed_shares(by_class, panel.max_byzantine)
     if by_class is not None:
         by_class = replace(by_class, rows=by_class.rows * factors)
     if anchor is not None:  # the reference is believed, so it gains what is cut
@@ -62,31 +62,40 @@ def cap_counts(panel: Panel, state: State) -> tuple[Panel, State]:
     return replace(panel.reweighted(factors), by_class=by_class, anchor=anchor), state
 
 
-def unevenness(counts: Matrix, max_byzantine: int) -> Vector:
-    """Returns, for each class, the share of the honest clients that surely lack it or some other.
+def levelling_factors(panel: Panel) -> Vector:
+    """Returns the factors that cut the f largest shares down to the next one."""
+    return np.asarray(clip_factors(panel.shares, honest_bound(panel.shares, panel.max_byzantine)))
 
-    A class that liars may have invented counts for itself alone. Of two, neither can be invented.
+
+def unevenness(by_class: ByClass, max_byzantine: int) -> Vector:
+    """Returns how unevenly the honest clients hold the classes, from 0 to 1, for each class.
+
+    That is the share of them that surely lack the scarcest real class. A class that liars may have
+    invented raises only its own figure.
     """
-    clients, classes = counts.shape
+    counts = by_class.counts
     reached = honest_bound(counts, max_byzantine)
     lacking = (counts <= LACKING * reached).sum(axis=0)
-    own = (lacking - max_byzantine).clip(0) / (clients - max_byzantine)
-    is_real = (reached > 0) | (classes == 2)
+    own = (lacking - max_byzantine).clip(0) / (len(counts) - max_byzantine)
+    is_real = reached > 0
+    is_real[by_class.pair(max_byzantine)] = True
     return np.asarray(np.maximum(own, own[is_real].max(initial=0)))
 
 
-def _believed_shares(counts: Matrix, max_byzantine: int) -> Vector:
+def _believed_shares(by_class: ByClass, max_byzantine: int) -> Vector:
     """Returns the share of each client's rows that is believed, by each class and by their sum.
 
     Some honest client reaches the (f + 1)-th largest count, so that is the cap where classes are
     spread evenly. The more sites lack a class, the likelier it is that a few hold most of it.
     """
+    counts = by_class.counts
     rows = counts.sum(axis=1)
     site = honest_bound(rows, max_byzantine)
     # Liars that deny holding a class lower its (f + 1)-th largest count, but not this median.
     usual = np.array([np.median(each[each > 0]) if each.any() else 0 for each in counts.T])
     reached = np.maximum(honest_bound(counts, max_byzantine), np.minimum(OVER_USUAL * usual, site))
-    headroom = site * (1 + HEADROOM / len(usual) ** 2) * unevenness(counts, max_byzantine) ** 4
-    by_class = clip_factors(counts, reached + headroom).min(axis=1)
+    classes = len(by_class.pair(max_byzantine)) or len(usual)
+    headroom = site * (1 + HEADROOM / classes**2) * unevenness(by_class, max_byzantine) ** 4
+    in_each = clip_factors(counts, reached + headroom).min(axis=1)
     in_all = clip_factors(rows, site + headroom.min())
-    return np.asarray(np.minimum(by_class, in_all))
+    return np.asarray(np.minimum(in_each, in_all))

@@ -5,7 +5,7 @@ import numpy as np
 from robfed_common.aggregation.weights import honest_bound
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.defense.claims import unevenness
-from robfed_common.defense.panel import Panel, State, clip_factors
+from robfed_common.defense.panel import Panel, State, clip_factors, ratio
 
 # A class's odds may be this many times the median site's.
 OVER_MEDIAN = 1.5
@@ -26,14 +26,37 @@ def vote_on_shares(panel: Panel, state: State) -> tuple[Panel, State]:
 
 
 def voted_factors(panel: Panel) -> Vector:
-    """Returns the share of its weight that each client keeps."""
-    assert panel.by_class is not None
-    held = panel.shares[:, None] * panel.by_class.mixes
-    allowed, vouched_for = allowed_odds(panel), vouched_shares(held, panel.max_byzantine)
+    """Returns the share of its weight that each client keeps.
+
+    In the *vote*, each site divides one vote among its classes, so no claim of rows counts in it.
+    Where the sites are too uneven for that to say much, each reference row has a vote too.
+    """
+    by_class, hostile = panel.by_class, panel.max_byzantine
+    assert by_class is not None
+    mixes, pair = by_class.mixes, by_class.pair(hostile)
+    uneven = unevenness(by_class, hostile)
+    doubt = min((uneven[pair] if len(pair) else uneven).max() / UNEVEN, 1) ** 4
+    votes = mixes.sum(axis=0) + (doubt * panel.anchor.class_counts if panel.anchor else 0)
+    held = panel.shares[:, None] * mixes
+    floors = _vouched_for(held, hostile)
+    floors[pair] = np.inf
+    factors = _factors_within(held, _odds_among_many(votes, hostile), floors)
+    if len(pair):
+        held = factors[:, None] * held[:, pair]
+        allowed = _odds_of_two(mixes[:, pair], votes[pair], doubt, hostile)
+        factors *= _factors_within(held, allowed, _vouched_for_of_two(held, hostile))
+    return factors
+
+
+def _factors_within(held: Matrix, odds: Vector, floors: Vector) -> Vector:
+    """Cuts each class's largest holders until it is within its `odds`, or down to its floor.
+
+    `held` is (clients, classes), and has each client's weight in each class.
+    """
     caps, factors = held.max(axis=0), np.ones(len(held))
     for _ in range(PASSES):
         totals = factors @ held
-        cuts = clip_factors(totals, np.maximum(allowed * (totals.sum() - totals), vouched_for))
+        cuts = clip_factors(totals, np.maximum(odds * (totals.sum() - totals), floors))
         if cuts.min() > 0.99:
             break
         caps = caps * cuts
@@ -41,43 +64,41 @@ def voted_factors(panel: Panel) -> Vector:
     return factors
 
 
-def allowed_odds(panel: Panel) -> Vector:
-    """Returns each class's highest odds, by the sites' mixes. No claim of rows counts in them.
+def _odds_among_many(votes: Vector, max_byzantine: int) -> Vector:
+    """Returns each class's highest odds. It has few true votes, so f are left out."""
+    twice_even = _odds(np.full(len(votes), 2 / len(votes)))
+    by_vote = OVER_VOTE * (votes - max_byzantine) / (votes.sum() - votes + 1)
+    return np.asarray(np.maximum(by_vote, twice_even))
 
-    In the *vote*, each site divides one vote among its classes. Where the sites are too uneven for
-    that to say much, each reference row has a vote too. Where they are even, and there are two
-    classes, the median site sets a closer limit.
-    """
-    assert panel.by_class is not None
-    mixes, hostile = panel.by_class.mixes, panel.max_byzantine
-    doubt = (unevenness(panel.by_class.counts, hostile).max() / UNEVEN).clip(max=1) ** 4
-    votes = mixes.sum(axis=0) + (doubt * panel.anchor.class_counts if panel.anchor else 0)
-    against = votes.sum() - votes + 1
-    if len(votes) > 2:  # a class has few true votes then, and those of f liars would swamp them
-        twice_even = _odds(np.full(len(votes), 2 / len(votes)))
-        return np.asarray(np.maximum(OVER_VOTE * (votes - hostile) / against, twice_even))
+
+def _odds_of_two(mixes: Matrix, votes: Vector, doubt: float, max_byzantine: int) -> Vector:
+    """Returns each class's highest odds. Among even sites, the median site sets a close limit."""
     # One more vote on each side allows for the chance of which sites hold the class.
-    by_vote = OVER_VOTE * (votes + 1) / against
+    by_vote = OVER_VOTE * (votes + 1) / (votes[::-1] + 1)
+    totals = mixes.sum(axis=1, keepdims=True)
+    mixes = np.where(totals > 0, ratio(mixes, totals), votes / votes.sum())
     # Liars that inflate a class raise its median, but not the median without its f keenest sites.
     ordered = np.sort(mixes, axis=0)
-    usual, sure = (_odds(np.median(each, axis=0)) for each in (ordered, ordered[:-hostile]))
+    usual, sure = (_odds(np.median(each, axis=0)) for each in (ordered, ordered[:-max_byzantine]))
     odds = np.maximum(usual, OVER_MEDIAN * sure)
     # One class's limit is the other's floor, so the two must leave some odds that meet both.
     return np.asarray(_odds(odds / (1 + odds) + doubt).clip(1 / by_vote[::-1], by_vote))
 
 
-def vouched_shares(held: Matrix, max_byzantine: int) -> Vector:
-    """Returns how much of each class, of (clients, classes), some honest client vouches for.
+def _vouched_for(held: Matrix, max_byzantine: int) -> Vector:
+    """Returns what is left of each class without its f largest holders."""
+    return np.asarray(np.sort(held, axis=0)[:-max_byzantine].sum(axis=0))
 
-    That is what is left without its f largest holders. Of two classes neither can be invented, so
-    if one has no more holders than that, each is believed up to a little over the smallest.
+
+def _vouched_for_of_two(held: Matrix, max_byzantine: int) -> Vector:
+    """Returns the same for a pair, in which a class with at most f holders is real too.
+
+    Each of those is believed up to a little over the smallest.
     """
-    rest = np.sort(held, axis=0)[:-max_byzantine].sum(axis=0)
-    if held.shape[1] > 2:
-        return np.asarray(rest)
     smallest = held.min(axis=0, where=held > 0, initial=1)
     alike = np.minimum(held, OVER_VOTE * smallest).sum(axis=0)
-    return np.asarray(np.where(honest_bound(held, max_byzantine) > 0, rest, alike))
+    is_wide = honest_bound(held, max_byzantine) > 0
+    return np.asarray(np.where(is_wide, _vouched_for(held, max_byzantine), alike))
 
 
 def _odds(shares: Vector) -> Vector:

@@ -4,10 +4,12 @@ from dataclasses import asdict, replace
 from itertools import compress
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robfed_common.aggregation.weights import honest_bound
-from robfed_common.arrays import Matrix
+from robfed_common.arrays import Matrix, Vector
 from robfed_common.defense.filtering import ROUNDING, row_variances
+from robfed_common.defense.narrow_classes import wide_classes
 from robfed_common.defense.panel import Dispute, Panel, State, lengths_of, ratio
 
 # A client disputes a class if it lies this many times as far from the other holders as is usual.
@@ -24,14 +26,27 @@ LEAST_COMPARED = 3
 # Honest sites usually lie at most this many times as far apart as they do across their first axis.
 OVER_ACROSS = 2.5
 
+# A holder sides with the result if it lies this many standard errors nearer than halfway.
+SURE = 2
+
+# A narrow class may take or lose this share of all probability. An unfitted model is allowed up
+# to a half more, which shrinks by this factor in each exchange.
+TAKEOVER, FITTING = 0.15, 0.8
+
 # The decay, in each exchange, of the moving average of how often there was a dispute.
 MEMORY = 0.9
+
+# The state for a rehearsal, which must pass the limits that a run ends with.
+FITTED: State = {"contest": {"unfitted": 0.0}}
 
 
 def contest(panel: Panel, state: State) -> tuple[Panel, State]:
     """Sets the panel's `dispute`, if it has one, and keeps count for the `verdict`."""
-    dispute, past = find_dispute(panel), state.get("contest", {})
+    past = state.get("contest", {})
+    unfitted = FITTING * past.get("unfitted", 0.5)
+    dispute = find_dispute(panel) or find_takeover(panel, TAKEOVER + unfitted)
     record = {
+        "unfitted": unfitted,
         "lead": past.get("lead", 0) + (1 if dispute else -1),
         "recent": MEMORY * past.get("recent", 0.0) + (1 - MEMORY) * bool(dispute),
         "latest": asdict(dispute) if dispute else past.get("latest"),
@@ -62,17 +77,58 @@ def find_dispute(panel: Panel) -> Dispute | None:
     farthest, limit = distances.max(axis=1), CONTRADICTION + CHANCE / centres.shape[1] ** 0.5
     for client in np.argsort(-farthest)[: np.count_nonzero(farthest > limit)]:
         classes = np.flatnonzero(distances[client] > limit)
-        claims = offsets[client, classes]
-        is_nearer = np.vecdot(offsets[:, classes], claims) < np.vecdot(claims, claims) / 2
-        rows = (by_class.counts[:, classes] * is_nearer).sum(axis=1)
-        # A holder of a few rows may lie nearer by chance, so those count only if they are many.
-        is_slight = rows < LEAST_ROWS
-        followed = (rows > 0) & (~is_slight | (rows[is_slight].sum() >= LEAST_ROWS))
+        sides = [_sides(offsets[:, at], by_class.counts[:, at], client) for at in classes]
+        is_nearer, followed = np.any(sides, axis=0)
         if 0 < followed.sum() <= panel.max_byzantine:
-            outweighed = holds[:, classes].any(axis=1) & (rows == 0)
+            outweighed = holds[:, classes].any(axis=1) & ~is_nearer
             camps = (list(compress(panel.names, camp)) for camp in (outweighed, followed))
             return Dispute(classes.tolist(), *camps)
     return None
+
+
+def _sides(offsets: Matrix, rows: Vector, client: int) -> NDArray[np.bool_]:
+    """Returns which holders of a class lie nearer to the result than to `client`, and which surely.
+
+    A holder of a few rows may lie nearer by chance, so those count only if they do so together.
+    """
+    claim = offsets[client]
+
+    def is_sure(offset: Matrix, count: Vector) -> NDArray[np.bool_]:
+        along = offset @ claim / (claim @ claim)
+        across = lengths_of(offset - np.multiply.outer(along, claim)) / lengths_of(claim)
+        return np.asarray((along + SURE * across / len(claim) ** 0.5 < 0.5) & (count >= LEAST_ROWS))
+
+    is_nearer, alone = (rows > 0) & (offsets @ claim < claim @ claim / 2), is_sure(offsets, rows)
+    doubtful = is_nearer & ~alone
+    together = doubtful.any() and is_sure(np.median(offsets[doubtful], 0), rows[doubtful].sum())
+    return np.array([is_nearer, alone | (is_nearer & together)])
+
+
+def find_takeover(panel: Panel, limit: float) -> Dispute | None:
+    """Looks for a narrow class that takes many rows from the other classes, or loses many to them.
+
+    Where over f sites hold narrow classes, some are real and must not be held down, and others
+    could be invented.
+    """
+    by_class, linear, is_narrow = panel.by_class, panel.linear, ~wide_classes(panel)
+    assert by_class is not None
+    mixes, classes = by_class.mixes, len(is_narrow)
+    sites = mixes[:, is_narrow].any(axis=1).sum()
+    if linear is None or classes <= 2 or sites <= panel.max_byzantine:
+        return None
+    # A term's push on another class's intercept is the probability that it loses to that class.
+    pushes = np.array([linear.tables(terms)[:, -1] for terms in by_class.sent], float)
+    lost = np.tensordot(panel.shares, pushes.clip(0, mixes[..., None]), 1) * (1 - np.eye(classes))
+    mix = panel.shares @ mixes
+    flows = np.array([ratio(lost.sum(axis=0), 1 - mix), lost.sum(axis=1)])
+    # Classes may overlap. But no fit does worse than a model that gives every row the same mix.
+    is_odd = flows > [mix, mix * (1 - mix)]
+    moved = (flows * is_odd).max(axis=0) * (is_narrow & (mix > 0))
+    if moved.max() <= limit:
+        return None
+    holds = mixes[:, moved.argmax()] > 0
+    camps = (list(compress(panel.names, camp)) for camp in (~holds, holds))
+    return Dispute([int(moved.argmax())], *camps)
 
 
 def _distances(panel: Panel, offsets: Matrix, centres: Matrix) -> Matrix:

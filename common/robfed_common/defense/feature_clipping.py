@@ -86,7 +86,7 @@ def _voted_limits(panel: Panel, pushes: Matrix) -> Matrix | Vector:
 
 
 def _unopposed(panel: Panel, pushes: Matrix) -> Vector | float:
-    """Returns, for each feature, the push that all sites reach but for a few rows' worth.
+    """Returns the weakest push on each feature, once sites of a few rows in all are left out.
 
     Where a few sites hold nearly all rows, the others are too small to show that a feature is rare.
     """
@@ -94,4 +94,5 @@ def _unopposed(panel: Panel, pushes: Matrix) -> Vector | float:
         return 0.0
     rows, order = panel.by_class.rows, pushes.argsort(axis=0)
     passed = (rows[order].cumsum(axis=0) < min(FEW_ROWS, FEW_SHARE * rows.sum())).sum(axis=0)
-    return np.asarray(np.sort(pushes, axis=0)[passed, np.arange(len(passed))])
+    features = np.arange(len(passed))
+    return np.asarray(pushes[order[passed, features], features])

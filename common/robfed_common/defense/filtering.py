@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from robfed_common.aggregation.weights import honest_bound
 from robfed_common.arrays import Matrix, Vector
+from robfed_common.defense.claims import levelling_factors
 from robfed_common.defense.panel import ByClass, Panel, State, clip_factors, lengths_of, ratio
 
 # A residual counts as at most this many times as long as the (f + 1)-th longest. A closer limit
@@ -82,8 +83,7 @@ def _without_dominance(panel: Panel, by_class: ByClass) -> Panel:
     Liars that outweigh everyone in every class have no residual, and leave one to each honest site.
     No axis stands out among those.
     """
-    hostile = panel.max_byzantine
-    factors = clip_factors(panel.shares, honest_bound(panel.shares, hostile))
+    factors, hostile = levelling_factors(panel), panel.max_byzantine
     if factors.min() > 1 / RADIUS:
         return panel
     capped = panel.reweighted(factors)

@@ -66,6 +66,16 @@ class ByClass:
     def counts(self) -> Matrix:
         return self.rows[:, None] * self.mixes
 
+    def pair(self, max_byzantine: int) -> Indices:
+        """Returns the two most widely held classes, if liars could have invented all the others.
+
+        Otherwise it returns none. Rules for two classes apply to this pair, so that inventing a
+        third does not switch them off.
+        """
+        classes = np.argsort(-self.holders, kind="stable")
+        is_pair = self.mixes[:, classes[2:]].any(axis=1).sum() <= max_byzantine
+        return np.sort(classes[:2]) if is_pair and len(classes) > 1 else classes[:0]
+
     def centres(self, weights: Vector) -> Matrix:
         """Returns each class's mean gradient, where the clients have these weights."""
         totals = np.tensordot(weights, self.terms, 1)

@@ -7,12 +7,14 @@ trust back only slowly. Agreement earns no more than indifference does: the few 
 easy to please, and a reward would go to whoever overfits them.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from robfed_common.arrays import norm
-from robfed_common.defense.panel import Panel, State, clip_factors, ratio
+from robfed_common.arrays import Vector, norm
+from robfed_common.defense.filtering import filter_residuals
+from robfed_common.defense.panel import Anchor, Panel, State, clip_factors, ratio
 
 # An honest site with other classes than the reference rows pulls slightly against them.
 TOLERATED_COSINE = -0.05
@@ -30,16 +32,17 @@ OWN_SHARE = 0.05
 # Under this share of the most trusted client's, trust counts as lost.
 LOST = 0.05
 
+# In the filter, nobody has less trust than this, so that it can be divided out again.
+LEAST_TRUST = 1e-6
+
 
 def weigh_by_trust(panel: Panel, state: State) -> tuple[Panel, State]:
     """Updates the trust in each client, weighs it by that, and clips its reply."""
     anchor, known = panel.anchor, state.get("logs", {})
     assert anchor is not None
-    axis = anchor.step.astype(np.float64) / (norm(anchor.step) or 1)
     lengths = np.array([norm(vector) for vector in panel.vectors])
-    cosines = ratio([axis @ vector for vector in panel.vectors], lengths)
-    logs = np.array([known.get(name, 0.0) for name in panel.names])
-    logs = np.minimum(logs + np.minimum(cosines - TOLERATED_COSINE, MAX_RECOVERY), 0)
+    cosines = ratio(_progress(anchor, panel.vectors), lengths)
+    logs = np.minimum(_logs(panel, state) + np.minimum(cosines - TOLERATED_COSINE, MAX_RECOVERY), 0)
     logs -= logs.max()
     known = known | dict(zip(panel.names, logs.tolist(), strict=True))
 
@@ -50,6 +53,33 @@ def weigh_by_trust(panel: Panel, state: State) -> tuple[Panel, State]:
     shares *= clip_factors(lengths, CLIP_FACTOR * min(shortest, own_length))
     state = {**state, "logs": known, "shortest": shortest}
     return replace(panel, shares=shares, anchor_share=own_share), state
+
+
+def filter_if_it_agrees(panel: Panel, state: State) -> tuple[Panel, State]:
+    """Filters the replies, unless a reference agrees better with them as they are.
+
+    Trust hardly minds noise, which the filter removes. But where liars could outvote the holders
+    of some class, the filter may cut the wrong side.
+    """
+    by_class, anchor = panel.by_class, panel.anchor
+    assert by_class is not None
+    if anchor is None or (by_class.holders > 2 * panel.max_byzantine).all():
+        return filter_residuals(panel, state)
+    trust = np.exp(_logs(panel, state)).clip(LEAST_TRUST)
+    filtered, state = filter_residuals(unfiltered := panel.reweighted(trust), state)
+    results = [unfiltered.result(), filtered.result()]
+    before, after = ratio(_progress(anchor, results), list(map(norm, results)))
+    return (filtered.reweighted(1 / trust) if after > before else panel), state
+
+
+def _progress(anchor: Anchor, vectors: Sequence[Vector]) -> list[float]:
+    """Returns how far each vector goes along the reference's step."""
+    axis = anchor.step.astype(np.float64) / (norm(anchor.step) or 1)
+    return [float(axis @ vector) for vector in vectors]
+
+
+def _logs(panel: Panel, state: State) -> Vector:
+    return np.array([state.get("logs", {}).get(name, 0.0) for name in panel.names])
 
 
 def has_lost_trust(state: State, name: str) -> bool:

@@ -165,7 +165,8 @@ class DefaultCombiner(RuleCombiner):
             f"{some_names(dispute.outweighed)} on one side, and {some_names(dispute.followed)} on "
             "the other. Too few sites hold those rows to tell which side lies, so the model cannot "
             "be trusted. Give the coordinator clean rows in data.reference, or name a site in "
-            "defense.trusted. If you trust every site, set defense.max_byzantine = 0."
+            "defense.trusted. If a label is not a real one, list the real ones in data.classes. "
+            "If you trust every site, set defense.max_byzantine = 0."
         )
 
     def anomalies(self, name: str) -> dict[str, bool]:
