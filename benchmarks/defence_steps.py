@@ -1,74 +1,75 @@
-"""What each step of the default defence earns: it is taken out, under the attack that it stops.
+"""What each step of the default defence earns: the search's worst loss with it, and without.
 
     python benchmarks/defence_steps.py [STEP...]
 
-No setting removes a step, so these runs are made in this process. Each figure is a mean of seeds
-0 and 1, and a run that ends as contested has none.
+No setting removes a step, so the runs are made in this process, and on one seed.
 """
 
-import json
 import sys
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
-from nobody_lies import QUIET
-from worst_case import SETTINGS, digits
+from worst_case import SETTINGS, digits, siege
 
-from robfed.config.loading import load_config
-from robfed.simulation.running import simulate
+from robfed.research import runner
+from robfed.research.attack_search import AttackSearch
+from robfed.research.one_run import Job, run_one
 from robfed_common.defense import chain
-from robfed_common.errors import RunError
 
-MANY, AUDIT = "claimed_rows=100000", "evade=['audit']"
-COUNTS = f"attack='truthful', claimed_class='rarest', {MANY}"
-INVENTED = f"attack='tilt', scale=1, options={{direction='flat'}}, claimed_class='new', {MANY}"
-NETWORK = [*digits("classify", 3, "task.model=mlp", "algorithm=sgd"), "data.label_noise=0"]
-
-# For each step: the setting, the attack and the metric.
+SMALL = {
+    "magic-0.1-6": [*SETTINGS["magic-0.1-6"], "seed=1"],  # where liars outnumber a class
+    "digits-0.1-6": siege(0.1, 6, "data.source=digits", "data.train=1400", "rounds=60"),
+    "back-door": [*SETTINGS["regularization"], "rounds=40"],
+    "network": [*digits("classify", 3, "task.model=mlp", "algorithm=sgd"), "rounds=150"],
+}
+# The setting in which each step has most to do.
 TRIALS = {
-    "limit-lengths": (SETTINGS["magic-0.1-6"], f"attack='gaussian', scale=1e6, {AUDIT}", "auc"),
-    "cap-counts": (SETTINGS["magic-1-3"], f"attack='label-flip', {MANY}", "accuracy"),
-    "vote-on-shares": (SETTINGS["bank-0.1-3"], COUNTS, "accuracy"),
-    "filter": (SETTINGS["magic-1-6"], "attack='fake-rows'", "accuracy"),
-    "contest": (SETTINGS["magic-0.1-6"], f"attack='label-flip', {MANY}", "accuracy"),
-    "vote-again": (SETTINGS["bank-0.1-6"], COUNTS, "accuracy"),
-    "limit-narrow-classes": (
-        [*SETTINGS["mnist-0.1-6"], "rounds=40"],
-        f"{INVENTED}, {AUDIT}",
-        "accuracy",
-    ),
-    "confine-narrow-classes": (SETTINGS["magic-1-3"], f"{INVENTED}, {AUDIT}", "accuracy"),
-    "clip-features": (
-        [*SETTINGS["regularization"], "rounds=60"],
-        f"attack='back-door', options={{trigger='rare'}}, {AUDIT}",
-        "back_door_success",
-    ),
-    "trust": (SETTINGS["magic-reference"], "attack='label-flip'", "accuracy"),
-    "spectral-trim": (NETWORK, "attack='ipm', scale=10", "accuracy"),
+    "limit-lengths": "magic-0.1-6",
+    "cap-counts": "magic-1-6",
+    "vote-on-shares": "digits-0.1-6",
+    "filter": "magic-1-6",
+    "limit-narrow-classes": "digits-0.1-6",
+    "vote-again": "magic-1-6",
+    "contest": "magic-0.1-6",
+    "confine-narrow-classes": "magic-1-6",
+    "limit-narrow-sides": "digits-0.1-6",
+    "clip-features": "back-door",
+    "trust": "magic-reference",
+    "spectral-trim": "network",
 }
 
 
-def score(setting: list[str], attack: str, metric: str, seed: int) -> float | None:
-    example, *keys = setting
-    hostile = load_config(example, keys).defense.max_byzantine
-    keys += [*QUIET, f"seed={seed}", f"clients.byzantine=[{{count={hostile}, {attack}}}]"]
-    with tempfile.TemporaryDirectory() as folder:
-        with suppress(RunError):
-            simulate(load_config(example, keys), Path(folder), transport="memory")
-        summary = json.loads(Path(folder, "summary.json").read_text())
-    return None if summary["status"] == "contested" else summary["metrics"].get(metric, 0.0)
+def in_this_process(work: list[Job], *_: object) -> Iterator[tuple[Job, str | None]]:
+    for folder, config in work:
+        settings = config.model_dump(mode="json", exclude_none=True)
+        yield (folder, config), run_one(str(folder), settings)
 
 
-def figure(step: str) -> str:
-    scores = [each for seed in (0, 1) if (each := score(*TRIALS[step], seed)) is not None]
-    mean = f"{sum(scores) / len(scores):.3f}" if scores else "none"
-    return f"{mean} ({2 - len(scores)} contested)"
+@cache
+def worst(setting: str, without: str | None) -> str:
+    """Returns the points lost, or the success of a back door on unused or rare features."""
+    example, *keys = (SETTINGS | SMALL)[setting]
+    metrics = ["accuracy", "auc"] if setting.startswith("magic") else ["accuracy"]
+    with (
+        tempfile.TemporaryDirectory() as out,
+        patch.object(chain, "CHAIN", [step for step in chain.CHAIN if step.name != without]),
+        patch.object(runner, "_execute", in_this_process),
+    ):
+        search = AttackSearch(example, keys, Path(out), jobs=1)
+        found = search.run(metrics, seeds=1, trial_rounds=12, back_doors=setting == "back-door")
+        doors = [
+            door for door in found.back_doors if door.attack.options.get("trigger") != "common"
+        ]
+        if doors:
+            return f"{max(max(door.scores('back_door_success')) for door in doors):.0%}"
+        first = found.attacks[0]
+        return f"{100 * first.fall(found.honest, metrics):.1f} ({first.attack.attack})"
 
 
 if __name__ == "__main__":
     for name in sys.argv[1:] or TRIALS:
-        whole = figure(name)
-        with patch.object(chain, "CHAIN", [step for step in chain.CHAIN if step.name != name]):
-            print(f"{name}: {TRIALS[name][2]} {whole} with it, {figure(name)} without", flush=True)
+        whole, rest = (worst(TRIALS[name], each) for each in (None, name))
+        print(f"{name}, in {TRIALS[name]}: {whole} with it, {rest} without", flush=True)
