@@ -14,15 +14,15 @@ from robfed_common.arrays import Matrix, Vector
 from robfed_common.defense.narrow_classes import NARROW_FACTOR, joint_pulls, wide_classes
 from robfed_common.defense.panel import Panel, State, clip_factors, lengths_of, ratio
 
-# The share of all probability that f sites' narrow classes may take from the others' rows.
-# Where more sites need that much, some of them are honest, and it may be twice this.
-MOST_TAKEN = 0.033
+# The share of all probability that f sites' narrow classes may take from the others' rows, beside
+# a pair of classes and among many. There a real one needs more, and its pull is limited anyway.
+TAKEN_FROM_PAIR, TAKEN_FROM_MANY = 0.033, 0.08
 
 # A narrow class's rows may be this many times as long as the others'.
 OVER_ROW = 1.25
 
 # Narrow classes may take sides this many times as hard as the median class does.
-OVER_SIDES = 2.5
+OVER_SIDES = 4.0
 
 
 def can_confine(panel: Panel) -> bool:
@@ -75,7 +75,7 @@ def limit_narrow_sides(panel: Panel, state: State) -> tuple[Panel, State]:
     pushes = np.array([panel.shares[client] * side.ravel() for client, side in sides.items()])
     limit = OVER_SIDES * _usual_side(panel)
     alone = clip_factors(lengths_of(pushes), limit)
-    factors = alone * clip_factors(joint_pulls(alone[:, None] * pushes), limit)
+    factors = alone * clip_factors(joint_pulls(alone[:, None] * pushes, panel.max_byzantine), limit)
     changes = {at: (factor - 1) * sides[at] for at, factor in zip(sides, factors, strict=True)}
     return _changed(panel, changes), state
 
@@ -111,9 +111,11 @@ def _strongest_push(panel: Panel, pushes: Vector) -> float:
     """Returns how hard any one site's narrow classes may push against the others' rows."""
     by_class, hostile = panel.by_class, panel.max_byzantine
     assert by_class is not None
+    taken = TAKEN_FROM_PAIR if len(by_class.pair(hostile)) else TAKEN_FROM_MANY
     # Invented rows must not count among the others', or claiming more would raise the limit.
     narrow = panel.shares * by_class.mixes[:, ~wide_classes(panel)].sum(axis=1)
-    taken = MOST_TAKEN * (1 - np.sort(narrow)[-hostile:].sum())
+    taken *= 1 - np.sort(narrow)[-hostile:].sum()
+    # Where over f sites need that much, some of them are honest, and it may be twice as much.
     least, most = (_ceiling(np.sort(pushes)[-hostile:], each) for each in (taken, 2 * taken))
     return float(np.clip(NARROW_FACTOR * honest_bound(pushes, hostile), least, most))
 

@@ -46,13 +46,16 @@ def limit_narrow_classes(panel: Panel, state: State) -> tuple[Panel, State]:
     alone = clip_factors(own, limits).min(axis=1)
     weights, pushes = alone[:, None] * weights[:, ~is_wide], alone[:, None] * pushes
     heaviest = np.where(weights > 0, weights.sum(axis=0), 0).max(axis=1)
-    together = clip_factors(np.column_stack([heaviest, joint_pulls(pushes)]), limits).min(axis=1)
+    together = clip_factors(
+        np.column_stack([heaviest, joint_pulls(pushes, len(pushes))]), limits
+    ).min(axis=1)
     return panel.reweighted(alone * together), state
 
 
-def joint_pulls(pushes: Matrix) -> Vector:
-    """Returns the length of each push, plus how far the others that go its way add to it."""
-    return np.asarray(ratio((pushes @ pushes.T).clip(0).sum(axis=1), lengths_of(pushes)))
+def joint_pulls(pushes: Matrix, most: int) -> Vector:
+    """Returns how far the `most` pushes that best go each one's way do so together."""
+    overlaps = np.sort((pushes @ pushes.T).clip(0), axis=1)[:, -most:]
+    return np.asarray(ratio(overlaps.sum(axis=1), lengths_of(pushes)))
 
 
 def _hardest_pull(panel: Panel) -> float:
