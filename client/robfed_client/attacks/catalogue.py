@@ -71,9 +71,8 @@ def _rehearsed(context: AttackContext) -> Vector:
     def harm(lie: Vector) -> float:
         return norm(context.units.damped((rehearsal.result(lie + context.shift) - truth) * scales))
 
-    last = replies.state.get(key)
-    is_fresh = last is None or now.bit_count() <= 1 or not now % SEARCH_PERIOD
-    near = None if is_fresh else Peak(int(last[0]), float(last[1]))
+    last, is_due = replies.state.get(key), now.bit_count() <= 1 or not now % SEARCH_PERIOD
+    near = None if last is None or is_due else Peak(int(last[0]), float(last[1]))
     lie, peak = most_damaging_to(context.honest, harm, near)
     replies.state = replies.state | {key: np.array(peak)}
     return lie

@@ -58,7 +58,7 @@ def cap_counts(panel: Panel, state: State) -> tuple[Panel, State]:
     if by_class is not None:
         by_class = replace(by_class, rows=by_class.rows * factors)
     if anchor is not None:  # the reference is believed, so it gains what is cut
-        anchor = replace(anchor, weight=anchor.weight / (panel.shares @ factors))
+        anchor = replace(anchor, weight=anchor.weight / float(panel.shares @ factors))
     return replace(panel.reweighted(factors), by_class=by_class, anchor=anchor), state
 
 

@@ -47,8 +47,10 @@ def filter_residuals(panel: Panel, state: State) -> tuple[Panel, State]:
     assert by_class is not None
     kept = clipped = np.ones(len(panel.names))
     is_large = by_class.rows >= min(TINY_ROWS, TINY_SHARE * by_class.rows.max())
-    # Where liars could be half of the large sites, the tiny ones must say what is usual.
-    judges = is_large | (is_large.sum() <= 2 * hostile)
+    # Where liars could be half of the large sites, the tiny ones must say what is usual. Sites
+    # with only classes that could be invented are compared with nobody else, and show nothing.
+    is_real = (by_class.holders > hostile) | (len(by_class.holders) <= 2)
+    judges = is_large | ((is_large & by_class.mixes[:, is_real].any(axis=1)).sum() <= 2 * hostile)
     panel = _without_dominance(panel, by_class)
     for _ in range(PASSES):
         residuals = _Residuals.of(by_class, panel.shares * kept * clipped)

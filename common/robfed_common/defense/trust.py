@@ -7,14 +7,13 @@ trust back only slowly. Agreement earns no more than indifference does: the few 
 easy to please, and a reward would go to whoever overfits them.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from robfed_common.arrays import Vector, norm
 from robfed_common.defense.filtering import filter_residuals
-from robfed_common.defense.panel import Anchor, Panel, State, clip_factors, ratio
+from robfed_common.defense.panel import Panel, State, clip_factors, ratio
 
 # An honest site with other classes than the reference rows pulls slightly against them.
 TOLERATED_COSINE = -0.05
@@ -40,8 +39,9 @@ def weigh_by_trust(panel: Panel, state: State) -> tuple[Panel, State]:
     """Updates the trust in each client, weighs it by that, and clips its reply."""
     anchor, known = panel.anchor, state.get("logs", {})
     assert anchor is not None
+    axis = anchor.step.astype(np.float64) / (norm(anchor.step) or 1)
     lengths = np.array([norm(vector) for vector in panel.vectors])
-    cosines = ratio(_progress(anchor, panel.vectors), lengths)
+    cosines = ratio([axis @ vector for vector in panel.vectors], lengths)
     logs = np.minimum(_logs(panel, state) + np.minimum(cosines - TOLERATED_COSINE, MAX_RECOVERY), 0)
     logs -= logs.max()
     known = known | dict(zip(panel.names, logs.tolist(), strict=True))
@@ -67,15 +67,9 @@ def filter_if_it_agrees(panel: Panel, state: State) -> tuple[Panel, State]:
         return filter_residuals(panel, state)
     trust = np.exp(_logs(panel, state)).clip(LEAST_TRUST)
     filtered, state = filter_residuals(unfiltered := panel.reweighted(trust), state)
-    results = [unfiltered.result(), filtered.result()]
-    before, after = ratio(_progress(anchor, results), list(map(norm, results)))
-    return (filtered.reweighted(1 / trust) if after > before else panel), state
-
-
-def _progress(anchor: Anchor, vectors: Sequence[Vector]) -> list[float]:
-    """Returns how far each vector goes along the reference's step."""
-    axis = anchor.step.astype(np.float64) / (norm(anchor.step) or 1)
-    return [float(axis @ vector) for vector in vectors]
+    # An angle would be no test, since liars can keep theirs harmless.
+    before, after = (norm(each.result() - anchor.vector) for each in (unfiltered, filtered))
+    return (filtered.reweighted(1 / trust) if after < before else panel), state
 
 
 def _logs(panel: Panel, state: State) -> Vector:
