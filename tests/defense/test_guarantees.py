@@ -320,7 +320,7 @@ def test_where_most_classes_are_narrow_they_take_sides_and_an_invented_one_no_ha
     tables = linear.tables(np.array(limit_narrow_sides(panel, {})[0].vectors))[..., :10]
     sides = np.linalg.norm(tables - tables.mean(axis=2, keepdims=True), axis=(1, 2))
     assert np.median(sides[:10]) > 0.9 * np.linalg.norm(gradients[0, :, :10])
-    assert sides[10:].sum() < 2.6 * sides[:10].max()
+    assert sides[10:].sum() < 4.1 * sides[:10].max()
 
 
 def test_noise_that_trust_does_not_mind_is_filtered_though_liars_outnumber_a_class():

@@ -141,6 +141,15 @@ class Panel:
         shares = self.shares * factors
         return replace(self, shares=shares / shares.sum()) if shares.any() else self
 
+    def among(self, clients: Indices) -> Self:
+        """Returns the panel of these clients alone, without their terms as they came."""
+        whole = self.by_class
+        assert whole is not None
+        by_class = ByClass(whole.rows[clients], whole.mixes[clients], whole.terms[clients])
+        names, vectors = [self.names[at] for at in clients], [self.vectors[at] for at in clients]
+        shares = self.shares[clients]
+        return replace(self, names=names, vectors=vectors, shares=shares, by_class=by_class)
+
     def result(self) -> Vector:
         vectors, shares = list(self.vectors), self.shares
         if self.anchor is not None:

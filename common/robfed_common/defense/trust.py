@@ -31,9 +31,6 @@ OWN_SHARE = 0.05
 # Under this share of the most trusted client's, trust counts as lost.
 LOST = 0.05
 
-# In the filter, nobody has less trust than this, so that it can be divided out again.
-LEAST_TRUST = 1e-6
-
 
 def weigh_by_trust(panel: Panel, state: State) -> tuple[Panel, State]:
     """Updates the trust in each client, weighs it by that, and clips its reply."""
@@ -65,11 +62,17 @@ def filter_if_it_agrees(panel: Panel, state: State) -> tuple[Panel, State]:
     assert by_class is not None
     if anchor is None or (by_class.holders > 2 * panel.max_byzantine).all():
         return filter_residuals(panel, state)
-    trust = np.exp(_logs(panel, state)).clip(LEAST_TRUST)
-    filtered, state = filter_residuals(unfiltered := panel.reweighted(trust), state)
+    # Liars that have lost trust would still have their votes, so they count among the f.
+    trust = np.exp(_logs(panel, state))
+    if (hostile := panel.max_byzantine - int((trust < LOST).sum())) <= 0:
+        return panel, state
+    left, factors = np.flatnonzero(trust >= LOST), np.ones(len(trust))
+    voters = replace(panel.among(left).reweighted(trust[left]), max_byzantine=hostile)
+    factors[left] = ratio(filter_residuals(voters, state)[0].shares, voters.shares)
     # An angle would be no test, since liars can keep theirs harmless.
-    before, after = (norm(each.result() - anchor.vector) for each in (unfiltered, filtered))
-    return (filtered.reweighted(1 / trust) if after < before else panel), state
+    results = (panel.reweighted(each).result() for each in (trust, trust * factors))
+    before, after = (norm(result - anchor.vector) for result in results)
+    return (panel.reweighted(factors) if after < before else panel), state
 
 
 def _logs(panel: Panel, state: State) -> Vector:
