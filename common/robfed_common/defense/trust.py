@@ -68,7 +68,10 @@ def filter_if_it_agrees(panel: Panel, state: State) -> tuple[Panel, State]:
         return panel, state
     left, factors = np.flatnonzero(trust >= LOST), np.ones(len(trust))
     voters = replace(panel.among(left).reweighted(trust[left]), max_byzantine=hostile)
-    factors[left] = ratio(filter_residuals(voters, state)[0].shares, voters.shares)
+    kept = ratio(filter_residuals(voters, state)[0].shares, voters.shares)
+    # The reference is a poor judge of a class of which it has few rows, so cuts are milder there.
+    known = np.broadcast_to(anchor.class_counts + 1, by_class.holders.shape)
+    factors[left] = (kept / kept.max()) ** (by_class.mixes[left] @ (known / known.max()) ** 2)
     # An angle would be no test, since liars can keep theirs harmless.
     results = (panel.reweighted(each).result() for each in (trust, trust * factors))
     before, after = (norm(result - anchor.vector) for result in results)
