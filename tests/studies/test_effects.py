@@ -5,6 +5,8 @@ import pandas as pd
 import pytest
 
 import robfed
+from support.awkward_studies import Study
+from support.pooled_rows import PooledRows
 
 smf = pytest.importorskip("statsmodels.formula.api")
 
@@ -98,6 +100,43 @@ def test_a_subgroup_may_be_a_region_and_unknown_at_a_site(study, trial):
     terms = [f"arm:region[{each}]" for each in "NSW"]
     found = effects.loc[list("NSW"), ["estimate", "std_error"]].to_numpy()
     assert found == pytest.approx(np.column_stack([fit.params[terms], fit.bse[terms]]), rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("level", "arms", "task"),
+    [
+        ("M", (0, 1), {}),
+        ("F", (0, 1), {"penalty": "firth"}),
+        ("M", (2, 1), {"kind": "cox", "time": "days"}),
+    ],
+)
+def test_a_level_with_one_arm_is_refused(study, trial, level, arms, task):
+    trial.loc[trial.sex == level, "arm"] = 1
+    rows = trial[:300].assign(arm=np.take(arms, trial.arm[:300]), days=np.arange(300) % 50 + 1)
+    with pytest.raises(robfed.InputError, match=r"For 'sex' .* Collinearity: .*'arm:sex=M'"):
+        study(rows.assign(site=rows.site % 2), "ill", TRIAL | task | {"subgroups": ["sex"]})
+
+
+def test_an_exposure_that_follows_from_the_subgroup_and_a_covariate_is_refused(study, trial):
+    rows = trial.assign(arm=trial.age + 5 * (trial.sex == "M"), site=trial.site % 2)[:300]
+    with pytest.raises(robfed.InputError, match=r"For 'sex' .* Collinearity: .*'arm'"):
+        study(rows, "ill", TRIAL | {"subgroups": ["sex"]})
+
+
+@pytest.mark.parametrize("kind", ["binomial", "cox"])
+def test_firths_penalty_takes_a_subgroup_that_merges_a_covariates_levels(study, trial, kind):
+    rows = trial[:90].rename(columns={"ill": "y"}).assign(site=trial.site % 2, time=range(1, 91))
+    rows["band"] = pd.cut(rows.age, [0, 55, 65, 200], labels=list("abc")).astype(str)
+    rows["old"] = np.where(rows.band == "c", "yes", "no")
+    task = TRIAL | {"covariates": ["arm", "band"], "penalty": "firth"}
+    task |= {"kind": "cox", "time": "time"} if kind == "cox" else {}
+    found = table(study(rows, "y", task | {"subgroups": ["old"]}), "subgroups")[2:]
+    # The same model, written with no redundant term.
+    rows = rows.assign(no=rows.arm * (rows.old == "no"), yes=rows.arm * (rows.old == "yes"))
+    same = PooledRows(Study(rows, kind, task | {"covariates": ["no", "yes", "band"]}))
+    fit = same.fit(found.set_index("level").estimate)
+    assert found.estimate.tolist() == pytest.approx(fit.params[:2], rel=1e-6)
+    assert found.std_error.tolist() == pytest.approx(fit.covariance.diagonal()[:2] ** 0.5, rel=1e-6)
 
 
 def test_liars_move_neither_knots_nor_curves_nor_subgroups(study, trial):

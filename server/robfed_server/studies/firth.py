@@ -23,22 +23,23 @@ LONGEST_STEP = 3.0  # in scaled terms
 def penalised_fit(fitting: Fitting, start: Vector | None) -> RegressionFit:
     """Returns the fit at the maximum. Its score and its likelihood are the penalised ones."""
     point = _first_point(fitting) if start is None else start
-    step, correction = np.zeros_like(point), np.diag(np.zeros_like(point))
-    height, slope = -np.inf, step
+    free = np.flatnonzero(fitting.problem.free)
+    correction: Matrix = np.zeros((len(free), len(free)))
+    height, step, slope = -np.inf, np.zeros_like(point), np.zeros_like(point)
     for _ in range(MAX_ITERATIONS):
         found = _penalised(fitting, point + step, height - 1e-10 * (1 + abs(height)))
         if found is None:
             step = step / 2
             continue
         fit, new_slope = found
-        correction = _updated(correction, step, slope - new_slope)
+        correction = _updated(correction, step[free], (slope - new_slope)[free])
         point, slope, height = fit.coefficients, new_slope, fit.pooled.log_likelihood
-        score, information = fit.pooled.score, fit.pooled.information
+        score, information = fit.pooled.score, _free_information(fit)
         if score @ fit.inverse.matrix @ score < NO_GAIN * fit.pooled.rows:
             return fit
         if np.linalg.eigvalsh(information / 2 + correction)[0] <= 0:
             correction = np.zeros_like(correction)
-        step = np.linalg.solve(information + correction, score)
+        step[free] = np.linalg.solve(information + correction, score[free])
         step *= min(1, LONGEST_STEP / np.abs(step).max())
     raise RunError(f"The fit under Firth's penalty has not converged in {MAX_ITERATIONS} steps.")
 
@@ -57,12 +58,18 @@ def _penalised(
         fit = fitting.pooled(point, point)
     except DivergedError:
         return None
-    height = fit.pooled.log_likelihood + np.linalg.slogdet(fit.pooled.information)[1] / 2
+    height = fit.pooled.log_likelihood + np.linalg.slogdet(_free_information(fit))[1] / 2
     if fit.inverse.null.size or not height >= floor:
         return None
     slope = fitting.penalty_slope(point, fit.inverse.matrix)
     sums = replace(fit.pooled, log_likelihood=height, score=fit.pooled.score + slope)
     return replace(fit, sites={REST: sums}), slope
+
+
+def _free_information(fit: RegressionFit) -> Matrix:
+    """Returns the information without a subgroup's absorbed terms, which would make it singular."""
+    free = np.flatnonzero(fit.problem.free)
+    return fit.pooled.information[np.ix_(free, free)]
 
 
 def _updated(curvature: Matrix, step: Vector, fall: Vector) -> Matrix:

@@ -64,12 +64,19 @@ class Fitting:
             self._check_majority()
 
     def absorb_subgroup(self) -> None:
-        """Holds at 0 each term of the subgroup that follows from the others, or from the site."""
+        """Holds at 0 each term of the subgroup that follows from the other covariates or the site.
+
+        One that follows only with the exposure's terms stays free, so that the fit is refused as
+        collinear. Otherwise a level with one arm would have its own effect given as the exposure's.
+        """
         self.problem = problem = copy(self.problem)
-        if problem.subgroup and not self.sites.max_byzantine:
+        exposure, subgroup = problem.exposure, problem.subgroup
+        if exposure and subgroup and not self.sites.max_byzantine:
             first = self.pooled(np.zeros(problem.size), np.zeros(0), is_rough=True).pooled
-            for place in problem.places(problem.subgroup):
-                inverse = Inverse.of(first.information, problem.free)
+            adjusters = np.ones(problem.size)
+            adjusters[problem.places(exposure) + problem.places(exposure, subgroup)] = 0
+            for place in problem.places(subgroup):
+                inverse = Inverse.of(first.information, problem.free * adjusters)
                 if not inverse.determines(np.eye(problem.size)[[place]]):
                     problem.absorbed += (place,)
 
