@@ -15,6 +15,7 @@ class Refused(PooledRows):
         if part := re.match(r"For '(\w+)' in task.subgroups: (.*)", message):
             return f"in a subgroup, {self.subgroup(part[1]).reason(part[2])}"
         for pattern, kind, is_true in [
+            (r"^data.where selects no row", "an empty selection", self._selects_nothing),
             (r"the persons who lack", "a subgroup that few lack", self._has_few_gaps),
             (r"to place \d knots", "too few values for knots", self._lacks_knots),
             (r"task.horizon", "a horizon too early or too late", self._is_unreached),
@@ -55,6 +56,9 @@ class Refused(PooledRows):
     def _all_named(self, rows, message, holds):
         verdicts = [holds(each) for each in self._named(rows, message)]
         return bool(verdicts) and all(verdicts)
+
+    def _selects_nothing(self, _):
+        return "where" in self.study.data and self.rows.y.isna().all()
 
     def _has_few_gaps(self, _):
         rows = self.complete[self.complete.ward.isna()]
