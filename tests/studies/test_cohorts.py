@@ -1,6 +1,7 @@
 """The cohort table and survival curves are those of the pooled rows."""
 
 import json
+import statistics
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,24 @@ def test_the_table_is_that_of_the_pooled_rows(study, patients):
         wards = found.query("variable == 'ward' and not missing").set_index("level")["count"]
         assert wards.to_dict() == rows.ward.value_counts().to_dict()
     assert not parts
+
+
+def test_a_flags_difference_is_the_same_where_its_count_is_withheld(study):
+    flag = [*[1] * 10, *[0] * 30, np.nan, *[1] * 20, *[0] * 20]
+    rows = pd.DataFrame({"site": np.arange(81) % 2, "flag": flag, "ill": [0] * 41 + [1] * 40})
+    table = pd.DataFrame(study(rows, "ill", {"kind": "describe"}).tables["cohort"])
+    cell = table.query("by == 'outcome' and variable == 'flag' and not missing").iloc[1]
+    assert cell.withheld
+    assert pd.isna([cell["count"], cell.ones]).all()
+    assert cell.standardised_difference == pytest.approx(0.25 / np.sqrt((3 / 16 + 1 / 4) / 2))
+
+
+def test_a_deviation_is_exact_where_values_barely_differ(study):
+    dose = [*[0.10000000000000142, 0.09999999999999432, 0.1] * 7, *range(1, 22)]
+    rows = pd.DataFrame({"site": np.arange(42) % 2, "dose": dose, "ill": np.arange(42) // 21})
+    table = pd.DataFrame(study(rows, "ill", {"kind": "describe"}).tables["cohort"])
+    cell = table.query("by == 'outcome' and variable == 'dose'").iloc[0]
+    assert cell.deviation == pytest.approx(statistics.stdev(dose[:21]), rel=1e-9, abs=0)
 
 
 def test_curves_and_their_test_are_statsmodels(study, patients):

@@ -108,6 +108,8 @@ class Pooled(PooledRows):
         return rows[self._teams()[rows.index] == group] if by == "site" else rows
 
     def _compare_cohort(self, table, rows):
+        if "time" in rows:  # the table describes the times as they were read, before any are tied
+            rows = rows.assign(time=self.study.rows.time[rows.index])
         firsts = table.groupby("by").group.first()
         for cell in table.itertuples():
             own = self._group(rows, cell.by, cell.group)
@@ -120,8 +122,9 @@ class Pooled(PooledRows):
             else:
                 is_in = values.isna() == cell.missing
             if not (cell.level or cell.missing or pd.isna(cell.mean)):
-                spread = np.nan_to_num(values.std())
-                close([cell.mean, cell.deviation], [values.mean(), values.std()], spread, cell)
+                deviation = (values - values.min()).std()  # pandas loses digits far from 0
+                spread = np.nan_to_num(deviation)
+                close([cell.mean, cell.deviation], [values.mean(), deviation], spread, cell)
                 if cell.by != "site" and own.person[is_in].nunique() >= 4 * LEAST:
                     quartiles = values.quantile([0.25, 0.5, 0.75])
                     close([cell.q1, cell.median, cell.q3], quartiles, 1e-6 * spread, cell)

@@ -17,9 +17,12 @@ def power_sums(values: Vector, weights: Vector | None = None) -> list[int]:
     total = len(values) if weights is None else float(weights.sum())
     mean = float(values.sum() if weights is None else weights @ values) / total
     gaps = values - mean
-    squares = float(gaps @ (gaps if weights is None else weights * gaps))
-    weight, centre, variance = map(Fraction, (total, mean, squares / total))
-    return [from_fraction(weight * each) for each in (1, centre, variance + centre**2)]
+    weighted = gaps if weights is None else weights * gaps
+    # The mean is rounded, so the gaps' sum is not quite 0. That counts where values barely differ.
+    figures = total, mean, float(weighted.sum()), float(gaps @ weighted)
+    weight, centre, rest, squares = map(Fraction, figures)
+    sums = weight, weight * centre + rest, weight * centre**2 + 2 * centre * rest + squares
+    return [from_fraction(each) for each in sums]
 
 
 class Moments(NamedTuple):

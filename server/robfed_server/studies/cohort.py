@@ -66,11 +66,13 @@ def cohort_table(sites: Sites, problem: Analysis, label: str, *, is_grouped: boo
     # A few persons can have any number of rows.
     floors = table.floors(large, pooled, () if is_grouped else small) if large else {}
     headings = [("all", ""), *(("outcome", name) for name in problem.schema.classes)]
+    flags: set[tuple[str, str, str]] = set()
     for at, (by, group) in enumerate([*headings, *(("exposure", a) for a in problem.cohort.arms)]):
         column = list(table.rows(by, group, at, pooled, quartiles, floors))
         if group != CENSORED and (group != NO_ARM or any(cell.count for cell in column)):
             cells += column
-    add_differences(cells)
+            flags.update((by, name, group) for name in table.flags(at, pooled))
+    add_differences(cells, flags)
     own = table.by_site(pooled)
     for name, figures in own.items():
         cells += table.rows("site", name, 0, figures, {}, {})
@@ -201,6 +203,14 @@ class _Table:
             figures = _figures([cell for cell, _ in asked], total)
             own[name] = {cell: figures[cell] for cell, names in asked if name in names}
         return own
+
+    def flags(self, place: int, figures: Figures) -> Iterator[str]:
+        """Yields the variables that hold only zeros and ones, in one column of the table."""
+        variables = self.problem.cohort.variables
+        for column, block in zip(variables, self.blocks, strict=True):
+            own = figures.get(int(block[PRESENT, place])) if column.kind == "number" else None
+            if own and own.weight > 1 and _is_flag(*own):
+                yield self.label if column is variables[0] else column.name
 
     def rows(
         self,

@@ -2,14 +2,18 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from robfed_common.studies.cohort import NO_ARM
 from robfed_server.studies.summary import CohortCell
 
 
-def add_differences(cells: Sequence[CohortCell]) -> None:
-    """Sets the difference of each outcome from the first one, and of each arm from the first."""
+def add_differences(cells: Sequence[CohortCell], flags: Collection[tuple[str, str, str]]) -> None:
+    """Sets the difference of each outcome from the first one, and of each arm from the first.
+
+    `flags` has the `by`, `variable` and `group` of each mean of only zeros and ones. A cell's own
+    `ones` cannot tell, since it is blank where the count is withheld.
+    """
     columns = defaultdict(list)
     for cell in cells:
         is_defining = cell.by == "outcome" and cell.variable == cells[0].variable
@@ -17,7 +21,7 @@ def add_differences(cells: Sequence[CohortCell]) -> None:
             columns[cell.by, cell.variable, cell.group].append(cell)
     firsts: dict[tuple[str, str], list[tuple[float, float]]] = {}
     for (by, variable, group), own in columns.items():
-        moments = _moments(own)
+        moments = _moments(own, is_flag=(by, variable, group) in flags)
         if (first := firsts.setdefault((by, variable), moments)) is moments or group == NO_ARM:
             continue
         for cell, (mean, variance), other in zip(own, moments, first, strict=True):
@@ -25,11 +29,11 @@ def add_differences(cells: Sequence[CohortCell]) -> None:
             cell.standardised_difference = (mean - other[0]) / spread if spread else None
 
 
-def _moments(cells: Sequence[CohortCell]) -> list[tuple[float, float]]:
+def _moments(cells: Sequence[CohortCell], *, is_flag: bool) -> list[tuple[float, float]]:
     """Returns the mean and variance of a number, or of each level's share among those with one."""
     if not (cell := cells[0]).level:
         mean, deviation = (math.nan if x is None else x for x in (cell.mean, cell.deviation))
-        return [(mean, deviation**2 if cell.ones is None else mean * (1 - mean))]
+        return [(mean, mean * (1 - mean) if is_flag else deviation**2)]
     counts = [math.nan if cell.withheld or cell.count is None else cell.count for cell in cells]
     shares = (count / (sum(counts) or math.nan) for count in counts)
     return [(share, share * (1 - share)) for share in shares]
