@@ -245,3 +245,40 @@ def test_false_counts_do_not_turn_a_model_that_has_reference_rows(tmp_path):
     first = json.loads((result.folder / "influence.jsonl").read_text().splitlines()[0])["shares"]
     assert sum(first[each["name"]] for each in result.summary["clients"] if each["attack"]) < 0.6
     assert np.corrcoef(result.model.parameters[:3], WEIGHTS)[0, 1] > 0.9
+
+
+def test_reference_rows_leave_the_holders_of_a_rare_class_their_weight(tmp_path):
+    base = hospitals(tmp_path, 10, holders=2)
+    (tmp_path / "clean").mkdir()
+    (clean,) = sites(tmp_path / "clean", patients(100, seed=2))
+    result = run(tmp_path / "run", f"data.reference={clean['file']}", "rounds=60", base=base)
+    assert risks(result).mean() == pytest.approx(patients(4000)[1].mean(), abs=0.03)
+
+
+def test_real_classes_that_must_be_held_down_are_refused_or_settled_by_reference_rows(tmp_path):
+    random = np.random.default_rng(0)
+    labels = [np.repeat([0, 1 + site // 2], [70, 220 * (site < 4)]) for site in range(16)]
+    labels.append(np.repeat([0, 1, 2], [56, 22, 22]))
+    tables = [(2 * np.eye(3)[each] + random.normal(size=(len(each), 3)), each) for each in labels]
+    *files, clean = sites(tmp_path, *tables)
+    base = BASE | {"data": {"label": "label"}, "clients": {"sites": files}}
+    with pytest.raises(robfed.RunError, match=r"'1', '2': s0, s1, s2.* s3 on one side"):
+        run(tmp_path / "default", base=base)
+    settled = run(tmp_path / "settled", f"data.reference={clean['file']}", "rounds=40", base=base)
+    pooled = run(tmp_path / "mean", "defense.rule=mean", base=base)
+    rows = {f"x{at}": each for at, each in enumerate(tables[-1][0].T)}
+    gaps = settled.model.predict_proba(rows) - pooled.model.predict_proba(rows)
+    assert np.abs(gaps).mean() < 0.03
+
+
+@pytest.mark.slow
+def test_liars_that_quarrel_among_themselves_cannot_reverse_a_model_unrefused(
+    tmp_path, data_folder
+):
+    options = "{labels='shifted', classes=4, split=true}"
+    attack = (
+        f"{{count=6, attack='fake-rows', scale=3, after=20, evade=['audit'], options={options}}}"
+    )
+    settings = "data.source=magic", "data.reference=", "seed=1", f"clients.byzantine=[{attack}]"
+    with pytest.raises(robfed.RunError, match="contradict each other"):
+        run(tmp_path, *settings, base="mnist-siege")

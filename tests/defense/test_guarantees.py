@@ -13,8 +13,8 @@ from robfed_common.defense.confinement import can_confine, limit_narrow_sides
 from robfed_common.defense.contest import FITTED, contest, find_dispute, verdict
 from robfed_common.defense.feature_clipping import clip_features
 from robfed_common.defense.filtering import filter_residuals
-from robfed_common.defense.panel import Anchor, ByClass, Panel, Sketch
-from robfed_common.defense.trust import filter_if_it_agrees
+from robfed_common.defense.misfits import find_misfit
+from robfed_common.defense.panel import ByClass, Panel, Sketch
 from robfed_common.training.problems.linear import LinearStructure
 from robfed_common.training.problems.networks import Layer
 
@@ -84,7 +84,7 @@ def test_a_result_keeps_to_the_stated_bounds_whatever_the_liars_send(batch):
             assert (table[1] * push >= -1e-6).all(), seed
         if dispute := judged.dispute:
             disputes += 1
-            assert 0 < len(dispute.followed) <= panel.max_byzantine, seed
+            assert len(dispute.followed) <= panel.max_byzantine, seed
             assert dispute.outweighed, seed
     assert disputes
     assert witnessed > 0.8 * EXAMPLES
@@ -323,15 +323,32 @@ def test_where_most_classes_are_narrow_they_take_sides_and_an_invented_one_no_ha
     assert sides[10:].sum() < 4.1 * sides[:10].max()
 
 
-def test_noise_that_trust_does_not_mind_is_filtered_though_liars_outnumber_a_class():
+@pytest.mark.parametrize(("right", "wrong"), [(slice(3), slice(10, 16)), (slice(10, 16), slice(3))])
+def test_reference_rows_decide_between_the_camps_of_a_class_that_few_hold(right, wrong):
     random = np.random.default_rng(0)
     mixes = np.array([[0.5, 0.5]] * 3 + [[1.0, 0]] * 7 + [[0.5, 0.5]] * 6)
-    truth, noise = random.normal(size=(2, 200))
+    truth = random.normal(size=(2, 200))
     gradients = truth + random.normal(size=(16, 2, 200)) / 10
-    gradients[10:] += 2 * noise
+    gradients[wrong, 1] += random.normal(size=200)
     panel = panel_of(mixes[..., None] * gradients, mixes, np.full(16, 100.0), 6)
-    judged, _ = filter_if_it_agrees(replace(panel, anchor=Anchor(truth, truth)), {})
-    assert judged.shares[10:].sum() < 0.05
-    lie = truth + 2 * noise  # if the reference says so too, those six are right
-    judged, _ = filter_if_it_agrees(replace(panel, anchor=Anchor(lie, lie)), {})
-    np.testing.assert_allclose(judged.shares, panel.shares)
+    known = (truth + random.normal(size=(2, 200)) / 5) / 2
+    reference = ByClass(np.array([50.0]), np.full((1, 2), 0.5), known[None])
+    panel = replace(panel, by_class=replace(panel.by_class, reference=reference))
+    shares = filter_residuals(panel, {})[0].shares
+    assert shares[wrong].sum() < 0.15 * shares[right].sum()
+
+
+@pytest.mark.parametrize(
+    ("risks", "camps"),
+    [
+        ([0.1, 0.1, 0.9, 0.9], (["0", "1"], ["2", "3"])),
+        ([0.1, 0.1, 0.1, 0.1], (["0", "1", "2", "3"], [])),
+        ([0.1, 0.9, 0.9, 0.9], None),  # one of the three that the model serves is honest
+        ([0.25, 0.25, 0.9, 0.9], None),  # within chance of the others' 0.3
+    ],
+)
+def test_a_class_that_the_model_ranks_below_the_other_is_a_dispute(risks, camps):
+    mixes, terms = np.eye(2)[[1] * 4 + [0] * 5], np.zeros((9, 2, FEATURES + 1))
+    terms[:4, 1, -1], terms[4:, 0, -1] = np.subtract(risks, 1), 0.3
+    dispute = find_misfit(panel_of(terms, mixes, np.full(9, 100.0), 2, outputs=1), 0)
+    assert (dispute and (dispute.outweighed, dispute.followed)) == camps

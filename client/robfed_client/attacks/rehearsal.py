@@ -10,6 +10,9 @@ from robfed_common.defense.chain import defend, suits_filter
 from robfed_common.defense.contest import FITTED
 from robfed_common.defense.panel import Anchor, ByClass, Panel, Sketch
 
+# The attackers' guess at how many rows the coordinator has.
+REFERENCE_ROWS = 100.0
+
 
 class Rehearsal:
     """The defence as the attackers can foresee it, for one part of one reply.
@@ -65,12 +68,15 @@ class Rehearsal:
         whole = context.honest, np.ones((len(context.honest), 1))
         known, mixes = disguise.replies.honest if disguise else whole
         known = known.reshape(len(known), -1, len(context.pooled))
-        honest = projected(known)
+        honest, reference = projected(known), None
+        if disguise and context.target.has_reference:
+            true, mix = disguise.replies.pooled
+            reference = ByClass(np.array([REFERENCE_ROWS]), mix[None], projected(true[None]))
 
         def split(lies: Matrix) -> ByClass:
             terms, claimed = disguise.split(lies) if disguise else (lies, np.ones((len(lies), 1)))
             everyone = np.concatenate([honest, projected(terms)])
             all_mixes = np.vstack([mixes, claimed]).astype(float)
-            return ByClass(self._rows, all_mixes, everyone, [*known, *terms])
+            return ByClass(self._rows, all_mixes, everyone, [*known, *terms], reference)
 
         return split

@@ -16,9 +16,10 @@ from robfed_common.defense.confinement import (
 )
 from robfed_common.defense.contest import contest
 from robfed_common.defense.feature_clipping import clip_features
+from robfed_common.defense.filtering import filter_residuals
 from robfed_common.defense.narrow_classes import limit_narrow_classes
 from robfed_common.defense.panel import Panel, State
-from robfed_common.defense.trust import filter_if_it_agrees, weigh_by_trust
+from robfed_common.defense.trust import weigh_by_trust
 from robfed_common.protocol.operation import Operation, Part
 from robfed_common.training.problems.linear import LinearStructure
 
@@ -57,7 +58,7 @@ CHAIN = (
     ChainStep("limit-lengths", limit_lengths, _is_compared),
     ChainStep("cap-counts", cap_counts, lambda panel: True),
     ChainStep("vote-on-shares", vote_on_shares, lambda panel: _classes(panel) > 1),
-    ChainStep("filter", filter_if_it_agrees, _is_compared),
+    ChainStep("filter", filter_residuals, _is_compared),
     ChainStep("limit-narrow-classes", limit_narrow_classes, lambda panel: _classes(panel) > 2),
     ChainStep("vote-again", vote_on_shares, lambda panel: _classes(panel) > 1),
     ChainStep("contest", contest, lambda panel: _classes(panel) > 1 and panel.anchor is None),

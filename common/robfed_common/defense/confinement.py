@@ -18,6 +18,9 @@ from robfed_common.defense.panel import Panel, State, clip_factors, lengths_of, 
 # a pair of classes and among many. There a real one needs more, and its pull is limited anyway.
 TAKEN_FROM_PAIR, TAKEN_FROM_MANY = 0.033, 0.08
 
+# They may take up to this many times as much, where an honest site shows the need.
+IF_NEEDED = 4
+
 # A narrow class's rows may be this many times as long as the others'.
 OVER_ROW = 1.25
 
@@ -115,8 +118,9 @@ def _strongest_push(panel: Panel, pushes: Vector) -> float:
     # Invented rows must not count among the others', or claiming more would raise the limit.
     narrow = panel.shares * by_class.mixes[:, ~wide_classes(panel)].sum(axis=1)
     taken *= 1 - np.sort(narrow)[-hostile:].sum()
-    # Where over f sites need that much, some of them are honest, and it may be twice as much.
-    least, most = (_ceiling(np.sort(pushes)[-hostile:], each) for each in (taken, 2 * taken))
+    # Where over f sites need that much, some of them are honest, and it may be more.
+    strongest = np.sort(pushes)[-hostile:]
+    least, most = (_ceiling(strongest, each) for each in (taken, IF_NEEDED * taken))
     return float(np.clip(NARROW_FACTOR * honest_bound(pushes, hostile), least, most))
 
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from robfed_common.aggregation.weights import honest_bound
 from robfed_common.arrays import Matrix, Vector
 from robfed_common.defense.filtering import ROUNDING, row_variances
-from robfed_common.defense.narrow_classes import wide_classes
+from robfed_common.defense.misfits import find_misfit
 from robfed_common.defense.panel import Dispute, Panel, State, lengths_of, ratio
 
 # A client disputes a class if it lies this many times as far from the other holders as is usual.
@@ -29,9 +29,9 @@ OVER_ACROSS = 2.5
 # A holder sides with the result if it lies this many standard errors nearer than halfway.
 SURE = 2
 
-# A narrow class may take or lose this share of all probability. An unfitted model is allowed up
-# to a half more, which shrinks by this factor in each exchange.
-TAKEOVER, FITTING = 0.15, 0.8
+# In an unfitted model, a class may take up to half of all probability more. That shrinks by this
+# factor in each exchange.
+FITTING = 0.8
 
 # The decay, in each exchange, of the moving average of how often there was a dispute.
 MEMORY = 0.9
@@ -44,7 +44,7 @@ def contest(panel: Panel, state: State) -> tuple[Panel, State]:
     """Sets the panel's `dispute`, if it has one, and keeps count for the `verdict`."""
     past = state.get("contest", {})
     unfitted = FITTING * past.get("unfitted", 0.5)
-    dispute = find_dispute(panel) or find_takeover(panel, TAKEOVER + unfitted)
+    dispute = find_dispute(panel) or find_misfit(panel, unfitted)
     record = {
         "unfitted": unfitted,
         "lead": past.get("lead", 0) + (1 if dispute else -1),
@@ -102,33 +102,6 @@ def _sides(offsets: Matrix, rows: Vector, client: int) -> NDArray[np.bool_]:
     doubtful = is_nearer & ~alone
     together = doubtful.any() and is_sure(np.median(offsets[doubtful], 0), rows[doubtful].sum())
     return np.array([is_nearer, alone | (is_nearer & together)])
-
-
-def find_takeover(panel: Panel, limit: float) -> Dispute | None:
-    """Looks for a narrow class that takes many rows from the other classes, or loses many to them.
-
-    Where over f sites hold narrow classes, some are real and must not be held down, and others
-    could be invented.
-    """
-    by_class, linear, is_narrow = panel.by_class, panel.linear, ~wide_classes(panel)
-    assert by_class is not None
-    mixes, classes = by_class.mixes, len(is_narrow)
-    sites = mixes[:, is_narrow].any(axis=1).sum()
-    if linear is None or classes <= 2 or sites <= panel.max_byzantine:
-        return None
-    # A term's push on another class's intercept is the probability that it loses to that class.
-    pushes = np.array([linear.tables(terms)[:, -1] for terms in by_class.sent], float)
-    lost = np.tensordot(panel.shares, pushes.clip(0, mixes[..., None]), 1) * (1 - np.eye(classes))
-    mix = panel.shares @ mixes
-    flows = np.array([ratio(lost.sum(axis=0), 1 - mix), lost.sum(axis=1)])
-    # Classes may overlap. But no fit does worse than a model that gives every row the same mix.
-    is_odd = flows > [mix, mix * (1 - mix)]
-    moved = (flows * is_odd).max(axis=0) * (is_narrow & (mix > 0))
-    if moved.max() <= limit:
-        return None
-    holds = mixes[:, moved.argmax()] > 0
-    camps = (list(compress(panel.names, camp)) for camp in (~holds, holds))
-    return Dispute([int(moved.argmax())], *camps)
 
 
 def _distances(panel: Panel, offsets: Matrix, centres: Matrix) -> Matrix:

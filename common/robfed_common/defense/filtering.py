@@ -100,12 +100,15 @@ class _Residuals(NamedTuple):
     """The clients' residuals in units of their `noise`, with their Gram matrix.
 
     A residual has a piece for each class, and one for their sum. The sum shows a small push that
-    is repeated in every class, and the pieces show lies that cancel in the sum.
+    is repeated in every class, and the pieces show lies that cancel in the sum. `centres` and
+    `variances` are each class's mean gradient, and the variance of one of its rows.
     """
 
     pieces: Matrix
     noise: Vector
     gram: Matrix
+    centres: Matrix
+    variances: Vector
 
     @classmethod
     def of(cls, by_class: ByClass, weights: Vector) -> Self:
@@ -119,7 +122,8 @@ class _Residuals(NamedTuple):
         pieces /= noise[:, None, None]
         sums, flat = pieces.sum(axis=1), pieces.reshape(len(pieces), -1)
         floor = (ROUNDING * lengths_of(centres).max()) ** 2 * np.median(by_class.rows)
-        return cls(pieces, noise, sums @ sums.T + flat @ flat.T + floor * np.eye(len(sums)))
+        gram = sums @ sums.T + flat @ flat.T + floor * np.eye(len(sums))
+        return cls(pieces, noise, gram, centres, variances)
 
 
 def _offsets(
@@ -129,23 +133,34 @@ def _offsets(
     judges: NDArray[np.bool_],
     hostile: int,
 ) -> Vector:
-    """Returns each client's distance from the median along an axis, in units of its noise.
+    """Returns each client's distance from the truth along an axis, in units of its noise.
 
-    The axis is this `mixture` of the residuals. In a median each client has one vote, whatever its
-    size. A class with an honest majority of holders gets a median of its own, since liars that
-    claim most of its rows would otherwise make its honest holders the ones that stand out.
+    The axis is this `mixture` of the residuals. A median stands for the truth, and in it each
+    client has one vote, whatever its size. A class with an honest majority of holders gets a median
+    of its own, since liars that claim most of its rows would otherwise make its honest holders the
+    ones that stand out. Where liars could outvote some class's holders, reference rows decide.
     """
     axis = np.tensordot(mixture, residuals.pieces, 1)
-    positions = np.vecdot(residuals.pieces, axis + axis.sum(axis=0)) * residuals.noise[:, None]
-    holds = by_class.mixes > 0
+    axis += axis.sum(axis=0)
+    mixes, noise, reference = by_class.mixes, residuals.noise, by_class.reference
+    positions = np.vecdot(residuals.pieces, axis) * noise[:, None]
+    holds = mixes > 0
     votes = holds & (judges[:, None] | (holds[judges].sum(axis=0) <= 2 * hostile))
-    for place in np.flatnonzero(votes.sum(axis=0) > 2 * hostile):
-        mix, voters = by_class.mixes[:, place], votes[:, place]
-        positions[:, place] -= mix * np.median(positions[voters, place] / mix[voters])
-    totals, noise = positions.sum(axis=1), residuals.noise
-    # The median is noisy too, which matters where it rests on sites far smaller than this one.
-    doubt = MEDIAN_VARIANCE * np.median(noise[judges]) ** 2 / judges.sum()
-    return np.asarray((totals - np.median(totals[judges])) / np.sqrt(noise**2 + doubt))
+    is_voted = votes.sum(axis=0) > 2 * hostile
+    truths = np.zeros(len(axis))
+    for place in np.flatnonzero(is_voted):
+        voters = votes[:, place]
+        truths[place] = np.median(positions[voters, place] / mixes[voters, place])
+    if reference and not is_voted.all():
+        known = np.vecdot(reference.centres(np.ones(1)) - residuals.centres, axis)
+        offsets = positions.sum(axis=1) - mixes @ np.where(reference.holders, known, truths)
+        doubt = mixes**2 @ ratio(residuals.variances, reference.counts[0])
+    else:
+        offsets = positions.sum(axis=1) - mixes @ truths
+        offsets -= np.median(offsets[judges])
+        # The median is noisy too, which matters where it rests on sites far smaller than this one.
+        doubt = MEDIAN_VARIANCE * np.median(noise[judges]) ** 2 / judges.sum()
+    return np.asarray(offsets / np.sqrt(noise**2 + doubt))
 
 
 def row_variances(centres: Matrix, mix: Vector) -> Vector:

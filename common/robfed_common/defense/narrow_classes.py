@@ -19,9 +19,11 @@ MOST_ERRORS = 0.05
 
 
 def wide_classes(panel: Panel) -> NDArray[np.bool_]:
-    """Returns, for each class, whether more than f clients hold it."""
-    assert panel.by_class is not None
-    return panel.by_class.holders > panel.max_byzantine
+    """Returns, for each class, whether more than f clients hold it, or the reference rows do."""
+    by_class = panel.by_class
+    assert by_class is not None
+    is_known = by_class.reference.holders > 0 if by_class.reference else False
+    return np.asarray((by_class.holders > panel.max_byzantine) | is_known)
 
 
 def limit_narrow_classes(panel: Panel, state: State) -> tuple[Panel, State]:

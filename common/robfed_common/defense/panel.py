@@ -49,13 +49,14 @@ class ByClass:
 
     `rows` is (n,), and `mixes` (n, classes) holds each class's share of a client's rows. `terms`
     (n, classes, sketch) holds each class's mean gradient times that share. `sent` has each
-    client's terms as they came, (classes, d).
+    client's terms as they came, (classes, d). `reference` has the reference rows, as one client.
     """
 
     rows: Vector
     mixes: Matrix
     terms: Matrix
     sent: Sequence[Matrix] = ()
+    reference: Self | None = None
 
     @property
     def holders(self) -> Indices:
@@ -98,18 +99,19 @@ class Anchor:
     """The reference's own `vector`, and the `step` that it would take.
 
     `weight` is what its rows count for, relative to those of all the clients together.
-    `class_counts` has the reference rows of each class.
     """
 
     vector: Vector
     step: Vector
     weight: float = 0.0
-    class_counts: Vector | float = 0.0
 
 
 @dataclass(frozen=True)
 class Dispute:
-    """Two camps of clients that contradict each other about some classes."""
+    """Two camps of clients that contradict each other about some classes.
+
+    `followed` is empty if the result suits none of those classes' holders.
+    """
 
     classes: list[int]
     outweighed: list[str]
@@ -140,15 +142,6 @@ class Panel:
         """Returns a copy with each share multiplied by its factor, and all summing to one again."""
         shares = self.shares * factors
         return replace(self, shares=shares / shares.sum()) if shares.any() else self
-
-    def among(self, clients: Indices) -> Self:
-        """Returns the panel of these clients alone, without their terms as they came."""
-        whole = self.by_class
-        assert whole is not None
-        by_class = ByClass(whole.rows[clients], whole.mixes[clients], whole.terms[clients])
-        names, vectors = [self.names[at] for at in clients], [self.vectors[at] for at in clients]
-        shares = self.shares[clients]
-        return replace(self, names=names, vectors=vectors, shares=shares, by_class=by_class)
 
     def result(self) -> Vector:
         vectors, shares = list(self.vectors), self.shares

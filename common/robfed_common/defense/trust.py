@@ -12,8 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from robfed_common.arrays import Vector, norm
-from robfed_common.defense.filtering import filter_residuals
-from robfed_common.defense.panel import Panel, State, clip_factors, ratio
+from robfed_common.defense.panel import Panel, State, clip_factors, lengths_of, ratio
 
 # An honest site with other classes than the reference rows pulls slightly against them.
 TOLERATED_COSINE = -0.05
@@ -47,35 +46,20 @@ def weigh_by_trust(panel: Panel, state: State) -> tuple[Panel, State]:
     shortest = min(state.get("shortest", np.inf), own_length or np.inf)
     own_share = max(OWN_SHARE, anchor.weight / (anchor.weight + 1))
     shares = (1 - own_share) * panel.reweighted(np.exp(logs)).shares
-    shares *= clip_factors(lengths, CLIP_FACTOR * min(shortest, own_length))
+    longest = CLIP_FACTOR * min(shortest, own_length) + _distances_by_mix(panel)
+    shares *= clip_factors(lengths, longest)
     state = {**state, "logs": known, "shortest": shortest}
     return replace(panel, shares=shares, anchor_share=own_share), state
 
 
-def filter_if_it_agrees(panel: Panel, state: State) -> tuple[Panel, State]:
-    """Filters the replies, unless a reference agrees better with them as they are.
+def _distances_by_mix(panel: Panel) -> Vector | float:
+    """Returns how far each reply lies from the reference's for its mix of classes alone.
 
-    Trust hardly minds noise, which the filter removes. But where liars could outvote the holders
-    of some class, the filter may cut the wrong side.
+    The holder of a rare class has a long reply. To clip that would make the class rarer still.
     """
-    by_class, anchor = panel.by_class, panel.anchor
-    assert by_class is not None
-    if anchor is None or (by_class.holders > 2 * panel.max_byzantine).all():
-        return filter_residuals(panel, state)
-    # Liars that have lost trust would still have their votes, so they count among the f.
-    trust = np.exp(_logs(panel, state))
-    if (hostile := panel.max_byzantine - int((trust < LOST).sum())) <= 0:
-        return panel, state
-    left, factors = np.flatnonzero(trust >= LOST), np.ones(len(trust))
-    voters = replace(panel.among(left).reweighted(trust[left]), max_byzantine=hostile)
-    kept = ratio(filter_residuals(voters, state)[0].shares, voters.shares)
-    # The reference is a poor judge of a class of which it has few rows, so cuts are milder there.
-    known = np.broadcast_to(anchor.class_counts + 1, by_class.holders.shape)
-    factors[left] = (kept / kept.max()) ** (by_class.mixes[left] @ (known / known.max()) ** 2)
-    # An angle would be no test, since liars can keep theirs harmless.
-    results = (panel.reweighted(each).result() for each in (trust, trust * factors))
-    before, after = (norm(result - anchor.vector) for result in results)
-    return (panel.reweighted(factors) if after < before else panel), state
+    if not (panel.by_class and (reference := panel.by_class.reference)):
+        return 0.0
+    return lengths_of((panel.by_class.mixes - reference.mixes) @ reference.centres(np.ones(1)))
 
 
 def _logs(panel: Panel, state: State) -> Vector:

@@ -67,7 +67,7 @@ class DefaultCombiner(RuleCombiner):
         self._plan, self._context, self._reference = plan, context, reference
         self._states: dict[str, State] = {}
         self._linear = linear_structure(context)
-        self.averages_iterates = self._linear is not None and reference is None
+        self.averages_iterates = self._linear is not None
         self.takes_moments &= reference is None  # trust has units of its own
 
     def __str__(self) -> str:
@@ -125,8 +125,6 @@ class DefaultCombiner(RuleCombiner):
             point = replies.request.point(part)
             step = newton_step(self._reference, *point, own / scales) / scales
         weight = self._reference.weight() / self._weights.of(replies.names).sum()
-        if replies.by_class and isinstance(self._reference, ReferenceRows):
-            return Anchor(own, step, weight, self._reference.class_counts)
         return Anchor(own, step, weight)
 
     def _is_filtered(self, replies: Replies, part: Part) -> bool:
@@ -151,7 +149,12 @@ class DefaultCombiner(RuleCombiner):
         # A share of less than half a row is no honest one, and would make a class's mean huge.
         mixes[mixes < np.minimum(0.5 / rows, 0.5 / mixes.shape[1])[:, None]] = 0
         terms = np.stack([sketch(units.damped_unscaled(table)) for table in tables])
-        return ByClass(rows, mixes, terms, tables)
+        if not isinstance(own := self._reference, ReferenceRows):
+            return ByClass(rows, mixes, terms, tables)
+        table, mix = own.answer(ClassGradients(replies.request.point(part)[0], mixes.shape[1]))
+        known = sketch(units.damped_unscaled(table.reshape(len(mix), -1)))
+        reference = ByClass(np.array([own.count], float), mix[None], known[None])
+        return ByClass(rows, mixes, terms, tables, reference)
 
     def conclude(self) -> None:
         for state in self._states.values():
@@ -160,10 +163,11 @@ class DefaultCombiner(RuleCombiner):
 
     def _worded(self, dispute: Dispute) -> str:
         classes = listing([self._context.schema.classes[at] for at in dispute.classes])
+        others = some_names(dispute.followed) if dispute.followed else "the rest"
         return (
             f"The sites contradict each other about the rows labelled {classes}: "
-            f"{some_names(dispute.outweighed)} on one side, and {some_names(dispute.followed)} on "
-            "the other. Too few sites hold those rows to tell which side lies, so the model cannot "
+            f"{some_names(dispute.outweighed)} on one side, and {others} on the other. "
+            "Too few sites hold those rows to tell which side lies, so the model cannot "
             "be trusted. Give the coordinator clean rows in data.reference, or name a site in "
             "defense.trusted. If a label is not a real one, list the real ones in data.classes. "
             "If you trust every site, set defense.max_byzantine = 0."

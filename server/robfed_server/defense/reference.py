@@ -2,10 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Protocol
-
-import numpy as np
 
 from robfed_common.arrays import Vector, is_usable
 from robfed_common.data.records import Records
@@ -53,11 +50,6 @@ class ReferenceRows:
 
     def __str__(self) -> str:
         return "reference rows"
-
-    @cached_property
-    def class_counts(self) -> Vector:
-        local = self._local
-        return np.bincount(local.train.labels, minlength=len(local.context.schema.classes)) * 1.0
 
     def __call__(self, replies: Replies) -> Replies:
         """Adds the reference rows' answer to the clients' replies."""
