@@ -65,6 +65,25 @@ def test_camps_that_no_vote_can_part_end_the_run_as_contested(tmp_path):
     assert again.returncode == 1
 
 
+def test_a_dispute_ends_once_the_only_liar_is_caught(tmp_path, monkeypatch):
+    compute, asked = ClassGradients.compute_at, []
+
+    def impossible_in_the_end(request, local, outer, state):
+        (terms, mix), state = compute(request, local, outer, state)
+        if local.train.features[local.train.labels == 1, 0].sum() < 0:  # the mirrored cases
+            asked.append(request)
+            terms = terms if len(asked) <= 8 else -1000 * terms
+        return [terms, mix], state
+
+    monkeypatch.setattr(ClassGradients, "compute_at", impossible_in_the_end)
+    base = hospitals(tmp_path, 5, holders=2, liars=1)
+    with pytest.raises(robfed.RunError, match="contradict"):
+        run(tmp_path / "short", "algorithm=accelerated", "rounds=7", base=base)
+    asked.clear()
+    result = run(tmp_path / "run", "algorithm=accelerated", "rounds=60", base=base)
+    assert np.corrcoef(result.model.parameters[:3], WEIGHTS)[0, 1] > 0.95
+
+
 @pytest.mark.parametrize(("holders", "more"), [(8, ()), (4, ("defense.trusted=['s3']",))])
 def test_more_honest_holders_or_a_trusted_site_settle_it(tmp_path, holders, more):
     result = run(tmp_path / "run", *more, base=hospitals(tmp_path, 10, holders, liars=2))
@@ -262,7 +281,7 @@ def test_real_classes_that_must_be_held_down_are_refused_or_settled_by_reference
     tables = [(2 * np.eye(3)[each] + random.normal(size=(len(each), 3)), each) for each in labels]
     *files, clean = sites(tmp_path, *tables)
     base = BASE | {"data": {"label": "label"}, "clients": {"sites": files}}
-    with pytest.raises(robfed.RunError, match=r"'1', '2': s0, s1, s2.* s3 on one side"):
+    with pytest.raises(robfed.RunError, match=r"fails the rows labelled '1', '2' at s0, s1"):
         run(tmp_path / "default", base=base)
     settled = run(tmp_path / "settled", f"data.reference={clean['file']}", "rounds=40", base=base)
     pooled = run(tmp_path / "mean", "defense.rule=mean", base=base)

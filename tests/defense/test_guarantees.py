@@ -344,7 +344,7 @@ def test_reference_rows_decide_between_the_camps_of_a_class_that_few_hold(right,
         ([0.1, 0.1, 0.9, 0.9], (["0", "1"], ["2", "3"])),
         ([0.1, 0.1, 0.1, 0.1], (["0", "1", "2", "3"], [])),
         ([0.1, 0.9, 0.9, 0.9], None),  # one of the three that the model serves is honest
-        ([0.25, 0.25, 0.9, 0.9], None),  # within chance of the others' 0.3
+        ([0.22, 0.22, 0.9, 0.9], None),  # within chance of the others' 0.3
     ],
 )
 def test_a_class_that_the_model_ranks_below_the_other_is_a_dispute(risks, camps):

@@ -36,8 +36,8 @@ def voted_factors(panel: Panel) -> Vector:
     mixes, pair = by_class.mixes, by_class.pair(hostile)
     uneven = unevenness(by_class, hostile)
     doubt = min((uneven[pair] if len(pair) else uneven).max() / UNEVEN, 1) ** 4
-    known = by_class.reference.counts[0] if by_class.reference else np.zeros(mixes.shape[1])
-    votes = mixes.sum(axis=0) + doubt * known
+    clean = by_class.reference.counts[0] if by_class.reference else np.zeros(mixes.shape[1])
+    votes = mixes.sum(axis=0) + doubt * clean
     held = panel.shares[:, None] * mixes
     floors = _vouched_for(held, hostile)
     floors[pair] = np.inf
@@ -46,7 +46,7 @@ def voted_factors(panel: Panel) -> Vector:
         held = factors[:, None] * held[:, pair]
         allowed = _odds_of_two(mixes[:, pair], votes[pair], doubt, hostile)
         # Liars can move the median site, so no class is cut below its share of the reference rows.
-        allowed = np.maximum(allowed, known[pair] / (known[pair][::-1] + 1))
+        allowed = np.maximum(allowed, clean[pair] / (clean[pair][::-1] + 1))
         factors *= _factors_within(held, allowed, _vouched_for_of_two(held, hostile))
     return factors
 

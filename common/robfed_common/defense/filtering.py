@@ -151,9 +151,9 @@ def _offsets(
     for place in np.flatnonzero(is_voted):
         voters = votes[:, place]
         truths[place] = np.median(positions[voters, place] / mixes[voters, place])
-    if reference and not is_voted.all():
-        known = np.vecdot(reference.centres(np.ones(1)) - residuals.centres, axis)
-        offsets = positions.sum(axis=1) - mixes @ np.where(reference.holders, known, truths)
+    if reference and reference.holders[~is_voted].any():
+        true = np.vecdot(reference.centres(np.ones(1)) - residuals.centres, axis)
+        offsets = positions.sum(axis=1) - mixes @ np.where(reference.holders, true, truths)
         doubt = mixes**2 @ ratio(residuals.variances, reference.counts[0])
     else:
         offsets = positions.sum(axis=1) - mixes @ truths

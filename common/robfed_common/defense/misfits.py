@@ -1,4 +1,4 @@
-"""Disputes that show in the model's probabilities: a class is ranked last, takes over, or is lost.
+"""Disputes that show in the model's probabilities: a class is reversed, takes over, or is lost.
 
 Liars that quarrel among themselves can make any distance between replies look usual. These tests
 need none, since a probability has a scale of its own.
@@ -15,18 +15,21 @@ from robfed_common.defense.narrow_classes import wide_classes
 from robfed_common.defense.panel import ByClass, Dispute, Panel, ratio
 from robfed_common.training.problems.linear import LinearStructure
 
-# A site's mean probability must be lower by this over √rows. That is two standard errors or more.
-SURE = 1.0
+# A probability's standard deviation is at most a half, so this over √rows is two standard errors.
+TWO_ERRORS = 1.0
+
+# Where the features say little, a small lie could tip the ranking of all rows by this much.
+TOLERATED = 0.05
 
 # A narrow class may take or lose this share of all probability.
 TAKEOVER = 0.15
 
-# A narrow class that could well be real may be predicted less than is due, by this share of all.
+# A narrow class's predicted rows may fall short of its claimed ones by this share of all rows.
 NEGLECT = 0.08
 
 
 def find_misfit(panel: Panel, allowance: float) -> Dispute | None:
-    """Returns the first dispute that a test finds. An unfitted model gets an `allowance`."""
+    """Returns the first dispute that a test finds. `allowance` raises the limit on a takeover."""
     by_class, linear = panel.by_class, panel.linear
     if by_class is None or linear is None:
         return None
@@ -60,13 +63,14 @@ def _reversal(panel: Panel, by_class: ByClass, moved: Matrix) -> Dispute | None:
     mixes, hostile = by_class.mixes, panel.max_byzantine
     own = 1 - ratio(moved.sum(axis=2), mixes)
     elsewhere = ratio(panel.shares @ moved.sum(axis=1), 1 - panel.shares @ mixes)
-    is_served = (mixes > 0) & (own > elsewhere)
-    is_failed = (elsewhere - own) * np.sqrt(by_class.counts) > SURE
+    is_served = (mixes > 0) & (own > elsewhere - TOLERATED)
+    is_failed = ~is_served & ((elsewhere - own) * np.sqrt(by_class.counts) > TWO_ERRORS)
     is_real = wide_classes(panel) | (mixes.shape[1] == 2)
     is_open = is_real & (by_class.holders <= 2 * hostile) & (is_served.sum(axis=0) <= hostile)
-    for at in np.flatnonzero(is_open & is_failed.any(axis=0)):
-        return Dispute([int(at)], _names(panel, is_failed[:, at]), _names(panel, is_served[:, at]))
-    return None
+    if not (is_reversed := is_open & is_failed.any(axis=0)).any():
+        return None
+    at = int(is_reversed.argmax())
+    return Dispute([at], _names(panel, is_failed[:, at]), _names(panel, is_served[:, at]))
 
 
 def _takeover(panel: Panel, by_class: ByClass, moved: Matrix, limit: float) -> Dispute | None:
@@ -95,7 +99,7 @@ def _neglect(panel: Panel, by_class: ByClass, moved: Matrix) -> Dispute | None:
     lost = np.tensordot(by_class.rows, moved, 1)
     sure_rows = np.minimum(by_class.rows, honest_bound(by_class.rows, hostile)).sum()
     is_neglected = ~is_wide & ((lost - lost.T)[:, is_wide].sum(axis=1) > NEGLECT * sure_rows)
-    holds = by_class.mixes[:, is_neglected].any(axis=1)
+    holds = by_class.mixes @ is_neglected > 0
     if holds.sum() <= (hostile if is_wide.sum() > 1 else 0):
         return None
     return Dispute(np.flatnonzero(is_neglected).tolist(), _names(panel, holds), [])

@@ -56,6 +56,7 @@ def _distances_by_mix(panel: Panel) -> Vector | float:
     """Returns how far each reply lies from the reference's for its mix of classes alone.
 
     The holder of a rare class has a long reply. To clip that would make the class rarer still.
+    A class's mean gradient grows with any damage done, but never beyond the length of its rows.
     """
     if not (panel.by_class and (reference := panel.by_class.reference)):
         return 0.0

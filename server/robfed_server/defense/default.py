@@ -98,6 +98,7 @@ class DefaultCombiner(RuleCombiner):
         # Past the breakdown point, which the user must allow, this keeps the arithmetic defined.
         most = len(replies.names) if anchor else (len(replies.names) - 1) // 2
         if not (max_byzantine := min(replies.max_byzantine, most)):
+            self._forget_disputes(part)  # every liar has been caught, which settles them
             return super()._combine(replies, part, scales)
         weights = self._weights.of(replies.names)
         panel = Panel(
@@ -111,11 +112,14 @@ class DefaultCombiner(RuleCombiner):
             self._by_class(replies, part, scales) if self._is_filtered(replies, part) else None,
             anchor,
         )
-        panel, state = defend(panel, self._states.get(part.name, {}))
+        panel, self._states[part.name] = defend(panel, self._states.get(part.name, {}))
         if replies.is_block:  # which of a class's holders fall into a block is chance
-            state = {key: each for key, each in state.items() if key != "contest"}
-        self._states[part.name] = state
+            self._forget_disputes(part)
         return Aggregate(panel.result(), panel.shares)
+
+    def _forget_disputes(self, part: Part) -> None:
+        if state := self._states.get(part.name):
+            self._states[part.name] = {key: each for key, each in state.items() if key != "contest"}
 
     def _anchor(self, replies: Replies, part: Part, scales: Vector | float) -> Anchor | None:
         if self._reference is None or not (replies.max_byzantine and part.is_step):
@@ -152,8 +156,8 @@ class DefaultCombiner(RuleCombiner):
         if not isinstance(own := self._reference, ReferenceRows):
             return ByClass(rows, mixes, terms, tables)
         table, mix = own.answer(ClassGradients(replies.request.point(part)[0], mixes.shape[1]))
-        known = sketch(units.damped_unscaled(table.reshape(len(mix), -1)))
-        reference = ByClass(np.array([own.count], float), mix[None], known[None])
+        true = sketch(units.damped_unscaled(table.reshape(len(mix), -1)))
+        reference = ByClass(np.array([own.count], float), mix[None], true[None])
         return ByClass(rows, mixes, terms, tables, reference)
 
     def conclude(self) -> None:
@@ -163,14 +167,19 @@ class DefaultCombiner(RuleCombiner):
 
     def _worded(self, dispute: Dispute) -> str:
         classes = listing([self._context.schema.classes[at] for at in dispute.classes])
-        others = some_names(dispute.followed) if dispute.followed else "the rest"
+        one, other = dispute.outweighed, dispute.followed
+        cause = (
+            f"The sites contradict each other about the rows labelled {classes}: {some_names(one)} "
+            f"on one side, and {some_names(other)} on the other. Too few sites hold those rows to "
+            "tell which side lies"
+            if other
+            else f"The model fails the rows labelled {classes} at {some_names(one)}. Too few sites "
+            "hold those rows to tell whether they are true"
+        )
         return (
-            f"The sites contradict each other about the rows labelled {classes}: "
-            f"{some_names(dispute.outweighed)} on one side, and {others} on the other. "
-            "Too few sites hold those rows to tell which side lies, so the model cannot "
-            "be trusted. Give the coordinator clean rows in data.reference, or name a site in "
-            "defense.trusted. If a label is not a real one, list the real ones in data.classes. "
-            "If you trust every site, set defense.max_byzantine = 0."
+            f"{cause}, so the model cannot be trusted. Give the coordinator clean rows in "
+            "data.reference, or name a site in defense.trusted. If a label is not a real one, list "
+            "the real ones in data.classes. If you trust every site, set defense.max_byzantine = 0."
         )
 
     def anomalies(self, name: str) -> dict[str, bool]:
