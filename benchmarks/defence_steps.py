@@ -2,7 +2,7 @@
 
     python benchmarks/defence_steps.py [STEP...]
 
-No setting removes a step, so the runs are made in this process, and on one seed.
+No setting removes a step, so the runs are made in this process.
 """
 
 import sys
@@ -28,7 +28,7 @@ SMALL = {
 # The setting in which each step has most to do.
 TRIALS = {
     "limit-lengths": "magic-0.1-6",
-    "cap-counts": "magic-1-6",
+    "cap-counts": "network",
     "vote-on-shares": "digits-0.1-6",
     "filter": "magic-1-6",
     "limit-narrow-classes": "digits-0.1-6",
@@ -59,7 +59,7 @@ def worst(setting: str, without: str | None) -> str:
         patch.object(runner, "_execute", in_this_process),
     ):
         search = AttackSearch(example, keys, Path(out), jobs=1)
-        found = search.run(metrics, seeds=1, trial_rounds=12, back_doors=setting == "back-door")
+        found = search.run(metrics, seeds=3, trial_rounds=12, back_doors=setting == "back-door")
         doors = [
             door for door in found.back_doors if door.attack.options.get("trigger") != "common"
         ]

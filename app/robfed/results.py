@@ -37,6 +37,11 @@ def open_model(run: Path, factory: str | None, data: Mapping[str, Any]) -> Saved
     is_file = run.suffix == ".npz" and not run.is_dir()
     if not is_file and not (run / "model.npz").is_file():
         raise InputError(f"{run} is not a run's folder: it has no model.npz.")
+    if (run / "summary.json").is_file() and Result(run).summary.get("status") == "contested":
+        raise InputError(
+            f"{run} ended as contested, so its model cannot be trusted. To use it all the same, "
+            f"name {run / 'model.npz'}."
+        )
     spec, arrays = read_model(run if is_file else run / "model.npz")
     amended = {"task": _named_task(spec, factory), "tables": _tables(spec, data)}
     return SavedModel(spec.model_copy(update=amended), arrays)

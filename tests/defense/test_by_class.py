@@ -63,6 +63,9 @@ def test_camps_that_no_vote_can_part_end_the_run_as_contested(tmp_path):
     assert sorted(re.findall(r"s\d", camp) for camp in camps) == [["s0", "s1"], ["s2", "s3"]]
     again = subprocess.run([ROBFED, "run", "--out", tmp_path / "run", "--resume"], check=False)
     assert again.returncode == 1
+    with pytest.raises(robfed.InputError, match="ended as contested"):
+        robfed.load_model(tmp_path / "run")
+    assert list(robfed.load_model(tmp_path / "run/model.npz").classes) == [0, 1]
 
 
 def test_a_dispute_ends_once_the_only_liar_is_caught(tmp_path, monkeypatch):
@@ -88,6 +91,13 @@ def test_a_dispute_ends_once_the_only_liar_is_caught(tmp_path, monkeypatch):
 def test_more_honest_holders_or_a_trusted_site_settle_it(tmp_path, holders, more):
     result = run(tmp_path / "run", *more, base=hospitals(tmp_path, 10, holders, liars=2))
     assert np.corrcoef(result.model.parameters[:3], WEIGHTS)[0, 1] > 0.95
+
+
+def test_a_trusted_site_with_many_cases_does_not_make_them_common(tmp_path):
+    base = hospitals(tmp_path, 10, holders=2)
+    result = run(tmp_path / "run", "defense.trusted=['s0']", base=base)
+    pooled = run(tmp_path / "mean", "defense.rule=mean", base=base)
+    assert np.abs(risks(result) - risks(pooled)).mean() < 0.02
 
 
 def test_a_class_of_too_few_rows_is_hidden_in_the_commonest(tmp_path, monkeypatch):

@@ -352,3 +352,12 @@ def test_a_class_that_the_model_ranks_below_the_other_is_a_dispute(risks, camps)
     terms[:4, 1, -1], terms[4:, 0, -1] = np.subtract(risks, 1), 0.3
     dispute = find_misfit(panel_of(terms, mixes, np.full(9, 100.0), 2, outputs=1), 0)
     assert (dispute and (dispute.outweighed, dispute.followed)) == camps
+
+
+def test_a_silenced_liar_does_not_cut_the_push_of_the_site_that_it_opposes():
+    terms = np.full((7, 1, FEATURES + 1), 0.01)
+    terms[:2, 0, 0] = [1, -1]
+    panel = panel_of(terms, np.ones((7, 1)), np.full(7, 500.0), 1, outputs=1)
+    assert clip_features(panel, {})[0].vectors[0][0] == 0
+    silenced = panel.reweighted(np.array([1, 0.01, 1, 1, 1, 1, 1]))
+    assert clip_features(silenced, {})[0].vectors[0][0] > 0.5

@@ -142,7 +142,9 @@ def test_revoked_members_do_not_thin_out_the_liars():
     assert registry.cohort_byzantine == hypergeom(40, 10, 20).isf(RISK)
 
 
-@pytest.mark.parametrize("sample", [(), ("clients.sample=10",)], ids=["in blocks", "in a sample"])
+@pytest.mark.parametrize(
+    "sample", [("network.bfloat16=true",), ("clients.sample=10",)], ids=["in blocks", "in a sample"]
+)
 def test_a_trusted_site_counts_for_its_share_of_all_rows(tmp_path, monkeypatch, sample):
     shares = []
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from robfed_common.aggregation import Pipeline
 from robfed_common.aggregation.rules import SpectralTrim
-from robfed_common.defense.claims import cap_counts, limit_lengths
+from robfed_common.defense.claims import believe_trusted, cap_counts, limit_lengths
 from robfed_common.defense.class_shares import vote_on_shares
 from robfed_common.defense.confinement import (
     can_confine,
@@ -54,6 +54,10 @@ def _classes(panel: Panel) -> int:
     return panel.by_class.mixes.shape[1] if panel.by_class else 0
 
 
+def _has_trusted_sites(panel: Panel) -> bool:
+    return bool(panel.trusted and panel.by_class and panel.by_class.reference)
+
+
 CHAIN = (
     ChainStep("limit-lengths", limit_lengths, _is_compared),
     ChainStep("cap-counts", cap_counts, lambda panel: True),
@@ -61,6 +65,7 @@ CHAIN = (
     ChainStep("filter", filter_residuals, _is_compared),
     ChainStep("limit-narrow-classes", limit_narrow_classes, lambda panel: _classes(panel) > 2),
     ChainStep("vote-again", vote_on_shares, lambda panel: _classes(panel) > 1),
+    ChainStep("believe-trusted", believe_trusted, _has_trusted_sites),
     ChainStep("contest", contest, lambda panel: _classes(panel) > 1 and panel.anchor is None),
     ChainStep("confine-narrow-classes", confine_narrow_classes, can_confine),
     ChainStep("limit-narrow-sides", limit_narrow_sides, must_take_sides),

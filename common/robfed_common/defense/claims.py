@@ -7,7 +7,7 @@ import numpy as np
 
 from robfed_common.aggregation.weights import honest_bound
 from robfed_common.arrays import Matrix, Vector, norm
-from robfed_common.defense.panel import ByClass, Panel, State, clip_factors, lengths_of
+from robfed_common.defense.panel import ByClass, Panel, State, clip_factors, lengths_of, ratio
 
 # A client lacks a class if it has less than this share of the (f + 1)-th largest count.
 LACKING = 1 / 30
@@ -60,6 +60,16 @@ def cap_counts(panel: Panel, state: State) -> tuple[Panel, State]:
     if anchor is not None:  # the reference is believed, so it gains what is cut
         anchor = replace(anchor, weight=anchor.weight / float(panel.shares @ factors))
     return replace(panel.reweighted(factors), by_class=by_class, anchor=anchor), state
+
+
+def believe_trusted(panel: Panel, state: State) -> tuple[Panel, State]:
+    """Gives the trusted sites their rows' full share, beside the others' rows that are believed."""
+    by_class, is_trusted = panel.by_class, np.isin(panel.names, panel.trusted)
+    assert by_class is not None
+    assert by_class.reference is not None
+    due = ratio(by_class.reference.rows.sum(), by_class.rows[~is_trusted].sum())
+    factor = ratio(due * panel.shares[~is_trusted].sum(), panel.shares[is_trusted].sum())
+    return panel.reweighted(np.where(is_trusted, factor, 1)), state
 
 
 def levelling_factors(panel: Panel) -> Vector:

@@ -36,7 +36,8 @@ def voted_factors(panel: Panel) -> Vector:
     mixes, pair = by_class.mixes, by_class.pair(hostile)
     uneven = unevenness(by_class, hostile)
     doubt = min((uneven[pair] if len(pair) else uneven).max() / UNEVEN, 1) ** 4
-    clean = by_class.reference.counts[0] if by_class.reference else np.zeros(mixes.shape[1])
+    sample = by_class.reference if panel.anchor else None  # a trusted site is no sample of rows
+    clean = sample.counts[0] if sample else np.zeros(mixes.shape[1])
     votes = mixes.sum(axis=0) + doubt * clean
     held = panel.shares[:, None] * mixes
     floors = _vouched_for(held, hostile)

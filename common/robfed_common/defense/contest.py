@@ -33,6 +33,9 @@ SURE = 2
 # factor in each exchange.
 FITTING = 0.8
 
+# A trusted site settles a dispute once its camp has this share of the class's weight.
+SETTLED = 0.75
+
 # The decay, in each exchange, of the moving average of how often there was a dispute.
 MEMORY = 0.9
 
@@ -45,6 +48,8 @@ def contest(panel: Panel, state: State) -> tuple[Panel, State]:
     past = state.get("contest", {})
     unfitted = FITTING * past.get("unfitted", 0.5)
     dispute = find_dispute(panel) or find_misfit(panel, unfitted)
+    if dispute and _is_settled(panel, dispute):
+        dispute = None
     record = {
         "unfitted": unfitted,
         "lead": past.get("lead", 0) + (1 if dispute else -1),
@@ -52,6 +57,16 @@ def contest(panel: Panel, state: State) -> tuple[Panel, State]:
         "latest": asdict(dispute) if dispute else past.get("latest"),
     }
     return replace(panel, dispute=dispute), {**state, "contest": record}
+
+
+def _is_settled(panel: Panel, dispute: Dispute) -> bool:
+    """Returns whether a trusted site's camp has most of the weight in each disputed class."""
+    assert panel.by_class is not None
+    held = panel.shares[:, None] * panel.by_class.mixes[:, dispute.classes]
+    camps = (dispute.outweighed, dispute.followed)
+    trusted = [name for camp in camps if set(camp) & set(panel.trusted) for name in camp]
+    shares = ratio(np.isin(panel.names, trusted) @ held, held.sum(axis=0))
+    return bool(dispute.followed and (shares > SETTLED).all())
 
 
 def verdict(state: State) -> Dispute | None:

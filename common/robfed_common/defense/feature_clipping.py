@@ -13,12 +13,15 @@ CLIP_FACTOR = 2.0
 # A feature is rare if few clients push it by over this share of the (f + 1)-th push.
 SLIGHT = 0.1
 
+# A client is silenced if it has kept less than this share of its weight.
+SILENCED = 0.1
+
 # Sites cannot make it rare if they have under `FEW_ROWS` together, and under this share of all.
 FEW_SHARE = 0.25
 
 
 def clip_features(panel: Panel, state: State) -> tuple[Panel, State]:
-    """Limits each push to twice the (f + 1)-th largest, or twice the reference's largest so far.
+    """Limits each push to twice the (f + 1)-th largest, or twice the most that the reference has.
 
     So the weights of a feature that no honest site uses stay put, unless all those sites are tiny.
     """
@@ -28,7 +31,8 @@ def clip_features(panel: Panel, state: State) -> tuple[Panel, State]:
     tables = linear.tables(fits)
     if tables.shape[2] > 1:  # adding one number to every class's score predicts the same
         tables -= tables.mean(axis=2, keepdims=True)
-    pushes, peaks = lengths_of(tables), np.zeros(tables.shape[1])
+    pushes = lengths_of(tables)
+    peaks = pushes[np.isin(panel.names, panel.trusted)].max(axis=0, initial=0)
     if panel.anchor is not None:
         own = lengths_of(linear.tables(panel.anchor.vector / panel.scales - panel.ridge))
         peaks = np.maximum(own, state.get("peaks", 0))
@@ -37,11 +41,12 @@ def clip_features(panel: Panel, state: State) -> tuple[Panel, State]:
     if 2 * hostile < len(fits):
         # With more than half, liars could make every feature rare by pushing none.
         few = min(2 * hostile, (len(fits) + 1) // 2)
-        common = np.maximum(honest_bound(pushes, few), _unopposed(panel, pushes))
-        is_rare = common <= SLIGHT * honest_bound(pushes, hostile)
+        heard = _heard(panel, pushes)
+        common = np.maximum(honest_bound(heard, few), _unopposed(panel, heard))
+        is_rare = common <= SLIGHT * honest_bound(heard, hostile)
         is_rare &= peaks == 0
         tables[:, is_rare] = _without_extremes(tables[:, is_rare], hostile)
-        limits = np.maximum(_voted_limits(panel, pushes), peaks)
+        limits = np.maximum(_voted_limits(panel, heard), peaks)
         pushes[:, is_rare] = lengths_of(tables[:, is_rare])
     tables *= clip_factors(pushes, CLIP_FACTOR * limits)[..., None]
     fits += panel.ridge
@@ -58,6 +63,17 @@ def _fits(panel: Panel) -> Matrix:
     np.clip(fits, -largest, largest, out=fits)
     fits -= panel.ridge
     return fits
+
+
+def _heard(panel: Panel, pushes: Matrix) -> Matrix:
+    """Returns the pushes, with 0 for each client that earlier steps have all but silenced.
+
+    Its lie would otherwise still set the limits, and so cut the push of the site that it opposes.
+    """
+    if panel.by_class is None:
+        return pushes
+    rows = panel.by_class.rows
+    return np.asarray(pushes * (panel.shares > SILENCED * rows / rows.sum())[:, None])
 
 
 def _without_extremes(tables: Matrix, max_byzantine: int) -> Matrix:

@@ -19,7 +19,7 @@ MOST_ERRORS = 0.05
 
 
 def wide_classes(panel: Panel) -> NDArray[np.bool_]:
-    """Returns, for each class, whether more than f clients hold it, or the reference rows do."""
+    """Returns, for each class, whether more than f clients hold it, or the reference does."""
     by_class = panel.by_class
     assert by_class is not None
     is_known = by_class.reference.holders > 0 if by_class.reference else False

@@ -49,7 +49,8 @@ class ByClass:
 
     `rows` is (n,), and `mixes` (n, classes) holds each class's share of a client's rows. `terms`
     (n, classes, sketch) holds each class's mean gradient times that share. `sent` has each
-    client's terms as they came, (classes, d). `reference` has the reference rows, as one client.
+    client's terms as they came, (classes, d). `reference` has the reference rows or the
+    trusted sites, as one client.
     """
 
     rows: Vector
@@ -76,6 +77,13 @@ class ByClass:
         classes = np.argsort(-self.holders, kind="stable")
         is_pair = self.mixes[:, classes[2:]].any(axis=1).sum() <= max_byzantine
         return np.sort(classes[:2]) if is_pair and len(classes) > 1 else classes[:0]
+
+    def pooled(self, rows: Vector) -> Self | None:
+        """Returns one client that has so many of each client's rows, or None if that is none."""
+        if not (total := rows.sum(keepdims=True)):
+            return None
+        shares = rows[None] / total
+        return type(self)(total, shares @ self.mixes, np.tensordot(shares, self.terms, 1))
 
     def centres(self, weights: Vector) -> Matrix:
         """Returns each class's mean gradient, where the clients have these weights."""
@@ -135,6 +143,7 @@ class Panel:
     linear: LinearStructure | None = None
     by_class: ByClass | None = None
     anchor: Anchor | None = None
+    trusted: Sequence[str] = ()
     anchor_share: float = 0.0
     dispute: Dispute | None = None
 

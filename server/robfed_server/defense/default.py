@@ -79,7 +79,9 @@ class DefaultCombiner(RuleCombiner):
         """Asks for a gradient class by class, where that is of use and the replies stay small."""
         plan, context = self._plan, self._context
         clients = plan.sample_size(len(self._registry.members))
-        is_vote = 0 < 2 * self._registry.cohort_byzantine < clients and not plan.defense.trusted
+        is_vote = 0 < 2 * self._registry.cohort_byzantine < clients
+        if plan.defense.trusted:  # they are in every sample, and would count for too much there
+            is_vote &= isinstance(self._reference, TrustedSites) and not plan.clients.sample
         is_exact = not (plan.network.bfloat16 or plan.algorithm.rows_per_batch)
         is_split = is_vote and is_exact and splits_by_class(context, clients)
         if isinstance(request, LowerGradient) and is_split:
@@ -111,6 +113,7 @@ class DefaultCombiner(RuleCombiner):
             self._linear if part.is_step else None,
             self._by_class(replies, part, scales) if self._is_filtered(replies, part) else None,
             anchor,
+            self._plan.defense.trusted,
         )
         panel, self._states[part.name] = defend(panel, self._states.get(part.name, {}))
         if replies.is_block:  # which of a class's holders fall into a block is chance
@@ -122,7 +125,8 @@ class DefaultCombiner(RuleCombiner):
             self._states[part.name] = {key: each for key, each in state.items() if key != "contest"}
 
     def _anchor(self, replies: Replies, part: Part, scales: Vector | float) -> Anchor | None:
-        if self._reference is None or not (replies.max_byzantine and part.is_step):
+        is_judged = replies.reference and replies.max_byzantine and part.is_step
+        if self._reference is None or not is_judged:
             return None
         step = own = np.asarray(replies.own(part))
         if part.gradient_at:
@@ -153,12 +157,14 @@ class DefaultCombiner(RuleCombiner):
         # A share of less than half a row is no honest one, and would make a class's mean huge.
         mixes[mixes < np.minimum(0.5 / rows, 0.5 / mixes.shape[1])[:, None]] = 0
         terms = np.stack([sketch(units.damped_unscaled(table)) for table in tables])
-        if not isinstance(own := self._reference, ReferenceRows):
-            return ByClass(rows, mixes, terms, tables)
-        table, mix = own.answer(ClassGradients(replies.request.point(part)[0], mixes.shape[1]))
-        true = sketch(units.damped_unscaled(table.reshape(len(mix), -1)))
-        reference = ByClass(np.array([own.count], float), mix[None], true[None])
-        return ByClass(rows, mixes, terms, tables, reference)
+        by_class = ByClass(rows, mixes, terms, tables)
+        if isinstance(own := self._reference, ReferenceRows):
+            table, mix = own.answer(ClassGradients(replies.request.point(part)[0], mixes.shape[1]))
+            true = sketch(units.damped_unscaled(table.reshape(len(mix), -1)))
+            reference = ByClass(np.array([own.count], float), mix[None], true[None])
+            return replace(by_class, reference=reference)
+        is_trusted = np.isin(replies.names, self._plan.defense.trusted)
+        return replace(by_class, reference=by_class.pooled(is_trusted * rows))
 
     def conclude(self) -> None:
         for state in self._states.values():
@@ -178,8 +184,9 @@ class DefaultCombiner(RuleCombiner):
         )
         return (
             f"{cause}, so the model cannot be trusted. Give the coordinator clean rows in "
-            "data.reference, or name a site in defense.trusted. If a label is not a real one, list "
-            "the real ones in data.classes. If you trust every site, set defense.max_byzantine = 0."
+            "data.reference, or name a site that holds such rows in defense.trusted. If a label is "
+            "not a real one, list the real ones in data.classes. If you trust every site, set "
+            "defense.max_byzantine = 0."
         )
 
     def anomalies(self, name: str) -> dict[str, bool]:

@@ -86,7 +86,7 @@ class Defense(Settings):
         is_checked = self.rule is None and LowerGradient in algorithm
         closing: Requests = {LowerGradient: 1} if is_checked else {}
         # The default defence may ask for any of the gradients class by class instead.
-        is_split = is_checked and not self.trusted and self.max_byzantine != 0
+        is_split = is_checked and self.max_byzantine != 0
         split: Requests = {ClassGradients: algorithm[LowerGradient] + 1} if is_split else {}
         # Trusted sites solve for a step, by a few products, for each of a reply's gradients.
         steps = sum(len(kind.parts) * count for kind, count in algorithm.items())

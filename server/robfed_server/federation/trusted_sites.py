@@ -31,9 +31,11 @@ class TrustedSites:
         """Makes the mean of the trusted sites' replies the reference.
 
         Their replies are then removed from the clients'. If they counted twice, the model would
-        overfit their rows.
+        overfit their rows. Where sites can be compared class by class, they stay among the others:
+        unlike a sample of rows, a site has its own mix of classes, to which the model would lean.
         """
-        if not replies.parts or not replies.max_byzantine:
+        is_compared = replies.by_class and 2 * replies.max_byzantine < len(replies.by_client)
+        if not replies.parts or not replies.max_byzantine or is_compared:
             return replies
         others = replies.without(self.names)
         return replace(others if others.by_client else replies, reference=self._mean(replies))
