@@ -54,7 +54,8 @@ def defense_warnings(
             yield (
                 f"By the sites' own word, the model does not fit their pooled rows: {gaps}. Some "
                 "site lies, or the run needed more rounds, or this is the price of the defence. "
-                "If you trust every site, set defense.max_byzantine = 0."
+                "Clean rows in data.reference lower that price. If you trust every site, set "
+                "defense.max_byzantine = 0."
             )
 
 
