@@ -1,8 +1,10 @@
 """The step that bounds each client's push on each feature of a linear model, against back doors."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
+from numpy.typing import NDArray
 
 from robfed_common.aggregation.weights import honest_bound
 from robfed_common.arrays import Matrix, Vector
@@ -39,14 +41,10 @@ def clip_features(panel: Panel, state: State) -> tuple[Panel, State]:
         state = {**state, "peaks": peaks}
     limits = peaks
     if 2 * hostile < len(fits):
-        # With more than half, liars could make every feature rare by pushing none.
-        few = min(2 * hostile, (len(fits) + 1) // 2)
-        heard = _heard(panel, pushes)
-        common = np.maximum(honest_bound(heard, few), _unopposed(panel, heard))
-        is_rare = common <= SLIGHT * honest_bound(heard, hostile)
-        is_rare &= peaks == 0
+        views = _views(panel, pushes)
+        is_rare = np.all([_is_rare(panel, each) for each in views], axis=0) & (peaks == 0)
         tables[:, is_rare] = _without_extremes(tables[:, is_rare], hostile)
-        limits = np.maximum(_voted_limits(panel, heard), peaks)
+        limits = reduce(np.maximum, (_voted_limits(panel, each) for each in views), peaks)
         pushes[:, is_rare] = lengths_of(tables[:, is_rare])
     tables *= clip_factors(pushes, CLIP_FACTOR * limits)[..., None]
     fits += panel.ridge
@@ -65,15 +63,22 @@ def _fits(panel: Panel) -> Matrix:
     return fits
 
 
-def _heard(panel: Panel, pushes: Matrix) -> Matrix:
-    """Returns the pushes, with 0 for each client that earlier steps have all but silenced.
+def _views(panel: Panel, pushes: Matrix) -> list[Matrix]:
+    """Returns the pushes, and the same without any clients that earlier steps have silenced.
 
-    Its lie would otherwise still set the limits, and so cut the push of the site that it opposes.
+    The milder view counts, or a silenced lie could still cut the push of the site that it opposes.
     """
     if panel.by_class is None:
-        return pushes
-    rows = panel.by_class.rows
-    return np.asarray(pushes * (panel.shares > SILENCED * rows / rows.sum())[:, None])
+        return [pushes]
+    is_heard = panel.shares > SILENCED * panel.by_class.rows / panel.by_class.rows.sum()
+    return [pushes] if is_heard.all() else [pushes, pushes * is_heard[:, None]]
+
+
+def _is_rare(panel: Panel, pushes: Matrix) -> NDArray[np.bool_]:
+    # With more than half, liars could make every feature rare by pushing none.
+    few = min(2 * panel.max_byzantine, (len(pushes) + 1) // 2)
+    common = np.maximum(honest_bound(pushes, few), _unopposed(panel, pushes))
+    return np.asarray(common <= SLIGHT * honest_bound(pushes, panel.max_byzantine))
 
 
 def _without_extremes(tables: Matrix, max_byzantine: int) -> Matrix:
