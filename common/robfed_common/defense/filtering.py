@@ -138,7 +138,7 @@ def _offsets(
     The axis is this `mixture` of the residuals. A median stands for the truth, and in it each
     client has one vote, whatever its size. A class with an honest majority of holders gets a median
     of its own, since liars that claim most of its rows would otherwise make its honest holders the
-    ones that stand out. Where liars could outvote some class's holders, reference rows decide.
+    ones that stand out. Where liars could outvote some class's holders, a reference decides.
     """
     axis = np.tensordot(mixture, residuals.pieces, 1)
     axis += axis.sum(axis=0)
