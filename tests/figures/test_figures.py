@@ -88,7 +88,7 @@ def excess_loss(run):
     """Over scikit-learn's optimum on the pooled rows."""
     config = load_config(run.folder / "config.toml")
     shards = build_dataset(config, Roles.of(config.clients, config.seed)).shards.values()
-    spec, parameters, _ = read_model(run.folder / "model.npz")
+    spec, _ = read_model(run.folder / "model.npz")
     rows = spec.agreed.encode(join_records([s.train for s in shards]), np.dtype(float))
     features, l2 = np.column_stack([rows.features, np.ones(len(rows))]), config.task.l2
     oracle = LogisticRegression(C=1 / (l2 * len(rows)), fit_intercept=False, tol=1e-14)
@@ -98,7 +98,7 @@ def excess_loss(run):
         margins = (2 * rows.labels - 1) * (features @ model)
         return np.logaddexp(0, -margins).mean() + l2 / 2 * model @ model
 
-    return loss(parameters) - loss(best)
+    return loss(run.model.parameters) - loss(best)
 
 
 @pytest.mark.parametrize("settings", [["rounds=6"], ["rounds=", ONE_CLASS_SITES]])

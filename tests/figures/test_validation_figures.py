@@ -34,7 +34,7 @@ def heart(data_folder):
 
 def left_out_by_scikit_learn(run, files):
     """On the agreed columns, less what a site withholds. The intercept is penalised too."""
-    spec, _, _ = read_model(run / "model.npz")
+    spec, _ = read_model(run / "model.npz")
     sites = {}
     for name, file in files.items():
         shard, _ = withhold(Shard(read_table(Path(file), spec.tables)), 3, by_name_only=False)
@@ -52,9 +52,8 @@ def test_four_deployed_hospitals_get_scikit_learns_scores(tmp_path, data_folder)
     config, policy = heart(data_folder), tmp_path / "policy.toml"
     files = {site["name"]: site["file"] for site in config["clients"]["sites"]}
     federation = Federation(tmp_path, config)
-    policy.write_text(
-        tomli_w.dumps({"min_count": 20, "data": {"labels": config["data"]["labels"]}})
-    )
+    reading = {key: each for key, each in config["data"].items() if key != "test_fraction"}
+    policy.write_text(tomli_w.dumps({"min_count": 20, "data": reading}))
     try:
         processes = [federation.serve()]
         for name, file in files.items():
