@@ -31,7 +31,7 @@ from robfed_server.studies.hazards import add_baseline, baseline_hazards, hazard
 from robfed_server.studies.heterogeneity import add_heterogeneity
 from robfed_server.studies.inference import Inference, Robust, Rubin, Wald
 from robfed_server.studies.negotiation import negotiate_study
-from robfed_server.studies.results import regression_results, robust_warnings
+from robfed_server.studies.results import imputation_warnings, regression_results, robust_warnings
 from robfed_server.studies.sites import Sites, SitesLostError, SpoiledError
 from robfed_server.studies.solver import FitState, Solver
 from robfed_server.studies.summary import StudySummary, StudyTables
@@ -148,6 +148,7 @@ class StudyDriver(Driver[StudyState]):
             if self._parent:
                 return replace(state, baseline=self._baseline(state), converged=True)
             warnings = [*fitting.warnings, *robust_warnings(main)]
+            warnings += imputation_warnings(main.problem)
             others = [self._variant(at, warnings) for at in range(1, len(self.analysis.variants))]
         names = fitting.names(fit)
         results = regression_results(fit, [main, *others], names, are_groups=self.sites.are_groups)

@@ -8,6 +8,7 @@ import numpy as np
 
 from robfed_common.arrays import Vector
 from robfed_common.data.spelling import listing
+from robfed_common.studies.regression import Cox, Regression
 from robfed_server.studies.diagnosis import running_off
 from robfed_server.studies.effects import joint_tests, spline_curves, subgroup_effects
 from robfed_server.studies.estimates import REST, RegressionFit
@@ -98,6 +99,14 @@ def robust_warnings(robust: Inference) -> Iterator[str]:
         yield (
             f"More than {liars} sites are at odds with the rest about {listing(names)}. "
             f"So the interval spans the sites' own intervals, and there is no p-value.{remedy}"
+        )
+
+
+def imputation_warnings(problem: Regression) -> Iterator[str]:
+    if isinstance(problem, Cox) and (names := problem.schema.imputed):
+        yield (
+            "Imputation is approximate in a Cox model. If the effect of an imputed column "
+            f"({listing(names)}) is strong, it is underestimated, and its interval may miss it."
         )
 
 
