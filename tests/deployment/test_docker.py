@@ -17,6 +17,7 @@ import tomli_w
 
 from support.browsing import address_of, get
 from support.federation import CLEANING, PATIENCE, hostile_sites, sites, until, weights, write_table
+from support.harness import ROBFED
 
 pytestmark = pytest.mark.docker
 
@@ -104,6 +105,14 @@ def fetch(container, path, into):
     with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
         archive.extractall(into, filter="data")
     return into / Path(path).name
+
+
+def simulated_as_in_a_container(config, out):
+    """A container lacks the host's choice of OpenBLAS's kernels, which sets the last bits."""
+    env = {key: each for key, each in os.environ.items() if not key.startswith("OPENBLAS_")}
+    command = [ROBFED, "run", config, "--transport", "memory", "--out", out]
+    subprocess.run(command, env=env, check=True, timeout=3 * PATIENCE)
+    return out
 
 
 def exit_status(container):
@@ -211,7 +220,7 @@ def test_faults_that_pass_within_the_deadline_change_nothing(provision, stack, i
     federation.out = fetch(containers["coordinator"], "/results/run", tmp_path)
     assert [event["event"] for event in federation.lines("events")].count("resumed") == 2
     assert federation.summary()["short_exchanges"] == 0
-    simulated = federation.simulated()
+    simulated = simulated_as_in_a_container(federation.config, tmp_path / "simulated")
     assert weights(federation.out) == weights(simulated)
     for name in federation.names:
         labels = fetch(containers[name], "/results/labels.csv", tmp_path / name)
